@@ -1,0 +1,51 @@
+package messages
+
+import (
+	"encoding/hex"
+	"fmt"
+	"net/netip"
+)
+
+// AppendOffsetID appends the id that names a message by its broker and log
+// offset: 32 upper-case hex digits, or 56 for an IPv6 broker.
+func AppendOffsetID(dst []byte, broker netip.AddrPort, logOffset int64) []byte {
+	const digits = "0123456789ABCDEF"
+	var raw [28]byte
+	for _, b := range be.AppendUint64(appendHost(raw[:0], broker), uint64(logOffset)) {
+		dst = append(dst, digits[b>>4], digits[b&15])
+	}
+	return dst
+}
+
+// ParseOffsetID is the reverse of AppendOffsetID.
+func ParseOffsetID(id string) (broker netip.AddrPort, logOffset int64, err error) {
+	raw, err := hex.DecodeString(id)
+	if err != nil || len(raw) != 16 && len(raw) != 28 {
+		return broker, 0, fmt.Errorf("%.64q is not an offset id, which has 32 or 56 hex digits", id)
+	}
+	split := len(raw) - 8
+	return readHost(raw[:split]), int64(be.Uint64(raw[split:])), nil
+}
+
+// appendHost writes 4 or 16 address bytes and a 4-byte port.
+func appendHost(dst []byte, host netip.AddrPort) []byte {
+	switch addr := host.Addr().Unmap(); {
+	case addr.Is6():
+		raw := addr.As16()
+		dst = append(dst, raw[:]...)
+	case addr.Is4():
+		raw := addr.As4()
+		dst = append(dst, raw[:]...)
+	default:
+		dst = append(dst, 0, 0, 0, 0)
+	}
+	return be.AppendUint32(dst, uint32(host.Port()))
+}
+
+func readHost(raw []byte) netip.AddrPort {
+	split := len(raw) - 4
+	addr, _ := netip.AddrFromSlice(raw[:split])
+	return netip.AddrPortFrom(addr, uint16(be.Uint32(raw[split:])))
+}
+
+func isIPv6(host netip.AddrPort) bool { return host.Addr().Unmap().Is6() }

@@ -1,0 +1,107 @@
+package messages
+
+import (
+	"bytes"
+	"iter"
+	"unicode/utf16"
+	"unicode/utf8"
+)
+
+// The names of properties that brokers and clients act on.
+const (
+	PropertyTags     = "TAGS"
+	PropertyKeys     = "KEYS"
+	PropertyUniqueID = "UNIQ_KEY"
+	PropertyCluster  = "CLUSTER"
+)
+
+const (
+	nameEnd  = 0x01
+	valueEnd = 0x02
+)
+
+// Properties are a message's name-value pairs as RocketMQ writes them: name,
+// 0x01, value, 0x02, repeated, where the last 0x02 may be missing.
+type Properties []byte
+
+// All yields the pairs in order. Like RocketMQ's Java client it passes over a
+// pair whose name or value is empty.
+func (p Properties) All() iter.Seq2[[]byte, []byte] {
+	return func(yield func(name, value []byte) bool) {
+		for rest := []byte(p); len(rest) > 0; {
+			pair := rest
+			if end := bytes.IndexByte(rest, valueEnd); end >= 0 {
+				pair, rest = rest[:end], rest[end+1:]
+			} else {
+				rest = nil
+			}
+			split := bytes.IndexByte(pair, nameEnd)
+			if split > 0 && split < len(pair)-1 && !yield(pair[:split], pair[split+1:]) {
+				return
+			}
+		}
+	}
+}
+
+// Get returns a property's value, or nil. Of two with one name the last counts,
+// as it does in the maps that clients read them into.
+func (p Properties) Get(name string) []byte {
+	var found []byte
+	for have, value := range p.All() {
+		if string(have) == name {
+			found = value
+		}
+	}
+	return found
+}
+
+// Append adds a pair, in the manner of the built-in append. Neither string may
+// hold the bytes 0x01 and 0x02.
+func (p Properties) Append(name, value string) Properties {
+	p = append(p.closed(), name...)
+	p = append(append(p, nameEnd), value...)
+	return append(p, valueEnd)
+}
+
+// Concat adds all of more's pairs, in the manner of the built-in append.
+func (p Properties) Concat(more Properties) Properties {
+	return append(p.closed(), more...)
+}
+
+// Without returns a copy that lacks the properties named.
+func (p Properties) Without(names ...string) Properties {
+	kept := make(Properties, 0, len(p)+1)
+pairs:
+	for name, value := range p.All() {
+		for _, unwanted := range names {
+			if string(name) == unwanted {
+				continue pairs
+			}
+		}
+		kept = append(append(kept, name...), nameEnd)
+		kept = append(append(kept, value...), valueEnd)
+	}
+	return kept
+}
+
+func (p Properties) closed() Properties {
+	if len(p) > 0 && p[len(p)-1] != valueEnd {
+		return append(p, valueEnd)
+	}
+	return p
+}
+
+// TagHash is Java's String.hashCode of a UTF-8 tag, and 0 for none.
+func TagHash(tag []byte) int32 {
+	var hash int32
+	for len(tag) > 0 {
+		c, size := utf8.DecodeRune(tag)
+		tag = tag[size:]
+		if c > 0xFFFF {
+			high, low := utf16.EncodeRune(c)
+			hash, c = 31*hash+high, low
+		}
+		hash = 31*hash + c
+	}
+	return hash
+}
