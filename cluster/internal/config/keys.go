@@ -1,0 +1,144 @@
+package config
+
+import (
+	"fmt"
+	"math"
+	"strings"
+	"time"
+)
+
+const (
+	day             = 24 * time.Hour
+	longestDelay    = 366 * day
+	mostRetainHours = 2_000_000 // near the end of what a time.Duration holds
+)
+
+// scope says which server reads a key.
+type scope int
+
+const (
+	node       scope = iota // both servers
+	nameServer              // the name server
+	broker                  // the broker, when it starts
+	liveBroker              // the broker, which also takes it from updateBrokerConfig
+)
+
+// key is one row of the table.
+type key struct {
+	name   string // RocketMQ's spelling
+	scope  scope
+	preset string // the default, as a user would write it; empty if other keys decide it
+	value  value
+}
+
+// keys is applied in order, so listenPort beats namesrvListenPort on a name
+// server that runs alone.
+var keys = []key{
+	{"storePathRootDir", node, "troupe-data", path(func(s *Settings) *string { return &s.DataDir })},
+	{"bindAddress", node, "", bindAddress()},
+	{"brokerIP1", node, "", advertisedAddress()},
+	{"namesrvListenPort", nameServer, "9876", number(0, math.MaxUint16, func(s *Settings) *int { return &s.NameServer.Port })},
+	{"listenPort", node, "", number(0, math.MaxUint16, listenPort)},
+	{"kvConfigPath", nameServer, "", path(func(s *Settings) *string { return &s.NameServer.KVConfigPath })},
+	{"orderMessageEnable", nameServer, "false", boolean(func(s *Settings) *bool { return &s.NameServer.OrderMessageEnable })},
+
+	{"brokerClusterName", broker, "DefaultCluster", name(func(s *Settings) *string { return &s.Broker.ClusterName })},
+	{"brokerName", broker, "broker-a", name(func(s *Settings) *string { return &s.Broker.Name })},
+	{"namesrvAddr", broker, "", nameServerList()},
+	{"brokerPermission", liveBroker, "6", number(0, 7, func(s *Settings) *int32 { return &s.Broker.Permission })},
+
+	{"flushDiskType", broker, "ASYNC_FLUSH", either("ASYNC_FLUSH", "SYNC_FLUSH", func(s *Settings) *bool { return &s.Broker.SyncFlush })},
+	{"flushIntervalCommitLog", broker, "500", millis(1, func(s *Settings) *time.Duration { return &s.Broker.FlushInterval })},
+	{"mappedFileSizeCommitLog", broker, "1073741824", number(64<<10, math.MaxInt32, func(s *Settings) *int64 { return &s.Broker.SegmentBytes })},
+	{"maxMessageSize", broker, "4194304", number(1, 15<<20, func(s *Settings) *int { return &s.Broker.MaxMessageBytes })},
+	{"fileReservedTime", liveBroker, "72", duration(time.Hour, "hours", 0, mostRetainHours, func(s *Settings) *time.Duration { return &s.Broker.Retention })},
+	{"deleteWhen", liveBroker, "04", deleteHours()},
+	{"diskMaxUsedSpaceRatio", liveBroker, "75", diskPercent()},
+	{"cleanFileForciblyEnable", liveBroker, "true", boolean(func(s *Settings) *bool { return &s.Broker.CleanForcibly })},
+	{"cleanResourceInterval", broker, "10000", millis(1, func(s *Settings) *time.Duration { return &s.Broker.CleanInterval })},
+	{"storePathCommitLog", broker, "", place("commitlog")},
+	{"storePathConsumeQueue", broker, "", place("consumequeue")},
+	{"storePathIndex", broker, "", place("index")},
+	{"storeCheckpoint", broker, "", place("checkpoint")},
+	{"abortFile", broker, "", place("abort")},
+
+	{"autoCreateTopicEnable", liveBroker, "true", boolean(func(s *Settings) *bool { return &s.Broker.AutoCreateTopics })},
+	{"autoCreateSubscriptionGroup", liveBroker, "true", boolean(func(s *Settings) *bool { return &s.Broker.AutoCreateGroups })},
+	{"defaultTopicQueueNums", liveBroker, "8", number(1, 1024, func(s *Settings) *int32 { return &s.Broker.DefaultQueues })},
+	{"accessMessageInMemoryMaxRatio", liveBroker, "40", number(0, 100, func(s *Settings) *int { return &s.Broker.InMemoryPercent })},
+	{"traceTopicEnable", broker, "false", boolean(func(s *Settings) *bool { return &s.Broker.TraceTopic })},
+	{"msgTraceTopicName", broker, "RMQ_SYS_TRACE_TOPIC", topicName(func(s *Settings) *string { return &s.Broker.TraceTopicName })},
+	{"traceOn", liveBroker, "true", boolean(func(s *Settings) *bool { return &s.Broker.TraceOn })},
+	{"regionId", broker, "DefaultRegion", name(func(s *Settings) *string { return &s.Broker.Region })},
+	{"clusterTopicEnable", broker, "true", boolean(func(s *Settings) *bool { return &s.Broker.ClusterTopic })},
+	{"brokerTopicEnable", broker, "true", boolean(func(s *Settings) *bool { return &s.Broker.BrokerTopic })},
+	{"longPollingEnable", liveBroker, "true", boolean(func(s *Settings) *bool { return &s.Broker.LongPolling })},
+	{"shortPollingTimeMills", liveBroker, "1000", millis(0, func(s *Settings) *time.Duration { return &s.Broker.ShortPollTime })},
+
+	{"messageDelayLevel", broker, "1s 5s 10s 30s 1m 2m 3m 4m 5m 6m 7m 8m 9m 10m 20m 30m 1h 2h", delayLevels()},
+	{"timerMaxDelaySec", liveBroker, "31622400", duration(time.Second, "seconds", 1, int64(longestDelay/time.Second), func(s *Settings) *time.Duration { return &s.Broker.TimerMaxDelay })},
+	{"transactionTimeOut", liveBroker, "6000", millis(0, func(s *Settings) *time.Duration { return &s.Broker.TransactionTimeout })},
+	{"transactionCheckInterval", liveBroker, "30000", millis(1, func(s *Settings) *time.Duration { return &s.Broker.TransactionCheckInterval })},
+	{"transactionCheckMax", liveBroker, "15", number(0, math.MaxInt32, func(s *Settings) *int { return &s.Broker.TransactionCheckMax })},
+	{"rejectTransactionMessage", liveBroker, "false", boolean(func(s *Settings) *bool { return &s.Broker.RejectTransactions })},
+	{"enablePropertyFilter", liveBroker, "true", boolean(func(s *Settings) *bool { return &s.Broker.PropertyFilter })},
+	{"filterSupportRetry", liveBroker, "false", boolean(func(s *Settings) *bool { return &s.Broker.FilterRetries })},
+	{"messageIndexEnable", broker, "true", boolean(func(s *Settings) *bool { return &s.Broker.KeyIndex })},
+	{"storeReplyMessageEnable", liveBroker, "true", boolean(func(s *Settings) *bool { return &s.Broker.StoreReplies })},
+
+	{"brokerRole", broker, "", only("replication", []string{"ASYNC_MASTER"}, "SYNC_MASTER", "SLAVE")},
+	{"brokerId", broker, "", onlyNumber("replication", 0)},
+	{"inSyncReplicas", broker, "", onlyNumber("replication", 1)},
+	{"minInSyncReplicas", broker, "", onlyNumber("replication", 1)},
+	{"enableDLegerCommitLog", broker, "", off("replication")},
+	{"enableControllerMode", broker, "", off("replication")},
+	{"enableControllerInNamesrv", nameServer, "", off("replication")},
+	{"aclEnable", node, "", off("access control")},
+	{"authenticationEnabled", node, "", off("access control")},
+	{"authorizationEnabled", node, "", off("access control")},
+	{"fetchNamesrvAddrByAddressServer", broker, "", off("an address server (set namesrvAddr)")},
+	{"enableLmq", broker, "", off("light message queues")},
+	{"enableMultiDispatch", broker, "", off("light message queues")},
+	{"useTLS", node, "", off("TLS")},
+	{"tls.enable", node, "", off("TLS")},
+	{"tls.server.mode", node, "", only("TLS", []string{"disabled", "permissive"}, "enforcing")},
+	{"tls.server.need.client.auth", node, "", only("TLS", []string{"none", "optional"}, "require")},
+}
+
+func listenPort(s *Settings) *int {
+	if s.Role == NameServerOnly {
+		return &s.NameServer.Port
+	}
+	return &s.Broker.Port
+}
+
+func (k *key) serves(role Role) bool {
+	switch role {
+	case NameServerOnly:
+		return k.scope == node || k.scope == nameServer
+	case BrokerOnly:
+		return k.scope != nameServer
+	default:
+		return true
+	}
+}
+
+// apply stores e's value in s. Its error names the key, the value, where the
+// value came from and what is allowed.
+func (k *key) apply(s *Settings, e entry) error {
+	err := e.checkSpelling(k.value.isPath)
+	if err == nil {
+		err = k.value.parse(s, e.value)
+		if err != nil && strings.Contains(e.value, "#") {
+			err = fmt.Errorf("%w; %w", errInlineComment, err)
+		}
+	}
+	if err != nil {
+		return k.refuse(e, err)
+	}
+	return nil
+}
+
+func (k *key) refuse(e entry, cause error) error {
+	return fmt.Errorf("%s=%s (%s): %w", k.name, quote(e.value), e.origin, cause)
+}

@@ -1,0 +1,198 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+const (
+	variablePrefix = "TROUPE_"
+	// maxProblems bounds the messages about a text that is no configuration at all.
+	maxProblems = 50
+)
+
+// Sources are the places that settings come from. DataDir and NameServers beat
+// Set, which beats Env, which beats File.
+type Sources struct {
+	Role        Role
+	File        string   // -c; may be empty
+	Env         []string // as from os.Environ
+	Set         []string // --set, each KEY=VALUE
+	DataDir     string   // --data
+	NameServers string   // -n
+}
+
+// Load reads and checks the settings. It changes nothing on disk. Warnings are
+// one line each and come with an error too; the error has a line per bad value.
+// A value that a stronger source overrides is not checked.
+func Load(sources Sources) (Settings, []string, error) {
+	layers, err := sources.layers()
+	if err != nil {
+		return Settings{}, nil, err
+	}
+	l := loader{settings: Settings{Role: sources.Role}, given: map[*key][]entry{}}
+	l.collect(layers)
+	if err := l.apply(); err != nil {
+		return Settings{}, l.warnings, err
+	}
+	if err := l.settle(); err != nil {
+		return Settings{}, l.warnings, err
+	}
+	return l.settings, l.warnings, nil
+}
+
+// layers lists each source's entries, weakest source first.
+func (s Sources) layers() ([][]entry, error) {
+	var fallback, file, variables, set, flags []entry
+	if s.File != "" {
+		var err error
+		if file, err = readFile(s.File); err != nil {
+			return nil, err
+		}
+	}
+	for _, variable := range s.Env {
+		name, text, _ := strings.Cut(variable, "=")
+		text = trim(text)
+		switch keyName, ours := strings.CutPrefix(name, variablePrefix); {
+		case text == "": // container templates leave unused variables empty
+		case ours:
+			variables = append(variables, entry{name: keyName, value: text, origin: "variable " + quote(name)})
+		case name == "NAMESRV_ADDR" && s.Role != NameServerOnly:
+			fallback = []entry{{name: "namesrvAddr", value: text, origin: "variable " + quote(name)}}
+		}
+	}
+	for _, pair := range s.Set {
+		name, text, ok := strings.Cut(pair, "=")
+		if !ok || trim(name) == "" {
+			return nil, fmt.Errorf("--set %s: expected KEY=VALUE", quote(pair))
+		}
+		set = append(set, entry{name: trim(name), value: trim(text), origin: "--set"})
+	}
+	if dir := trim(s.DataDir); dir != "" {
+		flags = append(flags, entry{name: "storePathRootDir", value: dir, origin: "--data"})
+	}
+	if list := trim(s.NameServers); list != "" {
+		flags = append(flags, entry{name: "namesrvAddr", value: list, origin: "-n"})
+	}
+	return [][]entry{fallback, file, variables, set, flags}, nil
+}
+
+type loader struct {
+	settings Settings
+	given    map[*key][]entry // weakest first
+	warnings []string
+}
+
+func (l *loader) warn(format string, args ...any) {
+	l.warnings = append(l.warnings, fmt.Sprintf(format, args...))
+}
+
+// winner returns the entry that decides k.
+func (l *loader) winner(k *key) (entry, bool) {
+	given := l.given[k]
+	if len(given) == 0 {
+		return entry{}, false
+	}
+	return given[len(given)-1], true
+}
+
+// collect files each entry under its key and warns about the rest.
+func (l *loader) collect(layers [][]entry) {
+	var inert []string
+	unknown := 0
+	for _, layer := range layers {
+		seen := map[*key]entry{}
+		for _, e := range layer {
+			if k := findKey(e.name); k != nil {
+				if earlier, twice := seen[k]; twice {
+					l.warn("%s is given twice: %s (%s) replaces %s (%s)", k.name, quote(e.value), e.origin, quote(earlier.value), earlier.origin)
+				}
+				seen[k] = e
+				l.given[k] = append(l.given[k], e)
+			} else if name := findInert(e.name); name != "" {
+				inert = append(inert, name)
+			} else if unknown++; unknown <= maxProblems {
+				l.warn("%s", unknownKey(e))
+			}
+		}
+	}
+	if unknown > maxProblems {
+		l.warn("%d more unknown keys are not listed", unknown-maxProblems)
+	}
+	if len(inert) > 0 {
+		slices.Sort(inert)
+		l.warn("these RocketMQ keys have no effect in Troupe: %s", strings.Join(slices.Compact(inert), ", "))
+	}
+}
+
+// apply gives every key its default and then its winning value.
+func (l *loader) apply() error {
+	s := &l.settings
+	s.Broker.Port = defaultBrokerPort
+	var problems []error
+	var idle []string
+	for i := range keys {
+		k := &keys[i]
+		if k.preset != "" {
+			problems = append(problems, k.apply(s, entry{value: k.preset, origin: "the default"}))
+		}
+		e, given := l.winner(k)
+		if !given {
+			continue
+		}
+		problems = append(problems, k.apply(s, e))
+		if !k.serves(s.Role) {
+			idle = append(idle, k.name)
+		}
+		if k.value.isPath && (strings.Contains(e.value, "$") || strings.HasPrefix(e.value, "~")) {
+			l.warn("%s=%s (%s) is taken as written: variables and ~ are not expanded", k.name, quote(e.value), e.origin)
+		}
+	}
+	if len(idle) > 0 {
+		l.warn("these keys are for a server that this process does not run: %s", strings.Join(idle, ", "))
+	}
+	return errors.Join(problems...)
+}
+
+// settle derives and checks what depends on more than one key.
+func (l *loader) settle() error {
+	s := &l.settings
+	if s.NameServer.KVConfigPath == "" {
+		s.NameServer.KVConfigPath = filepath.Join(s.DataDir, "namesrv", "kvConfig.json")
+	}
+	if s.Role == BrokerOnly && len(s.Broker.NameServers) == 0 {
+		s.Broker.NameServers = []string{defaultNameServer}
+	}
+	if warning := s.settleAddresses(interfaceAddresses); warning != "" {
+		l.warn("%s", warning)
+	}
+	if e, given := l.winner(findKey("diskMaxUsedSpaceRatio")); given {
+		if asked, _ := strconv.Atoi(e.value); asked != s.Broker.DiskMaxUsedPercent {
+			l.warn("diskMaxUsedSpaceRatio=%d (%s) counts as %d, as in RocketMQ", asked, e.origin, s.Broker.DiskMaxUsedPercent)
+		}
+	}
+
+	var problems []error
+	if err := s.checkBrokerPort(); err != nil {
+		k := findKey("listenPort")
+		if len(l.given[k]) == 0 {
+			k = findKey("namesrvListenPort") // the two defaults do not collide
+		}
+		e, _ := l.winner(k)
+		problems = append(problems, k.refuse(e, err))
+	}
+	roots := l.given[findKey("storePathRootDir")]
+	for i := range keys {
+		k := &keys[i]
+		if e, given := l.winner(k); given && k.value.place != "" && k.serves(s.Role) {
+			if err := checkPlace(e.value, k.value.place, s.DataDir, roots); err != nil {
+				problems = append(problems, k.refuse(e, err))
+			}
+		}
+	}
+	return errors.Join(problems...)
+}
