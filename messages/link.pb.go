@@ -21,6 +21,57 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+type Envelope_Part int32
+
+const (
+	Envelope_WHOLE Envelope_Part = 0
+	// The payload goes on in the next envelope that is not WHOLE.
+	Envelope_MORE Envelope_Part = 1
+	// The payload ends here, and this envelope's other fields apply to it.
+	Envelope_LAST Envelope_Part = 2
+)
+
+// Enum value maps for Envelope_Part.
+var (
+	Envelope_Part_name = map[int32]string{
+		0: "WHOLE",
+		1: "MORE",
+		2: "LAST",
+	}
+	Envelope_Part_value = map[string]int32{
+		"WHOLE": 0,
+		"MORE":  1,
+		"LAST":  2,
+	}
+)
+
+func (x Envelope_Part) Enum() *Envelope_Part {
+	p := new(Envelope_Part)
+	*p = x
+	return p
+}
+
+func (x Envelope_Part) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Envelope_Part) Descriptor() protoreflect.EnumDescriptor {
+	return file_troupe_v1_link_proto_enumTypes[0].Descriptor()
+}
+
+func (Envelope_Part) Type() protoreflect.EnumType {
+	return &file_troupe_v1_link_proto_enumTypes[0]
+}
+
+func (x Envelope_Part) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Envelope_Part.Descriptor instead.
+func (Envelope_Part) EnumDescriptor() ([]byte, []int) {
+	return file_troupe_v1_link_proto_rawDescGZIP(), []int{1, 0}
+}
+
 // Parcel is one write to a link. An empty one shows that the peer is alive.
 type Parcel struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -66,18 +117,20 @@ func (x *Parcel) GetEnvelopes() []*Envelope {
 	return nil
 }
 
-// Envelope is one actor message.
+// Envelope is one actor message, or a part of a large one.
 type Envelope struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Ids of actors, each meaningful on its own side. No sender: no reply wanted.
+	// Ids of actors, each meaningful on its own side. A reply has neither.
 	Target string `protobuf:"bytes,1,opt,name=target,proto3" json:"target,omitempty"`
 	Sender string `protobuf:"bytes,2,opt,name=sender,proto3" json:"sender,omitempty"`
-	// A request's number, which its reply repeats.
-	RequestId uint32 `protobuf:"varint,3,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	// A request's number, which is used once on a stream and which its reply
+	// repeats. 0: no reply wanted.
+	RequestId uint64 `protobuf:"varint,3,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	Reply     bool   `protobuf:"varint,4,opt,name=reply,proto3" json:"reply,omitempty"`
 	// The payload's full protobuf name.
-	Type          string `protobuf:"bytes,5,opt,name=type,proto3" json:"type,omitempty"`
-	Payload       []byte `protobuf:"bytes,6,opt,name=payload,proto3" json:"payload,omitempty"`
+	Type          string        `protobuf:"bytes,5,opt,name=type,proto3" json:"type,omitempty"`
+	Payload       []byte        `protobuf:"bytes,6,opt,name=payload,proto3" json:"payload,omitempty"`
+	Part          Envelope_Part `protobuf:"varint,7,opt,name=part,proto3,enum=troupe.v1.Envelope_Part" json:"part,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -126,7 +179,7 @@ func (x *Envelope) GetSender() string {
 	return ""
 }
 
-func (x *Envelope) GetRequestId() uint32 {
+func (x *Envelope) GetRequestId() uint64 {
 	if x != nil {
 		return x.RequestId
 	}
@@ -154,21 +207,33 @@ func (x *Envelope) GetPayload() []byte {
 	return nil
 }
 
+func (x *Envelope) GetPart() Envelope_Part {
+	if x != nil {
+		return x.Part
+	}
+	return Envelope_WHOLE
+}
+
 var File_troupe_v1_link_proto protoreflect.FileDescriptor
 
 const file_troupe_v1_link_proto_rawDesc = "" +
 	"\n" +
 	"\x14troupe/v1/link.proto\x12\ttroupe.v1\";\n" +
 	"\x06Parcel\x121\n" +
-	"\tenvelopes\x18\x01 \x03(\v2\x13.troupe.v1.EnvelopeR\tenvelopes\"\x9d\x01\n" +
+	"\tenvelopes\x18\x01 \x03(\v2\x13.troupe.v1.EnvelopeR\tenvelopes\"\xf2\x01\n" +
 	"\bEnvelope\x12\x16\n" +
 	"\x06target\x18\x01 \x01(\tR\x06target\x12\x16\n" +
 	"\x06sender\x18\x02 \x01(\tR\x06sender\x12\x1d\n" +
 	"\n" +
-	"request_id\x18\x03 \x01(\rR\trequestId\x12\x14\n" +
+	"request_id\x18\x03 \x01(\x04R\trequestId\x12\x14\n" +
 	"\x05reply\x18\x04 \x01(\bR\x05reply\x12\x12\n" +
 	"\x04type\x18\x05 \x01(\tR\x04type\x12\x18\n" +
-	"\apayload\x18\x06 \x01(\fR\apayload28\n" +
+	"\apayload\x18\x06 \x01(\fR\apayload\x12,\n" +
+	"\x04part\x18\a \x01(\x0e2\x18.troupe.v1.Envelope.PartR\x04part\"%\n" +
+	"\x04Part\x12\t\n" +
+	"\x05WHOLE\x10\x00\x12\b\n" +
+	"\x04MORE\x10\x01\x12\b\n" +
+	"\x04LAST\x10\x0228\n" +
 	"\x04Link\x120\n" +
 	"\x04Open\x12\x11.troupe.v1.Parcel\x1a\x11.troupe.v1.Parcel(\x010\x01B%Z#github.com/troupemq/troupe/messagesb\x06proto3"
 
@@ -184,20 +249,23 @@ func file_troupe_v1_link_proto_rawDescGZIP() []byte {
 	return file_troupe_v1_link_proto_rawDescData
 }
 
+var file_troupe_v1_link_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
 var file_troupe_v1_link_proto_msgTypes = make([]protoimpl.MessageInfo, 2)
 var file_troupe_v1_link_proto_goTypes = []any{
-	(*Parcel)(nil),   // 0: troupe.v1.Parcel
-	(*Envelope)(nil), // 1: troupe.v1.Envelope
+	(Envelope_Part)(0), // 0: troupe.v1.Envelope.Part
+	(*Parcel)(nil),     // 1: troupe.v1.Parcel
+	(*Envelope)(nil),   // 2: troupe.v1.Envelope
 }
 var file_troupe_v1_link_proto_depIdxs = []int32{
-	1, // 0: troupe.v1.Parcel.envelopes:type_name -> troupe.v1.Envelope
-	0, // 1: troupe.v1.Link.Open:input_type -> troupe.v1.Parcel
-	0, // 2: troupe.v1.Link.Open:output_type -> troupe.v1.Parcel
-	2, // [2:3] is the sub-list for method output_type
-	1, // [1:2] is the sub-list for method input_type
-	1, // [1:1] is the sub-list for extension type_name
-	1, // [1:1] is the sub-list for extension extendee
-	0, // [0:1] is the sub-list for field type_name
+	2, // 0: troupe.v1.Parcel.envelopes:type_name -> troupe.v1.Envelope
+	0, // 1: troupe.v1.Envelope.part:type_name -> troupe.v1.Envelope.Part
+	1, // 2: troupe.v1.Link.Open:input_type -> troupe.v1.Parcel
+	1, // 3: troupe.v1.Link.Open:output_type -> troupe.v1.Parcel
+	3, // [3:4] is the sub-list for method output_type
+	2, // [2:3] is the sub-list for method input_type
+	2, // [2:2] is the sub-list for extension type_name
+	2, // [2:2] is the sub-list for extension extendee
+	0, // [0:2] is the sub-list for field type_name
 }
 
 func init() { file_troupe_v1_link_proto_init() }
@@ -210,13 +278,14 @@ func file_troupe_v1_link_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_troupe_v1_link_proto_rawDesc), len(file_troupe_v1_link_proto_rawDesc)),
-			NumEnums:      0,
+			NumEnums:      1,
 			NumMessages:   2,
 			NumExtensions: 0,
 			NumServices:   1,
 		},
 		GoTypes:           file_troupe_v1_link_proto_goTypes,
 		DependencyIndexes: file_troupe_v1_link_proto_depIdxs,
+		EnumInfos:         file_troupe_v1_link_proto_enumTypes,
 		MessageInfos:      file_troupe_v1_link_proto_msgTypes,
 	}.Build()
 	File_troupe_v1_link_proto = out.File

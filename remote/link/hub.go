@@ -1,13 +1,34 @@
-// Package link carries actor messages between processes.
+// Package link carries actor messages between processes over a dial-out gRPC
+// stream, so that a remote actor is an ordinary PID.
+//
+//	server := link.NewHub(nodeSystem, log).NewServer(link.Targets{
+//		link.BrokerTarget: {PID: broker, Accepts: []proto.Message{&messages.Send{}}},
+//	})
+//	server.ServeConn(conn)
+//
+//	hub := link.NewHub(clientSystem, log)
+//	ctx.Request(hub.PID("127.0.0.1:10911", link.BrokerTarget), send)
+//
+// Every request with a sender gets exactly one answer. If the peer gives none,
+// it is a [messages.Error]: UNAVAILABLE if the request never left, UNCERTAIN if
+// it did. A message is encoded before the call that sends it returns.
+// docs/link.md has the wire format and the limits.
 package link
 
 import (
 	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
 	"log/slog"
-	"net"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
 
 	"github.com/asynkron/protoactor-go/actor"
-	"google.golang.org/protobuf/proto"
+
+	"github.com/troupemq/troupe/messages"
 )
 
 // The names under which a node serves its actors.
@@ -16,35 +37,178 @@ const (
 	RegistryTarget = "registry"
 )
 
-// Hub joins one actor system to its links. It has no transport yet.
-type Hub struct{}
+var (
+	errClosed = errors.New("the link is closed")
+	errEnded  = errors.New("the connection has ended")
+)
 
-// NewHub makes a system's hub.
-func NewHub(system *actor.ActorSystem, log *slog.Logger) *Hub { return &Hub{} }
+// Hub joins one actor system to its links, both dialled and served.
+type Hub struct {
+	system  *actor.ActorSystem
+	log     *slog.Logger
+	limits  limits
+	buffers bufferPool
+	// PID addresses begin with one of these, which no other hub shares. A dialled
+	// address outlives its streams; a stream's address is never used again.
+	dialledPrefix, streamPrefix string
 
-// PID names a target of the node at address.
-func (h *Hub) PID(address, target string) *actor.PID { return actor.NewPID("link/"+address, target) }
+	dialling sync.WaitGroup
 
-// Close ends the hub's links.
-func (h *Hub) Close() {}
-
-// Target is an actor that peers may address, and the types they may send it.
-type Target struct {
-	PID     *actor.PID
-	Accepts []proto.Message
+	mu         sync.Mutex
+	closed     bool
+	peers      map[string]*peer   // by host:port
+	streams    map[string]*stream // by PID address
+	lastStream uint64
+	servers    map[*Server]struct{}
 }
 
-// Targets are a server's actors by name.
-type Targets map[string]Target
+// NewHub registers an address resolver with the system. Protoactor does not lock
+// its resolvers, so call it before the system sends to any remote PID.
+func NewHub(system *actor.ActorSystem, log *slog.Logger) *Hub {
+	if log == nil {
+		log = slog.New(slog.DiscardHandler)
+	}
+	prefix := "link/" + rand.Text()[:10]
+	h := &Hub{
+		system:        system,
+		log:           log,
+		limits:        defaultLimits(),
+		dialledPrefix: prefix + "/to/",
+		streamPrefix:  prefix + "/stream/",
+		peers:         map[string]*peer{},
+		streams:       map[string]*stream{},
+		servers:       map[*Server]struct{}{},
+	}
+	system.ProcessRegistry.RegisterAddressResolver(h.resolve)
+	return h
+}
 
-// Server is the serving side of links.
-type Server struct{}
+// PID names a target of the node at address, which is host:port. The first
+// message or watch dials, and the PID stays good across redials.
+func (h *Hub) PID(address, target string) *actor.PID {
+	return actor.NewPID(h.dialledPrefix+address, target)
+}
 
-// NewServer makes a server of the targets.
-func (h *Hub) NewServer(targets Targets) *Server { return &Server{} }
+// Close sends what is queued, for a second at most, and ends every link and
+// server of the hub. Later requests are answered UNAVAILABLE.
+func (h *Hub) Close() {
+	h.mu.Lock()
+	h.closed = true
+	streams := slices.Collect(maps.Values(h.streams))
+	servers := slices.Collect(maps.Keys(h.servers))
+	h.mu.Unlock()
 
-// ServeConn takes over a connection.
-func (s *Server) ServeConn(conn net.Conn) { _ = conn.Close() }
+	ctx, cancel := context.WithTimeout(context.Background(), h.limits.flush)
+	defer cancel()
+	var closing sync.WaitGroup
+	for _, server := range servers {
+		closing.Go(func() { server.stop(ctx) })
+	}
+	streams = slices.DeleteFunc(streams, func(s *stream) bool { return s.server != nil })
+	for _, s := range streams {
+		s.finish()
+	}
+	for _, s := range streams {
+		select {
+		case <-s.done:
+		case <-ctx.Done():
+			s.abort(errClosed)
+		}
+	}
+	closing.Wait()
+	h.dialling.Wait()
+}
 
-// Shutdown ends the server.
-func (s *Server) Shutdown(ctx context.Context) {}
+func (h *Hub) resolve(pid *actor.PID) (actor.Process, bool) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if address, ok := strings.CutPrefix(pid.Address, h.dialledPrefix); ok {
+		if h.peers[address] == nil {
+			h.peers[address] = &peer{hub: h, address: address}
+		}
+		return h.peers[address], true
+	}
+	if name, ok := strings.CutPrefix(pid.Address, h.streamPrefix); ok {
+		if s := h.streams[pid.Address]; s != nil {
+			return s, true
+		}
+		_, address, _ := strings.Cut(name, "/")
+		return gone{h, address, errEnded}, true
+	}
+	return nil, false
+}
+
+// register gives a stream its PID address. The caller holds h.mu.
+func (h *Hub) register(s *stream) {
+	h.lastStream++
+	s.address = fmt.Sprintf("%s%d/%s", h.streamPrefix, h.lastStream, s.peer)
+	h.streams[s.address] = s
+}
+
+func (h *Hub) forget(s *stream) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	delete(h.streams, s.address)
+}
+
+// answer completes a local actor's request. Like every delivery it may call back
+// into a link, by way of a dead letter, so no lock may be held.
+func (h *Hub) answer(asker *actor.PID, answer any) {
+	if asker != nil {
+		h.deliver(asker, answer, asker)
+	}
+}
+
+func (h *Hub) deliver(to *actor.PID, message any, sender *actor.PID) {
+	h.system.Root.Send(to, &actor.MessageEnvelope{Message: message, Sender: sender})
+}
+
+func (h *Hub) terminated(watcher, who *actor.PID) {
+	if process, ok := h.system.ProcessRegistry.Get(watcher); ok {
+		process.SendSystemMessage(watcher, &actor.Terminated{Who: who, Why: actor.TerminatedReason_AddressTerminated})
+	}
+}
+
+func (h *Hub) isLocal(pid *actor.PID) bool { return pid.Address == h.system.ProcessRegistry.Address }
+
+func (h *Hub) hasStopped(pid *actor.PID) bool {
+	_, alive := h.system.ProcessRegistry.GetLocal(pid.Id)
+	return !alive && h.isLocal(pid)
+}
+
+// gone is the process behind an address that can no longer be reached.
+type gone struct {
+	hub     *Hub
+	address string
+	cause   error
+}
+
+func (g gone) SendUserMessage(to *actor.PID, message any) {
+	g.hub.answer(askerOf(to, message), notSent(g.address, g.cause))
+}
+
+func (g gone) SendSystemMessage(to *actor.PID, message any) {
+	if watch, ok := message.(*actor.Watch); ok {
+		g.hub.terminated(watch.Watcher, to)
+	}
+}
+
+func (gone) Stop(*actor.PID) {}
+
+// askerOf returns who waits for an answer to a message, if anyone. An answer
+// carries its addressee as its sender, and is not itself answered.
+func askerOf(to *actor.PID, message any) *actor.PID {
+	sender := actor.UnwrapEnvelopeSender(message)
+	if sender != nil && sender.Id == to.Id && sender.Address == to.Address {
+		return nil
+	}
+	return sender
+}
+
+func notSent(address string, cause error) *messages.Error {
+	return messages.Errorf(messages.Error_UNAVAILABLE, "not sent to %s: %v", address, cause)
+}
+
+func notAnswered(address string, cause error) *messages.Error {
+	return messages.Errorf(messages.Error_UNCERTAIN, "no answer from %s: %v", address, cause)
+}

@@ -1,0 +1,144 @@
+package link
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/asynkron/protoactor-go/actor"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials/insecure"
+)
+
+// peer is the actor.Process behind a dialled address. It hands each message to
+// its current stream, and makes a new one when that has ended.
+type peer struct {
+	hub     *Hub
+	address string
+
+	current  atomic.Pointer[stream]
+	nextDial time.Time // guarded by hub.mu
+}
+
+func (p *peer) SendUserMessage(to *actor.PID, message any) {
+	if s := p.stream(); s != nil {
+		s.send(to.Id, actor.UnwrapEnvelopeMessage(message), askerOf(to, message))
+	} else {
+		gone{p.hub, p.address, errClosed}.SendUserMessage(to, message)
+	}
+}
+
+func (p *peer) SendSystemMessage(to *actor.PID, message any) {
+	s := p.current.Load()
+	if _, watch := message.(*actor.Watch); watch {
+		s = p.stream()
+	}
+	if s != nil {
+		s.SendSystemMessage(to, message)
+	} else {
+		gone{p.hub, p.address, errClosed}.SendSystemMessage(to, message)
+	}
+}
+
+func (p *peer) Stop(*actor.PID) {}
+
+// stream returns a stream that is open or being dialled, or nil if the hub is closed.
+func (p *peer) stream() *stream {
+	if s := p.current.Load(); s != nil && !s.ended() {
+		return s
+	}
+	h := p.hub
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if s := p.current.Load(); s != nil && !s.ended() {
+		return s
+	}
+	if h.closed {
+		return nil
+	}
+	ctx, cancel := context.WithCancel(context.Background())
+	s := newStream(ctx, h, p.address, cancel)
+	h.register(s)
+	p.current.Store(s)
+
+	// The pause keeps an actor that asks again at each refusal from spinning.
+	pause := max(time.Until(p.nextDial), 0)
+	p.nextDial = time.Now().Add(pause + h.limits.redialPause)
+	h.dialling.Go(func() {
+		defer h.forget(s)
+		select {
+		case <-time.After(pause):
+			s.abort(s.dialAndRun())
+		case <-s.done:
+		}
+	})
+	return s
+}
+
+// dialAndRun returns when the stream is over, with the cause if the dial failed.
+// Nothing leaves before the server's first parcel, so until then no request is in doubt.
+func (s *stream) dialAndRun() error {
+	limit := s.hub.limits.dial
+	timeout := time.AfterFunc(limit, func() { s.abort(fmt.Errorf("no connection within %v", limit)) })
+	defer timeout.Stop()
+
+	socket, err := new(net.Dialer).DialContext(s.ctx, "tcp", s.peer)
+	if err != nil {
+		return err
+	}
+	defer socket.Close()
+	// gRPC would wait for a blocked write to finish before it closed the socket.
+	defer context.AfterFunc(s.ctx, func() { _ = socket.Close() })()
+	conn := &heardConn{Conn: socket}
+	client, err := newClient(conn)
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+	t, err := client.NewStream(s.ctx, &grpc.StreamDesc{ServerStreams: true, ClientStreams: true}, "/"+serviceName+"/"+streamName,
+		grpc.ForceCodecV2(parcelCodec{&s.hub.buffers}), grpc.MaxCallRecvMsgSize(maxParcelBytes))
+	if err != nil {
+		return fmt.Errorf("no link is served there: %w", plainError(err))
+	}
+	if err := s.readParcel(t); err != nil {
+		return err
+	}
+	timeout.Stop()
+
+	var pumps sync.WaitGroup
+	pumps.Go(func() { s.monitor(conn) })
+	pumps.Go(func() {
+		s.write(t)
+		_ = t.CloseSend() // the server ends the stream once it has read everything
+	})
+	s.read(t)
+	s.cut()
+	_ = socket.Close()
+	pumps.Wait()
+	return errEnded
+}
+
+// newClient speaks gRPC on one connection. It resolves no name, uses no proxy and
+// never reconnects.
+func newClient(conn net.Conn) (*grpc.ClientConn, error) {
+	var used atomic.Bool
+	return grpc.NewClient("passthrough:///troupe",
+		grpc.WithContextDialer(func(context.Context, string) (net.Conn, error) {
+			if used.Swap(true) {
+				return nil, errEnded
+			}
+			return conn, nil
+		}),
+		grpc.WithTransportCredentials(insecure.NewCredentials()),
+		grpc.WithNoProxy(),
+		grpc.WithDisableRetry(),
+		grpc.WithIdleTimeout(0),
+		grpc.WithStaticStreamWindowSize(windowBytes),
+		grpc.WithStaticConnWindowSize(windowBytes),
+		grpc.WithReadBufferSize(readBufferBytes),
+		grpc.WithWriteBufferSize(writeBufferBytes),
+	)
+}

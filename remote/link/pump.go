@@ -1,0 +1,131 @@
+package link
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"sync/atomic"
+	"time"
+
+	"google.golang.org/grpc/mem"
+	"google.golang.org/grpc/status"
+)
+
+var errPeerClosed = errors.New("the peer closed the link")
+
+// transport is either end of a gRPC stream that uses parcelCodec.
+type transport interface {
+	SendMsg(parcel any) error
+	RecvMsg(parcel any) error
+}
+
+// heardConn notes that bytes arrive. Life is judged by them, not by whole
+// parcels, so a slow connection is not taken for a dead one.
+type heardConn struct {
+	net.Conn
+	heard atomic.Bool
+}
+
+func (c *heardConn) Read(p []byte) (int, error) {
+	n, err := c.Conn.Read(p)
+	if n > 0 {
+		c.heard.Store(true)
+	}
+	return n, err
+}
+
+// read handles parcels until the stream ends.
+func (s *stream) read(t transport) {
+	for !s.ended() {
+		if err := s.readParcel(t); err != nil {
+			s.end(err)
+		}
+	}
+	s.parts.reset()
+}
+
+func (s *stream) readParcel(t transport) error {
+	var parcel mem.Buffer
+	if err := t.RecvMsg(&parcel); err != nil {
+		return plainError(err)
+	}
+	defer parcel.Free()
+	return unpackParcel(parcel.ReadOnlyData(), s.receive)
+}
+
+// plainError words a gRPC error for people who do not know that gRPC is in use.
+func plainError(err error) error {
+	if errors.Is(err, io.EOF) {
+		return errPeerClosed
+	}
+	return errors.New(status.Convert(err).Message())
+}
+
+// write sends parcels until the stream has finished or ended. A parcel is whatever
+// gathered while the last one was sent, so nothing waits on an idle link. A failed
+// write is left for the reader to report, after the answers that came before it.
+func (s *stream) write(t transport) {
+	var envelopes []envelope
+	for {
+		s.mu.Lock()
+		envelopes = s.out.take(envelopes[:0])
+		for i, e := range envelopes {
+			if e.reply {
+				envelopes[i].target = "" // it only served to keep the order
+			} else if q, ok := s.asked[e.requestID]; ok {
+				q.left = true
+				s.asked[e.requestID] = q
+			}
+		}
+		beat, over := s.beatDue, s.finishing || s.cause != nil
+		s.beatDue = false
+		s.mu.Unlock()
+
+		switch {
+		case len(envelopes) > 0 || beat:
+			if t.SendMsg(packParcel(envelopes)) != nil {
+				return
+			}
+			clear(envelopes)
+		case over:
+			return
+		default:
+			select {
+			case <-s.wake:
+			case <-s.done:
+			}
+		}
+	}
+}
+
+// monitor beats, expires requests and ends the stream if the peer falls silent.
+// It counts beats, not time, so a pause of this whole process blames no peer.
+func (s *stream) monitor(conn *heardConn) {
+	ticker := time.NewTicker(s.hub.limits.beat)
+	defer ticker.Stop()
+	for beats, silent := 1, 0; ; beats++ {
+		select {
+		case <-s.done:
+			return
+		case <-ticker.C:
+		}
+		// While we do not read, flow control may keep a live peer from writing.
+		if silent++; conn.heard.Swap(false) || s.paused.Load() {
+			silent = 0
+		}
+		if silent >= silentBeats {
+			cause := fmt.Errorf("the peer has been silent for %v", silentBeats*s.hub.limits.beat)
+			s.hub.log.Warn("link closed", "peer", s.peer, "cause", cause)
+			s.abort(cause)
+			return
+		}
+		s.mu.Lock()
+		s.beatDue = true
+		s.mu.Unlock()
+		s.wakeWriter()
+		if beats%sweepBeats == 0 {
+			s.expire(time.Now())
+		}
+	}
+}
