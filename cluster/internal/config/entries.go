@@ -121,13 +121,15 @@ func continues(line string) bool {
 	return (len(line)-len(strings.TrimRight(line, `\`)))%2 == 1
 }
 
-// checkSpelling refuses a value that the properties format reads differently
+// checkSpelling refuses a value that would be read differently
 // from how its author meant it, even where the result would be a legal value.
 func (e entry) checkSpelling(isPath bool) error {
 	switch {
+	case strings.IndexAny(e.value, `"'“‘`) == 0:
+		return errors.New("quotes are read as part of the value: remove them")
 	case e.line == "":
 		return nil
-	case inlineComment.MatchString(e.value):
+	case inlineComment.MatchString(e.value), isPath && strings.Contains(e.value, " ;"):
 		return errInlineComment
 	case strings.ContainsRune(e.value, utf8.RuneError):
 		return errors.New("the value is not UTF-8: save the file as UTF-8")

@@ -129,7 +129,7 @@ func (k *key) apply(s *Settings, e entry) error {
 	err := e.checkSpelling(k.value.isPath)
 	if err == nil {
 		err = k.value.parse(s, e.value)
-		if err != nil && strings.Contains(e.value, "#") {
+		if err != nil && e.line != "" && strings.Contains(e.value, "#") {
 			err = fmt.Errorf("%w; %w", errInlineComment, err)
 		}
 	}

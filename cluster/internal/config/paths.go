@@ -23,8 +23,6 @@ func path(field func(*Settings) *string) value {
 				return nil
 			case strings.ContainsFunc(text, unicode.IsControl):
 				return errors.New("must be a path without control characters")
-			case strings.IndexAny(text, `"'“‘`) == 0:
-				return errors.New("must be a path without quotes round it")
 			case runtime.GOOS != "windows" && windowsPath.MatchString(text):
 				return errors.New("this is a Windows path; it must be a path of this system, such as /var/lib/troupe")
 			}

@@ -84,7 +84,7 @@ func diskPercent() value {
 }
 
 var (
-	namePattern  = regexp.MustCompile(`^[\pL\pN_.%|-]+$`)
+	namePattern  = regexp.MustCompile(`^[\pL\pM\pN_.%|-]+$`)
 	topicPattern = regexp.MustCompile(`^[A-Za-z0-9_%|-]+$`)
 )
 
