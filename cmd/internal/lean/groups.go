@@ -1,0 +1,91 @@
+package lean
+
+import (
+	"encoding/json"
+	"strconv"
+	"time"
+)
+
+const (
+	codeQueryOffset  = 14
+	codeCommitOffset = 15
+	codeHeartbeat    = 34
+	codeMembers      = 38
+	codePutGroup     = 200
+	codeListGroups   = 201
+)
+
+// MembersChanged is the code of the Notice that tells a consumer to rebalance.
+const MembersChanged = 40
+
+// Group is the stored settings of a consumer group.
+type Group struct {
+	Name          string `json:"groupName"`
+	ConsumeEnable bool   `json:"consumeEnable"`
+	RetryQueues   int    `json:"retryQueueNums"`
+	RetryMaxTimes int    `json:"retryMaxTimes"`
+}
+
+// PutGroup makes or changes a group on a broker.
+func (c *Conn) PutGroup(group Group) error { return c.post(codePutGroup, group) }
+
+// Groups lists a broker's groups by name.
+func (c *Conn) Groups() (map[string]Group, error) {
+	var list struct {
+		Groups map[string]Group `json:"subscriptionGroupTable"`
+	}
+	err := c.fetch(codeListGroups, nil, &list)
+	return list.Groups, err
+}
+
+// Member is a clustering push consumer of one topic.
+type Member struct {
+	ClientID, Group, Topic, Tags string
+}
+
+// Heartbeat joins the member to its group for as long as the connection is open.
+func (c *Conn) Heartbeat(m Member) error {
+	type object = map[string]any
+	return c.post(codeHeartbeat, object{
+		"clientID":        m.ClientID,
+		"producerDataSet": []object{},
+		"consumerDataSet": []object{{
+			"groupName": m.Group, "consumeType": "CONSUME_PASSIVELY", "messageModel": "CLUSTERING",
+			"consumeFromWhere": "CONSUME_FROM_LAST_OFFSET",
+			"subscriptionDataSet": []object{{
+				"topic": m.Topic, "subString": m.Tags, "expressionType": "TAG", "subVersion": time.Now().UnixMilli(),
+			}},
+		}},
+	})
+}
+
+// Members lists the client ids with which this connection shares a group's queues.
+func (c *Conn) Members(group string) ([]string, error) {
+	var list struct {
+		IDs []string `json:"consumerIdList"`
+	}
+	err := c.fetch(codeMembers, Fields{"consumerGroup": group}, &list)
+	return list.IDs, err
+}
+
+// CommitOffset stores how far a group has read.
+func (c *Conn) CommitOffset(group string, queue Queue, offset int64) error {
+	fields := queue.with(Fields{"consumerGroup": group, "commitOffset": strconv.FormatInt(offset, 10)})
+	_, err := c.succeed(codeCommitOffset, fields, nil)
+	return err
+}
+
+// GroupOffset is where a group should read on from. NotFound leaves that to the client.
+func (c *Conn) GroupOffset(group string, queue Queue) (int64, error) {
+	return c.offset(codeQueryOffset, queue.with(Fields{"consumerGroup": group}))
+}
+
+// post makes a request with a JSON body.
+func (c *Conn) post(code int, request any) error {
+	body, err := json.Marshal(request)
+	if err != nil {
+		return err
+	}
+	_, err = c.succeed(code, nil, body)
+	return err
+}

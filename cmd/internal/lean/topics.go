@@ -1,0 +1,93 @@
+package lean
+
+import (
+	"encoding/json"
+	"strconv"
+)
+
+const (
+	codeCreateTopic = 17
+	codeRoute       = 105
+	codeDeleteTopic = 215
+)
+
+// Permission is a set of things that clients may do with a topic.
+type Permission int
+
+// The permissions of a topic.
+const (
+	Writable Permission = 2
+	Readable Permission = 4
+)
+
+// Queue names one queue of a topic.
+type Queue struct {
+	Topic string
+	ID    int
+}
+
+// Queues lists the first count queues of a topic.
+func Queues(topic string, count int) []Queue {
+	queues := make([]Queue, count)
+	for id := range queues {
+		queues[id] = Queue{topic, id}
+	}
+	return queues
+}
+
+func (q Queue) String() string { return q.Topic + "/" + strconv.Itoa(q.ID) }
+
+// with adds the queue's name to fields.
+func (q Queue) with(fields Fields) Fields {
+	fields["topic"], fields["queueId"] = q.Topic, strconv.Itoa(q.ID)
+	return fields
+}
+
+// CreateTopic makes a readable and writable topic on a broker.
+func (c *Conn) CreateTopic(topic string, queues int) error {
+	return c.UpdateTopic(topic, queues, Readable|Writable)
+}
+
+// UpdateTopic makes or changes a topic on a broker.
+func (c *Conn) UpdateTopic(topic string, queues int, permission Permission) error {
+	_, err := c.succeed(codeCreateTopic, Fields{
+		"topic": topic, "defaultTopic": "TBW102", "perm": strconv.Itoa(int(permission)),
+		"readQueueNums": strconv.Itoa(queues), "writeQueueNums": strconv.Itoa(queues),
+		"topicFilterType": "SINGLE_TAG", "topicSysFlag": "0", "order": "false",
+	}, nil)
+	return err
+}
+
+// DeleteTopic removes a topic from a broker.
+func (c *Conn) DeleteTopic(topic string) error {
+	_, err := c.succeed(codeDeleteTopic, Fields{"topic": topic}, nil)
+	return err
+}
+
+// Route is where a name server says that a topic lives.
+type Route struct {
+	Queues []struct {
+		Read       int        `json:"readQueueNums"`
+		Write      int        `json:"writeQueueNums"`
+		Permission Permission `json:"perm"`
+	} `json:"queueDatas"`
+	Brokers []struct {
+		Addresses map[int]string `json:"brokerAddrs"` // by broker id
+	} `json:"brokerDatas"`
+}
+
+// Route asks a name server for a topic's route.
+func (c *Conn) Route(topic string) (Route, error) {
+	var route Route
+	err := c.fetch(codeRoute, Fields{"topic": topic, "acceptStandardJsonOnly": "true"}, &route)
+	return route, err
+}
+
+// fetch decodes the JSON body of a successful reply.
+func (c *Conn) fetch(code int, fields Fields, into any) error {
+	reply, err := c.succeed(code, fields, nil)
+	if err != nil {
+		return err
+	}
+	return json.Unmarshal(reply.Body, into)
+}

@@ -1,0 +1,129 @@
+// Package process runs real servers, Troupe and Apache RocketMQ, on free loopback ports,
+// for tests and benchmarks.
+//
+//	binary, err := process.Build(binDir)
+//	server, err := process.Troupe(binary, dataDir, "flushDiskType=SYNC_FLUSH")
+//	defer server.Close()
+//	err = server.Start()
+//	... use server.NameServer and server.Broker; Kill or Stop it, and Start it again ...
+package process
+
+import (
+	"bytes"
+	"fmt"
+	"os"
+	"os/exec"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+)
+
+// patience bounds the wait for a process to be ready or to end.
+const patience = 60 * time.Second
+
+// command says how to start a process and how to tell from its standard output that it is ready.
+type command struct {
+	path  string
+	args  []string
+	ready *regexp.Regexp
+}
+
+// child is one run of a command.
+type child struct {
+	cmd            *exec.Cmd
+	stdout, stderr transcript
+	ended          chan struct{}
+	exit           error // set before ended is closed
+}
+
+// start returns once the process is ready. With an error it has ended, if it ever ran.
+func (c command) start() (*child, error) {
+	ready := make(chan struct{})
+	p := &child{cmd: exec.Command(c.path, c.args...), ended: make(chan struct{})}
+	p.stdout.awaited, p.stdout.seen = c.ready, ready
+	p.cmd.Stdout, p.cmd.Stderr = &p.stdout, &p.stderr
+	p.cmd.Env = slices.DeleteFunc(os.Environ(), configuresServer)
+	p.cmd.SysProcAttr = endWithParent()
+	if err := p.cmd.Start(); err != nil {
+		close(p.ended)
+		return p, err
+	}
+	go func() {
+		p.exit = p.cmd.Wait()
+		close(p.ended)
+	}()
+	select {
+	case <-ready:
+		return p, nil
+	case <-p.ended:
+		return p, &StartError{ExitCode: p.cmd.ProcessState.ExitCode(), Output: p.stdout.String() + p.stderr.String()}
+	case <-time.After(patience):
+		p.kill()
+		return p, fmt.Errorf("%s was not ready after %s:\n%s%s", c.path, patience, &p.stdout, &p.stderr)
+	}
+}
+
+// configuresServer picks out the variables that could point a server away from its own ports.
+func configuresServer(variable string) bool {
+	return strings.HasPrefix(variable, "TROUPE_") || strings.HasPrefix(variable, "NAMESRV_ADDR=")
+}
+
+// StartError reports a process that ended before it was ready.
+type StartError struct {
+	ExitCode int
+	Output   string
+}
+
+func (e *StartError) Error() string {
+	return fmt.Sprintf("the server exited with code %d before it was ready:\n%s", e.ExitCode, e.Output)
+}
+
+func (p *child) kill() {
+	select {
+	case <-p.ended:
+	default:
+		_ = p.cmd.Process.Kill() // fails only if it has just ended
+		<-p.ended
+	}
+}
+
+func (p *child) terminate() error {
+	if err := p.cmd.Process.Signal(syscall.SIGTERM); err != nil {
+		return err
+	}
+	select {
+	case <-p.ended:
+		return p.exit
+	case <-time.After(patience):
+		p.kill()
+		return fmt.Errorf("%s was still running %s after SIGTERM", p.cmd.Path, patience)
+	}
+}
+
+// transcript collects a stream, and closes seen when it first matches awaited.
+type transcript struct {
+	mu      sync.Mutex
+	text    bytes.Buffer
+	awaited *regexp.Regexp
+	seen    chan struct{}
+}
+
+func (t *transcript) Write(data []byte) (int, error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.text.Write(data)
+	if t.awaited != nil && t.awaited.Match(t.text.Bytes()) {
+		t.awaited = nil
+		close(t.seen)
+	}
+	return len(data), nil
+}
+
+func (t *transcript) String() string {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.text.String()
+}

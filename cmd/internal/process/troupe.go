@@ -1,0 +1,69 @@
+package process
+
+import (
+	"fmt"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+)
+
+var troupeReady = regexp.MustCompile(`(?m)^Troupe is ready`)
+
+// Build compiles the troupe command into dir, with extra flags for go build, and returns its path.
+// The working directory must be inside the module.
+func Build(dir string, flags ...string) (string, error) {
+	binary := filepath.Join(dir, "troupe")
+	args := slices.Concat([]string{"build", "-buildvcs=false", "-o", binary}, flags, []string{"github.com/troupemq/troupe/cmd/troupe"})
+	return binary, runTool("go", args...)
+}
+
+// Troupe prepares a name server and a broker in one process. Settings are KEY=VALUE.
+func Troupe(binary, dir string, settings ...string) (*Server, error) {
+	s, err := newServer(dir)
+	if err != nil {
+		return nil, err
+	}
+	settings = append([]string{"namesrvListenPort=" + strconv.Itoa(s.ports.nameServer)}, settings...)
+	s.addTroupe(binary, nil, s.ports.broker, settings)
+	return s, nil
+}
+
+// TroupeNameServer prepares a name server alone.
+func TroupeNameServer(binary, dir string, settings ...string) (*Server, error) {
+	s, err := newServer(dir)
+	if err != nil {
+		return nil, err
+	}
+	s.Broker = ""
+	s.addTroupe(binary, []string{"namesrv"}, s.ports.nameServer, settings)
+	return s, nil
+}
+
+// TroupeBroker prepares a broker alone, which registers with the given name server.
+func TroupeBroker(binary, dir, nameServer string, settings ...string) (*Server, error) {
+	s, err := newServer(dir)
+	if err != nil {
+		return nil, err
+	}
+	s.NameServer = nameServer
+	s.addTroupe(binary, []string{"broker", "-n", nameServer}, s.ports.broker, settings)
+	return s, nil
+}
+
+func (s *Server) addTroupe(binary string, role []string, port int, settings []string) {
+	args := slices.Concat([]string{"start"}, role, []string{"--data", s.Dir, "--set", "listenPort=" + strconv.Itoa(port)})
+	for _, setting := range settings {
+		args = append(args, "--set", setting)
+	}
+	s.commands = append(s.commands, command{binary, args, troupeReady})
+}
+
+func runTool(name string, args ...string) error {
+	cmd := exec.Command(name, args...)
+	if output, err := cmd.CombinedOutput(); err != nil {
+		return fmt.Errorf("%s: %w\n%s", cmd, err, output)
+	}
+	return nil
+}
