@@ -1,0 +1,129 @@
+// Benchmark runs one lean load generator against Troupe and against Apache RocketMQ, one
+// server at a time, and prints their figures and the ratios between them.
+//
+//	go run ./cmd/benchmark                      # single sends, on both servers
+//	go run ./cmd/benchmark -workloads all
+//	go run ./cmd/benchmark -servers troupe -warmup 2s
+//
+// It needs Linux, about 22 GB of free disk and an otherwise quiet machine, and for RocketMQ
+// Maven and a JDK. Every workload gets a new server, whose data is deleted afterwards.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"runtime"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+)
+
+// plan is what the flags ask for.
+type plan struct {
+	workloads        []workload
+	contenders       []contender
+	warmup, duration time.Duration
+	runs             int
+	heapMiB          int
+	dir              string
+}
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	err := run(ctx, os.Args[1:], os.Stdout, os.Stderr)
+	stop()
+	if err != nil && !errors.Is(err, flag.ErrHelp) {
+		fmt.Fprintln(os.Stderr, "benchmark:", err)
+		os.Exit(1)
+	}
+}
+
+func run(ctx context.Context, args []string, out, progress io.Writer) error {
+	p, err := parsePlan(args, progress)
+	if err != nil {
+		return err
+	}
+	if p.dir, err = os.MkdirTemp(p.dir, "troupe-benchmark-"); err != nil {
+		return err
+	}
+	defer os.RemoveAll(p.dir)
+
+	launchers := make([]launcher, len(p.contenders))
+	for i, c := range p.contenders {
+		fmt.Fprintf(progress, "Preparing %s\n", c.title)
+		if launchers[i], err = c.prepare(p); err != nil {
+			return err
+		}
+	}
+	fmt.Fprintf(out, "%d cores, shared with the load generator; median of %d runs of %s after %s of warm-up\n",
+		runtime.NumCPU(), p.runs, p.duration, p.warmup)
+	for _, w := range p.workloads {
+		columns := make([]column, len(p.contenders))
+		for i, c := range p.contenders {
+			fmt.Fprintf(progress, "Running %s on %s\n", w.name, c.title)
+			if columns[i], err = measure(ctx, p, w, launchers[i], progress); err != nil {
+				return fmt.Errorf("%s on %s: %w", w.name, c.title, err)
+			}
+			columns[i].title = c.title
+		}
+		if err := report(out, w.title, columns); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func parsePlan(args []string, usage io.Writer) (p plan, err error) {
+	flags := flag.NewFlagSet("benchmark", flag.ContinueOnError)
+	flags.SetOutput(usage)
+	workloadNames := flags.String("workloads", workloads[0].name, "all, or some of "+namesOf(workloads))
+	serverNames := flags.String("servers", "all", "all, or some of "+namesOf(contenders))
+	flags.DurationVar(&p.warmup, "warmup", 20*time.Second, "load before the first run")
+	flags.DurationVar(&p.duration, "duration", 5*time.Second, "length of a run")
+	flags.IntVar(&p.runs, "runs", 3, "runs to take the median of")
+	flags.IntVar(&p.heapMiB, "heap", 2048, "heap of RocketMQ's broker in MiB")
+	flags.StringVar(&p.dir, "dir", os.TempDir(), "folder on the disk to measure")
+	if err := flags.Parse(args); err != nil {
+		return p, err
+	}
+	if flags.NArg() > 0 {
+		return p, fmt.Errorf("unexpected argument %q", flags.Arg(0))
+	}
+	if p.runs < 1 || p.duration <= 0 || p.warmup <= 0 || p.heapMiB < 1 {
+		return p, errors.New("-runs, -duration, -warmup and -heap must be above zero")
+	}
+	if p.workloads, err = pick(workloads, *workloadNames); err != nil {
+		return p, err
+	}
+	p.contenders, err = pick(contenders, *serverNames)
+	return p, err
+}
+
+// pick finds the choices that a comma-separated list names.
+func pick[T fmt.Stringer](choices []T, list string) (picked []T, err error) {
+	if list == "all" {
+		return choices, nil
+	}
+	for name := range strings.SplitSeq(list, ",") {
+		i := slices.IndexFunc(choices, func(choice T) bool { return strings.EqualFold(choice.String(), strings.TrimSpace(name)) })
+		if i < 0 {
+			return nil, fmt.Errorf("%q is none of %s", name, namesOf(choices))
+		}
+		picked = append(picked, choices[i])
+	}
+	return picked, nil
+}
+
+func namesOf[T fmt.Stringer](choices []T) string {
+	names := make([]string, len(choices))
+	for i, choice := range choices {
+		names[i] = choice.String()
+	}
+	return strings.Join(names, ",")
+}

@@ -1,0 +1,74 @@
+package main
+
+import (
+	"context"
+	"time"
+
+	"github.com/troupemq/troupe/cmd/internal/lean"
+)
+
+const (
+	connections = 4
+	inFlight    = 64
+
+	// These caps end a fast server's sending early, which holds its data to about 21 GB.
+	maxWarmupSends = 8_000_000
+	maxRunSends    = 3_000_000
+	// A backlog is small enough to stay in the page cache.
+	backlogSends = 1_000_000
+)
+
+// step loads a trial's server for a while.
+type step func(ctx context.Context, t *trial, duration time.Duration) (lean.Result, error)
+
+// workload is one row of the comparison.
+type workload struct {
+	name, title            string
+	settings               []string
+	topics, queuesPerTopic int
+	warmup                 []step // which share the time of the warm-up
+	run                    step
+}
+
+func (w workload) String() string { return w.name }
+
+var workloads = []workload{
+	{
+		name: "send", title: "Send 1 KiB, ASYNC_FLUSH, 4 connections × 64 in flight, 16 queues",
+		topics: 1, queuesPerTopic: 16, warmup: []step{send(maxWarmupSends)}, run: send(maxRunSends),
+	},
+	{
+		name: "sync", title: "Send 1 KiB, SYNC_FLUSH, 4 connections × 64 in flight, 16 queues",
+		settings: []string{"flushDiskType=SYNC_FLUSH"},
+		topics:   1, queuesPerTopic: 16, warmup: []step{send(maxWarmupSends)}, run: send(maxRunSends),
+	},
+	{
+		name: "queues", title: "Send 1 KiB, ASYNC_FLUSH, 4 connections × 64 in flight, 10,000 queues",
+		topics: 100, queuesPerTopic: 100, warmup: []step{send(maxWarmupSends)}, run: send(maxRunSends),
+	},
+	{
+		name: "drain", title: "Drain a cached backlog, 32 a pull, 4 connections, 16 queues",
+		topics: 1, queuesPerTopic: 16, warmup: []step{send(backlogSends), drain}, run: drain,
+	},
+	{
+		// One message at a time would take a JVM minutes to warm up, so bulk traffic comes first.
+		name: "wake", title: "Send to a waiting consumer, one at a time",
+		topics: 1, queuesPerTopic: 16, warmup: []step{send(backlogSends), drain, wake}, run: wake,
+	},
+}
+
+func send(maxSends int) step {
+	return func(ctx context.Context, t *trial, duration time.Duration) (lean.Result, error) {
+		load := t.load(duration)
+		load.MaxSends = maxSends
+		return load.Send(ctx)
+	}
+}
+
+func drain(ctx context.Context, t *trial, duration time.Duration) (lean.Result, error) {
+	return t.load(duration).Drain(ctx, t.ledger.ends)
+}
+
+func wake(ctx context.Context, t *trial, duration time.Duration) (lean.Result, error) {
+	return t.load(duration).Wake(ctx, t.ledger.ends[0])
+}
