@@ -1,0 +1,67 @@
+package storage
+
+import (
+	"google.golang.org/protobuf/proto"
+
+	"github.com/troupemq/troupe/messages"
+)
+
+// Follower learns what the log holds, in order, after a ledger has taken it in.
+type Follower interface {
+	// Queued gives a message's line for Queue.Append, which is good only during the call.
+	Queued(id QueueID, queueOffset int64, line []byte)
+	Changed(change *messages.Change)
+}
+
+// Apply takes in an entry that Append has returned. From then on Queue.CatchUp covers it.
+func (s *Store) Apply(ledger *Ledger, entry []byte, follower Follower) error {
+	s.applied.Store(ledger.logOffset + int64(len(entry)))
+	a := applier{store: s, ledger: ledger, follower: follower}
+	for len(entry) > 0 {
+		f := frame(entry[:frameLength(entry)])
+		if err := a.apply(f, ledger.logOffset); err != nil {
+			return err
+		}
+		entry = entry[len(f):]
+	}
+	return nil
+}
+
+// applier is the one reading of the log's frames, for recovery and for new entries alike.
+type applier struct {
+	store    *Store
+	ledger   *Ledger
+	follower Follower
+	line     [lineBytes]byte
+}
+
+func (a *applier) apply(f frame, logOffset int64) error {
+	l := a.ledger
+	l.logOffset = logOffset + int64(len(f))
+	switch f.kind() {
+	case kindEntry:
+		header := f.entryHeader()
+		l.index, l.term, l.timeMS = header.index, header.term, header.timeMS
+	case kindEnds:
+		for p := f.payload(); len(p) >= queueEndBytes; p = p[queueEndBytes:] {
+			l.raiseEnd(QueueID{be.Uint32(p), int32(be.Uint32(p[4:]))}, int64(be.Uint64(p[8:])))
+		}
+	case kindChange:
+		change := new(messages.Change)
+		if err := proto.Unmarshal(f.payload(), change); err != nil {
+			return err
+		}
+		l.change(change)
+		a.follower.Changed(change)
+	}
+	if id, record, ok := f.message(); ok {
+		if l.tip(id) == nil {
+			l.inferTopic(id, record.Topic())
+		}
+		offset := record.QueueOffset()
+		l.raiseEnd(id, offset+1)
+		l.sawMessage(logOffset, record.StoreTimeMS())
+		a.follower.Queued(id, offset, lineOf(f, record, logOffset).append(a.line[:0], id, offset))
+	}
+	return nil
+}

@@ -1,0 +1,164 @@
+package storage
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"math/rand/v2"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/troupemq/troupe/storage/vfs"
+)
+
+// The names in a data folder.
+const (
+	logDir         = "commitlog"
+	queueDir       = "consumequeue"
+	configDir      = "config"
+	stateFile      = "state"
+	checkpointFile = "checkpoint"
+	abortFile      = "abort"
+	lockFile       = "lock"
+)
+
+// Folder is a data folder that this process has to itself.
+type Folder struct {
+	fsys    vfs.FS
+	dir     string
+	lock    io.Closer
+	crashed bool
+}
+
+// Claim locks a data folder, creating it if need be. A folder that is in use, is
+// not writable, has a newer format or is RocketMQ's is refused and left as it was.
+func Claim(fsys vfs.FS, dir string) (*Folder, error) {
+	f := &Folder{fsys: fsys, dir: dir}
+	if _, _, err := f.inspect(); err != nil {
+		return nil, err
+	}
+	err := fsys.MkdirAll(dir)
+	if err == nil {
+		f.lock, err = fsys.Lock(f.path(lockFile))
+	}
+	if errors.Is(err, vfs.ErrLocked) {
+		return nil, fmt.Errorf("the data folder %s is in use by another broker; stop that one, or choose another folder with --data", dir)
+	}
+	if err == nil {
+		if err = f.markInUse(); err != nil {
+			_ = f.lock.Close()
+		}
+	}
+	if err != nil {
+		return nil, f.unwritable(err)
+	}
+	return f, nil
+}
+
+func (f *Folder) path(names ...string) string {
+	return filepath.Join(append([]string{f.dir}, names...)...)
+}
+
+func (f *Folder) unwritable(cause error) error {
+	return fmt.Errorf("cannot write to the data folder %s (%w); give this user access to it, or choose another folder with --data", f.dir, cause)
+}
+
+// Crashed reports whether the last process to use the folder did not stop cleanly.
+func (f *Folder) Crashed() bool { return f.crashed }
+
+func (f *Folder) markInUse() error {
+	entries, err := f.fsys.List(f.dir)
+	if err != nil {
+		return err
+	}
+	f.crashed = slices.ContainsFunc(entries, func(e vfs.Entry) bool { return e.Name == abortFile })
+	abort, err := f.fsys.Open(f.path(abortFile), true)
+	if err != nil {
+		return err
+	}
+	if err := abort.Close(); err != nil {
+		return err
+	}
+	for _, name := range []string{logDir, queueDir, configDir} {
+		if err := f.fsys.MkdirAll(f.path(name)); err != nil {
+			return err
+		}
+	}
+	// The folder's own name must be durable too, but its parent may be closed to us.
+	_ = f.fsys.SyncDir(filepath.Dir(f.dir))
+	return f.fsys.SyncDir(f.dir)
+}
+
+// Release unlocks the folder. clean says that everything written is synced.
+func (f *Folder) Release(clean bool) error {
+	var err error
+	if clean {
+		err = f.fsys.RemoveAll(f.path(abortFile))
+	}
+	return errors.Join(err, f.lock.Close())
+}
+
+// inspect reads the state, which may be nil, and the segments' headers. It changes nothing.
+func (f *Folder) inspect() (*state, []foundSegment, error) {
+	known, newest, err := readState(f.fsys, f.path(stateFile))
+	if err != nil {
+		return nil, nil, f.unwritable(err)
+	}
+	found, err := findSegments(f.fsys, f.path(logDir))
+	if err != nil {
+		return nil, nil, f.unwritable(err)
+	}
+	var first *foundSegment
+	for i, s := range found {
+		if !s.intact() {
+			continue
+		}
+		if newest = max(newest, s.format()); first == nil {
+			first = &found[i]
+		}
+		if newest <= format && (s.logID() != first.logID() || known != nil && s.logID() != known.logID) {
+			return nil, nil, fmt.Errorf("%s is not from the same broker as the rest of the data folder %s; move the files that do not belong away", s.path, f.dir)
+		}
+	}
+	if newest > format {
+		return nil, nil, fmt.Errorf("the data folder %s has format %d and this Troupe reads format %d; upgrade Troupe, or choose another folder with --data", f.dir, newest, format)
+	}
+	if known == nil && first == nil {
+		err = f.refuseForeign(found)
+	}
+	return known, found, err
+}
+
+// refuseForeign judges a folder in which nothing is recognisably Troupe's.
+func (f *Folder) refuseForeign(found []foundSegment) error {
+	entries, err := f.fsys.List(f.dir)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return f.unwritable(err)
+	}
+	foreign := len(found) > 0 || slices.ContainsFunc(entries, func(e vfs.Entry) bool {
+		return e.Name == checkpointFile || e.Name == "timerwheel" || strings.HasPrefix(e.Name, "dledger-")
+	})
+	if foreign {
+		return fmt.Errorf("the data folder %s holds a RocketMQ store, which Troupe does not open in place; choose an empty folder with --data "+
+			"(RocketMQ's config folder, copied into it, brings topics, groups and offsets along)", f.dir)
+	}
+	return nil
+}
+
+// restoreState stands in for a state file that is new or lost. With no mark to go
+// by, all that the files hold counts as synced, so nothing is cut.
+func restoreState(found []foundSegment) state {
+	restored := newState(rand.Uint64())
+	for i, s := range found {
+		if i == 0 {
+			restored.start = uint64(s.base)
+		}
+		if s.intact() {
+			restored.logID = s.logID()
+		}
+		restored.synced = uint64(s.end)
+	}
+	return restored
+}

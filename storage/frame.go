@@ -1,0 +1,128 @@
+package storage
+
+import (
+	"encoding/binary"
+	"fmt"
+	"hash/crc32"
+
+	"github.com/troupemq/troupe/messages"
+)
+
+var (
+	be         = binary.BigEndian
+	castagnoli = crc32.MakeTable(crc32.Castagnoli)
+)
+
+func checksum(data []byte) uint32 { return crc32.Checksum(data, castagnoli) }
+
+// kind says what a frame's payload is.
+type kind uint8
+
+const (
+	kindEntry   kind = 1 // opens an entry
+	kindMessage kind = 2
+	kindChange  kind = 3
+	kindEnds    kind = 4 // closes an entry: the next offset of each queue it added to
+
+	// A reader may pass over a kind it does not know only if it has this bit.
+	kindSkippable kind = 0x80
+)
+
+const (
+	frameHeaderBytes = 12
+	frameVersion     = 1
+	// frameMagic, at byte frameMagicAt, lets a scan find frames after damage.
+	frameMagic   = "\xF7\x52"
+	frameMagicAt = 10
+
+	entryPayloadBytes = 29
+	entryHeaderBytes  = frameHeaderBytes + entryPayloadBytes
+	queueEndBytes     = 16
+	// maxEntryBytes is above the largest Send, with all that storing adds to it.
+	maxEntryBytes = 64 << 20
+)
+
+// frame is an entry's header or one of its records: checksum, length, kind,
+// version, magic and payload.
+type frame []byte
+
+func (f frame) kind() kind      { return kind(f[8]) }
+func (f frame) payload() []byte { return f[frameHeaderBytes:] }
+
+func frameLength(header []byte) int { return int(be.Uint32(header[4:])) }
+
+func beginFrame(dst []byte, k kind) []byte {
+	return append(dst, 0, 0, 0, 0, 0, 0, 0, 0, byte(k), frameVersion, frameMagic[0], frameMagic[1])
+}
+
+// salt ties a checksum to one position in one log, so that a frame inside a
+// message body, or one left from another log, cannot pass for a real one.
+func salt(logID uint64, position int64) uint32 {
+	x := (logID ^ uint64(position)) * 0x9E3779B97F4A7C15
+	x = (x ^ x>>32) * 0xD6E8FEB86659FD93
+	return uint32(x >> 32)
+}
+
+func (f frame) seal(logID uint64, logOffset int64) {
+	be.PutUint32(f[4:], uint32(len(f)))
+	be.PutUint32(f, checksum(f[4:])^salt(logID, logOffset))
+}
+
+// plausibleFrame reports whether header could open a frame of at most room bytes.
+func plausibleFrame(header []byte, room int64) bool {
+	if len(header) < frameHeaderBytes || string(header[frameMagicAt:frameHeaderBytes]) != frameMagic {
+		return false
+	}
+	length := frameLength(header)
+	return length >= frameHeaderBytes && length <= maxEntryBytes && int64(length) <= room
+}
+
+// soundFrame returns the frame that data starts with, or nil if there is none intact.
+func soundFrame(data []byte, logID uint64, logOffset int64) frame {
+	if !plausibleFrame(data, int64(len(data))) {
+		return nil
+	}
+	f := frame(data[:frameLength(data)])
+	if be.Uint32(f) != checksum(f[4:])^salt(logID, logOffset) {
+		return nil
+	}
+	return f
+}
+
+// understood returns an error for a frame that a later release wrote and that may not be passed over.
+func (f frame) understood() error {
+	known := f.kind() >= kindEntry && f.kind() <= kindEnds && f[9] == frameVersion
+	if known || f.kind()&kindSkippable != 0 {
+		return nil
+	}
+	return fmt.Errorf("a record of kind %d, version %d, needs a newer Troupe; upgrade it", f.kind(), f[9])
+}
+
+// entryHeader is the payload of a kindEntry frame. Its last byte is the entry's
+// type, which is 0 for a batch of records.
+type entryHeader struct {
+	length      int // of the whole entry
+	index, term uint64
+	timeMS      int64
+}
+
+func (h entryHeader) put(payload []byte) {
+	be.PutUint32(payload, uint32(h.length))
+	be.PutUint64(payload[4:], h.index)
+	be.PutUint64(payload[12:], h.term)
+	be.PutUint64(payload[20:], uint64(h.timeMS))
+}
+
+func (f frame) entryHeader() entryHeader {
+	p := f.payload()
+	return entryHeader{int(be.Uint32(p)), be.Uint64(p[4:]), be.Uint64(p[12:]), int64(be.Uint64(p[20:]))}
+}
+
+// message returns the message of a frame that puts one in a queue.
+func (f frame) message() (QueueID, messages.Record, bool) {
+	if f.kind() != kindMessage {
+		return QueueID{}, nil, false
+	}
+	record := messages.Record(f.payload()[4:])
+	return QueueID{be.Uint32(f.payload()), record.QueueID()}, record, true
+}

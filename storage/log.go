@@ -1,0 +1,194 @@
+package storage
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"path/filepath"
+	"slices"
+	"sort"
+	"sync"
+	"sync/atomic"
+
+	"github.com/troupemq/troupe/storage/internal/handles"
+	"github.com/troupemq/troupe/storage/vfs"
+)
+
+const maxOpenSegments = 128
+
+// commitLog is the run of segments. One goroutine appends; any may read or sync.
+type commitLog struct {
+	fsys         vfs.FS
+	dir          string
+	id           uint64
+	segmentBytes int64
+	files        *handles.Cache
+
+	// segments is replaced whole, under resizing, and is never empty.
+	segments atomic.Pointer[[]segment]
+	resizing sync.Mutex
+
+	start, written, synced atomic.Int64
+
+	syncing sync.Mutex
+	// namedTo is the base of the last segment whose name is durable.
+	namedTo int64
+	// syncFailure is final: the kernel may have dropped the pages, and would
+	// report success next time.
+	syncFailure error
+}
+
+func (l *commitLog) list() []segment { return *l.segments.Load() }
+
+func (l *commitLog) active() segment {
+	segments := l.list()
+	return segments[len(segments)-1]
+}
+
+// segmentIndex returns the last segment that starts at or before logOffset, or -1.
+func segmentIndex(segments []segment, logOffset int64) int {
+	return sort.Search(len(segments), func(i int) bool { return segments[i].base > logOffset }) - 1
+}
+
+// append writes an entry. An entry never spans segments, so one that is larger
+// than a segment gets a segment of its own.
+func (l *commitLog) append(entry []byte, earlierMessageMS int64) error {
+	at := l.written.Load()
+	if active := l.active(); at > active.base && active.position(at)+int64(len(entry)) > l.segmentBytes {
+		if err := l.roll(earlierMessageMS); err != nil {
+			return err
+		}
+	}
+	active := l.active()
+	err := l.files.With(active.path, false, func(file vfs.File) error {
+		_, err := file.WriteAt(entry, active.position(at))
+		return err
+	})
+	if err == nil {
+		l.written.Add(int64(len(entry)))
+	}
+	return err
+}
+
+// roll starts a segment at the log's end.
+func (l *commitLog) roll(earlierMessageMS int64) error {
+	base := l.written.Load()
+	next := segment{filepath.Join(l.dir, offsetName(base)), base, earlierMessageMS}
+	err := l.files.With(next.path, true, func(file vfs.File) error {
+		_, err := file.WriteAt(next.encodeHeader(l.id), 0)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	l.resizing.Lock()
+	defer l.resizing.Unlock()
+	grown := append(slices.Clip(l.list()), next)
+	l.segments.Store(&grown)
+	return nil
+}
+
+// sync makes durable all that was written before the call.
+func (l *commitLog) sync() error {
+	l.syncing.Lock()
+	defer l.syncing.Unlock()
+	if l.syncFailure == nil {
+		l.syncFailure = l.syncFiles()
+	}
+	return l.syncFailure
+}
+
+func (l *commitLog) syncFiles() error {
+	from, to := l.synced.Load(), l.written.Load()
+	segments := l.list()
+	last := segments[len(segments)-1].base
+	if from == to && last == l.namedTo {
+		return nil
+	}
+	for _, s := range segments[max(0, segmentIndex(segments, from)):] {
+		if err := l.files.With(s.path, false, vfs.File.Sync); err != nil {
+			return err
+		}
+	}
+	if last != l.namedTo {
+		if err := l.fsys.SyncDir(l.dir); err != nil {
+			return err
+		}
+		l.namedTo = last
+	}
+	l.synced.Store(to)
+	return nil
+}
+
+// dropBefore deletes the segments that end at or before start.
+func (l *commitLog) dropBefore(start int64) error {
+	l.resizing.Lock()
+	segments := l.list()
+	keep := max(0, segmentIndex(segments, start))
+	kept := segments[keep:]
+	l.start.Store(start)
+	l.segments.Store(&kept)
+	l.resizing.Unlock()
+	for _, s := range segments[:keep] {
+		if err := l.files.Remove(s.path); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// errExpired means that retention has deleted the bytes.
+var errExpired = errors.New("deleted by retention")
+
+// logReader reads at log offsets, holding on to one segment at a time.
+type logReader struct {
+	log     *commitLog
+	file    *handles.Handle
+	segment segment
+	limit   int64 // how far the segment is known to reach
+	buffer  []byte
+}
+
+// read returns up to length bytes, which are good until the next call. They are
+// fewer if a file is short or missing.
+func (r *logReader) read(logOffset int64, length int) ([]byte, error) {
+	if r.file == nil || logOffset < r.segment.base || logOffset >= r.limit {
+		if err := r.seek(logOffset); err != nil || r.file == nil {
+			return nil, err
+		}
+	}
+	r.buffer = slices.Grow(r.buffer[:0], length)[:length]
+	n, err := r.file.ReadAt(r.buffer, r.segment.position(logOffset))
+	if err != nil && !errors.Is(err, io.EOF) {
+		return nil, fmt.Errorf("storage: segment %s, byte %d: %w", r.segment.path, r.segment.position(logOffset), err)
+	}
+	return r.buffer[:n], nil
+}
+
+func (r *logReader) seek(logOffset int64) error {
+	r.close()
+	r.limit = r.log.written.Load() // before the list, which then has every segment up to here
+	segments := r.log.list()
+	var err error
+	if i := segmentIndex(segments, logOffset); i >= 0 {
+		if r.segment = segments[i]; i+1 < len(segments) {
+			r.limit = segments[i+1].base
+		}
+		r.file, err = r.log.files.Get(r.segment.path, false)
+	}
+	if logOffset < r.log.start.Load() {
+		return errExpired
+	}
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return err
+}
+
+func (r *logReader) close() {
+	if r.file != nil {
+		r.file.Release()
+		r.file = nil
+	}
+}

@@ -1,0 +1,151 @@
+package storage
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"path/filepath"
+	"strconv"
+	"sync"
+
+	"github.com/troupemq/troupe/storage/internal/handles"
+	"github.com/troupemq/troupe/storage/vfs"
+)
+
+const (
+	linesPerFile      = 300_000
+	maxOpenQueueFiles = 512
+)
+
+// queueFiles are the files of all consume queues. A topic's folder is named after
+// its generation, so no topic name reaches the file system.
+type queueFiles struct {
+	fsys  vfs.FS
+	dir   string
+	cache *handles.Cache
+
+	mu       sync.Mutex
+	unsynced map[string]bool
+}
+
+func newQueueFiles(fsys vfs.FS, dir string) *queueFiles {
+	return &queueFiles{fsys: fsys, dir: dir, cache: handles.New(fsys, maxOpenQueueFiles), unsynced: map[string]bool{}}
+}
+
+func (f *queueFiles) topicDir(generation uint32) string {
+	return filepath.Join(f.dir, strconv.FormatUint(uint64(generation), 10))
+}
+
+func queueFileName(id QueueID, offset int64) string {
+	return fmt.Sprintf("%d-%020d", id.Queue, offset-offset%linesPerFile)
+}
+
+func (f *queueFiles) path(id QueueID, offset int64) string {
+	return f.topicDir(id.Generation) + string(filepath.Separator) + queueFileName(id, offset)
+}
+
+// write stores lines from offset on.
+func (f *queueFiles) write(id QueueID, offset int64, lines []byte) error {
+	for len(lines) > 0 {
+		piece := lines[:min(int64(len(lines)), (linesPerFile-offset%linesPerFile)*lineBytes)]
+		path := f.path(id, offset)
+		write := func(file vfs.File) error {
+			_, err := file.WriteAt(piece, offset%linesPerFile*lineBytes)
+			return err
+		}
+		err := f.cache.With(path, true, write)
+		if errors.Is(err, fs.ErrNotExist) {
+			if err = f.fsys.MkdirAll(filepath.Dir(path)); err == nil {
+				err = f.cache.With(path, true, write)
+			}
+		}
+		if err != nil {
+			return err
+		}
+		f.markUnsynced(path)
+		lines, offset = lines[len(piece):], offset+int64(len(piece)/lineBytes)
+	}
+	return nil
+}
+
+func (f *queueFiles) markUnsynced(path string) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.unsynced[path] = true
+}
+
+// read returns up to count lines from offset on, stopping at the end of a file.
+// What a short or missing file lacks reads as zeros, which fail their checksums.
+func (f *queueFiles) read(id QueueID, offset, count int64) ([]byte, error) {
+	lines := make([]byte, min(count, linesPerFile-offset%linesPerFile)*lineBytes)
+	err := f.cache.With(f.path(id, offset), false, func(file vfs.File) error {
+		_, err := file.ReadAt(lines, offset%linesPerFile*lineBytes)
+		return err
+	})
+	if errors.Is(err, io.EOF) || errors.Is(err, fs.ErrNotExist) {
+		err = nil
+	}
+	return lines, err
+}
+
+// sync makes every write so far durable. If a failed sync loses lines, their
+// checksums show it, and they are rebuilt when read.
+func (f *queueFiles) sync() (err error) {
+	f.mu.Lock()
+	paths := f.unsynced
+	f.unsynced = map[string]bool{}
+	f.mu.Unlock()
+	defer func() {
+		for path := range paths {
+			if err != nil {
+				f.markUnsynced(path)
+			}
+		}
+	}()
+	dirs := map[string]bool{}
+	for path := range paths {
+		dirs[filepath.Dir(path)], dirs[f.dir] = true, true
+		if err := f.cache.With(path, false, vfs.File.Sync); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+	}
+	for dir := range dirs {
+		if err := f.fsys.SyncDir(dir); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+	}
+	return nil
+}
+
+// sizes lists a topic's files. A folder that cannot be read counts as empty, and is rebuilt.
+func (f *queueFiles) sizes(generation uint32) map[string]int64 {
+	entries, _ := f.fsys.List(f.topicDir(generation))
+	sizes := make(map[string]int64, len(entries))
+	for _, entry := range entries {
+		sizes[entry.Name] = entry.Bytes
+	}
+	return sizes
+}
+
+// reaches reports whether a queue's last file is long enough for the queue to end at end.
+func (f *queueFiles) reaches(sizes map[string]int64, id QueueID, end int64) bool {
+	return sizes[queueFileName(id, end-1)] >= ((end-1)%linesPerFile+1)*lineBytes
+}
+
+// removeOthers deletes the folders of topics that the ledger knows as deleted. What
+// it fails to delete only takes space, and is tried again at the next checkpoint.
+func (f *queueFiles) removeOthers(ledger *Ledger) {
+	entries, _ := f.fsys.List(f.dir)
+	for _, entry := range entries {
+		generation, err := strconv.ParseUint(entry.Name, 10, 32)
+		if err != nil || ledger.generations[uint32(generation)] != nil || uint32(generation) > ledger.lastGeneration {
+			continue
+		}
+		dir := filepath.Join(f.dir, entry.Name)
+		for name := range f.sizes(uint32(generation)) {
+			f.cache.Forget(filepath.Join(dir, name))
+		}
+		_ = f.fsys.RemoveAll(dir)
+	}
+}

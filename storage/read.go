@@ -1,0 +1,138 @@
+package storage
+
+import (
+	"errors"
+	"net/netip"
+	"slices"
+
+	"github.com/troupemq/troupe/messages"
+)
+
+// Filter chooses messages.
+type Filter interface {
+	// MayMatch spares the reading of messages whose tag hash rules them out.
+	MayMatch(tagHash int32) bool
+	Matches(messages.Record) bool
+}
+
+// Selection says what to read from a queue.
+type Selection struct {
+	// Offset lies in the queue.
+	Offset      int64
+	MaxMessages int
+	// MaxBytes never holds back the first match.
+	MaxBytes int
+	// Filter may be nil.
+	Filter Filter
+	// Host goes into each record as its store host.
+	Host netip.AddrPort
+}
+
+// A read gives up after this many lines, or bytes of messages that do not match,
+// so that one pull's time is bounded.
+const (
+	maxScanLines = 16384
+	maxScanBytes = 16 << 20
+)
+
+// Read returns the records selected, their count, and the offset to go on from.
+// Holes and damaged messages are passed over.
+func (q *Queue) Read(s Selection) (records []byte, count int, next int64, err error) {
+	reader := logReader{log: q.store.log}
+	defer reader.close()
+	next, scannedBytes := s.Offset, 0
+	end := min(q.End(), s.Offset+maxScanLines)
+	var lines []byte
+	for ; next < end && count < s.MaxMessages && scannedBytes < maxScanBytes; next, lines = next+1, lines[lineBytes:] {
+		if len(lines) == 0 {
+			want := int64(s.MaxMessages - count)
+			if s.Filter != nil || next > s.Offset {
+				want = max(want, 256)
+			}
+			if lines, err = q.lines(next, want); err != nil {
+				return nil, 0, 0, err
+			}
+		}
+		l, intact := parseLine(lines, q.id, next)
+		if !intact {
+			return nil, 0, 0, BadLineError{next}
+		}
+		if s.Filter != nil && !s.Filter.MayMatch(l.tagHash) {
+			continue
+		}
+		if count > 0 && len(records)+int(l.size) > s.MaxBytes {
+			break
+		}
+		record, err := q.fetch(&reader, next, l)
+		if err != nil {
+			return nil, 0, 0, err
+		}
+		if record == nil || s.Filter != nil && !s.Filter.Matches(record) {
+			scannedBytes += int(l.size)
+			continue
+		}
+		if records == nil {
+			likely := int(l.size) * int(min(int64(s.MaxMessages), end-next))
+			records = slices.Grow(records, min(likely, max(s.MaxBytes, int(l.size))))
+		}
+		records = record.AppendServed(records, l.logOffset, s.Host)
+		count++
+	}
+	return records, count, next, nil
+}
+
+// fetch reads and checks a line's message. It returns nil for one that is lost or expired.
+func (q *Queue) fetch(reader *logReader, offset int64, l line) (messages.Record, error) {
+	if l.size == 0 {
+		return nil, nil
+	}
+	data, err := reader.read(l.logOffset, int(l.size))
+	if errors.Is(err, errExpired) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	f := soundFrame(data, q.store.log.id, l.logOffset)
+	if f == nil {
+		q.store.report(q.store.log.damageAt(l.logOffset, int64(l.size)))
+		return nil, nil
+	}
+	id, record, ok := f.message()
+	if !ok || id != q.id || record.QueueOffset() != offset {
+		return nil, BadLineError{offset}
+	}
+	return record, nil
+}
+
+// StoreTime gives the store time of the first readable message from an offset on,
+// in steps of 1 or -1. It is -1 if there is none.
+func (q *Queue) StoreTime(offset, step int64) (int64, error) {
+	reader := logReader{log: q.store.log}
+	defer reader.close()
+	for ; offset >= q.start && offset < q.End(); offset += step {
+		l, err := q.line(offset)
+		if err != nil {
+			return 0, err
+		}
+		if record, err := q.fetch(&reader, offset, l); err != nil {
+			return 0, err
+		} else if record != nil {
+			return record.StoreTimeMS(), nil
+		}
+	}
+	return -1, nil
+}
+
+// Search returns the first offset stored at or after a time, or the queue's end.
+func (q *Queue) Search(timeMS int64) (int64, error) {
+	return bisect(q.start, q.End(), func(offset int64) (bool, error) {
+		stored, err := q.StoreTime(offset, +1)
+		return stored < 0 || stored >= timeMS, err
+	})
+}
+
+// Behind is how many bytes of log lie after the message at an offset in the queue.
+func (q *Queue) Behind(offset int64) (int64, error) {
+	l, err := q.line(offset)
+	return q.store.End() - l.logOffset, err
+}

@@ -1,0 +1,139 @@
+package storage
+
+import (
+	"fmt"
+
+	"github.com/troupemq/troupe/messages"
+)
+
+// Open recovers the folder's store and returns it with the ledger at its end. The
+// work depends on the log since the checkpoint, unless derived files are lost.
+//
+// previous is the store that this one replaces after a fault, or nil. Nothing may
+// append to it or sync it any more. It stays readable until the disk has shown
+// that it can be written, and is closed then.
+func (f *Folder) Open(options Options, previous *Store) (*Store, *Ledger, error) {
+	known, found, err := f.inspect()
+	if err != nil {
+		return nil, nil, err
+	}
+	if known == nil {
+		if len(found) > 0 {
+			options.Log.Warn("the state file is missing or damaged; writing a new one", "file", f.path(stateFile))
+		}
+		known = new(restoreState(found))
+		if err := known.create(f.fsys, f.path(stateFile)); err != nil {
+			return nil, nil, f.unwritable(err)
+		}
+	}
+	checkpoint := f.readCheckpoint(known.logID, options.Log)
+	marked := *known
+	marked.synced = max(known.synced, uint64(checkpoint.GetLogOffset()))
+	if previous != nil {
+		marked.synced = max(marked.synced, uint64(previous.Synced()))
+	}
+	log, err := openLog(f.fsys, f.path(logDir), found, marked, options)
+	if err != nil {
+		return nil, nil, fmt.Errorf("recovering the commit log in %s: %w", f.dir, err)
+	}
+	s := &Store{folder: f, logger: options.Log, log: log, state: *known, queues: newQueueFiles(f.fsys, f.path(queueDir))}
+	ledger, err := s.recover(checkpoint, found, previous)
+	if err != nil {
+		s.Close()
+		return nil, nil, err
+	}
+	return s, ledger, nil
+}
+
+func (s *Store) recover(checkpoint *messages.Checkpoint, found []foundSegment, previous *Store) (ledger *Ledger, err error) {
+	if s.stateFile, err = s.folder.fsys.Open(s.folder.path(stateFile), false); err != nil {
+		return nil, err
+	}
+	// Each start opens a new term, so entries that replace lost ones differ from them.
+	if err := s.updateState(func(next *state) { next.synced, next.term = uint64(s.End()), next.term+1 }); err != nil {
+		return nil, err
+	}
+	if previous != nil {
+		previous.Close()
+	}
+	for _, gap := range s.log.gaps(found) {
+		s.report(gap)
+	}
+	if checkpoint == nil || checkpoint.LogOffset < s.Start() {
+		checkpoint = &messages.Checkpoint{LogOffset: s.Start(), MessageLogOffset: -1}
+	}
+	s.checkpointed.Store(checkpoint.LogOffset)
+	s.applied.Store(s.End())
+	ledger = LedgerAt(checkpoint)
+
+	queues := rebuild{s, map[QueueID]*Queue{}}
+	if err := queues.restore(checkpoint, ledger); err != nil {
+		return nil, err
+	}
+	replay := applier{store: s, ledger: ledger, follower: queues}
+	if err := s.log.scan(checkpoint.LogOffset, s.End(), replay.apply, s.report); err != nil {
+		return nil, err
+	}
+	ledger.logOffset = s.End()
+	queues.finish(ledger)
+	s.queues.removeOthers(ledger)
+	s.term = max(s.state.term, ledger.term+1)
+	return ledger, s.updateState(func(next *state) { next.term = s.term })
+}
+
+// rebuild brings the consume queues up to the log's end.
+type rebuild struct {
+	store  *Store
+	queues map[QueueID]*Queue
+}
+
+// restore sets the queues as they were at the checkpoint, reading the log before
+// it only for those whose files are gone.
+func (r rebuild) restore(checkpoint *messages.Checkpoint, ledger *Ledger) error {
+	starts := map[QueueID]int64{}
+	for _, start := range checkpoint.QueueStarts {
+		starts[QueueOf(start)] = start.Offset
+	}
+	lost := map[QueueID]bool{}
+	for generation, topic := range ledger.generations {
+		sizes := r.store.queues.sizes(generation)
+		for queueID, tip := range topic.queues {
+			id := QueueID{generation, int32(queueID)}
+			if start := min(starts[id], tip.end); start < tip.end && !r.store.queues.reaches(sizes, id, tip.end) {
+				lost[id] = true
+			} else if tip.end > 0 {
+				r.queues[id] = &Queue{store: r.store, id: id, start: start, written: tip.end}
+			}
+		}
+	}
+	if len(lost) == 0 {
+		return nil
+	}
+	r.store.logger.Warn("consume queue files are missing or short; rebuilding them from the commit log", "queues", len(lost))
+	return r.store.scanLines(r.store.Start(), checkpoint.LogOffset, func(id QueueID) bool { return lost[id] }, r.Queued)
+}
+
+func (r rebuild) queue(id QueueID) *Queue {
+	if r.queues[id] == nil {
+		r.queues[id] = &Queue{store: r.store, id: id}
+	}
+	return r.queues[id]
+}
+
+func (r rebuild) Queued(id QueueID, queueOffset int64, line []byte) {
+	r.queue(id).Append(queueOffset, line)
+}
+
+func (r rebuild) Changed(*messages.Change) {}
+
+// finish ends each queue where the ledger does, which is later if its last messages are damaged.
+func (r rebuild) finish(ledger *Ledger) {
+	for generation, topic := range ledger.generations {
+		for queueID, tip := range topic.queues {
+			if id := (QueueID{generation, int32(queueID)}); tip.end > 0 {
+				r.queue(id).skipTo(tip.end, r.store.End()-1)
+				r.store.recovered.Store(id, r.queues[id])
+			}
+		}
+	}
+}

@@ -1,0 +1,142 @@
+package storage
+
+import (
+	"bytes"
+	"fmt"
+	"path/filepath"
+)
+
+const scanWindowBytes = 1 << 20
+
+// Damage is a stretch of the log that should hold records and does not.
+type Damage struct {
+	// Segment is the file's path, and Byte the position in it.
+	Segment string
+	Byte    int64
+	Length  int64
+}
+
+func (d Damage) String() string {
+	return fmt.Sprintf("segment %s, byte %d: %d bytes are damaged or missing", d.Segment, d.Byte, d.Length)
+}
+
+func (l *commitLog) damageAt(logOffset, length int64) Damage {
+	segments := l.list()
+	if i := segmentIndex(segments, logOffset); i >= 0 {
+		return Damage{segments[i].path, segments[i].position(logOffset), length}
+	}
+	return Damage{filepath.Join(l.dir, offsetName(logOffset)), 0, length}
+}
+
+// window reads the log forwards in large pieces.
+type window struct {
+	reader logReader
+	start  int64
+	data   []byte
+}
+
+// at returns the bytes from logOffset on: at least length of them, if the segment has them.
+func (w *window) at(logOffset int64, length int) ([]byte, error) {
+	if logOffset < w.start || logOffset+int64(length) > w.start+int64(len(w.data)) {
+		ahead := min(scanWindowBytes, w.reader.log.written.Load()-logOffset)
+		data, err := w.reader.read(logOffset, max(length, int(ahead)))
+		if err != nil {
+			return nil, err
+		}
+		// A file that is too long must not hide the next segment.
+		w.start, w.data = logOffset, data[:max(0, min(int64(len(data)), w.reader.limit-logOffset))]
+	}
+	return w.data[logOffset-w.start:], nil
+}
+
+// frameAt returns the intact frame at logOffset that ends by limit, or nil.
+func (w *window) frameAt(logOffset, limit int64) (frame, error) {
+	data, err := w.at(logOffset, frameHeaderBytes)
+	if err != nil || !plausibleFrame(data, limit-logOffset) {
+		return nil, err
+	}
+	if data, err = w.at(logOffset, frameLength(data)); err != nil {
+		return nil, err
+	}
+	return soundFrame(data, w.reader.log.id, logOffset), nil
+}
+
+// nextCandidate returns the first place after logOffset at which a frame might start.
+func (w *window) nextCandidate(logOffset, limit int64) (int64, error) {
+	for at := logOffset + 1; at < limit; {
+		data, err := w.at(at, frameHeaderBytes)
+		if err != nil {
+			return 0, err
+		}
+		if len(data) < frameHeaderBytes { // the end of a file: go on with the next segment
+			segments := w.reader.log.list()
+			if next := segmentIndex(segments, logOffset) + 1; next < len(segments) {
+				return min(segments[next].base, limit), nil
+			}
+			break
+		}
+		if i := bytes.Index(data[frameMagicAt:], []byte(frameMagic)); i >= 0 {
+			return min(at+int64(i), limit), nil
+		}
+		at += int64(len(data) - frameHeaderBytes + 1)
+		logOffset = at - 1
+	}
+	return limit, nil
+}
+
+// scan visits each intact frame between two log offsets, and reports the stretches
+// between them. A frame is good only during its visit.
+func (l *commitLog) scan(from, to int64, visit func(frame, int64) error, damaged func(Damage)) error {
+	w := window{reader: logReader{log: l}}
+	defer w.reader.close()
+	soundTo := from
+	for at := from; at < to; {
+		f, err := w.frameAt(at, to)
+		if err != nil {
+			return err
+		}
+		if f == nil {
+			if at, err = w.nextCandidate(at, to); err != nil {
+				return err
+			}
+			continue
+		}
+		if at > soundTo {
+			damaged(l.damageAt(soundTo, at-soundTo))
+		}
+		if err = f.understood(); err == nil {
+			err = visit(f, at)
+		}
+		if err != nil {
+			place := l.damageAt(at, 0)
+			return fmt.Errorf("storage: segment %s, byte %d: %w", place.Segment, place.Byte, err)
+		}
+		at += int64(len(f))
+		soundTo = at
+	}
+	if soundTo < to {
+		damaged(l.damageAt(soundTo, to-soundTo))
+	}
+	return nil
+}
+
+// wholeEntryAt returns the entry at logOffset if every frame of it is intact, or else nil.
+func (w *window) wholeEntryAt(logOffset, limit int64) ([]byte, error) {
+	header, err := w.frameAt(logOffset, limit)
+	if header == nil || header.kind() != kindEntry || len(header) < entryHeaderBytes {
+		return nil, err
+	}
+	length := header.entryHeader().length
+	entry, err := w.at(logOffset, length)
+	if len(entry) < length {
+		return nil, err
+	}
+	for at := 0; at < length; {
+		f := soundFrame(entry[at:length], w.reader.log.id, logOffset+int64(at))
+		if f == nil {
+			return nil, nil
+		}
+		at += len(f)
+	}
+	return entry[:length], nil
+}

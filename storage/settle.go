@@ -1,0 +1,120 @@
+package storage
+
+import (
+	"fmt"
+	"log/slog"
+
+	"github.com/troupemq/troupe/storage/internal/handles"
+	"github.com/troupemq/troupe/storage/vfs"
+)
+
+// openLog finds the log's end and makes everything before it durable.
+//
+// Before the synced mark nothing is cut. Past it, whole entries are kept up to
+// the first bad one, and each is written again: after a failed fsync the page
+// cache can hold bytes that the disk never got.
+func openLog(fsys vfs.FS, dir string, found []foundSegment, known state, options Options) (*commitLog, error) {
+	l := &commitLog{fsys: fsys, dir: dir, id: known.logID, segmentBytes: options.SegmentBytes, namedTo: -1,
+		files: handles.New(fsys, maxOpenSegments)}
+	mark, filesEnd := int64(known.synced), int64(known.synced)
+	segments := make([]segment, len(found))
+	for i, s := range found {
+		segments[i], filesEnd = s.segment, max(filesEnd, s.end)
+	}
+	l.segments.Store(&segments)
+	l.start.Store(int64(known.start))
+	l.synced.Store(mark)
+	l.written.Store(filesEnd)
+
+	end, err := l.rewriteTail(mark, filesEnd)
+	if err == nil {
+		err = l.cut(found, mark, end, options.Log)
+	}
+	if err == nil {
+		err = l.sync()
+	}
+	if err == nil {
+		err = l.dropBefore(int64(known.start)) // finishes a deletion that a crash interrupted
+	}
+	if err != nil {
+		l.files.Close()
+		return nil, err
+	}
+	return l, nil
+}
+
+func (l *commitLog) rewriteTail(mark, limit int64) (end int64, err error) {
+	w := window{reader: logReader{log: l}}
+	defer w.reader.close()
+	for end = mark; end < limit; {
+		entry, err := w.wholeEntryAt(end, limit)
+		if entry == nil {
+			return end, err
+		}
+		if _, err := w.reader.file.WriteAt(entry, w.reader.segment.position(end)); err != nil {
+			return 0, err
+		}
+		end += int64(len(entry))
+	}
+	return end, nil
+}
+
+// cut removes all that lies past end, and leaves a segment that ends exactly there.
+func (l *commitLog) cut(found []foundSegment, mark, end int64, log *slog.Logger) error {
+	var kept []segment
+	var cutBytes int64
+	reachesEnd := false
+	for _, s := range found {
+		cutBytes += max(0, s.end-max(end, s.base))
+		if s.base > end {
+			if err := l.files.Remove(s.path); err != nil {
+				return err
+			}
+			continue
+		}
+		err := l.files.With(s.path, false, func(file vfs.File) error {
+			if !s.intact() && s.base < mark {
+				log.Error("the commit log is damaged", "where", fmt.Sprintf("segment %s, byte 0: its header; no message is lost by that", s.path))
+			}
+			if s.base >= mark || !s.intact() {
+				if _, err := file.WriteAt(s.encodeHeader(l.id), 0); err != nil {
+					return err
+				}
+			}
+			if s.end > end {
+				return file.Truncate(s.position(end))
+			}
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+		kept, reachesEnd = append(kept, s.segment), s.end >= end
+	}
+	if cutBytes > 0 {
+		log.Warn("cut an unfinished write from the end of the commit log", "folder", l.dir, "logOffset", end, "bytes", cutBytes)
+	}
+	l.segments.Store(&kept)
+	l.written.Store(end)
+	if reachesEnd {
+		return nil
+	}
+	// A new log, or one whose last synced bytes are missing. Their offsets are not given out again.
+	return l.roll(-1)
+}
+
+// gaps finds, from the files' sizes alone, the stretches of the log that no file holds.
+func (l *commitLog) gaps(found []foundSegment) []Damage {
+	var missing []Damage
+	at, end := l.start.Load(), l.written.Load()
+	for _, s := range found {
+		if next := min(s.base, end); next > at {
+			missing = append(missing, l.damageAt(at, next-at))
+		}
+		at = max(at, s.end)
+	}
+	if at < end {
+		missing = append(missing, l.damageAt(at, end-at))
+	}
+	return missing
+}

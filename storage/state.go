@@ -1,0 +1,105 @@
+package storage
+
+import (
+	"errors"
+	"io/fs"
+	"math/rand/v2"
+
+	"github.com/troupemq/troupe/storage/vfs"
+)
+
+// format is the version of everything in a data folder.
+const format = 1
+
+const (
+	stateMagic = "TROUPSTA"
+	// The file has two slots, a page apart and written in turn, so a torn write
+	// spoils only the newer.
+	stateSlotBytes  = 128
+	stateSlotStride = 4096
+)
+
+// state is what the log cannot say about itself.
+type state struct {
+	sequence uint64
+	logID    uint64
+	memberID uint64
+	epoch    uint64
+	term     uint64
+	vote     uint64
+	// synced is a log offset before which everything is durable.
+	synced uint64
+	// start is where retention has moved the log's beginning.
+	start uint64
+}
+
+func newState(logID uint64) state { return state{logID: logID, memberID: rand.Uint64()} }
+
+func (s *state) fields() []*uint64 {
+	return []*uint64{&s.sequence, &s.logID, &s.memberID, &s.epoch, &s.term, &s.vote, &s.synced, &s.start}
+}
+
+func (s *state) encode() []byte {
+	slot := be.AppendUint32([]byte(stateMagic), format)
+	for _, field := range s.fields() {
+		slot = be.AppendUint64(slot, *field)
+	}
+	slot = append(slot, make([]byte, stateSlotBytes-4-len(slot))...)
+	return be.AppendUint32(slot, checksum(slot))
+}
+
+// readState returns the newer intact slot, or nil if there is none. found is the
+// format that the file claims, or 0.
+func readState(fsys vfs.FS, path string) (newest *state, found uint32, err error) {
+	data, err := vfs.ReadFile(fsys, path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, 0, nil
+	} else if err != nil {
+		return nil, 0, err
+	}
+	var unchecked uint32
+	for at := 0; at <= stateSlotStride && at+stateSlotBytes <= len(data); at += stateSlotStride {
+		slot := data[at : at+stateSlotBytes]
+		if string(slot[:8]) != stateMagic {
+			continue
+		}
+		if be.Uint32(slot[stateSlotBytes-4:]) != checksum(slot[:stateSlotBytes-4]) {
+			unchecked = max(unchecked, be.Uint32(slot[8:]))
+			continue
+		}
+		found = max(found, be.Uint32(slot[8:]))
+		s := new(state)
+		for i, field := range s.fields() {
+			*field = be.Uint64(slot[12+8*i:])
+		}
+		if newest == nil || s.sequence > newest.sequence {
+			newest = s
+		}
+	}
+	if newest == nil {
+		found = unchecked // a later format may keep its checksum elsewhere
+	}
+	return newest, found, nil
+}
+
+// create writes a new file with both slots.
+func (s *state) create(fsys vfs.FS, path string) error {
+	data := make([]byte, stateSlotStride+stateSlotBytes)
+	copy(data, s.encode())
+	copy(data[stateSlotStride:], s.encode())
+	return vfs.Replace(fsys, path, data)
+}
+
+// save writes in place, so it needs no free space. After a failure the same slot is tried again.
+func (s *state) save(file vfs.File) error {
+	next := *s
+	next.sequence++
+	if _, err := file.WriteAt(next.encode(), int64(next.sequence%2)*stateSlotStride); err != nil {
+		return err
+	}
+	if err := file.Sync(); err != nil {
+		return err
+	}
+	*s = next
+	return nil
+}

@@ -1,0 +1,157 @@
+package storage
+
+import (
+	"errors"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+
+	"github.com/troupemq/troupe/storage/internal/handles"
+	"github.com/troupemq/troupe/storage/vfs"
+)
+
+// ErrClosed is the result of using a store after Close, or after it was opened again.
+var ErrClosed = handles.ErrClosed
+
+// Options are a store's settings.
+type Options struct {
+	SegmentBytes int64
+	Log          *slog.Logger
+}
+
+// Store is an opened data folder. After an error from Append or Sync it can still
+// be read, and must be opened again before it is written.
+type Store struct {
+	folder *Folder
+	logger *slog.Logger
+	log    *commitLog
+	term   uint64
+	queues *queueFiles
+	// recovered holds the queues that have messages, until their owners take them.
+	recovered sync.Map // QueueID to *Queue
+
+	// Every message before applied has been offered to its queue, and every one
+	// before checkpointed is in its queue's synced files.
+	applied, checkpointed atomic.Int64
+
+	stateMu   sync.Mutex
+	state     state
+	stateFile vfs.File
+
+	reported sync.Map // Damage to nothing
+	reports  atomic.Int32
+}
+
+// Start is the log offset of the oldest byte that is kept.
+func (s *Store) Start() int64 { return s.log.start.Load() }
+
+// End is the log offset of the next entry.
+func (s *Store) End() int64 { return s.log.written.Load() }
+
+// Synced is the log offset before which everything is durable.
+func (s *Store) Synced() int64 { return s.log.synced.Load() }
+
+// Dir is the commit log's folder.
+func (s *Store) Dir() string { return s.log.dir }
+
+// Space describes the commit log's volume.
+func (s *Store) Space() (vfs.Space, error) { return s.folder.fsys.Space(s.log.dir) }
+
+// Append hands an entry to the operating system, and returns its bytes.
+func (s *Store) Append(entry *Entry) ([]byte, error) {
+	bytes := entry.finish()
+	return bytes, s.log.append(bytes, entry.earlierMessageMS)
+}
+
+// Sync makes durable all that was appended before the call.
+func (s *Store) Sync() error { return s.log.sync() }
+
+// Mark records how far the log is synced. Recovery cuts nothing before the mark.
+func (s *Store) Mark() error {
+	return s.updateState(func(next *state) { next.synced = uint64(s.Synced()) })
+}
+
+func (s *Store) updateState(update func(*state)) error {
+	s.stateMu.Lock()
+	defer s.stateMu.Unlock()
+	next := s.state
+	if update(&next); next == s.state {
+		return nil
+	}
+	if s.stateFile == nil {
+		return ErrClosed
+	}
+	err := next.save(s.stateFile)
+	if err == nil {
+		s.state = next
+	}
+	return err
+}
+
+// Segment is a stretch of the log that retention can delete as one.
+type Segment struct {
+	Start, End int64
+	// LastMessageMS is no earlier than the store time of any message in it.
+	LastMessageMS int64
+}
+
+// Segments lists the log's segments, oldest first, given the store time of the newest message.
+func (s *Store) Segments(lastMessageMS int64) []Segment {
+	files := s.log.list()
+	segments := make([]Segment, len(files))
+	end := s.End()
+	for i := len(files) - 1; i >= 0; i-- {
+		segments[i] = Segment{files[i].base, end, lastMessageMS}
+		if end = files[i].base; files[i].earlierMessageMS >= 0 {
+			lastMessageMS = files[i].earlierMessageMS
+		}
+	}
+	return segments
+}
+
+// Roll starts a new segment, so that the last one can be deleted. Only the appender calls it.
+func (s *Store) Roll(ledger *Ledger) error {
+	if s.End() == s.log.active().base {
+		return nil
+	}
+	return s.log.roll(ledger.messageTimeMS)
+}
+
+// DropBefore deletes the segments before start, which is where one begins. A
+// snapshot must lie between start and the last checkpoint.
+func (s *Store) DropBefore(start int64) error {
+	if start > s.checkpointed.Load() {
+		return errors.New("storage: the checkpoint is older than the part of the log to delete")
+	}
+	if err := s.updateState(func(next *state) { next.start = uint64(start) }); err != nil {
+		return err
+	}
+	return s.log.dropBefore(start)
+}
+
+// maxDamageReports keeps a ruined segment from flooding the log, or memory.
+const maxDamageReports = 1000
+
+func (s *Store) report(damage Damage) {
+	if s.reports.Load() >= maxDamageReports {
+		return
+	}
+	if _, again := s.reported.LoadOrStore(damage, nil); !again {
+		s.logger.Error("the commit log is damaged; the messages there are lost and will not be delivered", "where", damage.String())
+		if s.reports.Add(1) == maxDamageReports {
+			s.logger.Error("further damage to the commit log will not be listed", "folder", s.log.dir)
+		}
+	}
+}
+
+// Close syncs nothing. It waits for reads and writes under way.
+func (s *Store) Close() {
+	s.log.files.Close()
+	s.queues.cache.Close()
+	s.stateMu.Lock()
+	defer s.stateMu.Unlock()
+	if s.stateFile != nil {
+		_ = s.stateFile.Close()
+		s.stateFile = nil
+	}
+}

@@ -1,0 +1,66 @@
+package vfs
+
+import (
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+)
+
+// OS is the real file system. What it creates is private to the user.
+type OS struct{}
+
+type osFile struct{ *os.File }
+
+func (OS) Open(path string, create bool) (File, error) {
+	flags := os.O_RDWR
+	if create {
+		flags |= os.O_CREATE
+	}
+	file, err := os.OpenFile(path, flags, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	return osFile{file}, nil
+}
+
+func (OS) List(dir string) ([]Entry, error) {
+	found, err := os.ReadDir(dir)
+	if err != nil {
+		return nil, err
+	}
+	entries := make([]Entry, 0, len(found))
+	for _, entry := range found {
+		info, err := os.Stat(dir + string(os.PathSeparator) + entry.Name())
+		if errors.Is(err, fs.ErrNotExist) {
+			continue
+		} else if err != nil {
+			return nil, err
+		}
+		entries = append(entries, Entry{Name: entry.Name(), Bytes: info.Size(), IsDir: info.IsDir()})
+	}
+	return entries, nil
+}
+
+func (OS) MkdirAll(dir string) error    { return os.MkdirAll(dir, 0o700) }
+func (OS) RemoveAll(path string) error  { return os.RemoveAll(path) }
+func (OS) Rename(from, to string) error { return os.Rename(from, to) }
+
+func (OS) Lock(path string) (io.Closer, error) {
+	file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	if err := lock(file); err != nil {
+		return nil, errors.Join(err, file.Close())
+	}
+	return file, nil
+}
+
+func (f osFile) Size() (int64, error) {
+	info, err := f.Stat()
+	if err != nil {
+		return 0, err
+	}
+	return info.Size(), nil
+}
