@@ -102,9 +102,10 @@ func (a *admission) refuseAll() {
 	a.announce()
 }
 
-// awaitIdle returns when only held pulls are unanswered, or when ctx ends.
-func (a *admission) awaitIdle(ctx context.Context) {
-	for ctx.Err() == nil {
+// awaitIdle returns when only held pulls are unanswered, when ctx ends or
+// when the server has stopped.
+func (a *admission) awaitIdle(ctx context.Context, stopped <-chan struct{}) {
+	for {
 		a.mu.Lock()
 		idle, changed := a.inFlight == 0, a.nextChange()
 		a.mu.Unlock()
@@ -114,6 +115,9 @@ func (a *admission) awaitIdle(ctx context.Context) {
 		select {
 		case <-changed:
 		case <-ctx.Done():
+			return
+		case <-stopped:
+			return
 		}
 	}
 }

@@ -154,7 +154,8 @@ func (h *Hub) forget(s *stream) {
 // answer completes a local actor's request. Like every delivery it may call back
 // into a link, by way of a dead letter, so no lock may be held.
 func (h *Hub) answer(asker *actor.PID, answer any) {
-	if asker != nil {
+	// An answer for an asker that gave up would be logged, bodies and all, as a dead letter.
+	if asker != nil && !h.hasStopped(asker) {
 		h.deliver(asker, answer, asker)
 	}
 }

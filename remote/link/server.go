@@ -220,7 +220,7 @@ func (s *Server) lookUp(h header) (*actor.PID, *messages.Error) {
 // sends what is queued, for a second at most, and closes every connection.
 func (s *Server) Shutdown(ctx context.Context) {
 	s.refuseAll()
-	s.admission.awaitIdle(ctx)
+	s.admission.awaitIdle(ctx, s.stopping)
 	ctx, cancel := context.WithTimeout(ctx, s.hub.limits.flush)
 	defer cancel()
 	s.stop(ctx)
