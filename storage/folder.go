@@ -26,10 +26,12 @@ const (
 
 // Folder is a data folder that this process has to itself.
 type Folder struct {
-	fsys    vfs.FS
-	dir     string
-	lock    io.Closer
-	crashed bool
+	fsys vfs.FS
+	dir  string
+	lock io.Closer
+	// cacheLost says that the last process did not stop cleanly and that the machine
+	// has restarted since. It holds, on disk too, until an Open succeeds.
+	cacheLost bool
 }
 
 // Claim locks a data folder, creating it if need be. A folder that is in use, is
@@ -65,21 +67,16 @@ func (f *Folder) unwritable(cause error) error {
 	return fmt.Errorf("cannot write to the data folder %s (%w); give this user access to it, or choose another folder with --data", f.dir, cause)
 }
 
-// Crashed reports whether the last process to use the folder did not stop cleanly.
-func (f *Folder) Crashed() bool { return f.crashed }
-
 func (f *Folder) markInUse() error {
-	entries, err := f.fsys.List(f.dir)
-	if err != nil {
+	boot, err := vfs.ReadFile(f.fsys, f.path(abortFile))
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	f.crashed = slices.ContainsFunc(entries, func(e vfs.Entry) bool { return e.Name == abortFile })
-	abort, err := f.fsys.Open(f.path(abortFile), true)
-	if err != nil {
-		return err
-	}
-	if err := abort.Close(); err != nil {
-		return err
+	f.cacheLost = err == nil && (len(boot) == 0 || string(boot) != f.fsys.Boot())
+	if !f.cacheLost {
+		if err := f.recordBoot(); err != nil {
+			return err
+		}
 	}
 	for _, name := range []string{logDir, queueDir, configDir} {
 		if err := f.fsys.MkdirAll(f.path(name)); err != nil {
@@ -91,11 +88,24 @@ func (f *Folder) markInUse() error {
 	return f.fsys.SyncDir(f.dir)
 }
 
+// recordBoot puts the boot id in the abort file. An id that a power loss or a full
+// disk spoils reads as another boot's, which is the safe side.
+func (f *Folder) recordBoot() error {
+	abort, err := f.fsys.Open(f.path(abortFile), true)
+	if err != nil {
+		return err
+	}
+	boot := []byte(f.fsys.Boot())
+	_, _ = abort.WriteAt(boot, 0)
+	_ = abort.Truncate(int64(len(boot)))
+	return abort.Close()
+}
+
 // Release unlocks the folder. clean says that everything written is synced.
 func (f *Folder) Release(clean bool) error {
 	var err error
-	if clean {
-		err = f.fsys.RemoveAll(f.path(abortFile))
+	if clean && !f.cacheLost {
+		err = errors.Join(f.fsys.RemoveAll(f.path(abortFile)), f.fsys.SyncDir(f.dir))
 	}
 	return errors.Join(err, f.lock.Close())
 }

@@ -31,6 +31,9 @@ type commitLog struct {
 
 	start, written, synced atomic.Int64
 
+	// endMoved says that opening found bytes to cut, or missing, at the log's end.
+	endMoved bool
+
 	syncing sync.Mutex
 	// namedTo is the base of the last segment whose name is durable.
 	namedTo int64

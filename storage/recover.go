@@ -38,10 +38,15 @@ func (f *Folder) Open(options Options, previous *Store) (*Store, *Ledger, error)
 	}
 	s := &Store{folder: f, logger: options.Log, log: log, state: *known, queues: newQueueFiles(f.fsys, f.path(queueDir))}
 	ledger, err := s.recover(checkpoint, found, previous)
+	if err == nil && f.cacheLost {
+		err = f.recordBoot()
+	}
 	if err != nil {
 		s.Close()
 		return nil, nil, err
 	}
+	s.lostTail = f.cacheLost || log.endMoved || previous != nil && s.End() < previous.End()
+	f.cacheLost = false
 	return s, ledger, nil
 }
 

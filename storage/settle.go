@@ -94,6 +94,7 @@ func (l *commitLog) cut(found []foundSegment, mark, end int64, log *slog.Logger)
 	if cutBytes > 0 {
 		log.Warn("cut an unfinished write from the end of the commit log", "folder", l.dir, "logOffset", end, "bytes", cutBytes)
 	}
+	l.endMoved = cutBytes > 0 || !reachesEnd && end > 0
 	l.segments.Store(&kept)
 	l.written.Store(end)
 	if reachesEnd {

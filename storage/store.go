@@ -22,11 +22,12 @@ type Options struct {
 // Store is an opened data folder. After an error from Append or Sync it can still
 // be read, and must be opened again before it is written.
 type Store struct {
-	folder *Folder
-	logger *slog.Logger
-	log    *commitLog
-	term   uint64
-	queues *queueFiles
+	folder   *Folder
+	logger   *slog.Logger
+	log      *commitLog
+	term     uint64
+	queues   *queueFiles
+	lostTail bool
 	// recovered holds the queues that have messages, until their owners take them.
 	recovered sync.Map // QueueID to *Queue
 
@@ -50,6 +51,10 @@ func (s *Store) End() int64 { return s.log.written.Load() }
 
 // Synced is the log offset before which everything is durable.
 func (s *Store) Synced() int64 { return s.log.synced.Load() }
+
+// LostTail reports whether entries that were appended but not synced may have been
+// lost when the store was opened. A killed process alone loses none.
+func (s *Store) LostTail() bool { return s.lostTail }
 
 // Dir is the commit log's folder.
 func (s *Store) Dir() string { return s.log.dir }

@@ -5,6 +5,7 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"strings"
 )
 
 // OS is the real file system. What it creates is private to the user.
@@ -55,6 +56,12 @@ func (OS) Lock(path string) (io.Closer, error) {
 		return nil, errors.Join(err, file.Close())
 	}
 	return file, nil
+}
+
+// Boot is known only on Linux.
+func (OS) Boot() string {
+	id, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	return strings.TrimSpace(string(id))
 }
 
 func (f osFile) Size() (int64, error) {

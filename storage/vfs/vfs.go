@@ -27,6 +27,8 @@ type FS interface {
 	Space(dir string) (Space, error)
 	// Lock creates the file if need be and holds it until Close or the end of the process.
 	Lock(path string) (io.Closer, error)
+	// Boot names this run of the machine, whose cache holds the unsynced writes. It is "" if unknown.
+	Boot() string
 }
 
 // File is an open file, safe for concurrent use.
