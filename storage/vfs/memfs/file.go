@@ -1,0 +1,95 @@
+package memfs
+
+import (
+	"io"
+	"io/fs"
+	"slices"
+	"syscall"
+)
+
+// file is an open file. Its fields are under its file system's lock.
+type file struct {
+	fs     *FS
+	path   string
+	node   *node
+	closed bool
+}
+
+func (f *file) do(op Op, action func() error, refused func()) error {
+	return f.fs.do(op, f.path, func() error {
+		if f.closed {
+			return fs.ErrClosed
+		}
+		return action()
+	}, refused)
+}
+
+func (f *file) ReadAt(p []byte, at int64) (n int, err error) {
+	err = f.do(Read, func() error {
+		if at < 0 {
+			return fs.ErrInvalid
+		}
+		n = copy(p, f.node.data[min(at, int64(len(f.node.data))):])
+		return nil
+	}, nil)
+	if err == nil && n < len(p) {
+		err = io.EOF
+	}
+	return n, err
+}
+
+func (f *file) WriteAt(p []byte, at int64) (n int, err error) {
+	err = f.do(Write, func() error {
+		if at < 0 {
+			return fs.ErrInvalid
+		}
+		n = int(max(0, min(int64(len(p)), int64(len(f.node.data))+f.fs.freeBytes()-at)))
+		if n > 0 {
+			f.apply(edit{at: int(at), data: slices.Clone(p[:n])})
+		}
+		if n < len(p) {
+			return syscall.ENOSPC
+		}
+		return nil
+	}, nil)
+	return n, err
+}
+
+func (f *file) Truncate(size int64) error {
+	return f.do(Truncate, func() error {
+		if size < 0 {
+			return fs.ErrInvalid
+		}
+		f.apply(edit{at: int(size)})
+		return nil
+	}, nil)
+}
+
+func (f *file) apply(e edit) {
+	n, before := f.node, len(f.node.data)
+	n.data, n.edits = e.applyTo(n.data), append(n.edits, e)
+	if !n.removed {
+		f.fs.usedBytes += int64(len(n.data) - before)
+	}
+}
+
+func (f *file) Size() (size int64, err error) {
+	err = f.do(Size, func() error { size = int64(len(f.node.data)); return nil }, nil)
+	return size, err
+}
+
+func (f *file) Sync() error { return f.do(Sync, f.node.sync, f.node.dropWrites) }
+
+func (f *file) Close() error {
+	f.fs.mu.Lock()
+	defer f.fs.mu.Unlock()
+	if f.fs.gone {
+		return ErrGone
+	} else if f.closed {
+		return fs.ErrClosed
+	}
+	if f.closed = true; f.node.holder == f {
+		f.node.holder = nil
+	}
+	return nil
+}
