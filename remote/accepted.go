@@ -1,0 +1,44 @@
+package remote
+
+import (
+	"google.golang.org/protobuf/proto"
+
+	"github.com/troupemq/troupe/messages"
+)
+
+// The requests that a peer may send over the link. Any other is refused there.
+var (
+	registryAccepts = []proto.Message{
+		&messages.Register{},
+		&messages.Unregister{},
+		&messages.GetRoute{},
+		&messages.GetCluster{},
+		&messages.ListTopicNames{},
+		&messages.DeleteRoute{},
+		&messages.SetWritable{},
+		&messages.PutValue{},
+		&messages.DeleteValue{},
+		&messages.GetValues{},
+		&messages.GetSettings{},
+	}
+	brokerAccepts = []proto.Message{
+		&messages.Send{},
+		&messages.Pull{},
+		&messages.GetQueue{},
+		&messages.SearchOffset{},
+		&messages.GetOffset{},
+		&messages.CommitOffset{},
+		&messages.Heartbeat{},
+		&messages.Goodbye{},
+		&messages.GetMembers{},
+		&messages.CheckSubscription{},
+		&messages.PutTopic{},
+		&messages.DeleteTopic{},
+		&messages.GetTopics{},
+		&messages.ListTopicNames{},
+		&messages.PutGroup{},
+		&messages.DeleteGroup{},
+		&messages.GetGroups{},
+		&messages.GetSettings{},
+	}
+)

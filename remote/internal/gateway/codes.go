@@ -1,0 +1,93 @@
+package gateway
+
+import (
+	"google.golang.org/protobuf/proto"
+
+	"github.com/troupemq/troupe/messages"
+)
+
+// Codes are the requests that a port serves, by RocketMQ's RequestCode.
+type Codes map[int32]row
+
+// The codes that are also named outside the tables.
+const (
+	codeGetOffset      = 14
+	codeGetMembers     = 38
+	codeMembersChanged = 40
+	codeSendBatch      = 320
+)
+
+// RegistryCodes are those of a name server.
+var RegistryCodes = Codes{
+	100: on(putValue, done),
+	101: on(getValue, valueReply),
+	102: on(deleteValue, done),
+	103: on(register, registeredReply),
+	104: on(unregister, done),
+	105: on(getRoute, routeReply),
+	106: on(getCluster, clusterReply),
+	205: on(setWritable(false), topicCountReply("wipeTopicCount")),
+	206: on(listAllTopics, topicNamesReply),
+	216: on(deleteRoute, done),
+	219: on(listValues, valuesReply),
+	224: on(listClusterTopics, topicNamesReply),
+	304: on(listSystemTopics, topicNamesReply),
+	319: on(getSettings, settingsReply),
+	322: on(compareVersion, comparedReply),
+	327: on(setWritable(true), topicCountReply("addTopicCount")),
+	904: on(renewLease, renewedReply),
+}
+
+// BrokerCodes are those of a broker.
+var BrokerCodes = Codes{
+	10:             {send: readLongSend},
+	11:             on(pull, pulledReply),
+	codeGetOffset:  on(getOffset, offsetReply),
+	15:             on(commitOffset, done),
+	17:             on(putTopic, done),
+	21:             on(listTopics, topicsReply),
+	26:             on(getSettings, settingsReply),
+	29:             on(searchOffset, offsetReply),
+	30:             on(getQueue(false), maxOffsetReply),
+	31:             on(getQueue(false), minOffsetReply),
+	32:             on(getQueue(true), firstTimeReply),
+	34:             on(heartbeat, done),
+	35:             on(goodbye, done),
+	codeGetMembers: on(getMembers, membersReply),
+	46:             on(checkSubscription, done),
+	200:            on(putGroup, done),
+	201:            on(listGroups, groupsReply),
+	207:            on(deleteGroup, done),
+	215:            on(deleteTopic, done),
+	305:            on(listSystemTopics, topicNamesReply),
+	310:            {send: readShortSend},
+	codeSendBatch:  {send: readShortSend},
+	351:            on(getTopic, topicReply),
+	352:            on(getGroup, groupReply),
+	361:            on(pull, pulledReply),
+}
+
+// row translates one request code.
+type row struct {
+	decode func(*request) proto.Message
+	encode func(*call, proto.Message) reply
+	// send is set instead for sends, many of which make one message.
+	send func(*request) sendHeader
+}
+
+// on pairs the function that makes a frame's message with the one that makes
+// the reply to its answer. Errors reach neither.
+func on[Asked, Answer proto.Message](decode func(*request) Asked, encode func(*call, Answer) reply) row {
+	return row{
+		decode: func(r *request) proto.Message { return decode(r) },
+		encode: func(k *call, answer proto.Message) reply {
+			expected, ok := answer.(Answer)
+			if !ok {
+				return failed(messages.Errorf(messages.Error_INTERNAL, "%T was answered with %T", k.asked, answer))
+			}
+			return encode(k, expected)
+		},
+	}
+}
+
+func done(*call, *messages.Done) reply { return reply{} }

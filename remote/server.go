@@ -1,0 +1,147 @@
+// Package remote puts a broker or a name registry on the network. One port
+// serves RocketMQ's clients and Troupe's own link, told apart by their first
+// bytes. Requests become the types of package messages and go to one actor;
+// nothing else is decided here.
+//
+//	server := remote.Serve(remote.Options{System: system, Spawn: spawn, Broker: broker, Links: hub}, listener)
+//	defer server.Shutdown(ctx)
+package remote
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"log/slog"
+	"net"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/asynkron/protoactor-go/actor"
+
+	"github.com/troupemq/troupe/remote/internal/gateway"
+	"github.com/troupemq/troupe/remote/link"
+)
+
+const acceptRetry = 50 * time.Millisecond
+
+// Options say what a Server serves.
+type Options struct {
+	System *actor.ActorSystem
+	// Spawn starts a top-level actor that is restarted, under the same PID, when
+	// it panics. The name is a prefix, which Spawn makes unique.
+	Spawn func(name string, producer actor.Producer) *actor.PID
+	// Exactly one of these is set. It gets every request.
+	Registry, Broker *actor.PID
+	Links            *link.Hub
+	// Log defaults to slog.Default.
+	Log *slog.Logger
+}
+
+// Server accepts connections until it is shut down.
+type Server struct {
+	log       *slog.Logger
+	limits    limits
+	listeners []net.Listener
+	gateway   *gateway.Gateway
+	links     *link.Server
+
+	drain, abort           context.Context
+	startDrain, startAbort context.CancelFunc
+	running                sync.WaitGroup
+	connections            atomic.Int64
+}
+
+type limits struct {
+	connections int64
+	// handshake is how long a new connection may take over its first bytes.
+	handshake time.Duration
+}
+
+// Serve starts to accept on the listeners, which it now owns, and returns.
+func Serve(opts Options, listeners ...net.Listener) *Server {
+	return serve(opts, limits{connections: 20_000, handshake: 30 * time.Second}, listeners)
+}
+
+func serve(opts Options, limits limits, listeners []net.Listener) *Server {
+	if (opts.Registry == nil) == (opts.Broker == nil) {
+		panic("remote: exactly one of Options.Registry and Options.Broker must be set")
+	}
+	s := &Server{log: cmp.Or(opts.Log, slog.Default()), limits: limits, listeners: listeners}
+	cfg := gateway.Config{System: opts.System, Spawn: opts.Spawn, Limits: gateway.DefaultLimits(), Log: s.log}
+	if opts.Broker != nil {
+		cfg.Target, cfg.Codes = opts.Broker, gateway.BrokerCodes
+		s.links = opts.Links.NewServer(link.Targets{link.BrokerTarget: {PID: opts.Broker, Accepts: brokerAccepts}})
+	} else {
+		cfg.Target, cfg.Codes = opts.Registry, gateway.RegistryCodes
+		s.links = opts.Links.NewServer(link.Targets{link.RegistryTarget: {PID: opts.Registry, Accepts: registryAccepts}})
+	}
+	s.gateway = gateway.New(cfg)
+	s.drain, s.startDrain = context.WithCancel(context.Background())
+	s.abort, s.startAbort = context.WithCancel(context.Background())
+	for _, listener := range listeners {
+		s.running.Go(func() { s.accept(listener) })
+	}
+	return s
+}
+
+// Shutdown stops accepting and reading, answers what is in flight and closes
+// every connection. Held pulls are not waited for, and nothing is once ctx ends.
+// When it returns, none of the server's goroutines and actors is left.
+func (s *Server) Shutdown(ctx context.Context) {
+	defer s.startAbort()
+	defer context.AfterFunc(ctx, s.startAbort)()
+	s.startDrain()
+	for _, listener := range s.listeners {
+		listener.Close()
+	}
+	s.links.Shutdown(ctx)
+	s.running.Wait()
+}
+
+func (s *Server) accept(listener net.Listener) {
+	// A lasting condition is logged when it begins, not for each connection.
+	var failing, full bool
+	for {
+		conn, err := listener.Accept()
+		if errors.Is(err, net.ErrClosed) || err != nil && s.drain.Err() != nil {
+			return
+		}
+		if err != nil {
+			if !failing {
+				s.log.Error("cannot accept connections; trying on", "address", listener.Addr(), "error", err)
+			}
+			failing = true
+			time.Sleep(acceptRetry)
+			continue
+		}
+		if s.connections.Add(1) > s.limits.connections {
+			s.connections.Add(-1)
+			if !full {
+				s.log.Warn("refusing connections at the limit", "address", listener.Addr(), "limit", s.limits.connections)
+			}
+			full = true
+			conn.Close()
+			continue
+		}
+		failing, full = false, false
+		s.running.Go(func() { s.serveConn(conn) })
+	}
+}
+
+func (s *Server) serveConn(conn net.Conn) {
+	closed := sync.OnceFunc(func() { s.connections.Add(-1) })
+	first, err := sniff(s.drain, conn, s.limits.handshake)
+	switch {
+	case err != nil:
+	case string(first) == http2Start:
+		s.links.ServeConn(&replayed{Conn: conn, first: first, closed: closed})
+		return
+	case first[0] == tlsHandshake:
+		s.log.Warn("closing a connection", "peer", conn.RemoteAddr(), "reason", "TLS is not supported")
+	default:
+		s.gateway.Serve(s.drain, s.abort, conn, first)
+	}
+	conn.Close()
+	closed()
+}
