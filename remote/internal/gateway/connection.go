@@ -34,6 +34,8 @@ type connection struct {
 	outbox  outbox
 	pid     atomic.Pointer[actor.PID]
 	stopped chan struct{}
+	// finished is set once all is answered and the actor only has to stop.
+	finished atomic.Bool
 
 	// The rest belongs to the actor.
 	ctx actor.Context
@@ -44,7 +46,6 @@ type connection struct {
 	request    request
 	parsed     bool // request is parsed and waits its turn
 	inputEnded bool
-	finished   bool
 	// busy is the frame that a panic now would leave unanswered.
 	busy *origin
 
@@ -71,10 +72,14 @@ func newConnection(g *Gateway, socket net.Conn) *connection {
 }
 
 // wake may be called from any goroutine.
-func (c *connection) wake() { c.System.Root.Send(c.pid.Load(), wakeUp{}) }
+func (c *connection) wake() {
+	if !c.finished.Load() {
+		c.System.Root.Send(c.pid.Load(), wakeUp{})
+	}
+}
 
 func (c *connection) Receive(ctx actor.Context) {
-	if c.finished {
+	if c.finished.Load() {
 		if _, ok := ctx.Message().(*actor.Stopped); ok {
 			close(c.stopped)
 		}
@@ -294,7 +299,7 @@ func (c *connection) finish() {
 		c.settle(k, messages.Errorf(code, "the connection is closing"))
 	}
 	c.outbox.flush()
-	c.finished = true
+	c.finished.Store(true)
 }
 
 func (c *connection) refuse(to origin, failure *messages.Error) {

@@ -73,9 +73,7 @@ func (r *request) failField(name string, value []byte, want string) {
 	}
 }
 
-// has takes an empty field for a missing one, as the binary encoding must.
-func (r *request) has(name string) bool { return len(r.Get(name)) > 0 }
-
+// text takes an empty field for a missing one, as Java does in the binary encoding.
 func (r *request) text(name string) string {
 	value := r.Get(name)
 	if len(value) == 0 {
