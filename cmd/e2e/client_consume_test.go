@@ -133,18 +133,10 @@ func TestCompatibleClusteringSharesQueuesAndRebalances(t *testing.T) {
 func TestCompatibleBroadcastReachesEveryMember(t *testing.T) {
 	parallel(t)
 	topic, group, bodies := newTopic(t, shared, 4), unique("group"), numbered("to all", 12)
-	var members []*inbox
-	for range 2 {
-		instance := unique("listener")
-		// The client keeps a broadcast's offsets in the home folder, wherever a test would like them.
-		t.Cleanup(func() {
-			for _, dir := range must(filepath.Glob(filepath.Join(os.Getenv("HOME"), ".rocketmq_client_go", "*@"+instance)))(t) {
-				assert.NoError(t, os.RemoveAll(dir))
-			}
-		})
-		members = append(members, subscribe(t, shared, group, topic, "*",
-			consumer.WithConsumerModel(consumer.BroadCasting), consumer.WithInstance(instance)))
-	}
+	// The client keeps a broadcast's offsets in the home folder, which it fixes before any test runs.
+	t.Cleanup(func() { assert.NoError(t, os.RemoveAll(filepath.Join(os.Getenv("HOME"), ".rocketmq_client_go", group))) })
+	broadcast := consumer.WithConsumerModel(consumer.BroadCasting)
+	members := []*inbox{subscribe(t, shared, group, topic, "*", broadcast), subscribe(t, shared, group, topic, "*", broadcast)}
 	produce(t, newProducer(t, shared), topic, "", bodies...)
 	for _, member := range members {
 		member.await(t, bodies...)

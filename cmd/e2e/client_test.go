@@ -1,7 +1,7 @@
 //go:build !race
 
-// The official Go client races inside itself, in its start, rebalance and shutdown, so the
-// files that use it are left out of race builds.
+// The official Go client races inside itself, in its pulls and its rebalancing, and one report
+// fails every test that is running. So the files that use it are left out of race builds.
 
 package e2e
 
