@@ -134,7 +134,9 @@ func TestCompatibleBroadcastReachesEveryMember(t *testing.T) {
 	parallel(t)
 	topic, group, bodies := newTopic(t, shared, 4), unique("group"), numbered("to all", 12)
 	// The client keeps a broadcast's offsets in the home folder, which it fixes before any test runs.
-	t.Cleanup(func() { assert.NoError(t, os.RemoveAll(filepath.Join(os.Getenv("HOME"), ".rocketmq_client_go", group))) })
+	t.Cleanup(func() {
+		assert.NoError(t, os.RemoveAll(filepath.Join(os.Getenv("HOME"), ".rocketmq_client_go", group)))
+	})
 	broadcast := consumer.WithConsumerModel(consumer.BroadCasting)
 	members := []*inbox{subscribe(t, shared, group, topic, "*", broadcast), subscribe(t, shared, group, topic, "*", broadcast)}
 	produce(t, newProducer(t, shared), topic, "", bodies...)
