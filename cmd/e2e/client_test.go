@@ -1,7 +1,8 @@
 //go:build !race
 
-// The official Go client races inside itself, in its pulls and its rebalancing, and one report
-// fails every test that is running. So the files that use it are left out of race builds.
+// The official Go client races inside itself: its pull consumer writes what a rebalance reads,
+// and every client's Shutdown sets a flag that its goroutines read with no lock. One report
+// fails every test that is running, so the files that use it are left out of race builds.
 
 package e2e
 
