@@ -25,6 +25,9 @@ const (
 	offsetsFile = "consumerOffset.json"
 )
 
+// maxSeedOffset leaves a queue room to grow.
+const maxSeedOffset int64 = 1 << 60
+
 type versionJSON struct {
 	Counter   int64 `json:"counter"`
 	Timestamp int64 `json:"timestamp"`
@@ -197,7 +200,11 @@ func (f *Folder) Seed() (*messages.Change, error) {
 			return nil, f.seedError(offsetsFile, fmt.Errorf("%q is not topic@group: %w", key, err))
 		}
 		committed := &messages.GroupOffsets{Group: group}
-		for queueID, offset := range offsets.Table[key] {
+		for _, queueID := range slices.Sorted(maps.Keys(offsets.Table[key])) {
+			offset := offsets.Table[key][queueID]
+			if offset > maxSeedOffset {
+				return nil, f.seedError(offsetsFile, fmt.Errorf("%s: the offset %d is over the limit of %d", key, offset, maxSeedOffset))
+			}
 			// RocketMQ keeps the offsets of topics and queues that are gone.
 			if t := byName[topic]; t != nil && queueID >= 0 && queueID < t.StoredQueues && offset >= 0 {
 				committed.Offsets = append(committed.Offsets, QueueID{t.Generation, queueID}.At(offset))

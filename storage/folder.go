@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 
 	"github.com/troupemq/troupe/storage/vfs"
 )
@@ -30,8 +31,9 @@ type Folder struct {
 	dir  string
 	lock io.Closer
 	// cacheLost says that the last process did not stop cleanly and that the machine
-	// has restarted since. It holds, on disk too, until an Open succeeds.
-	cacheLost bool
+	// has restarted since. It holds, on disk too, until an Open succeeds. So does
+	// endMoved, in memory, once an Open has found the log's end torn or missing.
+	cacheLost, endMoved bool
 }
 
 // Claim locks a data folder, creating it if need be. A folder that is in use, is
@@ -83,8 +85,13 @@ func (f *Folder) markInUse() error {
 			return err
 		}
 	}
-	// The folder's own name must be durable too, but its parent may be closed to us.
-	_ = f.fsys.SyncDir(filepath.Dir(f.dir))
+	// The names that lead to the folder must be durable too. Those folders may be
+	// closed to us or on a volume that cannot sync, so only a failing disk counts.
+	for dir := filepath.Clean(f.dir); dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
+		if err := f.fsys.SyncDir(filepath.Dir(dir)); errors.Is(err, syscall.EIO) {
+			return err
+		}
+	}
 	return f.fsys.SyncDir(f.dir)
 }
 
@@ -157,18 +164,21 @@ func (f *Folder) refuseForeign(found []foundSegment) error {
 	return nil
 }
 
-// restoreState stands in for a state file that is new or lost. With no mark to go
-// by, all that the files hold counts as synced, so nothing is cut.
-func restoreState(found []foundSegment) state {
-	restored := newState(rand.Uint64())
+// logIDOf is the id in the segments' headers, or a new one.
+func logIDOf(found []foundSegment) uint64 {
+	if i := slices.IndexFunc(found, foundSegment.intact); i >= 0 {
+		return found[i].logID()
+	}
+	return rand.Uint64()
+}
+
+// restore stands in for a state file that is new or lost. With no mark to go by,
+// all that the files hold counts as synced, so nothing is cut.
+func (restored *state) restore(found []foundSegment) {
 	for i, s := range found {
 		if i == 0 {
 			restored.start = uint64(s.base)
 		}
-		if s.intact() {
-			restored.logID = s.logID()
-		}
 		restored.synced = uint64(s.end)
 	}
-	return restored
 }

@@ -91,11 +91,24 @@ func soundFrame(data []byte, logID uint64, logOffset int64) frame {
 
 // understood returns an error for a frame that a later release wrote and that may not be passed over.
 func (f frame) understood() error {
-	known := f.kind() >= kindEntry && f.kind() <= kindEnds && f[9] == frameVersion
-	if known || f.kind()&kindSkippable != 0 {
+	if f.kind()&kindSkippable != 0 || f[9] == frameVersion && f.wellFormed() {
 		return nil
 	}
 	return fmt.Errorf("a record of kind %d, version %d, needs a newer Troupe; upgrade it", f.kind(), f[9])
+}
+
+func (f frame) wellFormed() bool {
+	p := f.payload()
+	switch f.kind() {
+	case kindEntry:
+		return len(p) == entryPayloadBytes && p[entryPayloadBytes-1] == 0
+	case kindMessage:
+		record, rest, err := messages.CutRecord(p[min(4, len(p)):])
+		return err == nil && len(rest) == 0 && uint32(record.QueueID()) < messages.MaxQueuesPerTopic
+	case kindEnds:
+		return len(p)%queueEndBytes == 0
+	}
+	return f.kind() == kindChange
 }
 
 // entryHeader is the payload of a kindEntry frame. Its last byte is the entry's

@@ -31,9 +31,6 @@ type commitLog struct {
 
 	start, written, synced atomic.Int64
 
-	// endMoved says that opening found bytes to cut, or missing, at the log's end.
-	endMoved bool
-
 	syncing sync.Mutex
 	// namedTo is the base of the last segment whose name is durable.
 	namedTo int64
@@ -78,6 +75,9 @@ func (l *commitLog) append(entry []byte, earlierMessageMS int64) error {
 func (l *commitLog) roll(earlierMessageMS int64) error {
 	base := l.written.Load()
 	next := segment{filepath.Join(l.dir, offsetName(base)), base, earlierMessageMS}
+	if err := l.vacate(next.path); err != nil {
+		return err
+	}
 	err := l.files.With(next.path, true, func(file vfs.File) error {
 		_, err := file.WriteAt(next.encodeHeader(l.id), 0)
 		return err

@@ -154,10 +154,9 @@ func (q *Queue) Prune() error {
 	if q.start < linesPerFile {
 		return nil
 	}
-	sizes := files.sizes(q.id.Generation)
-	for offset := q.start - linesPerFile; offset >= 0; offset -= linesPerFile {
-		if _, exists := sizes[queueFileName(q.id, offset)]; exists {
-			if err := files.cache.Remove(files.path(q.id, offset)); err != nil {
+	for name := range files.sizes(q.id.Generation) {
+		if queue, first, ok := parseQueueFileName(name); ok && queue == q.id.Queue && first+linesPerFile <= q.start {
+			if err := files.cache.Remove(files.path(q.id, first)); err != nil {
 				return err
 			}
 		}

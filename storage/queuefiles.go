@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"path/filepath"
 	"strconv"
+	"strings"
 	"sync"
 
 	"github.com/troupemq/troupe/storage/internal/handles"
@@ -39,6 +40,13 @@ func (f *queueFiles) topicDir(generation uint32) string {
 
 func queueFileName(id QueueID, offset int64) string {
 	return fmt.Sprintf("%d-%020d", id.Queue, offset-offset%linesPerFile)
+}
+
+func parseQueueFileName(name string) (queue int32, first int64, ok bool) {
+	queueText, offsetText, _ := strings.Cut(name, "-")
+	number, _ := strconv.ParseInt(queueText, 10, 32)
+	first, _ = parseOffsetName(offsetText)
+	return int32(number), first, name == queueFileName(QueueID{Queue: int32(number)}, first)
 }
 
 func (f *queueFiles) path(id QueueID, offset int64) string {
@@ -131,6 +139,34 @@ func (f *queueFiles) sizes(generation uint32) map[string]int64 {
 // reaches reports whether a queue's last file is long enough for the queue to end at end.
 func (f *queueFiles) reaches(sizes map[string]int64, id QueueID, end int64) bool {
 	return sizes[queueFileName(id, end-1)] >= ((end-1)%linesPerFile+1)*lineBytes
+}
+
+// cutTo removes the lines past the ledger's ends. They may be those of a lost tail,
+// and would pass their checksums if a failed sync lost the lines written over them.
+func (f *queueFiles) cutTo(ledger *Ledger) error {
+	entries, _ := f.fsys.List(f.dir)
+	for _, entry := range entries {
+		generation, err := strconv.ParseUint(entry.Name, 10, 32)
+		if err != nil {
+			continue
+		}
+		files, _ := f.fsys.List(f.topicDir(uint32(generation)))
+		for _, found := range files {
+			queue, first, ok := parseQueueFileName(found.Name)
+			id, keepBytes := QueueID{uint32(generation), queue}, int64(0)
+			if tip := ledger.tip(id); tip != nil {
+				keepBytes = min(max(0, tip.end-first), linesPerFile) * lineBytes
+			}
+			if !ok || found.IsDir || found.Bytes <= keepBytes {
+				continue
+			}
+			if err := f.cache.With(f.path(id, first), false, func(file vfs.File) error { return file.Truncate(keepBytes) }); err != nil {
+				return err
+			}
+			f.markUnsynced(f.path(id, first))
+		}
+	}
+	return nil
 }
 
 // removeOthers deletes the folders of topics that the ledger knows as deleted. What

@@ -17,11 +17,21 @@ func (f *Folder) Open(options Options, previous *Store) (*Store, *Ledger, error)
 	if err != nil {
 		return nil, nil, err
 	}
-	if known == nil {
+	stateLost := known == nil
+	if stateLost {
+		known = new(newState(logIDOf(found)))
+	}
+	found, err = withoutStrays(f.fsys, found, *known, func(path string) {
+		options.Log.Warn("a file has a segment's name but no record of this log; leaving it alone", "file", path)
+	})
+	if err != nil {
+		return nil, nil, fmt.Errorf("recovering the commit log in %s: %w", f.dir, err)
+	}
+	if stateLost {
 		if len(found) > 0 {
 			options.Log.Warn("the state file is missing or damaged; writing a new one", "file", f.path(stateFile))
 		}
-		known = new(restoreState(found))
+		known.restore(found)
 		if err := known.create(f.fsys, f.path(stateFile)); err != nil {
 			return nil, nil, f.unwritable(err)
 		}
@@ -32,7 +42,7 @@ func (f *Folder) Open(options Options, previous *Store) (*Store, *Ledger, error)
 	if previous != nil {
 		marked.synced = max(marked.synced, uint64(previous.Synced()))
 	}
-	log, err := openLog(f.fsys, f.path(logDir), found, marked, options)
+	log, err := openLog(f.fsys, f.path(logDir), found, marked, options, func() { f.endMoved = true })
 	if err != nil {
 		return nil, nil, fmt.Errorf("recovering the commit log in %s: %w", f.dir, err)
 	}
@@ -45,8 +55,8 @@ func (f *Folder) Open(options Options, previous *Store) (*Store, *Ledger, error)
 		s.Close()
 		return nil, nil, err
 	}
-	s.lostTail = f.cacheLost || log.endMoved || previous != nil && s.End() < previous.End()
-	f.cacheLost = false
+	s.lostTail = f.cacheLost || f.endMoved || previous != nil && s.End() < previous.End()
+	f.cacheLost, f.endMoved = false, false
 	return s, ledger, nil
 }
 
@@ -61,6 +71,10 @@ func (s *Store) recover(checkpoint *messages.Checkpoint, found []foundSegment, p
 	if previous != nil {
 		previous.Close()
 	}
+	// This finishes a deletion that a crash interrupted, now that the start is surely durable.
+	if err := s.log.dropBefore(s.Start()); err != nil {
+		return nil, err
+	}
 	for _, gap := range s.log.gaps(found) {
 		s.report(gap)
 	}
@@ -71,6 +85,9 @@ func (s *Store) recover(checkpoint *messages.Checkpoint, found []foundSegment, p
 	s.applied.Store(s.End())
 	ledger = LedgerAt(checkpoint)
 
+	if err := s.queues.cutTo(ledger); err != nil {
+		return nil, err
+	}
 	queues := rebuild{s, map[QueueID]*Queue{}}
 	if err := queues.restore(checkpoint, ledger); err != nil {
 		return nil, err
@@ -78,6 +95,9 @@ func (s *Store) recover(checkpoint *messages.Checkpoint, found []foundSegment, p
 	replay := applier{store: s, ledger: ledger, follower: queues}
 	if err := s.log.scan(checkpoint.LogOffset, s.End(), replay.apply, s.report); err != nil {
 		return nil, err
+	}
+	if ledger.logOffset < s.End() { // no intact record ends the log
+		s.folder.endMoved = true
 	}
 	ledger.logOffset = s.End()
 	queues.finish(ledger)

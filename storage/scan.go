@@ -2,6 +2,7 @@ package storage
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"path/filepath"
 )
@@ -84,22 +85,32 @@ func (w *window) nextCandidate(logOffset, limit int64) (int64, error) {
 	return limit, nil
 }
 
+// nextFrame returns the first intact frame from logOffset on, and its log offset, or nil.
+func (w *window) nextFrame(logOffset, limit int64) (f frame, at int64, err error) {
+	for at = logOffset; at < limit && err == nil; {
+		if f, err = w.frameAt(at, limit); f != nil || err != nil {
+			break
+		}
+		at, err = w.nextCandidate(at, limit)
+	}
+	return f, at, err
+}
+
 // scan visits each intact frame between two log offsets, and reports the stretches
 // between them. A frame is good only during its visit.
 func (l *commitLog) scan(from, to int64, visit func(frame, int64) error, damaged func(Damage)) error {
 	w := window{reader: logReader{log: l}}
 	defer w.reader.close()
 	soundTo := from
-	for at := from; at < to; {
-		f, err := w.frameAt(at, to)
-		if err != nil {
-			return err
-		}
-		if f == nil {
-			if at, err = w.nextCandidate(at, to); err != nil {
-				return err
-			}
+	for soundTo < to {
+		f, at, err := w.nextFrame(soundTo, to)
+		if errors.Is(err, errExpired) { // retention has overtaken the scan
+			soundTo = l.start.Load()
 			continue
+		} else if err != nil {
+			return err
+		} else if f == nil {
+			break
 		}
 		if at > soundTo {
 			damaged(l.damageAt(soundTo, at-soundTo))
@@ -111,8 +122,7 @@ func (l *commitLog) scan(from, to int64, visit func(frame, int64) error, damaged
 			place := l.damageAt(at, 0)
 			return fmt.Errorf("storage: segment %s, byte %d: %w", place.Segment, place.Byte, err)
 		}
-		at += int64(len(f))
-		soundTo = at
+		soundTo = at + int64(len(f))
 	}
 	if soundTo < to {
 		damaged(l.damageAt(soundTo, to-soundTo))
@@ -127,6 +137,9 @@ func (w *window) wholeEntryAt(logOffset, limit int64) ([]byte, error) {
 		return nil, err
 	}
 	length := header.entryHeader().length
+	if length < len(header) || int64(length) > limit-logOffset {
+		return nil, nil
+	}
 	entry, err := w.at(logOffset, length)
 	if len(entry) < length {
 		return nil, err

@@ -51,7 +51,10 @@ func (s segment) encodeHeader(logID uint64) []byte {
 	return be.AppendUint32(header, checksum(header))
 }
 
-func (s foundSegment) intact() bool {
+// intact reports whether the header is sound and is this file's own, not a copy's.
+func (s foundSegment) intact() bool { return s.sealed() && int64(be.Uint64(s.header[20:])) == s.base }
+
+func (s foundSegment) sealed() bool {
 	return string(s.header[:8]) == segmentMagic && be.Uint32(s.header[36:]) == checksum(s.header[:36])
 }
 
@@ -76,7 +79,9 @@ func findSegments(fsys vfs.FS, dir string) ([]foundSegment, error) {
 			header:  make([]byte, segmentHeaderBytes),
 		}
 		file, err := fsys.Open(s.path, false)
-		if err != nil {
+		if errors.Is(err, fs.ErrNotExist) { // a running broker, whose lock is tried next, has deleted it
+			continue
+		} else if err != nil {
 			return nil, err
 		}
 		_, err = file.ReadAt(s.header, 0)

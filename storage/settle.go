@@ -12,8 +12,9 @@ import (
 //
 // Before the synced mark nothing is cut. Past it, whole entries are kept up to
 // the first bad one, and each is written again: after a failed fsync the page
-// cache can hold bytes that the disk never got.
-func openLog(fsys vfs.FS, dir string, found []foundSegment, known state, options Options) (*commitLog, error) {
+// cache can hold bytes that the disk never got. endMoved is called before the end is
+// cut, or found missing.
+func openLog(fsys vfs.FS, dir string, found []foundSegment, known state, options Options, endMoved func()) (*commitLog, error) {
 	l := &commitLog{fsys: fsys, dir: dir, id: known.logID, segmentBytes: options.SegmentBytes, namedTo: -1,
 		files: handles.New(fsys, maxOpenSegments)}
 	mark, filesEnd := int64(known.synced), int64(known.synced)
@@ -28,13 +29,13 @@ func openLog(fsys vfs.FS, dir string, found []foundSegment, known state, options
 
 	end, err := l.rewriteTail(mark, filesEnd)
 	if err == nil {
+		if end > 0 && len(found) == 0 || len(found) > 0 && found[len(found)-1].end != end {
+			endMoved()
+		}
 		err = l.cut(found, mark, end, options.Log)
 	}
 	if err == nil {
 		err = l.sync()
-	}
-	if err == nil {
-		err = l.dropBefore(int64(known.start)) // finishes a deletion that a crash interrupted
 	}
 	if err != nil {
 		l.files.Close()
@@ -66,7 +67,8 @@ func (l *commitLog) cut(found []foundSegment, mark, end int64, log *slog.Logger)
 	reachesEnd := false
 	for _, s := range found {
 		cutBytes += max(0, s.end-max(end, s.base))
-		if s.base > end {
+		// An unfinished roll goes too, for its header may not fit on the disk.
+		if s.base > end || s.base == end && reachesEnd && !s.intact() {
 			if err := l.files.Remove(s.path); err != nil {
 				return err
 			}
@@ -94,7 +96,6 @@ func (l *commitLog) cut(found []foundSegment, mark, end int64, log *slog.Logger)
 	if cutBytes > 0 {
 		log.Warn("cut an unfinished write from the end of the commit log", "folder", l.dir, "logOffset", end, "bytes", cutBytes)
 	}
-	l.endMoved = cutBytes > 0 || !reachesEnd && end > 0
 	l.segments.Store(&kept)
 	l.written.Store(end)
 	if reachesEnd {

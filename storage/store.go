@@ -102,9 +102,10 @@ type Segment struct {
 
 // Segments lists the log's segments, oldest first, given the store time of the newest message.
 func (s *Store) Segments(lastMessageMS int64) []Segment {
+	end := s.End() // before the list, so that it lies in no segment that the list lacks
 	files := s.log.list()
 	segments := make([]Segment, len(files))
-	end := s.End()
+	end = max(end, files[len(files)-1].base)
 	for i := len(files) - 1; i >= 0; i-- {
 		segments[i] = Segment{files[i].base, end, lastMessageMS}
 		if end = files[i].base; files[i].earlierMessageMS >= 0 {
@@ -128,7 +129,12 @@ func (s *Store) DropBefore(start int64) error {
 	if start > s.checkpointed.Load() {
 		return errors.New("storage: the checkpoint is older than the part of the log to delete")
 	}
+	start = max(start, s.Start())
 	if err := s.updateState(func(next *state) { next.start = uint64(start) }); err != nil {
+		return err
+	}
+	// Both slots get the start, or the loss of one would make the segments look missing.
+	if err := s.updateState(func(next *state) { next.sequence += 2 }); err != nil {
 		return err
 	}
 	return s.log.dropBefore(start)

@@ -1,0 +1,78 @@
+package storage
+
+import (
+	"encoding/hex"
+	"flag"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/troupemq/troupe/storage/vfs/memfs"
+)
+
+var update = flag.Bool("update", false, "write the golden files anew")
+
+// goldenRig writes a small store whose every byte is fixed.
+func goldenRig(t testing.TB) *rig {
+	r := &rig{t: t, fs: memfs.New(), segmentBytes: 2048}
+	r.ok(r.fs.MkdirAll(testDir))
+	r.ok((&state{logID: 0x0102030405060708, memberID: 9}).create(r.fs, testDir+"/state"))
+	r.ok(r.start())
+	r.ok(r.change(newTopic("orders", 1)))
+	r.send(2)
+	r.ok(r.change(commit(orders, 1)))
+	r.ok(r.checkpoint())
+	return r
+}
+
+func TestTheBytesOnDiskStayAsTheyAre(t *testing.T) {
+	r := goldenRig(t)
+	stateBytes := r.get(testDir + "/state")
+	for name, data := range map[string][]byte{
+		"segment":    r.get(r.store.log.active().path),
+		"queue":      r.get(r.store.queues.path(orders, 0)),
+		"checkpoint": r.get(testDir + "/checkpoint"),
+		"state":      append(stateBytes[:stateSlotBytes], stateBytes[stateSlotStride:]...),
+	} {
+		path := filepath.Join("testdata", name+".hex")
+		if *update {
+			r.ok(os.WriteFile(path, []byte(hex.Dump(data)), 0o644))
+		}
+		golden, err := os.ReadFile(path)
+		r.ok(err)
+		require.Equal(t, strings.ReplaceAll(string(golden), "\r\n", "\n"), hex.Dump(data), name)
+	}
+}
+
+// FuzzLogReader writes any bytes over a synced segment or after it. It may spoil
+// messages, but recovery goes through and delivers nothing that was not sent.
+func FuzzLogReader(f *testing.F) {
+	sample := goldenRig(f)
+	segment := sample.get(sample.store.log.active().path)
+	f.Add(uint16(0), make([]byte, 600))
+	f.Add(uint16(200), segment[segmentHeaderBytes:])
+	f.Add(uint16(len(segment)), segment[segmentHeaderBytes:])
+	f.Add(uint16(130), []byte(strings.Repeat("\x00\x00\x00\x00\x00\x00\x00\x0c\x02\x01"+frameMagic, 40)))
+	f.Fuzz(func(t *testing.T, at uint16, junk []byte) {
+		r := goldenRig(t)
+		path, end := r.store.log.active().path, r.store.End()
+		data, from := r.get(path), int(at)%(len(segment)+1)
+		r.put(path, append(append(data[:from:from], junk...), data[min(len(data), from+len(junk)):]...))
+		r.removeDerived()
+		r.kill()
+		require.Equal(t, end, r.store.End())
+		want, have := map[int64]string{}, r.consume(orders)
+		for _, m := range r.sent {
+			if m.id == orders {
+				want[m.offset] = m.body
+				if m.end+segmentHeaderBytes <= int64(from) || m.logOffset+segmentHeaderBytes >= int64(from+len(junk)) {
+					require.Equal(t, m.body, have[m.offset])
+				}
+			}
+		}
+		require.Subset(t, want, have)
+	})
+}

@@ -1,0 +1,185 @@
+package storage
+
+import (
+	"errors"
+	"flag"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/troupemq/troupe/messages"
+	"github.com/troupemq/troupe/storage/vfs/memfs"
+)
+
+var seeds = flag.Uint64("seeds", 4, "how many workloads the crash sweep runs")
+
+// model is what a store must hold: some prefix of the entries that were offered,
+// which includes every one that was synced.
+type model struct {
+	*rig
+	rng *rand.Rand
+	// offered has the ledger after each entry, by the entry's end.
+	offered          map[int64]string
+	durable, expired int64
+}
+
+func describe(l *Ledger) string {
+	var text strings.Builder
+	for _, generation := range slices.Sorted(maps.Keys(l.generations)) {
+		topic := l.generations[generation]
+		fmt.Fprintln(&text, generation, topic.Config.Name, topic.End(0), topic.End(1))
+	}
+	fmt.Fprintln(&text, l.lastGeneration, l.offsets)
+	return text.String()
+}
+
+func (m *model) step() (err error) {
+	defer func() {
+		m.offered[m.ledger.logOffset] = describe(m.ledger)
+		m.durable = max(m.durable, m.store.Synced())
+	}()
+	queues := m.allQueues()
+	pick := func() QueueID { return queues[m.rng.IntN(len(queues))].id }
+	switch n := m.rng.IntN(20); {
+	case len(queues) == 0 || n == 0:
+		return m.change(newTopic(fmt.Sprint("t", m.ledger.NextGeneration()), m.ledger.NextGeneration()))
+	case n == 1 && len(queues) > 2:
+		return m.change(&messages.Change{DeletedTopics: []uint32{pick().Generation}})
+	case n < 4:
+		return m.change(commit(pick(), m.rng.Int64N(9)))
+	case n < 6:
+		return m.store.Sync()
+	case n == 6:
+		return m.mark()
+	case n == 7:
+		return m.checkpoint()
+	case n == 8:
+		return m.queue(pick()).Flush()
+	case n == 9:
+		if err := m.store.Roll(m.ledger); err != nil {
+			return err
+		}
+		segments := m.store.Segments(0)
+		start := segments[m.rng.IntN(len(segments))].Start
+		m.expired = max(m.expired, start)
+		return m.retain(start)
+	}
+	return m.write(func(e *Entry) {
+		for range 1 + m.rng.IntN(3) {
+			m.add(e, pick(), fmt.Sprint(m.rng.Uint64(), strings.Repeat(".", m.rng.IntN(500))))
+		}
+	})
+}
+
+func (m *model) run(steps int) (err error) {
+	for ; steps > 0 && err == nil; steps-- {
+		err = m.step()
+	}
+	return err
+}
+
+// failAt fails the nth change to the disk and, if lasting, all after it.
+func (m *model) failAt(n int, lasting bool) (reached *bool) {
+	reached = new(bool)
+	m.fs.SetHook(func(op memfs.Op, _ string) error {
+		if op.Changes() {
+			if n--; n == -1 || n < 0 && lasting {
+				*reached = true
+				return syscall.EIO
+			}
+		}
+		return nil
+	})
+	return reached
+}
+
+// audit compares a store that has just been opened with the model, and forgets what was rightly lost.
+func (m *model) audit() error {
+	end := m.store.End()
+	if end < m.durable || m.store.Start() > m.expired {
+		return fmt.Errorf("the log runs from %d to %d, but %d to %d was durable", m.store.Start(), end, m.expired, m.durable)
+	}
+	if have := describe(m.ledger); have != m.offered[end] {
+		return fmt.Errorf("the ledger at %d is %q, not %q", end, have, m.offered[end])
+	}
+	m.sent = slices.DeleteFunc(m.sent, func(s sent) bool { return s.logOffset >= end })
+	maps.DeleteFunc(m.offered, func(at int64, _ string) bool { return at > end })
+	m.durable = end
+	m.requireAllBut(0, m.store.Start())
+	if strings.Contains(m.logged.String(), "level=ERROR") {
+		return errors.New(m.logged.String())
+	}
+	return nil
+}
+
+func newModel(t *testing.T, seed uint64) *model {
+	return &model{rig: &rig{t: t, fs: memfs.New(), segmentBytes: 2048}, rng: rand.New(rand.NewPCG(seed, 0)),
+		offered: map[int64]string{0: describe(newLedger())}}
+}
+
+func TestAFaultAtAnyWriteOrSyncLosesNothingSynced(t *testing.T) {
+	points := 0
+	for seed := range *seeds {
+		for _, fault := range []string{"power loss", "kill", "error"} {
+			for n, more := 0, true; more; n++ {
+				m := newModel(t, seed)
+				reached := m.failAt(n, fault != "error")
+				if m.start() == nil {
+					_ = m.run(40)
+				}
+				more = *reached
+				where := fmt.Sprintf("seed %d, %s at change %d", seed, fault, n)
+				luck := rand.New(rand.NewPCG(seed, uint64(n)))
+				m.fs.SetHook(nil)
+				var written int64
+				if m.store != nil {
+					written = m.store.End()
+				}
+				if fault == "error" && m.store != nil {
+					m.ok(m.open(m.store))
+				} else {
+					// Recovery is cut short too, one change later each time, until it gets through.
+					for k, again := luck.IntN(8), true; again; k++ {
+						if fault == "power loss" {
+							m.fs = m.fs.Crash(luck)
+						} else {
+							m.fs = m.fs.Kill()
+						}
+						reached := m.failAt(k, true)
+						err := m.start()
+						if again = *reached; !again {
+							require.NoError(t, err, where)
+						}
+						points++
+					}
+					m.fs.SetHook(nil)
+				}
+				if m.store.End() < written {
+					require.True(t, fault == "power loss" && m.store.LostTail(), where)
+				}
+				require.NoError(t, m.audit(), where)
+				require.NoError(t, m.run(8), where)
+				m.losePower(luck)
+				require.NoError(t, m.audit(), where)
+				points++
+			}
+		}
+	}
+	t.Log(points, "crash points")
+}
+
+func TestTheAuditNoticesADroppedSync(t *testing.T) {
+	m := newModel(t, 1)
+	m.ok(m.start())
+	m.ok(m.run(1))
+	m.store.log.synced.Store(m.store.End())
+	m.durable = m.store.Synced()
+	m.losePower(nil)
+	require.ErrorContains(t, m.audit(), "was durable")
+}

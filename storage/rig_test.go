@@ -1,0 +1,286 @@
+package storage
+
+import (
+	"bytes"
+	"fmt"
+	"log/slog"
+	"maps"
+	"math/rand/v2"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/troupemq/troupe/messages"
+	"github.com/troupemq/troupe/storage/vfs"
+	"github.com/troupemq/troupe/storage/vfs/memfs"
+)
+
+const testDir = "/data"
+
+var orders = QueueID{1, 0}
+
+// sent is a message as its producer knows it.
+type sent struct {
+	id                     QueueID
+	offset, logOffset, end int64
+	body                   string
+}
+
+// rig plays all of a broker's parts over one store.
+type rig struct {
+	t            testing.TB
+	fs           *memfs.FS
+	segmentBytes int64
+	logged       bytes.Buffer
+	folder       *Folder
+	store        *Store
+	// The appender's ledger, and the one that follows it.
+	ledger, followed *Ledger
+	queues           map[QueueID]*Queue
+	nowMS            int64
+	sent             []sent
+}
+
+// newRig opens a new store that has the topic "orders", with two queues.
+func newRig(t testing.TB) *rig {
+	r := &rig{t: t, fs: memfs.New(), segmentBytes: 2048}
+	r.ok(r.start())
+	r.ok(r.change(newTopic("orders", 1)))
+	return r
+}
+
+func newTopic(name string, generation uint32) *messages.Change {
+	return &messages.Change{Topics: []*messages.Topic{{Name: name, Generation: generation, ReadQueues: 2, WriteQueues: 2, StoredQueues: 2, Perm: 6}}}
+}
+
+func commit(id QueueID, offset int64) *messages.Change {
+	return &messages.Change{Offsets: []*messages.GroupOffsets{{Group: "billing", Offsets: []*messages.QueueOffset{id.At(offset)}}}}
+}
+
+func (r *rig) ok(err error) { r.t.Helper(); require.NoError(r.t, err) }
+
+func (r *rig) start() (err error) {
+	if r.folder, err = Claim(r.fs, testDir); err != nil {
+		return err
+	}
+	return r.open(nil)
+}
+
+func (r *rig) open(previous *Store) error {
+	store, ledger, err := r.folder.Open(Options{r.segmentBytes, slog.New(slog.NewTextHandler(&r.logged, nil))}, previous)
+	if err == nil {
+		r.store, r.ledger, r.followed, r.queues = store, ledger, LedgerAt(ledger.Checkpoint()), map[QueueID]*Queue{}
+	}
+	return err
+}
+
+func (r *rig) kill()                    { r.t.Helper(); r.fs = r.fs.Kill(); r.ok(r.start()) }
+func (r *rig) losePower(rng *rand.Rand) { r.t.Helper(); r.fs = r.fs.Crash(rng); r.ok(r.start()) }
+
+func (r *rig) queue(id QueueID) *Queue {
+	if r.queues[id] == nil {
+		r.queues[id] = r.store.TakeQueue(id)
+	}
+	return r.queues[id]
+}
+
+func (r *rig) Queued(id QueueID, offset int64, line []byte) { r.queue(id).Append(offset, line) }
+
+func (r *rig) Changed(change *messages.Change) {
+	for _, end := range change.QueueEnds {
+		r.queue(QueueOf(end)).Append(end.Offset, nil)
+	}
+}
+
+func (r *rig) write(fill func(*Entry)) error {
+	r.nowMS += 10
+	entry := r.store.NewEntry(r.ledger, nil, r.nowMS)
+	fill(entry)
+	written, err := r.store.Append(entry)
+	if err != nil {
+		return err
+	}
+	return r.store.Apply(r.followed, written, r)
+}
+
+func (r *rig) change(changes ...*messages.Change) error {
+	return r.write(func(e *Entry) {
+		for _, change := range changes {
+			r.ok(e.AddChange(change))
+		}
+	})
+}
+
+// add tags a message with the first byte of its body.
+func (r *rig) add(e *Entry, id QueueID, body string) {
+	topic := r.ledger.generations[id.Generation]
+	record := messages.AppendRecord(nil, &messages.Fields{Topic: topic.Config.Name, Body: []byte(body),
+		Properties: messages.Properties(nil).Append(messages.PropertyTags, body[:1])})
+	offset, logOffset := e.AddMessage(topic, id.Queue, record, nil)
+	r.sent = append(r.sent, sent{id, offset, logOffset, e.End(), body})
+}
+
+// send writes entries of three messages: two to orders, and one to its other queue between them.
+func (r *rig) send(entries int) {
+	for range entries {
+		r.ok(r.write(func(e *Entry) {
+			for i := range 3 {
+				r.add(e, QueueID{1, int32(i % 2)}, fmt.Sprintf("%c-message-%04d", 'a'+i, len(r.sent)))
+			}
+		}))
+	}
+}
+
+func (r *rig) mark() error {
+	if err := r.store.Sync(); err != nil {
+		return err
+	}
+	return r.store.Mark()
+}
+
+func (r *rig) allQueues() (all []*Queue) {
+	for generation := range r.followed.NextGeneration() {
+		if topic := r.followed.generations[generation]; topic != nil {
+			for queue := range topic.queues {
+				all = append(all, r.queue(QueueID{generation, int32(queue)}))
+			}
+		}
+	}
+	return all
+}
+
+func (r *rig) checkpoint() error {
+	checkpoint := r.followed.Checkpoint()
+	for _, q := range r.allQueues() {
+		if err := q.Flush(); err != nil {
+			return err
+		}
+		checkpoint.QueueStarts = append(checkpoint.QueueStarts, q.id.At(q.Start()))
+	}
+	return r.store.WriteCheckpoint(checkpoint)
+}
+
+// retain deletes the log before start as a broker does.
+func (r *rig) retain(start int64) error {
+	err := r.change(r.ledger.Snapshot()...)
+	if err == nil {
+		err = r.checkpoint()
+	}
+	if err == nil {
+		err = r.store.DropBefore(start)
+	}
+	for _, q := range r.allQueues() {
+		if err == nil {
+			err = q.Trim(start)
+		}
+	}
+	return err
+}
+
+// consume reads a whole queue, repairing it as its owner does, and returns the bodies by offset.
+func (r *rig) consume(id QueueID) map[int64]string {
+	q, bodies := r.queue(id), map[int64]string{}
+	repaired := map[error]bool{}
+	for at := q.Start(); at < q.End(); {
+		records, _, next, err := q.Read(Selection{Offset: at, MaxMessages: 7, MaxBytes: 1 << 20})
+		if bad, ok := err.(BadLineError); ok && !repaired[err] { //nolint:errorlint // it is never wrapped
+			repaired[err] = true
+			r.ok(q.Repair(bad))
+			continue
+		}
+		r.ok(err)
+		for at = next; len(records) > 0; {
+			var record messages.Record
+			record, records, err = messages.CutRecord(records)
+			r.ok(err)
+			bodies[record.QueueOffset()] = string(record.Body())
+		}
+	}
+	return bodies
+}
+
+// requireAllBut checks that every message that does not touch a stretch of the log is
+// at its offset, that no other is delivered, and that no offset would be given out again.
+func (r *rig) requireAllBut(from, to int64) {
+	r.t.Helper()
+	for _, q := range r.allQueues() {
+		want, end := map[int64]string{}, int64(0)
+		for _, m := range r.sent {
+			if m.id == q.id {
+				if end = m.offset + 1; m.end <= from || m.logOffset >= to {
+					want[m.offset] = m.body
+				}
+			}
+		}
+		require.Equal(r.t, want, r.consume(q.id))
+		require.Equal(r.t, end, q.End())
+		require.Equal(r.t, end, r.ledger.tip(q.id).end)
+	}
+}
+
+func (r *rig) requireAll() { r.t.Helper(); r.requireAllBut(0, 0) }
+
+func (r *rig) requireNoDamage() {
+	r.t.Helper()
+	require.NotContains(r.t, r.logged.String(), "level=ERROR")
+}
+
+func (r *rig) put(path string, data []byte) {
+	r.ok(r.fs.MkdirAll(filepath.Dir(path)))
+	r.ok(vfs.Replace(r.fs, path, data))
+}
+
+func (r *rig) get(path string) []byte {
+	data, err := vfs.ReadFile(r.fs, path)
+	r.ok(err)
+	return data
+}
+
+// place gives the file and the position of a log offset.
+func (r *rig) place(logOffset int64) (string, int64) {
+	d := r.store.log.damageAt(logOffset, 0)
+	return d.Segment, d.Byte
+}
+
+// spoil edits the file that holds a log offset, from that byte on.
+func (r *rig) spoil(logOffset int64, edit func([]byte)) {
+	path, at := r.place(logOffset)
+	data := r.get(path)
+	edit(data[at:])
+	r.put(path, data)
+}
+
+func flip(data []byte) { data[0] ^= 0x10 }
+
+func (r *rig) removeDerived() {
+	r.ok(r.fs.RemoveAll(testDir + "/checkpoint"))
+	r.ok(r.fs.RemoveAll(testDir + "/consumequeue"))
+}
+
+// files returns the contents of everything under dir.
+func (r *rig) files(dir string) map[string]string {
+	entries, err := r.fs.List(dir)
+	r.ok(err)
+	all := map[string]string{}
+	for _, e := range entries {
+		if path := strings.TrimSuffix(dir, "/") + "/" + e.Name; e.IsDir {
+			all[path+"/"] = ""
+			maps.Copy(all, r.files(path))
+		} else {
+			all[path] = string(r.get(path))
+		}
+	}
+	return all
+}
+
+// failing makes every operation of one kind fail on the paths that contain part.
+func failing(op memfs.Op, part string, err error) func(memfs.Op, string) error {
+	return func(have memfs.Op, path string) error {
+		if have == op && strings.Contains(path, part) {
+			return err
+		}
+		return nil
+	}
+}
