@@ -210,7 +210,9 @@ func (f *Folder) Seed() (*messages.Change, error) {
 				committed.Offsets = append(committed.Offsets, QueueID{t.Generation, queueID}.At(offset))
 			}
 		}
-		seed.Offsets, seed.QueueEnds = append(seed.Offsets, committed), append(seed.QueueEnds, committed.Offsets...)
+		if len(committed.Offsets) > 0 {
+			seed.Offsets, seed.QueueEnds = append(seed.Offsets, committed), append(seed.QueueEnds, committed.Offsets...)
+		}
 	}
 	return seed, nil
 }

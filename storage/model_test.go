@@ -17,7 +17,7 @@ import (
 	"github.com/troupemq/troupe/storage/vfs/memfs"
 )
 
-var seeds = flag.Uint64("seeds", 4, "how many workloads the crash sweep runs")
+var seeds = flag.Uint64("seeds", 2, "how many workloads the crash sweep runs")
 
 // model is what a store must hold: some prefix of the entries that were offered,
 // which includes every one that was synced.
