@@ -122,6 +122,7 @@ class CrashTest {
     private static void assertStored(Server server, String topic, Map<Place, String> acknowledged) throws Exception {
         var stored = new HashMap<Place, String>();
         try (var mq = new Clients(server)) {
+            eventually(() -> assertEquals(QUEUES, mq.reader().fetchSubscribeMessageQueues(topic).size()));
             for (int queueId = 0; queueId < QUEUES; queueId++) {
                 var queue = queue(topic, queueId);
                 for (var got : mq.read(queue, mq.admin().maxOffset(queue))) {

@@ -7,8 +7,6 @@ import java.io.IOException;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.time.Duration;
-import org.awaitility.core.ConditionTimeoutException;
-import org.awaitility.core.TerminalFailureException;
 
 /** A running {@link Program}. Its output goes to two files, and it ends with this JVM. */
 final class Child {
@@ -25,7 +23,7 @@ final class Child {
             Wait.atMost(START_TIMEOUT)
                     .failFast(() -> !child.process.isAlive())
                     .until(() -> read(child.stdout).lines().anyMatch(program.readyLine().asPredicate()));
-        } catch (ConditionTimeoutException | TerminalFailureException e) {
+        } catch (Exception e) {
             child.kill();
             throw new IllegalStateException(program.name() + " did not become ready:\n" + child.output(), e);
         }
