@@ -40,6 +40,7 @@ type Ledger struct {
 	topics         map[string]*Topic
 	generations    map[uint32]*Topic
 	lastGeneration uint32
+	queues         int
 	groups         map[string]*messages.Group
 	offsets        map[string]map[QueueID]int64
 	topicsVersion  *messages.DataVersion
@@ -88,8 +89,8 @@ func (l *Ledger) Topics() iter.Seq[*Topic] { return maps.Values(l.topics) }
 // Group returns nil if there is no such group.
 func (l *Ledger) Group(name string) *messages.Group { return l.groups[name] }
 
-// Size counts topics and groups.
-func (l *Ledger) Size() (topics, groups int) { return len(l.topics), len(l.groups) }
+// Size counts what the ledger holds.
+func (l *Ledger) Size() (topics, groups, queues int) { return len(l.topics), len(l.groups), l.queues }
 
 // NextGeneration is the generation for a new topic.
 func (l *Ledger) NextGeneration() uint32 { return l.lastGeneration + 1 }
@@ -154,7 +155,8 @@ func (l *Ledger) putTopic(config *messages.Topic) {
 		l.lastGeneration = max(l.lastGeneration, config.Generation)
 	}
 	topic.Config = config
-	topic.queues = append(topic.queues, make([]queueTip, max(0, int(config.StoredQueues)-len(topic.queues)))...)
+	added := max(0, int(config.StoredQueues)-len(topic.queues))
+	topic.queues, l.queues = append(topic.queues, make([]queueTip, added)...), l.queues+added
 }
 
 func (l *Ledger) deleteTopic(generation uint32) {
@@ -164,6 +166,7 @@ func (l *Ledger) deleteTopic(generation uint32) {
 	}
 	delete(l.topics, topic.Config.Name)
 	delete(l.generations, generation)
+	l.queues -= len(topic.queues)
 	for group, offsets := range l.offsets {
 		maps.DeleteFunc(offsets, func(id QueueID, _ int64) bool { return id.Generation == generation })
 		if len(offsets) == 0 {

@@ -24,6 +24,7 @@ type Sources struct {
 	Set         []string // --set, each KEY=VALUE
 	DataDir     string   // --data
 	NameServers string   // -n
+	FreePorts   bool     // ports that no source names are 0
 }
 
 // Load reads and checks the settings. It changes nothing on disk. Warnings are
@@ -63,6 +64,12 @@ func (s Sources) layers() ([][]entry, error) {
 			variables = append(variables, entry{name: keyName, value: text, origin: "variable " + quote(name)})
 		case name == "NAMESRV_ADDR" && s.Role != NameServerOnly:
 			fallback = []entry{{name: "namesrvAddr", value: text, origin: "variable " + quote(name)}}
+		}
+	}
+	if s.FreePorts {
+		fallback = append(fallback, entry{name: "listenPort", value: "0", origin: "FreePorts"})
+		if s.Role == Both {
+			fallback = append(fallback, entry{name: "namesrvListenPort", value: "0", origin: "FreePorts"})
 		}
 	}
 	for _, pair := range s.Set {

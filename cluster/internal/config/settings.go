@@ -11,9 +11,10 @@ import (
 	"fmt"
 	"net/netip"
 	"strings"
-	"time"
 
 	"github.com/magiconair/properties"
+
+	"github.com/troupemq/troupe/actors"
 )
 
 // Role says which servers a process runs.
@@ -43,50 +44,8 @@ type NameServer struct {
 	OrderMessageEnable bool
 }
 
-// Broker holds the settings of a broker.
-type Broker struct {
-	ClusterName string
-	Name        string
-	ID          int64
-	Advertise   netip.Addr // the address in routes; never 0.0.0.0
-	Port        int        // 0 means any free port
-	NameServers []string   // host:port; leaves out a name server in the same process
-	Permission  int32
-
-	SyncFlush          bool
-	FlushInterval      time.Duration
-	SegmentBytes       int64
-	MaxMessageBytes    int
-	Retention          time.Duration // may be 0
-	DeleteHours        []int         // hours of the day, ascending
-	DiskMaxUsedPercent int
-	CleanForcibly      bool
-	CleanInterval      time.Duration
-
-	AutoCreateTopics bool
-	AutoCreateGroups bool
-	DefaultQueues    int32
-	InMemoryPercent  int
-	TraceTopic       bool
-	TraceTopicName   string
-	TraceOn          bool
-	Region           string
-	ClusterTopic     bool
-	BrokerTopic      bool
-	LongPolling      bool
-	ShortPollTime    time.Duration
-
-	DelayLevels              []time.Duration // level 1 is first
-	TimerMaxDelay            time.Duration
-	TransactionTimeout       time.Duration
-	TransactionCheckInterval time.Duration
-	TransactionCheckMax      int
-	RejectTransactions       bool
-	PropertyFilter           bool
-	FilterRetries            bool
-	KeyIndex                 bool
-	StoreReplies             bool
-}
+// Broker holds the settings of a broker. Its port may be 0, for any free one.
+type Broker = actors.BrokerSettings
 
 // BrokerProperties lists the broker's settings as sorted key=value lines in
 // RocketMQ's spelling: the answer to getBrokerConfig.

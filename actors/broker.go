@@ -1,0 +1,121 @@
+package actors
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/asynkron/protoactor-go/actor"
+
+	"github.com/troupemq/troupe/actors/internal/broker"
+	"github.com/troupemq/troupe/actors/internal/kit"
+	"github.com/troupemq/troupe/actors/internal/persist"
+	"github.com/troupemq/troupe/actors/internal/view"
+	"github.com/troupemq/troupe/messages"
+	"github.com/troupemq/troupe/storage"
+)
+
+// BrokerSettings are a broker's settings, as docs/configuration.md describes them.
+type BrokerSettings = view.Settings
+
+// BrokerConfig is what a broker starts with. Its disk, clock and peers are all here.
+type BrokerConfig struct {
+	Settings BrokerSettings
+	// Properties lists the settings as key=value lines.
+	Properties func() string
+	// Folder passes to the broker, which releases it when it stops or fails to start.
+	Folder *storage.Folder
+	// Now is the wall clock.
+	Now func() time.Time
+	// MemoryBytes is the machine's memory.
+	MemoryBytes int64
+	NameServers []*actor.PID
+	Log         *slog.Logger
+}
+
+// Broker is a running broker.
+type Broker struct {
+	// PID takes every request that a client can make of a broker.
+	PID    *actor.PID
+	system *actor.ActorSystem
+	team   *persist.Team
+}
+
+// StartBroker recovers the data folder and starts the one broker of an actor
+// system. When it returns, the name servers that answer have the broker's routes.
+func StartBroker(ctx context.Context, system *actor.ActorSystem, config BrokerConfig) (*Broker, error) {
+	v := &view.View{Now: config.Now, MemoryBytes: config.MemoryBytes}
+	v.Settings.Store(&config.Settings)
+	b := &Broker{system: system, team: persist.NewTeam(v, config.Log, config.Folder, system.NewLocalPID("broker"))}
+	first, err := b.open()
+	if err != nil {
+		return nil, errors.Join(err, b.release(false))
+	}
+	props, router := broker.New(system, broker.Config{View: v, Log: config.Log, Team: b.team, First: first,
+		NameServers: config.NameServers, Properties: config.Properties})
+	if _, err := system.Root.SpawnNamed(props, b.team.Broker.Id); err != nil {
+		return nil, errors.Join(err, b.release(false))
+	}
+	b.PID, _ = system.ProcessRegistry.Add(router, "router")
+	if _, err := kit.Call[*messages.Done](ctx, system, b.team.Broker, &messages.AwaitRoutes{}); err != nil {
+		return nil, errors.Join(err, b.Stop(context.WithoutCancel(ctx)))
+	}
+	return b, nil
+}
+
+// open recovers the store, first seeding an empty log from the files in config/.
+func (b *Broker) open() (*messages.Recovered, error) {
+	first, err := b.team.Open()
+	if err != nil || first.State.LogOffset > 0 {
+		return first, err
+	}
+	seed, err := b.team.Folder.Seed()
+	if err != nil || len(seed.Topics)+len(seed.Groups) == 0 {
+		return first, err
+	}
+	store, ledger := b.team.View.Opened.Load().Store, storage.LedgerAt(first.State)
+	entry := store.NewEntry(ledger, nil, b.team.View.Now().UnixMilli())
+	if err := entry.AddChange(seed); err != nil {
+		return nil, err
+	}
+	if _, err := store.Append(entry); err != nil {
+		return nil, err
+	}
+	b.team.Log.Info("took topics, groups and offsets from the config folder", "topics", len(seed.Topics), "groups", len(seed.Groups))
+	return b.team.Open()
+}
+
+// Leave takes the broker out of the routes, so that clients turn to others. It goes on serving.
+func (b *Broker) Leave(ctx context.Context) error {
+	_, err := kit.Call[*messages.Done](ctx, b.system, b.team.Broker, &messages.Unregister{})
+	return err
+}
+
+// Stop puts the groups' offsets in the log, syncs it, ends the actors and unlocks the folder.
+func (b *Broker) Stop(ctx context.Context) error {
+	_, drained := kit.Call[*messages.Done](ctx, b.system, b.team.Broker, &messages.Drain{})
+	b.system.ProcessRegistry.Remove(b.PID)
+	if err := kit.Stop(ctx, b.system, b.team.Broker); err != nil {
+		return fmt.Errorf("the broker did not stop: %w", err)
+	}
+	// With the actors gone, nothing is appended after this sync.
+	store := b.team.View.Opened.Load().Store
+	err := store.Sync()
+	if err == nil {
+		err = store.Mark()
+	}
+	if drained != nil {
+		drained = fmt.Errorf("the last offsets and checkpoint may not be saved: %w", drained)
+	}
+	return errors.Join(drained, err, b.release(err == nil))
+}
+
+func (b *Broker) release(clean bool) error {
+	if opened := b.team.View.Opened.Load(); opened != nil {
+		opened.Fence()
+		opened.Store.Close()
+	}
+	return b.team.Folder.Release(clean)
+}

@@ -1,0 +1,119 @@
+package broker
+
+import (
+	"github.com/asynkron/protoactor-go/actor"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/troupemq/troupe/actors/internal/kit"
+	"github.com/troupemq/troupe/actors/internal/view"
+	"github.com/troupemq/troupe/messages"
+)
+
+// router is the process behind a broker's PID. It has no mailbox: on the sender's
+// goroutine it reads the view and passes each request to the actor that owns what
+// it asks about, so sends and pulls never queue behind each other.
+type router struct {
+	system         *actor.ActorSystem
+	view           *view.View
+	broker, writer *actor.PID
+}
+
+// groupRequest is a request that creates the group it names, where that is allowed.
+type groupRequest interface {
+	proto.Message
+	GetGroup() string
+}
+
+func (r *router) SendUserMessage(_ *actor.PID, envelope any) {
+	_, msg, sender := actor.UnwrapEnvelope(envelope)
+	if request, ok := msg.(proto.Message); ok {
+		r.dispatch(request, sender)
+	}
+}
+
+func (r *router) SendSystemMessage(_ *actor.PID, msg any) {}
+func (r *router) Stop(*actor.PID)                         {}
+
+func (r *router) dispatch(request proto.Message, sender *actor.PID) {
+	if target, answer := r.route(request); answer != nil {
+		kit.Answer(r.system, sender, answer)
+	} else {
+		r.system.Root.RequestWithCustomSender(target, request, sender)
+	}
+}
+
+// route returns the actor for a request, or else its answer.
+func (r *router) route(request proto.Message) (*actor.PID, proto.Message) {
+	switch msg := request.(type) {
+	case *messages.Send, *messages.PutGroup:
+		return r.writer, nil
+	case *messages.Pull:
+		return r.routePull(msg)
+	case *messages.GetQueue:
+		return r.queueOr(msg.Topic, msg.QueueId, &messages.QueueState{FirstTimeMs: -1, LastTimeMs: -1})
+	case *messages.SearchOffset:
+		return r.queueOr(msg.Topic, msg.QueueId, &messages.Offset{})
+	case *messages.GetOffset, *messages.CommitOffset:
+		if group := r.group(msg.(groupRequest).GetGroup()); group != nil {
+			return group.PID, nil
+		}
+		return r.broker, nil
+	case *messages.GetMembers:
+		if group := r.view.Groups.Get(msg.Group); group != nil {
+			return group.PID, nil
+		}
+		return nil, view.Offline(msg.Group)
+	case *messages.DeleteGroup:
+		if group := r.view.Groups.Get(msg.Name); group != nil {
+			return group.PID, nil
+		}
+		return nil, &messages.Done{}
+	case *messages.Heartbeat, *messages.Goodbye, *messages.CheckSubscription, *messages.PutTopic, *messages.DeleteTopic,
+		*messages.GetTopics, *messages.ListTopicNames, *messages.GetGroups, *messages.GetSettings:
+		return r.broker, nil
+	}
+	return nil, messages.Errorf(messages.Error_NOT_SUPPORTED, "%s is not supported by a broker", proto.MessageName(request))
+}
+
+// group returns nil for a group that does not exist.
+func (r *router) group(name string) *view.Group {
+	if group := r.view.Groups.Get(name); group != nil && group.Config != nil {
+		return group
+	}
+	return nil
+}
+
+func (r *router) queueOr(topic string, queueID int32, empty proto.Message) (*actor.PID, proto.Message) {
+	if pid := r.view.Topics.Get(topic).Queue(queueID); pid != nil {
+		return pid, nil
+	}
+	return nil, empty
+}
+
+// routePull makes the checks of RocketMQ's PullMessageProcessor, in its order.
+func (r *router) routePull(msg *messages.Pull) (*actor.PID, proto.Message) {
+	denied := func(format string, name string) (*actor.PID, proto.Message) {
+		return nil, messages.Errorf(messages.Error_NO_PERMISSION, format, name)
+	}
+	settings, group, topic := r.view.Settings.Load(), r.group(msg.Group), r.view.Topics.Get(msg.Topic)
+	switch {
+	case settings.Permission&messages.PermRead == 0:
+		return denied("broker %s is not readable", settings.Name)
+	case group == nil:
+		return r.broker, nil
+	case !group.Config.ConsumeEnabled:
+		return denied("consumption is disabled for group %s", msg.Group)
+	case topic == nil:
+		return nil, view.NoTopic(msg.Topic)
+	case topic.Config.Perm&messages.PermRead == 0:
+		return denied("topic %s is not readable", msg.Topic)
+	case msg.QueueId < 0 || msg.QueueId >= topic.Config.ReadQueues:
+		return nil, view.NoQueue(topic.Config, msg.QueueId)
+	case group.Live.Watchful.Load():
+		return group.PID, nil
+	}
+	if msg.CommitOffset != nil {
+		r.system.Root.Send(group.PID, &messages.CommitOffset{Group: msg.Group, Topic: msg.Topic, QueueId: msg.QueueId, Offset: *msg.CommitOffset})
+	}
+	return topic.Queues[msg.QueueId], nil
+}

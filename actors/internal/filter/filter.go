@@ -1,0 +1,63 @@
+// Package filter decides which messages a subscription wants.
+package filter
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/troupemq/troupe/messages"
+)
+
+// maxExpressionBytes leaves room for some thousands of tags.
+const maxExpressionBytes = 64 << 10
+
+// Filter is a compiled subscription, safe for concurrent use.
+type Filter interface {
+	// MayMatch is false only if no message with this tag hash matches.
+	MayMatch(tagHash int32) bool
+	Matches(messages.Record) bool
+}
+
+// Compile returns nil for a subscription that wants everything.
+func Compile(subscription *messages.Subscription) (Filter, *messages.Error) {
+	expression := subscription.GetExpression()
+	if len(expression) > maxExpressionBytes {
+		return nil, messages.Errorf(messages.Error_BAD_FILTER, "the filter has %d bytes; the limit is %d", len(expression), maxExpressionBytes)
+	}
+	if subscription.GetLanguage() != messages.Subscription_TAGS {
+		return nil, messages.Errorf(messages.Error_NOT_SUPPORTED, "%v filters are not supported", subscription.GetLanguage())
+	}
+	return compileTags(expression)
+}
+
+// tags matches by hash first, to spare reads, and then by text, since hashes collide.
+type tags struct {
+	hashes []int32 // sorted
+	names  map[string]bool
+}
+
+func compileTags(expression string) (Filter, *messages.Error) {
+	if trimmed := strings.TrimSpace(expression); trimmed == "" || trimmed == "*" {
+		return nil, nil
+	}
+	t := &tags{names: map[string]bool{}}
+	for tag := range strings.SplitSeq(expression, "||") {
+		if tag = strings.TrimSpace(tag); tag != "" {
+			t.names[tag], t.hashes = true, append(t.hashes, messages.TagHash([]byte(tag)))
+		}
+	}
+	if len(t.names) == 0 {
+		return nil, messages.Errorf(messages.Error_BAD_FILTER, "the tag expression %.80q names no tag", expression)
+	}
+	slices.Sort(t.hashes)
+	return t, nil
+}
+
+func (t *tags) MayMatch(tagHash int32) bool {
+	_, found := slices.BinarySearch(t.hashes, tagHash)
+	return found
+}
+
+func (t *tags) Matches(record messages.Record) bool {
+	return t.names[string(record.Properties().Get(messages.PropertyTags))]
+}

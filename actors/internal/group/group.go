@@ -1,0 +1,225 @@
+// Package group is the actor of one consumer group.
+package group
+
+import (
+	"log/slog"
+	"time"
+
+	"github.com/asynkron/protoactor-go/actor"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/troupemq/troupe/actors/internal/kit"
+	"github.com/troupemq/troupe/actors/internal/queue"
+	"github.com/troupemq/troupe/actors/internal/view"
+	"github.com/troupemq/troupe/messages"
+	"github.com/troupemq/troupe/storage"
+)
+
+const (
+	// Commits are gathered for this long before they go to the log.
+	saveDelay   = 400 * time.Millisecond
+	saveTimeout = 10 * time.Second
+	memberLease = 2 * time.Minute
+	leaseSweep  = 10 * time.Second
+)
+
+// Config is what a group's actor starts with.
+type Config struct {
+	Name   string
+	View   *view.View
+	Live   *view.GroupLive
+	Writer *actor.PID
+	// Offsets are those in the log. The actor takes the map over.
+	Offsets map[storage.QueueID]int64
+	Log     *slog.Logger
+}
+
+// Props describe the actor of a group.
+func Props(config Config) *actor.Props {
+	kept := &kept{Config: config, members: members{}, offsets: newOffsets(config.Offsets)}
+	return kit.Props(config.Log, func() kit.Actor { return &group{kept: kept} })
+}
+
+// kept is the part of a group that outlives a restart.
+type kept struct {
+	Config
+	members members
+	offsets *offsets
+	rewind  *rewind
+	// reported has the conflicts that the log already shows.
+	reported map[string]bool
+}
+
+// group owns one consumer group's members, their subscriptions and the group's
+// offsets. It takes Join, Goodbye, GetMembers, GetOffset and CommitOffset. A
+// restart keeps all three, and saves again the offsets that may not be in the log.
+type group struct {
+	*kept
+	ctx         *kit.Context
+	save, sweep *kit.Timer
+}
+
+func (g *group) Receive(ctx *kit.Context) {
+	g.ctx = ctx
+	switch msg := ctx.Message().(type) {
+	case *actor.Started:
+		g.publish()
+		g.scheduleSave()
+	case *messages.Join:
+		g.join(msg)
+		ctx.Respond(&messages.Done{})
+	case *messages.Goodbye:
+		g.leave(view.SessionOf(ctx.Sender()))
+		ctx.Respond(&messages.Done{})
+	case *actor.Terminated:
+		g.leave(view.SessionOf(msg.Who))
+	case *messages.GetMembers:
+		ctx.Respond(g.listMembers(view.SessionOf(ctx.Sender())))
+	case *messages.GetOffset:
+		g.getOffset(msg)
+	case *messages.CommitOffset:
+		ctx.Respond(g.commit(msg))
+	case *messages.Pull:
+		g.checkPull(msg)
+	case *messages.DeleteGroup:
+		g.delete(msg)
+	case *messages.Rewind:
+		g.beginRewind(msg)
+	case *messages.Drain:
+		asker := ctx.Sender()
+		g.saveOffsets(func(answer proto.Message) { ctx.Answer(asker, answer) })
+	}
+}
+
+func (g *group) listMembers(asker view.Session) proto.Message {
+	if len(g.members) == 0 {
+		return view.Offline(g.Name)
+	}
+	return &messages.Members{ClientIds: g.members.sharingWith(asker)}
+}
+
+func (g *group) join(msg *messages.Join) {
+	session := view.Session{Address: msg.SessionAddress, ID: msg.SessionId}
+	if g.members[session] == nil {
+		g.ctx.Watch(session.PID())
+	}
+	change := g.members.join(session, msg.Client, msg.Consumer, time.Now().Add(memberLease))
+	if change != unchanged {
+		g.publish()
+	}
+	if change == reshaped {
+		g.notify()
+	}
+}
+
+func (g *group) leave(session view.Session) {
+	if g.members[session] == nil {
+		return
+	}
+	delete(g.members, session)
+	g.ctx.Unwatch(session.PID())
+	g.publish()
+	g.notify()
+}
+
+// publish shows the members' subscriptions to the queues, and watches over their leases.
+func (g *group) publish() {
+	g.Live.Subscriptions.Store(new(g.members.subscriptions()))
+	if len(g.members) > 0 && !g.sweep.Pending() {
+		g.sweep = g.ctx.After(leaseSweep, func() {
+			for _, session := range g.members.expired(time.Now()) {
+				g.leave(session)
+			}
+			g.publish()
+		})
+	}
+}
+
+// notify makes the members rebalance, and logs each conflict among them once.
+func (g *group) notify() {
+	if config := g.View.Groups.Get(g.Name).Config; config == nil || config.NotifyMembers {
+		for session := range g.members {
+			g.ctx.Send(session.PID(), &messages.MembersChanged{Group: g.Name})
+		}
+	}
+	current := map[string]bool{}
+	for _, conflict := range g.members.conflicts() {
+		if current[conflict] = true; !g.reported[conflict] {
+			g.Log.Warn("the members of a consumer group conflict", "group", g.Name, "conflict", conflict)
+		}
+	}
+	g.reported = current
+}
+
+func (g *group) getOffset(msg *messages.GetOffset) {
+	id, unknown := g.View.Locate(msg.Topic, msg.QueueId)
+	if unknown == nil {
+		g.settle(id)
+		if offset, ok := g.offsets.committed[id]; ok {
+			g.ctx.Respond(&messages.Offset{Offset: offset})
+			return
+		}
+	}
+	switch pid := g.View.Queue(id); {
+	case msg.CommittedOnly:
+		g.ctx.Respond(queue.NoOffset(msg))
+	case pid == nil: // the route is ahead of this broker, and the queue will start at 0
+		g.ctx.Respond(&messages.Offset{})
+	default:
+		g.ctx.Forward(pid)
+	}
+}
+
+func (g *group) commit(msg *messages.CommitOffset) proto.Message {
+	id, refusal := g.View.Locate(msg.Topic, msg.QueueId)
+	if refusal != nil {
+		return refusal
+	}
+	if msg.Offset < 0 {
+		return messages.Errorf(messages.Error_BAD_REQUEST, "the offset %d is negative", msg.Offset)
+	}
+	g.offsets.commit(id, g.limit(id, msg.Offset))
+	g.scheduleSave()
+	return &messages.Done{}
+}
+
+func (g *group) scheduleSave() {
+	if len(g.offsets.unsaved) > 0 && !g.save.Pending() {
+		g.save = g.ctx.After(saveDelay, func() { g.saveOffsets(func(proto.Message) {}) })
+	}
+}
+
+// saveOffsets puts the unsaved offsets in the log. While that is read-only it keeps trying.
+func (g *group) saveOffsets(then func(proto.Message)) {
+	batch := &messages.GroupOffsets{Group: g.Name, Offsets: g.offsets.toSave()}
+	if len(batch.Offsets) == 0 {
+		then(&messages.Done{})
+		return
+	}
+	g.ctx.Ask(g.Writer, batch, saveTimeout, func(answer proto.Message) {
+		if kit.Refusal(answer) == nil {
+			g.offsets.saved(batch.Offsets)
+		}
+		g.scheduleSave()
+		then(answer)
+	})
+}
+
+// delete passes through here so that no offset of the group reaches the log after it.
+func (g *group) delete(msg *messages.DeleteGroup) {
+	asker, before := g.ctx.Sender(), g.offsets
+	if msg.WithOffsets {
+		g.offsets = newOffsets(nil)
+	}
+	g.ctx.Ask(g.Writer, msg, saveTimeout, func(answer proto.Message) {
+		if kit.Refusal(answer) != nil && before != g.offsets {
+			for id, offset := range before.committed {
+				if _, newer := g.offsets.committed[id]; !newer {
+					g.offsets.commit(id, offset)
+				}
+			}
+			g.scheduleSave()
+		}
+		g.ctx.Answer(asker, answer)
+	})
+}

@@ -1,0 +1,203 @@
+package kit
+
+import (
+	"fmt"
+	"log/slog"
+	"runtime/debug"
+	"time"
+
+	"github.com/asynkron/protoactor-go/actor"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/troupemq/troupe/messages"
+)
+
+// Context is the same value for an actor's whole life, so closures may keep it.
+// Only the actor may use it. The functions it is given run inside the actor, and
+// never after the instance that gave them has ended.
+type Context struct {
+	actor.Context
+	log     *slog.Logger
+	message any
+	cause   string
+
+	instance uint64
+	ended    bool
+	timers   map[*Timer]struct{}
+	asked    map[uint32]question
+	lastID   uint32
+}
+
+type question struct {
+	then    func(proto.Message)
+	timeout *Timer
+}
+
+// callback is a function on its way through the mailbox.
+type callback struct {
+	instance uint64
+	run      func()
+}
+
+func (c *Context) begin() { c.instance, c.ended = c.instance+1, false }
+
+func (c *Context) finish() {
+	for timer := range c.timers {
+		timer.Stop()
+	}
+	c.ended, c.asked = true, nil
+}
+
+func (c *Context) deliver(to Actor, msg any) {
+	c.message = msg
+	to.Receive(c)
+	c.message = nil
+}
+
+func (c *Context) run(call *callback) {
+	if call.instance == c.instance {
+		call.run()
+	}
+}
+
+// Message is the message being handled.
+func (c *Context) Message() any { return c.message }
+
+// Logger is the logger given to Props.
+func (c *Context) Logger() *slog.Logger { return c.log }
+
+// Cause says why the last instance failed. It is empty in the first.
+func (c *Context) Cause() string { return c.cause }
+
+// Fail ends this instance for a reason that is no bug, such as a disk error.
+func (c *Context) Fail(err error) { panic(givenUp{err}) }
+
+// Answer replies to a request that came from asker, which may be nil.
+func (c *Context) Answer(asker *actor.PID, answer proto.Message) {
+	Answer(c.ActorSystem(), asker, answer)
+}
+
+// Respond replies to the request being handled.
+func (c *Context) Respond(answer any) { c.Answer(c.Sender(), answer.(proto.Message)) }
+
+// Answer replies from outside an actor. The asker finds its request id in the answer's sender.
+func Answer(system *actor.ActorSystem, asker *actor.PID, answer proto.Message) {
+	if asker != nil {
+		system.Root.RequestWithCustomSender(asker, answer, asker)
+	}
+}
+
+// Session is the asker itself, without the number of its request.
+func Session(asker *actor.PID) *actor.PID { return actor.NewPID(asker.GetAddress(), asker.GetId()) }
+
+// Ask sends a request and calls then once: with the answer, or with an UNCERTAIN
+// error when the time is up. A timeout of 0 waits for ever.
+func (c *Context) Ask(target *actor.PID, request proto.Message, timeout time.Duration, then func(answer proto.Message)) {
+	if c.lastID++; c.lastID == 0 {
+		c.lastID++
+	}
+	id, q := c.lastID, question{then: then}
+	if timeout > 0 {
+		q.timeout = c.After(timeout, func() {
+			delete(c.asked, id)
+			then(messages.Errorf(messages.Error_UNCERTAIN, "no answer from %s within %v", target.Id, timeout))
+		})
+	}
+	if c.asked == nil {
+		c.asked = map[uint32]question{}
+	}
+	c.asked[id] = q
+	c.RequestWithCustomSender(target, request, &actor.PID{Address: c.Self().Address, Id: c.Self().Id, RequestId: id})
+}
+
+func (c *Context) isAnswer() bool {
+	sender := c.Sender()
+	return sender != nil && sender.RequestId != 0 && sender.Id == c.Self().Id && sender.Address == c.Self().Address
+}
+
+func (c *Context) takeAnswer() bool {
+	if !c.isAnswer() {
+		return false
+	}
+	if q, waiting := c.asked[c.Sender().RequestId]; waiting {
+		delete(c.asked, c.Sender().RequestId)
+		q.timeout.Stop()
+		q.then(c.Context.Message().(proto.Message))
+	}
+	return true
+}
+
+// poster returns a function that any goroutine may use to run code in this instance.
+func (c *Context) poster() func(func()) {
+	root, self, instance := c.ActorSystem().Root, c.Self(), c.instance
+	return func(run func()) { root.Send(self, &callback{instance, run}) }
+}
+
+// Later runs a function after the messages now in the mailbox.
+func (c *Context) Later(run func()) { c.Send(c.Self(), &callback{c.instance, run}) }
+
+// Go does slow work outside the actor, then calls then inside it. A panic in the
+// work is logged and becomes its error.
+func (c *Context) Go(work func() error, then func(error)) {
+	post, log, name := c.poster(), c.log, c.Self().Id
+	go func() {
+		var err error
+		defer func() {
+			if reason := recover(); reason != nil {
+				log.Error("an actor's background work panicked", "actor", name, "panic", fmt.Sprint(reason), "stack", string(debug.Stack()))
+				err = fmt.Errorf("%s failed: %v", name, reason)
+			}
+			post(func() { then(err) })
+		}()
+		err = work()
+	}()
+}
+
+// Timer is a call to come. A nil Timer is one that is not pending.
+type Timer struct {
+	ctx   *Context
+	timer *time.Timer
+}
+
+// After runs a function once the time has passed on the monotonic clock.
+func (c *Context) After(delay time.Duration, run func()) *Timer {
+	t, post := &Timer{ctx: c}, c.poster()
+	t.timer = time.AfterFunc(delay, func() {
+		post(func() {
+			if t.Pending() {
+				delete(c.timers, t)
+				run()
+			}
+		})
+	})
+	if c.timers == nil {
+		c.timers = map[*Timer]struct{}{}
+	}
+	c.timers[t] = struct{}{}
+	return t
+}
+
+// Every runs a function again and again, with a pause before each run.
+func (c *Context) Every(pause time.Duration, run func()) {
+	c.After(pause, func() {
+		c.Every(pause, run)
+		run()
+	})
+}
+
+// Pending reports whether the function is still to run.
+func (t *Timer) Pending() bool {
+	if t == nil {
+		return false
+	}
+	_, pending := t.ctx.timers[t]
+	return pending
+}
+
+// Stop keeps the function from running.
+func (t *Timer) Stop() {
+	if t != nil {
+		t.timer.Stop()
+		delete(t.ctx.timers, t)
+	}
+}

@@ -1,0 +1,143 @@
+package persist
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/asynkron/protoactor-go/actor"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/troupemq/troupe/actors/internal/kit"
+	"github.com/troupemq/troupe/actors/internal/view"
+	"github.com/troupemq/troupe/messages"
+	"github.com/troupemq/troupe/storage/vfs"
+)
+
+const spaceInterval = 500 * time.Millisecond
+
+// clean watches the disk and applies retention. It tells the writer how much room
+// there is, and deletes segments after a snapshot and a checkpoint have covered
+// them. It holds nothing that a restart could lose.
+type clean struct {
+	*Team
+	ctx     *kit.Context
+	space   vfs.Space
+	refused bool
+	purging bool
+	// lastRound is the wall clock's reading at the last look at retention.
+	lastRound time.Time
+}
+
+func (c *clean) Receive(ctx *kit.Context) {
+	c.ctx = ctx
+	switch ctx.Message().(type) {
+	case *actor.Started:
+		c.lastRound = c.View.Now().Round(0)
+		c.measure()
+		ctx.Every(spaceInterval, c.measure)
+		ctx.Every(c.View.Settings.Load().CleanInterval, c.consider)
+	case *messages.Halt:
+		ctx.Respond(&messages.Done{})
+	}
+}
+
+func (c *clean) measure() {
+	store := c.View.Opened.Load().Store
+	space, err := store.Space()
+	if err != nil {
+		return // the writer meets the fault itself, if it is one
+	}
+	c.space = space
+	room := &messages.Room{Bytes: space.FreeBytes - reserveBytes(space),
+		Reason: fmt.Sprintf("the disk of %s is full: %d bytes are free, and %d are held back", store.Dir(), space.FreeBytes, reserveBytes(space))}
+	c.ctx.Send(c.Writer, room)
+	if refused := room.Bytes <= 0; refused != c.refused {
+		if c.refused = refused; refused {
+			c.Log.Error("refusing sends until there is room", "reason", room.Reason)
+		} else {
+			c.Log.Info("the disk has room; taking sends again")
+		}
+	}
+	if space.FreeBytes < crampedBytes(space) {
+		c.consider()
+	}
+}
+
+// consider believes the earlier of two readings of the clock, so that one wrong reading deletes nothing.
+func (c *clean) consider() {
+	if c.purging {
+		return
+	}
+	now, reading := c.lastRound, c.View.Now().Round(0)
+	if c.lastRound = reading; reading.Before(now) {
+		now = reading
+	}
+	c.purging = true
+	opened := c.View.Opened.Load()
+	segments := opened.Store.Segments(0)
+	c.step(c.Writer, &messages.GetLogTip{}, func(answer proto.Message) {
+		tip := answer.(*messages.LogTip)
+		// The tip is newer than the first listing, so it covers every message before that listing's end.
+		if current := opened.Store.Segments(tip.MessageTimeMs); len(current) == len(segments) {
+			current[len(current)-1].End = segments[len(segments)-1].End
+			if plan := planPurge(c.View.Settings.Load(), current, tip, c.space, now); plan.start > opened.Store.Start() {
+				c.purge(opened, plan)
+				return
+			}
+		}
+		c.purging = false
+	})
+}
+
+// step goes on only if the request succeeds. The next round tries again.
+func (c *clean) step(target *actor.PID, request proto.Message, then func(proto.Message)) {
+	c.ctx.Ask(target, request, 10*patience, func(answer proto.Message) {
+		if refusal := kit.Refusal(answer); refusal != nil {
+			c.Log.Debug("retention must wait", "error", refusal)
+			c.purging = false
+			return
+		}
+		then(answer)
+	})
+}
+
+func (c *clean) purge(opened *view.Opened, plan purge) {
+	c.step(c.Writer, &messages.TakeSnapshot{Roll: plan.roll}, func(proto.Message) {
+		// If more was written before the roll, the segment that was last holds it, and stays.
+		start := opened.Store.Start()
+		for _, segment := range opened.Store.Segments(0) {
+			if segment.Start <= plan.start {
+				start = segment.Start
+			}
+		}
+		if start <= opened.Store.Start() {
+			c.purging = false
+			return
+		}
+		c.step(c.Reput, &messages.TakeCheckpoint{LogStart: start}, func(proto.Message) { c.drop(opened, start, plan.early) })
+	})
+}
+
+func (c *clean) drop(opened *view.Opened, start int64, early int) {
+	bytes := start - opened.Store.Start()
+	background(c.ctx, opened, func() error { return opened.Store.DropBefore(start) }, func(err error) {
+		defer func() { c.purging = false }()
+		switch {
+		case err != nil:
+			c.Log.Error("cannot delete expired segments", "error", err)
+			return
+		case early > 0:
+			c.Log.Error("THE DISK IS NEARLY FULL: deleted messages before their retention time, whether they were consumed or not; "+
+				"free some space, or set cleanFileForciblyEnable=false to refuse sends instead",
+				"folder", opened.Store.Dir(), "segments", early, "freeBytes", c.space.FreeBytes)
+		default:
+			c.Log.Info("deleted expired segments", "bytes", bytes, "logStart", start)
+		}
+		for _, topic := range c.View.Topics.All() {
+			for _, queue := range topic.Queues {
+				c.ctx.Send(queue, &messages.PruneQueue{})
+			}
+		}
+		c.measure()
+	})
+}

@@ -1,0 +1,158 @@
+package persist
+
+import (
+	"maps"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/troupemq/troupe/actors/internal/kit"
+	"github.com/troupemq/troupe/actors/internal/view"
+	"github.com/troupemq/troupe/messages"
+	"github.com/troupemq/troupe/storage"
+)
+
+// clerk turns requests into records. It is the writer's logic, without the actor.
+type clerk struct {
+	settings *view.Settings
+	ledger   *storage.Ledger
+	// entry is nil until a request needs one.
+	entry *storage.Entry
+	begin func() *storage.Entry
+	// room is how many more bytes of messages may be stored, and noRoom the reason when none.
+	room   int64
+	noRoom string
+	stamps stamps
+}
+
+func (c *clerk) decide(request proto.Message) proto.Message {
+	switch msg := request.(type) {
+	case *messages.Send:
+		return c.send(msg)
+	case *messages.GroupOffsets:
+		return c.record(&messages.Change{Offsets: []*messages.GroupOffsets{msg}})
+	case *messages.PutTopic:
+		return c.putTopic(msg)
+	case *messages.DeleteTopic:
+		return c.deleteTopic(msg.Name)
+	case *messages.PutGroup:
+		return c.putGroup(msg.Group)
+	case *messages.DeleteGroup:
+		return c.deleteGroup(msg)
+	case *messages.Ensure:
+		return c.ensure(msg)
+	case *messages.GetLogTip:
+		logOffset, timeMS := c.ledger.LastMessage()
+		return &messages.LogTip{MessageLogOffset: logOffset, MessageTimeMs: timeMS}
+	}
+	return messages.Errorf(messages.Error_NOT_SUPPORTED, "%T is not supported", request)
+}
+
+func (c *clerk) open() *storage.Entry {
+	if c.entry == nil {
+		c.entry = c.begin()
+	}
+	return c.entry
+}
+
+func (c *clerk) record(change *messages.Change) proto.Message {
+	return kit.Outcome(c.open().AddChange(change))
+}
+
+func (c *clerk) next(version *messages.DataVersion) *messages.DataVersion {
+	return &messages.DataVersion{TimestampMs: c.open().TimeMS(), Counter: version.GetCounter() + 1}
+}
+
+func (c *clerk) recordTopics(change *messages.Change) proto.Message {
+	version, _ := c.ledger.Versions()
+	change.TopicsVersion = c.next(version)
+	return c.record(change)
+}
+
+func (c *clerk) recordGroups(change *messages.Change) proto.Message {
+	_, version := c.ledger.Versions()
+	change.GroupsVersion = c.next(version)
+	return c.record(change)
+}
+
+func (c *clerk) putTopic(msg *messages.PutTopic) proto.Message {
+	if refusal := msg.Topic.Check(); refusal != nil {
+		return refusal
+	}
+	topic := proto.CloneOf(msg.Topic)
+	topic.Generation, topic.StoredQueues = c.ledger.NextGeneration(), max(topic.ReadQueues, topic.WriteQueues)
+	topics, _, queues := c.ledger.Size()
+	if present := c.ledger.Topic(topic.Name); present != nil {
+		topic.Generation, topic.StoredQueues = present.Config.Generation, max(topic.StoredQueues, present.Config.StoredQueues)
+		topic.Attributes = map[string]string{}
+		maps.Copy(topic.Attributes, present.Config.Attributes)
+		maps.Copy(topic.Attributes, msg.Topic.Attributes)
+		for _, name := range msg.RemovedAttributes {
+			delete(topic.Attributes, name)
+		}
+		if proto.Equal(topic, present.Config) {
+			return &messages.Done{}
+		}
+		topics, queues = topics-1, queues-int(present.Config.StoredQueues)
+	}
+	if refusal := topic.Check(); refusal != nil {
+		return refusal
+	}
+	if topics >= view.MaxTopics || queues+int(topic.StoredQueues) > view.MaxQueues {
+		return messages.Errorf(messages.Error_BAD_REQUEST, "topic %s would take the broker past its limit of %d topics or %d queues", topic.Name, view.MaxTopics, view.MaxQueues)
+	}
+	return c.recordTopics(&messages.Change{Topics: []*messages.Topic{topic}})
+}
+
+func (c *clerk) deleteTopic(name string) proto.Message {
+	topic := c.ledger.Topic(name)
+	if topic == nil {
+		return &messages.Done{}
+	}
+	return c.recordTopics(&messages.Change{DeletedTopics: []uint32{topic.Config.Generation}})
+}
+
+func (c *clerk) putGroup(group *messages.Group) proto.Message {
+	if refusal := group.Check(); refusal != nil {
+		return refusal
+	}
+	present := c.ledger.Group(group.Name)
+	if proto.Equal(group, present) {
+		return &messages.Done{}
+	}
+	if _, groups, _ := c.ledger.Size(); present == nil && groups >= view.MaxGroups {
+		return view.TooManyGroups(group.Name)
+	}
+	return c.recordGroups(&messages.Change{Groups: []*messages.Group{group}})
+}
+
+func (c *clerk) deleteGroup(msg *messages.DeleteGroup) proto.Message {
+	change := &messages.Change{DeletedGroups: []string{msg.Name}}
+	if msg.WithOffsets {
+		change.ClearedOffsets = change.DeletedGroups
+	}
+	return c.recordGroups(change)
+}
+
+func (c *clerk) ensure(msg *messages.Ensure) proto.Message {
+	for _, group := range msg.Groups {
+		if c.ledger.Group(group.Name) == nil {
+			if refusal := kit.Refusal(c.putGroup(group)); refusal != nil {
+				return refusal
+			}
+		}
+	}
+	for _, topic := range msg.Topics {
+		if _, refusal := c.ensureTopic(topic); refusal != nil {
+			return refusal
+		}
+	}
+	return &messages.Done{}
+}
+
+func (c *clerk) ensureTopic(config *messages.Topic) (*storage.Topic, *messages.Error) {
+	if topic := c.ledger.Topic(config.Name); topic != nil {
+		return topic, nil
+	}
+	refusal := kit.Refusal(c.putTopic(&messages.PutTopic{Topic: config}))
+	return c.ledger.Topic(config.Name), refusal
+}

@@ -1,0 +1,246 @@
+package persist
+
+import (
+	"math"
+	"slices"
+	"time"
+
+	"github.com/asynkron/protoactor-go/actor"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/troupemq/troupe/actors/internal/kit"
+	"github.com/troupemq/troupe/actors/internal/view"
+	"github.com/troupemq/troupe/messages"
+	"github.com/troupemq/troupe/storage"
+)
+
+const (
+	// An entry is written once the mailbox is empty, or it has grown to this.
+	entryBytes = 1 << 20
+	// A request waits this long for recovery. Clients give up after 3 s.
+	recoveryPatience = 2 * time.Second
+	maxSpareBuffers  = 8
+)
+
+// job is a request to the writer, and later its answer.
+type job struct {
+	asker   *actor.PID
+	request proto.Message
+	answer  proto.Message
+	// logEnd is the log offset that must be applied before the answer is true.
+	logEnd int64
+	since  time.Time
+}
+
+// desk is the part of the writer that outlives a restart.
+type desk struct {
+	// pending jobs are in the log or on their way there, in its order. parked ones wait for recovery.
+	pending, parked []job
+	reason          string
+	haltedAt        time.Time
+	room            *messages.Room
+}
+
+// writer is the one place that decides what goes into the log. It checks each
+// request against the ledger, gives out offsets, writes all that is waiting as one
+// entry, and answers once reput has applied it. After a restart it waits for
+// recovery, then confirms the requests that reached the log and runs the others again.
+type writer struct {
+	*Team
+	*desk
+	ctx *kit.Context
+
+	// opened is nil while halted.
+	opened    *view.Opened
+	clerk     clerk
+	applied   int64
+	scheduled bool
+	expiry    *kit.Timer
+	// Buffers of entries that reput still reads, and those it is done with.
+	lent  []lentBuffer
+	spare [][]byte
+}
+
+type lentBuffer struct {
+	bytes  []byte
+	logEnd int64
+}
+
+func (w *writer) Receive(ctx *kit.Context) {
+	w.ctx = ctx
+	switch msg := ctx.Message().(type) {
+	case *actor.Started:
+		w.halt(ctx.Cause())
+		w.reportRestart(ctx)
+	case *messages.Halt:
+		w.halt(msg.Reason)
+		ctx.Respond(&messages.Done{})
+	case *messages.Recovered:
+		w.resume(msg)
+	case *messages.Applied:
+		if w.opened != nil && msg.Opening == w.opened.Number {
+			w.release(msg.LogOffset)
+		}
+	case *messages.Room:
+		w.room, w.clerk.room = msg, msg.Bytes
+	case *actor.Restarting, *actor.Stopping, *actor.DeadLetterResponse:
+	case proto.Message:
+		w.take(job{asker: ctx.Sender(), request: msg, since: time.Now()})
+	}
+}
+
+func (w *writer) take(j job) {
+	if w.opened == nil {
+		w.parked = append(w.parked, j)
+		w.expire()
+		return
+	}
+	w.clerk.settings, w.clerk.noRoom = w.View.Settings.Load(), w.room.GetReason()
+	if snapshot, ok := j.request.(*messages.TakeSnapshot); ok {
+		j.answer = w.snapshot(snapshot)
+	} else {
+		j.answer = w.clerk.decide(j.request)
+	}
+	// Even a refusal rests on the ledger, and so on entries that may not be applied yet.
+	j.logEnd = w.opened.Store.End()
+	if w.clerk.entry != nil {
+		j.logEnd = w.clerk.entry.End()
+	}
+	w.pending = append(w.pending, j)
+	switch {
+	case w.clerk.entry == nil:
+		w.release(w.applied)
+	case w.clerk.entry.Len() >= entryBytes:
+		w.write()
+	case !w.scheduled:
+		w.scheduled = true
+		w.ctx.Later(func() {
+			w.scheduled = false
+			w.write()
+		})
+	}
+}
+
+func (w *writer) newEntry() *storage.Entry {
+	var buffer []byte
+	if last := len(w.spare) - 1; last >= 0 {
+		buffer, w.spare = w.spare[last], w.spare[:last]
+	}
+	return w.opened.Store.NewEntry(w.clerk.ledger, buffer, w.View.Now().UnixMilli())
+}
+
+func (w *writer) write() {
+	entry := w.clerk.entry
+	if entry == nil {
+		return
+	}
+	w.clerk.entry = nil
+	bytes, err := w.opened.Store.Append(entry)
+	if err != nil {
+		w.ctx.Fail(err)
+	}
+	w.lent = append(w.lent, lentBuffer{bytes, w.opened.Store.End()})
+	w.ctx.Send(w.Reput, &messages.Written{Opening: w.opened.Number, Entry: bytes})
+	w.ctx.Send(w.Flush, &messages.Unsynced{})
+}
+
+// release answers the jobs, and takes back the buffers, up to a log offset that is applied.
+func (w *writer) release(applied int64) {
+	w.applied = applied
+	done := 0
+	for ; done < len(w.pending) && w.pending[done].logEnd <= applied; done++ {
+		w.ctx.Answer(w.pending[done].asker, w.pending[done].answer)
+	}
+	w.pending = slices.Delete(w.pending, 0, done)
+	for done = 0; done < len(w.lent) && w.lent[done].logEnd <= applied; done++ {
+		if buffer := w.lent[done].bytes; len(w.spare) < maxSpareBuffers && cap(buffer) <= 2*entryBytes {
+			w.spare = append(w.spare, buffer)
+		}
+	}
+	w.lent = slices.Delete(w.lent, 0, done)
+}
+
+func (w *writer) snapshot(msg *messages.TakeSnapshot) proto.Message {
+	w.write()
+	if msg.Roll {
+		if err := w.opened.Store.Roll(w.clerk.ledger); err != nil {
+			w.ctx.Respond(messages.AsError(err))
+			w.ctx.Fail(err)
+		}
+	}
+	for _, part := range w.clerk.ledger.Snapshot() {
+		if answer := w.clerk.record(part); kit.Refusal(answer) != nil {
+			return answer
+		}
+		if w.clerk.entry.Len() >= entryBytes {
+			w.write()
+		}
+	}
+	return &messages.Done{}
+}
+
+func (w *writer) halt(reason string) {
+	if w.haltedAt.IsZero() {
+		w.haltedAt = time.Now()
+	}
+	w.opened, w.clerk, w.lent, w.reason = nil, clerk{}, nil, reason
+	w.expire()
+}
+
+// expire answers, while halted, the jobs that have waited long enough. Once the
+// halt itself has lasted that long, new ones are refused at once.
+func (w *writer) expire() {
+	if w.opened != nil {
+		return
+	}
+	overdue := func(jobs []job, all bool, code messages.Error_Code, text string) []job {
+		return slices.DeleteFunc(jobs, func(j job) bool {
+			late := all || time.Since(j.since) >= recoveryPatience
+			if late {
+				w.ctx.Answer(j.asker, messages.Errorf(code, "%s: %s", text, w.reason))
+			}
+			return late
+		})
+	}
+	if readOnly := time.Since(w.haltedAt) >= recoveryPatience; readOnly || !w.expiry.Pending() {
+		w.pending = overdue(w.pending, false, messages.Error_UNCERTAIN, "the store failed, and the request may or may not be in it")
+		w.parked = overdue(w.parked, readOnly, messages.Error_UNAVAILABLE, "the broker is read-only")
+	}
+	if len(w.pending)+len(w.parked) > 0 && !w.expiry.Pending() {
+		w.expiry = w.ctx.After(50*time.Millisecond, w.expire)
+	}
+}
+
+func (w *writer) resume(msg *messages.Recovered) {
+	if w.opened = w.openedFor(msg); w.opened == nil {
+		return
+	}
+	w.haltedAt = time.Time{}
+	w.clerk = clerk{ledger: storage.LedgerAt(msg.State), begin: w.newEntry, room: math.MaxInt64}
+	if w.room != nil {
+		w.clerk.room = w.room.Bytes
+	}
+	// Nothing was written in between, so what recovery kept is what these jobs wrote.
+	w.release(msg.State.LogOffset)
+	w.pending, w.parked = nil, append(w.pending, w.parked...)
+	for len(w.parked) > 0 {
+		j := w.parked[0]
+		if w.parked = w.parked[1:]; time.Since(j.since) < recoveryPatience {
+			w.retake(j)
+		} else {
+			w.ctx.Answer(j.asker, messages.Errorf(messages.Error_UNAVAILABLE, "the broker is read-only: %s", w.reason))
+		}
+	}
+}
+
+// retake runs a job that is not the message in hand, and so answers it if it panics.
+func (w *writer) retake(j job) {
+	taken := false
+	defer func() {
+		if queued := len(w.pending) > 0 && w.pending[len(w.pending)-1].request == j.request; !taken && !queued {
+			w.ctx.Answer(j.asker, messages.Errorf(messages.Error_UNCERTAIN, "the writer failed"))
+		}
+	}()
+	w.take(j)
+	taken = true
+}

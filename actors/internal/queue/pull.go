@@ -1,0 +1,145 @@
+package queue
+
+import (
+	"cmp"
+	"time"
+
+	"github.com/asynkron/protoactor-go/actor"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/troupemq/troupe/actors/internal/view"
+	"github.com/troupemq/troupe/messages"
+	"github.com/troupemq/troupe/storage"
+)
+
+const (
+	defaultPullBytes = 256 << 10
+	maxPullBytes     = 4 << 20
+	maxPullMessages  = 4096
+	maxHold          = time.Minute
+	// A pull this close to the queue's end reads what was just written, from memory.
+	tailMessages = 512
+)
+
+// pull is a Pull that has been checked. Its offset moves on past what does not match.
+type pull struct {
+	asker     *actor.PID
+	selection storage.Selection
+	askedFor  int64
+	until     time.Time
+	wasHeld   bool
+}
+
+func (q *queue) onPull(asker *actor.PID, msg *messages.Pull) {
+	subscription, refusal := q.subscription(asker, msg)
+	if refusal != nil {
+		q.ctx.Answer(asker, refusal)
+		return
+	}
+	settings := q.View.Settings.Load()
+	hold := time.Duration(min(msg.HoldMs, maxHold.Milliseconds())) * time.Millisecond
+	if !settings.LongPolling {
+		hold = min(hold, settings.ShortPollTime)
+	}
+	q.try(&pull{asker: asker, askedFor: msg.Offset, until: time.Now().Add(hold), selection: storage.Selection{
+		Offset:      msg.Offset,
+		MaxMessages: int(min(max(msg.MaxMessages, 1), maxPullMessages)),
+		MaxBytes:    int(min(cmp.Or(max(msg.MaxBytes, 0), defaultPullBytes), maxPullBytes)),
+		Filter:      subscription.Filter,
+		Host:        settings.Host(),
+	}})
+}
+
+func (q *queue) subscription(asker *actor.PID, msg *messages.Pull) (*view.Subscription, *messages.Error) {
+	if msg.Subscription != nil {
+		if !q.compiled.Wants(msg.Subscription) {
+			q.compiled = view.Compile(msg.Subscription)
+		}
+		return q.compiled, q.compiled.Bad
+	}
+	group := q.View.Groups.Get(msg.Group)
+	announced := group.Live.Subscriptions.Load().Of(view.SessionOf(asker), q.topic)
+	if announced == nil {
+		return nil, messages.Errorf(messages.Error_NO_SUBSCRIPTION, "no heartbeat has announced this client's subscription to %s in group %s", q.topic, msg.Group)
+	}
+	if announced.Version < msg.SubscriptionVersion {
+		return nil, messages.Errorf(messages.Error_STALE_SUBSCRIPTION, "the subscription to %s in group %s is newer than the last heartbeat", q.topic, msg.Group)
+	}
+	if announced.Broadcast && !group.Config.GetBroadcastEnabled() {
+		return nil, messages.Errorf(messages.Error_NO_PERMISSION, "group %s may not broadcast", msg.Group)
+	}
+	return announced, announced.Bad
+}
+
+// try answers a pull, or holds it if there is nothing for it yet.
+func (q *queue) try(p *pull) {
+	offset, start, end := p.selection.Offset, q.lines.Start(), q.lines.End()
+	switch {
+	case offset == end && time.Now().Before(p.until):
+		q.hold(p)
+	case offset == end && offset != p.askedFor:
+		q.reply(p, &messages.Pulled{Status: messages.Pulled_NO_MATCHED_MESSAGE, NextOffset: end})
+	case end == 0:
+		q.reply(p, &messages.Pulled{Status: messages.Pulled_NO_MESSAGE_IN_QUEUE})
+	case offset == end:
+		q.reply(p, &messages.Pulled{Status: messages.Pulled_OFFSET_OVERFLOW_ONE, NextOffset: end})
+	case offset < start:
+		q.reply(p, &messages.Pulled{Status: messages.Pulled_OFFSET_TOO_SMALL, NextOffset: start})
+	case offset > end:
+		q.reply(p, &messages.Pulled{Status: messages.Pulled_OFFSET_OVERFLOW_BADLY, NextOffset: end})
+	default:
+		q.start(&read{asker: p.asker, slow: end-offset > tailMessages, run: p.read, then: p.deliver})
+	}
+}
+
+func (p *pull) read(lines *storage.Queue) (proto.Message, error) {
+	selection := p.selection
+	selection.Offset = max(selection.Offset, lines.Start()) // retention may have passed while the read waited
+	records, count, next, err := lines.Read(selection)
+	pulled := &messages.Pulled{Records: records, NextOffset: next}
+	if count == 0 {
+		pulled.Status = messages.Pulled_NO_MATCHED_MESSAGE
+	}
+	return pulled, err
+}
+
+func (p *pull) deliver(q *queue, result proto.Message) {
+	pulled := result.(*messages.Pulled)
+	if len(pulled.Records) == 0 && pulled.NextOffset == q.lines.End() && p.waiting() {
+		p.selection.Offset = pulled.NextOffset
+		q.hold(p)
+		return
+	}
+	q.reply(p, pulled)
+}
+
+// waiting reports whether the pull was held, and may be again. A pull that finds
+// only other tags when it arrives is told so at once, as RocketMQ does.
+func (p *pull) waiting() bool { return p.wasHeld && time.Now().Before(p.until) }
+
+func (q *queue) reply(p *pull, pulled *messages.Pulled) {
+	pulled.MinOffset, pulled.MaxOffset = q.lines.Start(), q.lines.End()
+	q.ctx.Answer(p.asker, pulled)
+}
+
+func (q *queue) hold(p *pull) {
+	if q.deleted {
+		q.ctx.Answer(p.asker, view.NoTopic(q.topic))
+		return
+	}
+	p.wasHeld = true
+	q.held = append(q.held, p)
+	if !q.expiry.Pending() || p.until.Before(q.expiryAt) {
+		q.expiry.Stop()
+		q.expiry, q.expiryAt = q.ctx.After(time.Until(p.until), q.wake), p.until
+	}
+}
+
+// wake tries every held pull again. Each stays on the list until its turn is over,
+// so that a restart in between forgets none.
+func (q *queue) wake() {
+	for range len(q.held) {
+		q.try(q.held[0])
+		q.held[0], q.held = nil, q.held[1:]
+	}
+}

@@ -1,0 +1,54 @@
+package view
+
+import (
+	"net/netip"
+	"time"
+)
+
+// Settings are a broker's settings. docs/configuration.md gives each one's key.
+type Settings struct {
+	ClusterName string
+	Name        string
+	ID          int64
+	Advertise   netip.Addr // the address in routes; never 0.0.0.0
+	Port        int
+	NameServers []string // host:port; leaves out a name server in the same process
+	Permission  int32
+
+	SyncFlush          bool
+	FlushInterval      time.Duration
+	SegmentBytes       int64
+	MaxMessageBytes    int
+	Retention          time.Duration // may be 0
+	DeleteHours        []int         // hours of the day, ascending
+	DiskMaxUsedPercent int
+	CleanForcibly      bool
+	CleanInterval      time.Duration
+
+	AutoCreateTopics bool
+	AutoCreateGroups bool
+	DefaultQueues    int32
+	InMemoryPercent  int
+	TraceTopic       bool
+	TraceTopicName   string
+	TraceOn          bool
+	Region           string
+	ClusterTopic     bool
+	BrokerTopic      bool
+	LongPolling      bool
+	ShortPollTime    time.Duration
+
+	DelayLevels              []time.Duration // level 1 is first
+	TimerMaxDelay            time.Duration
+	TransactionTimeout       time.Duration
+	TransactionCheckInterval time.Duration
+	TransactionCheckMax      int
+	RejectTransactions       bool
+	PropertyFilter           bool
+	FilterRetries            bool
+	KeyIndex                 bool
+	StoreReplies             bool
+}
+
+// Host is the broker's address as clients dial it.
+func (s *Settings) Host() netip.AddrPort { return netip.AddrPortFrom(s.Advertise, uint16(s.Port)) }

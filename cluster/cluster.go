@@ -1,0 +1,217 @@
+// Package cluster puts a Troupe node together. The troupe command uses it, and so
+// can a program or a test that wants a broker of its own:
+//
+//	node, err := cluster.Start(ctx, cluster.Config{Dir: t.TempDir(), FreePorts: true})
+//	if err != nil {
+//		t.Fatal(err)
+//	}
+//	defer node.Close()
+//	// Clients use node.NameServer().
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/netip"
+	"sync"
+	"time"
+
+	"github.com/asynkron/protoactor-go/actor"
+	"github.com/pbnjay/memory"
+
+	"github.com/troupemq/troupe/actors"
+	"github.com/troupemq/troupe/cluster/internal/config"
+	"github.com/troupemq/troupe/remote"
+	"github.com/troupemq/troupe/remote/link"
+	"github.com/troupemq/troupe/storage"
+	"github.com/troupemq/troupe/storage/vfs"
+)
+
+// Role says which servers a node runs.
+type Role int
+
+// The roles of a node.
+const (
+	Both           = Role(config.Both)
+	NameServerOnly = Role(config.NameServerOnly)
+	BrokerOnly     = Role(config.BrokerOnly)
+)
+
+// Config says where a node's settings come from; docs/configuration.md lists the
+// keys. The zero value is a name server and a broker on RocketMQ's usual ports, on
+// loopback, with their data in ./troupe-data.
+type Config struct {
+	Role Role
+	// Dir is the data folder.
+	Dir string
+	// FreePorts picks unused ports instead of the usual ones, unless Set names others.
+	FreePorts bool
+	// NameServers are host:port addresses, separated by semicolons, for the broker to register with.
+	NameServers string
+	// Set holds KEY=VALUE settings, which beat Env, which beats File.
+	Set []string
+	// Env is read for TROUPE_* variables and NAMESRV_ADDR. Pass os.Environ() to use the process's.
+	Env []string
+	// File is the path of a broker.conf or namesrv.properties.
+	File string
+	// Log takes the node's log. The default is slog.Default().
+	Log *slog.Logger
+}
+
+// These bound a stop: the wait for clients' requests, and for the disk.
+const (
+	drainTimeout = 5 * time.Second
+	stopTimeout  = time.Minute
+)
+
+// Node is a running name server, broker, or both.
+type Node struct {
+	settings config.Settings
+	log      *slog.Logger
+	system   *actor.ActorSystem
+	links    *link.Hub
+	// folder is claimed, and not yet the broker's.
+	folder *storage.Folder
+
+	registry                  *actors.Registry
+	broker                    *actors.Broker
+	registryPort, brokerPorts *remote.Server
+
+	close func() error
+}
+
+// Start returns once the node serves clients. ctx bounds the start only.
+func Start(ctx context.Context, cfg Config) (*Node, error) {
+	n := &Node{log: cfg.Log}
+	if n.log == nil {
+		n.log = slog.Default()
+	}
+	var err error
+	if n.settings, err = load(cfg, n.log); err != nil {
+		return nil, err
+	}
+	// The folder comes first: a second start of one node should hear of that, which no other port would cure.
+	if cfg.Role != NameServerOnly {
+		if n.folder, err = storage.Claim(vfs.OS{}, n.settings.DataDir); err != nil {
+			return nil, err
+		}
+	}
+	n.system = actors.NewSystem()
+	n.links = link.NewHub(n.system, n.log)
+	n.close = sync.OnceValue(n.stop)
+	ports, err := listen(&n.settings)
+	if err == nil {
+		err = n.startActors(ctx)
+	}
+	if err != nil {
+		ports.close()
+		return nil, errors.Join(err, n.Close())
+	}
+	options := remote.Options{System: n.system, Spawn: n.spawn, Links: n.links, Log: n.log}
+	if n.broker != nil {
+		options.Broker = n.broker.PID
+		n.brokerPorts = remote.Serve(options, ports.broker...)
+	}
+	if n.registry != nil {
+		options.Broker, options.Registry = nil, n.registry.PID
+		n.registryPort = remote.Serve(options, ports.nameServer...)
+	}
+	return n, nil
+}
+
+func load(cfg Config, log *slog.Logger) (config.Settings, error) {
+	sources := config.Sources{Role: config.Role(cfg.Role), File: cfg.File, Env: cfg.Env, DataDir: cfg.Dir, NameServers: cfg.NameServers,
+		Set: cfg.Set, FreePorts: cfg.FreePorts}
+	settings, warnings, err := config.Load(sources)
+	for _, warning := range warnings {
+		log.Warn(warning)
+	}
+	return settings, err
+}
+
+func (n *Node) startActors(ctx context.Context) (err error) {
+	var nameServers []*actor.PID
+	if n.settings.Role != config.BrokerOnly {
+		n.registry, err = actors.StartRegistry(n.system, actors.RegistryConfig{FS: vfs.OS{}, ValuesPath: n.settings.NameServer.KVConfigPath,
+			OrderedRoutes: n.settings.NameServer.OrderMessageEnable, Properties: n.settings.NameServerProperties(), Log: n.log})
+		if err != nil {
+			return err
+		}
+		nameServers = append(nameServers, n.registry.PID)
+	}
+	if n.settings.Role == config.NameServerOnly {
+		return nil
+	}
+	for _, address := range n.settings.Broker.NameServers {
+		if !n.isOwnNameServer(address) {
+			nameServers = append(nameServers, n.links.PID(address, link.RegistryTarget))
+		}
+	}
+	n.broker, err = actors.StartBroker(ctx, n.system, actors.BrokerConfig{Settings: n.settings.Broker, Properties: n.settings.BrokerProperties,
+		Folder: n.folder, Now: time.Now, MemoryBytes: int64(memory.TotalMemory()), NameServers: nameServers, Log: n.log})
+	n.folder = nil
+	return err
+}
+
+// isOwnNameServer recognises the name server in this process, which a broker.conf often lists.
+func (n *Node) isOwnNameServer(address string) bool {
+	port := n.settings.NameServer.Port
+	return n.registry != nil && (address == n.NameServer() || address == fmt.Sprintf("localhost:%d", port) || address == fmt.Sprintf("127.0.0.1:%d", port))
+}
+
+func (n *Node) spawn(name string, producer actor.Producer) *actor.PID {
+	return n.system.Root.SpawnPrefix(actors.Supervised(n.log, producer), name)
+}
+
+// NameServer is the address to give to clients. It is empty for a node without one.
+func (n *Node) NameServer() string {
+	if n.settings.Role == config.BrokerOnly {
+		return ""
+	}
+	host := n.settings.BindAddress
+	if host.IsUnspecified() {
+		host = n.settings.Broker.Advertise
+	}
+	return netip.AddrPortFrom(host, uint16(n.settings.NameServer.Port)).String()
+}
+
+// Broker is the broker's address as routes give it. It is empty for a node without one.
+func (n *Node) Broker() string {
+	if n.settings.Role == config.NameServerOnly {
+		return ""
+	}
+	return n.settings.Broker.Host().String()
+}
+
+// Close leaves the routes, answers the requests in flight, syncs the store and
+// ends every goroutine. Calling it again returns the same result.
+func (n *Node) Close() error { return n.close() }
+
+func (n *Node) stop() error {
+	drain, cancelDrain := context.WithTimeout(context.Background(), drainTimeout)
+	defer cancelDrain()
+	ctx, cancel := context.WithTimeout(context.Background(), stopTimeout)
+	defer cancel()
+	var errs []error
+	if n.broker != nil {
+		_ = n.broker.Leave(drain) // closing the links says the same, a little later
+		if n.brokerPorts != nil {
+			n.brokerPorts.Shutdown(drain)
+		}
+		errs = append(errs, n.broker.Stop(ctx))
+	}
+	if n.registryPort != nil {
+		n.registryPort.Shutdown(drain)
+	}
+	if n.registry != nil {
+		errs = append(errs, n.registry.Stop(ctx))
+	}
+	if n.folder != nil {
+		errs = append(errs, n.folder.Release(false))
+	}
+	n.links.Close()
+	n.system.Shutdown()
+	return errors.Join(errs...)
+}
