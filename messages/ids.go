@@ -3,15 +3,31 @@ package messages
 import (
 	"encoding/hex"
 	"fmt"
+	"math/rand/v2"
 	"net/netip"
 )
 
 // AppendOffsetID appends the id that names a message by its broker and log
 // offset: 32 upper-case hex digits, or 56 for an IPv6 broker.
 func AppendOffsetID(dst []byte, broker netip.AddrPort, logOffset int64) []byte {
-	const digits = "0123456789ABCDEF"
 	var raw [28]byte
-	for _, b := range be.AppendUint64(appendHost(raw[:0], broker), uint64(logOffset)) {
+	return appendHex(dst, be.AppendUint64(appendHost(raw[:0], broker), uint64(logOffset)))
+}
+
+// NewUniqueID makes a value for PropertyUniqueID: 32 hex digits, 120 bits of them random.
+// mqadmin first tries any id as an offset id, and dials the address in it. Here
+// the port's place holds no port, so it moves on at once.
+func NewUniqueID() string {
+	var raw [16]byte
+	var text [32]byte
+	be.PutUint64(raw[:], rand.Uint64()|0xFF<<24)
+	be.PutUint64(raw[8:], rand.Uint64())
+	return string(appendHex(text[:0], raw[:]))
+}
+
+func appendHex(dst, raw []byte) []byte {
+	const digits = "0123456789ABCDEF"
+	for _, b := range raw {
 		dst = append(dst, digits[b>>4], digits[b&15])
 	}
 	return dst

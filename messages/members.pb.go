@@ -523,6 +523,254 @@ func (x *CheckSubscription) GetSubscription() *Subscription {
 	return nil
 }
 
+// QueueName is a queue as clients name it.
+type QueueName struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Topic         string                 `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
+	BrokerName    string                 `protobuf:"bytes,2,opt,name=broker_name,json=brokerName,proto3" json:"broker_name,omitempty"`
+	QueueId       int32                  `protobuf:"varint,3,opt,name=queue_id,json=queueId,proto3" json:"queue_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *QueueName) Reset() {
+	*x = QueueName{}
+	mi := &file_troupe_v1_members_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *QueueName) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*QueueName) ProtoMessage() {}
+
+func (x *QueueName) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_members_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use QueueName.ProtoReflect.Descriptor instead.
+func (*QueueName) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_members_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *QueueName) GetTopic() string {
+	if x != nil {
+		return x.Topic
+	}
+	return ""
+}
+
+func (x *QueueName) GetBrokerName() string {
+	if x != nil {
+		return x.BrokerName
+	}
+	return ""
+}
+
+func (x *QueueName) GetQueueId() int32 {
+	if x != nil {
+		return x.QueueId
+	}
+	return 0
+}
+
+// LockQueues takes or renews leases on queues for one client of a group.
+// Answered with Locked.
+type LockQueues struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Group    string                 `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
+	ClientId string                 `protobuf:"bytes,2,opt,name=client_id,json=clientId,proto3" json:"client_id,omitempty"`
+	Queues   []*QueueName           `protobuf:"bytes,3,rep,name=queues,proto3" json:"queues,omitempty"`
+	// 0 means a minute, which is also the most.
+	LeaseMs int64 `protobuf:"varint,4,opt,name=lease_ms,json=leaseMs,proto3" json:"lease_ms,omitempty"`
+	// The lease only makes the next reader wait until this one has committed. It
+	// promises no order, and ends when the client leaves the group.
+	Handover      bool `protobuf:"varint,5,opt,name=handover,proto3" json:"handover,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LockQueues) Reset() {
+	*x = LockQueues{}
+	mi := &file_troupe_v1_members_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LockQueues) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LockQueues) ProtoMessage() {}
+
+func (x *LockQueues) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_members_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LockQueues.ProtoReflect.Descriptor instead.
+func (*LockQueues) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_members_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *LockQueues) GetGroup() string {
+	if x != nil {
+		return x.Group
+	}
+	return ""
+}
+
+func (x *LockQueues) GetClientId() string {
+	if x != nil {
+		return x.ClientId
+	}
+	return ""
+}
+
+func (x *LockQueues) GetQueues() []*QueueName {
+	if x != nil {
+		return x.Queues
+	}
+	return nil
+}
+
+func (x *LockQueues) GetLeaseMs() int64 {
+	if x != nil {
+		return x.LeaseMs
+	}
+	return 0
+}
+
+func (x *LockQueues) GetHandover() bool {
+	if x != nil {
+		return x.Handover
+	}
+	return false
+}
+
+// Locked lists the queues that were granted.
+type Locked struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Queues        []*QueueName           `protobuf:"bytes,1,rep,name=queues,proto3" json:"queues,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Locked) Reset() {
+	*x = Locked{}
+	mi := &file_troupe_v1_members_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Locked) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Locked) ProtoMessage() {}
+
+func (x *Locked) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_members_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Locked.ProtoReflect.Descriptor instead.
+func (*Locked) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_members_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *Locked) GetQueues() []*QueueName {
+	if x != nil {
+		return x.Queues
+	}
+	return nil
+}
+
+// UnlockQueues ends those of the leases that the client holds. Answered with Done.
+type UnlockQueues struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Group         string                 `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
+	ClientId      string                 `protobuf:"bytes,2,opt,name=client_id,json=clientId,proto3" json:"client_id,omitempty"`
+	Queues        []*QueueName           `protobuf:"bytes,3,rep,name=queues,proto3" json:"queues,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *UnlockQueues) Reset() {
+	*x = UnlockQueues{}
+	mi := &file_troupe_v1_members_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *UnlockQueues) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*UnlockQueues) ProtoMessage() {}
+
+func (x *UnlockQueues) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_members_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use UnlockQueues.ProtoReflect.Descriptor instead.
+func (*UnlockQueues) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_members_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *UnlockQueues) GetGroup() string {
+	if x != nil {
+		return x.Group
+	}
+	return ""
+}
+
+func (x *UnlockQueues) GetClientId() string {
+	if x != nil {
+		return x.ClientId
+	}
+	return ""
+}
+
+func (x *UnlockQueues) GetQueues() []*QueueName {
+	if x != nil {
+		return x.Queues
+	}
+	return nil
+}
+
 var File_troupe_v1_members_proto protoreflect.FileDescriptor
 
 const file_troupe_v1_members_proto_rawDesc = "" +
@@ -560,7 +808,25 @@ const file_troupe_v1_members_proto_rawDesc = "" +
 	"\x0eMembersChanged\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\"P\n" +
 	"\x11CheckSubscription\x12;\n" +
-	"\fsubscription\x18\x01 \x01(\v2\x17.troupe.v1.SubscriptionR\fsubscriptionB%Z#github.com/troupemq/troupe/messagesb\x06proto3"
+	"\fsubscription\x18\x01 \x01(\v2\x17.troupe.v1.SubscriptionR\fsubscription\"]\n" +
+	"\tQueueName\x12\x14\n" +
+	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x1f\n" +
+	"\vbroker_name\x18\x02 \x01(\tR\n" +
+	"brokerName\x12\x19\n" +
+	"\bqueue_id\x18\x03 \x01(\x05R\aqueueId\"\xa4\x01\n" +
+	"\n" +
+	"LockQueues\x12\x14\n" +
+	"\x05group\x18\x01 \x01(\tR\x05group\x12\x1b\n" +
+	"\tclient_id\x18\x02 \x01(\tR\bclientId\x12,\n" +
+	"\x06queues\x18\x03 \x03(\v2\x14.troupe.v1.QueueNameR\x06queues\x12\x19\n" +
+	"\blease_ms\x18\x04 \x01(\x03R\aleaseMs\x12\x1a\n" +
+	"\bhandover\x18\x05 \x01(\bR\bhandover\"6\n" +
+	"\x06Locked\x12,\n" +
+	"\x06queues\x18\x01 \x03(\v2\x14.troupe.v1.QueueNameR\x06queues\"o\n" +
+	"\fUnlockQueues\x12\x14\n" +
+	"\x05group\x18\x01 \x01(\tR\x05group\x12\x1b\n" +
+	"\tclient_id\x18\x02 \x01(\tR\bclientId\x12,\n" +
+	"\x06queues\x18\x03 \x03(\v2\x14.troupe.v1.QueueNameR\x06queuesB%Z#github.com/troupemq/troupe/messagesb\x06proto3"
 
 var (
 	file_troupe_v1_members_proto_rawDescOnce sync.Once
@@ -575,7 +841,7 @@ func file_troupe_v1_members_proto_rawDescGZIP() []byte {
 }
 
 var file_troupe_v1_members_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_troupe_v1_members_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
+var file_troupe_v1_members_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
 var file_troupe_v1_members_proto_goTypes = []any{
 	(Consumer_Start)(0),       // 0: troupe.v1.Consumer.Start
 	(*Client)(nil),            // 1: troupe.v1.Client
@@ -586,19 +852,26 @@ var file_troupe_v1_members_proto_goTypes = []any{
 	(*Members)(nil),           // 6: troupe.v1.Members
 	(*MembersChanged)(nil),    // 7: troupe.v1.MembersChanged
 	(*CheckSubscription)(nil), // 8: troupe.v1.CheckSubscription
-	(*Subscription)(nil),      // 9: troupe.v1.Subscription
+	(*QueueName)(nil),         // 9: troupe.v1.QueueName
+	(*LockQueues)(nil),        // 10: troupe.v1.LockQueues
+	(*Locked)(nil),            // 11: troupe.v1.Locked
+	(*UnlockQueues)(nil),      // 12: troupe.v1.UnlockQueues
+	(*Subscription)(nil),      // 13: troupe.v1.Subscription
 }
 var file_troupe_v1_members_proto_depIdxs = []int32{
-	0, // 0: troupe.v1.Consumer.start:type_name -> troupe.v1.Consumer.Start
-	9, // 1: troupe.v1.Consumer.subscriptions:type_name -> troupe.v1.Subscription
-	1, // 2: troupe.v1.Heartbeat.client:type_name -> troupe.v1.Client
-	2, // 3: troupe.v1.Heartbeat.consumers:type_name -> troupe.v1.Consumer
-	9, // 4: troupe.v1.CheckSubscription.subscription:type_name -> troupe.v1.Subscription
-	5, // [5:5] is the sub-list for method output_type
-	5, // [5:5] is the sub-list for method input_type
-	5, // [5:5] is the sub-list for extension type_name
-	5, // [5:5] is the sub-list for extension extendee
-	0, // [0:5] is the sub-list for field type_name
+	0,  // 0: troupe.v1.Consumer.start:type_name -> troupe.v1.Consumer.Start
+	13, // 1: troupe.v1.Consumer.subscriptions:type_name -> troupe.v1.Subscription
+	1,  // 2: troupe.v1.Heartbeat.client:type_name -> troupe.v1.Client
+	2,  // 3: troupe.v1.Heartbeat.consumers:type_name -> troupe.v1.Consumer
+	13, // 4: troupe.v1.CheckSubscription.subscription:type_name -> troupe.v1.Subscription
+	9,  // 5: troupe.v1.LockQueues.queues:type_name -> troupe.v1.QueueName
+	9,  // 6: troupe.v1.Locked.queues:type_name -> troupe.v1.QueueName
+	9,  // 7: troupe.v1.UnlockQueues.queues:type_name -> troupe.v1.QueueName
+	8,  // [8:8] is the sub-list for method output_type
+	8,  // [8:8] is the sub-list for method input_type
+	8,  // [8:8] is the sub-list for extension type_name
+	8,  // [8:8] is the sub-list for extension extendee
+	0,  // [0:8] is the sub-list for field type_name
 }
 
 func init() { file_troupe_v1_members_proto_init() }
@@ -613,7 +886,7 @@ func file_troupe_v1_members_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_troupe_v1_members_proto_rawDesc), len(file_troupe_v1_members_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   8,
+			NumMessages:   12,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -1090,6 +1090,53 @@ func (x *Values) GetValues() map[string]string {
 	return nil
 }
 
+// WatchRoutes makes a name registry send the sender a Route for each topic: now,
+// and whenever it changes, until the sender ends. The route of a topic that no
+// broker has is empty. Answered with Done.
+type WatchRoutes struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Topics        []string               `protobuf:"bytes,1,rep,name=topics,proto3" json:"topics,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WatchRoutes) Reset() {
+	*x = WatchRoutes{}
+	mi := &file_troupe_v1_registry_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WatchRoutes) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WatchRoutes) ProtoMessage() {}
+
+func (x *WatchRoutes) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_registry_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WatchRoutes.ProtoReflect.Descriptor instead.
+func (*WatchRoutes) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *WatchRoutes) GetTopics() []string {
+	if x != nil {
+		return x.Topics
+	}
+	return nil
+}
+
 type Route_Queues struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	BrokerName    string                 `protobuf:"bytes,1,opt,name=broker_name,json=brokerName,proto3" json:"broker_name,omitempty"`
@@ -1103,7 +1150,7 @@ type Route_Queues struct {
 
 func (x *Route_Queues) Reset() {
 	*x = Route_Queues{}
-	mi := &file_troupe_v1_registry_proto_msgTypes[18]
+	mi := &file_troupe_v1_registry_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1115,7 +1162,7 @@ func (x *Route_Queues) String() string {
 func (*Route_Queues) ProtoMessage() {}
 
 func (x *Route_Queues) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_registry_proto_msgTypes[18]
+	mi := &file_troupe_v1_registry_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1258,7 +1305,9 @@ const file_troupe_v1_registry_proto_rawDesc = "" +
 	"\x06values\x18\x01 \x03(\v2\x1d.troupe.v1.Values.ValuesEntryR\x06values\x1a9\n" +
 	"\vValuesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B%Z#github.com/troupemq/troupe/messagesb\x06proto3"
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"%\n" +
+	"\vWatchRoutes\x12\x16\n" +
+	"\x06topics\x18\x01 \x03(\tR\x06topicsB%Z#github.com/troupemq/troupe/messagesb\x06proto3"
 
 var (
 	file_troupe_v1_registry_proto_rawDescOnce sync.Once
@@ -1273,7 +1322,7 @@ func file_troupe_v1_registry_proto_rawDescGZIP() []byte {
 }
 
 var file_troupe_v1_registry_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_troupe_v1_registry_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
+var file_troupe_v1_registry_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
 var file_troupe_v1_registry_proto_goTypes = []any{
 	(Register_Scope)(0),    // 0: troupe.v1.Register.Scope
 	(*BrokerNode)(nil),     // 1: troupe.v1.BrokerNode
@@ -1294,26 +1343,27 @@ var file_troupe_v1_registry_proto_goTypes = []any{
 	(*DeleteValue)(nil),    // 16: troupe.v1.DeleteValue
 	(*GetValues)(nil),      // 17: troupe.v1.GetValues
 	(*Values)(nil),         // 18: troupe.v1.Values
-	(*Route_Queues)(nil),   // 19: troupe.v1.Route.Queues
-	nil,                    // 20: troupe.v1.BrokerGroup.AddressesEntry
-	nil,                    // 21: troupe.v1.Values.ValuesEntry
-	(*DataVersion)(nil),    // 22: troupe.v1.DataVersion
-	(*Topic)(nil),          // 23: troupe.v1.Topic
+	(*WatchRoutes)(nil),    // 19: troupe.v1.WatchRoutes
+	(*Route_Queues)(nil),   // 20: troupe.v1.Route.Queues
+	nil,                    // 21: troupe.v1.BrokerGroup.AddressesEntry
+	nil,                    // 22: troupe.v1.Values.ValuesEntry
+	(*DataVersion)(nil),    // 23: troupe.v1.DataVersion
+	(*Topic)(nil),          // 24: troupe.v1.Topic
 }
 var file_troupe_v1_registry_proto_depIdxs = []int32{
 	1,  // 0: troupe.v1.Register.node:type_name -> troupe.v1.BrokerNode
 	0,  // 1: troupe.v1.Register.scope:type_name -> troupe.v1.Register.Scope
-	22, // 2: troupe.v1.Register.version:type_name -> troupe.v1.DataVersion
-	22, // 3: troupe.v1.Register.base:type_name -> troupe.v1.DataVersion
-	23, // 4: troupe.v1.Register.topics:type_name -> troupe.v1.Topic
-	22, // 5: troupe.v1.Registered.version:type_name -> troupe.v1.DataVersion
+	23, // 2: troupe.v1.Register.version:type_name -> troupe.v1.DataVersion
+	23, // 3: troupe.v1.Register.base:type_name -> troupe.v1.DataVersion
+	24, // 4: troupe.v1.Register.topics:type_name -> troupe.v1.Topic
+	23, // 5: troupe.v1.Registered.version:type_name -> troupe.v1.DataVersion
 	1,  // 6: troupe.v1.Registered.master:type_name -> troupe.v1.BrokerNode
 	1,  // 7: troupe.v1.Unregister.node:type_name -> troupe.v1.BrokerNode
-	19, // 8: troupe.v1.Route.queues:type_name -> troupe.v1.Route.Queues
+	20, // 8: troupe.v1.Route.queues:type_name -> troupe.v1.Route.Queues
 	7,  // 9: troupe.v1.Route.brokers:type_name -> troupe.v1.BrokerGroup
-	20, // 10: troupe.v1.BrokerGroup.addresses:type_name -> troupe.v1.BrokerGroup.AddressesEntry
+	21, // 10: troupe.v1.BrokerGroup.addresses:type_name -> troupe.v1.BrokerGroup.AddressesEntry
 	7,  // 11: troupe.v1.Cluster.brokers:type_name -> troupe.v1.BrokerGroup
-	21, // 12: troupe.v1.Values.values:type_name -> troupe.v1.Values.ValuesEntry
+	22, // 12: troupe.v1.Values.values:type_name -> troupe.v1.Values.ValuesEntry
 	13, // [13:13] is the sub-list for method output_type
 	13, // [13:13] is the sub-list for method input_type
 	13, // [13:13] is the sub-list for extension type_name
@@ -1334,7 +1384,7 @@ func file_troupe_v1_registry_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_troupe_v1_registry_proto_rawDesc), len(file_troupe_v1_registry_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   21,
+			NumMessages:   22,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

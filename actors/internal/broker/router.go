@@ -53,7 +53,7 @@ func (r *router) route(request proto.Message) (*actor.PID, proto.Message) {
 		return r.queueOr(msg.Topic, msg.QueueId, &messages.QueueState{FirstTimeMs: -1, LastTimeMs: -1})
 	case *messages.SearchOffset:
 		return r.queueOr(msg.Topic, msg.QueueId, &messages.Offset{})
-	case *messages.GetOffset, *messages.CommitOffset:
+	case *messages.GetOffset, *messages.CommitOffset, *messages.LockQueues, *messages.UnlockQueues:
 		if group := r.group(msg.(groupRequest).GetGroup()); group != nil {
 			return group.PID, nil
 		}

@@ -36,7 +36,7 @@ type Config struct {
 
 // Props describe the actor of a group.
 func Props(config Config) *actor.Props {
-	kept := &kept{Config: config, members: members{}, offsets: newOffsets(config.Offsets)}
+	kept := &kept{Config: config, members: members{}, leases: leases{}, offsets: newOffsets(config.Offsets)}
 	return kit.Props(config.Log, func() kit.Actor { return &group{kept: kept} })
 }
 
@@ -45,14 +45,15 @@ type kept struct {
 	Config
 	members members
 	offsets *offsets
+	leases  leases
 	rewind  *rewind
 	// reported has the conflicts that the log already shows.
 	reported map[string]bool
 }
 
-// group owns one consumer group's members, their subscriptions and the group's
-// offsets. It takes Join, Goodbye, GetMembers, GetOffset and CommitOffset. A
-// restart keeps all three, and saves again the offsets that may not be in the log.
+// group owns one consumer group's members, their subscriptions, the queue leases
+// and the group's offsets. It takes the requests that name the group, except pulls.
+// A restart keeps all that, and saves again the offsets that may not be in the log.
 type group struct {
 	*kept
 	ctx         *kit.Context
@@ -79,6 +80,11 @@ func (g *group) Receive(ctx *kit.Context) {
 		g.getOffset(msg)
 	case *messages.CommitOffset:
 		ctx.Respond(g.commit(msg))
+	case *messages.LockQueues:
+		ctx.Respond(g.lock(msg))
+	case *messages.UnlockQueues:
+		g.unlock(msg)
+		ctx.Respond(&messages.Done{})
 	case *messages.Pull:
 		g.checkPull(msg)
 	case *messages.DeleteGroup:
@@ -116,6 +122,7 @@ func (g *group) leave(session view.Session) {
 	if g.members[session] == nil {
 		return
 	}
+	g.leases.abandon(g.members[session].client.Id)
 	delete(g.members, session)
 	g.ctx.Unwatch(session.PID())
 	g.publish()

@@ -58,19 +58,19 @@ func Gather(ask func(expect func() func(proto.Message)), done func(proto.Message
 // inbox is a process that lives for one call. Protoactor's futures have a fixed
 // timeout and race against their own reply.
 type inbox struct {
-	answer     chan proto.Message
+	answer     chan any
 	terminated chan struct{}
 	once       sync.Once
 }
 
 func openInbox(system *actor.ActorSystem) (*inbox, *actor.PID) {
-	box := &inbox{answer: make(chan proto.Message, 1), terminated: make(chan struct{})}
+	box := &inbox{answer: make(chan any, 1), terminated: make(chan struct{})}
 	pid, _ := system.ProcessRegistry.Add(box, "call"+system.ProcessRegistry.NextId())
 	return box, pid
 }
 
 func (b *inbox) SendUserMessage(_ *actor.PID, envelope any) {
-	answer, _ := actor.UnwrapEnvelopeMessage(envelope).(proto.Message)
+	answer := actor.UnwrapEnvelopeMessage(envelope)
 	if _, dead := answer.(*actor.DeadLetterResponse); dead {
 		answer = messages.Errorf(messages.Error_UNAVAILABLE, "the actor has stopped")
 	}
@@ -90,19 +90,28 @@ func (b *inbox) Stop(*actor.PID) {}
 
 // Call asks from outside any actor and waits. The error is a *messages.Error or that of ctx.
 func Call[T proto.Message](ctx context.Context, system *actor.ActorSystem, target *actor.PID, request proto.Message) (T, error) {
+	var none T
+	answer, err := Exchange(ctx, system, target, request)
+	if err != nil {
+		return none, err
+	}
+	result, failed := As[T](answer.(proto.Message))
+	if failed != nil {
+		return none, failed
+	}
+	return result, nil
+}
+
+// Exchange is Call for an actor that need not speak protobuf. The error is that of ctx.
+func Exchange(ctx context.Context, system *actor.ActorSystem, target *actor.PID, request any) (any, error) {
 	box, pid := openInbox(system)
 	defer system.ProcessRegistry.Remove(pid)
 	system.Root.RequestWithCustomSender(target, request, pid)
-	var none T
 	select {
 	case answer := <-box.answer:
-		result, failed := As[T](answer)
-		if failed != nil {
-			return none, failed
-		}
-		return result, nil
+		return answer, nil
 	case <-ctx.Done():
-		return none, context.Cause(ctx)
+		return nil, context.Cause(ctx)
 	}
 }
 

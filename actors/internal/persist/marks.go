@@ -2,8 +2,6 @@ package persist
 
 import (
 	"bytes"
-	"fmt"
-	"math/rand/v2"
 
 	"github.com/troupemq/troupe/actors/internal/view"
 	"github.com/troupemq/troupe/messages"
@@ -59,7 +57,7 @@ func (s *stamps) properties(settings *view.Settings, withID bool) messages.Prope
 		s.cluster = s.cluster.Append(messages.PropertyCluster, settings.ClusterName)
 	}
 	if withID {
-		return s.cluster[:len(s.cluster):len(s.cluster)].Append(messages.PropertyUniqueID, fmt.Sprintf("%016X%016X", rand.Uint64(), rand.Uint64()))
+		return s.cluster[:len(s.cluster):len(s.cluster)].Append(messages.PropertyUniqueID, messages.NewUniqueID())
 	}
 	return s.cluster
 }

@@ -39,15 +39,16 @@ func Props(config Config) (*actor.Props, error) {
 	if err != nil {
 		return nil, err
 	}
-	kept := &kept{Config: config, routes: newRoutes(), values: values, rivals: map[string]time.Time{}}
+	kept := &kept{Config: config, routes: newRoutes(), watches: newWatches(), values: values, rivals: map[string]time.Time{}}
 	return kit.Props(config.Log, func() kit.Actor { return &registry{kept: kept} }, kit.TopLevel), nil
 }
 
 // kept is the part of the registry that outlives a restart.
 type kept struct {
 	Config
-	routes *routes
-	values *values
+	routes  *routes
+	values  *values
+	watches *watches
 	// rivals says when the log last told of two brokers under one name.
 	rivals map[string]time.Time
 }
@@ -69,15 +70,16 @@ func (r *registry) Receive(ctx *kit.Context) {
 			r.publish()
 		})
 	case *actor.Terminated:
+		r.watches.forget(view.SessionOf(msg.Who))
 		r.remove("its connection has closed", func(m *member) bool { return m.session == view.SessionOf(msg.Who) })
 	case *actor.Restarting, *actor.Stopping, *actor.DeadLetterResponse:
 	case proto.Message:
-		ctx.Respond(r.serve(msg))
+		answer := r.serve(msg)
+		r.publish()
+		ctx.Respond(answer)
 	}
 	r.publish()
 }
-
-func (r *registry) publish() { clear(r.routes.changed) }
 
 func (r *registry) serve(request proto.Message) proto.Message {
 	switch msg := request.(type) {
@@ -93,6 +95,11 @@ func (r *registry) serve(request proto.Message) proto.Message {
 			return route
 		}
 		return messages.Errorf(messages.Error_NO_TOPIC, "No topic route info in name server for the topic: %.200s", msg.Topic)
+	case *messages.WatchRoutes:
+		if refusal := r.watch(msg); refusal != nil {
+			return refusal
+		}
+		return &messages.Done{}
 	case *messages.GetCluster:
 		return r.routes.cluster()
 	case *messages.ListTopicNames:
