@@ -143,6 +143,9 @@ func (r Record) LogOffset() int64 { return int64(be.Uint64(r[atLogOffset:])) }
 // SysFlag holds the Flag bits.
 func (r Record) SysFlag() int32 { return int32(be.Uint32(r[atSysFlag:])) }
 
+// BornTimeMS is when the producer made the message, by its own clock.
+func (r Record) BornTimeMS() int64 { return int64(be.Uint64(r[atBornTime:])) }
+
 // StoreTimeMS is when the broker stored the message.
 func (r Record) StoreTimeMS() int64 { return int64(be.Uint64(r[r.atStoreTime():])) }
 
@@ -168,7 +171,7 @@ func (r Record) Fields() Fields {
 		QueueID:        r.QueueID(),
 		UserFlag:       int32(be.Uint32(r[atUserFlag:])),
 		SysFlag:        r.SysFlag(),
-		BornTimeMS:     int64(be.Uint64(r[atBornTime:])),
+		BornTimeMS:     r.BornTimeMS(),
 		BornHost:       readHost(r[atBornHost:r.atStoreTime()]),
 		Retries:        r.Retries(),
 		PreparedOffset: int64(be.Uint64(r[r.atRetries()+4:])),

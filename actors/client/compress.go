@@ -1,0 +1,112 @@
+package client
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"sync"
+
+	"github.com/klauspost/compress/zlib"
+	"github.com/klauspost/compress/zstd"
+	"github.com/pierrec/lz4/v4"
+
+	"github.com/troupemq/troupe/messages"
+)
+
+// Compression is a way to compress bodies. A Client reads all of them, whichever it writes.
+type Compression int
+
+const (
+	NoCompression Compression = iota
+	// Zlib can be read by every RocketMQ client.
+	Zlib
+	// LZ4 and Zstd can be read by the Java client from 4.9.4 on, and not by the official Go client.
+	LZ4
+	Zstd
+)
+
+const (
+	// compressFromBytes is where RocketMQ's clients begin to compress.
+	compressFromBytes = 4 << 10
+	// maxBodyBytes bounds a body when it is not compressed.
+	maxBodyBytes = 64 << 20
+)
+
+// resettable is a compressor that can be used again, which spares its large tables.
+type resettable interface {
+	io.WriteCloser
+	Reset(io.Writer)
+}
+
+type codecs struct {
+	writers    [Zstd + 1]sync.Pool
+	zstdReader func() (*zstd.Decoder, error)
+}
+
+func newCodecs() *codecs {
+	return &codecs{zstdReader: sync.OnceValues(func() (*zstd.Decoder, error) {
+		return zstd.NewReader(nil, zstd.WithDecoderMaxMemory(maxBodyBytes))
+	})}
+}
+
+func newWriter(compression Compression) (resettable, error) {
+	switch compression {
+	case Zlib:
+		return zlib.NewWriter(nil), nil
+	case LZ4:
+		writer := lz4.NewWriter(nil)
+		return writer, writer.Apply(lz4.BlockSizeOption(lz4.Block64Kb))
+	}
+	return zstd.NewWriter(nil, zstd.WithEncoderConcurrency(1))
+}
+
+// compress returns the body to send and its system flag. One that would not shrink is sent as it is.
+func (c *codecs) compress(compression Compression, body []byte) (_ []byte, sysFlag int32, err error) {
+	if compression == NoCompression || len(body) < compressFromBytes {
+		return body, 0, nil
+	}
+	writer, pooled := c.writers[compression].Get().(resettable)
+	if !pooled {
+		if writer, err = newWriter(compression); err != nil {
+			return nil, 0, err
+		}
+	}
+	defer c.writers[compression].Put(writer)
+	var packed bytes.Buffer
+	writer.Reset(&packed)
+	_, err = writer.Write(body)
+	if err = errors.Join(err, writer.Close()); err != nil || packed.Len() >= len(body) {
+		return body, 0, err
+	}
+	codec := [...]int32{Zlib: messages.FlagZlib, LZ4: messages.FlagLZ4, Zstd: messages.FlagZstd}[compression]
+	return packed.Bytes(), messages.FlagCompressed | codec, nil
+}
+
+func (c *codecs) decompress(sysFlag int32, body []byte) (_ []byte, err error) {
+	if sysFlag&messages.FlagCompressed == 0 {
+		return body, nil
+	}
+	var reader io.Reader
+	switch sysFlag & messages.FlagCodec {
+	case 0, messages.FlagZlib:
+		if reader, err = zlib.NewReader(bytes.NewReader(body)); err != nil {
+			return nil, err
+		}
+	case messages.FlagLZ4:
+		reader = lz4.NewReader(bytes.NewReader(body))
+	case messages.FlagZstd:
+		decoder, err := c.zstdReader()
+		if err != nil {
+			return nil, err
+		}
+		return decoder.DecodeAll(body, nil)
+	default:
+		return nil, fmt.Errorf("the compression %#x is unknown", sysFlag&messages.FlagCodec)
+	}
+	plain, err := io.ReadAll(io.LimitReader(reader, maxBodyBytes+1))
+	if len(plain) > maxBodyBytes {
+		return nil, fmt.Errorf("it would have over %d bytes", maxBodyBytes)
+	}
+	return plain, err
+}

@@ -1,0 +1,197 @@
+package client
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/asynkron/protoactor-go/actor"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/troupemq/troupe/actors/internal/kit"
+	"github.com/troupemq/troupe/messages"
+)
+
+// What a member or a Reader asks of a keeper. All but share are answered once the
+// queues that they take away have been given up.
+type (
+	// share gives the group's client ids, sorted.
+	share struct{ clients []string }
+	// assign chooses a Reader's queues.
+	assign struct{ queues []Queue }
+	seek   struct {
+		queue  Queue
+		offset int64
+	}
+	// retire gives up every queue and stops. The answer is an error if a commit failed.
+	retire struct{}
+)
+
+// What a Reader has a keeper pass on to brokers.
+type (
+	commit     struct{ offsets map[Queue]int64 }
+	searchTime struct {
+		queue  Queue
+		timeMS int64
+		// route serves if the keeper has none yet.
+		route *messages.Route
+	}
+)
+
+// keeper runs one pull loop for each queue of a topic that is this client's to
+// read. A restart leaves the loops running.
+type keeper struct {
+	*subscription
+	route   *messages.Route
+	clients []string
+	// assigned is nil until a Reader chooses.
+	assigned []Queue
+	seeks    map[Queue]int64
+	loops    map[Queue]*loop
+	byActor  map[string]Queue
+	waiting  []*actor.PID
+	retiring bool
+	failure  error
+
+	ctx *kit.Context
+}
+
+type loop struct {
+	pid       *actor.PID
+	address   string
+	releasing bool
+}
+
+func keeperProps(s *subscription) *actor.Props {
+	k := &keeper{subscription: s, seeks: map[Queue]int64{}, loops: map[Queue]*loop{}, byActor: map[string]Queue{}}
+	return kit.Props(s.client.log, func() kit.Actor { return k }, kit.Parent)
+}
+
+func (k *keeper) Receive(ctx *kit.Context) {
+	k.ctx = ctx
+	switch msg := ctx.Message().(type) {
+	case *actor.Started:
+		ctx.Request(k.client.routes, watchRoute{k.topic})
+	case *messages.Route:
+		k.route = msg
+	case share:
+		k.clients = msg.clients
+	case assign:
+		k.assigned, k.waiting = append([]Queue{}, msg.queues...), append(k.waiting, ctx.Sender())
+	case seek:
+		k.seeks[msg.queue], k.waiting = msg.offset, append(k.waiting, ctx.Sender())
+	case retire:
+		k.retiring, k.waiting = true, append(k.waiting, ctx.Sender())
+	case uncommitted:
+		k.failure = fmt.Errorf("the last offsets of %s are not committed, so some messages will come again: %w", k.topic, publicError(msg.error))
+	case *actor.Terminated:
+		if queue, ok := k.byActor[msg.Who.Id]; ok {
+			delete(k.loops, queue)
+			delete(k.byActor, msg.Who.Id)
+		}
+		if len(k.loops) > 64 && k.releasing() {
+			return // a look at every queue for each that ends would be quadratic
+		}
+	case commit:
+		k.commit(msg.offsets)
+		return
+	case searchTime:
+		k.route = cmp.Or(k.route, msg.route)
+		k.search(msg)
+		return
+	default:
+		return
+	}
+	k.reconcile()
+}
+
+func (k *keeper) releasing() bool {
+	for _, l := range k.loops {
+		if l.releasing {
+			return true
+		}
+	}
+	return false
+}
+
+func (k *keeper) wanted() []Queue {
+	queues := queuesOf(k.route, messages.PermRead)
+	switch index := slices.Index(k.clients, k.client.id); {
+	case k.retiring || k.shared() && index < 0:
+		return nil
+	case k.shared():
+		return k.allocate(queues, index, len(k.clients))
+	case k.assigned != nil:
+		return slices.DeleteFunc(queues, func(q Queue) bool { return !slices.Contains(k.assigned, q) })
+	}
+	return queues
+}
+
+func (k *keeper) addressOf(queue Queue) string { return addressOf(brokerGroup(k.route, queue.Broker)) }
+
+func (k *keeper) reconcile() {
+	wanted := k.wanted()
+	for queue, l := range k.loops {
+		_, keep := slices.BinarySearchFunc(wanted, queue, Queue.compare)
+		if _, moved := k.seeks[queue]; (moved || !keep) && !l.releasing {
+			l.releasing = true
+			k.ctx.Send(l.pid, release{})
+		}
+		if address := k.addressOf(queue); address != "" && address != l.address {
+			l.address = address
+			k.ctx.Send(l.pid, relocate{address})
+		}
+	}
+	for _, queue := range wanted {
+		if k.loops[queue] == nil {
+			k.spawn(queue)
+		}
+	}
+	if k.releasing() {
+		return
+	}
+	if !k.retiring && k.failure != nil {
+		k.client.log.Warn("troupe: gave up a queue", "error", k.failure)
+		k.failure = nil
+	}
+	for _, asker := range k.waiting {
+		reply(k.ctx, asker, k.failure)
+	}
+	if k.waiting = nil; k.retiring {
+		k.ctx.Stop(k.ctx.Self())
+	}
+}
+
+func (k *keeper) spawn(queue Queue) {
+	p := &place{subscription: k.subscription, source: &source{topic: k.topic, queue: queue}, address: k.addressOf(queue)}
+	if offset, ok := k.seeks[queue]; ok {
+		p.seek = &offset
+		delete(k.seeks, queue)
+	}
+	k.loops[queue] = &loop{address: p.address}
+	k.loops[queue].pid = k.ctx.SpawnPrefix(loopProps(p), "pull/"+queue.String())
+	k.byActor[k.loops[queue].pid.Id] = queue
+}
+
+func (k *keeper) askBroker(queue Queue, request proto.Message, then func(proto.Message)) {
+	if address := k.addressOf(queue); address != "" {
+		k.ctx.Ask(k.client.broker(address), request, askTimeout, then)
+	} else {
+		then(messages.Errorf(messages.Error_UNAVAILABLE, "the route of %s has no broker %s", k.topic, queue.Broker))
+	}
+}
+
+func (k *keeper) commit(offsets map[Queue]int64) {
+	asker := k.ctx.Sender()
+	kit.Gather(func(expect func() func(proto.Message)) {
+		for queue, offset := range offsets {
+			k.askBroker(queue, &messages.CommitOffset{Group: k.group, Topic: k.topic, QueueId: int32(queue.ID), Offset: offset}, expect())
+		}
+	}, func(outcome proto.Message) { reply(k.ctx, asker, outcome) })
+}
+
+func (k *keeper) search(msg searchTime) {
+	asker := k.ctx.Sender()
+	k.askBroker(msg.queue, &messages.SearchOffset{Topic: k.topic, QueueId: int32(msg.queue.ID), TimeMs: msg.timeMS},
+		func(answer proto.Message) { reply(k.ctx, asker, answer) })
+}

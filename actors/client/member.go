@@ -1,0 +1,206 @@
+package client
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/asynkron/protoactor-go/actor"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/troupemq/troupe/actors/internal/kit"
+	"github.com/troupemq/troupe/messages"
+)
+
+const rebalanceInterval = 10 * time.Second
+
+// rocketMQVersion is the client version that the SDK reports: 5.3.3, whose rules it follows.
+const rocketMQVersion = 479
+
+// What Consume asks of its group's member.
+type (
+	subscribe struct{ *subscription }
+	// unsubscribe is answered once the queues are given up and the brokers know.
+	unsubscribe struct{ *subscription }
+)
+
+// member is this client in one consumer group. It sends heartbeats to every broker
+// of the group's topics, learns who the other members are, and has one keeper for
+// each topic. A restart leaves the keepers running.
+type member struct {
+	client *Client
+	group  string
+	topics map[string]*membership
+	routes map[string]*messages.Route
+	// brokers has the addresses that have been told of this member, and whether they have it now.
+	brokers map[string]bool
+
+	ctx          *kit.Context
+	retry, timer *kit.Timer
+	// question numbers the requests for the member list, so that a late answer cannot undo a newer one.
+	question int
+}
+
+type membership struct {
+	*subscription
+	keeper *actor.PID
+}
+
+func memberProps(c *Client, group string) *actor.Props {
+	m := &member{client: c, group: group, topics: map[string]*membership{}, routes: map[string]*messages.Route{}, brokers: map[string]bool{}}
+	return kit.Props(c.log, func() kit.Actor { return m }, kit.Parent)
+}
+
+func (m *member) Receive(ctx *kit.Context) {
+	m.ctx = ctx
+	switch msg := ctx.Message().(type) {
+	case *actor.Started:
+		m.heartbeat(nil)
+	case subscribe:
+		reply(ctx, ctx.Sender(), m.subscribe(msg.subscription))
+	case unsubscribe:
+		m.unsubscribe(msg.subscription, ctx.Sender())
+	case *messages.Route:
+		m.routes[msg.Topic] = msg
+		m.heartbeat(nil)
+	case *messages.MembersChanged:
+		m.rebalance()
+	case *actor.Terminated: // a broker forgets a member whose link has ended
+		for address := range m.brokers {
+			if m.client.broker(address).Address == msg.Who.Address {
+				m.brokers[address] = false
+				m.retrySoon()
+			}
+		}
+	}
+}
+
+func (m *member) subscribe(s *subscription) error {
+	for topic, other := range m.topics {
+		if topic == s.topic {
+			return fmt.Errorf("%w: this client already consumes %s in group %s; raise Concurrency, or dial another client", ErrInvalid, topic, m.group)
+		}
+		if other.broadcast != s.broadcast {
+			return fmt.Errorf("%w: group %s cannot broadcast one topic and share another", ErrInvalid, m.group)
+		}
+	}
+	m.topics[s.topic] = &membership{s, m.ctx.SpawnPrefix(keeperProps(s), s.topic)}
+	m.ctx.Request(m.client.routes, watchRoute{s.topic})
+	return nil
+}
+
+func (m *member) unsubscribe(s *subscription, asker *actor.PID) {
+	keeper := m.topics[s.topic].keeper
+	m.ctx.Go(func() error {
+		_, err := m.client.ask(m.client.sends.closing, keeper, retire{})
+		return err
+	}, func(err error) {
+		delete(m.topics, s.topic)
+		m.heartbeat(func() { reply(m.ctx, asker, err) })
+	})
+}
+
+func (m *member) retrySoon() {
+	if !m.retry.Pending() {
+		m.retry = m.ctx.After(retryPause, func() { m.heartbeat(nil) })
+	}
+}
+
+func (m *member) describe() *messages.Heartbeat {
+	consumer := &messages.Consumer{Group: m.group}
+	for _, topic := range slices.Sorted(maps.Keys(m.topics)) {
+		s := m.topics[topic]
+		consumer.Broadcast, consumer.Start, consumer.Subscriptions = s.broadcast, s.start, append(consumer.Subscriptions, s.filter)
+	}
+	return &messages.Heartbeat{Client: m.client.describe(), Consumers: []*messages.Consumer{consumer}}
+}
+
+func (c *Client) describe() *messages.Client {
+	return &messages.Client{Id: c.id, Language: "GO", Version: rocketMQVersion}
+}
+
+// heartbeat joins the group on the brokers of its topics, and leaves it on any others.
+func (m *member) heartbeat(then func()) {
+	needed := map[string]bool{}
+	for topic := range m.topics {
+		for _, group := range m.routes[topic].GetBrokers() {
+			for _, address := range group.Addresses {
+				needed[address] = true
+			}
+		}
+	}
+	kit.Gather(func(expect func() func(proto.Message)) {
+		for address := range m.brokers {
+			if !needed[address] {
+				delete(m.brokers, address)
+				m.ctx.Unwatch(m.client.broker(address))
+				m.ctx.Ask(m.client.broker(address), &messages.Goodbye{ClientId: m.client.id, ConsumerGroup: m.group}, askTimeout, expect())
+			}
+		}
+		for address := range needed {
+			m.join(address, expect())
+		}
+	}, func(proto.Message) {
+		if then != nil {
+			then()
+		}
+	})
+	if m.timer.Stop(); len(m.topics) > 0 {
+		m.timer = m.ctx.After(rebalanceInterval, func() { m.heartbeat(nil) })
+	}
+}
+
+func (m *member) join(address string, arrived func(proto.Message)) {
+	broker := m.client.broker(address)
+	if !m.brokers[address] {
+		m.brokers[address] = false
+		m.ctx.Watch(broker)
+	}
+	m.ctx.Ask(broker, m.describe(), askTimeout, func(answer proto.Message) {
+		if _, needed := m.brokers[address]; needed {
+			if m.brokers[address] = kit.Refusal(answer) == nil; !m.brokers[address] {
+				m.retrySoon()
+			} else if address == m.authority() {
+				m.rebalance()
+			}
+		}
+		arrived(answer)
+	})
+}
+
+// authority is the broker whose list of members counts: the first that has this one, so that all ask the same.
+func (m *member) authority() string {
+	for _, address := range slices.Sorted(maps.Keys(m.brokers)) {
+		if m.brokers[address] {
+			return address
+		}
+	}
+	return ""
+}
+
+// rebalance keeps the shares as they are unless it gets a list with this client in it.
+func (m *member) rebalance() {
+	address := m.authority()
+	if address == "" {
+		return
+	}
+	m.question++
+	question := m.question
+	m.ctx.Ask(m.client.broker(address), &messages.GetMembers{Group: m.group}, askTimeout, func(answer proto.Message) {
+		members, refusal := kit.As[*messages.Members](answer)
+		switch {
+		case question != m.question:
+		case refusal != nil && refusal.Code == messages.Error_NO_GROUP:
+			for _, s := range m.topics {
+				s.end(publicError(refusal))
+			}
+		case refusal != nil || !slices.Contains(members.ClientIds, m.client.id):
+			m.retrySoon()
+		default:
+			for _, s := range m.topics {
+				m.ctx.Send(s.keeper, share{members.ClientIds})
+			}
+		}
+	})
+}

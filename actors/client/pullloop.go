@@ -1,0 +1,353 @@
+package client
+
+import (
+	"cmp"
+	"time"
+
+	"github.com/asynkron/protoactor-go/actor"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/troupemq/troupe/actors/internal/kit"
+	"github.com/troupemq/troupe/messages"
+)
+
+const (
+	pullHold    = 15 * time.Second
+	commitDelay = 200 * time.Millisecond
+	// A lease is renewed well within its length, and trusted for less than that.
+	leaseLength = 15 * time.Second
+	leaseTrust  = 10 * time.Second
+	leaseRenew  = 3 * time.Second
+	leaseRetry  = 100 * time.Millisecond
+)
+
+// What a keeper and the pool tell a pull loop.
+type (
+	// poked: some of its messages have finished.
+	poked struct{}
+	// relocate: the queue is now served at another address.
+	relocate struct{ address string }
+	// release: finish what has started, commit, give up the queue and stop.
+	release struct{}
+)
+
+// uncommitted tells the keeper that a loop's last commit failed.
+type uncommitted struct{ error }
+
+// place is the part of a pull loop that outlives a restart.
+type place struct {
+	*subscription
+	source  *source
+	address string
+	window  window
+	// located: the window's offsets are valid. Until then seek, if it is set, says where to start.
+	located   bool
+	seek      *int64
+	committed int64
+	trusted   time.Time
+	releasing bool
+}
+
+// pullLoop owns one queue while this client reads it: its lease, the messages
+// pulled and not finished, and the offset to commit. A restart keeps the messages
+// and asks the broker again for whatever was unanswered.
+type pullLoop struct {
+	*place
+	ctx *kit.Context
+	// round changes whenever answers that are on their way stop mattering.
+	round                     int
+	asking, leaving, troubled bool
+	pause, commitTimer, renew *kit.Timer
+}
+
+func loopProps(p *place) *actor.Props {
+	return kit.Props(p.client.log, func() kit.Actor { return &pullLoop{place: p} })
+}
+
+func (l *pullLoop) Receive(ctx *kit.Context) {
+	l.ctx = ctx
+	switch msg := ctx.Message().(type) {
+	case *actor.Started:
+		l.start()
+	case poked:
+	case relocate:
+		l.address = msg.address
+		l.forgetAsked()
+	case release:
+		l.beginRelease()
+	case *actor.Stopping:
+		l.pool.withdraw(l.source)
+		return
+	default:
+		return
+	}
+	l.advance()
+}
+
+func (l *pullLoop) start() {
+	if root, self := l.ctx.ActorSystem().Root, l.ctx.Self(); l.source.poke == nil {
+		l.source.poke = func() { root.Send(self, poked{}) }
+	}
+	for _, it := range l.window.items {
+		it.state.CompareAndSwap(resting, failed) // its timer has gone with the last instance
+	}
+	if l.releasing {
+		l.beginRelease()
+	} else if l.shared() {
+		l.lease()
+	}
+}
+
+func (l *pullLoop) forgetAsked() {
+	l.round, l.asking = l.round+1, false
+	l.pause.Stop()
+}
+
+func (l *pullLoop) names() []*messages.QueueName {
+	return []*messages.QueueName{{Topic: l.topic, BrokerName: l.source.queue.Broker, QueueId: int32(l.source.queue.ID)}}
+}
+
+// advance does whatever the loop's state now calls for.
+func (l *pullLoop) advance() {
+	l.source.poked.Store(false)
+	for _, it := range l.window.settle() {
+		l.onFailure(it)
+	}
+	if l.releasing {
+		if !l.window.in(started, succeeded, failed) {
+			l.leave()
+		}
+		return
+	}
+	l.scheduleCommit()
+	if l.shared() && time.Now().After(l.trusted) {
+		return
+	}
+	if items := l.window.items; l.ordered && len(items) > 0 && items[0].state.Load() == held {
+		l.pool.add(items[0])
+	}
+	switch {
+	case l.asking || l.pause.Pending():
+	case !l.located && !l.window.in(started):
+		l.locate()
+	case l.located:
+		l.pull()
+	}
+}
+
+// ask makes the one request at a time that moves the loop on. A refusal pauses it.
+func (l *pullLoop) ask(request proto.Message, then func(proto.Message)) {
+	round := l.round
+	l.asking = true
+	l.ctx.Ask(l.client.broker(l.address), request, pullHold+2*askTimeout, func(answer proto.Message) {
+		if round != l.round {
+			return
+		}
+		l.asking = false
+		if refusal := kit.Refusal(answer); refusal != nil && refusal.Code != messages.Error_NOT_FOUND {
+			l.onRefusal(refusal)
+		} else {
+			l.troubled = false
+			then(answer)
+		}
+		l.advance()
+	})
+}
+
+func (l *pullLoop) onRefusal(refusal *messages.Error) {
+	switch refusal.Code {
+	case messages.Error_BAD_FILTER, messages.Error_NOT_SUPPORTED, messages.Error_NO_GROUP:
+		l.end(publicError(refusal))
+	case messages.Error_NO_TOPIC: // if it is made again, its offsets are not these
+		l.drop()
+	}
+	if !l.troubled {
+		l.client.log.Warn("troupe: cannot read a queue; trying again", "topic", l.topic, "queue", l.source.queue, "error", refusal)
+	}
+	l.troubled, l.pause = true, l.ctx.After(retryPause, l.advance)
+}
+
+// drop forgets the loop's position. Handlers that are running finish, and count for nothing.
+func (l *pullLoop) drop() {
+	l.pool.withdraw(l.source)
+	l.located = false
+	l.forgetAsked()
+}
+
+func (l *pullLoop) begin(offset int64) {
+	l.window, l.located, l.seek, l.committed = window{next: offset}, true, nil, -1
+}
+
+func (l *pullLoop) locate() {
+	topic, queueID := l.topic, int32(l.source.queue.ID)
+	found := func(answer proto.Message) {
+		if offset, refusal := kit.As[*messages.Offset](answer); refusal == nil {
+			l.begin(offset.Offset)
+		}
+	}
+	search := func() {
+		l.ask(&messages.SearchOffset{Topic: topic, QueueId: queueID, TimeMs: *cmp.Or(l.startMS, &l.calledMS)}, found)
+	}
+	switch {
+	case l.seek != nil:
+		l.begin(*l.seek)
+		l.advance()
+	case l.broadcast || l.group == readerGroup && l.startMS != nil:
+		search()
+	default:
+		l.ask(&messages.GetOffset{Group: l.group, Topic: topic, QueueId: queueID, CommittedOnly: l.startMS != nil}, func(answer proto.Message) {
+			if found(answer); !l.located {
+				search()
+			}
+		})
+	}
+}
+
+func (l *pullLoop) pull() {
+	count, bytes := l.window.room(l.limits)
+	if count == 0 {
+		return
+	}
+	asked := l.window.next
+	l.ask(&messages.Pull{Group: l.group, Topic: l.topic, QueueId: int32(l.source.queue.ID), Offset: asked,
+		MaxMessages: int32(min(count, 1<<20)), MaxBytes: int32(bytes), HoldMs: pullHold.Milliseconds(), Subscription: l.filter,
+	}, func(answer proto.Message) {
+		pulled, refusal := kit.As[*messages.Pulled](answer)
+		if refusal != nil {
+			l.onRefusal(refusal)
+			return
+		}
+		switch pulled.Status {
+		case messages.Pulled_OFFSET_TOO_SMALL:
+			l.client.log.Warn("troupe: messages expired before they were read", "topic", l.topic, "queue", l.source.queue, "from", asked, "to", pulled.NextOffset)
+		case messages.Pulled_OFFSET_RESET, messages.Pulled_OFFSET_OVERFLOW_BADLY, messages.Pulled_NO_MESSAGE_IN_QUEUE:
+			if pulled.NextOffset != asked || pulled.Status == messages.Pulled_OFFSET_RESET {
+				l.drop()
+				l.seek = &pulled.NextOffset
+				return
+			}
+		}
+		items, err := l.window.add(l.source, pulled, l.limits)
+		if !l.ordered {
+			l.pool.add(items...)
+		}
+		if err != nil {
+			l.onRefusal(messages.AsError(err))
+		}
+	})
+}
+
+// onFailure brings a message back later, and meanwhile keeps the offset from passing it.
+func (l *pullLoop) onFailure(it *item) {
+	it.failures++
+	it.state.Store(resting)
+	l.client.log.Debug("troupe: a handler failed", "topic", l.topic, "queue", l.source.queue, "offset", it.offset, "error", it.err)
+	delay := time.Second
+	if !l.ordered {
+		delay <<= min(it.failures-1, 6)
+	}
+	l.ctx.After(delay, func() {
+		if l.releasing || !l.located || !l.window.holds(it) {
+			return
+		}
+		if it.state.Store(held); !l.ordered {
+			l.pool.add(it)
+		}
+		l.advance()
+	})
+}
+
+func (l *pullLoop) commitRequest() *messages.CommitOffset {
+	if offset := l.window.committable(); l.shared() && l.located && offset != l.committed {
+		return &messages.CommitOffset{Group: l.group, Topic: l.topic, QueueId: int32(l.source.queue.ID), Offset: offset}
+	}
+	return nil
+}
+
+func (l *pullLoop) scheduleCommit() {
+	if l.commitTimer.Pending() || l.commitRequest() == nil {
+		return
+	}
+	l.commitTimer = l.ctx.After(commitDelay, func() {
+		// Without the lease, another client may have moved the offset on.
+		if request := l.commitRequest(); request != nil && !l.releasing && time.Now().Before(l.trusted) {
+			l.ctx.Ask(l.client.broker(l.address), request, askTimeout, func(answer proto.Message) {
+				if kit.Refusal(answer) == nil {
+					l.committed = request.Offset
+				}
+				l.scheduleCommit()
+			})
+		}
+	})
+}
+
+// lease takes the queue's lease, and goes on renewing it. The last reader holds it
+// until it has committed, so a hand-over repeats nothing.
+func (l *pullLoop) lease() {
+	asked := time.Now()
+	request := &messages.LockQueues{Group: l.group, ClientId: l.client.id, Queues: l.names(), LeaseMs: leaseLength.Milliseconds(), Handover: !l.ordered}
+	l.ctx.Ask(l.client.broker(l.address), request, askTimeout, func(answer proto.Message) {
+		if l.leaving {
+			return
+		}
+		pause := leaseRetry
+		switch locked, refusal := kit.As[*messages.Locked](answer); {
+		case refusal != nil && refusal.Code == messages.Error_NO_GROUP:
+			l.end(publicError(refusal))
+		case refusal != nil:
+			pause = retryPause
+		case len(locked.Queues) > 0:
+			l.trusted, pause = asked.Add(leaseTrust), leaseRenew
+		default: // another client has the queue
+			l.trusted = time.Time{}
+			l.drop()
+		}
+		l.renew = l.ctx.After(pause, l.lease)
+		l.advance()
+	})
+}
+
+func (l *pullLoop) beginRelease() {
+	l.releasing = true
+	l.pool.withdraw(l.source)
+	l.forgetAsked()
+	l.ctx.After(drainTimeout, l.leave)
+}
+
+// leave commits, unlocks and stops. It keeps trying the commit for as long as a request may take.
+func (l *pullLoop) leave() {
+	if l.leaving {
+		return
+	}
+	l.leaving = true
+	l.renew.Stop()
+	l.finalCommit(time.Now().Add(askTimeout))
+}
+
+func (l *pullLoop) finalCommit(deadline time.Time) {
+	request := l.commitRequest()
+	if request == nil {
+		l.unlock()
+		return
+	}
+	l.ctx.Ask(l.client.broker(l.address), request, askTimeout, func(answer proto.Message) {
+		switch refusal := kit.Refusal(answer); {
+		case refusal == nil || !passing(refusal):
+		case time.Now().Before(deadline):
+			l.ctx.After(retryPause, func() { l.finalCommit(deadline) })
+			return
+		default:
+			l.ctx.Send(l.ctx.Parent(), uncommitted{refusal})
+		}
+		l.unlock()
+	})
+}
+
+func (l *pullLoop) unlock() {
+	stop := func(proto.Message) { l.ctx.Stop(l.ctx.Self()) }
+	if !l.shared() || l.window.in(started) { // a handler that overran keeps the lease until it lapses
+		stop(nil)
+		return
+	}
+	l.ctx.Ask(l.client.broker(l.address), &messages.UnlockQueues{Group: l.group, ClientId: l.client.id, Queues: l.names()}, askTimeout, stop)
+}
