@@ -42,7 +42,7 @@ func New(system *actor.ActorSystem, config Config) (*actor.Props, actor.Process)
 		queues:  queue.NewShared(config.View, config.Log),
 		unsaved: map[string]*messages.Group{},
 	}
-	return kit.Props(config.Log, func() kit.Actor { return &broker{kept: kept} }, kit.Parent, kit.TopLevel), kept.router
+	return kit.Props(config.Log, func() kit.Actor { return &broker{kept: kept, owed: map[*actor.PID]struct{}{}} }, kit.Parent, kit.TopLevel), kept.router
 }
 
 // kept is the part of the broker actor that outlives a restart.
@@ -68,6 +68,8 @@ type broker struct {
 	*kept
 	ctx    *kit.Context
 	saving bool
+	// owed has the askers whose answers wait for other actors.
+	owed map[*actor.PID]struct{}
 }
 
 func (b *broker) Receive(ctx *kit.Context) {
@@ -92,7 +94,11 @@ func (b *broker) Receive(ctx *kit.Context) {
 		ctx.Forward(b.registrar)
 	case *messages.Drain:
 		b.drain(b.answerLater())
-	case *actor.Restarting, *actor.Stopping, *actor.Terminated, *actor.DeadLetterResponse:
+	case *actor.Restarting, *actor.Stopping:
+		for asker := range b.owed {
+			ctx.Answer(asker, messages.Errorf(messages.Error_UNCERTAIN, "the broker was interrupted, and the request may or may not have taken effect"))
+		}
+	case *actor.Terminated, *actor.DeadLetterResponse:
 	case proto.Message:
 		b.serve(msg)
 	}
@@ -131,10 +137,18 @@ func (b *broker) serve(request proto.Message) {
 	}
 }
 
-// answerLater returns a function that answers the request in hand.
+// answerLater returns a function that answers the request in hand. If this instance
+// ends first, the answer is UNCERTAIN.
 func (b *broker) answerLater() func(proto.Message) {
-	asker := b.ctx.Sender()
-	return func(answer proto.Message) { b.ctx.Answer(asker, answer) }
+	var asker *actor.PID
+	if sender := b.ctx.Sender(); sender != nil { // a copy, since a sender may use one PID for several requests
+		asker = &actor.PID{Address: sender.Address, Id: sender.Id, RequestId: sender.RequestId}
+	}
+	b.owed[asker] = struct{}{}
+	return func(answer proto.Message) {
+		delete(b.owed, asker)
+		b.ctx.Answer(asker, answer)
+	}
 }
 
 func (b *broker) spawn(props *actor.Props, name string) *actor.PID {

@@ -137,7 +137,7 @@ func (b *broker) reconcile(msg *messages.Recovered) {
 	}
 	slices.Sort(names)
 	for _, name := range slices.Compact(names) {
-		if shown := b.showGroup(name, groups[name], offsets[name]); b.View.Opened.Load().Store.LostTail() {
+		if shown := b.showGroup(name, groups[name], offsets[name]); b.View.Opened.Load().LostTail {
 			b.ctx.Send(shown.PID, rewind)
 			shown.Live.Watchful.Store(true)
 		}

@@ -137,6 +137,8 @@ func (g *group) publish() {
 			for _, session := range g.members.expired(time.Now()) {
 				g.leave(session)
 			}
+			g.leases.forget(time.Now())
+			g.offsets.forget(func(id storage.QueueID) bool { return g.View.Queue(id) == nil })
 			g.publish()
 		})
 	}

@@ -41,6 +41,11 @@ func (ls leases) abandon(client string) {
 	maps.DeleteFunc(ls, func(_ storage.QueueID, l lease) bool { return l.handover && l.client == client })
 }
 
+// forget drops the leases that have lapsed, among them those of deleted topics.
+func (ls leases) forget(now time.Time) {
+	maps.DeleteFunc(ls, func(_ storage.QueueID, l lease) bool { return !now.Before(l.expires) })
+}
+
 func (g *group) lock(msg *messages.LockQueues) *messages.Locked {
 	now, granted := time.Now(), new(messages.Locked)
 	length := time.Duration(min(max(msg.LeaseMs, 0), longestLease.Milliseconds())) * time.Millisecond

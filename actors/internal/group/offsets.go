@@ -1,6 +1,8 @@
 package group
 
 import (
+	"maps"
+
 	"github.com/troupemq/troupe/messages"
 	"github.com/troupemq/troupe/storage"
 )
@@ -24,6 +26,12 @@ func (o *offsets) commit(id storage.QueueID, offset int64) {
 	if present, ok := o.committed[id]; !ok || present != offset {
 		o.committed[id], o.unsaved[id] = offset, struct{}{}
 	}
+}
+
+// forget drops the offsets of the queues that are gone.
+func (o *offsets) forget(gone func(storage.QueueID) bool) {
+	maps.DeleteFunc(o.committed, func(id storage.QueueID, _ int64) bool { return gone(id) })
+	maps.DeleteFunc(o.unsaved, func(id storage.QueueID, _ struct{}) bool { return gone(id) })
 }
 
 func (o *offsets) toSave() []*messages.QueueOffset {

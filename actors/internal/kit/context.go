@@ -1,14 +1,13 @@
 package kit
 
 import (
-	"fmt"
 	"log/slog"
-	"runtime/debug"
 	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/troupemq/troupe/actors/internal/guard"
 	"github.com/troupemq/troupe/messages"
 )
 
@@ -141,15 +140,8 @@ func (c *Context) Later(run func()) { c.Send(c.Self(), &callback{c.instance, run
 func (c *Context) Go(work func() error, then func(error)) {
 	post, log, name := c.poster(), c.log, c.Self().Id
 	go func() {
-		var err error
-		defer func() {
-			if reason := recover(); reason != nil {
-				log.Error("an actor's background work panicked", "actor", name, "panic", fmt.Sprint(reason), "stack", string(debug.Stack()))
-				err = fmt.Errorf("%s failed: %v", name, reason)
-			}
-			post(func() { then(err) })
-		}()
-		err = work()
+		err := guard.Run(log, name, work)
+		post(func() { then(err) })
 	}()
 }
 

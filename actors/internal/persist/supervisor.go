@@ -48,7 +48,9 @@ func (t *Team) Open() (*messages.Recovered, error) {
 	if err != nil {
 		return nil, err
 	}
-	t.View.Opened.Store(&view.Opened{Number: number, Store: store})
+	// Within one process the old end is known, and cutting a torn write past it loses nothing.
+	lostTail := store.LostTail() && (previous == nil || store.End() < previous.End())
+	t.View.Opened.Store(&view.Opened{Number: number, Store: store, LostTail: lostTail})
 	return &messages.Recovered{Opening: number, State: ledger.Checkpoint()}, nil
 }
 

@@ -8,6 +8,7 @@ import (
 	"github.com/asynkron/protoactor-go/actor"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/troupemq/troupe/actors/internal/guard"
 	"github.com/troupemq/troupe/actors/internal/kit"
 	"github.com/troupemq/troupe/actors/internal/view"
 	"github.com/troupemq/troupe/messages"
@@ -97,7 +98,7 @@ func (w *writer) take(j job) {
 	}
 	w.clerk.settings, w.clerk.noRoom = w.View.Settings.Load(), w.room.GetReason()
 	if snapshot, ok := j.request.(*messages.TakeSnapshot); ok {
-		j.answer = w.snapshot(snapshot)
+		j.answer = w.snapshot(j.asker, snapshot)
 	} else {
 		j.answer = w.clerk.decide(j.request)
 	}
@@ -129,19 +130,32 @@ func (w *writer) newEntry() *storage.Entry {
 	return w.opened.Store.NewEntry(w.clerk.ledger, buffer, w.View.Now().UnixMilli())
 }
 
+// write leaves the pending jobs to recovery if it fails.
 func (w *writer) write() {
+	if err := w.appendEntry(); err != nil {
+		w.ctx.Fail(err)
+	}
+}
+
+// appendEntry takes a panic as an error, or the request in hand would be answered
+// now and again after recovery.
+func (w *writer) appendEntry() error {
 	entry := w.clerk.entry
 	if entry == nil {
-		return
+		return nil
 	}
 	w.clerk.entry = nil
-	bytes, err := w.opened.Store.Append(entry)
-	if err != nil {
-		w.ctx.Fail(err)
+	var bytes []byte
+	if err := guard.Run(w.Log, w.Writer.Id, func() (err error) {
+		bytes, err = w.opened.Store.Append(entry)
+		return err
+	}); err != nil {
+		return err
 	}
 	w.lent = append(w.lent, lentBuffer{bytes, w.opened.Store.End()})
 	w.ctx.Send(w.Reput, &messages.Written{Opening: w.opened.Number, Entry: bytes})
 	w.ctx.Send(w.Flush, &messages.Unsynced{})
+	return nil
 }
 
 // release answers the jobs, and takes back the buffers, up to a log offset that is applied.
@@ -160,20 +174,23 @@ func (w *writer) release(applied int64) {
 	w.lent = slices.Delete(w.lent, 0, done)
 }
 
-func (w *writer) snapshot(msg *messages.TakeSnapshot) proto.Message {
-	w.write()
-	if msg.Roll {
-		if err := w.opened.Store.Roll(w.clerk.ledger); err != nil {
-			w.ctx.Respond(messages.AsError(err))
+func (w *writer) snapshot(asker *actor.PID, msg *messages.TakeSnapshot) proto.Message {
+	check := func(err error) {
+		if err != nil { // the job is not pending yet, so recovery would not answer it
+			w.ctx.Answer(asker, messages.AsError(err))
 			w.ctx.Fail(err)
 		}
+	}
+	check(w.appendEntry())
+	if msg.Roll {
+		check(w.opened.Store.Roll(w.clerk.ledger))
 	}
 	for _, part := range w.clerk.ledger.Snapshot() {
 		if answer := w.clerk.record(part); kit.Refusal(answer) != nil {
 			return answer
 		}
 		if w.clerk.entry.Len() >= entryBytes {
-			w.write()
+			check(w.appendEntry())
 		}
 	}
 	return &messages.Done{}

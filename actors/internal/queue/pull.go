@@ -37,7 +37,7 @@ func (q *queue) onPull(asker *actor.PID, msg *messages.Pull) {
 		return
 	}
 	settings := q.View.Settings.Load()
-	hold := time.Duration(min(msg.HoldMs, maxHold.Milliseconds())) * time.Millisecond
+	hold := time.Duration(min(max(msg.HoldMs, 0), maxHold.Milliseconds())) * time.Millisecond
 	if !settings.LongPolling {
 		hold = min(hold, settings.ShortPollTime)
 	}

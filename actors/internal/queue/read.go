@@ -7,6 +7,7 @@ import (
 	"github.com/asynkron/protoactor-go/actor"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/troupemq/troupe/actors/internal/guard"
 	"github.com/troupemq/troupe/actors/internal/kit"
 	"github.com/troupemq/troupe/messages"
 	"github.com/troupemq/troupe/storage"
@@ -37,7 +38,11 @@ func (q *queue) query(asker *actor.PID, slow bool, run func(*storage.Queue) (pro
 
 func (q *queue) start(r *read) {
 	if !r.slow {
-		result, err := r.run(q.lines)
+		var result proto.Message
+		err := q.guard(func() (err error) {
+			result, err = r.run(q.lines)
+			return err
+		})
 		q.finish(r, result, err)
 		return
 	}
@@ -55,6 +60,9 @@ func (q *queue) start(r *read) {
 	})
 }
 
+// guard confines a panic to one read. A restart would try a held pull again, and so without end.
+func (q *queue) guard(work func() error) error { return guard.Run(q.Log, q.ctx.Self().Id, work) }
+
 // remember lets the next instance take the read up again.
 func (q *queue) remember(r *read) {
 	if q.slow == nil {
@@ -66,7 +74,7 @@ func (q *queue) remember(r *read) {
 func (q *queue) finish(r *read, result proto.Message, err error) {
 	if bad, ok := errors.AsType[storage.BadLineError](err); ok && r.repairs < maxRepairs {
 		r.repairs++
-		if err = q.lines.Repair(bad); err == nil {
+		if err = q.guard(func() error { return q.lines.Repair(bad) }); err == nil {
 			q.start(r)
 			return
 		}

@@ -69,7 +69,7 @@ func (v *values) edit(namespace string, change func(map[string]string)) error {
 	if len(data) > maxValuesBytes {
 		return messages.Errorf(messages.Error_BAD_REQUEST, "the key-value config would have %d bytes; the limit is %d", len(data), maxValuesBytes)
 	}
-	if err := v.fsys.MkdirAll(filepath.Dir(v.path)); err != nil {
+	if err := makeFolder(v.fsys, filepath.Dir(v.path)); err != nil {
 		return err
 	}
 	if err := vfs.Replace(v.fsys, v.path, data); err != nil {
@@ -77,4 +77,19 @@ func (v *values) edit(namespace string, change func(map[string]string)) error {
 	}
 	v.Table = next.Table
 	return nil
+}
+
+// makeFolder makes each new name durable, or a power loss would take the file with the folder.
+func makeFolder(fsys vfs.FS, dir string) error {
+	parent := filepath.Dir(dir)
+	if _, err := fsys.List(dir); !errors.Is(err, fs.ErrNotExist) || parent == dir {
+		return err
+	}
+	if err := makeFolder(fsys, parent); err != nil {
+		return err
+	}
+	if err := fsys.MkdirAll(dir); err != nil {
+		return err
+	}
+	return fsys.SyncDir(parent)
 }

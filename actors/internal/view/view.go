@@ -43,6 +43,8 @@ type View struct {
 type Opened struct {
 	Number uint64
 	Store  *storage.Store
+	// LostTail: consumers may have seen offsets that the store no longer has.
+	LostTail bool
 
 	busy  sync.RWMutex
 	fence sync.Once

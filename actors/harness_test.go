@@ -1,0 +1,304 @@
+package actors_test
+
+import (
+	"context"
+	"log/slog"
+	"net/netip"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/asynkron/protoactor-go/actor"
+	"github.com/stretchr/testify/require"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/troupemq/troupe/actors"
+	"github.com/troupemq/troupe/actors/internal/kit"
+	"github.com/troupemq/troupe/messages"
+	"github.com/troupemq/troupe/storage"
+	"github.com/troupemq/troupe/storage/vfs/memfs"
+)
+
+// Every rig has this topic, with one queue. The short helpers use it and this group.
+const (
+	topic = "orders"
+	group = "billing"
+)
+
+// rig is a real name registry and broker on a disk in memory, in a synctest bubble.
+// Time there is free: time.Sleep returns as soon as all that it covers has happened.
+// A goroutine that ends neither with the test nor with the broker fails it.
+type rig struct {
+	*testing.T
+	settings actors.BrokerSettings
+	disk     *memfs.FS
+	clock    clock
+	log      logBook
+	// properties answers GetSettings, inside the broker actor.
+	properties func() string
+
+	system   *actor.ActorSystem
+	registry *actors.Registry
+	broker   *actors.Broker
+}
+
+// run starts a rig, with the default settings as changed by the options, and stops it after the test.
+func run(t *testing.T, test func(*rig), options ...func(*rig)) {
+	synctest.Test(t, func(t *testing.T) {
+		r := &rig{T: t, disk: memfs.New(), properties: func() string { return "" }, settings: actors.BrokerSettings{
+			ClusterName: "DefaultCluster", Name: "broker-a", Advertise: netip.MustParseAddr("127.0.0.1"), Port: 10911,
+			Permission: messages.PermRead | messages.PermWrite, FlushInterval: 500 * time.Millisecond,
+			SegmentBytes: 4 << 20, MaxMessageBytes: 4 << 20, Retention: 72 * time.Hour, DeleteHours: []int{4},
+			DiskMaxUsedPercent: 75, CleanForcibly: true, CleanInterval: 10 * time.Second,
+			AutoCreateTopics: true, AutoCreateGroups: true, DefaultQueues: 8, InMemoryPercent: 40, LongPolling: true,
+		}}
+		for _, option := range options {
+			option(r)
+		}
+		defer func() {
+			r.disk.SetHook(nil)
+			_ = r.stop() // a test may leave the store broken
+			if t.Failed() {
+				t.Log(r.log.String())
+			}
+		}()
+		r.start()
+		r.putTopic(topic, 1)
+		test(r)
+	})
+}
+
+func syncFlush(r *rig) { r.settings.SyncFlush = true }
+
+func (r *rig) start() {
+	r.Helper()
+	log := slog.New(slog.NewTextHandler(&r.log, nil))
+	r.system = actors.NewSystem()
+	var err error
+	r.registry, err = actors.StartRegistry(r.system, actors.RegistryConfig{FS: r.disk, ValuesPath: "/namesrv/kvConfig.json", Log: log})
+	require.NoError(r, err)
+	folder, err := storage.Claim(r.disk, "/data")
+	require.NoError(r, err)
+	r.broker, err = actors.StartBroker(r.Context(), r.system, actors.BrokerConfig{Settings: r.settings, Folder: folder, Now: r.clock.now,
+		Properties: func() string { return r.properties() }, MemoryBytes: 1 << 30, NameServers: []*actor.PID{r.registry.PID}, Log: log})
+	require.NoError(r, err)
+}
+
+func (r *rig) stop() (err error) {
+	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
+	defer cancel()
+	if r.broker != nil {
+		err = r.broker.Stop(ctx)
+	}
+	if r.registry != nil {
+		require.NoError(r, r.registry.Stop(ctx))
+		r.system.Shutdown()
+	}
+	r.broker, r.registry = nil, nil
+	time.Sleep(time.Second) // for the last back-offs and dead letters
+	return err
+}
+
+func (r *rig) restart() {
+	r.Helper()
+	require.NoError(r, r.stop())
+	r.start()
+}
+
+// losePower starts again with only what was synced.
+func (r *rig) losePower() { r.startOn(r.disk.Crash(nil)) }
+
+// kill starts again as after kill -9.
+func (r *rig) kill() { r.startOn(r.disk.Kill()) }
+
+func (r *rig) startOn(remains *memfs.FS) {
+	r.Helper()
+	r.disk.SetHook(nil)
+	_ = r.stop() // its disk is gone
+	r.disk = remains
+	r.start()
+}
+
+// onLog has hook called before each operation of one kind on the commit log's segments.
+func (r *rig) onLog(kind memfs.Op, hook func() error) {
+	r.disk.SetHook(func(op memfs.Op, path string) error {
+		if op == kind && strings.Contains(path, "commitlog") {
+			return hook()
+		}
+		return nil
+	})
+}
+
+// once makes a hook act the first time only.
+func once(hook func() error) func() error {
+	var done atomic.Bool
+	return func() error {
+		if done.Swap(true) {
+			return nil
+		}
+		return hook()
+	}
+}
+
+// clock is the broker's wall clock: the bubble's, which begins at midnight UTC, plus a lead.
+type clock struct{ lead, glitch atomic.Int64 }
+
+func (c *clock) now() time.Time {
+	return time.Now().UTC().Add(time.Duration(c.lead.Load() + c.glitch.Swap(0)))
+}
+
+// jump moves the wall clock without running the timers in between.
+func (c *clock) jump(by time.Duration) { c.lead.Add(int64(by)) }
+
+// misreadOnce makes the next reading wrong.
+func (c *clock) misreadOnce(by time.Duration) { c.glitch.Store(int64(by)) }
+
+type logBook struct {
+	mu   sync.Mutex
+	text strings.Builder
+}
+
+func (l *logBook) Write(line []byte) (int, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.text.Write(line)
+}
+
+func (l *logBook) String() string {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.text.String()
+}
+
+// call is a request under way. It collects every answer.
+type call struct {
+	r       *rig
+	answers chan proto.Message
+}
+
+func (c *call) SendUserMessage(_ *actor.PID, envelope any) {
+	c.answers <- actor.UnwrapEnvelopeMessage(envelope).(proto.Message)
+}
+func (c *call) SendSystemMessage(*actor.PID, any) {}
+func (c *call) Stop(*actor.PID)                   {}
+
+// begin sends the broker a request and does not wait.
+func (r *rig) begin(request proto.Message) *call { return r.beginAt(r.broker.PID, request) }
+
+func (r *rig) beginAt(target *actor.PID, request proto.Message) *call {
+	c := &call{r, make(chan proto.Message, 16)}
+	pid, _ := r.system.ProcessRegistry.Add(c, "test"+r.system.ProcessRegistry.NextId())
+	r.system.Root.RequestWithCustomSender(target, request, pid)
+	return c
+}
+
+// answered reports whether an answer is waiting once the broker has done all it can without time passing.
+func (c *call) answered() bool {
+	synctest.Wait()
+	return len(c.answers) > 0
+}
+
+// wait gives the broker as long as RocketMQ's clients do.
+func (c *call) wait() proto.Message {
+	c.r.Helper()
+	select {
+	case answer := <-c.answers:
+		return answer
+	case <-time.After(3 * time.Second):
+		require.FailNow(c.r, "the request was not answered")
+		return nil
+	}
+}
+
+func result[T proto.Message](c *call) T {
+	c.r.Helper()
+	answer, refusal := kit.As[T](c.wait())
+	require.Nil(c.r, refusal)
+	return answer
+}
+
+// refused requires an error with a code, and returns its text.
+func (c *call) refused(code messages.Error_Code) string {
+	c.r.Helper()
+	answer := c.wait()
+	require.NotNil(c.r, kit.Refusal(answer), "the answer is %T %v", answer, answer)
+	require.Equal(c.r, code, kit.Refusal(answer).Code, kit.Refusal(answer).Text)
+	return kit.Refusal(answer).Text
+}
+
+func newTopic(name string, queues int32) *messages.PutTopic {
+	return &messages.PutTopic{Topic: &messages.Topic{Name: name, ReadQueues: queues, WriteQueues: queues, Perm: messages.PermRead | messages.PermWrite}}
+}
+
+func (r *rig) putTopic(name string, queues int32) {
+	r.Helper()
+	result[*messages.Done](r.begin(newTopic(name, queues)))
+}
+
+func newSend(body string) *messages.Send {
+	return &messages.Send{Records: messages.AppendRecord(nil, &messages.Fields{Topic: topic, Body: []byte(body)}), Batches: []uint32{1}}
+}
+
+// stored requires that a send is acknowledged, and returns its offset.
+func (c *call) stored() int64 {
+	c.r.Helper()
+	sent := result[*messages.Sent](c)
+	require.Empty(c.r, sent.Refusals)
+	return sent.QueueOffsets[0]
+}
+
+func (r *rig) send(bodies ...string) {
+	r.Helper()
+	for _, body := range bodies {
+		r.begin(newSend(body)).stored()
+	}
+}
+
+func newPull(offset int64, hold time.Duration) *messages.Pull {
+	return &messages.Pull{Group: group, Topic: topic, Offset: offset, MaxMessages: 1000, HoldMs: hold.Milliseconds(),
+		Subscription: &messages.Subscription{Topic: topic, Expression: "*"}}
+}
+
+func (r *rig) pull(offset int64) *messages.Pulled {
+	r.Helper()
+	return result[*messages.Pulled](r.begin(newPull(offset, 0)))
+}
+
+func (r *rig) bodies(pulled *messages.Pulled) (bodies []string) {
+	r.Helper()
+	for rest := pulled.Records; len(rest) > 0; {
+		record, next, err := messages.CutRecord(rest)
+		require.NoError(r, err)
+		bodies, rest = append(bodies, string(record.Body())), next
+	}
+	return bodies
+}
+
+func (r *rig) queue() *messages.QueueState {
+	r.Helper()
+	return result[*messages.QueueState](r.begin(&messages.GetQueue{Topic: topic}))
+}
+
+// all reads the queue from its start to its end.
+func (r *rig) all() (bodies []string) {
+	r.Helper()
+	for offset, end := r.queue().MinOffset, r.queue().MaxOffset; offset < end; {
+		pulled := r.pull(offset)
+		require.Greater(r, pulled.NextOffset, offset)
+		bodies, offset = append(bodies, r.bodies(pulled)...), pulled.NextOffset
+	}
+	return bodies
+}
+
+func (r *rig) commit(offset int64) {
+	r.Helper()
+	result[*messages.Done](r.begin(&messages.CommitOffset{Group: group, Topic: topic, Offset: offset}))
+}
+
+func (r *rig) committed() int64 {
+	r.Helper()
+	return result[*messages.Offset](r.begin(&messages.GetOffset{Group: group, Topic: topic, CommittedOnly: true})).Offset
+}

@@ -1,0 +1,133 @@
+package kit_test
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/asynkron/protoactor-go/actor"
+	"github.com/stretchr/testify/require"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/troupemq/troupe/actors/internal/kit"
+	"github.com/troupemq/troupe/messages"
+)
+
+// puppet runs the functions that it is sent, and answers any request with Done.
+type puppet struct{}
+
+func (puppet) Receive(ctx *kit.Context) {
+	switch msg := ctx.Message().(type) {
+	case func(*kit.Context):
+		msg(ctx)
+	case *messages.Drain:
+		ctx.Respond(&messages.Done{})
+	}
+}
+
+func props(options ...kit.Option) *actor.Props {
+	return kit.Props(slog.New(slog.DiscardHandler), func() kit.Actor { return puppet{} }, options...)
+}
+
+type stage struct {
+	*testing.T
+	system *actor.ActorSystem
+	pid    *actor.PID
+}
+
+// do returns once the actor has run the function.
+func (s stage) do(f func(*kit.Context)) {
+	s.system.Root.Send(s.pid, f)
+	synctest.Wait()
+}
+
+func crash(*kit.Context) { panic("a bug") }
+
+// eachKind runs a test on both kinds of restart.
+func eachKind(t *testing.T, test func(s stage, parent bool)) {
+	for name, option := range map[string]kit.Option{"pinned": kit.Pinned, "parent": kit.Parent} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				system := kit.NewSystem()
+				s := stage{t, system, system.Root.Spawn(props(kit.TopLevel, option))}
+				defer func() {
+					require.NoError(t, kit.Stop(context.Background(), system, s.pid))
+					time.Sleep(time.Second)
+				}()
+				test(s, option == kit.Parent)
+			})
+		})
+	}
+}
+
+func TestBackoffDoublesToItsCapAndStartsOverAfterCalm(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var backoff kit.Backoff
+		for _, ms := range []int64{5, 10, 20, 40, 80, 160, 320, 500, 500} {
+			require.Equal(t, ms, backoff.Next().Milliseconds())
+		}
+		time.Sleep(6 * time.Second)
+		require.Equal(t, 5*time.Millisecond, backoff.Next())
+	})
+}
+
+func TestAnActorIsRestartedHoweverOftenItPanicsAndEachAskerIsTold(t *testing.T) {
+	eachKind(t, func(s stage, _ bool) {
+		began := time.Now()
+		for range 30 {
+			answer, err := kit.Exchange(s.Context(), s.system, s.pid, crash)
+			require.NoError(s, err)
+			require.Equal(s, messages.Error_UNCERTAIN, answer.(*messages.Error).Code)
+		}
+		cause, err := kit.Exchange(s.Context(), s.system, s.pid, func(ctx *kit.Context) { ctx.Respond(&messages.Settings{Properties: ctx.Cause()}) })
+		require.NoError(s, err)
+		require.Contains(s, cause.(*messages.Settings).Properties, "a bug")
+		require.Greater(s, time.Since(began), 10*time.Second)
+	})
+}
+
+func TestTimersAsksAndWorkEndWithTheirInstance(t *testing.T) {
+	for restart, want := range map[bool]int{false: 5, true: 0} {
+		eachKind(t, func(s stage, _ bool) {
+			ran := make(chan struct{}, 16)
+			note := func() { ran <- struct{}{} }
+			late := s.system.Root.Spawn(props())
+			s.system.Root.Send(late, func(*kit.Context) { time.Sleep(time.Second) })
+			s.do(func(ctx *kit.Context) {
+				ctx.After(time.Second, note)
+				ctx.After(time.Second, note).Stop()
+				ctx.Every(2*time.Second, note)
+				ctx.Ask(late, &messages.Drain{}, 0, func(proto.Message) { note() })
+				ctx.Ask(late, &messages.Drain{}, 100*time.Millisecond, func(proto.Message) { note() })
+				ctx.Go(func() error { time.Sleep(time.Second); return nil }, func(error) { note() })
+				if restart {
+					ctx.Fail(errors.New("the disk is gone"))
+				}
+			})
+			time.Sleep(3 * time.Second)
+			require.Len(s, ran, want)
+		})
+	}
+}
+
+func TestOnlyAParentKeepsItsChildrenThroughARestart(t *testing.T) {
+	eachKind(t, func(s stage, parent bool) {
+		child := make(chan *actor.PID, 1)
+		s.do(func(ctx *kit.Context) { child <- ctx.Spawn(props()) })
+		s.do(crash)
+		time.Sleep(time.Second)
+		_, err := kit.Call[*messages.Done](s.Context(), s.system, <-child, &messages.Drain{})
+		require.Equal(s, parent, err == nil, err)
+	})
+}
+
+func TestAPanicInBackgroundWorkIsItsError(t *testing.T) {
+	eachKind(t, func(s stage, _ bool) {
+		result := make(chan error, 1)
+		s.do(func(ctx *kit.Context) { ctx.Go(func() error { panic("a bug") }, func(err error) { result <- err }) })
+		require.ErrorContains(s, <-result, "a bug")
+	})
+}
