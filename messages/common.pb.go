@@ -583,6 +583,52 @@ func (x *Settings) GetVersion() *DataVersion {
 	return nil
 }
 
+// UpdateSettings changes a running broker until it stops: all of the keys, or none.
+// Answered with Done.
+type UpdateSettings struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Properties    string                 `protobuf:"bytes,1,opt,name=properties,proto3" json:"properties,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *UpdateSettings) Reset() {
+	*x = UpdateSettings{}
+	mi := &file_troupe_v1_common_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *UpdateSettings) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*UpdateSettings) ProtoMessage() {}
+
+func (x *UpdateSettings) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_common_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use UpdateSettings.ProtoReflect.Descriptor instead.
+func (*UpdateSettings) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_common_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *UpdateSettings) GetProperties() string {
+	if x != nil {
+		return x.Properties
+	}
+	return ""
+}
+
 var File_troupe_v1_common_proto protoreflect.FileDescriptor
 
 const file_troupe_v1_common_proto_rawDesc = "" +
@@ -650,7 +696,11 @@ const file_troupe_v1_common_proto_rawDesc = "" +
 	"\n" +
 	"properties\x18\x01 \x01(\tR\n" +
 	"properties\x120\n" +
-	"\aversion\x18\x02 \x01(\v2\x16.troupe.v1.DataVersionR\aversionB%Z#github.com/troupemq/troupe/messagesb\x06proto3"
+	"\aversion\x18\x02 \x01(\v2\x16.troupe.v1.DataVersionR\aversion\"0\n" +
+	"\x0eUpdateSettings\x12\x1e\n" +
+	"\n" +
+	"properties\x18\x01 \x01(\tR\n" +
+	"propertiesB%Z#github.com/troupemq/troupe/messagesb\x06proto3"
 
 var (
 	file_troupe_v1_common_proto_rawDescOnce sync.Once
@@ -665,21 +715,22 @@ func file_troupe_v1_common_proto_rawDescGZIP() []byte {
 }
 
 var file_troupe_v1_common_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_troupe_v1_common_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
+var file_troupe_v1_common_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
 var file_troupe_v1_common_proto_goTypes = []any{
-	(Error_Code)(0),     // 0: troupe.v1.Error.Code
-	(*Done)(nil),        // 1: troupe.v1.Done
-	(*Error)(nil),       // 2: troupe.v1.Error
-	(*DataVersion)(nil), // 3: troupe.v1.DataVersion
-	(*Topic)(nil),       // 4: troupe.v1.Topic
-	(*Group)(nil),       // 5: troupe.v1.Group
-	(*GetSettings)(nil), // 6: troupe.v1.GetSettings
-	(*Settings)(nil),    // 7: troupe.v1.Settings
-	nil,                 // 8: troupe.v1.Topic.AttributesEntry
+	(Error_Code)(0),        // 0: troupe.v1.Error.Code
+	(*Done)(nil),           // 1: troupe.v1.Done
+	(*Error)(nil),          // 2: troupe.v1.Error
+	(*DataVersion)(nil),    // 3: troupe.v1.DataVersion
+	(*Topic)(nil),          // 4: troupe.v1.Topic
+	(*Group)(nil),          // 5: troupe.v1.Group
+	(*GetSettings)(nil),    // 6: troupe.v1.GetSettings
+	(*Settings)(nil),       // 7: troupe.v1.Settings
+	(*UpdateSettings)(nil), // 8: troupe.v1.UpdateSettings
+	nil,                    // 9: troupe.v1.Topic.AttributesEntry
 }
 var file_troupe_v1_common_proto_depIdxs = []int32{
 	0, // 0: troupe.v1.Error.code:type_name -> troupe.v1.Error.Code
-	8, // 1: troupe.v1.Topic.attributes:type_name -> troupe.v1.Topic.AttributesEntry
+	9, // 1: troupe.v1.Topic.attributes:type_name -> troupe.v1.Topic.AttributesEntry
 	3, // 2: troupe.v1.Settings.version:type_name -> troupe.v1.DataVersion
 	3, // [3:3] is the sub-list for method output_type
 	3, // [3:3] is the sub-list for method input_type
@@ -699,7 +750,7 @@ func file_troupe_v1_common_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_troupe_v1_common_proto_rawDesc), len(file_troupe_v1_common_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   8,
+			NumMessages:   9,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -799,6 +799,290 @@ func (x *CommitOffset) GetOffset() int64 {
 	return 0
 }
 
+// SendBack brings a message back later on the group's retry topic or, once the
+// retries are used up, puts it in the dead-letter topic. Answered with Done.
+type SendBack struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Group     string                 `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
+	LogOffset int64                  `protobuf:"varint,2,opt,name=log_offset,json=logOffset,proto3" json:"log_offset,omitempty"`
+	// 0 leaves the delay to the broker, which lengthens it with each retry. A
+	// negative level gives up at once.
+	DelayLevel int32 `protobuf:"varint,3,opt,name=delay_level,json=delayLevel,proto3" json:"delay_level,omitempty"`
+	// Overrides the group's limit, unless it is negative.
+	MaxRetries    *int32 `protobuf:"varint,4,opt,name=max_retries,json=maxRetries,proto3,oneof" json:"max_retries,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SendBack) Reset() {
+	*x = SendBack{}
+	mi := &file_troupe_v1_consume_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SendBack) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SendBack) ProtoMessage() {}
+
+func (x *SendBack) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_consume_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SendBack.ProtoReflect.Descriptor instead.
+func (*SendBack) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_consume_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *SendBack) GetGroup() string {
+	if x != nil {
+		return x.Group
+	}
+	return ""
+}
+
+func (x *SendBack) GetLogOffset() int64 {
+	if x != nil {
+		return x.LogOffset
+	}
+	return 0
+}
+
+func (x *SendBack) GetDelayLevel() int32 {
+	if x != nil {
+		return x.DelayLevel
+	}
+	return 0
+}
+
+func (x *SendBack) GetMaxRetries() int32 {
+	if x != nil && x.MaxRetries != nil {
+		return *x.MaxRetries
+	}
+	return 0
+}
+
+// ResetOffsets moves a group's offsets on one topic, whether it is online or not.
+// A member's next pull is answered with OFFSET_RESET. Answered with Moved.
+type ResetOffsets struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Group string                 `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
+	Topic string                 `protobuf:"bytes,2,opt,name=topic,proto3" json:"topic,omitempty"`
+	// Go to the first message stored at or after this time. -1 means each queue's end.
+	TimeMs int64 `protobuf:"varint,3,opt,name=time_ms,json=timeMs,proto3" json:"time_ms,omitempty"`
+	// Only this queue, if set, and then to this offset, if that is set.
+	QueueId *int32 `protobuf:"varint,4,opt,name=queue_id,json=queueId,proto3,oneof" json:"queue_id,omitempty"`
+	Offset  *int64 `protobuf:"varint,5,opt,name=offset,proto3,oneof" json:"offset,omitempty"`
+	// Leave alone the offsets that would move forward.
+	OnlyBack bool `protobuf:"varint,6,opt,name=only_back,json=onlyBack,proto3" json:"only_back,omitempty"`
+	// Report, and change nothing.
+	DryRun        bool `protobuf:"varint,7,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ResetOffsets) Reset() {
+	*x = ResetOffsets{}
+	mi := &file_troupe_v1_consume_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ResetOffsets) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ResetOffsets) ProtoMessage() {}
+
+func (x *ResetOffsets) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_consume_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ResetOffsets.ProtoReflect.Descriptor instead.
+func (*ResetOffsets) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_consume_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *ResetOffsets) GetGroup() string {
+	if x != nil {
+		return x.Group
+	}
+	return ""
+}
+
+func (x *ResetOffsets) GetTopic() string {
+	if x != nil {
+		return x.Topic
+	}
+	return ""
+}
+
+func (x *ResetOffsets) GetTimeMs() int64 {
+	if x != nil {
+		return x.TimeMs
+	}
+	return 0
+}
+
+func (x *ResetOffsets) GetQueueId() int32 {
+	if x != nil && x.QueueId != nil {
+		return *x.QueueId
+	}
+	return 0
+}
+
+func (x *ResetOffsets) GetOffset() int64 {
+	if x != nil && x.Offset != nil {
+		return *x.Offset
+	}
+	return 0
+}
+
+func (x *ResetOffsets) GetOnlyBack() bool {
+	if x != nil {
+		return x.OnlyBack
+	}
+	return false
+}
+
+func (x *ResetOffsets) GetDryRun() bool {
+	if x != nil {
+		return x.DryRun
+	}
+	return false
+}
+
+type Moved struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	BrokerName    string                 `protobuf:"bytes,1,opt,name=broker_name,json=brokerName,proto3" json:"broker_name,omitempty"`
+	Queues        []*Moved_Queue         `protobuf:"bytes,2,rep,name=queues,proto3" json:"queues,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Moved) Reset() {
+	*x = Moved{}
+	mi := &file_troupe_v1_consume_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Moved) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Moved) ProtoMessage() {}
+
+func (x *Moved) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_consume_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Moved.ProtoReflect.Descriptor instead.
+func (*Moved) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_consume_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *Moved) GetBrokerName() string {
+	if x != nil {
+		return x.BrokerName
+	}
+	return ""
+}
+
+func (x *Moved) GetQueues() []*Moved_Queue {
+	if x != nil {
+		return x.Queues
+	}
+	return nil
+}
+
+type Moved_Queue struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	QueueId int32                  `protobuf:"varint,1,opt,name=queue_id,json=queueId,proto3" json:"queue_id,omitempty"`
+	// -1 if the group had no offset.
+	From          int64 `protobuf:"varint,2,opt,name=from,proto3" json:"from,omitempty"`
+	To            int64 `protobuf:"varint,3,opt,name=to,proto3" json:"to,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Moved_Queue) Reset() {
+	*x = Moved_Queue{}
+	mi := &file_troupe_v1_consume_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Moved_Queue) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Moved_Queue) ProtoMessage() {}
+
+func (x *Moved_Queue) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_consume_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Moved_Queue.ProtoReflect.Descriptor instead.
+func (*Moved_Queue) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_consume_proto_rawDescGZIP(), []int{11, 0}
+}
+
+func (x *Moved_Queue) GetQueueId() int32 {
+	if x != nil {
+		return x.QueueId
+	}
+	return 0
+}
+
+func (x *Moved_Queue) GetFrom() int64 {
+	if x != nil {
+		return x.From
+	}
+	return 0
+}
+
+func (x *Moved_Queue) GetTo() int64 {
+	if x != nil {
+		return x.To
+	}
+	return 0
+}
+
 var File_troupe_v1_consume_proto protoreflect.FileDescriptor
 
 const file_troupe_v1_consume_proto_rawDesc = "" +
@@ -875,7 +1159,34 @@ const file_troupe_v1_consume_proto_rawDesc = "" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x14\n" +
 	"\x05topic\x18\x02 \x01(\tR\x05topic\x12\x19\n" +
 	"\bqueue_id\x18\x03 \x01(\x05R\aqueueId\x12\x16\n" +
-	"\x06offset\x18\x04 \x01(\x03R\x06offsetB%Z#github.com/troupemq/troupe/messagesb\x06proto3"
+	"\x06offset\x18\x04 \x01(\x03R\x06offset\"\x96\x01\n" +
+	"\bSendBack\x12\x14\n" +
+	"\x05group\x18\x01 \x01(\tR\x05group\x12\x1d\n" +
+	"\n" +
+	"log_offset\x18\x02 \x01(\x03R\tlogOffset\x12\x1f\n" +
+	"\vdelay_level\x18\x03 \x01(\x05R\n" +
+	"delayLevel\x12$\n" +
+	"\vmax_retries\x18\x04 \x01(\x05H\x00R\n" +
+	"maxRetries\x88\x01\x01B\x0e\n" +
+	"\f_max_retries\"\xde\x01\n" +
+	"\fResetOffsets\x12\x14\n" +
+	"\x05group\x18\x01 \x01(\tR\x05group\x12\x14\n" +
+	"\x05topic\x18\x02 \x01(\tR\x05topic\x12\x17\n" +
+	"\atime_ms\x18\x03 \x01(\x03R\x06timeMs\x12\x1e\n" +
+	"\bqueue_id\x18\x04 \x01(\x05H\x00R\aqueueId\x88\x01\x01\x12\x1b\n" +
+	"\x06offset\x18\x05 \x01(\x03H\x01R\x06offset\x88\x01\x01\x12\x1b\n" +
+	"\tonly_back\x18\x06 \x01(\bR\bonlyBack\x12\x17\n" +
+	"\adry_run\x18\a \x01(\bR\x06dryRunB\v\n" +
+	"\t_queue_idB\t\n" +
+	"\a_offset\"\xa0\x01\n" +
+	"\x05Moved\x12\x1f\n" +
+	"\vbroker_name\x18\x01 \x01(\tR\n" +
+	"brokerName\x12.\n" +
+	"\x06queues\x18\x02 \x03(\v2\x16.troupe.v1.Moved.QueueR\x06queues\x1aF\n" +
+	"\x05Queue\x12\x19\n" +
+	"\bqueue_id\x18\x01 \x01(\x05R\aqueueId\x12\x12\n" +
+	"\x04from\x18\x02 \x01(\x03R\x04from\x12\x0e\n" +
+	"\x02to\x18\x03 \x01(\x03R\x02toB%Z#github.com/troupemq/troupe/messagesb\x06proto3"
 
 var (
 	file_troupe_v1_consume_proto_rawDescOnce sync.Once
@@ -890,7 +1201,7 @@ func file_troupe_v1_consume_proto_rawDescGZIP() []byte {
 }
 
 var file_troupe_v1_consume_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_troupe_v1_consume_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
+var file_troupe_v1_consume_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
 var file_troupe_v1_consume_proto_goTypes = []any{
 	(Subscription_Language)(0), // 0: troupe.v1.Subscription.Language
 	(Pulled_Status)(0),         // 1: troupe.v1.Pulled.Status
@@ -903,16 +1214,21 @@ var file_troupe_v1_consume_proto_goTypes = []any{
 	(*GetOffset)(nil),          // 8: troupe.v1.GetOffset
 	(*Offset)(nil),             // 9: troupe.v1.Offset
 	(*CommitOffset)(nil),       // 10: troupe.v1.CommitOffset
+	(*SendBack)(nil),           // 11: troupe.v1.SendBack
+	(*ResetOffsets)(nil),       // 12: troupe.v1.ResetOffsets
+	(*Moved)(nil),              // 13: troupe.v1.Moved
+	(*Moved_Queue)(nil),        // 14: troupe.v1.Moved.Queue
 }
 var file_troupe_v1_consume_proto_depIdxs = []int32{
-	0, // 0: troupe.v1.Subscription.language:type_name -> troupe.v1.Subscription.Language
-	2, // 1: troupe.v1.Pull.subscription:type_name -> troupe.v1.Subscription
-	1, // 2: troupe.v1.Pulled.status:type_name -> troupe.v1.Pulled.Status
-	3, // [3:3] is the sub-list for method output_type
-	3, // [3:3] is the sub-list for method input_type
-	3, // [3:3] is the sub-list for extension type_name
-	3, // [3:3] is the sub-list for extension extendee
-	0, // [0:3] is the sub-list for field type_name
+	0,  // 0: troupe.v1.Subscription.language:type_name -> troupe.v1.Subscription.Language
+	2,  // 1: troupe.v1.Pull.subscription:type_name -> troupe.v1.Subscription
+	1,  // 2: troupe.v1.Pulled.status:type_name -> troupe.v1.Pulled.Status
+	14, // 3: troupe.v1.Moved.queues:type_name -> troupe.v1.Moved.Queue
+	4,  // [4:4] is the sub-list for method output_type
+	4,  // [4:4] is the sub-list for method input_type
+	4,  // [4:4] is the sub-list for extension type_name
+	4,  // [4:4] is the sub-list for extension extendee
+	0,  // [0:4] is the sub-list for field type_name
 }
 
 func init() { file_troupe_v1_consume_proto_init() }
@@ -921,13 +1237,15 @@ func file_troupe_v1_consume_proto_init() {
 		return
 	}
 	file_troupe_v1_consume_proto_msgTypes[1].OneofWrappers = []any{}
+	file_troupe_v1_consume_proto_msgTypes[9].OneofWrappers = []any{}
+	file_troupe_v1_consume_proto_msgTypes[10].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_troupe_v1_consume_proto_rawDesc), len(file_troupe_v1_consume_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   9,
+			NumMessages:   13,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -771,6 +771,240 @@ func (x *UnlockQueues) GetQueues() []*QueueName {
 	return nil
 }
 
+// GetGroupState is answered with GroupState, which is empty for an unknown group.
+type GetGroupState struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Group         string                 `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetGroupState) Reset() {
+	*x = GetGroupState{}
+	mi := &file_troupe_v1_members_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetGroupState) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetGroupState) ProtoMessage() {}
+
+func (x *GetGroupState) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_members_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetGroupState.ProtoReflect.Descriptor instead.
+func (*GetGroupState) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_members_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *GetGroupState) GetGroup() string {
+	if x != nil {
+		return x.Group
+	}
+	return ""
+}
+
+type GroupState struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Members       []*GroupState_Member   `protobuf:"bytes,1,rep,name=members,proto3" json:"members,omitempty"`
+	Offsets       []*GroupState_Position `protobuf:"bytes,2,rep,name=offsets,proto3" json:"offsets,omitempty"`
+	Conflicts     []string               `protobuf:"bytes,3,rep,name=conflicts,proto3" json:"conflicts,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GroupState) Reset() {
+	*x = GroupState{}
+	mi := &file_troupe_v1_members_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GroupState) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GroupState) ProtoMessage() {}
+
+func (x *GroupState) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_members_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GroupState.ProtoReflect.Descriptor instead.
+func (*GroupState) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_members_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *GroupState) GetMembers() []*GroupState_Member {
+	if x != nil {
+		return x.Members
+	}
+	return nil
+}
+
+func (x *GroupState) GetOffsets() []*GroupState_Position {
+	if x != nil {
+		return x.Offsets
+	}
+	return nil
+}
+
+func (x *GroupState) GetConflicts() []string {
+	if x != nil {
+		return x.Conflicts
+	}
+	return nil
+}
+
+type GroupState_Member struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Client   *Client                `protobuf:"bytes,1,opt,name=client,proto3" json:"client,omitempty"`
+	Consumer *Consumer              `protobuf:"bytes,2,opt,name=consumer,proto3" json:"consumer,omitempty"`
+	// The PID that its requests come from.
+	SessionAddress string `protobuf:"bytes,3,opt,name=session_address,json=sessionAddress,proto3" json:"session_address,omitempty"`
+	SessionId      string `protobuf:"bytes,4,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
+}
+
+func (x *GroupState_Member) Reset() {
+	*x = GroupState_Member{}
+	mi := &file_troupe_v1_members_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GroupState_Member) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GroupState_Member) ProtoMessage() {}
+
+func (x *GroupState_Member) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_members_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GroupState_Member.ProtoReflect.Descriptor instead.
+func (*GroupState_Member) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_members_proto_rawDescGZIP(), []int{13, 0}
+}
+
+func (x *GroupState_Member) GetClient() *Client {
+	if x != nil {
+		return x.Client
+	}
+	return nil
+}
+
+func (x *GroupState_Member) GetConsumer() *Consumer {
+	if x != nil {
+		return x.Consumer
+	}
+	return nil
+}
+
+func (x *GroupState_Member) GetSessionAddress() string {
+	if x != nil {
+		return x.SessionAddress
+	}
+	return ""
+}
+
+func (x *GroupState_Member) GetSessionId() string {
+	if x != nil {
+		return x.SessionId
+	}
+	return ""
+}
+
+type GroupState_Position struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Topic         string                 `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
+	QueueId       int32                  `protobuf:"varint,2,opt,name=queue_id,json=queueId,proto3" json:"queue_id,omitempty"`
+	Offset        int64                  `protobuf:"varint,3,opt,name=offset,proto3" json:"offset,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GroupState_Position) Reset() {
+	*x = GroupState_Position{}
+	mi := &file_troupe_v1_members_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GroupState_Position) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GroupState_Position) ProtoMessage() {}
+
+func (x *GroupState_Position) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_members_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GroupState_Position.ProtoReflect.Descriptor instead.
+func (*GroupState_Position) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_members_proto_rawDescGZIP(), []int{13, 1}
+}
+
+func (x *GroupState_Position) GetTopic() string {
+	if x != nil {
+		return x.Topic
+	}
+	return ""
+}
+
+func (x *GroupState_Position) GetQueueId() int32 {
+	if x != nil {
+		return x.QueueId
+	}
+	return 0
+}
+
+func (x *GroupState_Position) GetOffset() int64 {
+	if x != nil {
+		return x.Offset
+	}
+	return 0
+}
+
 var File_troupe_v1_members_proto protoreflect.FileDescriptor
 
 const file_troupe_v1_members_proto_rawDesc = "" +
@@ -826,7 +1060,24 @@ const file_troupe_v1_members_proto_rawDesc = "" +
 	"\fUnlockQueues\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x1b\n" +
 	"\tclient_id\x18\x02 \x01(\tR\bclientId\x12,\n" +
-	"\x06queues\x18\x03 \x03(\v2\x14.troupe.v1.QueueNameR\x06queuesB%Z#github.com/troupemq/troupe/messagesb\x06proto3"
+	"\x06queues\x18\x03 \x03(\v2\x14.troupe.v1.QueueNameR\x06queues\"%\n" +
+	"\rGetGroupState\x12\x14\n" +
+	"\x05group\x18\x01 \x01(\tR\x05group\"\xa0\x03\n" +
+	"\n" +
+	"GroupState\x126\n" +
+	"\amembers\x18\x01 \x03(\v2\x1c.troupe.v1.GroupState.MemberR\amembers\x128\n" +
+	"\aoffsets\x18\x02 \x03(\v2\x1e.troupe.v1.GroupState.PositionR\aoffsets\x12\x1c\n" +
+	"\tconflicts\x18\x03 \x03(\tR\tconflicts\x1a\xac\x01\n" +
+	"\x06Member\x12)\n" +
+	"\x06client\x18\x01 \x01(\v2\x11.troupe.v1.ClientR\x06client\x12/\n" +
+	"\bconsumer\x18\x02 \x01(\v2\x13.troupe.v1.ConsumerR\bconsumer\x12'\n" +
+	"\x0fsession_address\x18\x03 \x01(\tR\x0esessionAddress\x12\x1d\n" +
+	"\n" +
+	"session_id\x18\x04 \x01(\tR\tsessionId\x1aS\n" +
+	"\bPosition\x12\x14\n" +
+	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x19\n" +
+	"\bqueue_id\x18\x02 \x01(\x05R\aqueueId\x12\x16\n" +
+	"\x06offset\x18\x03 \x01(\x03R\x06offsetB%Z#github.com/troupemq/troupe/messagesb\x06proto3"
 
 var (
 	file_troupe_v1_members_proto_rawDescOnce sync.Once
@@ -841,37 +1092,45 @@ func file_troupe_v1_members_proto_rawDescGZIP() []byte {
 }
 
 var file_troupe_v1_members_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_troupe_v1_members_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
+var file_troupe_v1_members_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
 var file_troupe_v1_members_proto_goTypes = []any{
-	(Consumer_Start)(0),       // 0: troupe.v1.Consumer.Start
-	(*Client)(nil),            // 1: troupe.v1.Client
-	(*Consumer)(nil),          // 2: troupe.v1.Consumer
-	(*Heartbeat)(nil),         // 3: troupe.v1.Heartbeat
-	(*Goodbye)(nil),           // 4: troupe.v1.Goodbye
-	(*GetMembers)(nil),        // 5: troupe.v1.GetMembers
-	(*Members)(nil),           // 6: troupe.v1.Members
-	(*MembersChanged)(nil),    // 7: troupe.v1.MembersChanged
-	(*CheckSubscription)(nil), // 8: troupe.v1.CheckSubscription
-	(*QueueName)(nil),         // 9: troupe.v1.QueueName
-	(*LockQueues)(nil),        // 10: troupe.v1.LockQueues
-	(*Locked)(nil),            // 11: troupe.v1.Locked
-	(*UnlockQueues)(nil),      // 12: troupe.v1.UnlockQueues
-	(*Subscription)(nil),      // 13: troupe.v1.Subscription
+	(Consumer_Start)(0),         // 0: troupe.v1.Consumer.Start
+	(*Client)(nil),              // 1: troupe.v1.Client
+	(*Consumer)(nil),            // 2: troupe.v1.Consumer
+	(*Heartbeat)(nil),           // 3: troupe.v1.Heartbeat
+	(*Goodbye)(nil),             // 4: troupe.v1.Goodbye
+	(*GetMembers)(nil),          // 5: troupe.v1.GetMembers
+	(*Members)(nil),             // 6: troupe.v1.Members
+	(*MembersChanged)(nil),      // 7: troupe.v1.MembersChanged
+	(*CheckSubscription)(nil),   // 8: troupe.v1.CheckSubscription
+	(*QueueName)(nil),           // 9: troupe.v1.QueueName
+	(*LockQueues)(nil),          // 10: troupe.v1.LockQueues
+	(*Locked)(nil),              // 11: troupe.v1.Locked
+	(*UnlockQueues)(nil),        // 12: troupe.v1.UnlockQueues
+	(*GetGroupState)(nil),       // 13: troupe.v1.GetGroupState
+	(*GroupState)(nil),          // 14: troupe.v1.GroupState
+	(*GroupState_Member)(nil),   // 15: troupe.v1.GroupState.Member
+	(*GroupState_Position)(nil), // 16: troupe.v1.GroupState.Position
+	(*Subscription)(nil),        // 17: troupe.v1.Subscription
 }
 var file_troupe_v1_members_proto_depIdxs = []int32{
 	0,  // 0: troupe.v1.Consumer.start:type_name -> troupe.v1.Consumer.Start
-	13, // 1: troupe.v1.Consumer.subscriptions:type_name -> troupe.v1.Subscription
+	17, // 1: troupe.v1.Consumer.subscriptions:type_name -> troupe.v1.Subscription
 	1,  // 2: troupe.v1.Heartbeat.client:type_name -> troupe.v1.Client
 	2,  // 3: troupe.v1.Heartbeat.consumers:type_name -> troupe.v1.Consumer
-	13, // 4: troupe.v1.CheckSubscription.subscription:type_name -> troupe.v1.Subscription
+	17, // 4: troupe.v1.CheckSubscription.subscription:type_name -> troupe.v1.Subscription
 	9,  // 5: troupe.v1.LockQueues.queues:type_name -> troupe.v1.QueueName
 	9,  // 6: troupe.v1.Locked.queues:type_name -> troupe.v1.QueueName
 	9,  // 7: troupe.v1.UnlockQueues.queues:type_name -> troupe.v1.QueueName
-	8,  // [8:8] is the sub-list for method output_type
-	8,  // [8:8] is the sub-list for method input_type
-	8,  // [8:8] is the sub-list for extension type_name
-	8,  // [8:8] is the sub-list for extension extendee
-	0,  // [0:8] is the sub-list for field type_name
+	15, // 8: troupe.v1.GroupState.members:type_name -> troupe.v1.GroupState.Member
+	16, // 9: troupe.v1.GroupState.offsets:type_name -> troupe.v1.GroupState.Position
+	1,  // 10: troupe.v1.GroupState.Member.client:type_name -> troupe.v1.Client
+	2,  // 11: troupe.v1.GroupState.Member.consumer:type_name -> troupe.v1.Consumer
+	12, // [12:12] is the sub-list for method output_type
+	12, // [12:12] is the sub-list for method input_type
+	12, // [12:12] is the sub-list for extension type_name
+	12, // [12:12] is the sub-list for extension extendee
+	0,  // [0:12] is the sub-list for field type_name
 }
 
 func init() { file_troupe_v1_members_proto_init() }
@@ -886,7 +1145,7 @@ func file_troupe_v1_members_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_troupe_v1_members_proto_rawDesc), len(file_troupe_v1_members_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   12,
+			NumMessages:   16,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

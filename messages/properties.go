@@ -13,6 +13,24 @@ const (
 	PropertyKeys     = "KEYS"
 	PropertyUniqueID = "UNIQ_KEY"
 	PropertyCluster  = "CLUSTER"
+
+	// A delay: as a level, or from now, or as a time in milliseconds since 1970.
+	PropertyDelayLevel   = "DELAY"
+	PropertyDelaySeconds = "TIMER_DELAY_SEC"
+	PropertyDelayMS      = "TIMER_DELAY_MS"
+	PropertyDeliverMS    = "TIMER_DELIVER_MS"
+
+	// A message that has come back has the topic and offset id of its first delivery.
+	PropertyRetryTopic = "RETRY_TOPIC"
+	PropertyOriginID   = "ORIGIN_MESSAGE_ID"
+
+	PropertyTransactional   = "TRAN_MSG"
+	PropertyProducerGroup   = "PGROUP"
+	PropertyImmunitySeconds = "CHECK_IMMUNITY_TIME_IN_SECONDS"
+	PropertyChecks          = "TRANSACTION_CHECK_TIMES"
+
+	PropertyCorrelationID = "CORRELATION_ID"
+	PropertyReplyTo       = "REPLY_TO_CLIENT"
 )
 
 const (

@@ -45,12 +45,12 @@ func (b *broker) apply(change *messages.Change) {
 }
 
 func (b *broker) showTopic(config *messages.Topic) (changed bool) {
-	topic := &view.Topic{Config: config}
+	topic := &view.Topic{Config: config, Stored: new(view.Meter)}
 	if present := b.View.Generations.Get(config.Generation); present != nil {
 		if proto.Equal(present.Config, config) {
 			return false
 		}
-		topic.Queues = slices.Clip(present.Queues)
+		topic.Queues, topic.Stored = slices.Clip(present.Queues), present.Stored
 	}
 	// The last part of the name keeps it apart from a queue that lingers after deletion.
 	serial := b.ctx.ActorSystem().ProcessRegistry.NextId()

@@ -66,6 +66,8 @@ func (o *Opened) Fence() { o.fence.Do(o.busy.Lock) }
 type Topic struct {
 	Config *messages.Topic
 	Queues []*actor.PID
+	// Stored counts what has entered the topic's queues.
+	Stored *Meter
 }
 
 // Group is a consumer group with its actor.
@@ -82,6 +84,10 @@ type GroupLive struct {
 	Subscriptions atomic.Pointer[Subscriptions]
 	// Watchful sends the group's pulls through its actor, while it may have to correct them.
 	Watchful atomic.Bool
+	// OrderedUntil is when the last of the group's ordered leases lapses.
+	OrderedUntil atomic.Pointer[time.Time]
+	// Pulled has a meter for each topic, which the queues add to.
+	Pulled Table[string, Meter]
 }
 
 // Queue returns a queue's actor, or nil.
