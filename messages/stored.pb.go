@@ -39,8 +39,15 @@ type Change struct {
 	LastGeneration uint32         `protobuf:"varint,8,opt,name=last_generation,json=lastGeneration,proto3" json:"last_generation,omitempty"`
 	TopicsVersion  *DataVersion   `protobuf:"bytes,9,opt,name=topics_version,json=topicsVersion,proto3" json:"topics_version,omitempty"`
 	GroupsVersion  *DataVersion   `protobuf:"bytes,10,opt,name=groups_version,json=groupsVersion,proto3" json:"groups_version,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	Leases         []*GroupLeases `protobuf:"bytes,11,rep,name=leases,proto3" json:"leases,omitempty"`
+	// Undecided transactions, stated whole: in a snapshot, and after each check.
+	Transactions []*Transaction `protobuf:"bytes,12,rep,name=transactions,proto3" json:"transactions,omitempty"`
+	// The handles of transactions that are rolled back.
+	RolledBack []int64 `protobuf:"varint,13,rep,packed,name=rolled_back,json=rolledBack,proto3" json:"rolled_back,omitempty"`
+	// Timers that will never be delivered, because their record or their topic is gone.
+	DroppedTimers []*Timer `protobuf:"bytes,14,rep,name=dropped_timers,json=droppedTimers,proto3" json:"dropped_timers,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Change) Reset() {
@@ -143,6 +150,150 @@ func (x *Change) GetGroupsVersion() *DataVersion {
 	return nil
 }
 
+func (x *Change) GetLeases() []*GroupLeases {
+	if x != nil {
+		return x.Leases
+	}
+	return nil
+}
+
+func (x *Change) GetTransactions() []*Transaction {
+	if x != nil {
+		return x.Transactions
+	}
+	return nil
+}
+
+func (x *Change) GetRolledBack() []int64 {
+	if x != nil {
+		return x.RolledBack
+	}
+	return nil
+}
+
+func (x *Change) GetDroppedTimers() []*Timer {
+	if x != nil {
+		return x.DroppedTimers
+	}
+	return nil
+}
+
+// GroupLeases are changes of owner among a group's ordered leases.
+type GroupLeases struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Group         string                 `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
+	Leases        []*GroupLeases_Lease   `protobuf:"bytes,2,rep,name=leases,proto3" json:"leases,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GroupLeases) Reset() {
+	*x = GroupLeases{}
+	mi := &file_troupe_v1_stored_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GroupLeases) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GroupLeases) ProtoMessage() {}
+
+func (x *GroupLeases) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_stored_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GroupLeases.ProtoReflect.Descriptor instead.
+func (*GroupLeases) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_stored_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *GroupLeases) GetGroup() string {
+	if x != nil {
+		return x.Group
+	}
+	return ""
+}
+
+func (x *GroupLeases) GetLeases() []*GroupLeases_Lease {
+	if x != nil {
+		return x.Leases
+	}
+	return nil
+}
+
+// Timer is a delayed message that waits for its time.
+type Timer struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	DueMs int64                  `protobuf:"varint,1,opt,name=due_ms,json=dueMs,proto3" json:"due_ms,omitempty"`
+	// The log offset at which it was first stored.
+	Handle int64 `protobuf:"varint,2,opt,name=handle,proto3" json:"handle,omitempty"`
+	// Where its record is now. Retention moves it away from its handle.
+	LogOffset     int64 `protobuf:"varint,3,opt,name=log_offset,json=logOffset,proto3" json:"log_offset,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Timer) Reset() {
+	*x = Timer{}
+	mi := &file_troupe_v1_stored_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Timer) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Timer) ProtoMessage() {}
+
+func (x *Timer) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_stored_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Timer.ProtoReflect.Descriptor instead.
+func (*Timer) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_stored_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Timer) GetDueMs() int64 {
+	if x != nil {
+		return x.DueMs
+	}
+	return 0
+}
+
+func (x *Timer) GetHandle() int64 {
+	if x != nil {
+		return x.Handle
+	}
+	return 0
+}
+
+func (x *Timer) GetLogOffset() int64 {
+	if x != nil {
+		return x.LogOffset
+	}
+	return 0
+}
+
 // QueueOffset is a place in one queue of the topic with that generation.
 type QueueOffset struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -155,7 +306,7 @@ type QueueOffset struct {
 
 func (x *QueueOffset) Reset() {
 	*x = QueueOffset{}
-	mi := &file_troupe_v1_stored_proto_msgTypes[1]
+	mi := &file_troupe_v1_stored_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -167,7 +318,7 @@ func (x *QueueOffset) String() string {
 func (*QueueOffset) ProtoMessage() {}
 
 func (x *QueueOffset) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_stored_proto_msgTypes[1]
+	mi := &file_troupe_v1_stored_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -180,7 +331,7 @@ func (x *QueueOffset) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use QueueOffset.ProtoReflect.Descriptor instead.
 func (*QueueOffset) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_stored_proto_rawDescGZIP(), []int{1}
+	return file_troupe_v1_stored_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *QueueOffset) GetGeneration() uint32 {
@@ -214,7 +365,7 @@ type GroupOffsets struct {
 
 func (x *GroupOffsets) Reset() {
 	*x = GroupOffsets{}
-	mi := &file_troupe_v1_stored_proto_msgTypes[2]
+	mi := &file_troupe_v1_stored_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -226,7 +377,7 @@ func (x *GroupOffsets) String() string {
 func (*GroupOffsets) ProtoMessage() {}
 
 func (x *GroupOffsets) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_stored_proto_msgTypes[2]
+	mi := &file_troupe_v1_stored_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -239,7 +390,7 @@ func (x *GroupOffsets) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GroupOffsets.ProtoReflect.Descriptor instead.
 func (*GroupOffsets) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_stored_proto_rawDescGZIP(), []int{2}
+	return file_troupe_v1_stored_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *GroupOffsets) GetGroup() string {
@@ -277,7 +428,7 @@ type Checkpoint struct {
 
 func (x *Checkpoint) Reset() {
 	*x = Checkpoint{}
-	mi := &file_troupe_v1_stored_proto_msgTypes[3]
+	mi := &file_troupe_v1_stored_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -289,7 +440,7 @@ func (x *Checkpoint) String() string {
 func (*Checkpoint) ProtoMessage() {}
 
 func (x *Checkpoint) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_stored_proto_msgTypes[3]
+	mi := &file_troupe_v1_stored_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -302,7 +453,7 @@ func (x *Checkpoint) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Checkpoint.ProtoReflect.Descriptor instead.
 func (*Checkpoint) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_stored_proto_rawDescGZIP(), []int{3}
+	return file_troupe_v1_stored_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Checkpoint) GetLogId() uint64 {
@@ -368,11 +519,80 @@ func (x *Checkpoint) GetQueueStarts() []*QueueOffset {
 	return nil
 }
 
+type GroupLeases_Lease struct {
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	Generation uint32                 `protobuf:"varint,1,opt,name=generation,proto3" json:"generation,omitempty"`
+	QueueId    int32                  `protobuf:"varint,2,opt,name=queue_id,json=queueId,proto3" json:"queue_id,omitempty"`
+	// Empty if the queue has no owner any more.
+	ClientId      string `protobuf:"bytes,3,opt,name=client_id,json=clientId,proto3" json:"client_id,omitempty"`
+	LengthMs      int64  `protobuf:"varint,4,opt,name=length_ms,json=lengthMs,proto3" json:"length_ms,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GroupLeases_Lease) Reset() {
+	*x = GroupLeases_Lease{}
+	mi := &file_troupe_v1_stored_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GroupLeases_Lease) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GroupLeases_Lease) ProtoMessage() {}
+
+func (x *GroupLeases_Lease) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_stored_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GroupLeases_Lease.ProtoReflect.Descriptor instead.
+func (*GroupLeases_Lease) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_stored_proto_rawDescGZIP(), []int{1, 0}
+}
+
+func (x *GroupLeases_Lease) GetGeneration() uint32 {
+	if x != nil {
+		return x.Generation
+	}
+	return 0
+}
+
+func (x *GroupLeases_Lease) GetQueueId() int32 {
+	if x != nil {
+		return x.QueueId
+	}
+	return 0
+}
+
+func (x *GroupLeases_Lease) GetClientId() string {
+	if x != nil {
+		return x.ClientId
+	}
+	return ""
+}
+
+func (x *GroupLeases_Lease) GetLengthMs() int64 {
+	if x != nil {
+		return x.LengthMs
+	}
+	return 0
+}
+
 var File_troupe_v1_stored_proto protoreflect.FileDescriptor
 
 const file_troupe_v1_stored_proto_rawDesc = "" +
 	"\n" +
-	"\x16troupe/v1/stored.proto\x12\ttroupe.v1\x1a\x16troupe/v1/common.proto\"\xe4\x03\n" +
+	"\x16troupe/v1/stored.proto\x12\ttroupe.v1\x1a\x16troupe/v1/common.proto\x1a\x1btroupe/v1/transaction.proto\"\xaa\x05\n" +
 	"\x06Change\x12%\n" +
 	"\x0edeleted_topics\x18\x01 \x03(\rR\rdeletedTopics\x12(\n" +
 	"\x06topics\x18\x02 \x03(\v2\x10.troupe.v1.TopicR\x06topics\x12%\n" +
@@ -385,7 +605,27 @@ const file_troupe_v1_stored_proto_rawDesc = "" +
 	"\x0flast_generation\x18\b \x01(\rR\x0elastGeneration\x12=\n" +
 	"\x0etopics_version\x18\t \x01(\v2\x16.troupe.v1.DataVersionR\rtopicsVersion\x12=\n" +
 	"\x0egroups_version\x18\n" +
-	" \x01(\v2\x16.troupe.v1.DataVersionR\rgroupsVersion\"`\n" +
+	" \x01(\v2\x16.troupe.v1.DataVersionR\rgroupsVersion\x12.\n" +
+	"\x06leases\x18\v \x03(\v2\x16.troupe.v1.GroupLeasesR\x06leases\x12:\n" +
+	"\ftransactions\x18\f \x03(\v2\x16.troupe.v1.TransactionR\ftransactions\x12\x1f\n" +
+	"\vrolled_back\x18\r \x03(\x03R\n" +
+	"rolledBack\x127\n" +
+	"\x0edropped_timers\x18\x0e \x03(\v2\x10.troupe.v1.TimerR\rdroppedTimers\"\xd7\x01\n" +
+	"\vGroupLeases\x12\x14\n" +
+	"\x05group\x18\x01 \x01(\tR\x05group\x124\n" +
+	"\x06leases\x18\x02 \x03(\v2\x1c.troupe.v1.GroupLeases.LeaseR\x06leases\x1a|\n" +
+	"\x05Lease\x12\x1e\n" +
+	"\n" +
+	"generation\x18\x01 \x01(\rR\n" +
+	"generation\x12\x19\n" +
+	"\bqueue_id\x18\x02 \x01(\x05R\aqueueId\x12\x1b\n" +
+	"\tclient_id\x18\x03 \x01(\tR\bclientId\x12\x1b\n" +
+	"\tlength_ms\x18\x04 \x01(\x03R\blengthMs\"U\n" +
+	"\x05Timer\x12\x15\n" +
+	"\x06due_ms\x18\x01 \x01(\x03R\x05dueMs\x12\x16\n" +
+	"\x06handle\x18\x02 \x01(\x03R\x06handle\x12\x1d\n" +
+	"\n" +
+	"log_offset\x18\x03 \x01(\x03R\tlogOffset\"`\n" +
 	"\vQueueOffset\x12\x1e\n" +
 	"\n" +
 	"generation\x18\x01 \x01(\rR\n" +
@@ -420,31 +660,39 @@ func file_troupe_v1_stored_proto_rawDescGZIP() []byte {
 	return file_troupe_v1_stored_proto_rawDescData
 }
 
-var file_troupe_v1_stored_proto_msgTypes = make([]protoimpl.MessageInfo, 4)
+var file_troupe_v1_stored_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
 var file_troupe_v1_stored_proto_goTypes = []any{
-	(*Change)(nil),       // 0: troupe.v1.Change
-	(*QueueOffset)(nil),  // 1: troupe.v1.QueueOffset
-	(*GroupOffsets)(nil), // 2: troupe.v1.GroupOffsets
-	(*Checkpoint)(nil),   // 3: troupe.v1.Checkpoint
-	(*Topic)(nil),        // 4: troupe.v1.Topic
-	(*Group)(nil),        // 5: troupe.v1.Group
-	(*DataVersion)(nil),  // 6: troupe.v1.DataVersion
+	(*Change)(nil),            // 0: troupe.v1.Change
+	(*GroupLeases)(nil),       // 1: troupe.v1.GroupLeases
+	(*Timer)(nil),             // 2: troupe.v1.Timer
+	(*QueueOffset)(nil),       // 3: troupe.v1.QueueOffset
+	(*GroupOffsets)(nil),      // 4: troupe.v1.GroupOffsets
+	(*Checkpoint)(nil),        // 5: troupe.v1.Checkpoint
+	(*GroupLeases_Lease)(nil), // 6: troupe.v1.GroupLeases.Lease
+	(*Topic)(nil),             // 7: troupe.v1.Topic
+	(*Group)(nil),             // 8: troupe.v1.Group
+	(*DataVersion)(nil),       // 9: troupe.v1.DataVersion
+	(*Transaction)(nil),       // 10: troupe.v1.Transaction
 }
 var file_troupe_v1_stored_proto_depIdxs = []int32{
-	4, // 0: troupe.v1.Change.topics:type_name -> troupe.v1.Topic
-	5, // 1: troupe.v1.Change.groups:type_name -> troupe.v1.Group
-	2, // 2: troupe.v1.Change.offsets:type_name -> troupe.v1.GroupOffsets
-	1, // 3: troupe.v1.Change.queue_ends:type_name -> troupe.v1.QueueOffset
-	6, // 4: troupe.v1.Change.topics_version:type_name -> troupe.v1.DataVersion
-	6, // 5: troupe.v1.Change.groups_version:type_name -> troupe.v1.DataVersion
-	1, // 6: troupe.v1.GroupOffsets.offsets:type_name -> troupe.v1.QueueOffset
-	0, // 7: troupe.v1.Checkpoint.state:type_name -> troupe.v1.Change
-	1, // 8: troupe.v1.Checkpoint.queue_starts:type_name -> troupe.v1.QueueOffset
-	9, // [9:9] is the sub-list for method output_type
-	9, // [9:9] is the sub-list for method input_type
-	9, // [9:9] is the sub-list for extension type_name
-	9, // [9:9] is the sub-list for extension extendee
-	0, // [0:9] is the sub-list for field type_name
+	7,  // 0: troupe.v1.Change.topics:type_name -> troupe.v1.Topic
+	8,  // 1: troupe.v1.Change.groups:type_name -> troupe.v1.Group
+	4,  // 2: troupe.v1.Change.offsets:type_name -> troupe.v1.GroupOffsets
+	3,  // 3: troupe.v1.Change.queue_ends:type_name -> troupe.v1.QueueOffset
+	9,  // 4: troupe.v1.Change.topics_version:type_name -> troupe.v1.DataVersion
+	9,  // 5: troupe.v1.Change.groups_version:type_name -> troupe.v1.DataVersion
+	1,  // 6: troupe.v1.Change.leases:type_name -> troupe.v1.GroupLeases
+	10, // 7: troupe.v1.Change.transactions:type_name -> troupe.v1.Transaction
+	2,  // 8: troupe.v1.Change.dropped_timers:type_name -> troupe.v1.Timer
+	6,  // 9: troupe.v1.GroupLeases.leases:type_name -> troupe.v1.GroupLeases.Lease
+	3,  // 10: troupe.v1.GroupOffsets.offsets:type_name -> troupe.v1.QueueOffset
+	0,  // 11: troupe.v1.Checkpoint.state:type_name -> troupe.v1.Change
+	3,  // 12: troupe.v1.Checkpoint.queue_starts:type_name -> troupe.v1.QueueOffset
+	13, // [13:13] is the sub-list for method output_type
+	13, // [13:13] is the sub-list for method input_type
+	13, // [13:13] is the sub-list for extension type_name
+	13, // [13:13] is the sub-list for extension extendee
+	0,  // [0:13] is the sub-list for field type_name
 }
 
 func init() { file_troupe_v1_stored_proto_init() }
@@ -453,13 +701,14 @@ func file_troupe_v1_stored_proto_init() {
 		return
 	}
 	file_troupe_v1_common_proto_init()
+	file_troupe_v1_transaction_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_troupe_v1_stored_proto_rawDesc), len(file_troupe_v1_stored_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   4,
+			NumMessages:   7,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
