@@ -31,7 +31,9 @@ type Config struct {
 	Writer *actor.PID
 	// Offsets are those in the log. The actor takes the map over.
 	Offsets map[storage.QueueID]int64
-	Log     *slog.Logger
+	// Leases are the ordered leases in the log. Each gets its full length again.
+	Leases []*messages.GroupLeases_Lease
+	Log    *slog.Logger
 }
 
 // Props describe the actor of a group.
