@@ -95,6 +95,7 @@
           <systemPropertyVariables>
             <e2e.logs>${project.build.directory}/server-logs</e2e.logs>
             <e2e.troupe.binary>${project.basedir}/target/troupe</e2e.troupe.binary>
+            <e2e.peer.binary>${project.basedir}/target/peer</e2e.peer.binary>
             <e2e.rocketmq.build>${project.basedir}/rocketmq/target</e2e.rocketmq.build>
           </systemPropertyVariables>
         </configuration>
