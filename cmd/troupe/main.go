@@ -1,4 +1,4 @@
-// Command troupe runs a Troupe node.
+// Command troupe runs a Troupe node, and sends and consumes messages.
 package main
 
 import (
@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -15,7 +16,9 @@ func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // a second signal ends the process at once
 	if err := rootCommand().ExecuteContext(ctx); err != nil {
-		fmt.Fprintln(os.Stderr, "troupe:", err)
+		for line := range strings.Lines("troupe: " + reason(err)) {
+			fmt.Fprintln(os.Stderr, printable(strings.TrimSuffix(line, "\n")))
+		}
 		os.Exit(1)
 	}
 }
@@ -30,6 +33,6 @@ func rootCommand() *cobra.Command {
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
 	})
-	root.AddCommand(startCommand())
+	root.AddCommand(startCommand(), sendCommand(), consumeCommand())
 	return root
 }

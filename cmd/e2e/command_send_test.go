@@ -1,0 +1,117 @@
+package e2e
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+func TestSendThenConsumeShowsTheMessagesInOrder(t *testing.T) {
+	parallel(t)
+	topic, bodies := unique("topic"), numbered("line", 2000)
+	assert.Regexp(t, `^stored [0-9A-F]+ in `+topic+`, queue \S+/\d, offset 0$`, troupe(t, "send", topic, "order 42").succeeds(t)[0])
+	receipts := troupe(t, "send", topic).reading(strings.Join(bodies, "\n")).succeeds(t)
+	require.Len(t, receipts, len(bodies))
+	assert.Regexp(t, `^line 2000: stored .* offset 2000$`, receipts[1999])
+	for range 2 { // looking commits nothing
+		assert.Equal(t, append([]string{"order 42"}, bodies...), troupe(t, "consume", topic, "--count=2001").succeeds(t))
+	}
+}
+
+func TestSendTakesFilesAsTheyAreSaved(t *testing.T) {
+	parallel(t)
+	long := strings.Repeat("x", 1<<20)
+	for input, want := range map[string][]string{
+		"\ufeffone\r\n\r\n \t\r\n two \r\n" + long + "\nlast": {"one", " two ", long, "last"},
+		"\xff\xfea\x00\r\x00\n\x00b\x00":                      {"a", "b"},
+	} {
+		queue := newQueue(t, shared)
+		require.Len(t, troupe(t, "send", queue.Topic).reading(input).succeeds(t), len(want))
+		broker := dial(t, shared.Broker)
+		must(broker.AwaitMaxOffset(queue, int64(len(want)), patience))(t)
+		assert.Equal(t, want, bodiesOf(must(broker.ReadAll(queue))(t)))
+	}
+}
+
+func TestSendWithNoOrderKeyUsesEveryQueue(t *testing.T) {
+	parallel(t)
+	receipts := troupe(t, "send", newTopic(t, shared, 4), "--order-key=").reading("a\nb\nc\nd\n").succeeds(t)
+	for id := range 4 {
+		assert.Contains(t, strings.Join(receipts, "\n"), fmt.Sprintf("/%d, offset 0", id))
+	}
+}
+
+func TestSendNamesTheLineThatWasRefused(t *testing.T) {
+	parallel(t)
+	send := troupe(t, "send", newTopic(t, shared, 1)).reading("small\n\n" + strings.Repeat("x", 5<<20))
+	assert.Regexp(t, `^troupe: line 3: .*was not stored\)\ntroupe: 1 stored, 1 failed; nothing after line 3 was sent\n$`, send.fails(t))
+	assert.Len(t, send.lines(t), 1)
+}
+
+func TestSendSaysWhenItsInputCannotBeRead(t *testing.T) {
+	parallel(t)
+	folder := must(os.Open(t.TempDir()))(t)
+	defer folder.Close()
+	send := troupe(t, "send", unique("topic"))
+	send.Stdin = folder
+	assert.Regexp(t, `^troupe: line 1 cannot be read: .*; nothing was sent\n$`, send.fails(t))
+}
+
+func TestSendSaysWhenALineMayHaveBeenStored(t *testing.T) {
+	parallel(t)
+	server := startTroupe(t)
+	send := newCommand(t, server.NameServer, "send", "orders")
+	keyboard := send.typing(t)
+	must(io.WriteString(keyboard, "a\n"))(t)
+	eventually(t, func(t *assert.CollectT) { assert.Len(t, send.lines(t), 1) })
+	require.NoError(t, server.WhileFrozen(func() {
+		must(io.WriteString(keyboard, "b\n"))(t)
+		require.EqualError(t, send.Wait(), "exit status 1")
+	}))
+	assert.Regexp(t, `line 2: .*may have been stored`, send.stderr(t))
+}
+
+func TestInterruptedSendSaysHowFarItGot(t *testing.T) {
+	parallel(t)
+	send := troupe(t, "send", newTopic(t, shared, 1))
+	must(io.WriteString(send.typing(t), "a\nb\n"))(t)
+	eventually(t, func(t *assert.CollectT) { assert.Len(t, send.lines(t), 2) })
+	require.NoError(t, send.Process.Signal(os.Interrupt))
+	require.EqualError(t, send.Wait(), "exit status 1")
+	assert.Equal(t, "troupe: interrupted; 2 stored, 0 failed; nothing after line 2 was sent\n", send.stderr(t))
+}
+
+func TestCommandsWithNoServerSayHowToStartOne(t *testing.T) {
+	parallel(t)
+	address := newTroupe(t, t.TempDir()).NameServer // reserved, and never started
+	for _, name := range []string{"send", "consume"} {
+		assert.Regexp(t, `^troupe: no server at `+address+`: start one with "troupe start".*\n$`, newCommand(t, address, name, "orders").fails(t))
+	}
+}
+
+func TestCommandsNameWhatIsWrongWithTheirArguments(t *testing.T) {
+	parallel(t)
+	for args, want := range map[string]string{
+		"send":                                   "no topic is given",
+		"send t order 42":                        "needs quotes",
+		"send a/b x":                             "a/b",
+		"send t x --property region":             "NAME=VALUE",
+		"send t x --property a=1 --property a=2": "given twice",
+		"send t x --property TAGS=a":             "reserved",
+		"consume a/b":                            "a/b",
+		"consume t --group a/b":                  "a/b",
+		"consume t --group=":                     "--group is empty",
+		"consume t --count 0":                    "at least 1",
+		"consume t --from soon":                  "2026-01-05 14:00",
+		"consume t --sql":                        "needs a --filter",
+	} {
+		complaint := troupe(t, strings.Fields(args)...).fails(t)
+		assert.Contains(t, complaint, want, args)
+		assert.Equal(t, 1, strings.Count(complaint, "troupe:"), complaint)
+	}
+}
