@@ -1,4 +1,4 @@
-// Package e2e tests the troupe binary from outside, with RocketMQ's official Go client and,
+// Package e2e tests the troupe binary from outside, with the SDK, RocketMQ's official Go client and,
 // for what that client cannot say, with the lean one. Under -race the binary has the race
 // detector too, and a race in it fails the test.
 //
