@@ -43,5 +43,14 @@ var (
 		&messages.DeleteGroup{},
 		&messages.GetGroups{},
 		&messages.GetSettings{},
+		&messages.UpdateSettings{},
+		&messages.SendBack{},
+		&messages.ResetOffsets{},
+		&messages.GetGroupState{},
+		&messages.EndTransaction{},
+		&messages.ListTransactions{},
+		&messages.GetMessage{},
+		&messages.FindMessages{},
+		&messages.SendReply{},
 	}
 )

@@ -24,14 +24,17 @@ func stamp(request proto.Message, peer string, host netip.AddrPort) {
 			r.Client.Address = peer
 		}
 	case *messages.Send:
-		if host.Addr().Unmap().Is4() {
-			stampBornHost(r.Records, host)
-		}
+		stampBornHost(r.Records, host)
+	case *messages.SendReply:
+		stampBornHost(r.Record, host)
 	}
 }
 
 // stampBornHost stops at a malformed record, which is the broker's to refuse.
 func stampBornHost(records []byte, host netip.AddrPort) {
+	if !host.Addr().Unmap().Is4() {
+		return
+	}
 	address := host.Addr().As4()
 	for len(records) > 0 {
 		record, rest, err := messages.CutRecord(records)

@@ -11,10 +11,9 @@ type Codes map[int32]row
 
 // The codes that are also named outside the tables.
 const (
-	codeGetOffset      = 14
-	codeGetMembers     = 38
-	codeMembersChanged = 40
-	codeSendBatch      = 320
+	codeGetOffset  = 14
+	codeGetMembers = 38
+	codeSendBatch  = 320
 )
 
 // RegistryCodes are those of a name server.
@@ -42,26 +41,36 @@ var RegistryCodes = Codes{
 var BrokerCodes = Codes{
 	10:             {send: readLongSend},
 	11:             on(pull, pulledReply),
+	12:             on(findMessages, foundReply),
 	codeGetOffset:  on(getOffset, offsetReply),
 	15:             on(commitOffset, done),
 	17:             on(putTopic, done),
 	21:             on(listTopics, topicsReply),
+	25:             on(updateSettings, done),
 	26:             on(getSettings, settingsReply),
 	29:             on(searchOffset, offsetReply),
 	30:             on(getQueue(false), maxOffsetReply),
 	31:             on(getQueue(false), minOffsetReply),
 	32:             on(getQueue(true), firstTimeReply),
+	33:             on(getMessage, messageReply),
 	34:             on(heartbeat, done),
 	35:             on(goodbye, done),
+	36:             on(sendBack, done),
+	37:             on(endTransaction, done),
 	codeGetMembers: on(getMembers, membersReply),
+	41:             on(lockQueues, lockedReply),
+	42:             on(unlockQueues, done),
 	46:             on(checkSubscription, done),
 	200:            on(putGroup, done),
 	201:            on(listGroups, groupsReply),
 	207:            on(deleteGroup, done),
 	215:            on(deleteTopic, done),
+	222:            on(resetOffsets, movedReply),
 	305:            on(listSystemTopics, topicNamesReply),
 	310:            {send: readShortSend},
 	codeSendBatch:  {send: readShortSend},
+	324:            on(sendReply(readLongSend), replySentReply),
+	325:            on(sendReply(readShortSend), replySentReply),
 	351:            on(getTopic, topicReply),
 	352:            on(getGroup, groupReply),
 	361:            on(pull, pulledReply),

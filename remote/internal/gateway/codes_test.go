@@ -59,7 +59,7 @@ func brokerExchanges() []exchange {
 	sql := &m.Subscription{Topic: "orders", Language: m.Subscription_SQL92, Expression: "a > 1", Version: 11}
 	plain := func() *m.Pull { return &m.Pull{Offset: 7, SubscriptionVersion: 11} }
 	offset := func(text string) frame { return frame{Fields: fields{"offset": text}} }
-	return []exchange{
+	return append(featureExchanges(), []exchange{
 		pullExchange(11, nil, plain(), m.Pulled_FOUND, 0),
 		pullExchange(11, fields{"sysFlag": "3"}, &m.Pull{Offset: 7, SubscriptionVersion: 11, HoldMs: 15000, CommitOffset: new(int64(5))}, m.Pulled_OFFSET_OVERFLOW_ONE, 19),
 		pullExchange(11, fields{"sysFlag": "1", "commitOffset": "-1"}, plain(), m.Pulled_NO_MATCHED_MESSAGE, 20),
@@ -119,7 +119,7 @@ func brokerExchanges() []exchange {
 		{req(207, fields{"groupName": "billing", "cleanOffset": "true"}, ""), &m.DeleteGroup{Name: "billing", WithOffsets: true}, done, frame{}},
 		{req(305, nil, ""), &m.ListTopicNames{System: true}, &m.TopicNames{}, frame{body: `{"topicList":[]}`}},
 		{req(26, nil, ""), &m.GetSettings{}, &m.Settings{Properties: "a=1\n", Version: version}, frame{Fields: fields{"version": versionText}, body: "a=1\n"}},
-	}
+	}...)
 }
 
 var nodeFields = fields{"clusterName": "east", "brokerName": "b1", "brokerId": "1", "brokerAddr": "127.0.0.1:2"}
@@ -205,6 +205,9 @@ func checkExchanges(t *testing.T, codes Codes, exchanges []exchange) {
 				if beat, ok := e.asked.(*m.Heartbeat); ok {
 					beat.Client.Address, beat.Client.Version = c.LocalAddr().String(), int32(encoding)*wire.Version
 				}
+				if reply, ok := e.asked.(*m.SendReply); ok {
+					reply.Record = replyRecord(c.LocalAddr().String())
+				}
 				requireProto(t, e.asked, a.msg)
 				g.answer(a, e.answer)
 				got := c.receive()
@@ -234,6 +237,9 @@ func TestBadRequestsNameTheirFaultAndGoNoFurther(t *testing.T) {
 		{BrokerCodes, req(11, with(pullFields, fields{"sysFlag": "4", "expressionType": "LUA"}), ""), 23, "LUA"},
 		{BrokerCodes, req(30, with(queueFields, fields{"queueId": "4294967296"}), ""), 1, `queueId is "4294967296"`},
 		{BrokerCodes, frame{Code: 215, Fields: fields{"topic": "\xff"}, encoding: wire.Binary}, 1, "not UTF-8"},
+		{BrokerCodes, req(37, with(endFields, fields{"commitOrRollback": "4"}), ""), 1, "not 0, 8 or 12"},
+		{BrokerCodes, req(41, nil, `{"consumerGroup":"billing"}`), 1, "clientId is missing"},
+		{BrokerCodes, req(325, with(sendFrameFields, fields{"m": "true"}), "x"), 13, "cannot be a batch"},
 		{BrokerCodes, req(34, nil, "{"), 1, "body cannot be read"},
 		{BrokerCodes, req(34, nil, "{}"), 1, "clientID is missing"},
 		{BrokerCodes, req(17, fields{"topic": "t", "readQueueNums": "1", "writeQueueNums": "1", "perm": "6", "attributes": "k=v"}, ""), 1, "attributes"},

@@ -54,7 +54,7 @@ type connection struct {
 	starvedSince time.Time  // when sends ran out of credit
 	refusing     bool
 	storeHost    storeHost
-	lastPush     int32
+	pushes       pending // that the client has yet to answer
 
 	timer    *time.Timer
 	timerDue time.Time
@@ -82,6 +82,8 @@ func (c *connection) Receive(ctx actor.Context) {
 	if c.finished.Load() {
 		if _, ok := ctx.Message().(*actor.Stopped); ok {
 			close(c.stopped)
+		} else if ctx.Sender().GetId() != ctx.Self().Id {
+			c.answer(ctx.Sender(), c.gone())
 		}
 		return
 	}
@@ -100,11 +102,12 @@ func (c *connection) Receive(ctx actor.Context) {
 		if sender := ctx.Sender(); sender != nil && sender.RequestId != 0 && sender.Id == ctx.Self().Id {
 			c.onAnswer(sender.RequestId, msg)
 		} else {
-			c.onPush(msg)
+			c.onPush(msg, sender)
 		}
 	}
 	c.expire()
 	c.translate()
+	c.expirePushes()
 	if c.inputEnded && c.pending.awaited() == 0 {
 		c.finish()
 		ctx.Stop(ctx.Self())
@@ -138,7 +141,7 @@ func (c *connection) translate() {
 		c.parsed, c.busy = false, &r.origin
 		switch {
 		case r.Flag&wire.FlagReply != 0:
-			// No push asks for an answer, so nothing waits for this one.
+			c.onReply()
 		case refusal != nil:
 			c.refuse(r.origin, refusal)
 		case row.send != nil:
@@ -267,6 +270,9 @@ func (c *connection) expire() {
 // setTimer keeps the one timer set for the next thing that is due, if any.
 func (c *connection) setTimer() {
 	due := c.pending.due
+	if push := c.pushes.due; !push.IsZero() && (due.IsZero() || push.Before(due)) {
+		due = push
+	}
 	if c.parsed && !c.starvedSince.IsZero() {
 		if end := c.starvedSince.Add(c.Limits.SendWait); end.After(c.now) && (due.IsZero() || end.Before(due)) {
 			due = end
@@ -298,6 +304,8 @@ func (c *connection) finish() {
 		}
 		c.settle(k, messages.Errorf(code, "the connection is closing"))
 	}
+	c.inputEnded = true
+	c.expirePushes()
 	c.outbox.flush()
 	c.finished.Store(true)
 }

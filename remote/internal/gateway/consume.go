@@ -135,3 +135,37 @@ func minOffsetReply(_ *call, queue *messages.QueueState) reply {
 func firstTimeReply(_ *call, queue *messages.QueueState) reply {
 	return withFields(number("timestamp", queue.FirstTimeMs))
 }
+
+func sendBack(r *request) *messages.SendBack {
+	back := &messages.SendBack{Group: r.text("group"), LogOffset: r.int64("offset"), DelayLevel: r.int32("delayLevel")}
+	if limit := r.int32Or("maxReconsumeTimes", -1); limit >= 0 && r.Version >= versionOwnRetryLimit {
+		back.MaxRetries = &limit
+	}
+	return back
+}
+
+func resetOffsets(r *request) *messages.ResetOffsets {
+	reset := &messages.ResetOffsets{Group: r.text("group"), Topic: r.text("topic"), TimeMs: max(r.int64("timestamp"), -1)}
+	queueID := r.int32Or("queueId", -1)
+	if queueID < 0 {
+		reset.OnlyBack = !r.boolOr("isForce", false)
+		return reset
+	}
+	// The tools never set isForce for one queue, and mean it.
+	reset.QueueId = &queueID
+	if offset := r.int64Or("offset", -1); offset != -1 {
+		reset.Offset = &offset
+	}
+	return reset
+}
+
+func movedReply(k *call, moved *messages.Moved) reply {
+	topic := k.asked.(*messages.ResetOffsets).Topic
+	var offsets object
+	for _, queue := range moved.Queues {
+		if queue.To >= 0 {
+			offsets = offsets.With(queueJSON{moved.BrokerName, queue.QueueId, topic}, queue.To)
+		}
+	}
+	return withJSON(object{}.With("offsetTable", offsets))
+}

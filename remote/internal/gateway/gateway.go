@@ -40,11 +40,13 @@ type Limits struct {
 	Requests, RequestBytes int64
 	// Pulls that may be held. At either limit further ones are refused.
 	HeldPulls, HeldPullBytes int64
+	// Pushes that the peer has not answered. At the limit further ones are refused.
+	Pushes int64
 	// Bytes of replies that the peer has not read. From the first limit reading
-	// stops, from the second pulls get no records, and at the third the socket is
-	// closed. ServerReplyBytes takes the records from every peer that is behind.
+	// stops, from the second no records are pulled or pushed, and at the third the
+	// socket is closed. ServerReplyBytes takes pulled records from every peer that is behind.
 	PauseReplyBytes, PullReplyBytes, CloseReplyBytes, ServerReplyBytes int64
-	// Answer is how long the target has to answer, after any hold.
+	// Answer is how long the target has to answer, after any hold, and the peer a push.
 	Answer time.Duration
 	// Idle is how long a peer may send nothing, or read nothing that waits for it.
 	Idle time.Duration
@@ -60,6 +62,7 @@ func DefaultLimits() Limits {
 		RequestBytes:     32 << 20,
 		HeldPulls:        1 << 17,
 		HeldPullBytes:    128 << 20,
+		Pushes:           1 << 14,
 		PauseReplyBytes:  8 << 20,
 		PullReplyBytes:   32 << 20,
 		CloseReplyBytes:  128 << 20,

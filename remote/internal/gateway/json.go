@@ -36,3 +36,18 @@ func versionToJSON(v *messages.DataVersion) versionJSON {
 func (v versionJSON) message() *messages.DataVersion {
 	return &messages.DataVersion{Counter: v.Counter, TimestampMs: v.TimestampMS}
 }
+
+// queueJSON is MessageQueue, which also serves as a key.
+type queueJSON struct {
+	BrokerName string `json:"brokerName"`
+	QueueID    int32  `json:"queueId"`
+	Topic      string `json:"topic"`
+}
+
+func queueToJSON(q *messages.QueueName) queueJSON {
+	return queueJSON{BrokerName: q.GetBrokerName(), QueueID: q.GetQueueId(), Topic: q.GetTopic()}
+}
+
+func (q queueJSON) message() *messages.QueueName {
+	return &messages.QueueName{BrokerName: q.BrokerName, QueueId: q.QueueID, Topic: q.Topic}
+}

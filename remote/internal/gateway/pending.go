@@ -3,6 +3,7 @@ package gateway
 import (
 	"time"
 
+	"github.com/asynkron/protoactor-go/actor"
 	"google.golang.org/protobuf/proto"
 )
 
@@ -28,6 +29,10 @@ type call struct {
 	deadline time.Time
 	// congested says that the answer found the peer far behind with its reading.
 	congested bool
+
+	// A push, which has gone to the client instead, has only these and its deadline.
+	asker *actor.PID
+	read  func(*request) proto.Message
 }
 
 // pending is a connection's calls, by request id.
@@ -39,15 +44,20 @@ type pending struct {
 	due time.Time
 }
 
-// add returns the call's id, which is not 0 and not in use.
+// nextID is not 0 and not in use.
+func (p *pending) nextID() uint32 {
+	for p.lastID++; p.lastID == 0 || p.calls[p.lastID] != nil; {
+		p.lastID++
+	}
+	return p.lastID
+}
+
+// add returns the call's id.
 func (p *pending) add(k *call) uint32 {
 	if p.calls == nil {
 		p.calls = map[uint32]*call{}
 	}
-	for p.lastID++; p.lastID == 0 || p.calls[p.lastID] != nil; {
-		p.lastID++
-	}
-	p.calls[p.lastID] = k
+	p.calls[p.nextID()] = k
 	p.load[k.kind].calls++
 	p.load[k.kind].bytes += k.bytes
 	p.expect(k.deadline)

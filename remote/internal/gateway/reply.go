@@ -1,6 +1,8 @@
 package gateway
 
 import (
+	"slices"
+
 	"github.com/troupemq/troupe/messages"
 	"github.com/troupemq/troupe/remote/internal/fastjson"
 	"github.com/troupemq/troupe/remote/internal/wire"
@@ -48,6 +50,10 @@ var replyCodes = map[messages.Error_Code]int32{
 	messages.Error_UNCERTAIN:          replyBusy,
 	messages.Error_OFFLINE:            replyConsumerOffline,
 }
+
+// vagueCodes are the requests for which RocketMQ calls it a system error when a
+// client or a message is not there.
+var vagueCodes = []int32{33, 36, 37, codeGetMembers, 204, 223, 307, 309, 315, 324, 325}
 
 // reply is the content of an outgoing frame. The zero value is a bare success.
 type reply struct {
@@ -97,7 +103,7 @@ func refusal(to origin, failure *messages.Error) (rep reply, ok bool) {
 	case passing && to.code == codeGetMembers && to.language == wire.Go:
 		// The Go client reads any error as an empty group and gives up its queues.
 		return rep, false
-	case code == messages.Error_OFFLINE && to.code == codeGetMembers:
+	case (code == messages.Error_OFFLINE || code == messages.Error_NOT_FOUND) && slices.Contains(vagueCodes, to.code):
 		return reply{code: replySystemError, remark: failure.GetText()}, true
 	}
 	return failed(failure), true

@@ -23,6 +23,8 @@ type sendGroup struct {
 type sendFrame struct {
 	origin
 	records int
+	// transactionID is set for a half message.
+	transactionID string
 }
 
 var sendGroups = sync.Pool{New: func() any { return new(sendGroup) }}
@@ -90,7 +92,7 @@ func (c *connection) gatherSend(read func(*request) sendHeader) {
 	g := c.sends
 	g.records.reserve(bytes)
 	g.records.bytes = h.appendRecords(g.records.bytes, r)
-	g.frames = append(g.frames, sendFrame{r.origin, records})
+	g.frames = append(g.frames, sendFrame{r.origin, records, h.transactionID()})
 	g.count += records
 }
 
@@ -159,6 +161,9 @@ func (c *connection) answerSends(g *sendGroup, answer proto.Message) {
 		b.Plain("msgId", ids.bytes[:len(ids.bytes)-1])
 		b.Int("queueId", int64(sent.QueueIds[first]))
 		b.Int("queueOffset", sent.QueueOffsets[first])
+		if f.transactionID != "" {
+			b.Text("transactionId", f.transactionID)
+		}
 		b.Text("MSG_REGION", sent.Region)
 		b.Text("TRACE_ON", strconv.FormatBool(sent.TraceOn))
 		out.bytes = b.End(0)

@@ -109,6 +109,14 @@ func readSend(r *request, values *[sendFields][]byte) sendHeader {
 	return h
 }
 
+// transactionID is the unique id of a half message, and empty for any other.
+func (h *sendHeader) transactionID() string {
+	if h.sysFlag&messages.FlagTransaction != messages.FlagPrepared {
+		return ""
+	}
+	return string(h.properties.Get(messages.PropertyUniqueID))
+}
+
 // recordOverheadBytes is the most that a record has beside body, topic and properties.
 const recordOverheadBytes = 91 + 12
 

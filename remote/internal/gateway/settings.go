@@ -9,6 +9,10 @@ func settingsReply(_ *call, settings *messages.Settings) reply {
 	return reply{fields: []field{text("version", string(version))}, body: []byte(settings.Properties)}
 }
 
+func updateSettings(r *request) *messages.UpdateSettings {
+	return &messages.UpdateSettings{Properties: r.asText("body", r.Body)}
+}
+
 func putValue(r *request) *messages.PutValue {
 	return &messages.PutValue{Namespace: r.text("namespace"), Key: r.text("key"), Value: r.optionalText("value")}
 }
