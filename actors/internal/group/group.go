@@ -38,7 +38,8 @@ type Config struct {
 
 // Props describe the actor of a group.
 func Props(config Config) *actor.Props {
-	kept := &kept{Config: config, members: members{}, leases: leases{}, offsets: newOffsets(config.Offsets)}
+	kept := &kept{Config: config, members: members{}, leases: newLeases(config.Leases, time.Now()), offsets: newOffsets(config.Offsets),
+		moves: map[storage.QueueID]*move{}, errands: map[*errand]struct{}{}}
 	return kit.Props(config.Log, func() kit.Actor { return &group{kept: kept} })
 }
 
@@ -47,27 +48,36 @@ type kept struct {
 	Config
 	members members
 	offsets *offsets
-	leases  leases
+	leases  *leases
 	rewind  *rewind
+	moves   map[storage.QueueID]*move
+	grants  []*grant
+	errands map[*errand]struct{}
 	// reported has the conflicts that the log already shows.
 	reported map[string]bool
 }
 
 // group owns one consumer group's members, their subscriptions, the queue leases
 // and the group's offsets. It takes the requests that name the group, except pulls.
-// A restart keeps all that, and saves again the offsets that may not be in the log.
+// A restart keeps all that, saves again what may not be in the log, and goes on
+// with the requests that it had.
 type group struct {
 	*kept
-	ctx         *kit.Context
-	save, sweep *kit.Timer
+	ctx                        *kit.Context
+	save, sweep, lapse, review *kit.Timer
+	savingLeases               bool
 }
 
 func (g *group) Receive(ctx *kit.Context) {
 	g.ctx = ctx
 	switch msg := ctx.Message().(type) {
 	case *actor.Started:
-		g.publish()
-		g.scheduleSave()
+		g.start()
+	case *actor.Stopping:
+		g.answerGrants(func(*grant) bool { return true })
+		for e := range g.errands {
+			g.interrupt(e)
+		}
 	case *messages.Join:
 		g.join(msg)
 		ctx.Respond(&messages.Done{})
@@ -83,7 +93,7 @@ func (g *group) Receive(ctx *kit.Context) {
 	case *messages.CommitOffset:
 		ctx.Respond(g.commit(msg))
 	case *messages.LockQueues:
-		ctx.Respond(g.lock(msg))
+		g.lock(msg)
 	case *messages.UnlockQueues:
 		g.unlock(msg)
 		ctx.Respond(&messages.Done{})
@@ -93,10 +103,33 @@ func (g *group) Receive(ctx *kit.Context) {
 		g.delete(msg)
 	case *messages.Rewind:
 		g.beginRewind(msg)
+	case *messages.ResetOffsets:
+		g.beginReset(msg)
+	case *messages.GetGroupState:
+		ctx.Respond(g.state())
 	case *messages.Drain:
-		asker := ctx.Sender()
-		g.saveOffsets(func(answer proto.Message) { ctx.Answer(asker, answer) })
+		g.begin((*group).drain)
 	}
+}
+
+func (g *group) start() {
+	for _, waiting := range g.grants {
+		g.limitWait(waiting)
+	}
+	g.resumeErrands()
+	g.publish()
+	g.scheduleSave()
+	g.leasesChanged()
+	if g.rewinding() || len(g.moves) > 0 { // otherwise the broker may have made a new group watchful, ahead of its Rewind
+		g.watch()
+	}
+}
+
+func (g *group) drain(e *errand) {
+	kit.Gather(func(expect func() func(proto.Message)) {
+		g.saveOffsets(expect())
+		g.saveLeases(expect())
+	}, func(outcome proto.Message) { g.finish(e, outcome) })
 }
 
 func (g *group) listMembers(asker view.Session) proto.Message {
@@ -139,7 +172,7 @@ func (g *group) publish() {
 			for _, session := range g.members.expired(time.Now()) {
 				g.leave(session)
 			}
-			g.leases.forget(time.Now())
+			g.leasesChanged()
 			g.offsets.forget(func(id storage.QueueID) bool { return g.View.Queue(id) == nil })
 			g.publish()
 		})
@@ -167,6 +200,7 @@ func (g *group) getOffset(msg *messages.GetOffset) {
 	if unknown == nil {
 		g.settle(id)
 		if offset, ok := g.offsets.committed[id]; ok {
+			g.moves[id].located(g.asker(), offset)
 			g.ctx.Respond(&messages.Offset{Offset: offset})
 			return
 		}
@@ -189,8 +223,10 @@ func (g *group) commit(msg *messages.CommitOffset) proto.Message {
 	if msg.Offset < 0 {
 		return messages.Errorf(messages.Error_BAD_REQUEST, "the offset %d is negative", msg.Offset)
 	}
-	g.offsets.commit(id, g.limit(id, msg.Offset))
-	g.scheduleSave()
+	if g.moves[id].admits(g.asker(), msg.Offset, time.Now()) {
+		g.offsets.commit(id, g.limit(id, msg.Offset))
+		g.scheduleSave()
+	}
 	return &messages.Done{}
 }
 
@@ -218,19 +254,25 @@ func (g *group) saveOffsets(then func(proto.Message)) {
 
 // delete passes through here so that no offset of the group reaches the log after it.
 func (g *group) delete(msg *messages.DeleteGroup) {
-	asker, before := g.ctx.Sender(), g.offsets
+	before := g.offsets
 	if msg.WithOffsets {
 		g.offsets = newOffsets(nil)
+		clear(g.moves)
 	}
-	g.ctx.Ask(g.Writer, msg, saveTimeout, func(answer proto.Message) {
-		if kit.Refusal(answer) != nil && before != g.offsets {
-			for id, offset := range before.committed {
-				if _, newer := g.offsets.committed[id]; !newer {
-					g.offsets.commit(id, offset)
+	g.begin(func(g *group, e *errand) {
+		g.ctx.Ask(g.Writer, msg, saveTimeout, func(answer proto.Message) {
+			if msg.WithOffsets {
+				for id := range g.offsets.committed { // a restart repeats the deletion, which may have taken these
+					g.offsets.unsaved[id] = struct{}{}
 				}
+				for id, offset := range before.committed {
+					if _, newer := g.offsets.committed[id]; !newer && kit.Refusal(answer) != nil {
+						g.offsets.commit(id, offset)
+					}
+				}
+				g.scheduleSave()
 			}
-			g.scheduleSave()
-		}
-		g.ctx.Answer(asker, answer)
+			g.finish(e, answer)
+		})
 	})
 }

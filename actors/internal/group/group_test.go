@@ -73,7 +73,7 @@ func TestALeaseKeepsOthersOutUntilItEnds(t *testing.T) {
 	id, start := storage.QueueID{Generation: 1}, time.Unix(1000, 0)
 	for name, c := range map[string]struct {
 		handover bool
-		then     func(leases)
+		then     func(*leases)
 		asker    string
 		after    time.Duration
 		granted  bool
@@ -81,20 +81,46 @@ func TestALeaseKeepsOthersOutUntilItEnds(t *testing.T) {
 		"held":                     {asker: "b", after: 59 * time.Second},
 		"renewed":                  {asker: "a", granted: true},
 		"lapsed":                   {asker: "b", after: time.Minute, granted: true},
-		"released":                 {asker: "b", then: func(ls leases) { ls.release(id, "a") }, granted: true},
-		"released by another":      {asker: "b", then: func(ls leases) { ls.release(id, "b") }},
-		"ordered, holder has left": {asker: "b", then: func(ls leases) { ls.abandon("a") }},
-		"handover, holder left":    {asker: "b", handover: true, then: func(ls leases) { ls.abandon("a") }, granted: true},
-		"swept while held":         {asker: "b", then: func(ls leases) { ls.forget(start) }},
-		"swept once lapsed":        {asker: "b", then: func(ls leases) { ls.forget(start.Add(time.Minute)) }, granted: true},
+		"released":                 {asker: "b", then: func(ls *leases) { ls.release(id, "a") }, granted: true},
+		"released by another":      {asker: "b", then: func(ls *leases) { ls.release(id, "b") }},
+		"ordered, holder has left": {asker: "b", then: func(ls *leases) { ls.abandon("a") }},
+		"handover, holder left":    {asker: "b", handover: true, then: func(ls *leases) { ls.abandon("a") }, granted: true},
+		"swept while held":         {asker: "b", then: func(ls *leases) { ls.forget(start) }},
+		"swept once lapsed":        {asker: "b", then: func(ls *leases) { ls.forget(start.Add(time.Minute)) }, granted: true},
 	} {
-		ls := leases{}
-		require.True(t, ls.acquire(id, lease{"a", start.Add(time.Minute), c.handover}, start))
+		ls := newLeases(nil, start)
+		require.True(t, ls.acquire(id, lease{client: "a", length: time.Minute, handover: c.handover}, start))
 		if c.then != nil {
 			c.then(ls)
 		}
 		require.Equal(t, c.granted, ls.acquire(id, lease{client: c.asker}, start.Add(c.after)), name)
 	}
+}
+
+func TestOnlyChangesOfAnOrderedOwnerAreSaved(t *testing.T) {
+	id, now := storage.QueueID{Generation: 1}, time.Unix(1000, 0)
+	ls := newLeases(nil, now)
+	save := func() (owners []string) {
+		list := ls.toSave()
+		ls.saved(list)
+		for _, l := range list {
+			owners = append(owners, l.ClientId)
+		}
+		return owners
+	}
+	ls.acquire(id, lease{client: "a", length: time.Minute, handover: true}, now)
+	require.Empty(t, save())
+	ls.acquire(id, lease{client: "a", length: time.Minute}, now)
+	require.Equal(t, []string{"a"}, save())
+	ls.acquire(id, lease{client: "a", length: time.Minute}, now.Add(time.Second))
+	require.Empty(t, save())
+	ls.release(id, "a")
+	underWay := ls.toSave()
+	ls.acquire(id, lease{client: "b", length: time.Minute}, now)
+	ls.saved(underWay)
+	require.Equal(t, []string{"b"}, save())
+	ls.forget(now.Add(time.Minute))
+	require.Equal(t, []string{""}, save())
 }
 
 func TestAnOffsetIsUnsavedUntilItsLastValueIsInTheLogOrItsQueueIsGone(t *testing.T) {

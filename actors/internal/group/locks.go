@@ -1,61 +1,71 @@
 package group
 
 import (
-	"cmp"
-	"maps"
+	"slices"
 	"time"
+	"unicode/utf8"
 
+	"github.com/asynkron/protoactor-go/actor"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/troupemq/troupe/actors/internal/kit"
 	"github.com/troupemq/troupe/messages"
 	"github.com/troupemq/troupe/storage"
 )
 
-const longestLease = time.Minute
+const (
+	// A grant waits this long for the log, and then stands without it. Clients give up after 1 s.
+	grantPatience    = 300 * time.Millisecond
+	maxClientIDBytes = 1024
+)
 
-// leases keep a group's readers of one queue apart. They lapse so that a dead client cannot stall a queue.
-type leases map[storage.QueueID]lease
-
-type lease struct {
-	client   string
-	expires  time.Time
-	handover bool
+// grant is an answer to LockQueues that waits for its new owners to be in the log.
+type grant struct {
+	asker  *actor.PID
+	answer *messages.Locked
+	queues []storage.QueueID
+	timer  *kit.Timer
 }
 
-// acquire grants or renews a lease.
-func (ls leases) acquire(id storage.QueueID, wanted lease, now time.Time) bool {
-	if held, ok := ls[id]; ok && held.client != wanted.client && now.Before(held.expires) {
-		return false
+func (g *group) lock(msg *messages.LockQueues) {
+	if id := msg.ClientId; id == "" || len(id) > maxClientIDBytes || !utf8.ValidString(id) {
+		g.ctx.Respond(messages.Errorf(messages.Error_BAD_REQUEST, "a lock needs a client id of 1 to %d bytes of UTF-8", maxClientIDBytes))
+		return
 	}
-	ls[id] = wanted
-	return true
-}
-
-func (ls leases) release(id storage.QueueID, client string) {
-	if ls[id].client == client {
-		delete(ls, id)
-	}
-}
-
-// abandon ends the hand-over leases of a client that has left. Its ordered leases
-// run on, because it may still be handling a message.
-func (ls leases) abandon(client string) {
-	maps.DeleteFunc(ls, func(_ storage.QueueID, l lease) bool { return l.handover && l.client == client })
-}
-
-// forget drops the leases that have lapsed, among them those of deleted topics.
-func (ls leases) forget(now time.Time) {
-	maps.DeleteFunc(ls, func(_ storage.QueueID, l lease) bool { return !now.Before(l.expires) })
-}
-
-func (g *group) lock(msg *messages.LockQueues) *messages.Locked {
-	now, granted := time.Now(), new(messages.Locked)
-	length := time.Duration(min(max(msg.LeaseMs, 0), longestLease.Milliseconds())) * time.Millisecond
-	wanted := lease{msg.ClientId, now.Add(cmp.Or(length, longestLease)), msg.Handover}
+	now, granted := time.Now(), &grant{asker: g.ctx.Sender(), answer: new(messages.Locked)}
+	wanted := lease{client: msg.ClientId, length: leaseLength(msg.LeaseMs), handover: msg.Handover}
 	for _, queue := range msg.Queues {
 		if id, unknown := g.View.Locate(queue.Topic, queue.QueueId); unknown == nil && g.leases.acquire(id, wanted, now) {
-			granted.Queues = append(granted.Queues, queue)
+			granted.answer.Queues = append(granted.answer.Queues, queue)
+			if !msg.Handover && g.leases.isUnsaved(id) {
+				granted.queues = append(granted.queues, id)
+			}
 		}
 	}
-	return granted
+	if !msg.Handover || len(g.leases.unsaved) > 0 {
+		g.leasesChanged()
+	}
+	if len(granted.queues) == 0 {
+		g.ctx.Respond(granted.answer)
+		return
+	}
+	g.grants = append(g.grants, granted)
+	g.limitWait(granted)
+}
+
+func (g *group) limitWait(waiting *grant) {
+	waiting.timer = g.ctx.After(grantPatience, func() { g.answerGrants(func(other *grant) bool { return other == waiting }) })
+}
+
+func (g *group) answerGrants(due func(*grant) bool) {
+	g.grants = slices.DeleteFunc(g.grants, func(waiting *grant) bool {
+		if !due(waiting) {
+			return false
+		}
+		waiting.timer.Stop()
+		g.ctx.Answer(waiting.asker, waiting.answer)
+		return true
+	})
 }
 
 func (g *group) unlock(msg *messages.UnlockQueues) {
@@ -64,4 +74,54 @@ func (g *group) unlock(msg *messages.UnlockQueues) {
 			g.leases.release(id, msg.ClientId)
 		}
 	}
+	g.leasesChanged()
+}
+
+// leasesChanged publishes and saves the ordered leases, and looks out for the next to lapse.
+func (g *group) leasesChanged() {
+	now := time.Now()
+	g.leases.forget(now)
+	g.lapse.Stop()
+	if first, last := g.leases.ordered(); last.IsZero() {
+		g.Live.OrderedUntil.Store(nil)
+	} else {
+		g.Live.OrderedUntil.Store(&last)
+		g.lapse = g.ctx.After(first.Sub(now), g.leasesChanged)
+	}
+	g.keepSavingLeases()
+}
+
+// keepSavingLeases has one request at a time with the writer, so a stalled log gathers none.
+func (g *group) keepSavingLeases() {
+	if g.savingLeases || len(g.leases.unsaved) == 0 {
+		return
+	}
+	g.savingLeases = true
+	again := func() {
+		g.savingLeases = false
+		g.keepSavingLeases()
+	}
+	g.saveLeases(func(answer proto.Message) {
+		if kit.Refusal(answer) != nil {
+			g.ctx.After(saveDelay, again)
+		} else {
+			again()
+		}
+	})
+}
+
+func (g *group) saveLeases(then func(proto.Message)) {
+	batch := &messages.GroupLeases{Group: g.Name, Leases: g.leases.toSave()}
+	if len(batch.Leases) == 0 {
+		then(&messages.Done{})
+		return
+	}
+	g.ctx.Ask(g.Writer, batch, saveTimeout, func(answer proto.Message) {
+		failed := kit.Refusal(answer) != nil
+		if !failed {
+			g.leases.saved(batch.Leases)
+		}
+		g.answerGrants(func(waiting *grant) bool { return failed || !slices.ContainsFunc(waiting.queues, g.leases.isUnsaved) })
+		then(answer)
+	})
 }

@@ -35,16 +35,16 @@ func (g *group) beginRewind(msg *messages.Rewind) {
 	for id, offset := range g.offsets.committed {
 		g.offsets.committed[id], g.offsets.unsaved[id] = min(offset, ends[id]), struct{}{}
 	}
+	for id, m := range g.moves {
+		m.limit(ends[id])
+	}
+	g.leases.distrustLog()
+	g.keepSavingLeases()
 	g.scheduleSave()
+	g.watch()
 }
 
-func (g *group) rewinding() bool {
-	if g.rewind != nil && time.Now().After(g.rewind.until) {
-		g.rewind = nil
-		g.Live.Watchful.Store(false)
-	}
-	return g.rewind != nil
-}
+func (g *group) rewinding() bool { return g.rewind != nil }
 
 func (g *group) reader(id storage.QueueID) reader {
 	if m := g.members[view.SessionOf(g.ctx.Sender())]; m != nil && m.consumer.Broadcast {
@@ -66,30 +66,4 @@ func (g *group) settle(id storage.QueueID) {
 	if g.rewinding() {
 		g.rewind.settled[g.reader(id)] = true
 	}
-}
-
-// checkPull stands between the router and the queue while the group is watchful.
-func (g *group) checkPull(msg *messages.Pull) {
-	id, refusal := g.View.Locate(msg.Topic, msg.QueueId)
-	if refusal != nil {
-		g.ctx.Respond(refusal)
-		return
-	}
-	if msg.CommitOffset != nil {
-		g.commit(&messages.CommitOffset{Topic: msg.Topic, QueueId: msg.QueueId, Offset: *msg.CommitOffset})
-	}
-	end := g.limit(id, msg.Offset)
-	// A push consumer repeats its pull until a heartbeat has said who it is.
-	if msg.Subscription == nil && g.members[view.SessionOf(g.ctx.Sender())] == nil && end < msg.Offset {
-		g.ctx.Respond(messages.Errorf(messages.Error_NO_SUBSCRIPTION, "no heartbeat has announced this client in group %s", g.Name))
-		return
-	}
-	g.settle(id)
-	if end < msg.Offset {
-		g.Log.Warn("sending a consumer back to where the queue ended after the log lost its tail",
-			"group", g.Name, "topic", msg.Topic, "queue", msg.QueueId, "from", msg.Offset, "to", end)
-		g.ctx.Respond(&messages.Pulled{Status: messages.Pulled_OFFSET_RESET, NextOffset: end, MaxOffset: end})
-		return
-	}
-	g.ctx.Forward(g.View.Queue(id))
 }

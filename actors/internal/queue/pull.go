@@ -24,6 +24,7 @@ const (
 // pull is a Pull that has been checked. Its offset moves on past what does not match.
 type pull struct {
 	asker     *actor.PID
+	group     string
 	selection storage.Selection
 	askedFor  int64
 	until     time.Time
@@ -41,7 +42,7 @@ func (q *queue) onPull(asker *actor.PID, msg *messages.Pull) {
 	if !settings.LongPolling {
 		hold = min(hold, settings.ShortPollTime)
 	}
-	q.try(&pull{asker: asker, askedFor: msg.Offset, until: time.Now().Add(hold), selection: storage.Selection{
+	q.try(&pull{asker: asker, group: msg.Group, askedFor: msg.Offset, until: time.Now().Add(hold), selection: storage.Selection{
 		Offset:      msg.Offset,
 		MaxMessages: int(min(max(msg.MaxMessages, 1), maxPullMessages)),
 		MaxBytes:    int(min(cmp.Or(max(msg.MaxBytes, 0), defaultPullBytes), maxPullBytes)),
@@ -100,11 +101,20 @@ func (p *pull) read(lines *storage.Queue) (proto.Message, error) {
 	if count == 0 {
 		pulled.Status = messages.Pulled_NO_MATCHED_MESSAGE
 	}
-	return pulled, err
+	return counted{pulled, count}, err
+}
+
+// counted is a reply with the number of its records.
+type counted struct {
+	*messages.Pulled
+	count int
 }
 
 func (p *pull) deliver(q *queue, result proto.Message) {
-	pulled := result.(*messages.Pulled)
+	pulled, count := result.(counted).Pulled, result.(counted).count
+	if count > 0 {
+		q.View.Groups.Get(p.group).Live.Delivered(q.topic).Add(count, len(pulled.Records))
+	}
 	if len(pulled.Records) == 0 && pulled.NextOffset == q.lines.End() && p.waiting() {
 		p.selection.Offset = pulled.NextOffset
 		q.hold(p)
@@ -133,6 +143,16 @@ func (q *queue) hold(p *pull) {
 		q.expiry.Stop()
 		q.expiry, q.expiryAt = q.ctx.After(time.Until(p.until), q.wake), p.until
 	}
+}
+
+// release ends the wait of a group's pulls, so that its readers ask again.
+func (q *queue) release(group string) {
+	for _, p := range q.held {
+		if p.group == group {
+			p.until = time.Time{}
+		}
+	}
+	q.wake()
 }
 
 // wake tries every held pull again. Each stays on the list until its turn is over,

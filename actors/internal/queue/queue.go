@@ -51,8 +51,8 @@ type kept struct {
 
 // queue owns one consume queue and the pulls that wait for it. It takes
 // AppendLines and FlushQueue from persistence, and Pull, GetQueue, SearchOffset and
-// GetOffset on behalf of clients. A restart reads from the log the lines it may
-// have missed, and goes on with the pulls it had.
+// GetOffset on behalf of clients. ResetOffsets from a group ends its held pulls. A
+// restart reads from the log the lines it may have missed, and goes on with the pulls it had.
 type queue struct {
 	*kept
 	ctx      *kit.Context
@@ -92,6 +92,8 @@ func (q *queue) serve(request any) {
 		}
 	case *messages.Pull:
 		q.onPull(asker, msg)
+	case *messages.ResetOffsets:
+		q.release(msg.Group)
 	case *messages.GetQueue:
 		q.query(asker, msg.WithTimes, func(lines *storage.Queue) (proto.Message, error) { return describe(lines, msg.WithTimes) })
 	case *messages.SearchOffset:

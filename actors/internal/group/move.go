@@ -1,0 +1,150 @@
+package group
+
+import (
+	"time"
+
+	"github.com/troupemq/troupe/actors/internal/view"
+)
+
+const (
+	// A move waits this long for its readers, counted from the last sign of one that is stale.
+	movePatience = 10 * time.Minute
+	// It lasts this long after they have followed, for the commits of a queue's earlier reader.
+	moveGrace = 30 * time.Second
+	// A reader that stays where it was after this many OFFSET_RESETs keeps its own offsets, and is let be.
+	maxTellings = 3
+)
+
+// move makes a reset of one queue stick while the group is online. A nil move is none.
+//
+// A reader is stale until it pulls from where it was sent, and until then its
+// commits are ignored. Answering one pull is not enough: RocketMQ's Java 4.9 and Go
+// clients go on committing the old offset for 10 s after OFFSET_RESET, and then ask
+// the broker where to start.
+type move struct {
+	to int64
+	audience
+	followers map[follower]*progress
+	until     time.Time
+}
+
+// audience is who may have been reading a topic when it was reset.
+type audience struct {
+	clients map[string]bool
+	// readers counts the positions in one queue that have yet to follow: one for
+	// each client that broadcasts, and one for all the others.
+	readers int
+}
+
+// follower is a member, whatever its connection, or else a session, such as one of the SDK's pull loops.
+type follower struct {
+	client    string
+	broadcast bool
+	session   view.Session
+}
+
+type progress struct {
+	// from is where it was sent and, once it has followed, the lowest offset it has pulled.
+	from     int64
+	tellings int
+	followed bool
+}
+
+func (ms members) audience(topic string) audience {
+	a, shared := audience{clients: map[string]bool{}}, 0
+	for _, m := range ms {
+		// An application that pulls by itself need not announce its topics.
+		if reads := m.topics[topic] != nil || m.consumer.Pulls || len(m.ownTopics()) == 0; !reads || a.clients[m.client.Id] {
+			continue
+		}
+		if a.clients[m.client.Id] = true; m.consumer.Broadcast {
+			a.readers++
+		} else {
+			shared = 1
+		}
+	}
+	a.readers += shared
+	return a
+}
+
+func newMove(to int64, online audience, now time.Time) *move {
+	return &move{to, online, map[follower]*progress{}, now.Add(movePatience)}
+}
+
+// stale reports whether a reader's position may date from before the reset.
+func (m *move) stale(who follower) bool {
+	if m == nil {
+		return false
+	}
+	if p := m.followers[who]; p != nil {
+		return !p.followed
+	}
+	return m.clients[who.client] || !who.broadcast && m.readers > 0
+}
+
+// admits reports whether a commit counts. One from before all that a reader has
+// pulled since is for messages that it still had in hand.
+func (m *move) admits(who follower, offset int64, now time.Time) bool {
+	if m == nil {
+		return true
+	}
+	if m.stale(who) {
+		if m.readers > 0 {
+			m.until = now.Add(movePatience)
+		}
+		return false
+	}
+	return m.followers[who] == nil || offset >= m.followers[who].from
+}
+
+// located notes that a reader has asked for the group's offset.
+func (m *move) located(who follower, offset int64) {
+	if m.stale(who) && !who.broadcast {
+		m.send(who, offset)
+	}
+}
+
+func (m *move) send(who follower, offset int64) *progress {
+	if m.followers[who] == nil {
+		m.followers[who] = new(progress)
+	}
+	m.followers[who].from = offset
+	return m.followers[who]
+}
+
+// pull takes a stale reader's pull. It returns the offset to serve it from, or else to send it to.
+func (m *move) pull(who follower, offset, committed int64, now time.Time) (_ int64, serve bool) {
+	switch p := m.followers[who]; {
+	case p != nil && who.broadcast:
+		// Java's broadcasting consumers come back with the offset in their own file,
+		// which may still be the old one. They do go on from where a reply ends.
+		offset = p.from
+	case p != nil && (offset == p.from || p.tellings >= maxTellings):
+	default:
+		if who.broadcast {
+			committed = m.to
+		}
+		m.send(who, committed).tellings++
+		return committed, false
+	}
+	m.send(who, offset).followed = true
+	if m.readers--; m.readers == 0 {
+		m.until = now.Add(moveGrace)
+	}
+	return offset, true
+}
+
+// pulled notes the pull of a reader that is not stale, which may have gone back by itself.
+func (m *move) pulled(who follower, offset int64) {
+	if m != nil && m.followers[who] != nil {
+		m.followers[who].from = min(m.followers[who].from, offset)
+	}
+}
+
+// limit holds the move to where the queue ends after the log lost its tail.
+func (m *move) limit(end int64) {
+	m.to = min(m.to, end)
+	for _, p := range m.followers {
+		p.from = min(p.from, end)
+	}
+}
