@@ -148,8 +148,8 @@ func (c *Client) firstToAnswer(ctx context.Context, servers []*actor.PID) (int, 
 	return 0, fmt.Errorf("%w: no Troupe name server answers: %s", ErrUnavailable, strings.Join(failures, "; "))
 }
 
-// Close lets running handlers finish, commits their offsets, waits for the sends
-// under way, and leaves nothing running. A handler must not call it.
+// Close lets running handlers finish, commits their offsets, gives the sends under
+// way the send timeout at most, and leaves nothing running. A handler must not call it.
 func (c *Client) Close() error { return c.close() }
 
 func (c *Client) stop() (err error) {

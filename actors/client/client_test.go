@@ -7,17 +7,10 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/troupemq/troupe/actors/client"
-	"github.com/troupemq/troupe/cluster"
 )
 
 func TestMessageSentIsConsumed(t *testing.T) {
-	node, err := cluster.Start(t.Context(), cluster.Config{Dir: t.TempDir(), FreePorts: true})
-	require.NoError(t, err)
-	defer node.Close()
-	mq, err := client.Dial(t.Context(), node.NameServer())
-	require.NoError(t, err)
-	defer mq.Close()
-
+	_, mq := single(t, 0)
 	sent := client.Message{Topic: "orders", Body: []byte("order 42"), Tag: "paid", Keys: []string{"42"}, Properties: map[string]string{"a": "b"}}
 	receipt, err := mq.Send(t.Context(), sent)
 	require.NoError(t, err)

@@ -33,6 +33,9 @@ func (c *Client) Consume(ctx context.Context, group, topic string, handler Handl
 	if err != nil {
 		return err
 	}
+	if handler == nil {
+		return fmt.Errorf("%w: the handler is nil", ErrInvalid)
+	}
 	if err := c.consumers.enter(); err != nil {
 		return err
 	}

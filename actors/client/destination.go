@@ -24,13 +24,18 @@ type destination struct {
 
 	keyed      []Queue
 	keyedUntil time.Time
-	// latest has the newest send of each order key. While that is unfinished, the key keeps its queue.
-	latest  map[string]*outgoing
-	pruneAt int
+	pins       map[string]*pin
+	pruneAt    int
+}
+
+// pin keeps an order key on its queue for as long as any of its sends is unfinished.
+type pin struct {
+	queue      Queue
+	unfinished int
 }
 
 func newDestination() *destination {
-	return &destination{turn: rand.IntN(1 << 20), latest: map[string]*outgoing{}}
+	return &destination{turn: rand.IntN(1 << 20), pins: map[string]*pin{}}
 }
 
 func (d *destination) setRoute(route *messages.Route, now time.Time) {
@@ -90,13 +95,16 @@ func (d *destination) pickByKey(o *outgoing, now time.Time) (Queue, bool) {
 		return Queue{}, false
 	}
 	index := int(messages.TagHash([]byte(o.orderKey))) % len(d.keyed)
-	queue := d.keyed[max(index, -index)]
-	if earlier := d.latest[o.orderKey]; earlier != nil && !earlier.finished {
-		queue = earlier.queue
+	if o.pin = d.pins[o.orderKey]; o.pin == nil {
+		o.pin = new(pin)
+		d.pins[o.orderKey] = o.pin
 	}
-	if d.latest[o.orderKey] = o; len(d.latest) > d.pruneAt {
-		maps.DeleteFunc(d.latest, func(_ string, earlier *outgoing) bool { return earlier.finished })
-		d.pruneAt = 1024 + 2*len(d.latest)
+	if o.pin.unfinished++; o.pin.unfinished == 1 {
+		o.pin.queue = d.keyed[max(index, -index)]
 	}
-	return queue, true
+	if len(d.pins) > d.pruneAt {
+		maps.DeleteFunc(d.pins, func(_ string, p *pin) bool { return p.unfinished == 0 })
+		d.pruneAt = 1024 + 2*len(d.pins)
+	}
+	return o.pin.queue, true
 }

@@ -3,6 +3,7 @@ package client
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/asynkron/protoactor-go/actor"
@@ -47,6 +48,8 @@ type keeper struct {
 	// assigned is nil until a Reader chooses.
 	assigned []Queue
 	seeks    map[Queue]int64
+	// parked has the positions, which no broker keeps, in queues that have left the route.
+	parked   map[Queue]position
 	loops    map[Queue]*loop
 	byActor  map[string]Queue
 	waiting  []*actor.PID
@@ -56,14 +59,21 @@ type keeper struct {
 	ctx *kit.Context
 }
 
+type position struct {
+	offset     int64
+	generation uint32
+}
+
 type loop struct {
+	// place is the keeper's to look at only once the loop has ended.
+	place     *place
 	pid       *actor.PID
 	address   string
 	releasing bool
 }
 
 func keeperProps(s *subscription) *actor.Props {
-	k := &keeper{subscription: s, seeks: map[Queue]int64{}, loops: map[Queue]*loop{}, byActor: map[string]Queue{}}
+	k := &keeper{subscription: s, seeks: map[Queue]int64{}, parked: map[Queue]position{}, loops: map[Queue]*loop{}, byActor: map[string]Queue{}}
 	return kit.Props(s.client.log, func() kit.Actor { return k }, kit.Parent)
 }
 
@@ -78,6 +88,7 @@ func (k *keeper) Receive(ctx *kit.Context) {
 		k.clients = msg.clients
 	case assign:
 		k.assigned, k.waiting = append([]Queue{}, msg.queues...), append(k.waiting, ctx.Sender())
+		maps.DeleteFunc(k.parked, func(q Queue, _ position) bool { return !slices.Contains(k.assigned, q) })
 	case seek:
 		k.seeks[msg.queue], k.waiting = msg.offset, append(k.waiting, ctx.Sender())
 	case retire:
@@ -86,8 +97,8 @@ func (k *keeper) Receive(ctx *kit.Context) {
 		k.failure = fmt.Errorf("the last offsets of %s are not committed, so some messages will come again: %w", k.topic, publicError(msg.error))
 	case *actor.Terminated:
 		if queue, ok := k.byActor[msg.Who.Id]; ok {
-			delete(k.loops, queue)
 			delete(k.byActor, msg.Who.Id)
+			k.onEnded(queue)
 		}
 		if len(k.loops) > 64 && k.releasing() {
 			return // a look at every queue for each that ends would be quadratic
@@ -103,6 +114,25 @@ func (k *keeper) Receive(ctx *kit.Context) {
 		return
 	}
 	k.reconcile()
+}
+
+// onEnded carries on with the work of a loop that was stopped from outside.
+func (k *keeper) onEnded(queue Queue) {
+	l := k.loops[queue]
+	if p := l.place; !p.left {
+		p.address, p.releasing = l.address, l.releasing
+		k.run(l)
+		return
+	}
+	delete(k.loops, queue)
+	if k.shared() || k.assigned != nil && !slices.Contains(k.assigned, queue) {
+		return
+	}
+	if p := l.place; p.located {
+		k.parked[queue] = position{p.window.committable(), p.generation}
+	} else if p.seek != nil {
+		k.parked[queue] = position{*p.seek, p.generation}
+	}
 }
 
 func (k *keeper) releasing() bool {
@@ -166,11 +196,19 @@ func (k *keeper) spawn(queue Queue) {
 	p := &place{subscription: k.subscription, source: &source{topic: k.topic, queue: queue}, address: k.addressOf(queue)}
 	if offset, ok := k.seeks[queue]; ok {
 		p.seek = &offset
-		delete(k.seeks, queue)
+	} else if at, ok := k.parked[queue]; ok {
+		p.seek, p.generation = &at.offset, at.generation
 	}
-	k.loops[queue] = &loop{address: p.address}
-	k.loops[queue].pid = k.ctx.SpawnPrefix(loopProps(p), "pull/"+queue.String())
-	k.byActor[k.loops[queue].pid.Id] = queue
+	delete(k.seeks, queue)
+	delete(k.parked, queue)
+	k.loops[queue] = &loop{place: p, address: p.address}
+	k.run(k.loops[queue])
+}
+
+func (k *keeper) run(l *loop) {
+	queue := l.place.source.queue
+	l.pid = k.ctx.SpawnPrefix(loopProps(l.place), "pull/"+queue.String())
+	k.byActor[l.pid.Id] = queue
 }
 
 func (k *keeper) askBroker(queue Queue, request proto.Message, then func(proto.Message)) {

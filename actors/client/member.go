@@ -191,15 +191,24 @@ func (m *member) rebalance() {
 		members, refusal := kit.As[*messages.Members](answer)
 		switch {
 		case question != m.question:
-		case refusal != nil && refusal.Code == messages.Error_NO_GROUP:
-			for _, s := range m.topics {
-				s.end(publicError(refusal))
-			}
 		case refusal != nil || !slices.Contains(members.ClientIds, m.client.id):
+			m.checkAllowed(address)
 			m.retrySoon()
 		default:
 			for _, s := range m.topics {
 				m.ctx.Send(s.keeper, share{members.ClientIds})
+			}
+		}
+	})
+}
+
+// checkAllowed ends the subscriptions if the broker will not have the group. A
+// heartbeat does not say so, but a request for no leases does.
+func (m *member) checkAllowed(address string) {
+	m.ctx.Ask(m.client.broker(address), &messages.LockQueues{Group: m.group, ClientId: m.client.id}, askTimeout, func(answer proto.Message) {
+		if refusal := kit.Refusal(answer); refusal.GetCode() == messages.Error_NO_GROUP {
+			for _, s := range m.topics {
+				s.end(publicError(refusal))
 			}
 		}
 	})

@@ -1,6 +1,7 @@
 package client
 
 import (
+	"bytes"
 	"cmp"
 	"fmt"
 	"maps"
@@ -153,6 +154,8 @@ func (c *Client) decode(record messages.Record, topic string, queue Queue) (*Del
 	if err != nil {
 		return d, fmt.Errorf("%w: the body of message %s cannot be decompressed: %w", ErrInvalid, d.ID, err)
 	}
-	d.Body = body
+	if d.Body = body; record.SysFlag()&messages.FlagCompressed == 0 {
+		d.Body = bytes.Clone(body) // the record may be delivered again, and shares its memory with a whole pull
+	}
 	return d, nil
 }

@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -36,6 +37,8 @@ type producer struct {
 	// unplaced sends wait for a route, in the order of their calls.
 	unplaced []*outgoing
 	buffer   []byte
+	// closeBy is when a client that is closing gives up on its sends.
+	closeBy time.Time
 
 	ctx       *kit.Context
 	scheduled bool
@@ -96,9 +99,16 @@ func (p *producer) pump() {
 // sweepAll ends the sends whose time is up, and moves those that wait for a failed broker.
 func (p *producer) sweepAll() {
 	now := time.Now()
+	if p.closeBy.IsZero() && p.client.sends.closing.Err() != nil {
+		p.closeBy = now.Add(p.client.sendTimeout)
+	}
 	check := func(o *outgoing) {
-		if !o.finished && (o.ctx.Err() != nil || now.After(o.deadline)) {
+		switch {
+		case o.finished:
+		case o.ctx.Err() != nil || now.After(o.deadline):
 			p.expire(o)
+		case !p.closeBy.IsZero() && now.After(p.closeBy):
+			p.client.finish(o, ErrClosed)
 		}
 	}
 	for _, o := range p.unplaced {
@@ -215,7 +225,6 @@ func (p *producer) settle(l *lane, f *flight, answer proto.Message) {
 	at, refusals := 0, sent.Refusals
 	for i, o := range f.sends {
 		if len(refusals) > 0 && int(refusals[0].Batch) == i {
-			p.refuse(l, f.sends[i:i+1], refusals[0].Error)
 			refusals = refusals[1:]
 		} else if !o.finished {
 			for j := range o.receipts {
@@ -224,6 +233,10 @@ func (p *producer) settle(l *lane, f *flight, answer proto.Message) {
 			p.client.finish(o, nil)
 		}
 		at += len(o.receipts)
+	}
+	// Backwards, because each retry goes to the head of the lane.
+	for _, refused := range slices.Backward(sent.Refusals[:len(sent.Refusals)-len(refusals)]) {
+		p.refuse(l, f.sends[refused.Batch:][:1], cmp.Or(refused.Error, new(messages.Error)))
 	}
 }
 
@@ -249,7 +262,7 @@ func (p *producer) refuse(l *lane, sends []*outgoing, refusal *messages.Error) {
 func (p *producer) retry(l *lane, sends []*outgoing, refusal *messages.Error) {
 	var keyed []*outgoing
 	for _, o := range sends {
-		o.failure, o.uncertain = refusal, o.uncertain || refusal.Code == messages.Error_UNCERTAIN
+		o.failure, o.uncertain = refusal, o.uncertain || refusal.Code == messages.Error_UNCERTAIN || refusal.Code == messages.Error_INTERNAL
 		if o.orderKey != "" {
 			keyed = append(keyed, o)
 		} else {

@@ -44,8 +44,12 @@ type place struct {
 	located   bool
 	seek      *int64
 	committed int64
-	trusted   time.Time
-	releasing bool
+	// generation tells the topic that the offsets belong to from one made later with its name. 0 is unknown.
+	generation uint32
+	trusted    time.Time
+	releasing  bool
+	// left: the loop has stopped of its own accord.
+	left bool
 }
 
 // pullLoop owns one queue while this client reads it: its lease, the messages
@@ -57,6 +61,8 @@ type pullLoop struct {
 	// round changes whenever answers that are on their way stop mattering.
 	round                     int
 	asking, leaving, troubled bool
+	// verified: the generation is checked, and a pull has been under way ever since, which a deletion would end.
+	verified                  bool
 	pause, commitTimer, renew *kit.Timer
 }
 
@@ -75,9 +81,6 @@ func (l *pullLoop) Receive(ctx *kit.Context) {
 		l.forgetAsked()
 	case release:
 		l.beginRelease()
-	case *actor.Stopping:
-		l.pool.withdraw(l.source)
-		return
 	default:
 		return
 	}
@@ -85,21 +88,24 @@ func (l *pullLoop) Receive(ctx *kit.Context) {
 }
 
 func (l *pullLoop) start() {
-	if root, self := l.ctx.ActorSystem().Root, l.ctx.Self(); l.source.poke == nil {
-		l.source.poke = func() { root.Send(self, poked{}) }
-	}
+	root, self := l.ctx.ActorSystem().Root, l.ctx.Self()
+	l.source.poke.Store(new(func() { root.Send(self, poked{}) }))
 	for _, it := range l.window.items {
 		it.state.CompareAndSwap(resting, failed) // its timer has gone with the last instance
+		if l.located && !l.releasing && !l.ordered && it.state.Load() == held {
+			l.pool.add(it)
+		}
 	}
 	if l.releasing {
 		l.beginRelease()
-	} else if l.shared() {
+	}
+	if l.shared() {
 		l.lease()
 	}
 }
 
 func (l *pullLoop) forgetAsked() {
-	l.round, l.asking = l.round+1, false
+	l.round, l.asking, l.verified = l.round+1, false, false
 	l.pause.Stop()
 }
 
@@ -123,16 +129,45 @@ func (l *pullLoop) advance() {
 	if l.shared() && time.Now().After(l.trusted) {
 		return
 	}
-	if items := l.window.items; l.ordered && len(items) > 0 && items[0].state.Load() == held {
+	if items := l.window.items; l.ordered && l.located && len(items) > 0 && items[0].state.Load() == held {
 		l.pool.add(items[0])
 	}
 	switch {
 	case l.asking || l.pause.Pending():
-	case !l.located && !l.window.in(started):
+	case !l.located && l.window.in(started):
+	case l.located && l.window.full(l.limits):
+		l.verified = false
+	case !l.verified:
+		l.ask(&messages.GetTopics{Name: &l.topic}, func(answer proto.Message) {
+			if refusal := l.checkGeneration(answer); refusal != nil {
+				l.onRefusal(refusal)
+			} else {
+				l.verified = true
+			}
+		})
+	case !l.located:
 		l.locate()
-	case l.located:
+	default:
 		l.pull()
 	}
+}
+
+// checkGeneration takes the answer to GetTopics. If the topic has been made anew, it drops the position.
+func (l *pullLoop) checkGeneration(answer proto.Message) *messages.Error {
+	topics, refusal := kit.As[*messages.Topics](answer)
+	if refusal != nil {
+		return refusal
+	}
+	if len(topics.Topics) != 1 {
+		return messages.Errorf(messages.Error_INTERNAL, "the broker's answer does not fit the request")
+	}
+	before := l.generation
+	if l.generation = topics.Topics[0].Generation; before != 0 && before != l.generation {
+		l.drop()
+		l.seek = nil
+		return messages.Errorf(messages.Error_NO_TOPIC, "topic %s was deleted and made again", l.topic)
+	}
+	return nil
 }
 
 // ask makes the one request at a time that moves the loop on. A refusal pauses it.
@@ -147,7 +182,6 @@ func (l *pullLoop) ask(request proto.Message, then func(proto.Message)) {
 		if refusal := kit.Refusal(answer); refusal != nil && refusal.Code != messages.Error_NOT_FOUND {
 			l.onRefusal(refusal)
 		} else {
-			l.troubled = false
 			then(answer)
 		}
 		l.advance()
@@ -164,7 +198,7 @@ func (l *pullLoop) onRefusal(refusal *messages.Error) {
 	if !l.troubled {
 		l.client.log.Warn("troupe: cannot read a queue; trying again", "topic", l.topic, "queue", l.source.queue, "error", refusal)
 	}
-	l.troubled, l.pause = true, l.ctx.After(retryPause, l.advance)
+	l.troubled, l.verified, l.pause = true, false, l.ctx.After(retryPause, l.advance)
 }
 
 // drop forgets the loop's position. Handlers that are running finish, and count for nothing.
@@ -205,9 +239,6 @@ func (l *pullLoop) locate() {
 
 func (l *pullLoop) pull() {
 	count, bytes := l.window.room(l.limits)
-	if count == 0 {
-		return
-	}
 	asked := l.window.next
 	l.ask(&messages.Pull{Group: l.group, Topic: l.topic, QueueId: int32(l.source.queue.ID), Offset: asked,
 		MaxMessages: int32(min(count, 1<<20)), MaxBytes: int32(bytes), HoldMs: pullHold.Milliseconds(), Subscription: l.filter,
@@ -217,6 +248,7 @@ func (l *pullLoop) pull() {
 			l.onRefusal(refusal)
 			return
 		}
+		l.troubled = false
 		switch pulled.Status {
 		case messages.Pulled_OFFSET_TOO_SMALL:
 			l.client.log.Warn("troupe: messages expired before they were read", "topic", l.topic, "queue", l.source.queue, "from", asked, "to", pulled.NextOffset)
@@ -271,13 +303,27 @@ func (l *pullLoop) scheduleCommit() {
 	l.commitTimer = l.ctx.After(commitDelay, func() {
 		// Without the lease, another client may have moved the offset on.
 		if request := l.commitRequest(); request != nil && !l.releasing && time.Now().Before(l.trusted) {
-			l.ctx.Ask(l.client.broker(l.address), request, askTimeout, func(answer proto.Message) {
-				if kit.Refusal(answer) == nil {
-					l.committed = request.Offset
-				}
-				l.scheduleCommit()
-			})
+			l.commit(func(*messages.Error) { l.advance() })
 		}
+	})
+}
+
+// commit stores the offset, unless the topic is another by now: its messages would be passed over.
+func (l *pullLoop) commit(then func(*messages.Error)) {
+	broker := l.client.broker(l.address)
+	l.ctx.Ask(broker, &messages.GetTopics{Name: &l.topic}, askTimeout, func(answer proto.Message) {
+		refusal := l.checkGeneration(answer)
+		request := l.commitRequest()
+		if refusal != nil || request == nil {
+			then(refusal)
+			return
+		}
+		l.ctx.Ask(broker, request, askTimeout, func(answer proto.Message) {
+			if kit.Refusal(answer) == nil {
+				l.committed = request.Offset
+			}
+			then(kit.Refusal(answer))
+		})
 	})
 }
 
@@ -325,13 +371,12 @@ func (l *pullLoop) leave() {
 }
 
 func (l *pullLoop) finalCommit(deadline time.Time) {
-	request := l.commitRequest()
-	if request == nil {
+	if l.commitRequest() == nil {
 		l.unlock()
 		return
 	}
-	l.ctx.Ask(l.client.broker(l.address), request, askTimeout, func(answer proto.Message) {
-		switch refusal := kit.Refusal(answer); {
+	l.commit(func(refusal *messages.Error) {
+		switch {
 		case refusal == nil || !passing(refusal):
 		case time.Now().Before(deadline):
 			l.ctx.After(retryPause, func() { l.finalCommit(deadline) })
@@ -344,7 +389,10 @@ func (l *pullLoop) finalCommit(deadline time.Time) {
 }
 
 func (l *pullLoop) unlock() {
-	stop := func(proto.Message) { l.ctx.Stop(l.ctx.Self()) }
+	stop := func(proto.Message) {
+		l.left = true
+		l.ctx.Stop(l.ctx.Self())
+	}
 	if !l.shared() || l.window.in(started) { // a handler that overran keeps the lease until it lapses
 		stop(nil)
 		return

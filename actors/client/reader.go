@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"iter"
 	"maps"
+	"math"
 	"slices"
 	"sync"
 	"time"
@@ -98,20 +99,21 @@ func (r *Reader) ask(ctx context.Context, request any) (any, error) {
 	return r.s.client.ask(ctx, r.keeper, request)
 }
 
-func (r *Reader) check(ctx context.Context, queues ...Queue) error {
-	existing, err := r.s.client.Queues(ctx, r.s.topic)
+func (r *Reader) check(ctx context.Context, queues ...Queue) (*messages.Route, error) {
+	route, err := r.s.client.route(ctx, r.s.topic)
+	existing := queuesOf(route, messages.PermRead)
 	for _, queue := range queues {
 		if err == nil && !slices.Contains(existing, queue) {
 			err = fmt.Errorf("%w: topic %s has no queue %v", ErrInvalid, r.s.topic, queue)
 		}
 	}
-	return err
+	return route, err
 }
 
 // Assign reads only these queues from now on. One that was not read before starts
 // from the group's offset, or from where Seek has put it.
 func (r *Reader) Assign(ctx context.Context, queues ...Queue) error {
-	err := r.check(ctx, queues...)
+	_, err := r.check(ctx, queues...)
 	if err == nil {
 		_, err = r.ask(ctx, assign{queues})
 	}
@@ -120,27 +122,41 @@ func (r *Reader) Assign(ctx context.Context, queues ...Queue) error {
 
 // Seek makes the next message of a queue the one at an offset, or the nearest there is.
 func (r *Reader) Seek(ctx context.Context, queue Queue, offset int64) error {
-	err := r.check(ctx, queue)
-	if err == nil {
-		_, err = r.ask(ctx, seek{queue, max(offset, 0)})
+	// An offset past the end would pass over the messages stored before it is used.
+	end, err := r.search(ctx, queue, math.MaxInt64)
+	if err != nil {
+		return err
 	}
-	if err == nil {
-		r.next[queue] = max(offset, 0)
-	}
-	return err
+	return r.moveTo(ctx, queue, min(max(offset, 0), end))
 }
 
 // SeekTime makes the next message of a queue the first stored at or after a time.
 func (r *Reader) SeekTime(ctx context.Context, queue Queue, t time.Time) error {
-	route, err := r.s.client.route(ctx, r.s.topic)
+	offset, err := r.search(ctx, queue, t.UnixMilli())
 	if err != nil {
 		return err
 	}
-	found, err := r.ask(ctx, searchTime{queue, t.UnixMilli(), route})
+	return r.moveTo(ctx, queue, offset)
+}
+
+func (r *Reader) search(ctx context.Context, queue Queue, timeMS int64) (int64, error) {
+	route, err := r.check(ctx, queue)
 	if err != nil {
-		return err
+		return 0, err
 	}
-	return r.Seek(ctx, queue, found.(*messages.Offset).Offset)
+	found, err := r.ask(ctx, searchTime{queue, timeMS, route})
+	if err != nil {
+		return 0, err
+	}
+	return found.(*messages.Offset).Offset, nil
+}
+
+func (r *Reader) moveTo(ctx context.Context, queue Queue, offset int64) error {
+	_, err := r.ask(ctx, seek{queue, offset})
+	if err == nil {
+		r.next[queue] = offset
+	}
+	return err
 }
 
 // Next waits for a message. If its body cannot be decompressed, the message comes

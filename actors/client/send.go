@@ -10,7 +10,8 @@ import (
 
 // Send stores a message, and returns once a broker has acknowledged it. Sends that
 // are under way at the same time travel together. A broker that fails is tried
-// again, or another one, until ctx ends. The error is a *SendError.
+// again, or another one, until ctx ends or, if that has no deadline, for the send
+// timeout. The error is a *SendError.
 func (c *Client) Send(ctx context.Context, m Message) (Receipt, error) {
 	return first(c.await(ctx, c.submit(ctx, []Message{m}, nil)))
 }
@@ -75,6 +76,7 @@ type outgoing struct {
 	one             [1]Receipt
 
 	queue Queue
+	pin   *pin
 	// flying: it is in a Send that has no answer yet. uncertain: an earlier one got none.
 	flying, uncertain, finished bool
 	refusedBy                   []string
@@ -154,7 +156,9 @@ func (c *Client) finish(o *outgoing, err error) {
 	if o.finished {
 		return
 	}
-	o.finished = true
+	if o.finished = true; o.pin != nil {
+		o.pin.unfinished--
+	}
 	if err != nil {
 		if o.err = (&SendError{MaybeStored: o.uncertain || o.flying, Err: publicError(err)}); o.unwatched {
 			c.log.Warn("troupe: a one-way send failed", "topic", o.topic, "error", o.err)

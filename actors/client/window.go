@@ -36,7 +36,7 @@ type source struct {
 	topic string
 	queue Queue
 	// poke asks the loop to look at its items. One poke serves all that finish before it looks.
-	poke  func()
+	poke  atomic.Pointer[func()]
 	poked atomic.Bool
 }
 
@@ -47,7 +47,7 @@ func (it *item) finish(err error) {
 		it.state.Store(failed)
 	}
 	if it.source.poked.CompareAndSwap(false, true) {
-		it.source.poke()
+		(*it.source.poke.Load())()
 	}
 }
 
@@ -64,6 +64,8 @@ type window struct {
 	// next is the offset to pull.
 	next         int64
 	count, bytes int
+	// nextBytes is the size of the message at next, if it has been pulled and did not fit.
+	nextBytes int
 }
 
 // committable is the offset before which every message is finished.
@@ -78,23 +80,29 @@ func (w *window) committable() int64 {
 func (w *window) room(l limits) (count, bytes int) {
 	count, bytes = l.count-w.count, l.bytes-w.bytes
 	span := l.span - (w.next - w.committable())
-	if len(w.items) > 0 && (count <= l.count/4 || bytes <= l.bytes/4 || span <= l.span/4) {
+	if len(w.items) > 0 && (count <= l.count/4 || bytes <= l.bytes/4 || bytes < w.nextBytes || span <= l.span/4) {
 		return 0, 0
 	}
 	return min(count, int(span), l.count/2+1), min(bytes, 1<<20)
+}
+
+func (w *window) full(l limits) bool {
+	count, _ := w.room(l)
+	return count == 0
 }
 
 // add takes the records of a pull that fit the limits, and moves next past them.
 func (w *window) add(from *source, pulled *messages.Pulled, l limits) ([]*item, error) {
 	before := len(w.items)
 	var block []item
+	w.nextBytes = 0
 	for rest := pulled.Records; len(rest) > 0; {
 		record, after, err := messages.CutRecord(rest)
 		if err != nil {
 			return w.items[before:], err
 		}
 		if len(w.items) > 0 && (record.QueueOffset()-w.committable() >= l.span || w.bytes+len(record) > l.bytes) {
-			w.next = record.QueueOffset()
+			w.next, w.nextBytes = record.QueueOffset(), len(record)
 			return w.items[before:], nil
 		}
 		if len(block) == 0 {
