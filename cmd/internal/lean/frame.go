@@ -28,14 +28,15 @@ const (
 
 // Reply codes.
 const (
-	Success      = 0
-	Unsupported  = 3
-	NoPermission = 16
-	NoSuchTopic  = 17
-	NothingNew   = 19
-	PullAgain    = 20
-	OffsetMoved  = 21
-	NotFound     = 22
+	Success        = 0
+	Unsupported    = 3
+	IllegalMessage = 13
+	NoPermission   = 16
+	NoSuchTopic    = 17
+	NothingNew     = 19
+	PullAgain      = 20
+	OffsetMoved    = 21
+	NotFound       = 22
 )
 
 // Fields are the named values of a header.

@@ -10,9 +10,15 @@ const (
 	codeQueryOffset  = 14
 	codeCommitOffset = 15
 	codeHeartbeat    = 34
+	codeSendBack     = 36
 	codeMembers      = 38
+	codeLock         = 41
+	codeUnlock       = 42
 	codePutGroup     = 200
 	codeListGroups   = 201
+	codeResetOffsets = 222
+
+	brokerName = "broker-a" // of every broker that the tests start
 )
 
 // MembersChanged is the code of the Notice that tells a consumer to rebalance.
@@ -45,7 +51,6 @@ type Member struct {
 
 // Heartbeat joins the member to its group for as long as the connection is open.
 func (c *Conn) Heartbeat(m Member) error {
-	type object = map[string]any
 	return c.post(codeHeartbeat, object{
 		"clientID":        m.ClientID,
 		"producerDataSet": []object{},
@@ -80,12 +85,61 @@ func (c *Conn) GroupOffset(group string, queue Queue) (int64, error) {
 	return c.offset(codeQueryOffset, queue.with(Fields{"consumerGroup": group}))
 }
 
+// ResetOffsets moves a group to each queue's first message from a time on.
+func (c *Conn) ResetOffsets(group, topic string, unixMillis int64) error {
+	_, err := c.succeed(codeResetOffsets, Fields{
+		"group": group, "topic": topic, "timestamp": strconv.FormatInt(unixMillis, 10), "isForce": "true",
+	}, nil)
+	return err
+}
+
+// SendBack asks for a message again after a delay level, within the group's limit on retries.
+func (c *Conn) SendBack(group, topic string, logOffset int64, level int) error {
+	_, err := c.succeed(codeSendBack, Fields{
+		"group": group, "originTopic": topic, "offset": strconv.FormatInt(logOffset, 10),
+		"delayLevel": strconv.Itoa(level), "unitMode": "false",
+	}, nil)
+	return err
+}
+
+// Lock takes or renews a client's lock on a queue, and reports whether it has it.
+func (c *Conn) Lock(group, clientID string, queue Queue) (bool, error) {
+	reply, err := c.exchange(codeLock, lockRequest(group, clientID, queue))
+	if err != nil {
+		return false, err
+	}
+	var granted struct {
+		Queues []object `json:"lockOKMQSet"`
+	}
+	err = json.Unmarshal(reply.Body, &granted)
+	return len(granted.Queues) == 1, err
+}
+
+// Unlock gives up a lock, if the client has it.
+func (c *Conn) Unlock(group, clientID string, queue Queue) error {
+	return c.post(codeUnlock, lockRequest(group, clientID, queue))
+}
+
+func lockRequest(group, clientID string, queue Queue) object {
+	return object{
+		"consumerGroup": group, "clientId": clientID,
+		"mqSet": []object{{"brokerName": brokerName, "topic": queue.Topic, "queueId": queue.ID}},
+	}
+}
+
+type object = map[string]any
+
 // post makes a request with a JSON body.
 func (c *Conn) post(code int, request any) error {
+	_, err := c.exchange(code, request)
+	return err
+}
+
+// exchange is post with the reply.
+func (c *Conn) exchange(code int, request any) (Frame, error) {
 	body, err := json.Marshal(request)
 	if err != nil {
-		return err
+		return Frame{}, err
 	}
-	_, err = c.succeed(code, nil, body)
-	return err
+	return c.succeed(code, nil, body)
 }

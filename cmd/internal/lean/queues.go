@@ -18,18 +18,22 @@ const (
 	pullHasSubscription = 4
 	pullBatch           = 32
 	clientGroup         = "lean"
+	logOffsetDigits     = 16 // at the end of an offset id
 )
 
 // Message is what a producer sends.
 type Message struct {
-	Tag  string
-	Body []byte
+	Tag        string
+	Body       []byte
+	Properties Fields
+	Retries    int // for a send to a retry topic
 }
 
 // Sent is where a broker says that it put a message.
 type Sent struct {
-	Queue  Queue
-	Offset int64
+	Queue     Queue
+	Offset    int64
+	LogOffset int64
 }
 
 // Send sends one message and waits for the answer. A negative queue id lets the broker choose.
@@ -38,16 +42,22 @@ func (c *Conn) Send(queue Queue, message Message) (Sent, error) {
 	if message.Tag != "" {
 		properties += "TAGS\x01" + message.Tag + "\x02"
 	}
+	for name, value := range message.Properties {
+		properties += name + "\x01" + value + "\x02"
+	}
 	reply, err := c.succeed(codeSend, Fields{
 		"a": clientGroup, "b": queue.Topic, "c": "TBW102", "d": "4", "e": strconv.Itoa(queue.ID), "f": "0",
-		"g": strconv.FormatInt(time.Now().UnixMilli(), 10), "h": "0", "i": properties, "j": "0", "k": "false", "m": "false",
+		"g": strconv.FormatInt(time.Now().UnixMilli(), 10), "h": "0", "i": properties,
+		"j": strconv.Itoa(message.Retries), "k": "false", "m": "false",
 	}, message.Body)
 	if err != nil {
 		return Sent{}, err
 	}
 	id, idErr := reply.number("queueId")
 	offset, offsetErr := reply.number("queueOffset")
-	return Sent{Queue{queue.Topic, int(id)}, offset}, errors.Join(idErr, offsetErr)
+	offsetID := reply.Fields["msgId"]
+	logOffset, logOffsetErr := strconv.ParseInt(offsetID[max(0, len(offsetID)-logOffsetDigits):], 16, 64)
+	return Sent{Queue{queue.Topic, int(id)}, offset, logOffset}, errors.Join(idErr, offsetErr, logOffsetErr)
 }
 
 // Pulled is the answer to a pull.

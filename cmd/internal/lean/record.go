@@ -30,6 +30,7 @@ type Record struct {
 	LogOffset       int64
 	SysFlag         uint32
 	StoreUnixMillis int64
+	Retries         int
 	Body            []byte
 	properties      []byte
 }
@@ -88,7 +89,8 @@ func decodeRecord(raw []byte) (Record, error) {
 	rest.skipHost(record.SysFlag&flagBornHostV6 != 0)
 	record.StoreUnixMillis = rest.number(8)
 	rest.skipHost(record.SysFlag&flagStoreHostV6 != 0)
-	rest.take(4 + 8) // reconsume times, prepared offset
+	record.Retries = int(rest.number(4))
+	rest.take(8) // prepared offset
 	record.Body = rest.take(rest.number(4))
 	record.Queue = Queue{string(rest.take(rest.number(1))), int(binary.BigEndian.Uint32(raw[atQueueID:]))}
 	record.properties = rest.take(rest.number(2))
