@@ -24,10 +24,14 @@ func Compile(subscription *messages.Subscription) (Filter, *messages.Error) {
 	if len(expression) > maxExpressionBytes {
 		return nil, messages.Errorf(messages.Error_BAD_FILTER, "the filter has %d bytes; the limit is %d", len(expression), maxExpressionBytes)
 	}
-	if subscription.GetLanguage() != messages.Subscription_TAGS {
-		return nil, messages.Errorf(messages.Error_NOT_SUPPORTED, "%v filters are not supported", subscription.GetLanguage())
+	switch language := subscription.GetLanguage(); language {
+	case messages.Subscription_TAGS:
+		return compileTags(expression)
+	case messages.Subscription_SQL92:
+		return compileSQL(expression)
+	default:
+		return nil, messages.Errorf(messages.Error_NOT_SUPPORTED, "%v filters are not supported", language)
 	}
-	return compileTags(expression)
 }
 
 // tags matches by hash first, to spare reads, and then by text, since hashes collide.

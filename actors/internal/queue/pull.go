@@ -32,12 +32,15 @@ type pull struct {
 }
 
 func (q *queue) onPull(asker *actor.PID, msg *messages.Pull) {
+	settings := q.View.Settings.Load()
 	subscription, refusal := q.subscription(asker, msg)
+	if refusal == nil {
+		refusal = subscription.Refusal(settings)
+	}
 	if refusal != nil {
 		q.ctx.Answer(asker, refusal)
 		return
 	}
-	settings := q.View.Settings.Load()
 	hold := time.Duration(min(max(msg.HoldMs, 0), maxHold.Milliseconds())) * time.Millisecond
 	if !settings.LongPolling {
 		hold = min(hold, settings.ShortPollTime)
@@ -46,7 +49,7 @@ func (q *queue) onPull(asker *actor.PID, msg *messages.Pull) {
 		Offset:      msg.Offset,
 		MaxMessages: int(min(max(msg.MaxMessages, 1), maxPullMessages)),
 		MaxBytes:    int(min(cmp.Or(max(msg.MaxBytes, 0), defaultPullBytes), maxPullBytes)),
-		Filter:      subscription.Filter,
+		Filter:      q.filter(asker, msg, subscription, settings),
 		Host:        settings.Host(),
 	}})
 }
@@ -56,7 +59,7 @@ func (q *queue) subscription(asker *actor.PID, msg *messages.Pull) (*view.Subscr
 		if !q.compiled.Wants(msg.Subscription) {
 			q.compiled = view.Compile(msg.Subscription)
 		}
-		return q.compiled, q.compiled.Bad
+		return q.compiled, nil
 	}
 	group := q.View.Groups.Get(msg.Group)
 	announced := group.Live.Subscriptions.Load().Of(view.SessionOf(asker), q.topic)
@@ -69,7 +72,7 @@ func (q *queue) subscription(asker *actor.PID, msg *messages.Pull) (*view.Subscr
 	if announced.Broadcast && !group.Config.GetBroadcastEnabled() {
 		return nil, messages.Errorf(messages.Error_NO_PERMISSION, "group %s may not broadcast", msg.Group)
 	}
-	return announced, announced.Bad
+	return announced, nil
 }
 
 // try answers a pull, or holds it if there is nothing for it yet.

@@ -32,6 +32,19 @@ func Compile(subscription *messages.Subscription) *Subscription {
 	return &Subscription{Subscription: subscription, Filter: compiled, Bad: bad}
 }
 
+// IsSQL is false for a nil subscription.
+func (s *Subscription) IsSQL() bool {
+	return s != nil && s.GetLanguage() == messages.Subscription_SQL92
+}
+
+// Refusal says why a broker with these settings cannot serve the subscription, or is nil.
+func (s *Subscription) Refusal(settings *Settings) *messages.Error {
+	if s.IsSQL() && !settings.PropertyFilter {
+		return messages.Errorf(messages.Error_NOT_SUPPORTED, "broker %s takes no SQL92 filters, because enablePropertyFilter is false", settings.Name)
+	}
+	return s.Bad
+}
+
 // Wants reports whether other has the same filter.
 func (s *Subscription) Wants(other *messages.Subscription) bool {
 	return s != nil && s.Language == other.Language && s.Expression == other.Expression
