@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
@@ -25,6 +26,8 @@ type BrokerConfig struct {
 	Settings BrokerSettings
 	// Properties lists the settings as key=value lines.
 	Properties func() string
+	// Update returns the settings as changed by key=value lines, which Properties then lists.
+	Update func(properties string) (BrokerSettings, error)
 	// Folder passes to the broker, which releases it when it stops or fails to start.
 	Folder *storage.Folder
 	// Now is the wall clock.
@@ -46,7 +49,7 @@ type Broker struct {
 // StartBroker recovers the data folder and starts the one broker of an actor
 // system. When it returns, the name servers that answer have the broker's routes.
 func StartBroker(ctx context.Context, system *actor.ActorSystem, config BrokerConfig) (*Broker, error) {
-	v := &view.View{Now: config.Now, MemoryBytes: config.MemoryBytes}
+	v := &view.View{Now: steady(config.Now), MemoryBytes: config.MemoryBytes}
 	v.Settings.Store(&config.Settings)
 	b := &Broker{system: system, team: persist.NewTeam(v, config.Log, config.Folder, system.NewLocalPID("broker"))}
 	first, err := b.open()
@@ -54,15 +57,25 @@ func StartBroker(ctx context.Context, system *actor.ActorSystem, config BrokerCo
 		return nil, errors.Join(err, b.release(false))
 	}
 	props, router := broker.New(system, broker.Config{View: v, Log: config.Log, Team: b.team, First: first,
-		NameServers: config.NameServers, Properties: config.Properties})
+		NameServers: config.NameServers, Properties: config.Properties, Update: config.Update})
 	if _, err := system.Root.SpawnNamed(props, b.team.Broker.Id); err != nil {
 		return nil, errors.Join(err, b.release(false))
 	}
-	b.PID, _ = system.ProcessRegistry.Add(router, "router")
+	b.PID, _ = system.ProcessRegistry.Add(router, broker.RouterName)
 	if _, err := kit.Call[*messages.Done](ctx, system, b.team.Broker, &messages.AwaitRoutes{}); err != nil {
 		return nil, errors.Join(err, b.Stop(context.WithoutCancel(ctx)))
 	}
 	return b, nil
+}
+
+// steady takes the middle one of three readings, so that one wrong reading of the
+// clock delivers no timer early, stamps no message and deletes no segment.
+func steady(now func() time.Time) func() time.Time {
+	return func() time.Time {
+		readings := [...]time.Time{now().Round(0), now().Round(0), now().Round(0)}
+		slices.SortFunc(readings[:], time.Time.Compare)
+		return readings[1]
+	}
 }
 
 // open recovers the store, first seeding an empty log from the files in config/.

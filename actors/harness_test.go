@@ -54,6 +54,9 @@ func run(t *testing.T, test func(*rig), options ...func(*rig)) {
 			SegmentBytes: 4 << 20, MaxMessageBytes: 4 << 20, Retention: 72 * time.Hour, DeleteHours: []int{4},
 			DiskMaxUsedPercent: 75, CleanForcibly: true, CleanInterval: 10 * time.Second,
 			AutoCreateTopics: true, AutoCreateGroups: true, DefaultQueues: 8, InMemoryPercent: 40, LongPolling: true,
+			DelayLevels:   []time.Duration{time.Second, 5 * time.Second, 10 * time.Second, 30 * time.Second, time.Minute},
+			TimerMaxDelay: 366 * 24 * time.Hour, TransactionTimeout: 6 * time.Second, TransactionCheckInterval: 30 * time.Second,
+			TransactionCheckMax: 15, PropertyFilter: true, KeyIndex: true, StoreReplies: true,
 		}}
 		for _, option := range options {
 			option(r)

@@ -149,7 +149,13 @@ func (n *Node) startActors(ctx context.Context) (err error) {
 			nameServers = append(nameServers, n.links.PID(address, link.RegistryTarget))
 		}
 	}
-	n.broker, err = actors.StartBroker(ctx, n.system, actors.BrokerConfig{Settings: n.settings.Broker, Properties: n.settings.BrokerProperties,
+	live := n.settings // only the broker actor reads and changes this copy
+	n.broker, err = actors.StartBroker(ctx, n.system, actors.BrokerConfig{Settings: live.Broker,
+		Properties: func() string { return live.BrokerProperties() },
+		Update: func(properties string) (_ actors.BrokerSettings, err error) {
+			live, err = live.Update(properties)
+			return live.Broker, err
+		},
 		Folder: n.folder, Now: time.Now, MemoryBytes: int64(memory.TotalMemory()), NameServers: nameServers, Log: n.log})
 	n.folder = nil
 	return err

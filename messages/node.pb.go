@@ -617,7 +617,9 @@ type Room struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Bytes int64                  `protobuf:"varint,1,opt,name=bytes,proto3" json:"bytes,omitempty"`
 	// Why sends are refused once those are used.
-	Reason        string `protobuf:"bytes,2,opt,name=reason,proto3" json:"reason,omitempty"`
+	Reason string `protobuf:"bytes,2,opt,name=reason,proto3" json:"reason,omitempty"`
+	// How many more retention may use, to carry what is pending out of a segment.
+	SpareBytes    int64 `protobuf:"varint,3,opt,name=spare_bytes,json=spareBytes,proto3" json:"spare_bytes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -664,6 +666,13 @@ func (x *Room) GetReason() string {
 		return x.Reason
 	}
 	return ""
+}
+
+func (x *Room) GetSpareBytes() int64 {
+	if x != nil {
+		return x.SpareBytes
+	}
+	return 0
 }
 
 // GetLogTip asks the writer for the LogTip.
@@ -1170,11 +1179,503 @@ func (x *Rewind) GetQueueEnds() []*QueueOffset {
 	return nil
 }
 
+// TimersApplied tells the timers actor what the log has said of timers up to a log offset.
+type TimersApplied struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Opening       uint64                 `protobuf:"varint,1,opt,name=opening,proto3" json:"opening,omitempty"`
+	LogOffset     int64                  `protobuf:"varint,2,opt,name=log_offset,json=logOffset,proto3" json:"log_offset,omitempty"`
+	Held          []*Timer               `protobuf:"bytes,3,rep,name=held,proto3" json:"held,omitempty"`
+	Marks         []*TimerMark           `protobuf:"bytes,4,rep,name=marks,proto3" json:"marks,omitempty"`
+	Pending       int64                  `protobuf:"varint,5,opt,name=pending,proto3" json:"pending,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TimersApplied) Reset() {
+	*x = TimersApplied{}
+	mi := &file_troupe_v1_node_proto_msgTypes[23]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TimersApplied) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TimersApplied) ProtoMessage() {}
+
+func (x *TimersApplied) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_node_proto_msgTypes[23]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TimersApplied.ProtoReflect.Descriptor instead.
+func (*TimersApplied) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_node_proto_rawDescGZIP(), []int{23}
+}
+
+func (x *TimersApplied) GetOpening() uint64 {
+	if x != nil {
+		return x.Opening
+	}
+	return 0
+}
+
+func (x *TimersApplied) GetLogOffset() int64 {
+	if x != nil {
+		return x.LogOffset
+	}
+	return 0
+}
+
+func (x *TimersApplied) GetHeld() []*Timer {
+	if x != nil {
+		return x.Held
+	}
+	return nil
+}
+
+func (x *TimersApplied) GetMarks() []*TimerMark {
+	if x != nil {
+		return x.Marks
+	}
+	return nil
+}
+
+func (x *TimersApplied) GetPending() int64 {
+	if x != nil {
+		return x.Pending
+	}
+	return 0
+}
+
+// GetTimerIndex is answered with the TimerIndex for a checkpoint.
+type GetTimerIndex struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetTimerIndex) Reset() {
+	*x = GetTimerIndex{}
+	mi := &file_troupe_v1_node_proto_msgTypes[24]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetTimerIndex) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetTimerIndex) ProtoMessage() {}
+
+func (x *GetTimerIndex) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_node_proto_msgTypes[24]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetTimerIndex.ProtoReflect.Descriptor instead.
+func (*GetTimerIndex) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_node_proto_rawDescGZIP(), []int{24}
+}
+
+// Held is a timer or a half message, as read from the log.
+type Held struct {
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	Generation uint32                 `protobuf:"varint,1,opt,name=generation,proto3" json:"generation,omitempty"`
+	Handle     int64                  `protobuf:"varint,2,opt,name=handle,proto3" json:"handle,omitempty"`
+	// 0 for a half message.
+	DueMs int64 `protobuf:"varint,3,opt,name=due_ms,json=dueMs,proto3" json:"due_ms,omitempty"`
+	// Empty if it is damaged.
+	Record []byte `protobuf:"bytes,4,opt,name=record,proto3" json:"record,omitempty"`
+	// Where it was looked for.
+	LogOffset     int64 `protobuf:"varint,5,opt,name=log_offset,json=logOffset,proto3" json:"log_offset,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Held) Reset() {
+	*x = Held{}
+	mi := &file_troupe_v1_node_proto_msgTypes[25]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Held) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Held) ProtoMessage() {}
+
+func (x *Held) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_node_proto_msgTypes[25]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Held.ProtoReflect.Descriptor instead.
+func (*Held) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_node_proto_rawDescGZIP(), []int{25}
+}
+
+func (x *Held) GetGeneration() uint32 {
+	if x != nil {
+		return x.Generation
+	}
+	return 0
+}
+
+func (x *Held) GetHandle() int64 {
+	if x != nil {
+		return x.Handle
+	}
+	return 0
+}
+
+func (x *Held) GetDueMs() int64 {
+	if x != nil {
+		return x.DueMs
+	}
+	return 0
+}
+
+func (x *Held) GetRecord() []byte {
+	if x != nil {
+		return x.Record
+	}
+	return nil
+}
+
+func (x *Held) GetLogOffset() int64 {
+	if x != nil {
+		return x.LogOffset
+	}
+	return 0
+}
+
+// DeliverTimers makes the writer put the next timers, in order, in their queues.
+// It passes over those that are over already. Answered with Done.
+type DeliverTimers struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The sender knows of every timer before this log offset.
+	Horizon       int64   `protobuf:"varint,1,opt,name=horizon,proto3" json:"horizon,omitempty"`
+	Timers        []*Held `protobuf:"bytes,2,rep,name=timers,proto3" json:"timers,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DeliverTimers) Reset() {
+	*x = DeliverTimers{}
+	mi := &file_troupe_v1_node_proto_msgTypes[26]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DeliverTimers) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DeliverTimers) ProtoMessage() {}
+
+func (x *DeliverTimers) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_node_proto_msgTypes[26]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DeliverTimers.ProtoReflect.Descriptor instead.
+func (*DeliverTimers) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_node_proto_rawDescGZIP(), []int{26}
+}
+
+func (x *DeliverTimers) GetHorizon() int64 {
+	if x != nil {
+		return x.Horizon
+	}
+	return 0
+}
+
+func (x *DeliverTimers) GetTimers() []*Held {
+	if x != nil {
+		return x.Timers
+	}
+	return nil
+}
+
+// CarryFrom makes an actor have the pending records that lie before a log offset
+// stored again, so that retention can delete up to there. Answered with Done.
+type CarryFrom struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	LogOffset     int64                  `protobuf:"varint,1,opt,name=log_offset,json=logOffset,proto3" json:"log_offset,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CarryFrom) Reset() {
+	*x = CarryFrom{}
+	mi := &file_troupe_v1_node_proto_msgTypes[27]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CarryFrom) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CarryFrom) ProtoMessage() {}
+
+func (x *CarryFrom) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_node_proto_msgTypes[27]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CarryFrom.ProtoReflect.Descriptor instead.
+func (*CarryFrom) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_node_proto_rawDescGZIP(), []int{27}
+}
+
+func (x *CarryFrom) GetLogOffset() int64 {
+	if x != nil {
+		return x.LogOffset
+	}
+	return 0
+}
+
+// Carry makes the writer store again those that are still pending. Answered with Done.
+type Carry struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Held          []*Held                `protobuf:"bytes,1,rep,name=held,proto3" json:"held,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Carry) Reset() {
+	*x = Carry{}
+	mi := &file_troupe_v1_node_proto_msgTypes[28]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Carry) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Carry) ProtoMessage() {}
+
+func (x *Carry) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_node_proto_msgTypes[28]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Carry.ProtoReflect.Descriptor instead.
+func (*Carry) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_node_proto_rawDescGZIP(), []int{28}
+}
+
+func (x *Carry) GetHeld() []*Held {
+	if x != nil {
+		return x.Held
+	}
+	return nil
+}
+
+// Decide gives the writer a decision and, for a commit, the half message. Answered with Done.
+type Decide struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Decision      *EndTransaction        `protobuf:"bytes,1,opt,name=decision,proto3" json:"decision,omitempty"`
+	Half          *Held                  `protobuf:"bytes,2,opt,name=half,proto3" json:"half,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Decide) Reset() {
+	*x = Decide{}
+	mi := &file_troupe_v1_node_proto_msgTypes[29]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Decide) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Decide) ProtoMessage() {}
+
+func (x *Decide) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_node_proto_msgTypes[29]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Decide.ProtoReflect.Descriptor instead.
+func (*Decide) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_node_proto_rawDescGZIP(), []int{29}
+}
+
+func (x *Decide) GetDecision() *EndTransaction {
+	if x != nil {
+		return x.Decision
+	}
+	return nil
+}
+
+func (x *Decide) GetHalf() *Held {
+	if x != nil {
+		return x.Half
+	}
+	return nil
+}
+
+// CountChecks makes the writer count a check for each transaction that is due one,
+// and abandon those that have had their last. Answered with the Transactions to check.
+type CountChecks struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	AfterHandle   int64                  `protobuf:"varint,1,opt,name=after_handle,json=afterHandle,proto3" json:"after_handle,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CountChecks) Reset() {
+	*x = CountChecks{}
+	mi := &file_troupe_v1_node_proto_msgTypes[30]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CountChecks) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CountChecks) ProtoMessage() {}
+
+func (x *CountChecks) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_node_proto_msgTypes[30]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CountChecks.ProtoReflect.Descriptor instead.
+func (*CountChecks) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_node_proto_rawDescGZIP(), []int{30}
+}
+
+func (x *CountChecks) GetAfterHandle() int64 {
+	if x != nil {
+		return x.AfterHandle
+	}
+	return 0
+}
+
+// Retry gives the writer a message that is sent back. Answered with Done.
+type Retry struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Request       *SendBack              `protobuf:"bytes,1,opt,name=request,proto3" json:"request,omitempty"`
+	Record        []byte                 `protobuf:"bytes,2,opt,name=record,proto3" json:"record,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Retry) Reset() {
+	*x = Retry{}
+	mi := &file_troupe_v1_node_proto_msgTypes[31]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Retry) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Retry) ProtoMessage() {}
+
+func (x *Retry) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_node_proto_msgTypes[31]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Retry.ProtoReflect.Descriptor instead.
+func (*Retry) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_node_proto_rawDescGZIP(), []int{31}
+}
+
+func (x *Retry) GetRequest() *SendBack {
+	if x != nil {
+		return x.Request
+	}
+	return nil
+}
+
+func (x *Retry) GetRecord() []byte {
+	if x != nil {
+		return x.Record
+	}
+	return nil
+}
+
 var File_troupe_v1_node_proto protoreflect.FileDescriptor
 
 const file_troupe_v1_node_proto_rawDesc = "" +
 	"\n" +
-	"\x14troupe/v1/node.proto\x12\ttroupe.v1\x1a\x16troupe/v1/common.proto\x1a\x17troupe/v1/members.proto\x1a\x16troupe/v1/stored.proto\"9\n" +
+	"\x14troupe/v1/node.proto\x12\ttroupe.v1\x1a\x16troupe/v1/common.proto\x1a\x17troupe/v1/consume.proto\x1a\x17troupe/v1/members.proto\x1a\x16troupe/v1/stored.proto\x1a\x15troupe/v1/timer.proto\x1a\x1btroupe/v1/transaction.proto\"9\n" +
 	"\aWritten\x12\x18\n" +
 	"\aopening\x18\x01 \x01(\x04R\aopening\x12\x14\n" +
 	"\x05entry\x18\x02 \x01(\fR\x05entry\"\n" +
@@ -1209,10 +1710,12 @@ const file_troupe_v1_node_proto_rawDesc = "" +
 	"\achanges\x18\x01 \x03(\v2\x11.troupe.v1.ChangeR\achanges\"\\\n" +
 	"\x06Ensure\x12(\n" +
 	"\x06topics\x18\x01 \x03(\v2\x10.troupe.v1.TopicR\x06topics\x12(\n" +
-	"\x06groups\x18\x02 \x03(\v2\x10.troupe.v1.GroupR\x06groups\"4\n" +
+	"\x06groups\x18\x02 \x03(\v2\x10.troupe.v1.GroupR\x06groups\"U\n" +
 	"\x04Room\x12\x14\n" +
 	"\x05bytes\x18\x01 \x01(\x03R\x05bytes\x12\x16\n" +
-	"\x06reason\x18\x02 \x01(\tR\x06reason\"\v\n" +
+	"\x06reason\x18\x02 \x01(\tR\x06reason\x12\x1f\n" +
+	"\vspare_bytes\x18\x03 \x01(\x03R\n" +
+	"spareBytes\"\v\n" +
 	"\tGetLogTip\"^\n" +
 	"\x06LogTip\x12,\n" +
 	"\x12message_log_offset\x18\x01 \x01(\x03R\x10messageLogOffset\x12&\n" +
@@ -1242,7 +1745,40 @@ const file_troupe_v1_node_proto_rawDesc = "" +
 	"\x05Drain\"?\n" +
 	"\x06Rewind\x125\n" +
 	"\n" +
-	"queue_ends\x18\x01 \x03(\v2\x16.troupe.v1.QueueOffsetR\tqueueEndsB%Z#github.com/troupemq/troupe/messagesb\x06proto3"
+	"queue_ends\x18\x01 \x03(\v2\x16.troupe.v1.QueueOffsetR\tqueueEnds\"\xb4\x01\n" +
+	"\rTimersApplied\x12\x18\n" +
+	"\aopening\x18\x01 \x01(\x04R\aopening\x12\x1d\n" +
+	"\n" +
+	"log_offset\x18\x02 \x01(\x03R\tlogOffset\x12$\n" +
+	"\x04held\x18\x03 \x03(\v2\x10.troupe.v1.TimerR\x04held\x12*\n" +
+	"\x05marks\x18\x04 \x03(\v2\x14.troupe.v1.TimerMarkR\x05marks\x12\x18\n" +
+	"\apending\x18\x05 \x01(\x03R\apending\"\x0f\n" +
+	"\rGetTimerIndex\"\x8c\x01\n" +
+	"\x04Held\x12\x1e\n" +
+	"\n" +
+	"generation\x18\x01 \x01(\rR\n" +
+	"generation\x12\x16\n" +
+	"\x06handle\x18\x02 \x01(\x03R\x06handle\x12\x15\n" +
+	"\x06due_ms\x18\x03 \x01(\x03R\x05dueMs\x12\x16\n" +
+	"\x06record\x18\x04 \x01(\fR\x06record\x12\x1d\n" +
+	"\n" +
+	"log_offset\x18\x05 \x01(\x03R\tlogOffset\"R\n" +
+	"\rDeliverTimers\x12\x18\n" +
+	"\ahorizon\x18\x01 \x01(\x03R\ahorizon\x12'\n" +
+	"\x06timers\x18\x02 \x03(\v2\x0f.troupe.v1.HeldR\x06timers\"*\n" +
+	"\tCarryFrom\x12\x1d\n" +
+	"\n" +
+	"log_offset\x18\x01 \x01(\x03R\tlogOffset\",\n" +
+	"\x05Carry\x12#\n" +
+	"\x04held\x18\x01 \x03(\v2\x0f.troupe.v1.HeldR\x04held\"d\n" +
+	"\x06Decide\x125\n" +
+	"\bdecision\x18\x01 \x01(\v2\x19.troupe.v1.EndTransactionR\bdecision\x12#\n" +
+	"\x04half\x18\x02 \x01(\v2\x0f.troupe.v1.HeldR\x04half\"0\n" +
+	"\vCountChecks\x12!\n" +
+	"\fafter_handle\x18\x01 \x01(\x03R\vafterHandle\"N\n" +
+	"\x05Retry\x12-\n" +
+	"\arequest\x18\x01 \x01(\v2\x13.troupe.v1.SendBackR\arequest\x12\x16\n" +
+	"\x06record\x18\x02 \x01(\fR\x06recordB%Z#github.com/troupemq/troupe/messagesb\x06proto3"
 
 var (
 	file_troupe_v1_node_proto_rawDescOnce sync.Once
@@ -1256,7 +1792,7 @@ func file_troupe_v1_node_proto_rawDescGZIP() []byte {
 	return file_troupe_v1_node_proto_rawDescData
 }
 
-var file_troupe_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
+var file_troupe_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 32)
 var file_troupe_v1_node_proto_goTypes = []any{
 	(*Written)(nil),         // 0: troupe.v1.Written
 	(*Unsynced)(nil),        // 1: troupe.v1.Unsynced
@@ -1281,31 +1817,51 @@ var file_troupe_v1_node_proto_goTypes = []any{
 	(*AwaitRoutes)(nil),     // 20: troupe.v1.AwaitRoutes
 	(*Drain)(nil),           // 21: troupe.v1.Drain
 	(*Rewind)(nil),          // 22: troupe.v1.Rewind
-	(*Checkpoint)(nil),      // 23: troupe.v1.Checkpoint
-	(*Change)(nil),          // 24: troupe.v1.Change
-	(*Topic)(nil),           // 25: troupe.v1.Topic
-	(*Group)(nil),           // 26: troupe.v1.Group
-	(*QueueOffset)(nil),     // 27: troupe.v1.QueueOffset
-	(*Client)(nil),          // 28: troupe.v1.Client
-	(*Consumer)(nil),        // 29: troupe.v1.Consumer
-	(*DataVersion)(nil),     // 30: troupe.v1.DataVersion
+	(*TimersApplied)(nil),   // 23: troupe.v1.TimersApplied
+	(*GetTimerIndex)(nil),   // 24: troupe.v1.GetTimerIndex
+	(*Held)(nil),            // 25: troupe.v1.Held
+	(*DeliverTimers)(nil),   // 26: troupe.v1.DeliverTimers
+	(*CarryFrom)(nil),       // 27: troupe.v1.CarryFrom
+	(*Carry)(nil),           // 28: troupe.v1.Carry
+	(*Decide)(nil),          // 29: troupe.v1.Decide
+	(*CountChecks)(nil),     // 30: troupe.v1.CountChecks
+	(*Retry)(nil),           // 31: troupe.v1.Retry
+	(*Checkpoint)(nil),      // 32: troupe.v1.Checkpoint
+	(*Change)(nil),          // 33: troupe.v1.Change
+	(*Topic)(nil),           // 34: troupe.v1.Topic
+	(*Group)(nil),           // 35: troupe.v1.Group
+	(*QueueOffset)(nil),     // 36: troupe.v1.QueueOffset
+	(*Client)(nil),          // 37: troupe.v1.Client
+	(*Consumer)(nil),        // 38: troupe.v1.Consumer
+	(*DataVersion)(nil),     // 39: troupe.v1.DataVersion
+	(*Timer)(nil),           // 40: troupe.v1.Timer
+	(*TimerMark)(nil),       // 41: troupe.v1.TimerMark
+	(*EndTransaction)(nil),  // 42: troupe.v1.EndTransaction
+	(*SendBack)(nil),        // 43: troupe.v1.SendBack
 }
 var file_troupe_v1_node_proto_depIdxs = []int32{
-	23, // 0: troupe.v1.Recovered.state:type_name -> troupe.v1.Checkpoint
-	24, // 1: troupe.v1.CatalogChanged.changes:type_name -> troupe.v1.Change
-	25, // 2: troupe.v1.Ensure.topics:type_name -> troupe.v1.Topic
-	26, // 3: troupe.v1.Ensure.groups:type_name -> troupe.v1.Group
-	23, // 4: troupe.v1.WriteCheckpoint.checkpoint:type_name -> troupe.v1.Checkpoint
-	27, // 5: troupe.v1.WriteCheckpoint.queues:type_name -> troupe.v1.QueueOffset
-	28, // 6: troupe.v1.Join.client:type_name -> troupe.v1.Client
-	29, // 7: troupe.v1.Join.consumer:type_name -> troupe.v1.Consumer
-	30, // 8: troupe.v1.Announce.version:type_name -> troupe.v1.DataVersion
-	27, // 9: troupe.v1.Rewind.queue_ends:type_name -> troupe.v1.QueueOffset
-	10, // [10:10] is the sub-list for method output_type
-	10, // [10:10] is the sub-list for method input_type
-	10, // [10:10] is the sub-list for extension type_name
-	10, // [10:10] is the sub-list for extension extendee
-	0,  // [0:10] is the sub-list for field type_name
+	32, // 0: troupe.v1.Recovered.state:type_name -> troupe.v1.Checkpoint
+	33, // 1: troupe.v1.CatalogChanged.changes:type_name -> troupe.v1.Change
+	34, // 2: troupe.v1.Ensure.topics:type_name -> troupe.v1.Topic
+	35, // 3: troupe.v1.Ensure.groups:type_name -> troupe.v1.Group
+	32, // 4: troupe.v1.WriteCheckpoint.checkpoint:type_name -> troupe.v1.Checkpoint
+	36, // 5: troupe.v1.WriteCheckpoint.queues:type_name -> troupe.v1.QueueOffset
+	37, // 6: troupe.v1.Join.client:type_name -> troupe.v1.Client
+	38, // 7: troupe.v1.Join.consumer:type_name -> troupe.v1.Consumer
+	39, // 8: troupe.v1.Announce.version:type_name -> troupe.v1.DataVersion
+	36, // 9: troupe.v1.Rewind.queue_ends:type_name -> troupe.v1.QueueOffset
+	40, // 10: troupe.v1.TimersApplied.held:type_name -> troupe.v1.Timer
+	41, // 11: troupe.v1.TimersApplied.marks:type_name -> troupe.v1.TimerMark
+	25, // 12: troupe.v1.DeliverTimers.timers:type_name -> troupe.v1.Held
+	25, // 13: troupe.v1.Carry.held:type_name -> troupe.v1.Held
+	42, // 14: troupe.v1.Decide.decision:type_name -> troupe.v1.EndTransaction
+	25, // 15: troupe.v1.Decide.half:type_name -> troupe.v1.Held
+	43, // 16: troupe.v1.Retry.request:type_name -> troupe.v1.SendBack
+	17, // [17:17] is the sub-list for method output_type
+	17, // [17:17] is the sub-list for method input_type
+	17, // [17:17] is the sub-list for extension type_name
+	17, // [17:17] is the sub-list for extension extendee
+	0,  // [0:17] is the sub-list for field type_name
 }
 
 func init() { file_troupe_v1_node_proto_init() }
@@ -1314,15 +1870,18 @@ func file_troupe_v1_node_proto_init() {
 		return
 	}
 	file_troupe_v1_common_proto_init()
+	file_troupe_v1_consume_proto_init()
 	file_troupe_v1_members_proto_init()
 	file_troupe_v1_stored_proto_init()
+	file_troupe_v1_timer_proto_init()
+	file_troupe_v1_transaction_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_troupe_v1_node_proto_rawDesc), len(file_troupe_v1_node_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   23,
+			NumMessages:   32,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -19,6 +19,8 @@ const (
 	PropertyDelaySeconds = "TIMER_DELAY_SEC"
 	PropertyDelayMS      = "TIMER_DELAY_MS"
 	PropertyDeliverMS    = "TIMER_DELIVER_MS"
+	// The broker adds the due time to a timed message, which is then not timed again.
+	PropertyDueMS = "TIMER_OUT_MS"
 
 	// A message that has come back has the topic and offset id of its first delivery.
 	PropertyRetryTopic = "RETRY_TOPIC"

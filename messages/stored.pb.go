@@ -42,12 +42,12 @@ type Change struct {
 	Leases         []*GroupLeases `protobuf:"bytes,11,rep,name=leases,proto3" json:"leases,omitempty"`
 	// Undecided transactions, stated whole: in a snapshot, and after each check.
 	Transactions []*Transaction `protobuf:"bytes,12,rep,name=transactions,proto3" json:"transactions,omitempty"`
-	// The handles of transactions that are rolled back.
-	RolledBack []int64 `protobuf:"varint,13,rep,packed,name=rolled_back,json=rolledBack,proto3" json:"rolled_back,omitempty"`
-	// Timers that will never be delivered, because their record or their topic is gone.
-	DroppedTimers []*Timer `protobuf:"bytes,14,rep,name=dropped_timers,json=droppedTimers,proto3" json:"dropped_timers,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	// The handles of transactions that end without a message in a queue.
+	EndedTransactions []int64      `protobuf:"varint,13,rep,packed,name=ended_transactions,json=endedTransactions,proto3" json:"ended_transactions,omitempty"`
+	TimerMarks        []*TimerMark `protobuf:"bytes,14,rep,name=timer_marks,json=timerMarks,proto3" json:"timer_marks,omitempty"`
+	PendingTimers     *int64       `protobuf:"varint,15,opt,name=pending_timers,json=pendingTimers,proto3,oneof" json:"pending_timers,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
 }
 
 func (x *Change) Reset() {
@@ -164,18 +164,25 @@ func (x *Change) GetTransactions() []*Transaction {
 	return nil
 }
 
-func (x *Change) GetRolledBack() []int64 {
+func (x *Change) GetEndedTransactions() []int64 {
 	if x != nil {
-		return x.RolledBack
+		return x.EndedTransactions
 	}
 	return nil
 }
 
-func (x *Change) GetDroppedTimers() []*Timer {
+func (x *Change) GetTimerMarks() []*TimerMark {
 	if x != nil {
-		return x.DroppedTimers
+		return x.TimerMarks
 	}
 	return nil
+}
+
+func (x *Change) GetPendingTimers() int64 {
+	if x != nil && x.PendingTimers != nil {
+		return *x.PendingTimers
+	}
+	return 0
 }
 
 // GroupLeases are changes of owner among a group's ordered leases.
@@ -231,32 +238,31 @@ func (x *GroupLeases) GetLeases() []*GroupLeases_Lease {
 	return nil
 }
 
-// Timer is a delayed message that waits for its time.
-type Timer struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	DueMs int64                  `protobuf:"varint,1,opt,name=due_ms,json=dueMs,proto3" json:"due_ms,omitempty"`
-	// The log offset at which it was first stored.
-	Handle int64 `protobuf:"varint,2,opt,name=handle,proto3" json:"handle,omitempty"`
-	// Where its record is now. Retention moves it away from its handle.
-	LogOffset     int64 `protobuf:"varint,3,opt,name=log_offset,json=logOffset,proto3" json:"log_offset,omitempty"`
+// TimerMark says that every timer up to this due time and handle is over, unless
+// it was first stored at or after the horizon, which is a log offset.
+type TimerMark struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	DueMs         int64                  `protobuf:"varint,1,opt,name=due_ms,json=dueMs,proto3" json:"due_ms,omitempty"`
+	Handle        int64                  `protobuf:"varint,2,opt,name=handle,proto3" json:"handle,omitempty"`
+	Horizon       int64                  `protobuf:"varint,3,opt,name=horizon,proto3" json:"horizon,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *Timer) Reset() {
-	*x = Timer{}
+func (x *TimerMark) Reset() {
+	*x = TimerMark{}
 	mi := &file_troupe_v1_stored_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *Timer) String() string {
+func (x *TimerMark) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*Timer) ProtoMessage() {}
+func (*TimerMark) ProtoMessage() {}
 
-func (x *Timer) ProtoReflect() protoreflect.Message {
+func (x *TimerMark) ProtoReflect() protoreflect.Message {
 	mi := &file_troupe_v1_stored_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -268,30 +274,92 @@ func (x *Timer) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use Timer.ProtoReflect.Descriptor instead.
-func (*Timer) Descriptor() ([]byte, []int) {
+// Deprecated: Use TimerMark.ProtoReflect.Descriptor instead.
+func (*TimerMark) Descriptor() ([]byte, []int) {
 	return file_troupe_v1_stored_proto_rawDescGZIP(), []int{2}
 }
 
-func (x *Timer) GetDueMs() int64 {
+func (x *TimerMark) GetDueMs() int64 {
 	if x != nil {
 		return x.DueMs
 	}
 	return 0
 }
 
-func (x *Timer) GetHandle() int64 {
+func (x *TimerMark) GetHandle() int64 {
 	if x != nil {
 		return x.Handle
 	}
 	return 0
 }
 
-func (x *Timer) GetLogOffset() int64 {
+func (x *TimerMark) GetHorizon() int64 {
 	if x != nil {
-		return x.LogOffset
+		return x.Horizon
 	}
 	return 0
+}
+
+// TimerIndex lists the timers that may be pending.
+type TimerIndex struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Runs    []*TimerIndex_Run      `protobuf:"bytes,1,rep,name=runs,proto3" json:"runs,omitempty"`
+	NextRun uint64                 `protobuf:"varint,2,opt,name=next_run,json=nextRun,proto3" json:"next_run,omitempty"`
+	// Those that are in no run yet.
+	Fresh         []*Timer `protobuf:"bytes,3,rep,name=fresh,proto3" json:"fresh,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TimerIndex) Reset() {
+	*x = TimerIndex{}
+	mi := &file_troupe_v1_stored_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TimerIndex) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TimerIndex) ProtoMessage() {}
+
+func (x *TimerIndex) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_stored_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TimerIndex.ProtoReflect.Descriptor instead.
+func (*TimerIndex) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_stored_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *TimerIndex) GetRuns() []*TimerIndex_Run {
+	if x != nil {
+		return x.Runs
+	}
+	return nil
+}
+
+func (x *TimerIndex) GetNextRun() uint64 {
+	if x != nil {
+		return x.NextRun
+	}
+	return 0
+}
+
+func (x *TimerIndex) GetFresh() []*Timer {
+	if x != nil {
+		return x.Fresh
+	}
+	return nil
 }
 
 // QueueOffset is a place in one queue of the topic with that generation.
@@ -306,7 +374,7 @@ type QueueOffset struct {
 
 func (x *QueueOffset) Reset() {
 	*x = QueueOffset{}
-	mi := &file_troupe_v1_stored_proto_msgTypes[3]
+	mi := &file_troupe_v1_stored_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -318,7 +386,7 @@ func (x *QueueOffset) String() string {
 func (*QueueOffset) ProtoMessage() {}
 
 func (x *QueueOffset) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_stored_proto_msgTypes[3]
+	mi := &file_troupe_v1_stored_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -331,7 +399,7 @@ func (x *QueueOffset) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use QueueOffset.ProtoReflect.Descriptor instead.
 func (*QueueOffset) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_stored_proto_rawDescGZIP(), []int{3}
+	return file_troupe_v1_stored_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *QueueOffset) GetGeneration() uint32 {
@@ -365,7 +433,7 @@ type GroupOffsets struct {
 
 func (x *GroupOffsets) Reset() {
 	*x = GroupOffsets{}
-	mi := &file_troupe_v1_stored_proto_msgTypes[4]
+	mi := &file_troupe_v1_stored_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -377,7 +445,7 @@ func (x *GroupOffsets) String() string {
 func (*GroupOffsets) ProtoMessage() {}
 
 func (x *GroupOffsets) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_stored_proto_msgTypes[4]
+	mi := &file_troupe_v1_stored_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -390,7 +458,7 @@ func (x *GroupOffsets) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GroupOffsets.ProtoReflect.Descriptor instead.
 func (*GroupOffsets) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_stored_proto_rawDescGZIP(), []int{4}
+	return file_troupe_v1_stored_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *GroupOffsets) GetGroup() string {
@@ -422,13 +490,14 @@ type Checkpoint struct {
 	State            []*Change `protobuf:"bytes,8,rep,name=state,proto3" json:"state,omitempty"`
 	// The first offset of each queue that does not start at 0.
 	QueueStarts   []*QueueOffset `protobuf:"bytes,9,rep,name=queue_starts,json=queueStarts,proto3" json:"queue_starts,omitempty"`
+	Timers        *TimerIndex    `protobuf:"bytes,10,opt,name=timers,proto3" json:"timers,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Checkpoint) Reset() {
 	*x = Checkpoint{}
-	mi := &file_troupe_v1_stored_proto_msgTypes[5]
+	mi := &file_troupe_v1_stored_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -440,7 +509,7 @@ func (x *Checkpoint) String() string {
 func (*Checkpoint) ProtoMessage() {}
 
 func (x *Checkpoint) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_stored_proto_msgTypes[5]
+	mi := &file_troupe_v1_stored_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -453,7 +522,7 @@ func (x *Checkpoint) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Checkpoint.ProtoReflect.Descriptor instead.
 func (*Checkpoint) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_stored_proto_rawDescGZIP(), []int{5}
+	return file_troupe_v1_stored_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Checkpoint) GetLogId() uint64 {
@@ -519,6 +588,13 @@ func (x *Checkpoint) GetQueueStarts() []*QueueOffset {
 	return nil
 }
 
+func (x *Checkpoint) GetTimers() *TimerIndex {
+	if x != nil {
+		return x.Timers
+	}
+	return nil
+}
+
 type GroupLeases_Lease struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
 	Generation uint32                 `protobuf:"varint,1,opt,name=generation,proto3" json:"generation,omitempty"`
@@ -532,7 +608,7 @@ type GroupLeases_Lease struct {
 
 func (x *GroupLeases_Lease) Reset() {
 	*x = GroupLeases_Lease{}
-	mi := &file_troupe_v1_stored_proto_msgTypes[6]
+	mi := &file_troupe_v1_stored_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -544,7 +620,7 @@ func (x *GroupLeases_Lease) String() string {
 func (*GroupLeases_Lease) ProtoMessage() {}
 
 func (x *GroupLeases_Lease) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_stored_proto_msgTypes[6]
+	mi := &file_troupe_v1_stored_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -588,11 +664,90 @@ func (x *GroupLeases_Lease) GetLengthMs() int64 {
 	return 0
 }
 
+// Run is a file of sorted timers.
+type TimerIndex_Run struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Number uint64                 `protobuf:"varint,1,opt,name=number,proto3" json:"number,omitempty"`
+	Timers int64                  `protobuf:"varint,2,opt,name=timers,proto3" json:"timers,omitempty"`
+	// How many at its start are over.
+	Passed int64 `protobuf:"varint,3,opt,name=passed,proto3" json:"passed,omitempty"`
+	// The lowest and highest log offset in it.
+	FirstLogOffset int64 `protobuf:"varint,4,opt,name=first_log_offset,json=firstLogOffset,proto3" json:"first_log_offset,omitempty"`
+	LastLogOffset  int64 `protobuf:"varint,5,opt,name=last_log_offset,json=lastLogOffset,proto3" json:"last_log_offset,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
+}
+
+func (x *TimerIndex_Run) Reset() {
+	*x = TimerIndex_Run{}
+	mi := &file_troupe_v1_stored_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TimerIndex_Run) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TimerIndex_Run) ProtoMessage() {}
+
+func (x *TimerIndex_Run) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_stored_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TimerIndex_Run.ProtoReflect.Descriptor instead.
+func (*TimerIndex_Run) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_stored_proto_rawDescGZIP(), []int{3, 0}
+}
+
+func (x *TimerIndex_Run) GetNumber() uint64 {
+	if x != nil {
+		return x.Number
+	}
+	return 0
+}
+
+func (x *TimerIndex_Run) GetTimers() int64 {
+	if x != nil {
+		return x.Timers
+	}
+	return 0
+}
+
+func (x *TimerIndex_Run) GetPassed() int64 {
+	if x != nil {
+		return x.Passed
+	}
+	return 0
+}
+
+func (x *TimerIndex_Run) GetFirstLogOffset() int64 {
+	if x != nil {
+		return x.FirstLogOffset
+	}
+	return 0
+}
+
+func (x *TimerIndex_Run) GetLastLogOffset() int64 {
+	if x != nil {
+		return x.LastLogOffset
+	}
+	return 0
+}
+
 var File_troupe_v1_stored_proto protoreflect.FileDescriptor
 
 const file_troupe_v1_stored_proto_rawDesc = "" +
 	"\n" +
-	"\x16troupe/v1/stored.proto\x12\ttroupe.v1\x1a\x16troupe/v1/common.proto\x1a\x1btroupe/v1/transaction.proto\"\xaa\x05\n" +
+	"\x16troupe/v1/stored.proto\x12\ttroupe.v1\x1a\x16troupe/v1/common.proto\x1a\x15troupe/v1/timer.proto\x1a\x1btroupe/v1/transaction.proto\"\xf5\x05\n" +
 	"\x06Change\x12%\n" +
 	"\x0edeleted_topics\x18\x01 \x03(\rR\rdeletedTopics\x12(\n" +
 	"\x06topics\x18\x02 \x03(\v2\x10.troupe.v1.TopicR\x06topics\x12%\n" +
@@ -607,10 +762,12 @@ const file_troupe_v1_stored_proto_rawDesc = "" +
 	"\x0egroups_version\x18\n" +
 	" \x01(\v2\x16.troupe.v1.DataVersionR\rgroupsVersion\x12.\n" +
 	"\x06leases\x18\v \x03(\v2\x16.troupe.v1.GroupLeasesR\x06leases\x12:\n" +
-	"\ftransactions\x18\f \x03(\v2\x16.troupe.v1.TransactionR\ftransactions\x12\x1f\n" +
-	"\vrolled_back\x18\r \x03(\x03R\n" +
-	"rolledBack\x127\n" +
-	"\x0edropped_timers\x18\x0e \x03(\v2\x10.troupe.v1.TimerR\rdroppedTimers\"\xd7\x01\n" +
+	"\ftransactions\x18\f \x03(\v2\x16.troupe.v1.TransactionR\ftransactions\x12-\n" +
+	"\x12ended_transactions\x18\r \x03(\x03R\x11endedTransactions\x125\n" +
+	"\vtimer_marks\x18\x0e \x03(\v2\x14.troupe.v1.TimerMarkR\n" +
+	"timerMarks\x12*\n" +
+	"\x0epending_timers\x18\x0f \x01(\x03H\x00R\rpendingTimers\x88\x01\x01B\x11\n" +
+	"\x0f_pending_timers\"\xd7\x01\n" +
 	"\vGroupLeases\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x124\n" +
 	"\x06leases\x18\x02 \x03(\v2\x1c.troupe.v1.GroupLeases.LeaseR\x06leases\x1a|\n" +
@@ -620,12 +777,22 @@ const file_troupe_v1_stored_proto_rawDesc = "" +
 	"generation\x12\x19\n" +
 	"\bqueue_id\x18\x02 \x01(\x05R\aqueueId\x12\x1b\n" +
 	"\tclient_id\x18\x03 \x01(\tR\bclientId\x12\x1b\n" +
-	"\tlength_ms\x18\x04 \x01(\x03R\blengthMs\"U\n" +
-	"\x05Timer\x12\x15\n" +
+	"\tlength_ms\x18\x04 \x01(\x03R\blengthMs\"T\n" +
+	"\tTimerMark\x12\x15\n" +
 	"\x06due_ms\x18\x01 \x01(\x03R\x05dueMs\x12\x16\n" +
-	"\x06handle\x18\x02 \x01(\x03R\x06handle\x12\x1d\n" +
+	"\x06handle\x18\x02 \x01(\x03R\x06handle\x12\x18\n" +
+	"\ahorizon\x18\x03 \x01(\x03R\ahorizon\"\xa0\x02\n" +
 	"\n" +
-	"log_offset\x18\x03 \x01(\x03R\tlogOffset\"`\n" +
+	"TimerIndex\x12-\n" +
+	"\x04runs\x18\x01 \x03(\v2\x19.troupe.v1.TimerIndex.RunR\x04runs\x12\x19\n" +
+	"\bnext_run\x18\x02 \x01(\x04R\anextRun\x12&\n" +
+	"\x05fresh\x18\x03 \x03(\v2\x10.troupe.v1.TimerR\x05fresh\x1a\x9f\x01\n" +
+	"\x03Run\x12\x16\n" +
+	"\x06number\x18\x01 \x01(\x04R\x06number\x12\x16\n" +
+	"\x06timers\x18\x02 \x01(\x03R\x06timers\x12\x16\n" +
+	"\x06passed\x18\x03 \x01(\x03R\x06passed\x12(\n" +
+	"\x10first_log_offset\x18\x04 \x01(\x03R\x0efirstLogOffset\x12&\n" +
+	"\x0flast_log_offset\x18\x05 \x01(\x03R\rlastLogOffset\"`\n" +
 	"\vQueueOffset\x12\x1e\n" +
 	"\n" +
 	"generation\x18\x01 \x01(\rR\n" +
@@ -634,7 +801,7 @@ const file_troupe_v1_stored_proto_rawDesc = "" +
 	"\x06offset\x18\x03 \x01(\x03R\x06offset\"V\n" +
 	"\fGroupOffsets\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x120\n" +
-	"\aoffsets\x18\x02 \x03(\v2\x16.troupe.v1.QueueOffsetR\aoffsets\"\xbf\x02\n" +
+	"\aoffsets\x18\x02 \x03(\v2\x16.troupe.v1.QueueOffsetR\aoffsets\"\xee\x02\n" +
 	"\n" +
 	"Checkpoint\x12\x15\n" +
 	"\x06log_id\x18\x01 \x01(\x04R\x05logId\x12\x1d\n" +
@@ -646,7 +813,9 @@ const file_troupe_v1_stored_proto_rawDesc = "" +
 	"\x0fmessage_time_ms\x18\x06 \x01(\x03R\rmessageTimeMs\x12,\n" +
 	"\x12message_log_offset\x18\a \x01(\x03R\x10messageLogOffset\x12'\n" +
 	"\x05state\x18\b \x03(\v2\x11.troupe.v1.ChangeR\x05state\x129\n" +
-	"\fqueue_starts\x18\t \x03(\v2\x16.troupe.v1.QueueOffsetR\vqueueStartsB%Z#github.com/troupemq/troupe/messagesb\x06proto3"
+	"\fqueue_starts\x18\t \x03(\v2\x16.troupe.v1.QueueOffsetR\vqueueStarts\x12-\n" +
+	"\x06timers\x18\n" +
+	" \x01(\v2\x15.troupe.v1.TimerIndexR\x06timersB%Z#github.com/troupemq/troupe/messagesb\x06proto3"
 
 var (
 	file_troupe_v1_stored_proto_rawDescOnce sync.Once
@@ -660,39 +829,45 @@ func file_troupe_v1_stored_proto_rawDescGZIP() []byte {
 	return file_troupe_v1_stored_proto_rawDescData
 }
 
-var file_troupe_v1_stored_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
+var file_troupe_v1_stored_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
 var file_troupe_v1_stored_proto_goTypes = []any{
 	(*Change)(nil),            // 0: troupe.v1.Change
 	(*GroupLeases)(nil),       // 1: troupe.v1.GroupLeases
-	(*Timer)(nil),             // 2: troupe.v1.Timer
-	(*QueueOffset)(nil),       // 3: troupe.v1.QueueOffset
-	(*GroupOffsets)(nil),      // 4: troupe.v1.GroupOffsets
-	(*Checkpoint)(nil),        // 5: troupe.v1.Checkpoint
-	(*GroupLeases_Lease)(nil), // 6: troupe.v1.GroupLeases.Lease
-	(*Topic)(nil),             // 7: troupe.v1.Topic
-	(*Group)(nil),             // 8: troupe.v1.Group
-	(*DataVersion)(nil),       // 9: troupe.v1.DataVersion
-	(*Transaction)(nil),       // 10: troupe.v1.Transaction
+	(*TimerMark)(nil),         // 2: troupe.v1.TimerMark
+	(*TimerIndex)(nil),        // 3: troupe.v1.TimerIndex
+	(*QueueOffset)(nil),       // 4: troupe.v1.QueueOffset
+	(*GroupOffsets)(nil),      // 5: troupe.v1.GroupOffsets
+	(*Checkpoint)(nil),        // 6: troupe.v1.Checkpoint
+	(*GroupLeases_Lease)(nil), // 7: troupe.v1.GroupLeases.Lease
+	(*TimerIndex_Run)(nil),    // 8: troupe.v1.TimerIndex.Run
+	(*Topic)(nil),             // 9: troupe.v1.Topic
+	(*Group)(nil),             // 10: troupe.v1.Group
+	(*DataVersion)(nil),       // 11: troupe.v1.DataVersion
+	(*Transaction)(nil),       // 12: troupe.v1.Transaction
+	(*Timer)(nil),             // 13: troupe.v1.Timer
 }
 var file_troupe_v1_stored_proto_depIdxs = []int32{
-	7,  // 0: troupe.v1.Change.topics:type_name -> troupe.v1.Topic
-	8,  // 1: troupe.v1.Change.groups:type_name -> troupe.v1.Group
-	4,  // 2: troupe.v1.Change.offsets:type_name -> troupe.v1.GroupOffsets
-	3,  // 3: troupe.v1.Change.queue_ends:type_name -> troupe.v1.QueueOffset
-	9,  // 4: troupe.v1.Change.topics_version:type_name -> troupe.v1.DataVersion
-	9,  // 5: troupe.v1.Change.groups_version:type_name -> troupe.v1.DataVersion
+	9,  // 0: troupe.v1.Change.topics:type_name -> troupe.v1.Topic
+	10, // 1: troupe.v1.Change.groups:type_name -> troupe.v1.Group
+	5,  // 2: troupe.v1.Change.offsets:type_name -> troupe.v1.GroupOffsets
+	4,  // 3: troupe.v1.Change.queue_ends:type_name -> troupe.v1.QueueOffset
+	11, // 4: troupe.v1.Change.topics_version:type_name -> troupe.v1.DataVersion
+	11, // 5: troupe.v1.Change.groups_version:type_name -> troupe.v1.DataVersion
 	1,  // 6: troupe.v1.Change.leases:type_name -> troupe.v1.GroupLeases
-	10, // 7: troupe.v1.Change.transactions:type_name -> troupe.v1.Transaction
-	2,  // 8: troupe.v1.Change.dropped_timers:type_name -> troupe.v1.Timer
-	6,  // 9: troupe.v1.GroupLeases.leases:type_name -> troupe.v1.GroupLeases.Lease
-	3,  // 10: troupe.v1.GroupOffsets.offsets:type_name -> troupe.v1.QueueOffset
-	0,  // 11: troupe.v1.Checkpoint.state:type_name -> troupe.v1.Change
-	3,  // 12: troupe.v1.Checkpoint.queue_starts:type_name -> troupe.v1.QueueOffset
-	13, // [13:13] is the sub-list for method output_type
-	13, // [13:13] is the sub-list for method input_type
-	13, // [13:13] is the sub-list for extension type_name
-	13, // [13:13] is the sub-list for extension extendee
-	0,  // [0:13] is the sub-list for field type_name
+	12, // 7: troupe.v1.Change.transactions:type_name -> troupe.v1.Transaction
+	2,  // 8: troupe.v1.Change.timer_marks:type_name -> troupe.v1.TimerMark
+	7,  // 9: troupe.v1.GroupLeases.leases:type_name -> troupe.v1.GroupLeases.Lease
+	8,  // 10: troupe.v1.TimerIndex.runs:type_name -> troupe.v1.TimerIndex.Run
+	13, // 11: troupe.v1.TimerIndex.fresh:type_name -> troupe.v1.Timer
+	4,  // 12: troupe.v1.GroupOffsets.offsets:type_name -> troupe.v1.QueueOffset
+	0,  // 13: troupe.v1.Checkpoint.state:type_name -> troupe.v1.Change
+	4,  // 14: troupe.v1.Checkpoint.queue_starts:type_name -> troupe.v1.QueueOffset
+	3,  // 15: troupe.v1.Checkpoint.timers:type_name -> troupe.v1.TimerIndex
+	16, // [16:16] is the sub-list for method output_type
+	16, // [16:16] is the sub-list for method input_type
+	16, // [16:16] is the sub-list for extension type_name
+	16, // [16:16] is the sub-list for extension extendee
+	0,  // [0:16] is the sub-list for field type_name
 }
 
 func init() { file_troupe_v1_stored_proto_init() }
@@ -701,14 +876,16 @@ func file_troupe_v1_stored_proto_init() {
 		return
 	}
 	file_troupe_v1_common_proto_init()
+	file_troupe_v1_timer_proto_init()
 	file_troupe_v1_transaction_proto_init()
+	file_troupe_v1_stored_proto_msgTypes[0].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_troupe_v1_stored_proto_rawDesc), len(file_troupe_v1_stored_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   7,
+			NumMessages:   9,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

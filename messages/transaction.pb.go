@@ -381,9 +381,13 @@ func (x *ListTransactions) GetAfterHandle() int64 {
 
 // Transactions has at most 1,000.
 type Transactions struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Transactions  []*Transaction         `protobuf:"bytes,1,rep,name=transactions,proto3" json:"transactions,omitempty"`
-	More          bool                   `protobuf:"varint,2,opt,name=more,proto3" json:"more,omitempty"`
+	state        protoimpl.MessageState `protogen:"open.v1"`
+	Transactions []*Transaction         `protobuf:"bytes,1,rep,name=transactions,proto3" json:"transactions,omitempty"`
+	More         bool                   `protobuf:"varint,2,opt,name=more,proto3" json:"more,omitempty"`
+	// Where the next page starts, if there is more.
+	LastHandle int64 `protobuf:"varint,3,opt,name=last_handle,json=lastHandle,proto3" json:"last_handle,omitempty"`
+	// Of all undecided transactions, whatever was asked for.
+	Undecided     int64 `protobuf:"varint,4,opt,name=undecided,proto3" json:"undecided,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -432,6 +436,20 @@ func (x *Transactions) GetMore() bool {
 	return false
 }
 
+func (x *Transactions) GetLastHandle() int64 {
+	if x != nil {
+		return x.LastHandle
+	}
+	return 0
+}
+
+func (x *Transactions) GetUndecided() int64 {
+	if x != nil {
+		return x.Undecided
+	}
+	return 0
+}
+
 var File_troupe_v1_transaction_proto protoreflect.FileDescriptor
 
 const file_troupe_v1_transaction_proto_rawDesc = "" +
@@ -466,10 +484,13 @@ const file_troupe_v1_transaction_proto_rawDesc = "" +
 	"log_offset\x18\t \x01(\x03R\tlogOffset\"\\\n" +
 	"\x10ListTransactions\x12%\n" +
 	"\x0eabandoned_only\x18\x01 \x01(\bR\rabandonedOnly\x12!\n" +
-	"\fafter_handle\x18\x02 \x01(\x03R\vafterHandle\"^\n" +
+	"\fafter_handle\x18\x02 \x01(\x03R\vafterHandle\"\x9d\x01\n" +
 	"\fTransactions\x12:\n" +
 	"\ftransactions\x18\x01 \x03(\v2\x16.troupe.v1.TransactionR\ftransactions\x12\x12\n" +
-	"\x04more\x18\x02 \x01(\bR\x04moreB%Z#github.com/troupemq/troupe/messagesb\x06proto3"
+	"\x04more\x18\x02 \x01(\bR\x04more\x12\x1f\n" +
+	"\vlast_handle\x18\x03 \x01(\x03R\n" +
+	"lastHandle\x12\x1c\n" +
+	"\tundecided\x18\x04 \x01(\x03R\tundecidedB%Z#github.com/troupemq/troupe/messagesb\x06proto3"
 
 var (
 	file_troupe_v1_transaction_proto_rawDescOnce sync.Once

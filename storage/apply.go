@@ -11,6 +11,8 @@ type Follower interface {
 	// Queued gives a message's line for Queue.Append, which is good only during the call.
 	Queued(id QueueID, queueOffset int64, line []byte)
 	Changed(change *messages.Change)
+	// Held gives a timer that is stored, for the first time or again.
+	Held(timer Timer)
 }
 
 // Apply takes in an entry that Append has returned. From then on Queue.CatchUp covers it.
@@ -54,14 +56,24 @@ func (a *applier) apply(f frame, logOffset int64) error {
 		l.change(change)
 		a.follower.Changed(change)
 	}
-	if id, record, ok := f.message(); ok {
-		if l.tip(id) == nil {
-			l.inferTopic(id, record.Topic())
-		}
-		offset := record.QueueOffset()
-		l.raiseEnd(id, offset+1)
-		l.sawMessage(logOffset, record.StoreTimeMS())
-		a.follower.Queued(id, offset, lineOf(f, record, logOffset).append(a.line[:0], id, offset))
+	if f.kind().recordAt() > 0 {
+		a.applyMessage(f, logOffset)
 	}
 	return nil
+}
+
+func (a *applier) applyMessage(f frame, logOffset int64) {
+	l, record := a.ledger, f.record()
+	if id := (QueueID{f.generation(), record.QueueID()}); l.tip(id) == nil {
+		l.inferTopic(id, record.Topic())
+	}
+	l.sawMessage(logOffset, record.StoreTimeMS())
+	l.sawHeld(f, logOffset)
+	if id, _, queued := f.message(); queued {
+		offset := record.QueueOffset()
+		l.raiseEnd(id, offset+1)
+		a.follower.Queued(id, offset, lineOf(f, record, logOffset).append(a.line[:0], id, offset))
+	} else if f.kind() == kindTimer {
+		a.follower.Held(timerOf(f, logOffset))
+	}
 }

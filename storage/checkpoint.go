@@ -18,7 +18,7 @@ const (
 
 // WriteCheckpoint moves the place where recovery starts, and exports the files in
 // config/. Every queue must have been flushed since it got the messages before that
-// place, and the checkpoint must list where the queues start.
+// place, and the checkpoint must list where the queues start and the timers' index.
 func (s *Store) WriteCheckpoint(checkpoint *messages.Checkpoint) error {
 	if err := s.Sync(); err != nil {
 		return err
@@ -46,6 +46,7 @@ func (s *Store) WriteCheckpoint(checkpoint *messages.Checkpoint) error {
 	s.checkpointed.Store(checkpoint.LogOffset)
 	ledger := LedgerAt(checkpoint)
 	s.queues.removeOthers(ledger)
+	s.removeRuns(checkpoint.Timers, checkpoint.Timers.GetNextRun())
 	if err := s.folder.export(ledger); err != nil {
 		s.logger.Warn("cannot export topics, groups and offsets; the commit log still has them", "error", err)
 	}

@@ -48,13 +48,54 @@ func (e *Entry) TimeMS() int64 { return e.ledger.timeMS }
 
 // AddMessage gives a message the next offset of a queue, and more properties.
 func (e *Entry) AddMessage(topic *Topic, queueID int32, record messages.Record, more messages.Properties) (queueOffset, logOffset int64) {
-	logOffset = e.End()
 	queueOffset = e.takeOffset(topic, queueID)
-	e.bytes = be.AppendUint32(beginFrame(e.bytes, kindMessage), topic.Config.Generation)
+	return queueOffset, e.add(kindMessage, topic, queueID, queueOffset, record, more)
+}
+
+// AddTimer holds a message back until a time, and returns its handle.
+func (e *Entry) AddTimer(topic *Topic, queueID int32, record messages.Record, more messages.Properties, dueMS int64) int64 {
+	return e.add(kindTimer, topic, queueID, 0, record, more, e.End(), dueMS)
+}
+
+// AddHalf holds a message back until its transaction is decided, and returns its handle.
+func (e *Entry) AddHalf(topic *Topic, queueID int32, record messages.Record, more messages.Properties) int64 {
+	return e.add(kindHalf, topic, queueID, 0, record, more, e.End())
+}
+
+// Carry stores a pending timer or half message again, under its first handle.
+func (e *Entry) Carry(topic *Topic, held *messages.Held) {
+	if record := messages.Record(held.Record); held.DueMs == 0 {
+		e.add(kindHalf, topic, record.QueueID(), 0, record, nil, held.Handle)
+	} else {
+		e.add(kindTimer, topic, record.QueueID(), 0, record, nil, held.Handle, held.DueMs)
+	}
+}
+
+// Deliver puts a timer's message in its queue. Every earlier timer whose handle is
+// before the horizon must be over.
+func (e *Entry) Deliver(topic *Topic, timer *messages.Held, horizon int64) {
+	record := messages.Record(timer.Record)
+	e.add(kindDelivered, topic, record.QueueID(), e.takeOffset(topic, record.QueueID()), record, nil, timer.Handle, timer.DueMs, horizon)
+}
+
+// Commit ends a transaction and puts its message in its queue.
+func (e *Entry) Commit(topic *Topic, handle int64, record messages.Record) {
+	e.add(kindCommitted, topic, record.QueueID(), e.takeOffset(topic, record.QueueID()), record, nil, handle)
+}
+
+func (e *Entry) add(k kind, topic *Topic, queueID int32, queueOffset int64, record messages.Record, more messages.Properties, numbers ...int64) int64 {
+	logOffset := e.End()
+	e.bytes = be.AppendUint32(beginFrame(e.bytes, k), topic.Config.Generation)
+	for _, number := range numbers {
+		e.bytes = be.AppendUint64(e.bytes, uint64(number))
+	}
 	e.bytes = record.AppendStored(e.bytes, queueID, queueOffset, e.TimeMS(), more)
 	e.seal(logOffset)
 	e.ledger.sawMessage(logOffset, e.TimeMS())
-	return queueOffset, logOffset
+	if k != kindMessage {
+		e.ledger.sawHeld(frame(e.bytes[logOffset-e.start:]), logOffset)
+	}
+	return logOffset
 }
 
 func (e *Entry) takeOffset(topic *Topic, queueID int32) int64 {

@@ -18,6 +18,7 @@ import (
 const (
 	logDir         = "commitlog"
 	queueDir       = "consumequeue"
+	timerDir       = "timers"
 	configDir      = "config"
 	stateFile      = "state"
 	checkpointFile = "checkpoint"

@@ -23,6 +23,11 @@ const (
 	kindMessage kind = 2
 	kindChange  kind = 3
 	kindEnds    kind = 4 // closes an entry: the next offset of each queue it added to
+	// These two hold a message back, and the two after them put it in its queue.
+	kindTimer     kind = 5
+	kindHalf      kind = 6
+	kindDelivered kind = 7
+	kindCommitted kind = 8
 
 	// A reader may pass over a kind it does not know only if it has this bit.
 	kindSkippable kind = 0x80
@@ -99,12 +104,13 @@ func (f frame) understood() error {
 
 func (f frame) wellFormed() bool {
 	p := f.payload()
+	if at := f.kind().recordAt(); at > 0 {
+		record, rest, err := messages.CutRecord(p[min(at, len(p)):])
+		return err == nil && len(rest) == 0 && uint32(record.QueueID()) < messages.MaxQueuesPerTopic
+	}
 	switch f.kind() {
 	case kindEntry:
 		return len(p) == entryPayloadBytes && p[entryPayloadBytes-1] == 0
-	case kindMessage:
-		record, rest, err := messages.CutRecord(p[min(4, len(p)):])
-		return err == nil && len(rest) == 0 && uint32(record.QueueID()) < messages.MaxQueuesPerTopic
 	case kindEnds:
 		return len(p)%queueEndBytes == 0
 	}
@@ -131,11 +137,34 @@ func (f frame) entryHeader() entryHeader {
 	return entryHeader{int(be.Uint32(p)), be.Uint64(p[4:]), be.Uint64(p[12:]), int64(be.Uint64(p[20:]))}
 }
 
+// recordAt is where in a payload the message is, or 0 for a kind that has none.
+// Before it are the topic's generation and then, as far as the kind has them, a
+// handle, a due time and a horizon.
+func (k kind) recordAt() int {
+	switch k {
+	case kindMessage:
+		return 4
+	case kindHalf, kindCommitted:
+		return 12
+	case kindTimer:
+		return 20
+	case kindDelivered:
+		return 28
+	}
+	return 0
+}
+
+func (f frame) generation() uint32      { return be.Uint32(f.payload()) }
+func (f frame) handle() int64           { return int64(be.Uint64(f.payload()[4:])) }
+func (f frame) dueMS() int64            { return int64(be.Uint64(f.payload()[12:])) }
+func (f frame) horizon() int64          { return int64(be.Uint64(f.payload()[20:])) }
+func (f frame) record() messages.Record { return messages.Record(f.payload()[f.kind().recordAt():]) }
+
 // message returns the message of a frame that puts one in a queue.
 func (f frame) message() (QueueID, messages.Record, bool) {
-	if f.kind() != kindMessage {
+	if k := f.kind(); k != kindMessage && k != kindDelivered && k != kindCommitted {
 		return QueueID{}, nil, false
 	}
-	record := messages.Record(f.payload()[4:])
-	return QueueID{be.Uint32(f.payload()), record.QueueID()}, record, true
+	record := f.record()
+	return QueueID{f.generation(), record.QueueID()}, record, true
 }

@@ -45,6 +45,12 @@ type Ledger struct {
 	offsets        map[string]map[QueueID]int64
 	topicsVersion  *messages.DataVersion
 	groupsVersion  *messages.DataVersion
+	leases         map[string]map[QueueID]*messages.GroupLeases_Lease
+
+	timerMarks    TimerMarks
+	pendingTimers int64
+	// transactions are sorted by handle. Each is replaced, never changed.
+	transactions []*messages.Transaction
 }
 
 // Topic is a topic in a ledger. Config is replaced, never changed.
@@ -68,6 +74,7 @@ func newLedger() *Ledger {
 		generations:      map[uint32]*Topic{},
 		groups:           map[string]*messages.Group{},
 		offsets:          map[string]map[QueueID]int64{},
+		leases:           map[string]map[QueueID]*messages.GroupLeases_Lease{},
 	}
 }
 
@@ -82,6 +89,9 @@ func (l *Ledger) Topic(name string) *Topic { return l.topics[name] }
 
 // TopicOf is Topic for a name in a record.
 func (l *Ledger) TopicOf(record messages.Record) *Topic { return l.topics[string(record.Topic())] }
+
+// Generation returns nil if the topic is deleted.
+func (l *Ledger) Generation(generation uint32) *Topic { return l.generations[generation] }
 
 // Topics yields every topic, in no order.
 func (l *Ledger) Topics() iter.Seq[*Topic] { return maps.Values(l.topics) }
@@ -126,6 +136,7 @@ func (l *Ledger) change(c *messages.Change) {
 	}
 	for _, name := range c.DeletedGroups {
 		delete(l.groups, name)
+		delete(l.leases, name)
 	}
 	for _, group := range c.Groups {
 		l.groups[group.Name] = group
@@ -142,6 +153,10 @@ func (l *Ledger) change(c *messages.Change) {
 	l.lastGeneration = max(l.lastGeneration, c.LastGeneration)
 	l.topicsVersion = cmp.Or(c.TopicsVersion, l.topicsVersion)
 	l.groupsVersion = cmp.Or(c.GroupsVersion, l.groupsVersion)
+	for _, changed := range c.Leases {
+		l.putLeases(changed)
+	}
+	l.changeHeld(c)
 }
 
 func (l *Ledger) putTopic(config *messages.Topic) {
@@ -167,11 +182,34 @@ func (l *Ledger) deleteTopic(generation uint32) {
 	delete(l.topics, topic.Config.Name)
 	delete(l.generations, generation)
 	l.queues -= len(topic.queues)
-	for group, offsets := range l.offsets {
-		maps.DeleteFunc(offsets, func(id QueueID, _ int64) bool { return id.Generation == generation })
-		if len(offsets) == 0 {
-			delete(l.offsets, group)
+	forgetTopic(l.offsets, generation)
+	forgetTopic(l.leases, generation)
+	l.transactions = slices.DeleteFunc(l.transactions, func(t *messages.Transaction) bool { return t.Topic == topic.Config.Name })
+}
+
+func forgetTopic[V any](groups map[string]map[QueueID]V, generation uint32) {
+	for group, queues := range groups {
+		maps.DeleteFunc(queues, func(id QueueID, _ V) bool { return id.Generation == generation })
+		if len(queues) == 0 {
+			delete(groups, group)
 		}
+	}
+}
+
+func (l *Ledger) putLeases(changed *messages.GroupLeases) {
+	leases := l.leases[changed.Group]
+	if leases == nil {
+		leases = map[QueueID]*messages.GroupLeases_Lease{}
+	}
+	for _, lease := range changed.Leases {
+		if id := (QueueID{lease.Generation, lease.QueueId}); lease.ClientId == "" || l.tip(id) == nil {
+			delete(leases, id)
+		} else {
+			leases[id] = lease
+		}
+	}
+	if l.leases[changed.Group] = leases; len(leases) == 0 {
+		delete(l.leases, changed.Group)
 	}
 }
 
@@ -204,7 +242,8 @@ const snapshotPartItems = 4096
 // Snapshot states the whole ledger as changes, which rebuild it from nothing and
 // leave it as it is.
 func (l *Ledger) Snapshot() []*messages.Change {
-	parts := []*messages.Change{{LastGeneration: l.lastGeneration, TopicsVersion: l.topicsVersion, GroupsVersion: l.groupsVersion}}
+	parts := []*messages.Change{{LastGeneration: l.lastGeneration, TopicsVersion: l.topicsVersion, GroupsVersion: l.groupsVersion,
+		TimerMarks: l.timerMarks, PendingTimers: new(l.pendingTimers)}}
 	items := 0
 	part := func(adding int) *messages.Change {
 		if items += adding; items > snapshotPartItems {
@@ -235,6 +274,16 @@ func (l *Ledger) Snapshot() []*messages.Change {
 			p := part(len(ids))
 			p.Offsets = append(p.Offsets, committed)
 		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(l.leases)) {
+		for _, id := range slices.SortedFunc(maps.Keys(l.leases[name]), QueueID.compare) {
+			p := part(1)
+			p.Leases = append(p.Leases, &messages.GroupLeases{Group: name, Leases: []*messages.GroupLeases_Lease{l.leases[name][id]}})
+		}
+	}
+	for _, transaction := range l.transactions {
+		p := part(1)
+		p.Transactions = append(p.Transactions, transaction)
 	}
 	return parts
 }

@@ -41,6 +41,9 @@ func parseLine(raw []byte, id QueueID, offset int64) (l line, intact bool) {
 	return l, be.Uint32(raw[16:]) == lineChecksum(raw, id, offset)
 }
 
+// StoredBytes is how much of the log the message of a line takes.
+func StoredBytes(line []byte) int { return int(be.Uint32(line[8:])) }
+
 // BadLineError means that a queue's files are wrong at an offset. Queue.Repair mends that.
 type BadLineError struct{ Offset int64 }
 

@@ -88,6 +88,7 @@ func (s *Store) recover(checkpoint *messages.Checkpoint, found []foundSegment, p
 	if err := s.queues.cutTo(ledger); err != nil {
 		return nil, err
 	}
+	s.timers = openTimers(s, checkpoint.Timers, ledger)
 	queues := rebuild{s, map[QueueID]*Queue{}}
 	if err := queues.restore(checkpoint, ledger); err != nil {
 		return nil, err
@@ -101,6 +102,7 @@ func (s *Store) recover(checkpoint *messages.Checkpoint, found []foundSegment, p
 	}
 	ledger.logOffset = s.End()
 	queues.finish(ledger)
+	s.timers.Follow(ledger.timerMarks)
 	s.queues.removeOthers(ledger)
 	s.term = max(s.state.term, ledger.term+1)
 	return ledger, s.updateState(func(next *state) { next.term = s.term })
@@ -150,6 +152,8 @@ func (r rebuild) Queued(id QueueID, queueOffset int64, line []byte) {
 }
 
 func (r rebuild) Changed(*messages.Change) {}
+
+func (r rebuild) Held(timer Timer) { r.store.timers.Add(timer) }
 
 // finish ends each queue where the ledger does, which is later if its last messages are damaged.
 func (r rebuild) finish(ledger *Ledger) {

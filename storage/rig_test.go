@@ -88,6 +88,8 @@ func (r *rig) queue(id QueueID) *Queue {
 
 func (r *rig) Queued(id QueueID, offset int64, line []byte) { r.queue(id).Append(offset, line) }
 
+func (r *rig) Held(timer Timer) { r.store.timers.Add(timer) }
+
 func (r *rig) Changed(change *messages.Change) {
 	for _, end := range change.QueueEnds {
 		r.queue(QueueOf(end)).Append(end.Offset, nil)

@@ -30,6 +30,7 @@ type Store struct {
 	lostTail bool
 	// recovered holds the queues that have messages, until their owners take them.
 	recovered sync.Map // QueueID to *Queue
+	timers    *Timers
 
 	// Every message before applied has been offered to its queue, and every one
 	// before checkpointed is in its queue's synced files.
@@ -51,6 +52,9 @@ func (s *Store) End() int64 { return s.log.written.Load() }
 
 // Synced is the log offset before which everything is durable.
 func (s *Store) Synced() int64 { return s.log.synced.Load() }
+
+// Applied is the log offset before which consumers can read everything.
+func (s *Store) Applied() int64 { return s.applied.Load() }
 
 // LostTail reports whether entries that were appended but not synced may have been
 // lost when the store was opened. A killed process alone loses none.

@@ -8,10 +8,15 @@ import (
 	"github.com/asynkron/protoactor-go/actor"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/troupemq/troupe/actors/internal/admin"
 	"github.com/troupemq/troupe/actors/internal/kit"
+	"github.com/troupemq/troupe/actors/internal/lookup"
 	"github.com/troupemq/troupe/actors/internal/persist"
+	"github.com/troupemq/troupe/actors/internal/producers"
 	"github.com/troupemq/troupe/actors/internal/queue"
 	"github.com/troupemq/troupe/actors/internal/registrar"
+	"github.com/troupemq/troupe/actors/internal/retries"
+	"github.com/troupemq/troupe/actors/internal/transactions"
 	"github.com/troupemq/troupe/actors/internal/view"
 	"github.com/troupemq/troupe/messages"
 )
@@ -32,17 +37,21 @@ type Config struct {
 	NameServers []*actor.PID
 	// Properties lists the settings as key=value lines.
 	Properties func() string
+	// Update applies key=value lines, or says why it cannot.
+	Update func(properties string) (view.Settings, error)
 }
 
 // New returns the broker actor's Props, and the router to register beside it.
 func New(system *actor.ActorSystem, config Config) (*actor.Props, actor.Process) {
+	child := func(name string) *actor.PID { return system.NewLocalPID(config.Team.Broker.Id + "/" + name) }
 	kept := &kept{
-		Config:  config,
-		router:  &router{system: system, view: config.View, broker: config.Team.Broker, writer: config.Team.Writer},
+		Config: config,
+		router: &router{system: system, view: config.View, team: config.Team,
+			admin: child("admin"), lookup: child("lookup"), producers: child("producers"), retries: child("retries")},
 		queues:  queue.NewShared(config.View, config.Log),
 		unsaved: map[string]*messages.Group{},
 	}
-	return kit.Props(config.Log, func() kit.Actor { return &broker{kept: kept, owed: map[*actor.PID]struct{}{}} }, kit.Parent, kit.TopLevel), kept.router
+	return kit.Props(config.Log, func() kit.Actor { return &broker{kept: kept} }, kit.Parent, kit.TopLevel), kept.router
 }
 
 // kept is the part of the broker actor that outlives a restart.
@@ -68,8 +77,7 @@ type broker struct {
 	*kept
 	ctx    *kit.Context
 	saving bool
-	// owed has the askers whose answers wait for other actors.
-	owed map[*actor.PID]struct{}
+	owed   kit.Debts
 }
 
 func (b *broker) Receive(ctx *kit.Context) {
@@ -79,6 +87,7 @@ func (b *broker) Receive(ctx *kit.Context) {
 		b.start()
 	case *messages.Recovered:
 		b.reconcile(msg)
+		ctx.Send(b.router.lookup, msg)
 		ctx.Respond(&messages.Done{})
 		b.recovered = true
 		b.finishStart()
@@ -87,17 +96,17 @@ func (b *broker) Receive(ctx *kit.Context) {
 			b.apply(change)
 		}
 		ctx.Respond(&messages.Done{})
+	case *messages.PruneQueue:
+		ctx.Send(b.router.lookup, msg)
 	case *messages.AwaitRoutes:
 		b.starter = ctx.Sender()
 		b.finishStart()
 	case *messages.Unregister:
 		ctx.Forward(b.registrar)
 	case *messages.Drain:
-		b.drain(b.answerLater())
+		b.drain(b.owed.Take(ctx))
 	case *actor.Restarting, *actor.Stopping:
-		for asker := range b.owed {
-			ctx.Answer(asker, messages.Errorf(messages.Error_UNCERTAIN, "the broker was interrupted, and the request may or may not have taken effect"))
-		}
+		b.owed.Abandon(ctx)
 	case *actor.Terminated, *actor.DeadLetterResponse:
 	case proto.Message:
 		b.serve(msg)
@@ -122,8 +131,10 @@ func (b *broker) serve(request proto.Message) {
 		b.ctx.Respond(b.listGroups(msg))
 	case *messages.GetSettings:
 		b.ctx.Respond(&messages.Settings{Properties: b.Properties(), Version: b.topicsVersion})
+	case *messages.UpdateSettings:
+		b.updateSettings(msg)
 	case *messages.CheckSubscription:
-		if bad := view.Compile(msg.Subscription).Bad; bad != nil {
+		if bad := view.Compile(msg.Subscription).Refusal(b.View.Settings.Load()); bad != nil {
 			b.ctx.Respond(bad)
 		} else {
 			b.ctx.Respond(&messages.Done{})
@@ -134,20 +145,6 @@ func (b *broker) serve(request proto.Message) {
 		} else {
 			b.router.dispatch(request, b.ctx.Sender())
 		}
-	}
-}
-
-// answerLater returns a function that answers the request in hand. If this instance
-// ends first, the answer is UNCERTAIN.
-func (b *broker) answerLater() func(proto.Message) {
-	var asker *actor.PID
-	if sender := b.ctx.Sender(); sender != nil { // a copy, since a sender may use one PID for several requests
-		asker = &actor.PID{Address: sender.Address, Id: sender.Id, RequestId: sender.RequestId}
-	}
-	b.owed[asker] = struct{}{}
-	return func(answer proto.Message) {
-		delete(b.owed, asker)
-		b.ctx.Answer(asker, answer)
 	}
 }
 
@@ -162,6 +159,11 @@ func (b *broker) spawn(props *actor.Props, name string) *actor.PID {
 func (b *broker) start() {
 	if b.registrar == nil {
 		b.registrar = b.spawn(registrar.Props(b.View, b.Log, b.NameServers), "registrar")
+		b.spawn(producers.Props(b.View, b.Log, b.Team.Writer), "producers")
+		b.spawn(lookup.Props(b.View, b.Log), "lookup")
+		b.spawn(retries.Props(b.View, b.Log, b.Team.Writer), "retries")
+		b.spawn(transactions.Props(b.View, b.Log, b.Team.Writer, b.router.producers), "transactions")
+		b.spawn(admin.Props(admin.Config{View: b.View, Log: b.Log, Broker: b.ctx.ActorSystem().NewLocalPID(RouterName)}), "admin")
 		b.spawn(b.Team.Props(b.First), persist.Name)
 		b.First = nil
 	}
@@ -176,6 +178,18 @@ func (b *broker) finishStart() {
 			b.starter = nil
 		})
 	}
+}
+
+func (b *broker) updateSettings(msg *messages.UpdateSettings) {
+	settings, err := b.Update(msg.Properties)
+	if err != nil {
+		b.ctx.Respond(messages.Errorf(messages.Error_NO_PERMISSION, "%v", err))
+		return
+	}
+	b.View.Settings.Store(&settings)
+	b.Log.Info("the settings were changed, until the broker stops", "changes", msg.Properties)
+	b.ctx.Send(b.registrar, &messages.Announce{All: true, Version: b.topicsVersion}) // routes show the broker's permission
+	b.createSystemTopics(b.owed.Take(b.ctx))
 }
 
 // createSystemTopics makes the system topics follow the settings, and waits for their routes.

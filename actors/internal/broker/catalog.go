@@ -35,11 +35,11 @@ func (b *broker) apply(change *messages.Change) {
 		b.ctx.Send(b.registrar, news)
 	}
 	for _, name := range change.DeletedGroups {
-		b.showGroup(name, nil, nil)
+		b.showGroup(name, nil)
 		delete(b.unsaved, name)
 	}
 	for _, config := range change.Groups {
-		b.showGroup(config.Name, config, nil)
+		b.showGroup(config.Name, config)
 		delete(b.unsaved, config.Name)
 	}
 }
@@ -72,8 +72,13 @@ func (b *broker) removeTopic(topic *view.Topic) {
 }
 
 // showGroup sets a group's configuration, which is nil for a deleted one. A deleted
-// group keeps its actor, with its members and offsets. offsets serve a new actor.
-func (b *broker) showGroup(name string, config *messages.Group, offsets map[storage.QueueID]int64) *view.Group {
+// group keeps its actor, with its members and offsets.
+func (b *broker) showGroup(name string, config *messages.Group) *view.Group {
+	return b.showStoredGroup(name, config, nil, nil)
+}
+
+// showStoredGroup gives a new actor the offsets and leases that are in the log.
+func (b *broker) showStoredGroup(name string, config *messages.Group, offsets map[storage.QueueID]int64, leases []*messages.GroupLeases_Lease) *view.Group {
 	shown := &view.Group{Config: config, Live: new(view.GroupLive)}
 	present := b.View.Groups.Get(name)
 	switch {
@@ -85,7 +90,7 @@ func (b *broker) showGroup(name string, config *messages.Group, offsets map[stor
 	case config == nil && offsets == nil:
 		return nil
 	default:
-		shown.PID = b.spawn(group.Props(group.Config{Name: name, View: b.View, Live: shown.Live, Writer: b.Team.Writer, Offsets: offsets, Log: b.Log}), "group/"+name)
+		shown.PID = b.spawn(group.Props(group.Config{Name: name, View: b.View, Live: shown.Live, Writer: b.Team.Writer, Offsets: offsets, Leases: leases, Log: b.Log}), "group/"+name)
 	}
 	if config != nil {
 		b.groups++
@@ -99,7 +104,11 @@ func (b *broker) reconcile(msg *messages.Recovered) {
 	var all []*messages.Topic
 	topics, groups := map[uint32]string{}, maps.Clone(b.unsaved)
 	offsets, rewind := map[string]map[storage.QueueID]int64{}, new(messages.Rewind)
+	leases := map[string][]*messages.GroupLeases_Lease{}
 	for _, part := range msg.State.State {
+		for _, held := range part.Leases {
+			leases[held.Group] = append(leases[held.Group], held.Leases...)
+		}
 		b.topicsVersion, b.groupsVersion = cmp.Or(part.TopicsVersion, b.topicsVersion), cmp.Or(part.GroupsVersion, b.groupsVersion)
 		all, rewind.QueueEnds = append(all, part.Topics...), append(rewind.QueueEnds, part.QueueEnds...)
 		for _, topic := range part.Topics {
@@ -137,7 +146,7 @@ func (b *broker) reconcile(msg *messages.Recovered) {
 	}
 	slices.Sort(names)
 	for _, name := range slices.Compact(names) {
-		if shown := b.showGroup(name, groups[name], offsets[name]); b.View.Opened.Load().LostTail {
+		if shown := b.showStoredGroup(name, groups[name], offsets[name], leases[name]); b.View.Opened.Load().LostTail {
 			b.ctx.Send(shown.PID, rewind)
 			shown.Live.Watchful.Store(true)
 		}
@@ -149,7 +158,7 @@ func (b *broker) changeTopic(name string, request proto.Message) {
 		b.ctx.Respond(messages.Errorf(messages.Error_BAD_REQUEST, "%s is a system topic, and cannot be changed or deleted", name))
 		return
 	}
-	answer := b.answerLater()
+	answer := b.owed.Take(b.ctx)
 	b.ctx.Ask(b.Team.Writer, request, patience, func(outcome proto.Message) {
 		if kit.Refusal(outcome) != nil {
 			answer(outcome)

@@ -30,7 +30,7 @@ func (b *broker) admit(name string) (*view.Group, *messages.Error) {
 		return nil, view.TooManyGroups(name)
 	}
 	b.unsaved[name] = messages.DefaultGroup(name)
-	group := b.showGroup(name, b.unsaved[name], nil)
+	group := b.showGroup(name, b.unsaved[name])
 	b.saveGroups()
 	return group, nil
 }
@@ -70,6 +70,7 @@ func (b *broker) heartbeat(msg *messages.Heartbeat) {
 		b.ctx.Respond(messages.Errorf(messages.Error_BAD_REQUEST, "a heartbeat needs a sender and a client id of 1 to %d bytes", maxClientIDBytes))
 		return
 	}
+	b.ctx.RequestWithCustomSender(b.router.producers, msg, session.PID())
 	retries := new(messages.Ensure)
 	kit.Gather(func(expect func() func(proto.Message)) {
 		for _, consumer := range msg.Consumers {
@@ -90,10 +91,11 @@ func (b *broker) heartbeat(msg *messages.Heartbeat) {
 			arrived := expect()
 			b.ctx.Ask(b.Team.Writer, retries, time.Second, func(proto.Message) { b.awaitRoutes(arrived) })
 		}
-	}, b.answerLater())
+	}, b.owed.Take(b.ctx))
 }
 
 func (b *broker) goodbye(msg *messages.Goodbye) {
+	b.ctx.RequestWithCustomSender(b.router.producers, msg, kit.Session(b.ctx.Sender()))
 	if group := b.View.Groups.Get(msg.ConsumerGroup); group != nil {
 		b.ctx.Forward(group.PID)
 	} else {

@@ -4,18 +4,26 @@ import (
 	"github.com/asynkron/protoactor-go/actor"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/troupemq/troupe/actors/internal/admin"
 	"github.com/troupemq/troupe/actors/internal/kit"
+	"github.com/troupemq/troupe/actors/internal/persist"
+	"github.com/troupemq/troupe/actors/internal/producers"
 	"github.com/troupemq/troupe/actors/internal/view"
 	"github.com/troupemq/troupe/messages"
 )
+
+// RouterName is the id of a broker's PID.
+const RouterName = "router"
 
 // router is the process behind a broker's PID. It has no mailbox: on the sender's
 // goroutine it reads the view and passes each request to the actor that owns what
 // it asks about, so sends and pulls never queue behind each other.
 type router struct {
-	system         *actor.ActorSystem
-	view           *view.View
-	broker, writer *actor.PID
+	system *actor.ActorSystem
+	view   *view.View
+	team   *persist.Team
+
+	admin, lookup, producers, retries *actor.PID
 }
 
 // groupRequest is a request that creates the group it names, where that is allowed.
@@ -45,8 +53,29 @@ func (r *router) dispatch(request proto.Message, sender *actor.PID) {
 // route returns the actor for a request, or else its answer.
 func (r *router) route(request proto.Message) (*actor.PID, proto.Message) {
 	switch msg := request.(type) {
-	case *messages.Send, *messages.PutGroup:
-		return r.writer, nil
+	case *messages.Send, *messages.PutGroup, *messages.ListTransactions:
+		return r.team.Writer, nil
+	case *messages.EndTransaction:
+		return r.team.Transactions, nil
+	case *messages.GetTimers:
+		return r.team.Timers, nil
+	case *messages.GetMessage, *messages.FindMessages:
+		return r.lookup, nil
+	case *messages.SendBack:
+		if r.group(msg.Group) == nil {
+			return r.team.Broker, nil
+		}
+		return r.retries, nil
+	case *messages.ResetOffsets:
+		if group := r.group(msg.Group); group != nil {
+			return group.PID, nil
+		}
+		return nil, view.NoGroup(msg.Group)
+	case *messages.GetGroupState:
+		if group := r.view.Groups.Get(msg.Group); group != nil {
+			return group.PID, nil
+		}
+		return nil, &messages.GroupState{}
 	case *messages.Pull:
 		return r.routePull(msg)
 	case *messages.GetQueue:
@@ -57,7 +86,7 @@ func (r *router) route(request proto.Message) (*actor.PID, proto.Message) {
 		if group := r.group(msg.(groupRequest).GetGroup()); group != nil {
 			return group.PID, nil
 		}
-		return r.broker, nil
+		return r.team.Broker, nil
 	case *messages.GetMembers:
 		if group := r.view.Groups.Get(msg.Group); group != nil {
 			return group.PID, nil
@@ -69,8 +98,14 @@ func (r *router) route(request proto.Message) (*actor.PID, proto.Message) {
 		}
 		return nil, &messages.Done{}
 	case *messages.Heartbeat, *messages.Goodbye, *messages.CheckSubscription, *messages.PutTopic, *messages.DeleteTopic,
-		*messages.GetTopics, *messages.ListTopicNames, *messages.GetGroups, *messages.GetSettings:
-		return r.broker, nil
+		*messages.GetTopics, *messages.ListTopicNames, *messages.GetGroups, *messages.GetSettings, *messages.UpdateSettings:
+		return r.team.Broker, nil
+	}
+	switch {
+	case admin.Takes(request):
+		return r.admin, nil
+	case producers.Takes(request):
+		return r.producers, nil
 	}
 	return nil, messages.Errorf(messages.Error_NOT_SUPPORTED, "%s is not supported by a broker", proto.MessageName(request))
 }
@@ -100,7 +135,7 @@ func (r *router) routePull(msg *messages.Pull) (*actor.PID, proto.Message) {
 	case settings.Permission&messages.PermRead == 0:
 		return denied("broker %s is not readable", settings.Name)
 	case group == nil:
-		return r.broker, nil
+		return r.team.Broker, nil
 	case !group.Config.ConsumeEnabled:
 		return denied("consumption is disabled for group %s", msg.Group)
 	case topic == nil:

@@ -48,7 +48,7 @@ func (c *clean) measure() {
 		return // the writer meets the fault itself, if it is one
 	}
 	c.space = space
-	room := &messages.Room{Bytes: space.FreeBytes - reserveBytes(space),
+	room := &messages.Room{Bytes: space.FreeBytes - reserveBytes(space), SpareBytes: reserveBytes(space) / 2,
 		Reason: fmt.Sprintf("the disk of %s is full: %d bytes are free, and %d are held back", store.Dir(), space.FreeBytes, reserveBytes(space))}
 	c.ctx.Send(c.Writer, room)
 	if refused := room.Bytes <= 0; refused != c.refused {
@@ -114,7 +114,17 @@ func (c *clean) purge(opened *view.Opened, plan purge) {
 			c.purging = false
 			return
 		}
-		c.step(c.Reput, &messages.TakeCheckpoint{LogStart: start}, func(proto.Message) { c.drop(opened, start, plan.early) })
+		c.carry(start, func() {
+			c.step(c.Reput, &messages.TakeCheckpoint{LogStart: start}, func(proto.Message) { c.drop(opened, start, plan.early) })
+		})
+	})
+}
+
+// carry has the timers and half messages that are still pending before start stored again.
+func (c *clean) carry(start int64, then func()) {
+	request := &messages.CarryFrom{LogOffset: start}
+	c.step(c.Timers, request, func(proto.Message) {
+		c.step(c.Transactions, request, func(proto.Message) { then() })
 	})
 }
 
@@ -138,6 +148,7 @@ func (c *clean) drop(opened *view.Opened, start int64, early int) {
 				c.ctx.Send(queue, &messages.PruneQueue{})
 			}
 		}
+		c.ctx.Send(c.Broker, &messages.PruneQueue{})
 		c.measure()
 	})
 }

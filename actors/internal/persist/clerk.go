@@ -1,6 +1,7 @@
 package persist
 
 import (
+	"log/slog"
 	"maps"
 
 	"google.golang.org/protobuf/proto"
@@ -13,14 +14,16 @@ import (
 
 // clerk turns requests into records. It is the writer's logic, without the actor.
 type clerk struct {
+	view     *view.View
+	log      *slog.Logger
 	settings *view.Settings
 	ledger   *storage.Ledger
 	// entry is nil until a request needs one.
 	entry *storage.Entry
 	begin func() *storage.Entry
-	// room is how many more bytes of messages may be stored, and noRoom the reason when none.
+	// room is how many more bytes of messages may be stored, counting down from the disk's last word.
 	room   int64
-	noRoom string
+	disk   *messages.Room
 	stamps stamps
 }
 
@@ -30,6 +33,20 @@ func (c *clerk) decide(request proto.Message) proto.Message {
 		return c.send(msg)
 	case *messages.GroupOffsets:
 		return c.record(&messages.Change{Offsets: []*messages.GroupOffsets{msg}})
+	case *messages.GroupLeases:
+		return c.record(&messages.Change{Leases: []*messages.GroupLeases{msg}})
+	case *messages.Retry:
+		return c.retry(msg)
+	case *messages.DeliverTimers:
+		return c.deliver(msg)
+	case *messages.Carry:
+		return c.carry(msg)
+	case *messages.Decide:
+		return c.endTransaction(msg)
+	case *messages.CountChecks:
+		return c.countChecks(msg)
+	case *messages.ListTransactions:
+		return c.listTransactions(msg)
 	case *messages.PutTopic:
 		return c.putTopic(msg)
 	case *messages.DeleteTopic:
@@ -52,6 +69,15 @@ func (c *clerk) open() *storage.Entry {
 		c.entry = c.begin()
 	}
 	return c.entry
+}
+
+// takeRoom counts bytes against the disk, of whose reserve they may use spareBytes.
+func (c *clerk) takeRoom(bytes int, spareBytes int64) *messages.Error {
+	if c.room < int64(bytes)-spareBytes {
+		return messages.Errorf(messages.Error_UNAVAILABLE, "%s", c.disk.GetReason())
+	}
+	c.room -= int64(bytes)
+	return nil
 }
 
 func (c *clerk) record(change *messages.Change) proto.Message {

@@ -10,8 +10,7 @@ import (
 // marks are the properties of a message that decide how it is stored.
 type marks struct {
 	uniqueID, transactional bool
-	// The delay as a level, in seconds, in milliseconds and as a time. Each may be nil.
-	level, seconds, millis, at []byte
+	delay                   delay
 }
 
 func marksOf(record messages.Record) (m marks) {
@@ -19,23 +18,21 @@ func marksOf(record messages.Record) (m marks) {
 		switch string(name) {
 		case messages.PropertyUniqueID:
 			m.uniqueID = true
-		case "TRAN_MSG":
+		case messages.PropertyTransactional:
 			m.transactional = bytes.EqualFold(value, []byte("true"))
-		case "DELAY":
-			m.level = value
-		case "TIMER_DELAY_SEC":
-			m.seconds = value
-		case "TIMER_DELAY_MS":
-			m.millis = value
-		case "TIMER_DELIVER_MS":
-			m.at = value
+		case messages.PropertyDelayLevel:
+			m.delay.level = value
+		case messages.PropertyDelaySeconds:
+			m.delay.seconds = value
+		case messages.PropertyDelayMS:
+			m.delay.millis = value
+		case messages.PropertyDeliverMS:
+			m.delay.at = value
+		case messages.PropertyDueMS:
+			m.delay.timed = true
 		}
 	}
 	return m
-}
-
-func (m marks) delayed() bool {
-	return m.level != nil && string(m.level) != "0" || m.seconds != nil || m.millis != nil || m.at != nil
 }
 
 // stamps makes what the broker adds to each message and each answer. The settings

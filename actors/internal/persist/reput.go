@@ -1,6 +1,7 @@
 package persist
 
 import (
+	"slices"
 	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
@@ -39,8 +40,11 @@ type follow struct {
 	waiting   [][]byte
 	committed int64
 	// What the entries applied since the last hand-over hold.
-	lines   map[storage.QueueID]*messages.AppendLines
+	lines   map[storage.QueueID]*lineBatch
 	changes []*messages.Change
+	held    []*messages.Timer
+	// told is what the timers actor last heard.
+	told *messages.TimersApplied
 	// publishing: the broker actor has changes, and reput waits until the view shows them.
 	publishing bool
 
@@ -50,6 +54,11 @@ type follow struct {
 	requests      []checkpointRequest
 	due           *kit.Timer
 	failure       string
+}
+
+type lineBatch struct {
+	messages.AppendLines
+	count, storedBytes int
 }
 
 type checkpointRequest struct {
@@ -107,7 +116,8 @@ func (r *reput) resume(msg *messages.Recovered) {
 		return
 	}
 	r.follow = &follow{opened: opened, ledger: storage.LedgerAt(msg.State),
-		lines: map[storage.QueueID]*messages.AppendLines{}, unflushed: map[storage.QueueID]struct{}{}}
+		lines: map[storage.QueueID]*lineBatch{}, unflushed: map[storage.QueueID]struct{}{}, told: new(messages.TimersApplied)}
+	r.tellTimers()
 	r.markAllUnflushed() // recovery leaves lines in memory
 	r.requests = []checkpointRequest{{}}
 	r.checkpoint()
@@ -134,11 +144,16 @@ func (r *reput) advance() {
 func (f *follow) Queued(id storage.QueueID, queueOffset int64, line []byte) {
 	batch := f.lines[id]
 	if batch == nil {
-		batch = &messages.AppendLines{Opening: f.opened.Number, FirstOffset: queueOffset}
+		batch = new(lineBatch)
+		batch.Opening, batch.FirstOffset = f.opened.Number, queueOffset
 		f.lines[id] = batch
 	}
 	batch.Lines = append(batch.Lines, line...)
+	batch.count, batch.storedBytes = batch.count+1, batch.storedBytes+storage.StoredBytes(line)
 }
+
+// Held is the storage.Follower's method.
+func (f *follow) Held(timer storage.Timer) { f.held = append(f.held, timer.Stored()) }
 
 // Changed is the storage.Follower's method. The groups' actors already know their offsets.
 func (f *follow) Changed(change *messages.Change) {
@@ -171,18 +186,31 @@ func (r *reput) publish() {
 // handOver reaches the queues before the writer, so whoever has an acknowledgement can read the message.
 func (r *reput) handOver() {
 	for id, batch := range r.lines {
-		if pid := r.View.Queue(id); pid != nil {
-			r.ctx.Send(pid, batch)
+		topic := r.View.Generations.Get(id.Generation)
+		if pid := topic.Queue(id.Queue); pid != nil {
+			topic.Stored.Add(batch.count, batch.storedBytes)
+			r.ctx.Send(pid, &batch.AppendLines)
 			r.unflushed[id] = struct{}{}
 		}
 	}
 	clear(r.lines)
+	r.tellTimers()
 	r.ctx.Send(r.Writer, &messages.Applied{Opening: r.opened.Number, LogOffset: r.ledger.LogOffset()})
 	if r.ledger.LogOffset()-r.checkpointed > min(max(checkpointBytes, int64(len(r.unflushed))*checkpointBytesPerQueue), maxCheckpointBytes) &&
 		len(r.requests) == 0 && !r.checkpointing && r.failure == "" {
 		r.requests = append(r.requests, checkpointRequest{})
 	}
 	r.checkpoint()
+}
+
+// tellTimers says nothing unless timers have come or gone, so that other sends cost that actor nothing.
+func (r *reput) tellTimers() {
+	marks, pending := r.ledger.Timers()
+	if len(r.held) > 0 || pending != r.told.Pending || !slices.Equal(marks, r.told.Marks) {
+		r.told = &messages.TimersApplied{Opening: r.opened.Number, LogOffset: r.ledger.LogOffset(), Held: r.held, Marks: marks, Pending: pending}
+		r.held = nil
+		r.ctx.Send(r.Timers, r.told)
+	}
 }
 
 func (r *reput) markAllUnflushed() {
@@ -222,10 +250,20 @@ func (r *reput) checkpoint() {
 	f.due.Stop()
 	f.checkpointing = true
 	served := len(f.requests)
-	r.ctx.Ask(r.Flush, request, 0, func(answer proto.Message) {
+	done := func(answer proto.Message) {
 		if r.follow == f {
 			r.checkpointDone(request, served, answer)
 		}
+	}
+	// The question follows the timers' last news, so the index is that of the checkpoint's offset.
+	r.ctx.Ask(r.Timers, &messages.GetTimerIndex{}, 0, func(answer proto.Message) {
+		index, refusal := kit.As[*messages.TimerIndex](answer)
+		if refusal != nil {
+			done(refusal)
+			return
+		}
+		request.Checkpoint.Timers = index
+		r.ctx.Ask(r.Flush, request, 0, done)
 	})
 }
 

@@ -21,11 +21,11 @@ func (c *clerk) send(msg *messages.Send) proto.Message {
 	case refusal != nil:
 		return refusal
 	case c.settings.Permission&messages.PermWrite == 0:
-		return messages.Errorf(messages.Error_NO_PERMISSION, "broker %s takes no messages: its brokerPermission is %d", c.settings.Name, c.settings.Permission)
-	case c.room < int64(len(msg.Records)):
-		return messages.Errorf(messages.Error_UNAVAILABLE, "%s", c.noRoom)
+		return c.unwritable()
 	}
-	c.room -= int64(len(msg.Records))
+	if refusal := c.takeRoom(len(msg.Records), 0); refusal != nil {
+		return refusal
+	}
 	offsets := make([]int64, 2*total)
 	sent := &messages.Sent{QueueIds: make([]int32, 0, total), QueueOffsets: offsets[:0:total], LogOffsets: offsets[total:total],
 		StoreHost: c.stamps.host(c.settings), Region: c.settings.Region, TraceOn: c.settings.TraceOn}
@@ -46,6 +46,10 @@ func (c *clerk) send(msg *messages.Send) proto.Message {
 		}
 	}
 	return sent
+}
+
+func (c *clerk) unwritable() *messages.Error {
+	return messages.Errorf(messages.Error_NO_PERMISSION, "broker %s takes no messages: its brokerPermission is %d", c.settings.Name, c.settings.Permission)
 }
 
 func addResult(sent *messages.Sent, queueID int32, queueOffset, logOffset int64) {
@@ -88,17 +92,50 @@ func (c *clerk) store(msg *messages.Send, batch []messages.Record, sent *message
 	if refusal != nil {
 		return refusal
 	}
+	if group, retry := messages.RetryGroup(topic.Config.Name); retry {
+		if len(batch) > 1 {
+			return messages.Errorf(messages.Error_BAD_MESSAGE, "a retry topic takes no batches")
+		}
+		if marks.transactional = false; c.exhausted(group, batch[0].Retries(), msg.MaxRetries) {
+			if topic, batch[0], refusal = c.deadLetter(group, batch[0].Fields()); refusal != nil {
+				return refusal
+			}
+			marks.delay = delay{}
+		}
+	}
 	queueID, refusal := chooseQueue(topic.Config, batch[0].QueueID())
 	if refusal != nil {
 		return refusal
 	}
+	more := c.stamps.properties(c.settings, len(batch) == 1 && !marks.uniqueID)
+	if marks.transactional || marks.delay.asked() {
+		queueOffset, logOffset, refusal := c.hold(topic, queueID, batch[0], more, marks)
+		if refusal == nil {
+			addResult(sent, queueID, queueOffset, logOffset)
+		}
+		return refusal
+	}
 	entry := c.open()
 	for _, record := range batch {
-		more := c.stamps.properties(c.settings, len(batch) == 1 && !marks.uniqueID)
 		queueOffset, logOffset := entry.AddMessage(topic, queueID, record, more)
 		addResult(sent, queueID, queueOffset, logOffset)
 	}
 	return nil
+}
+
+// hold stores a half message or a delayed one.
+func (c *clerk) hold(topic *storage.Topic, queueID int32, record messages.Record, more messages.Properties, m marks) (queueOffset, logOffset int64, refusal *messages.Error) {
+	dueMS, refusal := m.delay.due(c.settings, c.view.Now())
+	switch {
+	case refusal != nil:
+		return 0, 0, refusal
+	case m.transactional:
+		return c.addHalf(topic, queueID, record, more)
+	case dueMS == 0:
+		queueOffset, logOffset = c.open().AddMessage(topic, queueID, record, more)
+		return queueOffset, logOffset, nil
+	}
+	return 0, c.addTimer(topic, queueID, record.Fields(), more, dueMS), nil
 }
 
 // checkBatch applies the limits, and returns the marks of the batch's first message.
@@ -114,8 +151,8 @@ func (c *clerk) checkBatch(batch []messages.Record) (first marks, refusal *messa
 			return first, messages.Errorf(messages.Error_BAD_MESSAGE, "a batch goes to one queue of one topic")
 		}
 		m := marksOf(record)
-		if m.delayed() || m.transactional {
-			return first, messages.Errorf(messages.Error_NOT_SUPPORTED, "delayed and transactional messages are not supported")
+		if len(batch) > 1 && (m.delay.asked() || m.transactional) {
+			return first, messages.Errorf(messages.Error_BAD_MESSAGE, "a batch cannot be delayed or transactional")
 		}
 		if i == 0 {
 			first = m

@@ -1,5 +1,5 @@
-// Package persist has the actors that keep the store: the writer, flush, reput and
-// clean, and the supervisor that recovers the store when one of them fails.
+// Package persist has the actors that keep the store: the writer, flush, reput, clean
+// and timers, and the supervisor that recovers the store when one of them fails.
 package persist
 
 import (
@@ -24,8 +24,8 @@ type Team struct {
 	Log    *slog.Logger
 	Folder *storage.Folder
 
-	Broker, Supervisor          *actor.PID
-	Writer, Flush, Reput, Clean *actor.PID
+	Broker, Supervisor, Transactions    *actor.PID
+	Writer, Flush, Reput, Clean, Timers *actor.PID
 }
 
 // Name is the supervisor's name under the broker actor.
@@ -34,7 +34,8 @@ const Name = "persistence"
 // NewTeam addresses the actors before they exist, so that none has to ask for another.
 func NewTeam(v *view.View, log *slog.Logger, folder *storage.Folder, broker *actor.PID) *Team {
 	pid := func(path string) *actor.PID { return actor.NewPID(broker.Address, broker.Id+"/"+Name+path) }
-	return &Team{v, log, folder, broker, pid(""), pid("/writer"), pid("/flush"), pid("/reput"), pid("/clean")}
+	return &Team{View: v, Log: log, Folder: folder, Broker: broker, Supervisor: pid(""), Transactions: actor.NewPID(broker.Address, broker.Id+"/transactions"),
+		Writer: pid("/writer"), Flush: pid("/flush"), Reput: pid("/reput"), Clean: pid("/clean"), Timers: pid("/timers")}
 }
 
 // Open recovers the store and publishes it. It returns the state at the log's end.
@@ -73,8 +74,8 @@ type recovery struct {
 	next    *messages.Recovered
 }
 
-// supervisor restarts its children like any parent. Since the writer, flush and
-// reput depend on each other's every message, it then halts all of them, opens
+// supervisor restarts its children like any parent. Since the writer, flush, reput
+// and timers depend on each other's every message, it then halts all of them, opens
 // the store again from disk and hands them the result, for as long as that takes.
 // Meanwhile the broker is read-only.
 type supervisor struct {
@@ -111,6 +112,7 @@ func (s *supervisor) start() {
 		"flush":  kit.Props(s.Log, func() kit.Actor { return &flush{Team: s.Team} }, kit.Pinned),
 		"reput":  kit.Props(s.Log, func() kit.Actor { return &reput{Team: s.Team} }, kit.Pinned),
 		"clean":  kit.Props(s.Log, func() kit.Actor { return &clean{Team: s.Team} }),
+		"timers": kit.Props(s.Log, func() kit.Actor { return &timers{Team: s.Team} }),
 	} {
 		if _, err := s.ctx.SpawnNamed(props, name); err != nil {
 			s.ctx.Fail(err)
@@ -120,7 +122,7 @@ func (s *supervisor) start() {
 }
 
 func (s *supervisor) children() []*actor.PID {
-	return []*actor.PID{s.Reput, s.Flush, s.Writer, s.Clean}
+	return []*actor.PID{s.Timers, s.Reput, s.Flush, s.Writer, s.Clean}
 }
 
 func (s *supervisor) halt(reason string) {
@@ -172,7 +174,7 @@ func (s *supervisor) resume() {
 	})
 }
 
-// reportRestart is how a new instance of the writer, flush or reput begins: halted, until recovery.
+// reportRestart is how a new instance of the writer, flush, reput or timers begins: halted, until recovery.
 func (t *Team) reportRestart(ctx *kit.Context) {
 	if ctx.Cause() != "" {
 		ctx.Send(t.Supervisor, &messages.Fault{Reason: ctx.Cause()})

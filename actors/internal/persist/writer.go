@@ -96,7 +96,7 @@ func (w *writer) take(j job) {
 		w.expire()
 		return
 	}
-	w.clerk.settings, w.clerk.noRoom = w.View.Settings.Load(), w.room.GetReason()
+	w.clerk.settings, w.clerk.disk = w.View.Settings.Load(), w.room
 	if snapshot, ok := j.request.(*messages.TakeSnapshot); ok {
 		j.answer = w.snapshot(j.asker, snapshot)
 	} else {
@@ -233,7 +233,7 @@ func (w *writer) resume(msg *messages.Recovered) {
 		return
 	}
 	w.haltedAt = time.Time{}
-	w.clerk = clerk{ledger: storage.LedgerAt(msg.State), begin: w.newEntry, room: math.MaxInt64}
+	w.clerk = clerk{view: w.View, log: w.Log, ledger: storage.LedgerAt(msg.State), begin: w.newEntry, room: math.MaxInt64}
 	if w.room != nil {
 		w.clerk.room = w.room.Bytes
 	}

@@ -24,7 +24,7 @@ const (
 
 // View belongs to one broker.
 type View struct {
-	// Now is the wall clock. Leases and timeouts use the monotonic one.
+	// Now is the wall clock, proof against one wrong reading. Leases and timeouts use the monotonic one.
 	Now func() time.Time
 	// MemoryBytes is the machine's memory.
 	MemoryBytes int64
@@ -37,6 +37,8 @@ type View struct {
 
 	// The persistence supervisor publishes this.
 	Opened atomic.Pointer[Opened]
+	// The timers actor counts these, since the broker started.
+	TimersDelivered atomic.Int64
 }
 
 // Opened is one opening of the store.
@@ -129,6 +131,11 @@ func NoQueue(topic *messages.Topic, queueID int32) *messages.Error {
 // NoGroup is the answer for a group that this broker does not have.
 func NoGroup(group string) *messages.Error {
 	return messages.Errorf(messages.Error_NO_GROUP, "consumer group %.300q does not exist on this broker", group)
+}
+
+// NoTransaction is the answer for a handle that names no undecided transaction.
+func NoTransaction(handle int64) *messages.Error {
+	return messages.Errorf(messages.Error_NOT_FOUND, "transaction %d is decided already, or there never was one", handle)
 }
 
 // Table is a map with one writer and any number of readers.

@@ -1,0 +1,39 @@
+// Package retries is the actor that takes back the messages on which a consumer has failed.
+package retries
+
+import (
+	"log/slog"
+
+	"github.com/asynkron/protoactor-go/actor"
+
+	"github.com/troupemq/troupe/actors/internal/kit"
+	"github.com/troupemq/troupe/actors/internal/view"
+	"github.com/troupemq/troupe/messages"
+)
+
+// Props describe the retries actor.
+func Props(v *view.View, log *slog.Logger, writer *actor.PID) *actor.Props {
+	return kit.Props(log, func() kit.Actor { return &retries{view: v, writer: writer} })
+}
+
+// retries reads the message that a SendBack names, so that the writer never waits
+// for a read, and leaves the rest and the answer to the writer. It has no state.
+type retries struct {
+	view   *view.View
+	writer *actor.PID
+}
+
+func (r *retries) Receive(ctx *kit.Context) {
+	msg, ok := ctx.Message().(*messages.SendBack)
+	if !ok {
+		return
+	}
+	switch record, err := r.view.Opened.Load().Store.Queued(msg.LogOffset); {
+	case err != nil:
+		ctx.Respond(messages.Errorf(messages.Error_UNAVAILABLE, "cannot read the message at log offset %d: %v", msg.LogOffset, err))
+	case record == nil:
+		ctx.Respond(messages.Errorf(messages.Error_NOT_FOUND, "there is no message at log offset %d", msg.LogOffset))
+	default:
+		ctx.RequestWithCustomSender(r.writer, &messages.Retry{Request: msg, Record: record}, ctx.Sender())
+	}
+}
