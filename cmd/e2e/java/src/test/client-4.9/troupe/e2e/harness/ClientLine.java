@@ -1,10 +1,18 @@
 package troupe.e2e.harness;
 
+import java.util.List;
 import java.util.Set;
 import org.apache.rocketmq.client.consumer.DefaultMQPushConsumer;
+import org.apache.rocketmq.client.producer.DefaultMQProducer;
+import org.apache.rocketmq.common.compression.CompressionType;
+import org.apache.rocketmq.common.compression.CompressorFactory;
+import org.apache.rocketmq.common.message.MessageExt;
+import org.apache.rocketmq.common.protocol.body.LockBatchRequestBody;
+import org.apache.rocketmq.common.protocol.body.UnlockBatchRequestBody;
 import org.apache.rocketmq.common.protocol.header.PullMessageRequestHeader;
 import org.apache.rocketmq.common.protocol.header.QueryConsumerOffsetRequestHeader;
 import org.apache.rocketmq.common.protocol.heartbeat.MessageModel;
+import org.apache.rocketmq.common.subscription.SubscriptionGroupConfig;
 import org.apache.rocketmq.tools.admin.DefaultMQAdminExt;
 
 /** The calls that 4.9 and 5.x spell differently, as 4.9 spells them. */
@@ -15,9 +23,37 @@ public final class ClientLine {
         consumer.setMessageModel(MessageModel.BROADCASTING);
     }
 
+    @SuppressWarnings("deprecation") // only the implementation has the setting
+    public static void compress(DefaultMQProducer producer, CompressionType type) throws Exception {
+        var implementation = producer.getDefaultMQProducerImpl();
+        implementation.setCompressType(type);
+        // That changes only the label: the bodies would still be zlib, and nobody could read them.
+        var compressor = implementation.getClass().getDeclaredField("compressor");
+        compressor.setAccessible(true);
+        compressor.set(implementation, CompressorFactory.getCompressor(type));
+    }
+
     public static void deleteTopic(DefaultMQAdminExt admin, Server server, String topic) throws Exception {
         admin.deleteTopicInBroker(Set.of(server.brokerAddr()), topic);
         admin.deleteTopicInNameServer(Set.of(server.namesrvAddr()), topic, Server.CLUSTER);
+    }
+
+    public static List<MessageExt> findByUniqueId(DefaultMQAdminExt admin, String topic, String id) throws Exception {
+        return admin.queryMessageByUniqKey(topic, id, 32, 0, Long.MAX_VALUE).getMessageList();
+    }
+
+    public static SubscriptionGroupConfig groupConfig(String group) {
+        var config = new SubscriptionGroupConfig();
+        config.setGroupName(group);
+        return config;
+    }
+
+    static LockBatchRequestBody lockBody() {
+        return new LockBatchRequestBody();
+    }
+
+    static UnlockBatchRequestBody unlockBody() {
+        return new UnlockBatchRequestBody();
     }
 
     static PullMessageRequestHeader pullHeader() {
