@@ -1,12 +1,14 @@
 package troupe.e2e.harness;
 
 import static org.junit.jupiter.api.Assertions.assertEquals;
+import static org.junit.jupiter.api.Assertions.assertTrue;
 import static troupe.e2e.harness.Messages.message;
 import static troupe.e2e.harness.Messages.queue;
 import static troupe.e2e.harness.Wait.eventually;
 
 import java.util.ArrayList;
 import java.util.List;
+import java.util.Map;
 import java.util.Set;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.atomic.AtomicLong;
@@ -27,6 +29,7 @@ import org.apache.rocketmq.common.message.MessageExt;
 import org.apache.rocketmq.common.message.MessageQueue;
 import org.apache.rocketmq.common.sysflag.PullSysFlag;
 import org.apache.rocketmq.remoting.RPCHook;
+import org.apache.rocketmq.remoting.protocol.RemotingCommand;
 import org.apache.rocketmq.tools.admin.DefaultMQAdminExt;
 
 /**
@@ -91,6 +94,18 @@ public final class Clients implements AutoCloseable {
         return MQClientManager.getInstance().getOrCreateMQClientInstance(admin()).getMQClientAPIImpl();
     }
 
+    /** Sends the broker a request with just these fields, and returns its reply. */
+    public RemotingCommand request(int code, Map<String, ?> fields) throws Exception {
+        return request(code, fields, null);
+    }
+
+    public RemotingCommand request(int code, Map<String, ?> fields, byte[] body) throws Exception {
+        var request = RemotingCommand.createRequestCommand(code, null);
+        request.setBody(body);
+        fields.forEach((name, value) -> request.addExtField(name, value.toString()));
+        return api().getRemotingClient().invokeSync(server.brokerAddr(), request, TIMEOUT_MS);
+    }
+
     public DefaultMQProducer producer() throws Exception {
         if (producer == null) {
             producer = newProducer(null, client -> {});
@@ -100,7 +115,10 @@ public final class Clients implements AutoCloseable {
 
     /** The producer never repeats a send, so that no failure is hidden. The hook may be null. */
     public DefaultMQProducer newProducer(RPCHook hook, Setup<DefaultMQProducer> setup) throws Exception {
-        var client = new DefaultMQProducer(unique("producers"), hook);
+        return start(new DefaultMQProducer(unique("producers"), hook), setup);
+    }
+
+    public <T extends DefaultMQProducer> T start(T client, Setup<T> setup) throws Exception {
         adopt(client, client::shutdown);
         client.setSendMsgTimeout(TIMEOUT_MS);
         client.setRetryTimesWhenSendFailed(0);
@@ -108,6 +126,15 @@ public final class Clients implements AutoCloseable {
         setup.apply(client);
         client.start();
         return client;
+    }
+
+    /** Has the producer find the topic's broker, and waits until that has had its heartbeat. */
+    public void awaitOnline(DefaultMQProducer client, String topic) {
+        eventually(() -> {
+            client.getDefaultMQProducerImpl().getmQClientFactory().updateTopicRouteInfoFromNameServer(topic);
+            var known = admin().examineProducerConnectionInfo(client.getProducerGroup(), topic).getConnectionSet();
+            assertTrue(known.stream().anyMatch(connection -> connection.getClientId().equals(client.buildMQClientId())));
+        });
     }
 
     public DefaultMQPullConsumer reader() throws Exception {
@@ -137,7 +164,10 @@ public final class Clients implements AutoCloseable {
 
     /** Starts a push consumer, which the setup must subscribe. */
     public Member join(String group, Setup<DefaultMQPushConsumer> setup) throws Exception {
-        var client = new DefaultMQPushConsumer(group);
+        return join(new DefaultMQPushConsumer(group), setup);
+    }
+
+    public Member join(DefaultMQPushConsumer client, Setup<DefaultMQPushConsumer> setup) throws Exception {
         adopt(client, client::shutdown);
         client.setAwaitTerminationMillisWhenShutdown(TIMEOUT_MS);
         var member = new Member(client);
@@ -225,6 +255,34 @@ public final class Clients implements AutoCloseable {
         query.setTopic(queue.getTopic());
         query.setQueueId(queue.getQueueId());
         return api().queryConsumerOffset(server.brokerAddr(), query, TIMEOUT_MS);
+    }
+
+    /** Asks for the queues' locks in that client's name, and returns those granted. */
+    public Set<MessageQueue> lock(String group, String clientId, MessageQueue... queues) throws Exception {
+        var body = ClientLine.lockBody();
+        body.setConsumerGroup(group);
+        body.setClientId(clientId);
+        body.getMqSet().addAll(List.of(queues));
+        return api().lockBatchMQ(server.brokerAddr(), body, TIMEOUT_MS);
+    }
+
+    public void unlock(String group, String clientId, MessageQueue queue) throws Exception {
+        var body = ClientLine.unlockBody();
+        body.setConsumerGroup(group);
+        body.setClientId(clientId);
+        body.getMqSet().add(queue);
+        api().unlockBatchMQ(server.brokerAddr(), body, TIMEOUT_MS, false);
+    }
+
+    /** Has the broker retry a message for the group at a delay level, as a consumer does when its listener fails. */
+    public void sendBack(String group, MessageExt message, int delayLevel) throws Exception {
+        var reply = request(RequestCode.SEND_BACK, Map.of(
+                "group", group,
+                "offset", message.getCommitLogOffset(),
+                "delayLevel", delayLevel,
+                "originTopic", message.getTopic(),
+                "originMsgId", message.getMsgId()));
+        assertEquals(ReplyCode.SUCCESS, reply.getCode(), reply.getRemark());
     }
 
     public Set<String> memberIds(String group) throws Exception {

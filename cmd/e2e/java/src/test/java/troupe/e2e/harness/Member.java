@@ -2,6 +2,7 @@ package troupe.e2e.harness;
 
 import static java.util.stream.Collectors.toSet;
 import static org.junit.jupiter.api.Assertions.assertEquals;
+import static org.junit.jupiter.api.Assertions.assertNotEquals;
 
 import java.util.Collection;
 import java.util.List;
@@ -51,6 +52,19 @@ public final class Member {
                 .filter(queue -> queue.getTopic().equals(topic))
                 .map(MessageQueue::getQueueId)
                 .collect(toSet());
+    }
+
+    /** Has the member look at its assignment now, which it otherwise does every 20 s. */
+    public void rebalance() {
+        consumer.getDefaultMQPushConsumerImpl().getmQClientFactory().rebalanceImmediately();
+    }
+
+    /** Waits until the member pulls from the topic. */
+    public void awaitQueueOf(String topic) {
+        Wait.eventually(() -> {
+            rebalance();
+            assertNotEquals(Set.of(), queueIds(topic), "queues of " + topic);
+        });
     }
 
     public void leave() {

@@ -6,6 +6,7 @@ import java.util.Collection;
 import java.util.List;
 import java.util.stream.IntStream;
 import org.apache.rocketmq.common.message.Message;
+import org.apache.rocketmq.common.message.MessageAccessor;
 import org.apache.rocketmq.common.message.MessageQueue;
 
 /** Messages whose bodies are text. */
@@ -18,6 +19,13 @@ public final class Messages {
 
     public static Message tagged(String topic, String tag, String body) {
         return new Message(topic, tag, body.getBytes(UTF_8));
+    }
+
+    /** A message with a property that may be one of RocketMQ's own. */
+    public static Message withProperty(String topic, String body, String name, Object value) {
+        var message = message(topic, body);
+        MessageAccessor.putProperty(message, name, value.toString());
+        return message;
     }
 
     public static String body(Message message) {
@@ -35,5 +43,13 @@ public final class Messages {
 
     public static MessageQueue queue(String topic, int queueId) {
         return new MessageQueue(topic, Server.BROKER, queueId);
+    }
+
+    public static MessageQueue retries(String group) {
+        return queue("%RETRY%" + group, 0);
+    }
+
+    public static MessageQueue deadLetters(String group) {
+        return queue("%DLQ%" + group, 0);
     }
 }

@@ -52,6 +52,8 @@ record Program(String name, List<String> command, Pattern readyLine) {
         config.setProperty("brokerFastFailureEnable", "false");
         // Otherwise each new group registers all topics again, which can undo another test's update.
         config.setProperty("enableSingleTopicRegister", "true");
+        // Otherwise a decision is noted up to 3 s late, and its transaction is checked meanwhile.
+        config.setProperty("transactionOpBatchInterval", "100");
         config.putAll(settings);
         return rocketMq("broker", "org.apache.rocketmq.broker.BrokerStartup", "-Xmx512m", dir, config);
     }

@@ -11,6 +11,18 @@ import org.junit.jupiter.api.extension.ParameterResolver;
  * kills a server, or needs other settings, calls {@link Server#start} instead.
  */
 public final class SharedServer implements ParameterResolver {
+    public static final int TRANSACTION_TIMEOUT_MS = 3_000;
+    public static final int TRANSACTION_CHECK_MAX = 5;
+
+    /** Retries start at the third delay level, so they come after 1 s, 2 s and then every 3 s. */
+    public static final Map<String, String> SETTINGS = Map.of(
+            "messageDelayLevel", "1s 2s 1s 2s 3s",
+            "transactionTimeOut", String.valueOf(TRANSACTION_TIMEOUT_MS),
+            "transactionCheckInterval", "1000",
+            "transactionCheckMax", String.valueOf(TRANSACTION_CHECK_MAX),
+            "enablePropertyFilter", "true",
+            "traceTopicEnable", "true");
+
     private static final Namespace NAMESPACE = Namespace.create(SharedServer.class);
 
     @Override
@@ -22,7 +34,7 @@ public final class SharedServer implements ParameterResolver {
     @Override
     public Clients resolveParameter(ParameterContext parameter, ExtensionContext context) {
         Server server = context.getRoot().getStore(NAMESPACE)
-                .getOrComputeIfAbsent(Server.class, key -> Server.start(Map.of()), Server.class);
+                .getOrComputeIfAbsent(Server.class, key -> Server.start(SETTINGS), Server.class);
         return context.getStore(NAMESPACE)
                 .getOrComputeIfAbsent(Clients.class, key -> new Clients(server), Clients.class);
     }
