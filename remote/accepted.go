@@ -52,5 +52,16 @@ var (
 		&messages.GetMessage{},
 		&messages.FindMessages{},
 		&messages.SendReply{},
+		&messages.GetTimers{},
+		&messages.GetTraffic{},
+		&messages.GetRuntime{},
+		&messages.GetTopicState{},
+		&messages.GetReaders{},
+		&messages.GetProgress{},
+		&messages.CloneOffsets{},
+		&messages.GetProducers{},
+		&messages.InspectConsumer{},
+		&messages.GetMemberOffsets{},
+		&messages.ConsumeDirectly{},
 	}
 )

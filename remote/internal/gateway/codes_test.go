@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"hash/crc32"
 	"math"
+	"slices"
 	"strconv"
 	"testing"
 
@@ -59,7 +60,7 @@ func brokerExchanges() []exchange {
 	sql := &m.Subscription{Topic: "orders", Language: m.Subscription_SQL92, Expression: "a > 1", Version: 11}
 	plain := func() *m.Pull { return &m.Pull{Offset: 7, SubscriptionVersion: 11} }
 	offset := func(text string) frame { return frame{Fields: fields{"offset": text}} }
-	return append(featureExchanges(), []exchange{
+	return slices.Concat(featureExchanges(), adminExchanges(), []exchange{
 		pullExchange(11, nil, plain(), m.Pulled_FOUND, 0),
 		pullExchange(11, fields{"sysFlag": "3"}, &m.Pull{Offset: 7, SubscriptionVersion: 11, HoldMs: 15000, CommitOffset: new(int64(5))}, m.Pulled_OFFSET_OVERFLOW_ONE, 19),
 		pullExchange(11, fields{"sysFlag": "1", "commitOffset": "-1"}, plain(), m.Pulled_NO_MATCHED_MESSAGE, 20),
@@ -119,7 +120,7 @@ func brokerExchanges() []exchange {
 		{req(207, fields{"groupName": "billing", "cleanOffset": "true"}, ""), &m.DeleteGroup{Name: "billing", WithOffsets: true}, done, frame{}},
 		{req(305, nil, ""), &m.ListTopicNames{System: true}, &m.TopicNames{}, frame{body: `{"topicList":[]}`}},
 		{req(26, nil, ""), &m.GetSettings{}, &m.Settings{Properties: "a=1\n", Version: version}, frame{Fields: fields{"version": versionText}, body: "a=1\n"}},
-	}...)
+	})
 }
 
 var nodeFields = fields{"clusterName": "east", "brokerName": "b1", "brokerId": "1", "brokerAddr": "127.0.0.1:2"}
@@ -240,6 +241,12 @@ func TestBadRequestsNameTheirFaultAndGoNoFurther(t *testing.T) {
 		{BrokerCodes, req(37, with(endFields, fields{"commitOrRollback": "4"}), ""), 1, "not 0, 8 or 12"},
 		{BrokerCodes, req(41, nil, `{"consumerGroup":"billing"}`), 1, "clientId is missing"},
 		{BrokerCodes, req(325, with(sendFrameFields, fields{"m": "true"}), "x"), 13, "cannot be a batch"},
+		{BrokerCodes, req(309, with(memberFields, fields{"msgId": "AB"}), ""), 1, "not an offset id"},
+		{BrokerCodes, req(315, fields{"statsName": "GROUP_GET_NUMS", "statsKey": "orders"}, ""), 1, "topic@group"},
+		{BrokerCodes, req(315, fields{"statsName": "SNDBCK_PUT_NUMS", "statsKey": "orders"}, ""), 3, "SNDBCK_PUT_NUMS"},
+		{BrokerCodes, req(370, nil, ""), 3, "370 is not supported"},
+		{BrokerCodes, req(400, nil, ""), 3, "400 is not supported"},
+		{BrokerCodes, req(200050, nil, ""), 3, "200050 is not supported"},
 		{BrokerCodes, req(34, nil, "{"), 1, "body cannot be read"},
 		{BrokerCodes, req(34, nil, "{}"), 1, "clientID is missing"},
 		{BrokerCodes, req(17, fields{"topic": "t", "readQueueNums": "1", "writeQueueNums": "1", "perm": "6", "attributes": "k=v"}, ""), 1, "attributes"},

@@ -12,6 +12,9 @@ import (
 const (
 	codeCheckTransaction = 39
 	codeMembersChanged   = 40
+	codeGetHeldOffsets   = 221
+	codeInspectConsumer  = 307
+	codeConsumeDirectly  = 309
 	codePushReply        = 326
 )
 
@@ -30,6 +33,12 @@ func pushOf(msg proto.Message) (push, *messages.Error) {
 		return checkTransaction(msg)
 	case *messages.PushReply:
 		return pushReply(msg)
+	case *messages.GetHeldOffsets:
+		return getHeldOffsets(msg), nil
+	case *messages.InspectConsumer:
+		return askForReport(msg), nil
+	case *messages.HandleMessage:
+		return handleMessage(msg)
 	}
 	return push{}, messages.Errorf(messages.Error_NOT_SUPPORTED, "RocketMQ's clients do not take %s", proto.MessageName(msg))
 }

@@ -30,6 +30,7 @@ const (
 	replyStaleSubscription = 25
 	replyNoGroup           = 26
 	replyConsumerOffline   = 206
+	replyConsumerTimeout   = 207
 )
 
 // replyCodes maps errors to reply codes. Clients repeat a send that got 1, 14,
@@ -53,7 +54,7 @@ var replyCodes = map[messages.Error_Code]int32{
 
 // vagueCodes are the requests for which RocketMQ calls it a system error when a
 // client or a message is not there.
-var vagueCodes = []int32{33, 36, 37, codeGetMembers, 204, 223, 307, 309, 315, 324, 325}
+var vagueCodes = []int32{33, 36, 37, codeGetMembers, 204, 223, 307, 309, 324, 325}
 
 // reply is the content of an outgoing frame. The zero value is a bare success.
 type reply struct {
@@ -103,6 +104,8 @@ func refusal(to origin, failure *messages.Error) (rep reply, ok bool) {
 	case passing && to.code == codeGetMembers && to.language == wire.Go:
 		// The Go client reads any error as an empty group and gives up its queues.
 		return rep, false
+	case code == messages.Error_UNCERTAIN && (to.code == codeInspectConsumer || to.code == codeConsumeDirectly):
+		return reply{code: replyConsumerTimeout, remark: failure.GetText()}, true
 	case (code == messages.Error_OFFLINE || code == messages.Error_NOT_FOUND) && slices.Contains(vagueCodes, to.code):
 		return reply{code: replySystemError, remark: failure.GetText()}, true
 	}

@@ -6,6 +6,7 @@ import "strconv"
 // frame from Troupe claims. Java clients turn SQL92 off for a low one.
 const (
 	Version     = 479
+	VersionName = "V5_3_3"
 	versionText = "479"
 )
 

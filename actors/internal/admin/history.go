@@ -1,0 +1,84 @@
+package admin
+
+import (
+	"slices"
+	"time"
+
+	"github.com/troupemq/troupe/messages"
+)
+
+// A tick numbers the samples. Tick 0 is the broker's start, when every meter is 0.
+type tick int64
+
+const tickLength = 10 * time.Second
+
+// span is a stretch of the past, and the distance between the samples kept for it.
+type span struct{ length, step tick }
+
+var (
+	tenSeconds = span{1, 1}
+	minute     = span{6, 1}
+	tenMinutes = span{60, 6}
+	hour       = span{360, 60}
+	day        = span{8640, 360}
+)
+
+// start is the last of the span's samples that is at least its length before now.
+func (s span) start(now tick) tick { return max(now-s.length, 0) / s.step * s.step }
+
+type count struct{ messages, bytes int64 }
+
+// history is one meter's past. It has a point only where the count changed, and only
+// as long as some span may start there: one for an idle meter, about 45 for a busy one.
+type history []point
+
+// point is the count from its tick until the next point's.
+type point struct {
+	tick tick
+	count
+}
+
+func (h history) at(t tick) count {
+	for _, p := range slices.Backward(h) {
+		if p.tick <= t {
+			return p.count
+		}
+	}
+	return count{}
+}
+
+func (h history) last() count {
+	if len(h) == 0 {
+		return count{}
+	}
+	return h[len(h)-1].count
+}
+
+// with sets the count at the newest tick, which may be the one still to come.
+func (h history) with(newest tick, c count) history {
+	kept := h[:0]
+	for i, p := range h {
+		until := newest
+		if i+1 < len(h) {
+			until = h[i+1].tick
+		}
+		if slices.ContainsFunc([]span{minute, tenMinutes, hour, day}, func(s span) bool {
+			return max(s.start(newest-1), (p.tick+s.step-1)/s.step*s.step) < until
+		}) {
+			kept = append(kept, p)
+		}
+	}
+	return append(kept, point{newest, c})
+}
+
+// traffic describes a meter that reads c, this long after the start.
+func (h history) traffic(c count, uptime time.Duration) *messages.Traffic {
+	since := func(start tick) *messages.Traffic_Span {
+		before, length := h.at(start), uptime-time.Duration(start)*tickLength
+		return &messages.Traffic_Span{Messages: c.messages - before.messages, Bytes: c.bytes - before.bytes, LengthMs: length.Milliseconds(),
+			Rate: float64(c.messages-before.messages) / max(length.Seconds(), 1)}
+	}
+	now := tick(uptime / tickLength)
+	return &messages.Traffic{TenSeconds: since(tenSeconds.start(now)), Minute: since(minute.start(now)), TenMinutes: since(tenMinutes.start(now)),
+		Hour: since(hour.start(now)), Day: since(day.start(now)), SinceStart: since(0)}
+}

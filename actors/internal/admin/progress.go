@@ -1,0 +1,232 @@
+package admin
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/troupemq/troupe/actors/internal/view"
+	"github.com/troupemq/troupe/messages"
+)
+
+// maxQueues bounds the queues in one Progress.
+const maxQueues = messages.MaxQueuesPerTopic
+
+func queueIDs(count int32) []int32 {
+	ids := make([]int32, count)
+	for i := range ids {
+		ids[i] = int32(i)
+	}
+	return ids
+}
+
+func (j *job) topicState(msg *messages.GetTopicState) {
+	topic := j.View.Topics.Get(msg.Topic)
+	if topic == nil {
+		j.finish(view.NoTopic(msg.Topic))
+		return
+	}
+	count := max(topic.Config.ReadQueues, topic.Config.WriteQueues)
+	state := &messages.TopicState{BrokerName: j.View.Settings.Load().Name, Queues: make([]*messages.QueueState, count), Stored: j.census.storedIn(topic)}
+	each(queueIDs(count), func(id int32, done func()) {
+		ask(j, &messages.GetQueue{Topic: msg.Topic, QueueId: id, WithTimes: true}, func(queue *messages.QueueState) {
+			state.Queues[id] = queue
+			done()
+		})
+	}, func() { j.finish(state) })
+}
+
+// eachGroup visits the state of the group named or, given no name, of every group.
+func (j *job) eachGroup(name string, visit func(string, *messages.GroupState), then func()) {
+	names := []string{name}
+	if name == "" {
+		names = nil
+		for name, group := range j.View.Groups.All() {
+			if group.Config != nil {
+				names = append(names, name)
+			}
+		}
+	}
+	each(names, func(name string, done func()) {
+		ask(j, &messages.GetGroupState{Group: name}, func(state *messages.GroupState) {
+			visit(name, state)
+			done()
+		})
+	}, then)
+}
+
+func subscribes(state *messages.GroupState, topic string) bool {
+	return slices.ContainsFunc(state.Members, func(m *messages.GroupState_Member) bool {
+		return slices.ContainsFunc(m.Consumer.GetSubscriptions(), func(s *messages.Subscription) bool { return s.Topic == topic })
+	})
+}
+
+func (j *job) readers(msg *messages.GetReaders) {
+	readers := new(messages.Readers)
+	j.eachGroup("", func(name string, state *messages.GroupState) {
+		if subscribes(state, msg.Topic) || slices.ContainsFunc(state.Offsets, func(p *messages.GroupState_Position) bool { return p.Topic == msg.Topic }) {
+			readers.Groups = append(readers.Groups, name)
+		}
+	}, func() {
+		slices.Sort(readers.Groups)
+		j.finish(readers)
+	})
+}
+
+// offsets are one group's, by topic and queue.
+type offsets map[string]map[int32]int64
+
+// offsetsToReport has an entry for each topic that a request wants of a group.
+func offsetsToReport(msg *messages.GetProgress, wanted map[string]bool, state *messages.GroupState) offsets {
+	found := offsets{}
+	add := func(topic string) bool {
+		if found[topic] == nil && (len(wanted) == 0 || wanted[topic]) {
+			found[topic] = map[int32]int64{}
+		}
+		return found[topic] != nil
+	}
+	for _, p := range state.Offsets {
+		if add(p.Topic) {
+			found[p.Topic][p.QueueId] = p.Offset
+		}
+	}
+	for _, m := range state.Members {
+		for _, subscription := range m.Consumer.GetSubscriptions() {
+			if !m.Consumer.Broadcast {
+				add(subscription.Topic)
+			}
+		}
+	}
+	if msg.Group != "" {
+		for topic := range wanted {
+			add(topic)
+		}
+	}
+	return found
+}
+
+// progress reads the offsets before the queues, so that none is beyond its queue's end for being newer.
+func (j *job) progress(msg *messages.GetProgress) {
+	wanted, groups := map[string]bool{}, map[string]offsets{}
+	for _, topic := range msg.Topics {
+		if wanted[topic] = true; len(wanted) > maxQueues {
+			j.finish(tooManyQueues())
+			return
+		}
+	}
+	j.eachGroup(msg.Group, func(name string, state *messages.GroupState) {
+		groups[name] = offsetsToReport(msg, wanted, state)
+	}, func() {
+		settings := j.View.Settings.Load()
+		progress := &messages.Progress{BrokerName: settings.Name, BrokerAddress: settings.Host().String()}
+		rows, ok := j.layOut(progress, groups, msg.OrderedOnly)
+		if !ok {
+			j.finish(tooManyQueues())
+			return
+		}
+		each(rows, func(r row, done func()) { j.measure(r, msg.WithTimes, done) }, func() {
+			progress.NowMs = j.View.Now().UnixMilli()
+			j.finish(progress)
+		})
+	})
+}
+
+func tooManyQueues() *messages.Error {
+	return messages.Errorf(messages.Error_BAD_REQUEST, "the answer would have more than %d queues; name a group or fewer topics", maxQueues)
+}
+
+// row is one queue of a Progress.
+type row struct {
+	*messages.Progress_Queue
+	topic string
+}
+
+// layOut adds the readings, and returns their queues unless there are too many.
+func (a *admin) layOut(progress *messages.Progress, groups map[string]offsets, orderedOnly bool) (rows []row, ok bool) {
+	for _, group := range slices.Sorted(maps.Keys(groups)) {
+		for _, name := range slices.Sorted(maps.Keys(groups[group])) {
+			topic := a.View.Topics.Get(name)
+			if topic == nil || orderedOnly && !topic.Config.Ordered {
+				continue
+			}
+			if len(rows)+int(topic.Config.ReadQueues) > maxQueues {
+				return nil, false
+			}
+			reading := &messages.Progress_Reading{Group: group, Topic: name, Pulled: a.census.pulledBy(a.View.Groups.Get(group), name)}
+			for id := range topic.Config.ReadQueues {
+				queue := &messages.Progress_Queue{QueueId: id}
+				if offset, committed := groups[group][name][id]; committed {
+					queue.Committed = &offset
+				}
+				reading.Queues, rows = append(reading.Queues, queue), append(rows, row{queue, name})
+			}
+			progress.Readings = append(progress.Readings, reading)
+		}
+	}
+	return rows, true
+}
+
+func (j *job) measure(r row, withTimes bool, done func()) {
+	ask(j, &messages.GetQueue{Topic: r.topic, QueueId: r.QueueId, WithTimes: withTimes}, func(state *messages.QueueState) {
+		r.State, r.Position = state, min(max(r.GetCommitted(), state.MinOffset), state.MaxOffset)
+		if r.Lag = state.MaxOffset - r.Position; !withTimes {
+			done()
+			return
+		}
+		j.storeTime(r, r.Position, func(waitingMS int64) {
+			j.storeTime(r, r.Position-1, func(passedMS int64) {
+				r.WaitingTimeMs, r.PassedTimeMs = waitingMS, passedMS
+				done()
+			})
+		})
+	})
+}
+
+// storeTime gives 0 for an offset outside the queue.
+func (j *job) storeTime(r row, offset int64, then func(timeMS int64)) {
+	switch state := r.State; {
+	case offset < state.MinOffset || offset >= state.MaxOffset || state.FirstTimeMs < 0:
+		then(0)
+	case offset == state.MinOffset:
+		then(state.FirstTimeMs)
+	case offset == state.MaxOffset-1:
+		then(state.LastTimeMs)
+	default:
+		j.bisect(r, offset, state.FirstTimeMs, state.LastTimeMs, then)
+	}
+}
+
+// bisect finds a message's store time between two bounds. Store times never go back, so
+// it is the latest time from which a search does not pass the message.
+func (j *job) bisect(r row, offset, earliestMS, latestMS int64, then func(timeMS int64)) {
+	if earliestMS >= latestMS {
+		then(earliestMS)
+		return
+	}
+	middleMS := latestMS - (latestMS-earliestMS)/2
+	ask(j, &messages.SearchOffset{Topic: r.topic, QueueId: r.QueueId, TimeMs: middleMS}, func(found *messages.Offset) {
+		if found.Offset <= offset {
+			j.bisect(r, offset, middleMS, latestMS, then)
+		} else {
+			j.bisect(r, offset, earliestMS, middleMS-1, then)
+		}
+	})
+}
+
+func (j *job) cloneOffsets(msg *messages.CloneOffsets) {
+	if refusal := messages.CheckGroupName(msg.ToGroup); refusal != nil {
+		j.finish(refusal)
+		return
+	}
+	if j.View.Groups.Get(msg.FromGroup) == nil {
+		j.finish(view.NoGroup(msg.FromGroup))
+		return
+	}
+	ask(j, &messages.GetGroupState{Group: msg.FromGroup}, func(state *messages.GroupState) {
+		chosen := slices.DeleteFunc(slices.Clone(state.Offsets), func(p *messages.GroupState_Position) bool {
+			return msg.Topic != "" && p.Topic != msg.Topic || msg.SubscribedOnly && len(state.Members) > 0 && !subscribes(state, p.Topic)
+		})
+		each(chosen, func(p *messages.GroupState_Position, done func()) {
+			ask(j, &messages.CommitOffset{Group: msg.ToGroup, Topic: p.Topic, QueueId: p.QueueId, Offset: p.Offset}, func(*messages.Done) { done() })
+		}, func() { j.finish(&messages.Done{}) })
+	})
+}
