@@ -44,9 +44,10 @@ type producers struct {
 	writer *actor.PID
 	roster *roster
 
-	ctx     *kit.Context
-	sweep   *kit.Timer
-	replies map[*reply]struct{}
+	ctx        *kit.Context
+	sweep      *kit.Timer
+	replies    map[*reply]struct{}
+	replyBytes int
 	// warned keeps a full roster to one line in the log for each sweep.
 	warned bool
 }

@@ -18,10 +18,12 @@ const (
 	pushTimeout  = 5 * time.Second
 	storeTimeout = 4 * time.Second
 
-	// maxPushes bounds the replies that one session has not confirmed, and maxReplies
-	// all that are under way.
-	maxPushes  = 4096
-	maxReplies = 100_000
+	// The first two bound the replies that one session has not confirmed, and the
+	// others all that are under way.
+	maxPushes     = 4096
+	maxPushBytes  = 32 << 20
+	maxReplies    = 100_000
+	maxReplyBytes = 256 << 20
 	// maxNamesakes is how many of the sessions with one client id get a reply: the newest.
 	maxNamesakes = 8
 
@@ -48,11 +50,11 @@ func (p *producers) sendReply(msg *messages.SendReply) {
 		return
 	}
 	r, waiting, delivered := &reply{p.ctx.Sender(), record}, len(targets), false
-	p.replies[r] = struct{}{}
+	p.replies[r], p.replyBytes = struct{}{}, p.replyBytes+len(record)
 	for _, target := range targets {
-		target.pushes++
+		target.pushes, target.pushBytes = target.pushes+1, target.pushBytes+len(record)
 		p.ctx.Ask(target.session.PID(), &messages.PushReply{Record: pushed}, pushTimeout, func(answer proto.Message) {
-			target.pushes--
+			target.pushes, target.pushBytes = target.pushes-1, target.pushBytes-len(record)
 			waiting--
 			switch failed := kit.Refusal(answer); {
 			case delivered:
@@ -90,14 +92,16 @@ func (p *producers) prepare(settings *view.Settings, msg *messages.SendReply) (r
 
 func (p *producers) requesters(clientID string) ([]*producer, *messages.Error) {
 	all := p.roster.clients[clientID]
-	ready := slices.DeleteFunc(slices.Clone(all[max(len(all)-maxNamesakes, 0):]), func(p *producer) bool { return p.pushes >= maxPushes })
+	ready := slices.DeleteFunc(slices.Clone(all[max(len(all)-maxNamesakes, 0):]), func(p *producer) bool {
+		return p.pushes >= maxPushes || p.pushBytes >= maxPushBytes
+	})
 	switch {
 	case len(all) == 0:
 		return nil, messages.Errorf(messages.Error_OFFLINE, "client %.200q, which the reply is for, is not a producer on this broker", clientID)
 	case len(ready) == 0:
-		return nil, messages.Errorf(messages.Error_UNAVAILABLE, "client %.200q has %d replies to confirm, which is the limit", clientID, maxPushes)
-	case len(p.replies) >= maxReplies:
-		return nil, messages.Errorf(messages.Error_UNAVAILABLE, "%d replies are under way, which is the limit", maxReplies)
+		return nil, messages.Errorf(messages.Error_UNAVAILABLE, "client %.200q has yet to confirm its limit of %d replies or %d bytes", clientID, maxPushes, maxPushBytes)
+	case len(p.replies) >= maxReplies || p.replyBytes >= maxReplyBytes:
+		return nil, messages.Errorf(messages.Error_UNAVAILABLE, "the limit of %d replies or %d bytes is under way", maxReplies, maxReplyBytes)
 	}
 	return ready, nil
 }
@@ -126,6 +130,7 @@ func (p *producers) store(settings *view.Settings, r *reply) {
 
 func (p *producers) finish(r *reply, answer proto.Message) {
 	delete(p.replies, r)
+	p.replyBytes -= len(r.record)
 	p.ctx.Answer(r.asker, answer)
 }
 
@@ -134,6 +139,6 @@ func (p *producers) abandonReplies() {
 		p.finish(r, messages.Errorf(messages.Error_UNCERTAIN, "the broker was interrupted, and the reply may or may not have been delivered"))
 	}
 	for _, producer := range p.roster.sessions {
-		producer.pushes = 0
+		producer.pushes, producer.pushBytes = 0, 0
 	}
 }

@@ -24,8 +24,8 @@ type producer struct {
 	// groups has the end of the lease on each.
 	groups  map[string]time.Time
 	heardMS int64
-	// pushes counts the replies that it has yet to confirm.
-	pushes int
+	// The replies that it has yet to confirm.
+	pushes, pushBytes int
 }
 
 // roster knows the producers by session, by group and by client id.
