@@ -88,6 +88,10 @@ func (n *node) evaluate(properties [][]byte) value {
 			}
 		}
 		return result
+	case opContains, opStartsWith, opEndsWith:
+		if len(n.constant.text) == 0 {
+			return truth(false)
+		}
 	}
 	subject := n.operands[0].evaluate(properties)
 	switch {
@@ -98,7 +102,7 @@ func (n *node) evaluate(properties [][]byte) value {
 	case n.op == opEqual:
 		return equal(subject, n.operands[1].evaluate(properties))
 	case n.op >= opContains:
-		return truth(subject.kind == text && len(n.constant.text) > 0 && n.finds(subject.text) != n.negated)
+		return truth(subject.kind == text && n.finds(subject.text) != n.negated)
 	case subject.kind == null:
 		return subject
 	}

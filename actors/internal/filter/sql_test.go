@@ -52,7 +52,7 @@ var outcomes = map[string][]string{
 	"false": {
 		"TAGS = 'Paid'", "n = '5.0'", "n > 5", "n < 5", "n IN ('6')", "n NOT IN ('5')", "n BETWEEN 6 AND 9", "n NOT BETWEEN 1 AND 5", "n IS NULL", "yes",
 		"none CONTAINS 'a'", "none NOT CONTAINS 'a'", "s CONTAINS ''", "s NOT ENDSWITH ''", "s NOT STARTSWITH 'it'", "5 CONTAINS '5'",
-		"none = 1 AND n = 6", "n = 6 AND f > 1", "(TRUE OR FALSE) AND FALSE", "n = none", "1 = TRUE", "n BETWEEN 6 AND s",
+		"none = 1 AND n = 6", "n = 6 AND f > 1", "(TRUE OR FALSE) AND FALSE", "n = none", "1 = TRUE", "n BETWEEN 6 AND s", "(f > 1) ENDSWITH ''",
 	},
 	"unknown": {
 		"none = 1", "none <> 'a'", "none > 1", "n > none", "none IN ('a')", "none NOT IN ('a')", "none BETWEEN 1 AND 2", "n BETWEEN 1 AND none",

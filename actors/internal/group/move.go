@@ -121,7 +121,7 @@ func (m *move) pull(who follower, offset, committed int64, now time.Time) (_ int
 		offset = p.from
 	case p != nil && (offset == p.from || p.tellings >= maxTellings):
 	default:
-		if who.broadcast {
+		if who.broadcast || m.readers > 0 { // otherwise another reader has gone on from there
 			committed = m.to
 		}
 		m.send(who, committed).tellings++

@@ -115,8 +115,8 @@ type counted struct {
 
 func (p *pull) deliver(q *queue, result proto.Message) {
 	pulled, count := result.(counted).Pulled, result.(counted).count
-	if count > 0 {
-		q.View.Groups.Get(p.group).Live.Delivered(q.topic).Add(count, len(pulled.Records))
+	if group := q.View.Groups.Get(p.group); group != nil && count > 0 {
+		group.Live.Delivered(q.topic).Add(count, len(pulled.Records))
 	}
 	if len(pulled.Records) == 0 && pulled.NextOffset == q.lines.End() && p.waiting() {
 		p.selection.Offset = pulled.NextOffset
