@@ -43,7 +43,8 @@ const (
 	askTimeout = 3 * time.Second
 	retryPause = 200 * time.Millisecond
 	// maxUnsentBytes bounds the messages that are taken and not yet acknowledged.
-	maxUnsentBytes = 32 << 20
+	maxUnsentBytes   = 32 << 20
+	maxClientIDBytes = 1024
 )
 
 // Option changes a Client.
@@ -56,12 +57,16 @@ func WithLogger(log *slog.Logger) Option { return func(c *Client) { c.log = log 
 // that name. The default is unique, and has the host name and process id.
 func WithClientID(id string) Option { return func(c *Client) { c.id = id } }
 
+// WithNamespace puts "name%" before every topic and group, as RocketMQ's clients do with theirs.
+func WithNamespace(name string) Option { return func(c *Client) { c.namespace = namespace(name) } }
+
 // WithCompression compresses bodies of 4 KiB and more. The default is none.
 func WithCompression(compression Compression) Option {
 	return func(c *Client) { c.compression = compression }
 }
 
-// WithSendTimeout sets how long a send keeps trying if its context has no deadline. The default is 10 s.
+// WithSendTimeout sets how long a send, or another call that makes a request, may
+// take if its context has no deadline. The default is 10 s.
 func WithSendTimeout(timeout time.Duration) Option {
 	return func(c *Client) { c.sendTimeout = timeout }
 }
@@ -69,15 +74,19 @@ func WithSendTimeout(timeout time.Duration) Option {
 // Client is a connection to a Troupe cluster.
 type Client struct {
 	id          string
+	namespace   namespace
 	log         *slog.Logger
 	compression Compression
 	sendTimeout time.Duration
+	leaseLength time.Duration
 	codecs      *codecs
 
-	system                 *actor.ActorSystem
-	links                  *link.Hub
-	root, routes, producer *actor.PID
-	unsent                 *semaphore.Weighted
+	system                            *actor.ActorSystem
+	links                             *link.Hub
+	root, routes, producer, announcer *actor.PID
+	unsent                            *semaphore.Weighted
+	// transacting has the ids of the messages whose local transaction is running.
+	transacting sync.Map
 
 	// Close ends the consumers before the sends, because a handler may send.
 	consumers, sends gate
@@ -89,13 +98,13 @@ type Client struct {
 func Dial(ctx context.Context, nameServers string, options ...Option) (*Client, error) {
 	host, _ := os.Hostname()
 	c := &Client{id: fmt.Sprintf("%s@%d#%08x", host, os.Getpid(), rand.Uint32()), codecs: newCodecs(),
-		unsent: semaphore.NewWeighted(maxUnsentBytes)}
+		leaseLength: leaseLength, unsent: semaphore.NewWeighted(maxUnsentBytes)}
 	for _, option := range options {
 		option(c)
 	}
 	c.log, c.sendTimeout = cmp.Or(c.log, slog.Default()), cmp.Or(c.sendTimeout, 10*time.Second)
-	if c.id == "" || c.compression < NoCompression || c.compression > Zstd {
-		return nil, fmt.Errorf("%w: the client id is empty or the compression unknown", ErrInvalid)
+	if err := c.checkOptions(); err != nil {
+		return nil, err
 	}
 	addresses, err := parseAddresses(nameServers)
 	if err != nil {
@@ -119,6 +128,18 @@ func Dial(ctx context.Context, nameServers string, options ...Option) (*Client, 
 		return nil, errors.Join(err, c.Close())
 	}
 	return c, nil
+}
+
+func (c *Client) checkOptions() error {
+	switch {
+	case c.id == "" || len(c.id) > maxClientIDBytes || strings.ContainsAny(c.id, "\x01\x02"):
+		return fmt.Errorf("%w: a client id has 1 to %d bytes, none of them 0x01 or 0x02", ErrInvalid, maxClientIDBytes)
+	case c.compression < NoCompression || c.compression > Zstd:
+		return fmt.Errorf("%w: the compression %d is unknown", ErrInvalid, c.compression)
+	case c.namespace != "" && (messages.CheckTopicName(string(c.namespace)) != nil || strings.Contains(string(c.namespace), "%")):
+		return fmt.Errorf("%w: the namespace %.60q may have only a-z A-Z 0-9 _ - and |", ErrInvalid, c.namespace)
+	}
+	return nil
 }
 
 func parseAddresses(list string) ([]string, error) {

@@ -10,6 +10,7 @@ import (
 	"github.com/asynkron/protoactor-go/actor"
 
 	"github.com/troupemq/troupe/actors/internal/kit"
+	"github.com/troupemq/troupe/messages"
 )
 
 const (
@@ -19,8 +20,8 @@ const (
 	ackTimeout = 30 * time.Second
 )
 
-// Handler handles a message. nil acknowledges it; an error or a panic brings it back later.
-// Its context outlasts that of Consume by 30 s, so that work in hand can finish.
+// Handler handles a message. nil acknowledges it; an error or a panic brings it back later,
+// until its retries are used up. Its context outlasts that of Consume by 30 s, so that work in hand can finish.
 type Handler func(ctx context.Context, d *Delivery) error
 
 // Consume handles a topic's messages as a member of a group, until ctx ends or the
@@ -33,8 +34,11 @@ func (c *Client) Consume(ctx context.Context, group, topic string, handler Handl
 	if err != nil {
 		return err
 	}
-	if handler == nil {
+	switch {
+	case handler == nil:
 		return fmt.Errorf("%w: the handler is nil", ErrInvalid)
+	case s.topic == messages.RetryTopic(s.group):
+		return fmt.Errorf("%w: a group reads its retry topic by itself", ErrInvalid)
 	}
 	if err := c.consumers.enter(); err != nil {
 		return err
@@ -46,7 +50,7 @@ func (c *Client) Consume(ctx context.Context, group, topic string, handler Handl
 	handling, interrupt := context.WithCancel(context.WithoutCancel(ctx))
 	defer interrupt()
 	s.end = func(cause error) { end(fatal{cause}) }
-	s.pool = newPool(running, s.concurrency, func(it *item) error { return c.handle(handling, handler, it) })
+	s.pool = newPool(running, s.concurrency, func(it *item) error { return c.handle(handling, handler, s.topic, it) })
 
 	if _, err := c.ask(context.Background(), c.root, subscribe{s}); err != nil {
 		return err
@@ -64,16 +68,16 @@ func (c *Client) Consume(ctx context.Context, group, topic string, handler Handl
 // fatal tells the SDK's own reason for ending a subscription from the caller's.
 type fatal struct{ error }
 
-func (c *Client) handle(ctx context.Context, handler Handler, it *item) (err error) {
-	d, err := c.decode(it.record, it.source.topic, it.source.queue)
+func (c *Client) handle(ctx context.Context, handler Handler, topic string, it *item) (err error) {
+	d, err := c.decode(it.record, it.source.queue)
 	if err != nil {
 		c.log.Error("troupe: a message cannot be read", "topic", d.Topic, "queue", d.Queue, "offset", d.Offset, "error", err)
 		return err
 	}
-	d.Retries += it.failures
+	d.Topic, d.Retries = c.namespace.unwrap(topic), d.Retries+it.failures
 	defer func() {
 		if reason := recover(); reason != nil {
-			c.log.Error("troupe: a handler panicked", "topic", it.source.topic, "id", d.ID, "panic", fmt.Sprint(reason), "stack", string(debug.Stack()))
+			c.log.Error("troupe: a handler panicked", "topic", topic, "id", d.ID, "panic", fmt.Sprint(reason), "stack", string(debug.Stack()))
 			err = fmt.Errorf("the handler panicked: %v", reason)
 		}
 	}()
@@ -83,8 +87,10 @@ func (c *Client) handle(ctx context.Context, handler Handler, it *item) (err err
 // Ack is an actor's answer to a *Delivery that it has handled.
 type Ack struct{}
 
-// Nack is an actor's answer to a *Delivery that should come back later.
+// Nack is an actor's answer to a *Delivery that should come back later, unless Err is ErrGiveUp.
 type Nack struct{ Err error }
+
+var errRefused = errors.New("the actor refused the message")
 
 // ToActor is a handler that sends each *Delivery to an actor of the caller's own
 // system, which responds with Ack or Nack, at once or later. No answer within
@@ -97,8 +103,10 @@ func ToActor(system *actor.ActorSystem, pid *actor.PID) Handler {
 		switch answer := answer.(type) {
 		case Ack, *Ack:
 			return nil
-		case Nack, *Nack:
-			return fmt.Errorf("actor %s refused the message: %v", pid.Id, answer)
+		case Nack:
+			return errors.Join(errRefused, answer.Err)
+		case *Nack:
+			return errors.Join(errRefused, answer.Err)
 		}
 		return errors.Join(fmt.Errorf("actor %s answered %v, not Ack or Nack", pid.Id, answer), err)
 	}

@@ -45,14 +45,20 @@ func TestOffsetStopsAtAnUnfinishedMessage(t *testing.T) {
 	s, mq := single(t, 1)
 	send(t, mq, numbered(0, 10)...)
 	var done ledger
-	stop := consume(t, mq, func(ctx context.Context, d *client.Delivery) error {
+	ctx, stop := context.WithCancel(t.Context())
+	go func() {
+		defer stop()
+		for len(done.list()) < 9 && ctx.Err() == nil {
+			time.Sleep(5 * time.Millisecond)
+		}
+	}()
+	require.NoError(t, mq.Consume(ctx, group, topic, func(_ context.Context, d *client.Delivery) error {
 		if d.Offset == 3 {
-			return errBusy
+			<-ctx.Done()
+			return ctx.Err() // a failure after the stop is not sent back
 		}
 		return done.handle(ctx, d)
-	})
-	done.await(t, numbered(4, 10)...)
-	require.NoError(t, stop())
+	}))
 	require.EqualValues(t, 3, s.committed(0))
 }
 
@@ -120,6 +126,18 @@ func TestTagsPassOverOtherMessages(t *testing.T) {
 	require.Equal(t, []string{"paid", "refunded"}, done.sorted())
 }
 
+func TestSQLPassesOverOtherMessages(t *testing.T) {
+	s, mq := single(t, 1)
+	for _, amount := range []string{"50", "150", "", "101"} {
+		_, err := mq.Send(t.Context(), client.Message{Topic: topic, Body: []byte("for " + amount), Properties: map[string]string{"amount": amount}})
+		require.NoError(t, err)
+	}
+	var done ledger
+	consume(t, mq, done.handle, client.SQL("amount > 100"))
+	eventually(t, "the offset passes all four", func() bool { return s.committed(0) == 4 })
+	require.Equal(t, []string{"for 101", "for 150"}, done.sorted())
+}
+
 // nextMillisecond waits for the clock of store times to move on.
 func nextMillisecond() time.Time {
 	moment := time.Now().Truncate(time.Millisecond).Add(2 * time.Millisecond)
@@ -170,7 +188,7 @@ func TestActorsNackBringsTheMessageBack(t *testing.T) {
 	}))
 	send(t, mq, "a")
 	consume(t, mq, client.ToActor(system, pid))
-	eventually(t, "it is committed", func() bool { return s.committed(0) == 1 })
+	eventually(t, "it is committed", func() bool { return s.committedOn(retryTopic, 0) == 1 })
 	require.Equal(t, []string{"a", "a"}, seen.list())
 }
 
@@ -183,6 +201,9 @@ func TestWhatWaitingCannotCureEndsConsume(t *testing.T) {
 	require.ErrorIs(t, mq.Consume(ctx, "no spaces", topic, none.handle), client.ErrInvalid)
 	require.ErrorIs(t, mq.Consume(ctx, group, topic, none.handle, client.Concurrency(0)), client.ErrInvalid)
 	require.ErrorIs(t, mq.Consume(ctx, group, topic, none.handle, client.Tags("||")), client.ErrInvalid)
+	require.ErrorIs(t, mq.Consume(ctx, group, topic, none.handle, client.MaxRetries(-1)), client.ErrInvalid)
+	require.ErrorIs(t, mq.Consume(ctx, group, retryTopic, none.handle), client.ErrInvalid)
+	require.ErrorIs(t, mq.Consume(ctx, group, topic, none.handle, client.SQL("amount > ")), client.ErrInvalid)
 }
 
 func TestDisallowedGroupIsDenied(t *testing.T) {

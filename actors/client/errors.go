@@ -15,11 +15,16 @@ var (
 	ErrInvalid = errors.New("troupe: invalid")
 	// ErrNoTopic means that the topic does not exist, and no broker creates topics on demand.
 	ErrNoTopic = errors.New("troupe: no such topic")
+	// ErrNotFound means that the message, the undecided transaction or the requester is not there.
+	ErrNotFound = errors.New("troupe: not found")
 	// ErrDenied means that the broker does not allow it.
 	ErrDenied = errors.New("troupe: not allowed")
 	// ErrUnavailable means that no server could do it in time. It may work later.
 	ErrUnavailable = errors.New("troupe: unavailable")
 )
+
+// errUncertain is an ErrUnavailable after which the request may have taken effect.
+var errUncertain = fmt.Errorf("%w", ErrUnavailable)
 
 // SendError is the error of every send that fails.
 type SendError struct {
@@ -50,6 +55,10 @@ func publicError(err error) error {
 		kind = ErrInvalid
 	case messages.Error_NO_TOPIC:
 		kind = ErrNoTopic
+	case messages.Error_NOT_FOUND, messages.Error_OFFLINE:
+		kind = ErrNotFound
+	case messages.Error_UNCERTAIN, messages.Error_INTERNAL:
+		kind = errUncertain
 	case messages.Error_NO_PERMISSION, messages.Error_NO_GROUP:
 		kind = ErrDenied
 	case messages.Error_NOT_SUPPORTED:

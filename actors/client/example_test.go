@@ -23,12 +23,19 @@ func check(err error) {
 
 // embedded starts a broker in this process, and dials it. The context ends with stop.
 func embedded(options ...client.Option) (ctx context.Context, mq *client.Client, stop func()) {
+	return start([]string{"messageDelayLevel=1s"}, options)
+}
+
+// embeddedWith is embedded with settings of the broker.
+func embeddedWith(settings ...string) (ctx context.Context, mq *client.Client, stop func()) {
+	return start(settings, nil)
+}
+
+func start(settings []string, options []client.Option) (ctx context.Context, mq *client.Client, stop func()) {
 	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
 	dir, err := os.MkdirTemp("", "troupe")
 	check(err)
-	node, err := cluster.Start(ctx, cluster.Config{Dir: dir, FreePorts: true, Set: []string{
-		"messageDelayLevel=1s", "transactionTimeOut=100", "transactionCheckInterval=100", "transactionCheckMax=2",
-	}})
+	node, err := cluster.Start(ctx, cluster.Config{Dir: dir, FreePorts: true, Set: settings})
 	check(err)
 	mq, err = client.Dial(ctx, node.NameServer(), options...)
 	check(err)

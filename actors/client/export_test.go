@@ -2,6 +2,7 @@ package client
 
 import (
 	"strings"
+	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
 )
@@ -18,3 +19,6 @@ func (c *Client) StopPullLoops() (stopped int) {
 	}
 	return stopped
 }
+
+// WithLeaseLength makes leases lapse sooner.
+func WithLeaseLength(length time.Duration) Option { return func(c *Client) { c.leaseLength = length } }

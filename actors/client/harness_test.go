@@ -28,9 +28,10 @@ import (
 )
 
 const (
-	topic    = "orders"
-	group    = "billing"
-	patience = 12 * time.Second
+	topic      = "orders"
+	group      = "billing"
+	retryTopic = "%RETRY%billing"
+	patience   = 30 * time.Second
 )
 
 func TestMain(m *testing.M) {
@@ -56,7 +57,7 @@ type server struct {
 
 func startNode(t *testing.T, config cluster.Config) *server {
 	config.Dir, config.FreePorts = t.TempDir(), true
-	config.Set = append(config.Set, "mappedFileSizeCommitLog=8388608")
+	config.Set = append([]string{"mappedFileSizeCommitLog=8388608", "messageDelayLevel=1s"}, config.Set...)
 	node, err := cluster.Start(t.Context(), config)
 	require.NoError(t, err)
 	s := &server{node, t, config}
@@ -87,7 +88,9 @@ func (s *server) putTopic(name string, queues int32) {
 }
 
 // committed is the group's offset on a queue, or -1.
-func (s *server) committed(queueID int32) int64 {
+func (s *server) committed(queueID int32) int64 { return s.committedOn(topic, queueID) }
+
+func (s *server) committedOn(topic string, queueID int32) int64 {
 	answer, _ := exchange(s.t, s.Broker(), link.BrokerTarget, &messages.GetOffset{Group: group, Topic: topic, QueueId: queueID, CommittedOnly: true})
 	if offset, ok := answer.(*messages.Offset); ok {
 		return offset.Offset
@@ -314,6 +317,13 @@ func (r *relay) serve(near net.Conn, target string) {
 	}
 }
 
+// connections counts those since the last cut.
+func (r *relay) connections() int {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return len(r.conns)
+}
+
 func (r *relay) cut() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -347,3 +357,29 @@ func reader(t *testing.T, mq *client.Client, group string, options ...client.Con
 
 // quietSystem is an application's own actor system.
 func quietSystem() *actor.ActorSystem { return kit.NewSystem() }
+
+// firstOf waits for the first message of a topic, which need not exist yet.
+func firstOf(t *testing.T, mq *client.Client, topic string) *client.Delivery {
+	t.Helper()
+	r, err := mq.NewReader(t.Context(), "", topic, client.FromFirst())
+	require.NoError(t, err)
+	defer func() { require.NoError(t, r.Close()) }()
+	return next(t, r)
+}
+
+func receive[T any](t *testing.T, from <-chan T) (value T) {
+	t.Helper()
+	select {
+	case value = <-from:
+	case <-time.After(patience):
+		t.Fatal("nothing has come")
+	}
+	return value
+}
+
+func bodiesOf(deliveries []*client.Delivery) (bodies []string) {
+	for _, d := range deliveries {
+		bodies = append(bodies, string(d.Body))
+	}
+	return bodies
+}

@@ -49,7 +49,9 @@ type keeper struct {
 	assigned []Queue
 	seeks    map[Queue]int64
 	// parked has the positions, which no broker keeps, in queues that have left the route.
-	parked   map[Queue]position
+	parked map[Queue]position
+	// yielded has the queues that are left to the group's other clients for a while.
+	yielded  map[Queue]bool
 	loops    map[Queue]*loop
 	byActor  map[string]Queue
 	waiting  []*actor.PID
@@ -73,7 +75,8 @@ type loop struct {
 }
 
 func keeperProps(s *subscription) *actor.Props {
-	k := &keeper{subscription: s, seeks: map[Queue]int64{}, parked: map[Queue]position{}, loops: map[Queue]*loop{}, byActor: map[string]Queue{}}
+	k := &keeper{subscription: s, seeks: map[Queue]int64{}, parked: map[Queue]position{}, yielded: map[Queue]bool{},
+		loops: map[Queue]*loop{}, byActor: map[string]Queue{}}
 	return kit.Props(s.client.log, func() kit.Actor { return k }, kit.Parent)
 }
 
@@ -125,6 +128,7 @@ func (k *keeper) onEnded(queue Queue) {
 		return
 	}
 	delete(k.loops, queue)
+	k.yielded[queue] = l.place.yielding
 	if k.shared() || k.assigned != nil && !slices.Contains(k.assigned, queue) {
 		return
 	}
@@ -193,12 +197,16 @@ func (k *keeper) reconcile() {
 }
 
 func (k *keeper) spawn(queue Queue) {
-	p := &place{subscription: k.subscription, source: &source{topic: k.topic, queue: queue}, address: k.addressOf(queue)}
+	p := &place{subscription: k.subscription, source: &source{queue: queue}, address: k.addressOf(queue), committed: -1}
 	if offset, ok := k.seeks[queue]; ok {
 		p.seek = &offset
 	} else if at, ok := k.parked[queue]; ok {
 		p.seek, p.generation = &at.offset, at.generation
 	}
+	if k.yielded[queue] {
+		p.wait = yieldPause
+	}
+	delete(k.yielded, queue)
 	delete(k.seeks, queue)
 	delete(k.parked, queue)
 	k.loops[queue] = &loop{place: p, address: p.address}

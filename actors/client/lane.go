@@ -20,6 +20,8 @@ type lane struct {
 	keyed, free []*outgoing
 	flights     []*flight
 	failedAt    time.Time
+	// While it is down, the broker gets only probes. A message that has not left is certainly not stored.
+	down, probing bool
 }
 
 // flight is one Send that has no answer yet.
@@ -39,7 +41,13 @@ func (l *lane) add(o *outgoing) {
 
 func (l *lane) busy() bool { return len(l.keyed)+len(l.free)+len(l.flights) > 0 }
 
-func (l *lane) shunned(now time.Time) bool { return now.Sub(l.failedAt) < shunPeriod }
+func (l *lane) shunned(now time.Time) bool { return l.down || now.Sub(l.failedAt) < shunPeriod }
+
+// needsProbe is true soon after a failure if sends wait, and otherwise once the shun is over.
+func (l *lane) needsProbe(now time.Time) bool {
+	since := now.Sub(l.failedAt)
+	return l.down && !l.probing && (since >= shunPeriod || since >= restPeriod && l.busy())
+}
 
 func (l *lane) each(visit func(*outgoing)) {
 	lists := [][]*outgoing{l.keyed, l.free}
@@ -55,7 +63,7 @@ func (l *lane) each(visit func(*outgoing)) {
 
 // nextFlight takes the sends that may leave now, or returns nil.
 func (l *lane) nextFlight(now time.Time) *flight {
-	if len(l.keyed)+len(l.free) == 0 || len(l.flights) >= maxFlights || now.Sub(l.failedAt) < restPeriod {
+	if l.down || len(l.keyed)+len(l.free) == 0 || len(l.flights) >= maxFlights || now.Sub(l.failedAt) < restPeriod {
 		return nil
 	}
 	f := new(flight)

@@ -73,7 +73,7 @@ func TestSendsRefusedOneByOneKeepTheirOrder(t *testing.T) {
 	f := l.nextFlight(time.Now())
 	l.add(sends[2])
 	l.land(f)
-	(&producer{client: c}).settle(l, f, &messages.Sent{QueueIds: []int32{-1, -1}, QueueOffsets: []int64{-1, -1}, Refusals: []*messages.Sent_Refusal{
+	(&producer{client: c}).settle(l, f, &messages.Sent{QueueIds: []int32{-1, -1}, QueueOffsets: []int64{-1, -1}, LogOffsets: []int64{-1, -1}, Refusals: []*messages.Sent_Refusal{
 		{Batch: 0, Error: &messages.Error{Code: messages.Error_UNAVAILABLE}}, {Batch: 1, Error: &messages.Error{Code: messages.Error_INTERNAL}},
 	}})
 	require.Equal(t, sends, l.keyed)
@@ -96,4 +96,30 @@ func TestKeyKeepsItsQueueWhileAnySendIsUnfinished(t *testing.T) {
 	c.finish(sends[0], nil)
 	c.finish(sends[2], nil)
 	require.Equal(t, 1, pick(sends[3]))
+}
+
+func TestNamesAreWrappedAsTheJavaClientDoes(t *testing.T) {
+	for name, wrapped := range map[string]string{
+		"orders": "ns%orders", "ns%orders": "ns%orders", "other%orders": "ns%other%orders", "": "",
+		"%RETRY%billing": "%RETRY%ns%billing", "%DLQ%billing": "%DLQ%ns%billing", "%DLQ%ns%billing": "%DLQ%ns%billing",
+		"TBW102": "TBW102", "rmq_sys_x": "rmq_sys_x", "CID_RMQ_SYS_X": "CID_RMQ_SYS_X",
+	} {
+		require.Equal(t, wrapped, namespace("ns").wrap(name))
+		require.Equal(t, name, namespace("").wrap(name))
+	}
+}
+
+func TestDelaysAreRoundedUp(t *testing.T) {
+	for want, m := range map[string]Message{
+		"TIMER_DELAY_MS=1":             {Delay: time.Nanosecond},
+		"TIMER_DELAY_MS=1000":          {Delay: time.Second},
+		"TIMER_DELAY_MS=9223372036855": {Delay: 1<<63 - 1},
+		"TIMER_DELIVER_MS=5001":        {DeliverAt: time.Unix(5, 1)},
+		"TIMER_DELIVER_MS=5000":        {DeliverAt: time.Unix(5, 0)},
+		"DELAY=3":                      {DelayLevel: 3},
+	} {
+		name, value, err := m.delay()
+		require.NoError(t, err)
+		require.Equal(t, want, name+"="+value)
+	}
 }

@@ -1,6 +1,7 @@
 package client
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -27,12 +28,16 @@ type (
 
 // member is this client in one consumer group. It sends heartbeats to every broker
 // of the group's topics, learns who the other members are, and has one keeper for
-// each topic. A restart leaves the keepers running.
+// each topic and one for the retry topic. A restart leaves the keepers running.
 type member struct {
 	client *Client
 	group  string
 	topics map[string]*membership
-	routes map[string]*messages.Route
+	// retries is nil unless a topic is shared. It is made anew when the topics change,
+	// and while the last one retires, renewed has those who wait for that.
+	retries *membership
+	renewed []func(error)
+	routes  map[string]*messages.Route
 	// brokers has the addresses that have been told of this member, and whether they have it now.
 	brokers map[string]bool
 
@@ -87,18 +92,67 @@ func (m *member) subscribe(s *subscription) error {
 	}
 	m.topics[s.topic] = &membership{s, m.ctx.SpawnPrefix(keeperProps(s), s.topic)}
 	m.ctx.Request(m.client.routes, watchRoute{s.topic})
+	m.renewRetries(func(error) {})
 	return nil
 }
 
 func (m *member) unsubscribe(s *subscription, asker *actor.PID) {
-	keeper := m.topics[s.topic].keeper
+	var outcomes []error
+	retired := func(err error) {
+		if outcomes = append(outcomes, err); len(outcomes) == 2 {
+			delete(m.topics, s.topic)
+			m.heartbeat(func() { reply(m.ctx, asker, errors.Join(outcomes...)) })
+		}
+	}
+	m.retire(m.topics[s.topic], retired)
+	m.renewRetries(retired)
+}
+
+func (m *member) retire(s *membership, then func(error)) {
 	m.ctx.Go(func() error {
-		_, err := m.client.ask(m.client.sends.closing, keeper, retire{})
+		_, err := m.client.ask(m.client.sends.closing, s.keeper, retire{})
 		return err
-	}, func(err error) {
-		delete(m.topics, s.topic)
-		m.heartbeat(func() { reply(m.ctx, asker, err) })
-	})
+	}, then)
+}
+
+// renewRetries reads the retry topic for the subscriptions that are running now.
+func (m *member) renewRetries(then func(error)) {
+	if m.renewed = append(m.renewed, then); m.retries == nil {
+		m.startRetries(nil)
+	} else if len(m.renewed) == 1 {
+		m.retire(m.retries, m.startRetries)
+	}
+}
+
+func (m *member) startRetries(retired error) {
+	targets := map[string]*subscription{}
+	for topic, s := range m.topics {
+		if s.shared() && s.pool.running.Err() == nil {
+			targets[topic] = s.subscription
+		}
+	}
+	m.retries = nil
+	if s := retrySubscription(m.client, m.group, targets); s != nil {
+		m.retries = &membership{s, m.ctx.SpawnPrefix(keeperProps(s), s.topic)}
+		m.ctx.Request(m.client.routes, watchRoute{s.topic})
+	}
+	renewed := m.renewed
+	m.renewed = nil
+	for _, then := range renewed {
+		then(retired)
+	}
+}
+
+// all lists the topics in order, and then the retry topic.
+func (m *member) all() []*membership {
+	var all []*membership
+	for _, topic := range slices.Sorted(maps.Keys(m.topics)) {
+		all = append(all, m.topics[topic])
+	}
+	if m.retries != nil {
+		all = append(all, m.retries)
+	}
+	return all
 }
 
 func (m *member) retrySoon() {
@@ -109,8 +163,7 @@ func (m *member) retrySoon() {
 
 func (m *member) describe() *messages.Heartbeat {
 	consumer := &messages.Consumer{Group: m.group}
-	for _, topic := range slices.Sorted(maps.Keys(m.topics)) {
-		s := m.topics[topic]
+	for _, s := range slices.Backward(m.all()) { // the first topic has the last word
 		consumer.Broadcast, consumer.Start, consumer.Subscriptions = s.broadcast, s.start, append(consumer.Subscriptions, s.filter)
 	}
 	return &messages.Heartbeat{Client: m.client.describe(), Consumers: []*messages.Consumer{consumer}}
@@ -123,8 +176,8 @@ func (c *Client) describe() *messages.Client {
 // heartbeat joins the group on the brokers of its topics, and leaves it on any others.
 func (m *member) heartbeat(then func()) {
 	needed := map[string]bool{}
-	for topic := range m.topics {
-		for _, group := range m.routes[topic].GetBrokers() {
+	for _, s := range m.all() {
+		for _, group := range m.routes[s.topic].GetBrokers() {
 			for _, address := range group.Addresses {
 				needed[address] = true
 			}
@@ -195,7 +248,7 @@ func (m *member) rebalance() {
 			m.checkAllowed(address)
 			m.retrySoon()
 		default:
-			for _, s := range m.topics {
+			for _, s := range m.all() {
 				m.ctx.Send(s.keeper, share{members.ClientIds})
 			}
 		}

@@ -3,6 +3,7 @@ package client
 import (
 	"context"
 	"fmt"
+	"math"
 	"time"
 
 	"github.com/troupemq/troupe/messages"
@@ -44,6 +45,13 @@ func FromTime(t time.Time) ConsumeOption {
 // Ordered handles each queue's messages one at a time. One that fails holds back those behind it.
 func Ordered() ConsumeOption { return func(s *subscription) { s.ordered = true } }
 
+// MaxRetries bounds how often a message that fails comes back. After that it goes to the
+// group's dead-letter topic or, with Broadcast, is passed over. The default is the group's
+// limit on the broker, 16 unless it was changed; with Ordered or Broadcast there is none.
+func MaxRetries(retries int) ConsumeOption {
+	return func(s *subscription) { s.maxRetries = new(int32(min(max(retries, -1), math.MaxInt32))) }
+}
+
 // Broadcast gives this consumer every message, not a share. It keeps no offsets:
 // each run starts where its From option says, by default with new messages.
 func Broadcast() ConsumeOption { return func(s *subscription) { s.broadcast = true } }
@@ -77,16 +85,24 @@ type subscription struct {
 	concurrency int
 	allocate    allocation
 	limits      limits
+	// maxRetries is nil if no option sets it.
+	maxRetries *int32
 
-	pool *pool
+	// pool is nil for the retry topic, whose messages go to the pools of targets, by topic.
+	pool    *pool
+	targets map[string]*subscription
 	// end stops the subscription for a reason that will not pass.
 	end context.CancelCauseFunc
 }
 
-func (c *Client) newSubscription(group, topic string, options []ConsumeOption) (*subscription, error) {
-	s := &subscription{client: c, group: group, topic: topic, calledMS: time.Now().UnixMilli(), concurrency: 20, allocate: allocateAverage,
+func defaultSubscription(c *Client, group, topic string) *subscription {
+	return &subscription{client: c, group: group, topic: topic, calledMS: time.Now().UnixMilli(), concurrency: 20, allocate: allocateAverage,
 		filter: &messages.Subscription{Topic: topic, Expression: "*", Version: time.Now().UnixMilli()},
 		limits: limits{count: 1000, bytes: 100 << 20, span: 2000}}
+}
+
+func (c *Client) newSubscription(group, topic string, options []ConsumeOption) (*subscription, error) {
+	s := defaultSubscription(c, c.namespace.wrap(group), c.namespace.wrap(topic))
 	for _, option := range options {
 		option(s)
 	}
@@ -94,13 +110,16 @@ func (c *Client) newSubscription(group, topic string, options []ConsumeOption) (
 		FromLast()(s)
 	}
 	s.limits.span = max(s.limits.span, 2*int64(s.limits.count))
-	for _, refusal := range []*messages.Error{messages.CheckGroupName(group), messages.CheckTopicName(topic)} {
+	for _, refusal := range []*messages.Error{messages.CheckGroupName(s.group), messages.CheckTopicName(s.topic)} {
 		if refusal != nil {
 			return nil, publicError(refusal)
 		}
 	}
 	if s.concurrency < 1 || s.limits.count < 1 || s.limits.bytes < 1 {
 		return nil, fmt.Errorf("%w: Concurrency and MaxCached must be at least 1", ErrInvalid)
+	}
+	if s.maxRetries != nil && *s.maxRetries < 0 {
+		return nil, fmt.Errorf("%w: MaxRetries is negative", ErrInvalid)
 	}
 	return s, nil
 }

@@ -62,13 +62,16 @@ func (p *pool) withdraw(from *source) {
 func (p *pool) take() *item {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if len(p.waiting) == 0 || p.running.Err() != nil {
-		return nil
+	for len(p.waiting) > 0 && p.running.Err() == nil {
+		it := p.waiting[0]
+		if p.waiting[0], p.waiting = nil, p.waiting[1:]; it.source.mayStart() {
+			it.state.Store(started)
+			return it
+		}
+		it.state.Store(held)
+		it.source.wake()
 	}
-	it := p.waiting[0]
-	p.waiting[0], p.waiting = nil, p.waiting[1:]
-	it.state.Store(started)
-	return it
+	return nil
 }
 
 var errGoexit = errors.New("the handler ended its goroutine")

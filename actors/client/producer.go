@@ -56,6 +56,7 @@ func (p *producer) Receive(ctx *kit.Context) {
 	case *actor.Started:
 		p.scheduled = false
 		for _, l := range p.lanes {
+			l.probing = false
 			p.recall(l, "the producer was restarted")
 		}
 	case *outgoing:
@@ -86,6 +87,9 @@ func (p *producer) pump() {
 	p.unplaced = slices.DeleteFunc(p.unplaced, func(o *outgoing) bool { return o.finished || p.place(o, now) })
 	busy := len(p.unplaced) > 0
 	for _, l := range p.lanes {
+		if l.needsProbe(now) {
+			p.probe(l)
+		}
 		for f := l.nextFlight(now); f != nil; f = l.nextFlight(now) {
 			p.launch(l, f)
 		}
@@ -152,7 +156,7 @@ func (p *producer) onRoute(route *messages.Route) {
 		}
 		if l, master := p.lanes[group.Name], group.Addresses[0]; master != "" && master != l.address {
 			p.recall(l, "the broker's master has changed")
-			l.address, l.failedAt = master, time.Time{}
+			l.address, l.failedAt, l.down, l.probing = master, time.Time{}, false, false
 		}
 	}
 }
@@ -204,6 +208,23 @@ func (p *producer) launch(l *lane, f *flight) {
 	}
 }
 
+// probe asks a broker that is down about no queue, to see whether it answers.
+func (p *producer) probe(l *lane) {
+	address := l.address
+	l.probing = true
+	p.ctx.Ask(p.client.broker(address), &messages.GetQueue{}, askTimeout, func(answer proto.Message) {
+		if address != l.address {
+			return
+		}
+		refusal := kit.Refusal(answer)
+		if l.probing, l.down = false, refusal != nil && passing(refusal); l.down {
+			l.failedAt = time.Now()
+			l.each(func(o *outgoing) { o.failure = refusal })
+		}
+		p.schedule()
+	})
+}
+
 // recall stops waiting for a lane's answers, and sends those messages again.
 func (p *producer) recall(l *lane, reason string) {
 	for _, f := range slices.Clone(l.flights) {
@@ -214,10 +235,10 @@ func (p *producer) recall(l *lane, reason string) {
 
 func (p *producer) settle(l *lane, f *flight, answer proto.Message) {
 	sent, refusal := kit.As[*messages.Sent](answer)
-	if refusal == nil && (len(sent.QueueOffsets) != f.records || len(sent.QueueIds) != f.records) {
+	if refusal == nil && (len(sent.QueueOffsets) != f.records || len(sent.QueueIds) != f.records || len(sent.LogOffsets) != f.records) {
 		refusal = messages.Errorf(messages.Error_UNCERTAIN, "the broker's answer does not fit the request")
 	}
-	if refusal != nil {
+	if l.down = refusal != nil && passing(refusal); refusal != nil {
 		p.refuse(l, f.sends, refusal)
 		return
 	}
@@ -229,6 +250,9 @@ func (p *producer) settle(l *lane, f *flight, answer proto.Message) {
 		} else if !o.finished {
 			for j := range o.receipts {
 				o.receipts[j].Queue, o.receipts[j].Offset = Queue{o.queue.Broker, int(sent.QueueIds[at+j])}, sent.QueueOffsets[at+j]
+			}
+			if o.address, o.logOffset = l.address, sent.LogOffsets[at]; o.delayed {
+				o.receipts[0].Offset = -1
 			}
 			p.client.finish(o, nil)
 		}

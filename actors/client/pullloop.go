@@ -14,11 +14,7 @@ import (
 const (
 	pullHold    = 15 * time.Second
 	commitDelay = 200 * time.Millisecond
-	// A lease is renewed well within its length, and trusted for less than that.
-	leaseLength = 15 * time.Second
-	leaseTrust  = 10 * time.Second
-	leaseRenew  = 3 * time.Second
-	leaseRetry  = 100 * time.Millisecond
+	probePause  = time.Second
 )
 
 // What a keeper and the pool tell a pull loop.
@@ -48,6 +44,10 @@ type place struct {
 	generation uint32
 	trusted    time.Time
 	releasing  bool
+	// yielding: it has met a retry of a topic that this client lacks, and will give
+	// the queue up for a while. wait is that while, before a loop first asks for the lease.
+	yielding bool
+	wait     time.Duration
 	// left: the loop has stopped of its own accord.
 	left bool
 }
@@ -59,11 +59,13 @@ type pullLoop struct {
 	*place
 	ctx *kit.Context
 	// round changes whenever answers that are on their way stop mattering.
-	round                     int
-	asking, leaving, troubled bool
+	round           int
+	asking, leaving bool
+	// troubled and unreturned: the log has told of a read, or a send-back, that fails.
+	troubled, unreturned bool
 	// verified: the generation is checked, and a pull has been under way ever since, which a deletion would end.
-	verified                  bool
-	pause, commitTimer, renew *kit.Timer
+	verified                           bool
+	pause, commitTimer, renew, probing *kit.Timer
 }
 
 func loopProps(p *place) *actor.Props {
@@ -92,15 +94,16 @@ func (l *pullLoop) start() {
 	l.source.poke.Store(new(func() { root.Send(self, poked{}) }))
 	for _, it := range l.window.items {
 		it.state.CompareAndSwap(resting, failed) // its timer has gone with the last instance
+		it.state.CompareAndSwap(returning, failed)
 		if l.located && !l.releasing && !l.ordered && it.state.Load() == held {
-			l.pool.add(it)
+			l.submit(it)
 		}
 	}
 	if l.releasing {
 		l.beginRelease()
 	}
 	if l.shared() {
-		l.lease()
+		l.renew = l.ctx.After(l.wait, l.lease)
 	}
 }
 
@@ -109,34 +112,35 @@ func (l *pullLoop) forgetAsked() {
 	l.pause.Stop()
 }
 
-func (l *pullLoop) names() []*messages.QueueName {
-	return []*messages.QueueName{{Topic: l.topic, BrokerName: l.source.queue.Broker, QueueId: int32(l.source.queue.ID)}}
-}
-
 // advance does whatever the loop's state now calls for.
 func (l *pullLoop) advance() {
 	l.source.poked.Store(false)
-	for _, it := range l.window.settle() {
+	for _, it := range l.window.settle(l.targets == nil) {
 		l.onFailure(it)
 	}
+	if l.yielding && !l.releasing && len(l.window.items) == 0 {
+		l.beginRelease()
+	}
 	if l.releasing {
-		if !l.window.in(started, succeeded, failed) {
+		if !l.window.in(started, succeeded, failed, returning) {
 			l.leave()
 		}
 		return
 	}
 	l.scheduleCommit()
-	if l.shared() && time.Now().After(l.trusted) {
+	if !l.leased() {
 		return
 	}
 	if items := l.window.items; l.ordered && l.located && len(items) > 0 && items[0].state.Load() == held {
-		l.pool.add(items[0])
+		l.submit(items[0])
 	}
 	switch {
 	case l.asking || l.pause.Pending():
 	case !l.located && l.window.in(started):
 	case l.located && l.window.full(l.limits):
-		l.verified = false
+		if l.verified = false; !l.manual && !l.probing.Pending() {
+			l.probing = l.ctx.After(probePause, l.probe)
+		}
 	case !l.verified:
 		l.ask(&messages.GetTopics{Name: &l.topic}, func(answer proto.Message) {
 			if refusal := l.checkGeneration(answer); refusal != nil {
@@ -193,7 +197,9 @@ func (l *pullLoop) onRefusal(refusal *messages.Error) {
 	case messages.Error_BAD_FILTER, messages.Error_NOT_SUPPORTED, messages.Error_NO_GROUP:
 		l.end(publicError(refusal))
 	case messages.Error_NO_TOPIC: // if it is made again, its offsets are not these
-		l.drop()
+		if l.drop(); l.shared() {
+			l.seek = nil
+		}
 	}
 	if !l.troubled {
 		l.client.log.Warn("troupe: cannot read a queue; trying again", "topic", l.topic, "queue", l.source.queue, "error", refusal)
@@ -203,7 +209,7 @@ func (l *pullLoop) onRefusal(refusal *messages.Error) {
 
 // drop forgets the loop's position. Handlers that are running finish, and count for nothing.
 func (l *pullLoop) drop() {
-	l.pool.withdraw(l.source)
+	l.withdraw(l.source)
 	l.located = false
 	l.forgetAsked()
 }
@@ -254,14 +260,13 @@ func (l *pullLoop) pull() {
 			l.client.log.Warn("troupe: messages expired before they were read", "topic", l.topic, "queue", l.source.queue, "from", asked, "to", pulled.NextOffset)
 		case messages.Pulled_OFFSET_RESET, messages.Pulled_OFFSET_OVERFLOW_BADLY, messages.Pulled_NO_MESSAGE_IN_QUEUE:
 			if pulled.NextOffset != asked || pulled.Status == messages.Pulled_OFFSET_RESET {
-				l.drop()
-				l.seek = &pulled.NextOffset
+				l.follow(pulled.NextOffset)
 				return
 			}
 		}
 		items, err := l.window.add(l.source, pulled, l.limits)
 		if !l.ordered {
-			l.pool.add(items...)
+			l.submit(items...)
 		}
 		if err != nil {
 			l.onRefusal(messages.AsError(err))
@@ -269,31 +274,35 @@ func (l *pullLoop) pull() {
 	})
 }
 
-// onFailure brings a message back later, and meanwhile keeps the offset from passing it.
-func (l *pullLoop) onFailure(it *item) {
-	it.failures++
-	it.state.Store(resting)
-	l.client.log.Debug("troupe: a handler failed", "topic", l.topic, "queue", l.source.queue, "offset", it.offset, "error", it.err)
-	delay := time.Second
-	if !l.ordered {
-		delay <<= min(it.failures-1, 6)
+// follow goes where the broker has sent the loop. What it has in hand is never committed.
+func (l *pullLoop) follow(offset int64) {
+	l.source.moves.Add(1)
+	l.drop()
+	l.seek = &offset
+}
+
+// probe asks for nothing, to hear of a reset while there is no room to pull: a
+// reset is how an operator frees a consumer that is stuck.
+func (l *pullLoop) probe() {
+	if !l.located || l.asking || l.releasing || !l.leased() {
+		return
 	}
-	l.ctx.After(delay, func() {
-		if l.releasing || !l.located || !l.window.holds(it) {
-			return
+	l.ask(&messages.Pull{Group: l.group, Topic: l.topic, QueueId: int32(l.source.queue.ID), Offset: -1, Subscription: l.filter}, func(answer proto.Message) {
+		if pulled, _ := answer.(*messages.Pulled); pulled.GetStatus() == messages.Pulled_OFFSET_RESET {
+			l.follow(pulled.NextOffset)
 		}
-		if it.state.Store(held); !l.ordered {
-			l.pool.add(it)
-		}
-		l.advance()
 	})
 }
 
 func (l *pullLoop) commitRequest() *messages.CommitOffset {
-	if offset := l.window.committable(); l.shared() && l.located && offset != l.committed {
-		return &messages.CommitOffset{Group: l.group, Topic: l.topic, QueueId: int32(l.source.queue.ID), Offset: offset}
+	offset, known := l.window.committable(), l.located
+	if !known && l.seek != nil {
+		offset, known = *l.seek, true
 	}
-	return nil
+	if !known || !l.shared() || offset == l.committed {
+		return nil
+	}
+	return &messages.CommitOffset{Group: l.group, Topic: l.topic, QueueId: int32(l.source.queue.ID), Offset: offset}
 }
 
 func (l *pullLoop) scheduleCommit() {
@@ -302,7 +311,7 @@ func (l *pullLoop) scheduleCommit() {
 	}
 	l.commitTimer = l.ctx.After(commitDelay, func() {
 		// Without the lease, another client may have moved the offset on.
-		if request := l.commitRequest(); request != nil && !l.releasing && time.Now().Before(l.trusted) {
+		if request := l.commitRequest(); request != nil && !l.releasing && l.leased() {
 			l.commit(func(*messages.Error) { l.advance() })
 		}
 	})
@@ -325,77 +334,4 @@ func (l *pullLoop) commit(then func(*messages.Error)) {
 			then(kit.Refusal(answer))
 		})
 	})
-}
-
-// lease takes the queue's lease, and goes on renewing it. The last reader holds it
-// until it has committed, so a hand-over repeats nothing.
-func (l *pullLoop) lease() {
-	asked := time.Now()
-	request := &messages.LockQueues{Group: l.group, ClientId: l.client.id, Queues: l.names(), LeaseMs: leaseLength.Milliseconds(), Handover: !l.ordered}
-	l.ctx.Ask(l.client.broker(l.address), request, askTimeout, func(answer proto.Message) {
-		if l.leaving {
-			return
-		}
-		pause := leaseRetry
-		switch locked, refusal := kit.As[*messages.Locked](answer); {
-		case refusal != nil && refusal.Code == messages.Error_NO_GROUP:
-			l.end(publicError(refusal))
-		case refusal != nil:
-			pause = retryPause
-		case len(locked.Queues) > 0:
-			l.trusted, pause = asked.Add(leaseTrust), leaseRenew
-		default: // another client has the queue
-			l.trusted = time.Time{}
-			l.drop()
-		}
-		l.renew = l.ctx.After(pause, l.lease)
-		l.advance()
-	})
-}
-
-func (l *pullLoop) beginRelease() {
-	l.releasing = true
-	l.pool.withdraw(l.source)
-	l.forgetAsked()
-	l.ctx.After(drainTimeout, l.leave)
-}
-
-// leave commits, unlocks and stops. It keeps trying the commit for as long as a request may take.
-func (l *pullLoop) leave() {
-	if l.leaving {
-		return
-	}
-	l.leaving = true
-	l.renew.Stop()
-	l.finalCommit(time.Now().Add(askTimeout))
-}
-
-func (l *pullLoop) finalCommit(deadline time.Time) {
-	if l.commitRequest() == nil {
-		l.unlock()
-		return
-	}
-	l.commit(func(refusal *messages.Error) {
-		switch {
-		case refusal == nil || !passing(refusal):
-		case time.Now().Before(deadline):
-			l.ctx.After(retryPause, func() { l.finalCommit(deadline) })
-			return
-		default:
-			l.ctx.Send(l.ctx.Parent(), uncommitted{refusal})
-		}
-		l.unlock()
-	})
-}
-
-func (l *pullLoop) unlock() {
-	stop := func(proto.Message) {
-		l.left = true
-		l.ctx.Stop(l.ctx.Self())
-	}
-	if !l.shared() || l.window.in(started) { // a handler that overran keeps the lease until it lapses
-		stop(nil)
-		return
-	}
-	l.ctx.Ask(l.client.broker(l.address), &messages.UnlockQueues{Group: l.group, ClientId: l.client.id, Queues: l.names()}, askTimeout, stop)
 }

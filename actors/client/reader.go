@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"iter"
-	"maps"
 	"math"
 	"slices"
 	"sync"
@@ -25,9 +24,17 @@ const readerGroup = "TOOLS_CONSUMER"
 type Reader struct {
 	s      *subscription
 	keeper *actor.PID
-	// next has, for each queue read or moved since the last commit, the offset after the last message returned.
-	next  map[Queue]int64
+	// next has a mark for each queue read or moved since the last commit.
+	next  map[Queue]mark
 	close func() error
+}
+
+// mark is the offset after the last message returned, or where Seek has gone.
+type mark struct {
+	offset int64
+	// source and moves are the message's. If the broker has moved the queue since, the mark is stale.
+	source *source
+	moves  int64
 }
 
 // NewReader reads all of a topic's queues from the group's offsets, until Assign or
@@ -38,8 +45,8 @@ func (c *Client) NewReader(ctx context.Context, group, topic string, options ...
 	if err != nil {
 		return nil, err
 	}
-	if s.ordered || s.broadcast {
-		return nil, fmt.Errorf("%w: Ordered and Broadcast do not apply to a Reader", ErrInvalid)
+	if s.ordered || s.broadcast || s.maxRetries != nil {
+		return nil, fmt.Errorf("%w: Ordered, Broadcast and MaxRetries do not apply to a Reader", ErrInvalid)
 	}
 	if ctx.Err() != nil {
 		return nil, context.Cause(ctx)
@@ -54,7 +61,7 @@ func (c *Client) NewReader(ctx context.Context, group, topic string, options ...
 		c.consumers.leave()
 		return nil, err
 	}
-	r := &Reader{s: s, keeper: keeper.(*actor.PID), next: map[Queue]int64{}}
+	r := &Reader{s: s, keeper: keeper.(*actor.PID), next: map[Queue]mark{}}
 	r.close = sync.OnceValue(func() error {
 		defer c.consumers.leave()
 		end(ErrClosed)
@@ -81,7 +88,7 @@ func (c *Client) route(ctx context.Context, topic string) (*messages.Route, erro
 		return nil, err
 	}
 	defer c.sends.leave()
-	route, err := c.ask(ctx, c.routes, &messages.GetRoute{Topic: topic})
+	route, err := c.ask(ctx, c.routes, &messages.GetRoute{Topic: c.namespace.wrap(topic)})
 	if err != nil {
 		return nil, err
 	}
@@ -154,7 +161,7 @@ func (r *Reader) search(ctx context.Context, queue Queue, timeMS int64) (int64, 
 func (r *Reader) moveTo(ctx context.Context, queue Queue, offset int64) error {
 	_, err := r.ask(ctx, seek{queue, offset})
 	if err == nil {
-		r.next[queue] = offset
+		r.next[queue] = mark{offset: offset}
 	}
 	return err
 }
@@ -167,8 +174,8 @@ func (r *Reader) Next(ctx context.Context) (*Delivery, error) {
 			return nil, err
 		}
 		if it := pool.take(); it != nil {
-			d, err := r.s.client.decode(it.record, r.s.topic, it.source.queue)
-			r.next[it.source.queue] = it.offset + 1
+			d, err := r.s.client.decode(it.record, it.source.queue)
+			r.next[it.source.queue] = mark{it.offset + 1, it.source, it.moves}
 			it.finish(nil)
 			return d, err
 		}
@@ -196,7 +203,13 @@ func (r *Reader) Commit(ctx context.Context) error {
 	if r.s.group == readerGroup {
 		return fmt.Errorf("%w: a Reader needs a group to commit", ErrInvalid)
 	}
-	_, err := r.ask(ctx, commit{maps.Clone(r.next)})
+	offsets := map[Queue]int64{}
+	for queue, m := range r.next {
+		if m.source == nil || m.source.moves.Load() == m.moves {
+			offsets[queue] = m.offset
+		}
+	}
+	_, err := r.ask(ctx, commit{offsets})
 	if err == nil {
 		clear(r.next)
 	}

@@ -9,7 +9,7 @@ import (
 // The SDK's actors speak protobuf to the servers. Among themselves they also pass
 // Go values, which carry the caller's functions and contexts and never leave the process.
 type (
-	// ready is answered once the route watcher and the producer exist.
+	// ready is answered once the route watcher, the producer and the announcer exist.
 	ready struct{}
 	// openReader is answered with the PID of a keeper for the subscription.
 	openReader struct{ *subscription }
@@ -34,6 +34,7 @@ func (r *root) Receive(ctx *kit.Context) {
 	case ready:
 		c.routes = ctx.SpawnPrefix(routesProps(c, r.servers, r.first), "routes")
 		c.producer = ctx.SpawnPrefix(producerProps(c), "producer")
+		c.announcer = ctx.SpawnPrefix(announcerProps(c), "announcer")
 		reply(ctx, ctx.Sender(), msg)
 	case subscribe:
 		if r.members[msg.group] == nil {

@@ -46,7 +46,7 @@ func (w *routeWatcher) Receive(ctx *kit.Context) {
 		w.add(msg.topic, ctx.Sender())
 	case *messages.Route:
 		w.update(msg)
-	case *messages.GetRoute:
+	case *messages.GetRoute, *messages.GetCluster:
 		ctx.Forward(w.servers[w.current])
 	case *actor.Terminated:
 		if msg.Who.Address == w.servers[w.current].Address {

@@ -68,15 +68,18 @@ func first(receipts []Receipt, err error) (Receipt, error) {
 // to the producer, the caller touches only the finished Pending.
 type outgoing struct {
 	Pending
-	ctx             context.Context
-	deadline        time.Time
-	topic, orderKey string
-	records         []byte
-	unwatched       bool
-	one             [1]Receipt
+	ctx                context.Context
+	deadline           time.Time
+	topic, orderKey    string
+	records            []byte
+	unwatched, delayed bool
+	one                [1]Receipt
 
 	queue Queue
 	pin   *pin
+	// address and logOffset say where its first message is stored.
+	address   string
+	logOffset int64
 	// flying: it is in a Send that has no answer yet. uncertain: an earlier one got none.
 	flying, uncertain, finished bool
 	refusedBy                   []string
@@ -116,13 +119,19 @@ func (c *Client) encode(o *outgoing, batch []Message, extra messages.Properties)
 	if len(batch) == 0 || len(batch) > messages.MaxBatchMessages {
 		return fmt.Errorf("%w: a batch has 1 to %d messages, not %d", ErrInvalid, messages.MaxBatchMessages, len(batch))
 	}
-	o.topic, o.orderKey = batch[0].Topic, batch[0].OrderKey
+	o.orderKey, o.delayed = batch[0].OrderKey, batch[0].delayed()
+	if o.topic, err = c.namespace.topic(batch[0].Topic); err != nil {
+		return err
+	}
 	for i := range batch {
-		if batch[i].Topic != o.topic || batch[i].OrderKey != o.orderKey {
+		if batch[i].Topic != batch[0].Topic || batch[i].OrderKey != o.orderKey {
 			return fmt.Errorf("%w: a batch goes to one queue, so its messages need the same topic and order key", ErrInvalid)
 		}
+		if len(batch) > 1 && batch[i].delayed() {
+			return fmt.Errorf("%w: a delayed message cannot be in a batch", ErrInvalid)
+		}
 		id := messages.NewUniqueID()
-		if o.records, err = c.appendRecord(o.records, &batch[i], id, extra); err != nil {
+		if o.records, err = c.appendRecord(o.records, o.topic, &batch[i], id, extra); err != nil {
 			return err
 		}
 		if o.receipts = append(o.receipts, Receipt{ID: id}); len(o.records) > messages.MaxSendBytes {

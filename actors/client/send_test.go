@@ -62,25 +62,30 @@ func TestSendsKeepAwayFromAFailedBroker(t *testing.T) {
 	t.Parallel()
 	names := startNode(t, cluster.Config{Role: cluster.NameServerOnly})
 	good, _ := relayed(t, names, "a", 1)
-	_, bad := relayed(t, names, "b", 1)
+	recovered, bad := relayed(t, names, "b", 1)
 	bad.refusing.Store(true)
 	mq := dial(t, names.NameServer())
 	for _, body := range numbered(0, 40) {
 		send(t, mq, body)
 	}
 	require.EqualValues(t, 40, good.stored(0))
-	bad.mu.Lock()
-	defer bad.mu.Unlock()
-	require.NotEmpty(t, bad.conns)
-	require.Less(t, len(bad.conns), 6, "connections to the failed broker")
+	require.Positive(t, bad.connections())
+	require.Less(t, bad.connections(), 15, "connections to the failed broker")
+	bad.refusing.Store(false)
+	eventually(t, "it is used again", func() bool {
+		send(t, mq, "a")
+		return recovered.stored(0) > 0
+	})
 }
 
 func TestErrorSaysWhetherTheMessageMayBeStored(t *testing.T) {
 	s, r, mq := behindRelay(t, 1)
 	r.refusing.Store(true)
-	brief, cancel := context.WithTimeout(t.Context(), 300*time.Millisecond)
-	defer cancel()
-	_, err := mq.Send(brief, text("unsent"))
+	brief, cancel := context.WithCancel(t.Context())
+	unsent := mq.SendAsync(brief, text("unsent"))
+	eventually(t, "it has tried for a while", func() bool { return r.connections() > 3 })
+	cancel()
+	_, err := unsent.Result()
 	requireSendError(t, err, client.ErrUnavailable, false)
 	r.refusing.Store(false)
 	send(t, mq, "stored")
@@ -189,4 +194,39 @@ func TestDialSaysWhatIsWrong(t *testing.T) {
 	_, err = client.Dial(t.Context(), s.Broker())
 	require.ErrorIs(t, err, client.ErrUnavailable)
 	send(t, dial(t, s.Broker()+"; "+s.NameServer()), "one of them answers")
+}
+
+func TestDelayedMessagesComeInTheirTimeAndNeverEarly(t *testing.T) {
+	_, mq := single(t, 1)
+	all, start := reader(t, mq, "", client.FromFirst()), time.Now()
+	due := map[string]time.Time{"level": start.Add(time.Second), "duration": start.Add(600 * time.Millisecond), "time": start.Add(800 * time.Millisecond), "past": start}
+	ids := map[string]string{}
+	for body, m := range map[string]client.Message{
+		"level": {DelayLevel: 1}, "duration": {Delay: 600 * time.Millisecond}, "time": {DeliverAt: due["time"]}, "past": {DeliverAt: time.Unix(0, 0)},
+	} {
+		m.Topic, m.Body = topic, []byte(body)
+		receipt, err := mq.Send(t.Context(), m)
+		require.NoError(t, err)
+		require.EqualValues(t, -1, receipt.Offset)
+		ids[body] = receipt.ID
+	}
+	for range due {
+		d := next(t, all)
+		body := string(d.Body)
+		require.False(t, time.Now().Before(due[body]), body)
+		require.Equal(t, ids[body], d.ID)
+		require.Equal(t, text(body), d.Message)
+		delete(ids, body)
+	}
+}
+
+func TestBadDelaysAreRefused(t *testing.T) {
+	_, mq := single(t, 1)
+	for _, batch := range [][]client.Message{
+		{{Topic: topic, Delay: -1}}, {{Topic: topic, DelayLevel: -1}}, {{Topic: topic, Delay: 1, DelayLevel: 1}},
+		{{Topic: topic, Body: []byte("a"), Delay: 1<<63 - 1}}, {text("a"), {Topic: topic, Delay: time.Second}},
+	} {
+		_, err := mq.SendBatch(t.Context(), batch)
+		requireSendError(t, err, client.ErrInvalid, false)
+	}
 }

@@ -3,12 +3,13 @@ package client
 import (
 	"slices"
 	"sync/atomic"
+	"time"
 
 	"github.com/troupemq/troupe/messages"
 )
 
-// The states of an item. The pull loop owns one that is held, failed, resting or
-// settled; the pool owns one that is queued or started.
+// The states of an item. The pull loop owns one that is held, failed, resting,
+// returning or settled; the pool owns one that is queued or started.
 const (
 	held int32 = iota
 	queued
@@ -17,15 +18,19 @@ const (
 	failed
 	// resting: it failed, and its next attempt is arranged.
 	resting
+	// returning: it failed, and is on its way back to the broker.
+	returning
 	// settled: it succeeded, and no longer counts against the limits.
 	settled
 )
 
 // item is a pulled message that is not committed yet.
 type item struct {
-	source   *source
-	record   messages.Record
-	offset   int64
+	source *source
+	record messages.Record
+	offset int64
+	// moves is the source's count when the message was pulled.
+	moves    int64
 	failures int
 	err      error
 	state    atomic.Int32
@@ -33,8 +38,11 @@ type item struct {
 
 // source is a pull loop as its items know it.
 type source struct {
-	topic string
 	queue Queue
+	// startBy, if set, is when the lease of an ordered queue can no longer be trusted.
+	startBy atomic.Pointer[time.Time]
+	// moves counts the times that the broker has sent the loop elsewhere.
+	moves atomic.Int64
 	// poke asks the loop to look at its items. One poke serves all that finish before it looks.
 	poke  atomic.Pointer[func()]
 	poked atomic.Bool
@@ -46,9 +54,18 @@ func (it *item) finish(err error) {
 	} else {
 		it.state.Store(failed)
 	}
-	if it.source.poked.CompareAndSwap(false, true) {
-		(*it.source.poke.Load())()
+	it.source.wake()
+}
+
+func (s *source) wake() {
+	if s.poked.CompareAndSwap(false, true) {
+		(*s.poke.Load())()
 	}
+}
+
+func (s *source) mayStart() bool {
+	by := s.startBy.Load()
+	return by == nil || time.Now().Before(*by)
 }
 
 // limits are a queue's flow control.
@@ -109,7 +126,7 @@ func (w *window) add(from *source, pulled *messages.Pulled, l limits) ([]*item, 
 			block = make([]item, min(64, len(rest)/len(record)+1))
 		}
 		it := &block[0]
-		it.source, it.record, it.offset = from, record, record.QueueOffset()
+		it.source, it.record, it.offset, it.moves = from, record, record.QueueOffset(), from.moves.Load()
 		w.items, block, rest = append(w.items, it), block[1:], after
 		w.next, w.count, w.bytes = it.offset+1, w.count+1, w.bytes+len(record)
 	}
@@ -118,7 +135,8 @@ func (w *window) add(from *source, pulled *messages.Pulled, l limits) ([]*item, 
 }
 
 // settle forgets what has succeeded, and returns what has failed since the last call.
-func (w *window) settle() (failures []*item) {
+// inOrder says that the messages start in order, as they do in one pool.
+func (w *window) settle(inOrder bool) (failures []*item) {
 scan:
 	for _, it := range w.items {
 		switch it.state.Load() {
@@ -128,7 +146,7 @@ scan:
 		case failed:
 			failures = append(failures, it)
 		case held, queued:
-			if it.failures == 0 { // messages start in order, so nothing after it has
+			if inOrder && it.failures == 0 { // nothing after it has started
 				break scan
 			}
 		}

@@ -1,0 +1,203 @@
+package client
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"math"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/troupemq/troupe/messages"
+)
+
+const (
+	defaultFound = 64
+	maxFound     = 1024
+	// maxFoundBytes bounds what Find holds of a search by time.
+	maxFoundBytes = 64 << 20
+)
+
+// Query says which of a topic's messages to find: those with an ID, or else those
+// stored in a span of time, with a Key if one is given.
+type Query struct {
+	Topic string
+	// ID is a unique id, as on a Receipt. It excludes Key, From and To.
+	ID  string
+	Key string
+	// From and To are inclusive. A zero time sets no bound.
+	From, To time.Time
+	// Limit keeps the newest this many. The default is 64, and the most is 1,024.
+	Limit int
+}
+
+// Find looks messages up on all of a topic's brokers, and returns them oldest first.
+// Finding none is no error.
+func (c *Client) Find(ctx context.Context, q Query) ([]*Delivery, error) {
+	if q.Limit = cmp.Or(q.Limit, defaultFound); q.Limit < 0 || q.Limit > maxFound {
+		return nil, fmt.Errorf("%w: a query's limit is 1 to %d, not %d", ErrInvalid, maxFound, q.Limit)
+	}
+	if q.ID != "" && (q.Key != "" || !q.From.IsZero() || !q.To.IsZero()) {
+		return nil, fmt.Errorf("%w: a query by ID takes no key and no times", ErrInvalid)
+	}
+	ctx, end, err := c.begin(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer end()
+	route, err := c.route(ctx, q.Topic)
+	if err != nil {
+		return nil, err
+	}
+	s := &search{client: c, Query: q, route: route, fromMS: max(q.From.UnixMilli(), 0), toMS: math.MaxInt64 - 1}
+	if !q.To.IsZero() {
+		s.toMS = q.To.UnixMilli()
+	}
+	switch {
+	case s.toMS < max(s.fromMS, 1):
+	case q.ID != "" || q.Key != "":
+		err = s.byKey(ctx)
+	default:
+		err = s.byTime(ctx)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return s.deliveries()
+}
+
+// search is one call of Find.
+type search struct {
+	Query
+	client       *Client
+	route        *messages.Route
+	fromMS, toMS int64
+	hits         []hit
+}
+
+type hit struct {
+	record messages.Record
+	broker string
+}
+
+// add takes the records before a queue offset, and keeps the newest of all that it has.
+func (s *search) add(broker string, records []byte, before int64) error {
+	for len(records) > 0 {
+		record, rest, err := messages.CutRecord(records)
+		if err != nil {
+			return err
+		}
+		if records = rest; record.QueueOffset() < before {
+			s.hits = append(s.hits, hit{slices.Clone(record), broker})
+		}
+	}
+	slices.SortFunc(s.hits, func(a, b hit) int {
+		return cmp.Or(cmp.Compare(a.record.StoreTimeMS(), b.record.StoreTimeMS()), cmp.Compare(a.broker, b.broker), cmp.Compare(a.record.LogOffset(), b.record.LogOffset()))
+	})
+	s.hits = slices.Delete(s.hits, 0, max(len(s.hits)-s.Limit, 0))
+	bytes := 0
+	for _, h := range s.hits {
+		if bytes += len(h.record); bytes > maxFoundBytes {
+			return fmt.Errorf("%w: the messages found have over %d bytes; lower the query's limit", ErrInvalid, maxFoundBytes)
+		}
+	}
+	return nil
+}
+
+func (s *search) byKey(ctx context.Context) error {
+	request := &messages.FindMessages{Topic: s.route.Topic, Key: cmp.Or(s.ID, s.Key), Unique: s.ID != "", FromMs: s.fromMS, ToMs: s.toMS, MaxMessages: int32(s.Limit)}
+	for _, broker := range s.route.Brokers {
+		found, err := callBroker[*messages.Found](ctx, s.client, addressOf(broker), request)
+		if err == nil {
+			err = s.add(broker.Name, found.Records, math.MaxInt64)
+		}
+		if err != nil && !errors.Is(err, ErrNotFound) {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *search) byTime(ctx context.Context) error {
+	for _, queue := range queuesOf(s.route, messages.PermRead) {
+		if err := s.readSpan(ctx, queue); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *search) readSpan(ctx context.Context, queue Queue) error {
+	address, topic := addressOf(brokerGroup(s.route, queue.Broker)), s.route.Topic
+	var span [2]int64
+	for i, timeMS := range []int64{s.fromMS, s.toMS + 1} {
+		found, err := callBroker[*messages.Offset](ctx, s.client, address, &messages.SearchOffset{Topic: topic, QueueId: int32(queue.ID), TimeMs: timeMS})
+		if err != nil {
+			return err
+		}
+		span[i] = found.Offset
+	}
+	for at, end := max(span[0], span[1]-int64(s.Limit)), span[1]; at < end; {
+		pulled, err := callBroker[*messages.Pulled](ctx, s.client, address, &messages.Pull{Group: readerGroup, Topic: topic, QueueId: int32(queue.ID),
+			Offset: at, MaxMessages: int32(end - at), Subscription: &messages.Subscription{Topic: topic, Expression: "*"}})
+		if err == nil {
+			err = s.add(queue.Broker, pulled.Records, end)
+		}
+		if err != nil || pulled.NextOffset <= at {
+			return err
+		}
+		at = pulled.NextOffset
+	}
+	return nil
+}
+
+func (s *search) deliveries() ([]*Delivery, error) {
+	var found []*Delivery
+	for _, h := range s.hits {
+		d, err := s.client.decode(h.record, Queue{h.broker, int(h.record.QueueID())})
+		if err != nil {
+			return nil, err
+		}
+		found = append(found, d)
+	}
+	return found, nil
+}
+
+// Get reads the message that an offset id names, such as a Delivery's OriginID.
+// The error is ErrNotFound if there is none, or it has expired.
+func (c *Client) Get(ctx context.Context, offsetID string) (*Delivery, error) {
+	host, logOffset, err := messages.ParseOffsetID(offsetID)
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrInvalid, err)
+	}
+	ctx, end, err := c.begin(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer end()
+	brokers, err := c.brokers(ctx)
+	if err != nil {
+		return nil, err
+	}
+	// An id may come from anywhere, so the address in it is dialled only if it is a broker's.
+	i := slices.IndexFunc(brokers, func(group *messages.BrokerGroup) bool { return hasHost(group, host) })
+	if i < 0 {
+		return nil, fmt.Errorf("%w: the offset id names %v, where the name server knows no broker", ErrNotFound, host)
+	}
+	found, err := callBroker[*messages.Found](ctx, c, host.String(), &messages.GetMessage{LogOffset: logOffset})
+	if err != nil {
+		return nil, err
+	}
+	record, _, err := messages.CutRecord(found.Records)
+	if err != nil {
+		return nil, err
+	}
+	return c.decode(record, Queue{brokers[i].Name, int(record.QueueID())})
+}
+
+func hasHost(group *messages.BrokerGroup, host netip.AddrPort) bool {
+	return slices.Contains(slices.Collect(maps.Values(group.Addresses)), host.String())
+}

@@ -1,0 +1,82 @@
+package client
+
+import (
+	"context"
+	"fmt"
+	"strconv"
+	"time"
+
+	"github.com/troupemq/troupe/messages"
+)
+
+const (
+	propertyTTL  = "TTL"
+	propertyType = "MSG_TYPE"
+)
+
+// Request sends a message and waits for a consumer's Reply: until ctx ends or, if
+// that has no deadline, for the send timeout. An error that is not a *SendError
+// leaves open whether the request is handled, then or later.
+func (c *Client) Request(ctx context.Context, m Message) (*Delivery, error) {
+	ctx, end, err := c.begin(ctx)
+	if err != nil {
+		return nil, &SendError{Err: err}
+	}
+	defer end()
+	id, replied := messages.NewUniqueID(), make(chan messages.Record, 1)
+	defer c.system.Root.Send(c.announcer, forgetReply{id})
+	if err := persist(ctx, func() error {
+		_, err := c.ask(ctx, c.announcer, expectReply{id, replied})
+		return err
+	}); err != nil {
+		return nil, &SendError{Err: err}
+	}
+	deadline, _ := ctx.Deadline()
+	extra := messages.Properties(nil).Append(messages.PropertyCorrelationID, id).Append(messages.PropertyReplyTo, c.id).
+		Append(propertyTTL, strconv.FormatInt(time.Until(deadline).Milliseconds(), 10))
+	if _, err := c.await(ctx, c.submit(ctx, []Message{m}, extra)); err != nil {
+		return nil, err
+	}
+	select {
+	case record := <-replied:
+		d, err := c.decode(record, Queue{})
+		d.Offset, d.replyTo = -1, returnAddress{}
+		return d, err
+	case <-ctx.Done():
+		return nil, fmt.Errorf("troupe: the request is stored, but has no reply: %w", context.Cause(ctx))
+	}
+}
+
+// returnAddress is what a request says of where its reply goes.
+type returnAddress struct{ cluster, client, correlationID, ttl string }
+
+// WantsReply reports whether the message is a request, from this SDK or a RocketMQ client.
+func (d *Delivery) WantsReply() bool { return d.replyTo.client != "" && d.replyTo.cluster != "" }
+
+// Reply answers a request, and returns once the requester's client has the answer.
+// The reply's Topic is not used. The error is ErrNotFound if that client has gone.
+func (c *Client) Reply(ctx context.Context, request *Delivery, m Message) error {
+	if !request.WantsReply() || m.delayed() {
+		return fmt.Errorf("%w: only a request can have a reply, and that cannot be delayed", ErrInvalid)
+	}
+	to := request.replyTo
+	extra := messages.Properties(nil).Append(propertyType, "reply").Append(messages.PropertyCorrelationID, to.correlationID).
+		Append(messages.PropertyReplyTo, to.client).Append(propertyTTL, to.ttl)
+	record, err := c.appendRecord(nil, replyTopic(to.cluster), &m, messages.NewUniqueID(), extra)
+	if err != nil {
+		return err
+	}
+	ctx, end, err := c.begin(ctx)
+	if err != nil {
+		return err
+	}
+	defer end()
+	// The requester is sure to have announced itself to the broker that took its request.
+	return persist(ctx, func() error {
+		sent, err := callBroker[*messages.Sent](ctx, c, request.host.String(), &messages.SendReply{Record: record})
+		if err == nil && len(sent.Refusals) > 0 {
+			return publicError(sent.Refusals[0].Error)
+		}
+		return err
+	})
+}
