@@ -87,6 +87,8 @@
         <configuration>
           <failIfNoTests>true</failIfNoTests>
           <forkedProcessTimeoutInSeconds>600</forkedProcessTimeoutInSeconds>
+          <!-- Some mqadmin commands write files where they run. -->
+          <workingDirectory>${project.build.directory}</workingDirectory>
           <!-- The clients keep their logs and broadcast offsets under user.home. -->
           <argLine>
             -Xmx1g -XX:+UseSerialGC -XX:TieredStopAtLevel=1 -Dfile.encoding=UTF-8
@@ -96,6 +98,7 @@
             <e2e.logs>${project.build.directory}/server-logs</e2e.logs>
             <e2e.troupe.binary>${project.basedir}/target/troupe</e2e.troupe.binary>
             <e2e.peer.binary>${project.basedir}/target/peer</e2e.peer.binary>
+            <e2e.spring.jar>${project.basedir}/spring/target/shop.jar</e2e.spring.jar>
             <e2e.rocketmq.build>${project.basedir}/rocketmq/target</e2e.rocketmq.build>
           </systemPropertyVariables>
         </configuration>

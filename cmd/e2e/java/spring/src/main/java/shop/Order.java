@@ -1,0 +1,4 @@
+package shop;
+
+/** Travels as JSON. */
+public record Order(int id, String item) {}
