@@ -10,6 +10,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/troupemq/troupe/messages"
 	"github.com/troupemq/troupe/storage/vfs/memfs"
 )
 
@@ -28,14 +29,47 @@ func goldenRig(t testing.TB) *rig {
 	return r
 }
 
+// goldenHeldRig has a timer and a half message that are let go, two that are carried, and a run.
+func goldenHeldRig(t testing.TB) *rig {
+	r := &rig{t: t, fs: memfs.New(), segmentBytes: 4096}
+	r.ok(r.fs.MkdirAll(testDir))
+	r.ok((&state{logID: 0x0102030405060708, memberID: 9}).create(r.fs, testDir+"/state"))
+	r.ok(r.start())
+	r.ok(r.change(newTopic("orders", 1)))
+	topic, timers := r.ledger.Generation(1), r.hold(1000, 2000)
+	half := messages.AppendRecord(nil, &messages.Fields{Topic: "orders", Body: []byte("half"),
+		Properties: messages.Properties(nil).Append(messages.PropertyProducerGroup, "shop")})
+	var halves [3]int64
+	r.ok(r.write(func(e *Entry) {
+		for i := range halves {
+			halves[i] = e.AddHalf(topic, 0, half, nil)
+		}
+	}))
+	r.deliver(timers[:1])
+	r.ok(r.write(func(e *Entry) {
+		e.Commit(topic, halves[0], half)
+		r.ok(e.AddChange(&messages.Change{EndedTransactions: halves[1:2]}))
+		e.Carry(topic, r.held(Timer{Handle: halves[2], LogOffset: halves[2]}))
+		e.Carry(topic, r.held(timers[1]))
+	}))
+	r.store.timers.spill()
+	r.hold(3000)
+	r.ok(r.checkpointTimers())
+	return r
+}
+
 func TestTheBytesOnDiskStayAsTheyAre(t *testing.T) {
-	r := goldenRig(t)
+	r, held := goldenRig(t), goldenHeldRig(t)
 	stateBytes := r.get(testDir + "/state")
 	for name, data := range map[string][]byte{
 		"segment":    r.get(r.store.log.active().path),
 		"queue":      r.get(r.store.queues.path(orders, 0)),
 		"checkpoint": r.get(testDir + "/checkpoint"),
 		"state":      append(stateBytes[:stateSlotBytes], stateBytes[stateSlotStride:]...),
+
+		"held-segment":    held.get(held.store.log.active().path),
+		"held-checkpoint": held.get(testDir + "/checkpoint"),
+		"timers":          held.get(held.store.timers.runs[0].path()),
 	} {
 		path := filepath.Join("testdata", name+".hex")
 		if *update {

@@ -3,7 +3,6 @@ package storage
 import (
 	"errors"
 	"io"
-	"io/fs"
 	"slices"
 
 	"github.com/troupemq/troupe/messages"
@@ -30,14 +29,19 @@ type timerRun struct {
 	blockStart int64
 }
 
-type badRunError struct{ run *timerRun }
+// badRunError is about a run that is damaged, missing or unreadable.
+type badRunError struct {
+	run   *timerRun
+	cause error
+}
 
-func (e badRunError) Error() string { return e.run.path() + " is damaged" }
+func (e badRunError) Error() string { return e.run.path() + ": " + e.cause.Error() }
 
 func (r *timerRun) path() string { return r.store.folder.path(timerDir, offsetName(int64(r.number))) }
 
+// checksum ties a block to its place and to the stretch of the log, since a rebuilt index uses the numbers again.
 func (r *timerRun) checksum(block []byte, start int64) uint32 {
-	return checksum(block) ^ salt(r.store.log.id^r.number<<32^uint64(r.last), start)
+	return checksum(block) ^ salt(r.store.log.id^r.number<<32^uint64(r.last), r.first<<20^start)
 }
 
 func writeRun(s *Store, number uint64, timers []Timer) (*timerRun, error) {
@@ -54,6 +58,9 @@ func writeRun(s *Store, number uint64, timers []Timer) (*timerRun, error) {
 		data = be.AppendUint32(data, r.checksum(data[at:], int64(start)))
 	}
 	if err := s.folder.fsys.MkdirAll(s.folder.path(timerDir)); err != nil {
+		return nil, err
+	}
+	if err := s.folder.fsys.SyncDir(s.folder.dir); err != nil {
 		return nil, err
 	}
 	return r, vfs.Replace(s.folder.fsys, r.path(), data)
@@ -78,12 +85,12 @@ func (r *timerRun) load(start int64) error {
 		_, err = file.ReadAt(data, start/timersPerBlock*timerBlockBytes)
 		_ = file.Close()
 	}
-	if err != nil && !errors.Is(err, io.EOF) && !errors.Is(err, fs.ErrNotExist) {
-		return err
+	if err != nil && !errors.Is(err, io.EOF) {
+		return badRunError{r, err}
 	}
 	body := data[:len(data)-4]
 	if be.Uint32(data[len(body):]) != r.checksum(body, start) {
-		return badRunError{r}
+		return badRunError{r, errors.New("checksum mismatch")}
 	}
 	r.block, r.blockStart = make([]Timer, 0, timersPerBlock), start
 	for raw := range slices.Chunk(body, timerBytes) {

@@ -20,6 +20,8 @@ type Timers struct {
 	runs    []*timerRun
 	nextRun uint64
 	fresh   []Timer // sorted
+	// carried is a log offset before which no record is needed any more.
+	carried int64
 }
 
 func openTimers(s *Store, index *messages.TimerIndex, ledger *Ledger) *Timers {
@@ -44,9 +46,13 @@ func (t *Timers) Add(timer Timer) {
 	if found || t.over(timer) {
 		return
 	}
-	if t.fresh = slices.Insert(t.fresh, i, timer); len(t.fresh)%maxFreshTimers > 0 {
-		return
+	if t.fresh = slices.Insert(t.fresh, i, timer); len(t.fresh)%maxFreshTimers == 0 {
+		t.spill()
 	}
+}
+
+// spill makes a run of the fresh timers, of which there is at least one.
+func (t *Timers) spill() {
 	run, err := writeRun(t.store, t.nextRun, t.fresh)
 	if err != nil {
 		t.store.logger.Warn("cannot write the timers' index; keeping it in memory", "error", err)
@@ -63,9 +69,14 @@ func (t *Timers) Follow(marks TimerMarks) {
 	}
 }
 
-// over also holds for a copy that retention has deleted, which it does only after making another.
+// Carried says that each pending timer before a log offset has been added again, or given up.
+func (t *Timers) Carried(logOffset int64) { t.carried = max(t.carried, logOffset) }
+
+func (t *Timers) start() int64 { return max(t.carried, t.store.Start()) }
+
+// over also holds for a copy that retention has replaced with another.
 func (t *Timers) over(timer Timer) bool {
-	return timer.LogOffset < t.store.Start() || t.marks.Cover(timer.DueMS, timer.Handle)
+	return timer.LogOffset < t.start() || t.marks.Cover(timer.DueMS, timer.Handle)
 }
 
 // Index describes the index for a checkpoint. Its runs are synced.
@@ -76,6 +87,7 @@ func (t *Timers) Index() *messages.TimerIndex {
 		index.Runs = append(index.Runs, &messages.TimerIndex_Run{Number: run.number, Timers: run.count, Passed: run.next,
 			FirstLogOffset: run.first, LastLogOffset: run.last})
 	}
+	t.fresh = slices.DeleteFunc(t.fresh, t.over)
 	for _, timer := range t.fresh {
 		index.Fresh = append(index.Fresh, timer.Stored())
 	}
@@ -120,7 +132,7 @@ func (t *Timers) Before(logOffset int64, after Timer, count int) (found []Timer,
 // trim moves each run past the timers that are over, and forgets the runs that have no others.
 func (t *Timers) trim() error {
 	for _, run := range t.runs {
-		if run.last < t.store.Start() {
+		if run.last < t.start() {
 			run.next = run.count
 		}
 		for ; run.next < run.count; run.next++ {
@@ -177,8 +189,8 @@ func (t *Timers) mending(work func() error) error {
 		if !damaged {
 			return err
 		}
-		t.store.logger.Warn("the timers' index is damaged; rebuilding it from the commit log", "file", bad.run.path())
-		err = t.store.log.scan(max(bad.run.first, t.store.Start()), t.store.Applied(), func(f frame, logOffset int64) error {
+		t.store.logger.Warn("the timers' index is damaged; rebuilding it from the commit log", "error", bad)
+		err = t.store.log.scan(max(bad.run.first, t.start()), t.store.Applied(), func(f frame, logOffset int64) error {
 			if logOffset > bad.run.last {
 				return errEnough
 			} else if f.kind() == kindTimer {

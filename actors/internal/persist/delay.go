@@ -1,13 +1,13 @@
 package persist
 
 import (
+	"bytes"
 	"errors"
 	"strconv"
 	"time"
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/troupemq/troupe/actors/internal/view"
 	"github.com/troupemq/troupe/messages"
 	"github.com/troupemq/troupe/storage"
 )
@@ -19,7 +19,20 @@ type delay struct {
 	timed bool
 }
 
-func (d delay) byLevel() bool { return d.level != nil && string(d.level) != "0" && d.level[0] != '-' }
+// byLevel also holds for a level that is no number, so that it is refused.
+func (d delay) byLevel() bool {
+	if d.level == nil {
+		return false
+	}
+	level, ok := wholeNumber(d.level)
+	return level > 0 || !ok
+}
+
+// wholeNumber gives the nearest that fits for one that is out of range.
+func wholeNumber(text []byte) (number int64, ok bool) {
+	number, err := strconv.ParseInt(string(text), 10, 64)
+	return number, err == nil || errors.Is(err, strconv.ErrRange) && len(bytes.Trim(text[1:], "0123456789")) == 0
+}
 
 func (d delay) asked() bool {
 	return d.byLevel() || !d.timed && (d.seconds != nil || d.millis != nil || d.at != nil)
@@ -27,7 +40,7 @@ func (d delay) asked() bool {
 
 // due returns the time to deliver at, or 0 for now. A level beats the timer
 // properties, and of those the first counts, as in RocketMQ's HookUtils.
-func (d delay) due(settings *view.Settings, now time.Time) (dueMS int64, refusal *messages.Error) {
+func (d delay) due(levels []time.Duration, longest time.Duration, now time.Time) (dueMS int64, refusal *messages.Error) {
 	name, text, unitMS, fromMS := messages.PropertyDeliverMS, d.at, int64(1), int64(0)
 	switch {
 	case !d.asked():
@@ -39,18 +52,18 @@ func (d delay) due(settings *view.Settings, now time.Time) (dueMS int64, refusal
 	case d.millis != nil:
 		name, text, fromMS = messages.PropertyDelayMS, d.millis, ceilMS(now)
 	}
-	number, err := strconv.ParseInt(string(text), 10, 64) // out of range, it is the nearest that fits
-	if err != nil && !errors.Is(err, strconv.ErrRange) {
+	number, ok := wholeNumber(text)
+	if !ok {
 		return 0, messages.Errorf(messages.Error_BAD_MESSAGE, "the property %s is %.40q, which is no whole number", name, text)
 	}
 	switch {
 	case number <= 0:
 		return 0, nil
 	case d.byLevel():
-		return levelDue(settings, number, now), nil
-	case number > (ceilMS(now)+settings.TimerMaxDelay.Milliseconds()-fromMS)/unitMS:
+		return levelDue(levels, number, now), nil
+	case number > (ceilMS(now)+longest.Milliseconds()-fromMS)/unitMS:
 		return 0, messages.Errorf(messages.Error_BAD_MESSAGE, "the property %s is %.40s, which is more than %.0f seconds ahead (timerMaxDelaySec)",
-			name, text, settings.TimerMaxDelay.Seconds())
+			name, text, longest.Seconds())
 	case fromMS+number*unitMS <= now.UnixMilli():
 		return 0, nil
 	}
@@ -61,8 +74,8 @@ func (d delay) due(settings *view.Settings, now time.Time) (dueMS int64, refusal
 func ceilMS(t time.Time) int64 { return t.Add(time.Millisecond - 1).UnixMilli() }
 
 // levelDue takes a level above the last for the last.
-func levelDue(settings *view.Settings, level int64, now time.Time) int64 {
-	return ceilMS(now.Add(settings.DelayLevels[min(level, int64(len(settings.DelayLevels)))-1]))
+func levelDue(levels []time.Duration, level int64, now time.Time) int64 {
+	return ceilMS(now.Add(levels[min(level, int64(len(levels)))-1]))
 }
 
 // addTimer stores a message as it will be delivered: with no property that would delay it again.
@@ -80,11 +93,11 @@ func undelayed(properties messages.Properties) messages.Properties {
 		messages.PropertyDeliverMS, messages.PropertyDueMS)
 }
 
-func heldBytes(held []*messages.Held) (bytes int) {
+func heldBytes(held []*messages.Held) (total int) {
 	for _, one := range held {
-		bytes += len(one.Record)
+		total += len(one.Record)
 	}
-	return bytes
+	return total
 }
 
 // deliver takes all of the timers or none, since each one's mark covers those before it.
@@ -126,7 +139,8 @@ func (c *clerk) carry(msg *messages.Carry) proto.Message {
 	for _, held := range msg.Held {
 		marks, _ := c.ledger.Timers()
 		half := held.DueMs == 0
-		if half && c.ledger.Transaction(held.Handle) == nil || !half && marks.Cover(held.DueMs, held.Handle) {
+		// A half message that has moved since it was read is safe, and may only look damaged.
+		if half && c.ledger.Transaction(held.Handle).GetLogOffset() != held.LogOffset || !half && marks.Cover(held.DueMs, held.Handle) {
 			continue
 		}
 		switch topic := c.homeOf(held); {

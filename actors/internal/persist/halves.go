@@ -2,6 +2,7 @@ package persist
 
 import (
 	"cmp"
+	"math"
 
 	"google.golang.org/protobuf/proto"
 
@@ -67,8 +68,9 @@ func (c *clerk) commit(transaction *messages.Transaction, half *messages.Held, e
 	record := messages.Record(half.Record)
 	fields := record.Fields()
 	fields.SysFlag, fields.PreparedOffset = fields.SysFlag&^messages.FlagTransaction|messages.FlagCommitted, transaction.Handle
-	// The delay was checked when the message was stored, and runs from the commit.
-	if dueMS, _ := marksOf(record).delay.due(c.settings, c.view.Now()); dueMS > 0 {
+	// The delay runs from the commit. It was checked when the message was stored, and
+	// stands even if the limit has been lowered since, or the clock has gone back.
+	if dueMS, _ := marksOf(record).delay.due(c.settings.DelayLevels, math.MaxInt64, c.view.Now()); dueMS > 0 {
 		c.addTimer(topic, fields.QueueID, fields, nil, dueMS)
 		return c.record(end)
 	}
@@ -79,7 +81,7 @@ func (c *clerk) commit(transaction *messages.Transaction, half *messages.Held, e
 // page lists the transactions after a handle that are wanted.
 func (c *clerk) page(afterHandle int64, wanted func(*messages.Transaction) bool) *messages.Transactions {
 	page := &messages.Transactions{Undecided: int64(len(c.ledger.Transactions(0)))}
-	for _, transaction := range c.ledger.Transactions(afterHandle + 1) {
+	for _, transaction := range c.ledger.Transactions(max(afterHandle, afterHandle+1)) {
 		if page.More = len(page.Transactions) == transactionsPerPage; page.More {
 			break
 		}
@@ -97,9 +99,10 @@ func (c *clerk) listTransactions(msg *messages.ListTransactions) proto.Message {
 func (c *clerk) countChecks(msg *messages.CountChecks) proto.Message {
 	nowMS := c.view.Now().UnixMilli()
 	page := c.page(msg.AfterHandle, func(t *messages.Transaction) bool {
-		// Store times never go back, so after the clock has, waiting for one could take for ever.
-		ageMS := nowMS - t.TimeMs
-		return !t.Abandoned && (ageMS < 0 || ageMS >= cmp.Or(t.ImmunityMs, c.settings.TransactionTimeout.Milliseconds()))
+		// Store times never go back, so after the clock has, waiting for one could take
+		// for ever. A small step back is waited out, since an early check may be answered wrongly.
+		distanceMS := max(nowMS-t.TimeMs, t.TimeMs-nowMS)
+		return !t.Abandoned && distanceMS >= cmp.Or(t.ImmunityMs, c.settings.TransactionTimeout.Milliseconds())
 	})
 	change, due := new(messages.Change), page.Transactions
 	page.Transactions = nil

@@ -91,7 +91,7 @@ func (c *clerk) retry(msg *messages.Retry) proto.Message {
 	if record := messages.AppendRecord(nil, &fields); dead {
 		c.open().AddMessage(topic, queueID, record, nil)
 	} else {
-		c.open().AddTimer(topic, queueID, record, nil, levelDue(c.settings, level, c.view.Now()))
+		c.open().AddTimer(topic, queueID, record, nil, levelDue(c.settings.DelayLevels, level, c.view.Now()))
 	}
 	return &messages.Done{}
 }

@@ -42,9 +42,11 @@ type schedule struct {
 	alarm            *kit.Timer
 	alarmMS          int64
 	failure          string
-	// carriers wait for the end of a CarryFrom. carriedTo is how far the last one reached.
-	carriers  map[*actor.PID]struct{}
-	carriedTo int64
+	// carriers wait for the end of a CarryFrom.
+	carriers map[*actor.PID]struct{}
+	// The timers before carryStart are carried up to carriedTo, so a second try wastes no disk on them.
+	carryStart int64
+	carriedTo  storage.Timer
 }
 
 func (t *timers) Receive(ctx *kit.Context) {
@@ -83,7 +85,10 @@ func (t *timers) serve(request proto.Message) {
 		t.ctx.Respond(t.list(msg))
 	case *messages.CarryFrom:
 		t.carriers[t.ctx.Sender()] = struct{}{}
-		t.carry(t.ctx.Sender(), msg.LogOffset, storage.Timer{})
+		if msg.LogOffset != t.carryStart {
+			t.carryStart, t.carriedTo = msg.LogOffset, storage.Timer{}
+		}
+		t.carry(t.ctx.Sender(), msg.LogOffset, t.carriedTo)
 	}
 }
 
@@ -178,11 +183,10 @@ func (t *timers) read(timers []storage.Timer) (records []*messages.Held, err err
 
 func (t *timers) carry(asker *actor.PID, start int64, after storage.Timer) {
 	s, request := t.schedule, new(messages.Carry)
-	var batch []storage.Timer
-	var err error
-	if start > t.carriedTo {
-		batch, err = t.index.Before(start, after, timerBatch)
+	if start == t.carryStart {
+		t.carriedTo = after
 	}
+	batch, err := t.index.Before(start, after, timerBatch)
 	if err == nil {
 		request.Held, err = t.read(batch)
 	}
@@ -192,7 +196,7 @@ func (t *timers) carry(asker *actor.PID, start int64, after storage.Timer) {
 	}
 	if len(request.Held) == 0 {
 		if err == nil {
-			t.carriedTo = max(t.carriedTo, start)
+			t.index.Carried(start)
 		}
 		finish(kit.Outcome(err))
 		return

@@ -55,8 +55,9 @@ func (t *transactions) Receive(ctx *kit.Context) {
 
 // end keeps decisions on one handle in their order, for the first must stand.
 func (t *transactions) end(msg *messages.EndTransaction) {
-	if msg.Handle >= t.view.Opened.Load().Store.Start() {
-		if decide, refusal := t.prepare(msg, msg.Handle); refusal != nil {
+	// The log's start is read last, since retention may pass the handle at any moment.
+	if decide, refusal := t.prepare(msg, msg.Handle); msg.Handle >= t.view.Opened.Load().Store.Start() {
+		if refusal != nil {
 			t.ctx.Respond(refusal)
 		} else {
 			t.ctx.RequestWithCustomSender(t.writer, decide, t.ctx.Sender())

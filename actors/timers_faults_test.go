@@ -1,0 +1,234 @@
+package actors_test
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/troupemq/troupe/actors/internal/kit"
+	"github.com/troupemq/troupe/messages"
+	"github.com/troupemq/troupe/storage/vfs"
+	"github.com/troupemq/troupe/storage/vfs/memfs"
+)
+
+// promise is what the broker's answers say of one timer or half message.
+type promise struct {
+	// must and may: it has to reach the topic, and it is allowed to.
+	must, may bool
+	earliest  time.Time
+	half      *halfMessage
+	// decided: a decision was confirmed. unsure: one may have been stored.
+	decided, unsure bool
+}
+
+// promises is the model of a broker that holds messages back. A body is an index into all.
+type promises struct {
+	*rig
+	all []*promise
+	// offsets has where each body was seen.
+	offsets map[string]int64
+}
+
+// confirmedOrPossible says whether a request surely took effect, and whether it may have.
+func confirmedOrPossible(answer proto.Message) (confirmed, possible bool) {
+	refusal := kit.Refusal(answer)
+	return refusal == nil, refusal == nil || refusal.Code == messages.Error_UNCERTAIN
+}
+
+func (m *promises) addTimer(delay time.Duration) {
+	p := &promise{earliest: m.clock.now().Add(delay)}
+	p.must, p.may = confirmedOrPossible(m.begin(markedSend(strconv.Itoa(len(m.all)), delayOf(delay))).wait())
+	m.all = append(m.all, p)
+}
+
+func (m *promises) addHalf(pairs ...string) {
+	p := new(promise)
+	if sent, ok := m.begin(halfSend(strconv.Itoa(len(m.all)), pairs...)).wait().(*messages.Sent); ok {
+		p.half = &halfMessage{m.rig, sent.LogOffsets[0], sent.QueueOffsets[0], shop}
+	}
+	m.all = append(m.all, p)
+}
+
+func (m *promises) decide(p *promise, outcome messages.EndTransaction_Outcome) {
+	if p.half == nil {
+		return
+	}
+	answer := p.half.end(outcome).wait()
+	confirmed, possible := confirmedOrPossible(answer)
+	require.False(m, confirmed && p.decided, "a second decision was taken")
+	if kit.Refusal(answer).GetCode() == messages.Error_NOT_FOUND {
+		require.True(m, p.decided || p.unsure, "a transaction is lost")
+	}
+	if confirmed {
+		p.decided, p.must, p.may = true, outcome == commitIt, outcome == commitIt
+	} else if possible && !p.decided {
+		p.unsure, p.may = true, p.may || outcome == commitIt
+	}
+}
+
+// observe ends the faults and checks what the topic has, before retention may take it.
+func (m *promises) observe() {
+	m.disk.SetHook(nil)
+	time.Sleep(4 * time.Second)
+	for _, record := range m.storedIn(topic) {
+		body := string(record.Body())
+		i, _ := strconv.Atoi(body)
+		offset, seen := m.offsets[body]
+		require.True(m, !seen || offset == record.QueueOffset(), "message %s is delivered twice", body)
+		require.GreaterOrEqual(m, record.StoreTimeMS(), m.all[i].earliest.UnixMilli(), "message %s is early", body)
+		m.offsets[body] = record.QueueOffset()
+	}
+}
+
+// settle commits what is undecided, lets every timer come due, and checks that each promise was kept.
+func (m *promises) settle() {
+	m.observe()
+	for _, p := range m.all {
+		m.decide(p, commitIt)
+	}
+	m.observe()
+	m.clock.jump(100*wholeDay + time.Hour)
+	m.observe()
+	for i, p := range m.all {
+		_, seen := m.offsets[strconv.Itoa(i)]
+		require.True(m, seen || !p.must, "message %d is lost", i)
+		require.True(m, !seen || p.may, "message %d is delivered", i)
+	}
+	require.EqualValues(m, len(m.offsets), m.queue().MaxOffset)
+	require.Zero(m, m.timerList().Pending)
+}
+
+func (m *promises) checkCount() {
+	list := result[*messages.Timers](m.begin(&messages.GetTimers{MaxTimers: 1000}))
+	require.EqualValues(m, len(list.Next), list.Pending)
+}
+
+// crashOne makes one of the actors panic, with a message that it cannot read.
+func (m *promises) crashOne(rng *rand.Rand) {
+	i := rng.IntN(4)
+	name := []string{"persistence/writer", "persistence/reput", "persistence/timers", "transactions"}[i]
+	m.system.Root.Send(m.system.NewLocalPID("broker/"+name),
+		[]proto.Message{(*messages.Room)(nil), (*messages.Written)(nil), (*messages.TimersApplied)(nil), (*messages.EndTransaction)(nil)}[i])
+}
+
+func (m *promises) failAtRandom(seed uint64) {
+	var mu sync.Mutex
+	rng := rand.New(rand.NewPCG(seed, 0))
+	m.disk.SetHook(func(memfs.Op, string) error {
+		mu.Lock()
+		defer mu.Unlock()
+		if rng.IntN(40) > 0 {
+			return nil
+		}
+		return []func() error{failing, panicking}[seed%2]()
+	})
+}
+
+func (m *promises) crashAndHarm(rng *rand.Rand) {
+	remains := m.disk.Kill()
+	if rng.IntN(2) == 0 {
+		remains = m.disk.Crash(rng)
+	}
+	const path = "/data/checkpoint"
+	switch data, _ := vfs.ReadFile(remains, path); rng.IntN(5) {
+	case 0:
+		require.NoError(m, remains.RemoveAll(path))
+	case 1:
+		require.NoError(m, vfs.Replace(remains, path, data[:len(data)/2]))
+	case 2:
+		data = append(data, 0)
+		data[rng.IntN(len(data))] ^= 1
+		require.NoError(m, vfs.Replace(remains, path, data))
+	}
+	m.startOn(remains)
+}
+
+// hourlyRetention deletes, within seconds, what a jump of a day has left behind.
+func hourlyRetention(r *rig) {
+	r.settings.Retention, r.settings.DeleteHours, r.settings.CleanInterval = time.Hour, []int{0}, time.Second
+}
+
+func TestTimersAndTransactionsAreDeliveredOnceWhateverFails(t *testing.T) {
+	for seed := range uint64(3) {
+		t.Run(strconv.FormatUint(seed, 10), func(t *testing.T) {
+			run(t, func(r *rig) {
+				m, rng := &promises{rig: r, offsets: map[string]int64{}}, rand.New(rand.NewPCG(seed, 0))
+				m.addHalf()
+				for range 250 {
+					switch n := rng.IntN(100); {
+					case n < 25:
+						m.addTimer(time.Duration(1+rng.IntN(3000)) * time.Millisecond)
+					case n < 35:
+						m.addTimer(time.Duration(1+rng.IntN(9)) * wholeDay)
+					case n < 50:
+						m.addHalf("DELAY=" + strconv.Itoa(rng.IntN(2)))
+					case n < 75:
+						m.decide(m.all[rng.IntN(len(m.all))], []messages.EndTransaction_Outcome{commitIt, rollItBack}[rng.IntN(2)])
+					case n < 88:
+						time.Sleep(time.Duration(rng.IntN(1500)) * time.Millisecond)
+					case n < 94:
+						m.crashOne(rng)
+					case n < 97:
+						m.crashAndHarm(rng)
+						m.failAtRandom(rng.Uint64())
+					default:
+						m.observe()
+						m.checkCount()
+						m.clock.jump(wholeDay)
+						m.failAtRandom(rng.Uint64())
+					}
+				}
+				m.settle()
+				require.Greater(r, len(m.offsets), 30)
+				require.Contains(r, r.log.String(), "deleted expired segments")
+			}, syncFlush, hourlyRetention, checkingOften(3), func(r *rig) { r.settings.SegmentBytes = 2048 })
+		})
+	}
+}
+
+func TestAFaultAtAnyWriteOfADeliveryOrOfRetentionLosesNothing(t *testing.T) {
+	for _, powerLoss := range []bool{false, true} {
+		for nth, reached := int64(1), true; reached; nth++ {
+			reached = false
+			t.Run(fmt.Sprint("power loss ", powerLoss, " at ", nth), func(t *testing.T) {
+				run(t, func(r *rig) {
+					m := &promises{rig: r, offsets: map[string]int64{}}
+					m.addTimer(wholeDay + 6500*time.Millisecond)
+					m.addTimer(9 * wholeDay)
+					m.addHalf()
+					m.addHalf()
+					m.observe()
+					var writes atomic.Int64
+					remains, disk := make(chan *memfs.FS, 1), r.disk
+					disk.SetHook(func(op memfs.Op, _ string) error {
+						if op != memfs.Write && op != memfs.Rename && op != memfs.Remove || writes.Add(1) != nth {
+							return nil
+						}
+						if powerLoss {
+							remains <- disk.Crash(rand.New(rand.NewPCG(uint64(nth), 0)))
+						}
+						return failing()
+					})
+					r.clock.jump(wholeDay)
+					time.Sleep(3 * time.Second)
+					m.decide(m.all[2], commitIt)
+					disk.SetHook(nil)
+					if reached = writes.Load() >= nth; reached && powerLoss {
+						r.startOn(<-remains)
+					} else if !reached {
+						require.Contains(r, r.log.String(), "deleted expired segments")
+						require.EqualValues(r, 2, r.queue().MaxOffset)
+					}
+					m.settle()
+				}, syncFlush, hourlyRetention)
+			})
+		}
+	}
+}
