@@ -30,17 +30,28 @@ func resolver(server *process.Server) primitive.NsResolver {
 	return primitive.NewPassthroughResolver([]string{server.NameServer})
 }
 
-// newProducer, like the consumers, takes an instance name of its own: clients with one name
+// producerOptions, like consumerOptions, has a new instance name: clients with one name
 // share their connections and their name server.
-func newProducer(t *testing.T, server *process.Server) rocketmq.Producer {
-	t.Helper()
-	p := must(rocketmq.NewProducer(
+func producerOptions(server *process.Server, more ...producer.Option) []producer.Option {
+	return append([]producer.Option{
 		producer.WithNsResolver(resolver(server)), producer.WithInstanceName(unique("producer")),
 		producer.WithGroupName(unique("producers")), producer.WithRetry(0), producer.WithSendMsgTimeout(patience),
-	))(t)
+	}, more...)
+}
+
+func newProducer(t *testing.T, server *process.Server, options ...producer.Option) rocketmq.Producer {
+	t.Helper()
+	p := must(rocketmq.NewProducer(producerOptions(server, options...)...))(t)
 	require.NoError(t, p.Start())
 	t.Cleanup(func() { assert.NoError(t, p.Shutdown()) })
 	return p
+}
+
+// announce has an instance send its heartbeat, without which the broker cannot call its producers.
+// A consumer does that as it starts; producers alone may take 30 s.
+func announce(t *testing.T, server *process.Server, instance string) {
+	t.Helper()
+	subscribe(t, server, unique("group"), newTopic(t, server, 1), "*", consumer.WithInstance(instance))
 }
 
 // produce sends each body to the topic's next queue in turn.
@@ -65,14 +76,25 @@ func consumerOptions(server *process.Server, group string, more ...consumer.Opti
 // inbox is a push consumer and all that it has received.
 type inbox struct {
 	rocketmq.PushConsumer
+	// judge decides the fate of each message. Without it all succeed.
+	judge    func(*primitive.MessageExt) consumer.ConsumeResult
 	mu       sync.Mutex
 	received []*primitive.MessageExt
 }
 
 func subscribe(t *testing.T, server *process.Server, group, topic, tags string, options ...consumer.Option) *inbox {
 	t.Helper()
-	in := &inbox{PushConsumer: must(rocketmq.NewPushConsumer(consumerOptions(server, group, options...)...))(t)}
-	require.NoError(t, in.Subscribe(topic, consumer.MessageSelector{Type: consumer.TAG, Expression: tags}, in.receive))
+	return new(inbox).start(t, server, group, topic, byTags(tags), options...)
+}
+
+func byTags(tags string) consumer.MessageSelector {
+	return consumer.MessageSelector{Type: consumer.TAG, Expression: tags}
+}
+
+func (in *inbox) start(t *testing.T, server *process.Server, group, topic string, selector consumer.MessageSelector, options ...consumer.Option) *inbox {
+	t.Helper()
+	in.PushConsumer = must(rocketmq.NewPushConsumer(consumerOptions(server, group, options...)...))(t)
+	require.NoError(t, in.Subscribe(topic, selector, in.receive))
 	require.NoError(t, in.Start())
 	t.Cleanup(func() { assert.NoError(t, in.Shutdown()) })
 	return in
@@ -82,6 +104,9 @@ func (in *inbox) receive(_ context.Context, messages ...*primitive.MessageExt) (
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	in.received = append(in.received, messages...)
+	if in.judge != nil {
+		return in.judge(messages[0]), nil // a batch is one message by default
+	}
 	return consumer.ConsumeSuccess, nil
 }
 

@@ -75,6 +75,28 @@ func newGroup(t *testing.T, broker *lean.Conn) lean.Group {
 	return group
 }
 
+// retryQueue makes a group's retry topic, as its first member's heartbeat would. An official
+// consumer that does not find the topic when it starts looks again only after 30 s.
+func retryQueue(t *testing.T, server *process.Server, group string) lean.Queue {
+	t.Helper()
+	queue := lean.Queue{Topic: "%RETRY%" + group}
+	require.NoError(t, dial(t, server.Broker).CreateTopic(queue.Topic, 1))
+	awaitRoute(t, server, queue.Topic, 1)
+	return queue
+}
+
+func deadLetterQueue(group string) lean.Queue { return lean.Queue{Topic: "%DLQ%" + group} }
+
+// awaitBodies waits until a queue holds these bodies, in this order, and no others.
+func awaitBodies(t *testing.T, broker *lean.Conn, queue lean.Queue, bodies ...string) (records []lean.Record) {
+	t.Helper()
+	eventually(t, func(t *assert.CollectT) {
+		records = must(broker.ReadAll(queue))(t)
+		assert.Equal(t, bodies, bodiesOf(records))
+	})
+	return records
+}
+
 func awaitRoute(t *testing.T, server *process.Server, topic string, queues int) {
 	t.Helper()
 	nameServer := dial(t, server.NameServer)

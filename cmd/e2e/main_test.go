@@ -24,8 +24,12 @@ var (
 
 	buildFlags []string
 	binary     string
-	// shared serves the tests that need no settings and do it no harm. Each has its own topics and groups.
+	// shared serves the tests that need no other settings and do it no harm. Each has its own topics and groups.
 	shared *process.Server
+	// A first retry waits for level 3, and a second for level 4.
+	sharedSettings = []string{
+		"messageDelayLevel=1s 3s 1s 2s", "transactionTimeOut=300", "transactionCheckInterval=300", "traceTopicEnable=true",
+	}
 )
 
 func TestMain(m *testing.M) {
@@ -37,7 +41,7 @@ func TestMain(m *testing.M) {
 
 func runTests(m *testing.M) error {
 	// The tests mostly wait, so more of them can run at once than there are cores.
-	if err := flag.Set("test.parallel", "8"); err != nil {
+	if err := flag.Set("test.parallel", "12"); err != nil {
 		return err
 	}
 	flag.Parse()
@@ -68,12 +72,12 @@ func prepareShared(dir string) (server *process.Server, err error) {
 		}
 		const heapMiB = 512
 		// By default a cold JVM refuses the sends that it keeps waiting for 200 ms.
-		return process.RocketMQ(classPath, data, heapMiB, "waitTimeMillsInSendQueue=10000")
+		return process.RocketMQ(classPath, data, heapMiB, append(sharedSettings, "waitTimeMillsInSendQueue=10000", "enablePropertyFilter=true")...)
 	}
 	if binary, err = process.Build(dir, buildFlags...); err != nil {
 		return nil, err
 	}
-	return process.Troupe(binary, data)
+	return process.Troupe(binary, data, sharedSettings...)
 }
 
 // dependOnSources lists the module's folders. The go command reuses a test's result until

@@ -146,10 +146,9 @@ func TestOutsideModuleBuildsOnTheSDKWithoutTheServer(t *testing.T) {
 	require.NoError(t, os.WriteFile(filepath.Join(dir, "main.go"), []byte(outsideProgram), 0o600))
 	goTool(dir, "mod", "edit", "-module=example.com/shop", "-require="+module+"@v0.0.0", "-replace="+module+"="+checkout)
 
-	queue, broker := newQueue(t, shared), dial(t, shared.Broker)
+	queue := newQueue(t, shared)
 	goTool(dir, "run", ".", shared.NameServer, queue.Topic)
-	must(broker.AwaitMaxOffset(queue, 1, patience))(t)
-	assert.Equal(t, []string{"from outside"}, bodiesOf(must(broker.ReadAll(queue))(t)))
+	awaitBodies(t, dial(t, shared.Broker), queue, "from outside") // a connection would not stay open through a slow build
 
 	assert.Empty(t, serverPackages(goTool(dir, "list", "-deps", ".")))
 	assert.Subset(t, serverPackages(goTool(checkout, "list", "-deps", "./cmd/troupe")),

@@ -1,0 +1,100 @@
+//go:build !race
+
+package e2e
+
+import (
+	"strconv"
+	"testing"
+	"time"
+
+	"github.com/apache/rocketmq-client-go/v2/consumer"
+	"github.com/apache/rocketmq-client-go/v2/primitive"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/troupemq/troupe/cmd/internal/lean"
+)
+
+// delayed is a way to put off a message, and the wait that it asks for.
+type delayed struct {
+	property, value string
+	wait            time.Duration
+}
+
+func (d delayed) message(topic, body string) *primitive.Message {
+	message := primitive.NewMessage(topic, []byte(body)).WithTag("due")
+	message.WithProperty(d.property, d.value)
+	return message
+}
+
+// assertNoneIsEarly sends a message for each delay.
+func assertNoneIsEarly(t *testing.T, delays func(now time.Time) map[string]delayed) {
+	t.Helper()
+	queue, p := newQueue(t, shared), newProducer(t, shared)
+	arrived := map[string]int64{}
+	in := &inbox{judge: func(m *primitive.MessageExt) consumer.ConsumeResult {
+		arrived[string(m.Body)] = time.Now().UnixMilli()
+		return consumer.ConsumeSuccess
+	}}
+	in.start(t, shared, unique("group"), queue.Topic, byTags("due"))
+	produce(t, p, queue.Topic, "due", "at once")
+	in.await(t, "at once") // so the consumer is waiting, and would see an early message
+
+	now, bodies := time.Now(), []string{"at once"}
+	for body, delay := range delays(now) {
+		must(p.SendSync(t.Context(), delay.message(queue.Topic, body)))(t)
+		bodies = append(bodies, body)
+	}
+	in.await(t, bodies...)
+	for body, delay := range delays(now) {
+		assert.GreaterOrEqual(t, arrived[body], now.Add(delay.wait).UnixMilli(), body)
+	}
+}
+
+func TestCompatibleDelayLevelsAreNeverEarly(t *testing.T) {
+	parallel(t)
+	assertNoneIsEarly(t, func(time.Time) map[string]delayed {
+		return map[string]delayed{
+			"level 1":             {"DELAY", "1", time.Second},
+			"level 2":             {"DELAY", "2", 3 * time.Second},
+			"past the last level": {"DELAY", "99", 2 * time.Second},
+		}
+	})
+}
+
+// RocketMQ rounds these down to the second.
+func TestTimersAreNotEvenAMillisecondEarly(t *testing.T) {
+	parallel(t)
+	assertNoneIsEarly(t, func(now time.Time) map[string]delayed {
+		at := func(wait time.Duration) delayed {
+			return delayed{"TIMER_DELIVER_MS", strconv.FormatInt(now.Add(wait).UnixMilli(), 10), wait}
+		}
+		return map[string]delayed{
+			"seconds":      {"TIMER_DELAY_SEC", "2", 2 * time.Second},
+			"milliseconds": {"TIMER_DELAY_MS", "1950", 1950 * time.Millisecond},
+			"past":         at(-time.Hour),
+			"sooner":       at(1333 * time.Millisecond),
+			"later":        at(1777 * time.Millisecond),
+		}
+	})
+}
+
+func TestTimerMayBeAYearAheadAndNoMore(t *testing.T) {
+	parallel(t)
+	queue, p, broker := newQueue(t, shared), newProducer(t, shared), dial(t, shared.Broker)
+	must(p.SendSync(t.Context(), primitive.NewMessage(queue.Topic, []byte("next year")).WithDelayTimestamp(time.Now().AddDate(1, 0, 0))))(t)
+	for _, wrong := range []lean.Fields{
+		{"TIMER_DELAY_SEC": "32000000"},
+		{"TIMER_DELAY_SEC": "9223372036854775807"},
+		{"TIMER_DELAY_SEC": "18446744073709552"}, // 384 ms, once it has overflowed
+		{"TIMER_DELAY_MS": "9223372036854775807"},
+		{"TIMER_DELIVER_MS": "9223372036854775807"},
+		{"TIMER_DELIVER_MS": "tomorrow"},
+	} {
+		_, err := broker.Send(queue, lean.Message{Body: []byte("wrong"), Properties: wrong})
+		assert.True(t, lean.Refused(err, lean.IllegalMessage), "%v: %v", wrong, err)
+	}
+	soon := must(p.SendSync(t.Context(), delayed{property: "TIMER_DELAY_MS", value: "500"}.message(queue.Topic, "soon")))(t)
+	require.Equal(t, primitive.SendOK, soon.Status)
+	awaitBodies(t, broker, queue, "soon")
+}
