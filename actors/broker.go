@@ -21,6 +21,9 @@ import (
 // BrokerSettings are a broker's settings, as docs/configuration.md describes them.
 type BrokerSettings = view.Settings
 
+// Peer is a member of a voting group, as the configuration lists it.
+type Peer = view.Peer
+
 // BrokerConfig is what a broker starts with. Its disk, clock and peers are all here.
 type BrokerConfig struct {
 	Settings BrokerSettings
@@ -35,15 +38,19 @@ type BrokerConfig struct {
 	// MemoryBytes is the machine's memory.
 	MemoryBytes int64
 	NameServers []*actor.PID
-	Log         *slog.Logger
+	// Dial addresses the Replica of the broker that has a replication address.
+	Dial func(address string) *actor.PID
+	Log  *slog.Logger
 }
 
 // Broker is a running broker.
 type Broker struct {
 	// PID takes every request that a client can make of a broker.
-	PID    *actor.PID
-	system *actor.ActorSystem
-	team   *persist.Team
+	PID *actor.PID
+	// Replica takes what the other brokers of its group send.
+	Replica *actor.PID
+	system  *actor.ActorSystem
+	team    *persist.Team
 }
 
 // StartBroker recovers the data folder and starts the one broker of an actor
@@ -52,6 +59,7 @@ func StartBroker(ctx context.Context, system *actor.ActorSystem, config BrokerCo
 	v := &view.View{Now: steady(config.Now), MemoryBytes: config.MemoryBytes}
 	v.Settings.Store(&config.Settings)
 	b := &Broker{system: system, team: persist.NewTeam(v, config.Log, config.Folder, system.NewLocalPID("broker"))}
+	b.team.Dial, b.Replica = config.Dial, b.team.Replica
 	first, err := b.open()
 	if err != nil {
 		return nil, errors.Join(err, b.release(false))
@@ -81,7 +89,7 @@ func steady(now func() time.Time) func() time.Time {
 // open recovers the store, first seeding an empty log from the files in config/.
 func (b *Broker) open() (*messages.Recovered, error) {
 	first, err := b.team.Open()
-	if err != nil || first.State.LogOffset > 0 {
+	if err != nil || first.State.LogOffset > 0 || b.team.View.Opened.Load().Role != storage.Master {
 		return first, err
 	}
 	seed, err := b.team.Folder.Seed()
@@ -100,8 +108,15 @@ func (b *Broker) open() (*messages.Recovered, error) {
 	return b.team.Open()
 }
 
-// Leave takes the broker out of the routes, so that clients turn to others. It goes on serving.
+// Leave takes the broker out of the routes, so that clients turn to others. A voting
+// group's leader first hands over, if it can. The broker goes on serving.
 func (b *Broker) Leave(ctx context.Context) error {
+	if standing := b.team.View.Standing.Load(); standing.Voting && standing.Leader {
+		drain, cancel := context.WithTimeout(ctx, time.Second)
+		defer cancel()
+		_, _ = kit.Call[*messages.Done](drain, b.system, b.team.Broker, &messages.Drain{})
+		_, _ = kit.Call[*messages.Done](ctx, b.system, b.team.Replica, &messages.HandOver{})
+	}
 	_, err := kit.Call[*messages.Done](ctx, b.system, b.team.Broker, &messages.Unregister{})
 	return err
 }

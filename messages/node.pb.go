@@ -23,9 +23,11 @@ const (
 
 // Written hands reput an entry that is in the log.
 type Written struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Opening       uint64                 `protobuf:"varint,1,opt,name=opening,proto3" json:"opening,omitempty"`
-	Entry         []byte                 `protobuf:"bytes,2,opt,name=entry,proto3" json:"entry,omitempty"`
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Opening uint64                 `protobuf:"varint,1,opt,name=opening,proto3" json:"opening,omitempty"`
+	Entry   []byte                 `protobuf:"bytes,2,opt,name=entry,proto3" json:"entry,omitempty"`
+	// Another broker wrote it, so the groups' actors do not know its offsets and leases.
+	Foreign       bool `protobuf:"varint,3,opt,name=foreign,proto3" json:"foreign,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -74,6 +76,13 @@ func (x *Written) GetEntry() []byte {
 	return nil
 }
 
+func (x *Written) GetForeign() bool {
+	if x != nil {
+		return x.Foreign
+	}
+	return false
+}
+
 // Unsynced tells flush that the log has grown.
 type Unsynced struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -111,6 +120,43 @@ func (*Unsynced) Descriptor() ([]byte, []int) {
 	return file_troupe_v1_node_proto_rawDescGZIP(), []int{1}
 }
 
+// Synced tells the replica that more of the log is durable.
+type Synced struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Synced) Reset() {
+	*x = Synced{}
+	mi := &file_troupe_v1_node_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Synced) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Synced) ProtoMessage() {}
+
+func (x *Synced) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_node_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Synced.ProtoReflect.Descriptor instead.
+func (*Synced) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_node_proto_rawDescGZIP(), []int{2}
+}
+
 // Committed lets reput apply the entries up to a log offset.
 type Committed struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -122,7 +168,7 @@ type Committed struct {
 
 func (x *Committed) Reset() {
 	*x = Committed{}
-	mi := &file_troupe_v1_node_proto_msgTypes[2]
+	mi := &file_troupe_v1_node_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -134,7 +180,7 @@ func (x *Committed) String() string {
 func (*Committed) ProtoMessage() {}
 
 func (x *Committed) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_node_proto_msgTypes[2]
+	mi := &file_troupe_v1_node_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -147,7 +193,7 @@ func (x *Committed) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Committed.ProtoReflect.Descriptor instead.
 func (*Committed) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_node_proto_rawDescGZIP(), []int{2}
+	return file_troupe_v1_node_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Committed) GetOpening() uint64 {
@@ -164,7 +210,7 @@ func (x *Committed) GetLogOffset() int64 {
 	return 0
 }
 
-// Applied tells the writer that consumers can read up to a log offset.
+// Applied tells the writer and the replica that consumers can read up to a log offset.
 type Applied struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Opening       uint64                 `protobuf:"varint,1,opt,name=opening,proto3" json:"opening,omitempty"`
@@ -175,7 +221,7 @@ type Applied struct {
 
 func (x *Applied) Reset() {
 	*x = Applied{}
-	mi := &file_troupe_v1_node_proto_msgTypes[3]
+	mi := &file_troupe_v1_node_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -187,7 +233,7 @@ func (x *Applied) String() string {
 func (*Applied) ProtoMessage() {}
 
 func (x *Applied) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_node_proto_msgTypes[3]
+	mi := &file_troupe_v1_node_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -200,7 +246,7 @@ func (x *Applied) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Applied.ProtoReflect.Descriptor instead.
 func (*Applied) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_node_proto_rawDescGZIP(), []int{3}
+	return file_troupe_v1_node_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Applied) GetOpening() uint64 {
@@ -229,7 +275,7 @@ type AppendLines struct {
 
 func (x *AppendLines) Reset() {
 	*x = AppendLines{}
-	mi := &file_troupe_v1_node_proto_msgTypes[4]
+	mi := &file_troupe_v1_node_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -241,7 +287,7 @@ func (x *AppendLines) String() string {
 func (*AppendLines) ProtoMessage() {}
 
 func (x *AppendLines) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_node_proto_msgTypes[4]
+	mi := &file_troupe_v1_node_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -254,7 +300,7 @@ func (x *AppendLines) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AppendLines.ProtoReflect.Descriptor instead.
 func (*AppendLines) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_node_proto_rawDescGZIP(), []int{4}
+	return file_troupe_v1_node_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *AppendLines) GetOpening() uint64 {
@@ -290,7 +336,7 @@ type FlushQueue struct {
 
 func (x *FlushQueue) Reset() {
 	*x = FlushQueue{}
-	mi := &file_troupe_v1_node_proto_msgTypes[5]
+	mi := &file_troupe_v1_node_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -302,7 +348,7 @@ func (x *FlushQueue) String() string {
 func (*FlushQueue) ProtoMessage() {}
 
 func (x *FlushQueue) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_node_proto_msgTypes[5]
+	mi := &file_troupe_v1_node_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -315,7 +361,7 @@ func (x *FlushQueue) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FlushQueue.ProtoReflect.Descriptor instead.
 func (*FlushQueue) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_node_proto_rawDescGZIP(), []int{5}
+	return file_troupe_v1_node_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *FlushQueue) GetOpening() uint64 {
@@ -341,7 +387,7 @@ type PruneQueue struct {
 
 func (x *PruneQueue) Reset() {
 	*x = PruneQueue{}
-	mi := &file_troupe_v1_node_proto_msgTypes[6]
+	mi := &file_troupe_v1_node_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -353,7 +399,7 @@ func (x *PruneQueue) String() string {
 func (*PruneQueue) ProtoMessage() {}
 
 func (x *PruneQueue) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_node_proto_msgTypes[6]
+	mi := &file_troupe_v1_node_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -366,7 +412,7 @@ func (x *PruneQueue) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PruneQueue.ProtoReflect.Descriptor instead.
 func (*PruneQueue) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_node_proto_rawDescGZIP(), []int{6}
+	return file_troupe_v1_node_proto_rawDescGZIP(), []int{7}
 }
 
 // Fault tells the persistence supervisor that a child has been restarted.
@@ -379,7 +425,7 @@ type Fault struct {
 
 func (x *Fault) Reset() {
 	*x = Fault{}
-	mi := &file_troupe_v1_node_proto_msgTypes[7]
+	mi := &file_troupe_v1_node_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -391,7 +437,7 @@ func (x *Fault) String() string {
 func (*Fault) ProtoMessage() {}
 
 func (x *Fault) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_node_proto_msgTypes[7]
+	mi := &file_troupe_v1_node_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -404,7 +450,7 @@ func (x *Fault) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Fault.ProtoReflect.Descriptor instead.
 func (*Fault) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_node_proto_rawDescGZIP(), []int{7}
+	return file_troupe_v1_node_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Fault) GetReason() string {
@@ -424,7 +470,7 @@ type Halt struct {
 
 func (x *Halt) Reset() {
 	*x = Halt{}
-	mi := &file_troupe_v1_node_proto_msgTypes[8]
+	mi := &file_troupe_v1_node_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -436,7 +482,7 @@ func (x *Halt) String() string {
 func (*Halt) ProtoMessage() {}
 
 func (x *Halt) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_node_proto_msgTypes[8]
+	mi := &file_troupe_v1_node_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -449,7 +495,7 @@ func (x *Halt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Halt.ProtoReflect.Descriptor instead.
 func (*Halt) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_node_proto_rawDescGZIP(), []int{8}
+	return file_troupe_v1_node_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Halt) GetReason() string {
@@ -470,7 +516,7 @@ type Recovered struct {
 
 func (x *Recovered) Reset() {
 	*x = Recovered{}
-	mi := &file_troupe_v1_node_proto_msgTypes[9]
+	mi := &file_troupe_v1_node_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -482,7 +528,7 @@ func (x *Recovered) String() string {
 func (*Recovered) ProtoMessage() {}
 
 func (x *Recovered) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_node_proto_msgTypes[9]
+	mi := &file_troupe_v1_node_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -495,7 +541,7 @@ func (x *Recovered) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Recovered.ProtoReflect.Descriptor instead.
 func (*Recovered) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_node_proto_rawDescGZIP(), []int{9}
+	return file_troupe_v1_node_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Recovered) GetOpening() uint64 {
@@ -515,15 +561,17 @@ func (x *Recovered) GetState() *Checkpoint {
 // CatalogChanged gives the broker actor changes to topics and groups. Answered
 // with Done once the view shows them.
 type CatalogChanged struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Changes       []*Change              `protobuf:"bytes,1,rep,name=changes,proto3" json:"changes,omitempty"`
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Changes []*Change              `protobuf:"bytes,1,rep,name=changes,proto3" json:"changes,omitempty"`
+	// Another broker wrote them, so their offsets and leases are news too.
+	Foreign       bool `protobuf:"varint,2,opt,name=foreign,proto3" json:"foreign,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *CatalogChanged) Reset() {
 	*x = CatalogChanged{}
-	mi := &file_troupe_v1_node_proto_msgTypes[10]
+	mi := &file_troupe_v1_node_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -535,7 +583,7 @@ func (x *CatalogChanged) String() string {
 func (*CatalogChanged) ProtoMessage() {}
 
 func (x *CatalogChanged) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_node_proto_msgTypes[10]
+	mi := &file_troupe_v1_node_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -548,7 +596,7 @@ func (x *CatalogChanged) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CatalogChanged.ProtoReflect.Descriptor instead.
 func (*CatalogChanged) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_node_proto_rawDescGZIP(), []int{10}
+	return file_troupe_v1_node_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *CatalogChanged) GetChanges() []*Change {
@@ -556,6 +604,13 @@ func (x *CatalogChanged) GetChanges() []*Change {
 		return x.Changes
 	}
 	return nil
+}
+
+func (x *CatalogChanged) GetForeign() bool {
+	if x != nil {
+		return x.Foreign
+	}
+	return false
 }
 
 // Ensure makes the writer create those of the topics and groups that do not
@@ -570,7 +625,7 @@ type Ensure struct {
 
 func (x *Ensure) Reset() {
 	*x = Ensure{}
-	mi := &file_troupe_v1_node_proto_msgTypes[11]
+	mi := &file_troupe_v1_node_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -582,7 +637,7 @@ func (x *Ensure) String() string {
 func (*Ensure) ProtoMessage() {}
 
 func (x *Ensure) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_node_proto_msgTypes[11]
+	mi := &file_troupe_v1_node_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -595,7 +650,7 @@ func (x *Ensure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Ensure.ProtoReflect.Descriptor instead.
 func (*Ensure) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_node_proto_rawDescGZIP(), []int{11}
+	return file_troupe_v1_node_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Ensure) GetTopics() []*Topic {
@@ -626,7 +681,7 @@ type Room struct {
 
 func (x *Room) Reset() {
 	*x = Room{}
-	mi := &file_troupe_v1_node_proto_msgTypes[12]
+	mi := &file_troupe_v1_node_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -638,7 +693,7 @@ func (x *Room) String() string {
 func (*Room) ProtoMessage() {}
 
 func (x *Room) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_node_proto_msgTypes[12]
+	mi := &file_troupe_v1_node_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -651,7 +706,7 @@ func (x *Room) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Room.ProtoReflect.Descriptor instead.
 func (*Room) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_node_proto_rawDescGZIP(), []int{12}
+	return file_troupe_v1_node_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Room) GetBytes() int64 {
@@ -684,7 +739,7 @@ type GetLogTip struct {
 
 func (x *GetLogTip) Reset() {
 	*x = GetLogTip{}
-	mi := &file_troupe_v1_node_proto_msgTypes[13]
+	mi := &file_troupe_v1_node_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -696,7 +751,7 @@ func (x *GetLogTip) String() string {
 func (*GetLogTip) ProtoMessage() {}
 
 func (x *GetLogTip) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_node_proto_msgTypes[13]
+	mi := &file_troupe_v1_node_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -709,7 +764,7 @@ func (x *GetLogTip) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetLogTip.ProtoReflect.Descriptor instead.
 func (*GetLogTip) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_node_proto_rawDescGZIP(), []int{13}
+	return file_troupe_v1_node_proto_rawDescGZIP(), []int{14}
 }
 
 type LogTip struct {
@@ -723,7 +778,7 @@ type LogTip struct {
 
 func (x *LogTip) Reset() {
 	*x = LogTip{}
-	mi := &file_troupe_v1_node_proto_msgTypes[14]
+	mi := &file_troupe_v1_node_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -735,7 +790,7 @@ func (x *LogTip) String() string {
 func (*LogTip) ProtoMessage() {}
 
 func (x *LogTip) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_node_proto_msgTypes[14]
+	mi := &file_troupe_v1_node_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -748,7 +803,7 @@ func (x *LogTip) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogTip.ProtoReflect.Descriptor instead.
 func (*LogTip) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_node_proto_rawDescGZIP(), []int{14}
+	return file_troupe_v1_node_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *LogTip) GetMessageLogOffset() int64 {
@@ -776,7 +831,7 @@ type TakeSnapshot struct {
 
 func (x *TakeSnapshot) Reset() {
 	*x = TakeSnapshot{}
-	mi := &file_troupe_v1_node_proto_msgTypes[15]
+	mi := &file_troupe_v1_node_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -788,7 +843,7 @@ func (x *TakeSnapshot) String() string {
 func (*TakeSnapshot) ProtoMessage() {}
 
 func (x *TakeSnapshot) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_node_proto_msgTypes[15]
+	mi := &file_troupe_v1_node_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -801,7 +856,7 @@ func (x *TakeSnapshot) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TakeSnapshot.ProtoReflect.Descriptor instead.
 func (*TakeSnapshot) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_node_proto_rawDescGZIP(), []int{15}
+	return file_troupe_v1_node_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *TakeSnapshot) GetRoll() bool {
@@ -822,7 +877,7 @@ type TakeCheckpoint struct {
 
 func (x *TakeCheckpoint) Reset() {
 	*x = TakeCheckpoint{}
-	mi := &file_troupe_v1_node_proto_msgTypes[16]
+	mi := &file_troupe_v1_node_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -834,7 +889,7 @@ func (x *TakeCheckpoint) String() string {
 func (*TakeCheckpoint) ProtoMessage() {}
 
 func (x *TakeCheckpoint) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_node_proto_msgTypes[16]
+	mi := &file_troupe_v1_node_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -847,7 +902,7 @@ func (x *TakeCheckpoint) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TakeCheckpoint.ProtoReflect.Descriptor instead.
 func (*TakeCheckpoint) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_node_proto_rawDescGZIP(), []int{16}
+	return file_troupe_v1_node_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *TakeCheckpoint) GetLogStart() int64 {
@@ -871,7 +926,7 @@ type WriteCheckpoint struct {
 
 func (x *WriteCheckpoint) Reset() {
 	*x = WriteCheckpoint{}
-	mi := &file_troupe_v1_node_proto_msgTypes[17]
+	mi := &file_troupe_v1_node_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -883,7 +938,7 @@ func (x *WriteCheckpoint) String() string {
 func (*WriteCheckpoint) ProtoMessage() {}
 
 func (x *WriteCheckpoint) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_node_proto_msgTypes[17]
+	mi := &file_troupe_v1_node_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -896,7 +951,7 @@ func (x *WriteCheckpoint) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WriteCheckpoint.ProtoReflect.Descriptor instead.
 func (*WriteCheckpoint) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_node_proto_rawDescGZIP(), []int{17}
+	return file_troupe_v1_node_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *WriteCheckpoint) GetOpening() uint64 {
@@ -941,7 +996,7 @@ type Join struct {
 
 func (x *Join) Reset() {
 	*x = Join{}
-	mi := &file_troupe_v1_node_proto_msgTypes[18]
+	mi := &file_troupe_v1_node_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -953,7 +1008,7 @@ func (x *Join) String() string {
 func (*Join) ProtoMessage() {}
 
 func (x *Join) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_node_proto_msgTypes[18]
+	mi := &file_troupe_v1_node_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -966,7 +1021,7 @@ func (x *Join) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Join.ProtoReflect.Descriptor instead.
 func (*Join) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_node_proto_rawDescGZIP(), []int{18}
+	return file_troupe_v1_node_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Join) GetSessionAddress() string {
@@ -1009,7 +1064,7 @@ type Announce struct {
 
 func (x *Announce) Reset() {
 	*x = Announce{}
-	mi := &file_troupe_v1_node_proto_msgTypes[19]
+	mi := &file_troupe_v1_node_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1021,7 +1076,7 @@ func (x *Announce) String() string {
 func (*Announce) ProtoMessage() {}
 
 func (x *Announce) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_node_proto_msgTypes[19]
+	mi := &file_troupe_v1_node_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1034,7 +1089,7 @@ func (x *Announce) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Announce.ProtoReflect.Descriptor instead.
 func (*Announce) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_node_proto_rawDescGZIP(), []int{19}
+	return file_troupe_v1_node_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Announce) GetAll() bool {
@@ -1068,7 +1123,7 @@ type AwaitRoutes struct {
 
 func (x *AwaitRoutes) Reset() {
 	*x = AwaitRoutes{}
-	mi := &file_troupe_v1_node_proto_msgTypes[20]
+	mi := &file_troupe_v1_node_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1080,7 +1135,7 @@ func (x *AwaitRoutes) String() string {
 func (*AwaitRoutes) ProtoMessage() {}
 
 func (x *AwaitRoutes) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_node_proto_msgTypes[20]
+	mi := &file_troupe_v1_node_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1093,7 +1148,7 @@ func (x *AwaitRoutes) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AwaitRoutes.ProtoReflect.Descriptor instead.
 func (*AwaitRoutes) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_node_proto_rawDescGZIP(), []int{20}
+	return file_troupe_v1_node_proto_rawDescGZIP(), []int{21}
 }
 
 // Drain makes an actor put what it holds in memory into the log, before a stop.
@@ -1106,7 +1161,7 @@ type Drain struct {
 
 func (x *Drain) Reset() {
 	*x = Drain{}
-	mi := &file_troupe_v1_node_proto_msgTypes[21]
+	mi := &file_troupe_v1_node_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1118,7 +1173,7 @@ func (x *Drain) String() string {
 func (*Drain) ProtoMessage() {}
 
 func (x *Drain) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_node_proto_msgTypes[21]
+	mi := &file_troupe_v1_node_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1131,7 +1186,7 @@ func (x *Drain) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Drain.ProtoReflect.Descriptor instead.
 func (*Drain) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_node_proto_rawDescGZIP(), []int{21}
+	return file_troupe_v1_node_proto_rawDescGZIP(), []int{22}
 }
 
 // Rewind tells a group that the log has lost its tail, and where the queues now end.
@@ -1144,7 +1199,7 @@ type Rewind struct {
 
 func (x *Rewind) Reset() {
 	*x = Rewind{}
-	mi := &file_troupe_v1_node_proto_msgTypes[22]
+	mi := &file_troupe_v1_node_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1156,7 +1211,7 @@ func (x *Rewind) String() string {
 func (*Rewind) ProtoMessage() {}
 
 func (x *Rewind) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_node_proto_msgTypes[22]
+	mi := &file_troupe_v1_node_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1169,7 +1224,7 @@ func (x *Rewind) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rewind.ProtoReflect.Descriptor instead.
 func (*Rewind) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_node_proto_rawDescGZIP(), []int{22}
+	return file_troupe_v1_node_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Rewind) GetQueueEnds() []*QueueOffset {
@@ -1193,7 +1248,7 @@ type TimersApplied struct {
 
 func (x *TimersApplied) Reset() {
 	*x = TimersApplied{}
-	mi := &file_troupe_v1_node_proto_msgTypes[23]
+	mi := &file_troupe_v1_node_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1205,7 +1260,7 @@ func (x *TimersApplied) String() string {
 func (*TimersApplied) ProtoMessage() {}
 
 func (x *TimersApplied) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_node_proto_msgTypes[23]
+	mi := &file_troupe_v1_node_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1218,7 +1273,7 @@ func (x *TimersApplied) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TimersApplied.ProtoReflect.Descriptor instead.
 func (*TimersApplied) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_node_proto_rawDescGZIP(), []int{23}
+	return file_troupe_v1_node_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *TimersApplied) GetOpening() uint64 {
@@ -1265,7 +1320,7 @@ type GetTimerIndex struct {
 
 func (x *GetTimerIndex) Reset() {
 	*x = GetTimerIndex{}
-	mi := &file_troupe_v1_node_proto_msgTypes[24]
+	mi := &file_troupe_v1_node_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1277,7 +1332,7 @@ func (x *GetTimerIndex) String() string {
 func (*GetTimerIndex) ProtoMessage() {}
 
 func (x *GetTimerIndex) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_node_proto_msgTypes[24]
+	mi := &file_troupe_v1_node_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1290,7 +1345,7 @@ func (x *GetTimerIndex) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetTimerIndex.ProtoReflect.Descriptor instead.
 func (*GetTimerIndex) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_node_proto_rawDescGZIP(), []int{24}
+	return file_troupe_v1_node_proto_rawDescGZIP(), []int{25}
 }
 
 // Held is a timer or a half message, as read from the log.
@@ -1310,7 +1365,7 @@ type Held struct {
 
 func (x *Held) Reset() {
 	*x = Held{}
-	mi := &file_troupe_v1_node_proto_msgTypes[25]
+	mi := &file_troupe_v1_node_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1322,7 +1377,7 @@ func (x *Held) String() string {
 func (*Held) ProtoMessage() {}
 
 func (x *Held) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_node_proto_msgTypes[25]
+	mi := &file_troupe_v1_node_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1335,7 +1390,7 @@ func (x *Held) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Held.ProtoReflect.Descriptor instead.
 func (*Held) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_node_proto_rawDescGZIP(), []int{25}
+	return file_troupe_v1_node_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Held) GetGeneration() uint32 {
@@ -1386,7 +1441,7 @@ type DeliverTimers struct {
 
 func (x *DeliverTimers) Reset() {
 	*x = DeliverTimers{}
-	mi := &file_troupe_v1_node_proto_msgTypes[26]
+	mi := &file_troupe_v1_node_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1398,7 +1453,7 @@ func (x *DeliverTimers) String() string {
 func (*DeliverTimers) ProtoMessage() {}
 
 func (x *DeliverTimers) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_node_proto_msgTypes[26]
+	mi := &file_troupe_v1_node_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1411,7 +1466,7 @@ func (x *DeliverTimers) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeliverTimers.ProtoReflect.Descriptor instead.
 func (*DeliverTimers) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_node_proto_rawDescGZIP(), []int{26}
+	return file_troupe_v1_node_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *DeliverTimers) GetHorizon() int64 {
@@ -1439,7 +1494,7 @@ type CarryFrom struct {
 
 func (x *CarryFrom) Reset() {
 	*x = CarryFrom{}
-	mi := &file_troupe_v1_node_proto_msgTypes[27]
+	mi := &file_troupe_v1_node_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1451,7 +1506,7 @@ func (x *CarryFrom) String() string {
 func (*CarryFrom) ProtoMessage() {}
 
 func (x *CarryFrom) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_node_proto_msgTypes[27]
+	mi := &file_troupe_v1_node_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1464,7 +1519,7 @@ func (x *CarryFrom) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CarryFrom.ProtoReflect.Descriptor instead.
 func (*CarryFrom) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_node_proto_rawDescGZIP(), []int{27}
+	return file_troupe_v1_node_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *CarryFrom) GetLogOffset() int64 {
@@ -1484,7 +1539,7 @@ type Carry struct {
 
 func (x *Carry) Reset() {
 	*x = Carry{}
-	mi := &file_troupe_v1_node_proto_msgTypes[28]
+	mi := &file_troupe_v1_node_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1496,7 +1551,7 @@ func (x *Carry) String() string {
 func (*Carry) ProtoMessage() {}
 
 func (x *Carry) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_node_proto_msgTypes[28]
+	mi := &file_troupe_v1_node_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1509,7 +1564,7 @@ func (x *Carry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Carry.ProtoReflect.Descriptor instead.
 func (*Carry) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_node_proto_rawDescGZIP(), []int{28}
+	return file_troupe_v1_node_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Carry) GetHeld() []*Held {
@@ -1530,7 +1585,7 @@ type Decide struct {
 
 func (x *Decide) Reset() {
 	*x = Decide{}
-	mi := &file_troupe_v1_node_proto_msgTypes[29]
+	mi := &file_troupe_v1_node_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1542,7 +1597,7 @@ func (x *Decide) String() string {
 func (*Decide) ProtoMessage() {}
 
 func (x *Decide) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_node_proto_msgTypes[29]
+	mi := &file_troupe_v1_node_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1555,7 +1610,7 @@ func (x *Decide) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Decide.ProtoReflect.Descriptor instead.
 func (*Decide) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_node_proto_rawDescGZIP(), []int{29}
+	return file_troupe_v1_node_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *Decide) GetDecision() *EndTransaction {
@@ -1583,7 +1638,7 @@ type CountChecks struct {
 
 func (x *CountChecks) Reset() {
 	*x = CountChecks{}
-	mi := &file_troupe_v1_node_proto_msgTypes[30]
+	mi := &file_troupe_v1_node_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1595,7 +1650,7 @@ func (x *CountChecks) String() string {
 func (*CountChecks) ProtoMessage() {}
 
 func (x *CountChecks) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_node_proto_msgTypes[30]
+	mi := &file_troupe_v1_node_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1608,7 +1663,7 @@ func (x *CountChecks) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CountChecks.ProtoReflect.Descriptor instead.
 func (*CountChecks) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_node_proto_rawDescGZIP(), []int{30}
+	return file_troupe_v1_node_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *CountChecks) GetAfterHandle() int64 {
@@ -1629,7 +1684,7 @@ type Retry struct {
 
 func (x *Retry) Reset() {
 	*x = Retry{}
-	mi := &file_troupe_v1_node_proto_msgTypes[31]
+	mi := &file_troupe_v1_node_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1641,7 +1696,7 @@ func (x *Retry) String() string {
 func (*Retry) ProtoMessage() {}
 
 func (x *Retry) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_node_proto_msgTypes[31]
+	mi := &file_troupe_v1_node_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1654,7 +1709,7 @@ func (x *Retry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Retry.ProtoReflect.Descriptor instead.
 func (*Retry) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_node_proto_rawDescGZIP(), []int{31}
+	return file_troupe_v1_node_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *Retry) GetRequest() *SendBack {
@@ -1671,16 +1726,388 @@ func (x *Retry) GetRecord() []byte {
 	return nil
 }
 
+// Lead lets the writer of a voting group's leader write in a term or, with term 0,
+// stops it. It passes through reput, which adds the state and tells the timers too.
+type Lead struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Opening       uint64                 `protobuf:"varint,1,opt,name=opening,proto3" json:"opening,omitempty"`
+	Term          uint64                 `protobuf:"varint,2,opt,name=term,proto3" json:"term,omitempty"`
+	State         *Checkpoint            `protobuf:"bytes,3,opt,name=state,proto3" json:"state,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Lead) Reset() {
+	*x = Lead{}
+	mi := &file_troupe_v1_node_proto_msgTypes[33]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Lead) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Lead) ProtoMessage() {}
+
+func (x *Lead) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_node_proto_msgTypes[33]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Lead.ProtoReflect.Descriptor instead.
+func (*Lead) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_node_proto_rawDescGZIP(), []int{33}
+}
+
+func (x *Lead) GetOpening() uint64 {
+	if x != nil {
+		return x.Opening
+	}
+	return 0
+}
+
+func (x *Lead) GetTerm() uint64 {
+	if x != nil {
+		return x.Term
+	}
+	return 0
+}
+
+func (x *Lead) GetState() *Checkpoint {
+	if x != nil {
+		return x.State
+	}
+	return nil
+}
+
+// Propose hands the replica an entry for the voting group's log.
+type Propose struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Opening       uint64                 `protobuf:"varint,1,opt,name=opening,proto3" json:"opening,omitempty"`
+	Term          uint64                 `protobuf:"varint,2,opt,name=term,proto3" json:"term,omitempty"`
+	Entry         []byte                 `protobuf:"bytes,3,opt,name=entry,proto3" json:"entry,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Propose) Reset() {
+	*x = Propose{}
+	mi := &file_troupe_v1_node_proto_msgTypes[34]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Propose) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Propose) ProtoMessage() {}
+
+func (x *Propose) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_node_proto_msgTypes[34]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Propose.ProtoReflect.Descriptor instead.
+func (*Propose) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_node_proto_rawDescGZIP(), []int{34}
+}
+
+func (x *Propose) GetOpening() uint64 {
+	if x != nil {
+		return x.Opening
+	}
+	return 0
+}
+
+func (x *Propose) GetTerm() uint64 {
+	if x != nil {
+		return x.Term
+	}
+	return 0
+}
+
+func (x *Propose) GetEntry() []byte {
+	if x != nil {
+		return x.Entry
+	}
+	return nil
+}
+
+// Replicated tells a SYNC_MASTER's writer how far a slave has applied the log.
+type Replicated struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	LogOffset int64                  `protobuf:"varint,1,opt,name=log_offset,json=logOffset,proto3" json:"log_offset,omitempty"`
+	// Some slave is connected and close enough to wait for.
+	InStep        bool `protobuf:"varint,2,opt,name=in_step,json=inStep,proto3" json:"in_step,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Replicated) Reset() {
+	*x = Replicated{}
+	mi := &file_troupe_v1_node_proto_msgTypes[35]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Replicated) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Replicated) ProtoMessage() {}
+
+func (x *Replicated) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_node_proto_msgTypes[35]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Replicated.ProtoReflect.Descriptor instead.
+func (*Replicated) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_node_proto_rawDescGZIP(), []int{35}
+}
+
+func (x *Replicated) GetLogOffset() int64 {
+	if x != nil {
+		return x.LogOffset
+	}
+	return 0
+}
+
+func (x *Replicated) GetInStep() bool {
+	if x != nil {
+		return x.InStep
+	}
+	return false
+}
+
+// Reopen makes the persistence supervisor open the store again, in the role that
+// its state file has now.
+type Reopen struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Reason string                 `protobuf:"bytes,1,opt,name=reason,proto3" json:"reason,omitempty"`
+	// First cut the log here, keeping the rest in a side file.
+	CutAt *int64 `protobuf:"varint,2,opt,name=cut_at,json=cutAt,proto3,oneof" json:"cut_at,omitempty"`
+	// Then empty it, to go on from the start of this one.
+	ResetTo *LogShape `protobuf:"bytes,3,opt,name=reset_to,json=resetTo,proto3" json:"reset_to,omitempty"`
+	// Consumers may have seen more than this log has.
+	LostTail      bool `protobuf:"varint,4,opt,name=lost_tail,json=lostTail,proto3" json:"lost_tail,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Reopen) Reset() {
+	*x = Reopen{}
+	mi := &file_troupe_v1_node_proto_msgTypes[36]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Reopen) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Reopen) ProtoMessage() {}
+
+func (x *Reopen) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_node_proto_msgTypes[36]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Reopen.ProtoReflect.Descriptor instead.
+func (*Reopen) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_node_proto_rawDescGZIP(), []int{36}
+}
+
+func (x *Reopen) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+func (x *Reopen) GetCutAt() int64 {
+	if x != nil && x.CutAt != nil {
+		return *x.CutAt
+	}
+	return 0
+}
+
+func (x *Reopen) GetResetTo() *LogShape {
+	if x != nil {
+		return x.ResetTo
+	}
+	return nil
+}
+
+func (x *Reopen) GetLostTail() bool {
+	if x != nil {
+		return x.LostTail
+	}
+	return false
+}
+
+// StandingChanged tells the broker actor that the view has a new Standing.
+type StandingChanged struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *StandingChanged) Reset() {
+	*x = StandingChanged{}
+	mi := &file_troupe_v1_node_proto_msgTypes[37]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *StandingChanged) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*StandingChanged) ProtoMessage() {}
+
+func (x *StandingChanged) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_node_proto_msgTypes[37]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use StandingChanged.ProtoReflect.Descriptor instead.
+func (*StandingChanged) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_node_proto_rawDescGZIP(), []int{37}
+}
+
+// HandOver makes a voting group's leader give way to another. Answered with Done.
+type HandOver struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *HandOver) Reset() {
+	*x = HandOver{}
+	mi := &file_troupe_v1_node_proto_msgTypes[38]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *HandOver) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*HandOver) ProtoMessage() {}
+
+func (x *HandOver) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_node_proto_msgTypes[38]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use HandOver.ProtoReflect.Descriptor instead.
+func (*HandOver) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_node_proto_rawDescGZIP(), []int{38}
+}
+
+// Expire makes the writer say in the log that every replica may delete what lies
+// before a log offset. Answered with Done.
+type Expire struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	LogOffset     int64                  `protobuf:"varint,1,opt,name=log_offset,json=logOffset,proto3" json:"log_offset,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Expire) Reset() {
+	*x = Expire{}
+	mi := &file_troupe_v1_node_proto_msgTypes[39]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Expire) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Expire) ProtoMessage() {}
+
+func (x *Expire) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_node_proto_msgTypes[39]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Expire.ProtoReflect.Descriptor instead.
+func (*Expire) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_node_proto_rawDescGZIP(), []int{39}
+}
+
+func (x *Expire) GetLogOffset() int64 {
+	if x != nil {
+		return x.LogOffset
+	}
+	return 0
+}
+
 var File_troupe_v1_node_proto protoreflect.FileDescriptor
 
 const file_troupe_v1_node_proto_rawDesc = "" +
 	"\n" +
-	"\x14troupe/v1/node.proto\x12\ttroupe.v1\x1a\x16troupe/v1/common.proto\x1a\x17troupe/v1/consume.proto\x1a\x17troupe/v1/members.proto\x1a\x16troupe/v1/stored.proto\x1a\x15troupe/v1/timer.proto\x1a\x1btroupe/v1/transaction.proto\"9\n" +
+	"\x14troupe/v1/node.proto\x12\ttroupe.v1\x1a\x16troupe/v1/common.proto\x1a\x17troupe/v1/consume.proto\x1a\x17troupe/v1/members.proto\x1a\x17troupe/v1/replica.proto\x1a\x16troupe/v1/stored.proto\x1a\x15troupe/v1/timer.proto\x1a\x1btroupe/v1/transaction.proto\"S\n" +
 	"\aWritten\x12\x18\n" +
 	"\aopening\x18\x01 \x01(\x04R\aopening\x12\x14\n" +
-	"\x05entry\x18\x02 \x01(\fR\x05entry\"\n" +
+	"\x05entry\x18\x02 \x01(\fR\x05entry\x12\x18\n" +
+	"\aforeign\x18\x03 \x01(\bR\aforeign\"\n" +
 	"\n" +
-	"\bUnsynced\"D\n" +
+	"\bUnsynced\"\b\n" +
+	"\x06Synced\"D\n" +
 	"\tCommitted\x12\x18\n" +
 	"\aopening\x18\x01 \x01(\x04R\aopening\x12\x1d\n" +
 	"\n" +
@@ -1705,9 +2132,10 @@ const file_troupe_v1_node_proto_rawDesc = "" +
 	"\x06reason\x18\x01 \x01(\tR\x06reason\"R\n" +
 	"\tRecovered\x12\x18\n" +
 	"\aopening\x18\x01 \x01(\x04R\aopening\x12+\n" +
-	"\x05state\x18\x02 \x01(\v2\x15.troupe.v1.CheckpointR\x05state\"=\n" +
+	"\x05state\x18\x02 \x01(\v2\x15.troupe.v1.CheckpointR\x05state\"W\n" +
 	"\x0eCatalogChanged\x12+\n" +
-	"\achanges\x18\x01 \x03(\v2\x11.troupe.v1.ChangeR\achanges\"\\\n" +
+	"\achanges\x18\x01 \x03(\v2\x11.troupe.v1.ChangeR\achanges\x12\x18\n" +
+	"\aforeign\x18\x02 \x01(\bR\aforeign\"\\\n" +
 	"\x06Ensure\x12(\n" +
 	"\x06topics\x18\x01 \x03(\v2\x10.troupe.v1.TopicR\x06topics\x12(\n" +
 	"\x06groups\x18\x02 \x03(\v2\x10.troupe.v1.GroupR\x06groups\"U\n" +
@@ -1778,7 +2206,32 @@ const file_troupe_v1_node_proto_rawDesc = "" +
 	"\fafter_handle\x18\x01 \x01(\x03R\vafterHandle\"N\n" +
 	"\x05Retry\x12-\n" +
 	"\arequest\x18\x01 \x01(\v2\x13.troupe.v1.SendBackR\arequest\x12\x16\n" +
-	"\x06record\x18\x02 \x01(\fR\x06recordB%Z#github.com/troupemq/troupe/messagesb\x06proto3"
+	"\x06record\x18\x02 \x01(\fR\x06record\"a\n" +
+	"\x04Lead\x12\x18\n" +
+	"\aopening\x18\x01 \x01(\x04R\aopening\x12\x12\n" +
+	"\x04term\x18\x02 \x01(\x04R\x04term\x12+\n" +
+	"\x05state\x18\x03 \x01(\v2\x15.troupe.v1.CheckpointR\x05state\"M\n" +
+	"\aPropose\x12\x18\n" +
+	"\aopening\x18\x01 \x01(\x04R\aopening\x12\x12\n" +
+	"\x04term\x18\x02 \x01(\x04R\x04term\x12\x14\n" +
+	"\x05entry\x18\x03 \x01(\fR\x05entry\"D\n" +
+	"\n" +
+	"Replicated\x12\x1d\n" +
+	"\n" +
+	"log_offset\x18\x01 \x01(\x03R\tlogOffset\x12\x17\n" +
+	"\ain_step\x18\x02 \x01(\bR\x06inStep\"\x94\x01\n" +
+	"\x06Reopen\x12\x16\n" +
+	"\x06reason\x18\x01 \x01(\tR\x06reason\x12\x1a\n" +
+	"\x06cut_at\x18\x02 \x01(\x03H\x00R\x05cutAt\x88\x01\x01\x12.\n" +
+	"\breset_to\x18\x03 \x01(\v2\x13.troupe.v1.LogShapeR\aresetTo\x12\x1b\n" +
+	"\tlost_tail\x18\x04 \x01(\bR\blostTailB\t\n" +
+	"\a_cut_at\"\x11\n" +
+	"\x0fStandingChanged\"\n" +
+	"\n" +
+	"\bHandOver\"'\n" +
+	"\x06Expire\x12\x1d\n" +
+	"\n" +
+	"log_offset\x18\x01 \x01(\x03R\tlogOffsetB%Z#github.com/troupemq/troupe/messagesb\x06proto3"
 
 var (
 	file_troupe_v1_node_proto_rawDescOnce sync.Once
@@ -1792,76 +2245,87 @@ func file_troupe_v1_node_proto_rawDescGZIP() []byte {
 	return file_troupe_v1_node_proto_rawDescData
 }
 
-var file_troupe_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 32)
+var file_troupe_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 40)
 var file_troupe_v1_node_proto_goTypes = []any{
 	(*Written)(nil),         // 0: troupe.v1.Written
 	(*Unsynced)(nil),        // 1: troupe.v1.Unsynced
-	(*Committed)(nil),       // 2: troupe.v1.Committed
-	(*Applied)(nil),         // 3: troupe.v1.Applied
-	(*AppendLines)(nil),     // 4: troupe.v1.AppendLines
-	(*FlushQueue)(nil),      // 5: troupe.v1.FlushQueue
-	(*PruneQueue)(nil),      // 6: troupe.v1.PruneQueue
-	(*Fault)(nil),           // 7: troupe.v1.Fault
-	(*Halt)(nil),            // 8: troupe.v1.Halt
-	(*Recovered)(nil),       // 9: troupe.v1.Recovered
-	(*CatalogChanged)(nil),  // 10: troupe.v1.CatalogChanged
-	(*Ensure)(nil),          // 11: troupe.v1.Ensure
-	(*Room)(nil),            // 12: troupe.v1.Room
-	(*GetLogTip)(nil),       // 13: troupe.v1.GetLogTip
-	(*LogTip)(nil),          // 14: troupe.v1.LogTip
-	(*TakeSnapshot)(nil),    // 15: troupe.v1.TakeSnapshot
-	(*TakeCheckpoint)(nil),  // 16: troupe.v1.TakeCheckpoint
-	(*WriteCheckpoint)(nil), // 17: troupe.v1.WriteCheckpoint
-	(*Join)(nil),            // 18: troupe.v1.Join
-	(*Announce)(nil),        // 19: troupe.v1.Announce
-	(*AwaitRoutes)(nil),     // 20: troupe.v1.AwaitRoutes
-	(*Drain)(nil),           // 21: troupe.v1.Drain
-	(*Rewind)(nil),          // 22: troupe.v1.Rewind
-	(*TimersApplied)(nil),   // 23: troupe.v1.TimersApplied
-	(*GetTimerIndex)(nil),   // 24: troupe.v1.GetTimerIndex
-	(*Held)(nil),            // 25: troupe.v1.Held
-	(*DeliverTimers)(nil),   // 26: troupe.v1.DeliverTimers
-	(*CarryFrom)(nil),       // 27: troupe.v1.CarryFrom
-	(*Carry)(nil),           // 28: troupe.v1.Carry
-	(*Decide)(nil),          // 29: troupe.v1.Decide
-	(*CountChecks)(nil),     // 30: troupe.v1.CountChecks
-	(*Retry)(nil),           // 31: troupe.v1.Retry
-	(*Checkpoint)(nil),      // 32: troupe.v1.Checkpoint
-	(*Change)(nil),          // 33: troupe.v1.Change
-	(*Topic)(nil),           // 34: troupe.v1.Topic
-	(*Group)(nil),           // 35: troupe.v1.Group
-	(*QueueOffset)(nil),     // 36: troupe.v1.QueueOffset
-	(*Client)(nil),          // 37: troupe.v1.Client
-	(*Consumer)(nil),        // 38: troupe.v1.Consumer
-	(*DataVersion)(nil),     // 39: troupe.v1.DataVersion
-	(*Timer)(nil),           // 40: troupe.v1.Timer
-	(*TimerMark)(nil),       // 41: troupe.v1.TimerMark
-	(*EndTransaction)(nil),  // 42: troupe.v1.EndTransaction
-	(*SendBack)(nil),        // 43: troupe.v1.SendBack
+	(*Synced)(nil),          // 2: troupe.v1.Synced
+	(*Committed)(nil),       // 3: troupe.v1.Committed
+	(*Applied)(nil),         // 4: troupe.v1.Applied
+	(*AppendLines)(nil),     // 5: troupe.v1.AppendLines
+	(*FlushQueue)(nil),      // 6: troupe.v1.FlushQueue
+	(*PruneQueue)(nil),      // 7: troupe.v1.PruneQueue
+	(*Fault)(nil),           // 8: troupe.v1.Fault
+	(*Halt)(nil),            // 9: troupe.v1.Halt
+	(*Recovered)(nil),       // 10: troupe.v1.Recovered
+	(*CatalogChanged)(nil),  // 11: troupe.v1.CatalogChanged
+	(*Ensure)(nil),          // 12: troupe.v1.Ensure
+	(*Room)(nil),            // 13: troupe.v1.Room
+	(*GetLogTip)(nil),       // 14: troupe.v1.GetLogTip
+	(*LogTip)(nil),          // 15: troupe.v1.LogTip
+	(*TakeSnapshot)(nil),    // 16: troupe.v1.TakeSnapshot
+	(*TakeCheckpoint)(nil),  // 17: troupe.v1.TakeCheckpoint
+	(*WriteCheckpoint)(nil), // 18: troupe.v1.WriteCheckpoint
+	(*Join)(nil),            // 19: troupe.v1.Join
+	(*Announce)(nil),        // 20: troupe.v1.Announce
+	(*AwaitRoutes)(nil),     // 21: troupe.v1.AwaitRoutes
+	(*Drain)(nil),           // 22: troupe.v1.Drain
+	(*Rewind)(nil),          // 23: troupe.v1.Rewind
+	(*TimersApplied)(nil),   // 24: troupe.v1.TimersApplied
+	(*GetTimerIndex)(nil),   // 25: troupe.v1.GetTimerIndex
+	(*Held)(nil),            // 26: troupe.v1.Held
+	(*DeliverTimers)(nil),   // 27: troupe.v1.DeliverTimers
+	(*CarryFrom)(nil),       // 28: troupe.v1.CarryFrom
+	(*Carry)(nil),           // 29: troupe.v1.Carry
+	(*Decide)(nil),          // 30: troupe.v1.Decide
+	(*CountChecks)(nil),     // 31: troupe.v1.CountChecks
+	(*Retry)(nil),           // 32: troupe.v1.Retry
+	(*Lead)(nil),            // 33: troupe.v1.Lead
+	(*Propose)(nil),         // 34: troupe.v1.Propose
+	(*Replicated)(nil),      // 35: troupe.v1.Replicated
+	(*Reopen)(nil),          // 36: troupe.v1.Reopen
+	(*StandingChanged)(nil), // 37: troupe.v1.StandingChanged
+	(*HandOver)(nil),        // 38: troupe.v1.HandOver
+	(*Expire)(nil),          // 39: troupe.v1.Expire
+	(*Checkpoint)(nil),      // 40: troupe.v1.Checkpoint
+	(*Change)(nil),          // 41: troupe.v1.Change
+	(*Topic)(nil),           // 42: troupe.v1.Topic
+	(*Group)(nil),           // 43: troupe.v1.Group
+	(*QueueOffset)(nil),     // 44: troupe.v1.QueueOffset
+	(*Client)(nil),          // 45: troupe.v1.Client
+	(*Consumer)(nil),        // 46: troupe.v1.Consumer
+	(*DataVersion)(nil),     // 47: troupe.v1.DataVersion
+	(*Timer)(nil),           // 48: troupe.v1.Timer
+	(*TimerMark)(nil),       // 49: troupe.v1.TimerMark
+	(*EndTransaction)(nil),  // 50: troupe.v1.EndTransaction
+	(*SendBack)(nil),        // 51: troupe.v1.SendBack
+	(*LogShape)(nil),        // 52: troupe.v1.LogShape
 }
 var file_troupe_v1_node_proto_depIdxs = []int32{
-	32, // 0: troupe.v1.Recovered.state:type_name -> troupe.v1.Checkpoint
-	33, // 1: troupe.v1.CatalogChanged.changes:type_name -> troupe.v1.Change
-	34, // 2: troupe.v1.Ensure.topics:type_name -> troupe.v1.Topic
-	35, // 3: troupe.v1.Ensure.groups:type_name -> troupe.v1.Group
-	32, // 4: troupe.v1.WriteCheckpoint.checkpoint:type_name -> troupe.v1.Checkpoint
-	36, // 5: troupe.v1.WriteCheckpoint.queues:type_name -> troupe.v1.QueueOffset
-	37, // 6: troupe.v1.Join.client:type_name -> troupe.v1.Client
-	38, // 7: troupe.v1.Join.consumer:type_name -> troupe.v1.Consumer
-	39, // 8: troupe.v1.Announce.version:type_name -> troupe.v1.DataVersion
-	36, // 9: troupe.v1.Rewind.queue_ends:type_name -> troupe.v1.QueueOffset
-	40, // 10: troupe.v1.TimersApplied.held:type_name -> troupe.v1.Timer
-	41, // 11: troupe.v1.TimersApplied.marks:type_name -> troupe.v1.TimerMark
-	25, // 12: troupe.v1.DeliverTimers.timers:type_name -> troupe.v1.Held
-	25, // 13: troupe.v1.Carry.held:type_name -> troupe.v1.Held
-	42, // 14: troupe.v1.Decide.decision:type_name -> troupe.v1.EndTransaction
-	25, // 15: troupe.v1.Decide.half:type_name -> troupe.v1.Held
-	43, // 16: troupe.v1.Retry.request:type_name -> troupe.v1.SendBack
-	17, // [17:17] is the sub-list for method output_type
-	17, // [17:17] is the sub-list for method input_type
-	17, // [17:17] is the sub-list for extension type_name
-	17, // [17:17] is the sub-list for extension extendee
-	0,  // [0:17] is the sub-list for field type_name
+	40, // 0: troupe.v1.Recovered.state:type_name -> troupe.v1.Checkpoint
+	41, // 1: troupe.v1.CatalogChanged.changes:type_name -> troupe.v1.Change
+	42, // 2: troupe.v1.Ensure.topics:type_name -> troupe.v1.Topic
+	43, // 3: troupe.v1.Ensure.groups:type_name -> troupe.v1.Group
+	40, // 4: troupe.v1.WriteCheckpoint.checkpoint:type_name -> troupe.v1.Checkpoint
+	44, // 5: troupe.v1.WriteCheckpoint.queues:type_name -> troupe.v1.QueueOffset
+	45, // 6: troupe.v1.Join.client:type_name -> troupe.v1.Client
+	46, // 7: troupe.v1.Join.consumer:type_name -> troupe.v1.Consumer
+	47, // 8: troupe.v1.Announce.version:type_name -> troupe.v1.DataVersion
+	44, // 9: troupe.v1.Rewind.queue_ends:type_name -> troupe.v1.QueueOffset
+	48, // 10: troupe.v1.TimersApplied.held:type_name -> troupe.v1.Timer
+	49, // 11: troupe.v1.TimersApplied.marks:type_name -> troupe.v1.TimerMark
+	26, // 12: troupe.v1.DeliverTimers.timers:type_name -> troupe.v1.Held
+	26, // 13: troupe.v1.Carry.held:type_name -> troupe.v1.Held
+	50, // 14: troupe.v1.Decide.decision:type_name -> troupe.v1.EndTransaction
+	26, // 15: troupe.v1.Decide.half:type_name -> troupe.v1.Held
+	51, // 16: troupe.v1.Retry.request:type_name -> troupe.v1.SendBack
+	40, // 17: troupe.v1.Lead.state:type_name -> troupe.v1.Checkpoint
+	52, // 18: troupe.v1.Reopen.reset_to:type_name -> troupe.v1.LogShape
+	19, // [19:19] is the sub-list for method output_type
+	19, // [19:19] is the sub-list for method input_type
+	19, // [19:19] is the sub-list for extension type_name
+	19, // [19:19] is the sub-list for extension extendee
+	0,  // [0:19] is the sub-list for field type_name
 }
 
 func init() { file_troupe_v1_node_proto_init() }
@@ -1872,16 +2336,18 @@ func file_troupe_v1_node_proto_init() {
 	file_troupe_v1_common_proto_init()
 	file_troupe_v1_consume_proto_init()
 	file_troupe_v1_members_proto_init()
+	file_troupe_v1_replica_proto_init()
 	file_troupe_v1_stored_proto_init()
 	file_troupe_v1_timer_proto_init()
 	file_troupe_v1_transaction_proto_init()
+	file_troupe_v1_node_proto_msgTypes[36].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_troupe_v1_node_proto_rawDesc), len(file_troupe_v1_node_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   32,
+			NumMessages:   40,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

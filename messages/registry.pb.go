@@ -85,8 +85,13 @@ type BrokerNode struct {
 	// 0 is the master.
 	Id int64 `protobuf:"varint,3,opt,name=id,proto3" json:"id,omitempty"`
 	// host:port, as clients dial it.
-	Address       string `protobuf:"bytes,4,opt,name=address,proto3" json:"address,omitempty"`
-	HaAddress     string `protobuf:"bytes,5,opt,name=ha_address,json=haAddress,proto3" json:"ha_address,omitempty"`
+	Address string `protobuf:"bytes,4,opt,name=address,proto3" json:"address,omitempty"`
+	// Where it listens for other replicas.
+	HaAddress string `protobuf:"bytes,5,opt,name=ha_address,json=haAddress,proto3" json:"ha_address,omitempty"`
+	// Its term, with the epoch in the upper 24 bits. Of two that claim id 0, the higher is believed.
+	Term uint64 `protobuf:"varint,6,opt,name=term,proto3" json:"term,omitempty"`
+	// For a master that was promoted: the id that it had, which the old master takes.
+	FormerId      int64 `protobuf:"varint,7,opt,name=former_id,json=formerId,proto3" json:"former_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -154,6 +159,20 @@ func (x *BrokerNode) GetHaAddress() string {
 		return x.HaAddress
 	}
 	return ""
+}
+
+func (x *BrokerNode) GetTerm() uint64 {
+	if x != nil {
+		return x.Term
+	}
+	return 0
+}
+
+func (x *BrokerNode) GetFormerId() int64 {
+	if x != nil {
+		return x.FormerId
+	}
+	return 0
 }
 
 // Register tells a name registry that a broker is alive and what topics it has.
@@ -257,8 +276,12 @@ type Registered struct {
 	OutOfDate bool `protobuf:"varint,1,opt,name=out_of_date,json=outOfDate,proto3" json:"out_of_date,omitempty"`
 	// The version that the registry holds, if any.
 	Version *DataVersion `protobuf:"bytes,2,opt,name=version,proto3" json:"version,omitempty"`
-	// For a slave: its master, if one is registered.
-	Master        *BrokerNode `protobuf:"bytes,3,opt,name=master,proto3" json:"master,omitempty"`
+	// The group's master, if one is registered.
+	Master *BrokerNode `protobuf:"bytes,3,opt,name=master,proto3" json:"master,omitempty"`
+	// The highest that a broker of the group has registered with.
+	Term uint64 `protobuf:"varint,4,opt,name=term,proto3" json:"term,omitempty"`
+	// The sender claimed id 0 and is not believed. It is not in the routes.
+	Superseded    bool `protobuf:"varint,5,opt,name=superseded,proto3" json:"superseded,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -312,6 +335,20 @@ func (x *Registered) GetMaster() *BrokerNode {
 		return x.Master
 	}
 	return nil
+}
+
+func (x *Registered) GetTerm() uint64 {
+	if x != nil {
+		return x.Term
+	}
+	return 0
+}
+
+func (x *Registered) GetSuperseded() bool {
+	if x != nil {
+		return x.Superseded
+	}
+	return false
 }
 
 // Unregister takes a broker out of the routes. Answered with Done.
@@ -1217,7 +1254,7 @@ var File_troupe_v1_registry_proto protoreflect.FileDescriptor
 
 const file_troupe_v1_registry_proto_rawDesc = "" +
 	"\n" +
-	"\x18troupe/v1/registry.proto\x12\ttroupe.v1\x1a\x16troupe/v1/common.proto\"\x83\x01\n" +
+	"\x18troupe/v1/registry.proto\x12\ttroupe.v1\x1a\x16troupe/v1/common.proto\"\xb4\x01\n" +
 	"\n" +
 	"BrokerNode\x12\x18\n" +
 	"\acluster\x18\x01 \x01(\tR\acluster\x12\x12\n" +
@@ -1225,7 +1262,9 @@ const file_troupe_v1_registry_proto_rawDesc = "" +
 	"\x02id\x18\x03 \x01(\x03R\x02id\x12\x18\n" +
 	"\aaddress\x18\x04 \x01(\tR\aaddress\x12\x1d\n" +
 	"\n" +
-	"ha_address\x18\x05 \x01(\tR\thaAddress\"\xe5\x02\n" +
+	"ha_address\x18\x05 \x01(\tR\thaAddress\x12\x12\n" +
+	"\x04term\x18\x06 \x01(\x04R\x04term\x12\x1b\n" +
+	"\tformer_id\x18\a \x01(\x03R\bformerId\"\xe5\x02\n" +
 	"\bRegister\x12)\n" +
 	"\x04node\x18\x01 \x01(\v2\x15.troupe.v1.BrokerNodeR\x04node\x12/\n" +
 	"\x05scope\x18\x02 \x01(\x0e2\x19.troupe.v1.Register.ScopeR\x05scope\x120\n" +
@@ -1238,12 +1277,16 @@ const file_troupe_v1_registry_proto_rawDesc = "" +
 	"\x05RENEW\x10\x00\x12\a\n" +
 	"\x03ALL\x10\x01\x12\v\n" +
 	"\aCHANGES\x10\x02\x12\t\n" +
-	"\x05MERGE\x10\x03\"\x8d\x01\n" +
+	"\x05MERGE\x10\x03\"\xc1\x01\n" +
 	"\n" +
 	"Registered\x12\x1e\n" +
 	"\vout_of_date\x18\x01 \x01(\bR\toutOfDate\x120\n" +
 	"\aversion\x18\x02 \x01(\v2\x16.troupe.v1.DataVersionR\aversion\x12-\n" +
-	"\x06master\x18\x03 \x01(\v2\x15.troupe.v1.BrokerNodeR\x06master\"7\n" +
+	"\x06master\x18\x03 \x01(\v2\x15.troupe.v1.BrokerNodeR\x06master\x12\x12\n" +
+	"\x04term\x18\x04 \x01(\x04R\x04term\x12\x1e\n" +
+	"\n" +
+	"superseded\x18\x05 \x01(\bR\n" +
+	"superseded\"7\n" +
 	"\n" +
 	"Unregister\x12)\n" +
 	"\x04node\x18\x01 \x01(\v2\x15.troupe.v1.BrokerNodeR\x04node\" \n" +

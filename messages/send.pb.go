@@ -21,6 +21,56 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+// A SYNC_MASTER has stored the messages whatever this says.
+type Sent_Shortfall int32
+
+const (
+	Sent_NONE          Sent_Shortfall = 0
+	Sent_NO_SLAVE      Sent_Shortfall = 1
+	Sent_SLAVE_TIMEOUT Sent_Shortfall = 2
+)
+
+// Enum value maps for Sent_Shortfall.
+var (
+	Sent_Shortfall_name = map[int32]string{
+		0: "NONE",
+		1: "NO_SLAVE",
+		2: "SLAVE_TIMEOUT",
+	}
+	Sent_Shortfall_value = map[string]int32{
+		"NONE":          0,
+		"NO_SLAVE":      1,
+		"SLAVE_TIMEOUT": 2,
+	}
+)
+
+func (x Sent_Shortfall) Enum() *Sent_Shortfall {
+	p := new(Sent_Shortfall)
+	*p = x
+	return p
+}
+
+func (x Sent_Shortfall) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Sent_Shortfall) Descriptor() protoreflect.EnumDescriptor {
+	return file_troupe_v1_send_proto_enumTypes[0].Descriptor()
+}
+
+func (Sent_Shortfall) Type() protoreflect.EnumType {
+	return &file_troupe_v1_send_proto_enumTypes[0]
+}
+
+func (x Sent_Shortfall) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Sent_Shortfall.Descriptor instead.
+func (Sent_Shortfall) EnumDescriptor() ([]byte, []int) {
+	return file_troupe_v1_send_proto_rawDescGZIP(), []int{1, 0}
+}
+
 // Send stores messages. It is answered with Sent, or with an Error that holds
 // for all of them.
 type Send struct {
@@ -116,9 +166,10 @@ type Sent struct {
 	// The batches that were not stored, in order.
 	Refusals []*Sent_Refusal `protobuf:"bytes,4,rep,name=refusals,proto3" json:"refusals,omitempty"`
 	// host:port of the broker, which with a log offset makes an offset id.
-	StoreHost     string `protobuf:"bytes,5,opt,name=store_host,json=storeHost,proto3" json:"store_host,omitempty"`
-	Region        string `protobuf:"bytes,6,opt,name=region,proto3" json:"region,omitempty"`
-	TraceOn       bool   `protobuf:"varint,7,opt,name=trace_on,json=traceOn,proto3" json:"trace_on,omitempty"`
+	StoreHost     string         `protobuf:"bytes,5,opt,name=store_host,json=storeHost,proto3" json:"store_host,omitempty"`
+	Region        string         `protobuf:"bytes,6,opt,name=region,proto3" json:"region,omitempty"`
+	TraceOn       bool           `protobuf:"varint,7,opt,name=trace_on,json=traceOn,proto3" json:"trace_on,omitempty"`
+	Shortfall     Sent_Shortfall `protobuf:"varint,8,opt,name=shortfall,proto3,enum=troupe.v1.Sent_Shortfall" json:"shortfall,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -202,6 +253,13 @@ func (x *Sent) GetTraceOn() bool {
 	return false
 }
 
+func (x *Sent) GetShortfall() Sent_Shortfall {
+	if x != nil {
+		return x.Shortfall
+	}
+	return Sent_NONE
+}
+
 type Sent_Refusal struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Index into Send.batches.
@@ -267,7 +325,7 @@ const file_troupe_v1_send_proto_rawDesc = "" +
 	"\x0ftemplate_queues\x18\x04 \x01(\x05R\x0etemplateQueues\x12$\n" +
 	"\vmax_retries\x18\x05 \x01(\x05H\x00R\n" +
 	"maxRetries\x88\x01\x01B\x0e\n" +
-	"\f_max_retries\"\xb9\x02\n" +
+	"\f_max_retries\"\xaa\x03\n" +
 	"\x04Sent\x12\x1b\n" +
 	"\tqueue_ids\x18\x01 \x03(\x05R\bqueueIds\x12#\n" +
 	"\rqueue_offsets\x18\x02 \x03(\x03R\fqueueOffsets\x12\x1f\n" +
@@ -277,10 +335,15 @@ const file_troupe_v1_send_proto_rawDesc = "" +
 	"\n" +
 	"store_host\x18\x05 \x01(\tR\tstoreHost\x12\x16\n" +
 	"\x06region\x18\x06 \x01(\tR\x06region\x12\x19\n" +
-	"\btrace_on\x18\a \x01(\bR\atraceOn\x1aG\n" +
+	"\btrace_on\x18\a \x01(\bR\atraceOn\x127\n" +
+	"\tshortfall\x18\b \x01(\x0e2\x19.troupe.v1.Sent.ShortfallR\tshortfall\x1aG\n" +
 	"\aRefusal\x12\x14\n" +
 	"\x05batch\x18\x01 \x01(\rR\x05batch\x12&\n" +
-	"\x05error\x18\x02 \x01(\v2\x10.troupe.v1.ErrorR\x05errorB%Z#github.com/troupemq/troupe/messagesb\x06proto3"
+	"\x05error\x18\x02 \x01(\v2\x10.troupe.v1.ErrorR\x05error\"6\n" +
+	"\tShortfall\x12\b\n" +
+	"\x04NONE\x10\x00\x12\f\n" +
+	"\bNO_SLAVE\x10\x01\x12\x11\n" +
+	"\rSLAVE_TIMEOUT\x10\x02B%Z#github.com/troupemq/troupe/messagesb\x06proto3"
 
 var (
 	file_troupe_v1_send_proto_rawDescOnce sync.Once
@@ -294,21 +357,24 @@ func file_troupe_v1_send_proto_rawDescGZIP() []byte {
 	return file_troupe_v1_send_proto_rawDescData
 }
 
+var file_troupe_v1_send_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
 var file_troupe_v1_send_proto_msgTypes = make([]protoimpl.MessageInfo, 3)
 var file_troupe_v1_send_proto_goTypes = []any{
-	(*Send)(nil),         // 0: troupe.v1.Send
-	(*Sent)(nil),         // 1: troupe.v1.Sent
-	(*Sent_Refusal)(nil), // 2: troupe.v1.Sent.Refusal
-	(*Error)(nil),        // 3: troupe.v1.Error
+	(Sent_Shortfall)(0),  // 0: troupe.v1.Sent.Shortfall
+	(*Send)(nil),         // 1: troupe.v1.Send
+	(*Sent)(nil),         // 2: troupe.v1.Sent
+	(*Sent_Refusal)(nil), // 3: troupe.v1.Sent.Refusal
+	(*Error)(nil),        // 4: troupe.v1.Error
 }
 var file_troupe_v1_send_proto_depIdxs = []int32{
-	2, // 0: troupe.v1.Sent.refusals:type_name -> troupe.v1.Sent.Refusal
-	3, // 1: troupe.v1.Sent.Refusal.error:type_name -> troupe.v1.Error
-	2, // [2:2] is the sub-list for method output_type
-	2, // [2:2] is the sub-list for method input_type
-	2, // [2:2] is the sub-list for extension type_name
-	2, // [2:2] is the sub-list for extension extendee
-	0, // [0:2] is the sub-list for field type_name
+	3, // 0: troupe.v1.Sent.refusals:type_name -> troupe.v1.Sent.Refusal
+	0, // 1: troupe.v1.Sent.shortfall:type_name -> troupe.v1.Sent.Shortfall
+	4, // 2: troupe.v1.Sent.Refusal.error:type_name -> troupe.v1.Error
+	3, // [3:3] is the sub-list for method output_type
+	3, // [3:3] is the sub-list for method input_type
+	3, // [3:3] is the sub-list for extension type_name
+	3, // [3:3] is the sub-list for extension extendee
+	0, // [0:3] is the sub-list for field type_name
 }
 
 func init() { file_troupe_v1_send_proto_init() }
@@ -323,13 +389,14 @@ func file_troupe_v1_send_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_troupe_v1_send_proto_rawDesc), len(file_troupe_v1_send_proto_rawDesc)),
-			NumEnums:      0,
+			NumEnums:      1,
 			NumMessages:   3,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
 		GoTypes:           file_troupe_v1_send_proto_goTypes,
 		DependencyIndexes: file_troupe_v1_send_proto_depIdxs,
+		EnumInfos:         file_troupe_v1_send_proto_enumTypes,
 		MessageInfos:      file_troupe_v1_send_proto_msgTypes,
 	}.Build()
 	File_troupe_v1_send_proto = out.File

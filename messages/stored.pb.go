@@ -46,8 +46,12 @@ type Change struct {
 	EndedTransactions []int64      `protobuf:"varint,13,rep,packed,name=ended_transactions,json=endedTransactions,proto3" json:"ended_transactions,omitempty"`
 	TimerMarks        []*TimerMark `protobuf:"bytes,14,rep,name=timer_marks,json=timerMarks,proto3" json:"timer_marks,omitempty"`
 	PendingTimers     *int64       `protobuf:"varint,15,opt,name=pending_timers,json=pendingTimers,proto3,oneof" json:"pending_timers,omitempty"`
-	unknownFields     protoimpl.UnknownFields
-	sizeCache         protoimpl.SizeCache
+	// Counts only if its version is higher.
+	Membership *Membership `protobuf:"bytes,16,opt,name=membership,proto3" json:"membership,omitempty"`
+	// All before this log offset may be deleted: what is needed of it has been stated again.
+	LogStart      int64 `protobuf:"varint,17,opt,name=log_start,json=logStart,proto3" json:"log_start,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Change) Reset() {
@@ -185,6 +189,223 @@ func (x *Change) GetPendingTimers() int64 {
 	return 0
 }
 
+func (x *Change) GetMembership() *Membership {
+	if x != nil {
+		return x.Membership
+	}
+	return nil
+}
+
+func (x *Change) GetLogStart() int64 {
+	if x != nil {
+		return x.LogStart
+	}
+	return 0
+}
+
+// Membership lists the members of a voting group.
+type Membership struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The index of the entry that made it.
+	Version uint64    `protobuf:"varint,1,opt,name=version,proto3" json:"version,omitempty"`
+	Members []*Member `protobuf:"bytes,2,rep,name=members,proto3" json:"members,omitempty"`
+	// The group is new, and takes no writes until most of its members vote.
+	Forming       bool `protobuf:"varint,3,opt,name=forming,proto3" json:"forming,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Membership) Reset() {
+	*x = Membership{}
+	mi := &file_troupe_v1_stored_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Membership) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Membership) ProtoMessage() {}
+
+func (x *Membership) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_stored_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Membership.ProtoReflect.Descriptor instead.
+func (*Membership) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_stored_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Membership) GetVersion() uint64 {
+	if x != nil {
+		return x.Version
+	}
+	return 0
+}
+
+func (x *Membership) GetMembers() []*Member {
+	if x != nil {
+		return x.Members
+	}
+	return nil
+}
+
+func (x *Membership) GetForming() bool {
+	if x != nil {
+		return x.Forming
+	}
+	return false
+}
+
+type Member struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its dLegerSelfId, and where it listens for the others.
+	Name    string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Address string `protobuf:"bytes,2,opt,name=address,proto3" json:"address,omitempty"`
+	// The id in its state file; 0 until it has come.
+	Id    uint64 `protobuf:"varint,3,opt,name=id,proto3" json:"id,omitempty"`
+	Voter bool   `protobuf:"varint,4,opt,name=voter,proto3" json:"voter,omitempty"`
+	// Its id in the routes while it follows.
+	BrokerId      int64 `protobuf:"varint,5,opt,name=broker_id,json=brokerId,proto3" json:"broker_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Member) Reset() {
+	*x = Member{}
+	mi := &file_troupe_v1_stored_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Member) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Member) ProtoMessage() {}
+
+func (x *Member) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_stored_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Member.ProtoReflect.Descriptor instead.
+func (*Member) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_stored_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Member) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Member) GetAddress() string {
+	if x != nil {
+		return x.Address
+	}
+	return ""
+}
+
+func (x *Member) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *Member) GetVoter() bool {
+	if x != nil {
+		return x.Voter
+	}
+	return false
+}
+
+func (x *Member) GetBrokerId() int64 {
+	if x != nil {
+		return x.BrokerId
+	}
+	return 0
+}
+
+// TermStart is the first entry of a term, or the first that is known.
+type TermStart struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Term          uint64                 `protobuf:"varint,1,opt,name=term,proto3" json:"term,omitempty"`
+	Index         uint64                 `protobuf:"varint,2,opt,name=index,proto3" json:"index,omitempty"`
+	LogOffset     int64                  `protobuf:"varint,3,opt,name=log_offset,json=logOffset,proto3" json:"log_offset,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TermStart) Reset() {
+	*x = TermStart{}
+	mi := &file_troupe_v1_stored_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TermStart) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TermStart) ProtoMessage() {}
+
+func (x *TermStart) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_stored_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TermStart.ProtoReflect.Descriptor instead.
+func (*TermStart) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_stored_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *TermStart) GetTerm() uint64 {
+	if x != nil {
+		return x.Term
+	}
+	return 0
+}
+
+func (x *TermStart) GetIndex() uint64 {
+	if x != nil {
+		return x.Index
+	}
+	return 0
+}
+
+func (x *TermStart) GetLogOffset() int64 {
+	if x != nil {
+		return x.LogOffset
+	}
+	return 0
+}
+
 // GroupLeases are changes of owner among a group's ordered leases.
 type GroupLeases struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -196,7 +417,7 @@ type GroupLeases struct {
 
 func (x *GroupLeases) Reset() {
 	*x = GroupLeases{}
-	mi := &file_troupe_v1_stored_proto_msgTypes[1]
+	mi := &file_troupe_v1_stored_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -208,7 +429,7 @@ func (x *GroupLeases) String() string {
 func (*GroupLeases) ProtoMessage() {}
 
 func (x *GroupLeases) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_stored_proto_msgTypes[1]
+	mi := &file_troupe_v1_stored_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -221,7 +442,7 @@ func (x *GroupLeases) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GroupLeases.ProtoReflect.Descriptor instead.
 func (*GroupLeases) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_stored_proto_rawDescGZIP(), []int{1}
+	return file_troupe_v1_stored_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *GroupLeases) GetGroup() string {
@@ -251,7 +472,7 @@ type TimerMark struct {
 
 func (x *TimerMark) Reset() {
 	*x = TimerMark{}
-	mi := &file_troupe_v1_stored_proto_msgTypes[2]
+	mi := &file_troupe_v1_stored_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -263,7 +484,7 @@ func (x *TimerMark) String() string {
 func (*TimerMark) ProtoMessage() {}
 
 func (x *TimerMark) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_stored_proto_msgTypes[2]
+	mi := &file_troupe_v1_stored_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -276,7 +497,7 @@ func (x *TimerMark) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TimerMark.ProtoReflect.Descriptor instead.
 func (*TimerMark) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_stored_proto_rawDescGZIP(), []int{2}
+	return file_troupe_v1_stored_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *TimerMark) GetDueMs() int64 {
@@ -313,7 +534,7 @@ type TimerIndex struct {
 
 func (x *TimerIndex) Reset() {
 	*x = TimerIndex{}
-	mi := &file_troupe_v1_stored_proto_msgTypes[3]
+	mi := &file_troupe_v1_stored_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -325,7 +546,7 @@ func (x *TimerIndex) String() string {
 func (*TimerIndex) ProtoMessage() {}
 
 func (x *TimerIndex) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_stored_proto_msgTypes[3]
+	mi := &file_troupe_v1_stored_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -338,7 +559,7 @@ func (x *TimerIndex) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TimerIndex.ProtoReflect.Descriptor instead.
 func (*TimerIndex) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_stored_proto_rawDescGZIP(), []int{3}
+	return file_troupe_v1_stored_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *TimerIndex) GetRuns() []*TimerIndex_Run {
@@ -374,7 +595,7 @@ type QueueOffset struct {
 
 func (x *QueueOffset) Reset() {
 	*x = QueueOffset{}
-	mi := &file_troupe_v1_stored_proto_msgTypes[4]
+	mi := &file_troupe_v1_stored_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -386,7 +607,7 @@ func (x *QueueOffset) String() string {
 func (*QueueOffset) ProtoMessage() {}
 
 func (x *QueueOffset) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_stored_proto_msgTypes[4]
+	mi := &file_troupe_v1_stored_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -399,7 +620,7 @@ func (x *QueueOffset) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use QueueOffset.ProtoReflect.Descriptor instead.
 func (*QueueOffset) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_stored_proto_rawDescGZIP(), []int{4}
+	return file_troupe_v1_stored_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *QueueOffset) GetGeneration() uint32 {
@@ -433,7 +654,7 @@ type GroupOffsets struct {
 
 func (x *GroupOffsets) Reset() {
 	*x = GroupOffsets{}
-	mi := &file_troupe_v1_stored_proto_msgTypes[5]
+	mi := &file_troupe_v1_stored_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -445,7 +666,7 @@ func (x *GroupOffsets) String() string {
 func (*GroupOffsets) ProtoMessage() {}
 
 func (x *GroupOffsets) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_stored_proto_msgTypes[5]
+	mi := &file_troupe_v1_stored_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -458,7 +679,7 @@ func (x *GroupOffsets) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GroupOffsets.ProtoReflect.Descriptor instead.
 func (*GroupOffsets) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_stored_proto_rawDescGZIP(), []int{5}
+	return file_troupe_v1_stored_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *GroupOffsets) GetGroup() string {
@@ -491,13 +712,14 @@ type Checkpoint struct {
 	// The first offset of each queue that does not start at 0.
 	QueueStarts   []*QueueOffset `protobuf:"bytes,9,rep,name=queue_starts,json=queueStarts,proto3" json:"queue_starts,omitempty"`
 	Timers        *TimerIndex    `protobuf:"bytes,10,opt,name=timers,proto3" json:"timers,omitempty"`
+	Terms         []*TermStart   `protobuf:"bytes,11,rep,name=terms,proto3" json:"terms,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Checkpoint) Reset() {
 	*x = Checkpoint{}
-	mi := &file_troupe_v1_stored_proto_msgTypes[6]
+	mi := &file_troupe_v1_stored_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -509,7 +731,7 @@ func (x *Checkpoint) String() string {
 func (*Checkpoint) ProtoMessage() {}
 
 func (x *Checkpoint) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_stored_proto_msgTypes[6]
+	mi := &file_troupe_v1_stored_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -522,7 +744,7 @@ func (x *Checkpoint) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Checkpoint.ProtoReflect.Descriptor instead.
 func (*Checkpoint) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_stored_proto_rawDescGZIP(), []int{6}
+	return file_troupe_v1_stored_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Checkpoint) GetLogId() uint64 {
@@ -595,6 +817,13 @@ func (x *Checkpoint) GetTimers() *TimerIndex {
 	return nil
 }
 
+func (x *Checkpoint) GetTerms() []*TermStart {
+	if x != nil {
+		return x.Terms
+	}
+	return nil
+}
+
 type GroupLeases_Lease struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
 	Generation uint32                 `protobuf:"varint,1,opt,name=generation,proto3" json:"generation,omitempty"`
@@ -608,7 +837,7 @@ type GroupLeases_Lease struct {
 
 func (x *GroupLeases_Lease) Reset() {
 	*x = GroupLeases_Lease{}
-	mi := &file_troupe_v1_stored_proto_msgTypes[7]
+	mi := &file_troupe_v1_stored_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -620,7 +849,7 @@ func (x *GroupLeases_Lease) String() string {
 func (*GroupLeases_Lease) ProtoMessage() {}
 
 func (x *GroupLeases_Lease) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_stored_proto_msgTypes[7]
+	mi := &file_troupe_v1_stored_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -633,7 +862,7 @@ func (x *GroupLeases_Lease) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GroupLeases_Lease.ProtoReflect.Descriptor instead.
 func (*GroupLeases_Lease) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_stored_proto_rawDescGZIP(), []int{1, 0}
+	return file_troupe_v1_stored_proto_rawDescGZIP(), []int{4, 0}
 }
 
 func (x *GroupLeases_Lease) GetGeneration() uint32 {
@@ -680,7 +909,7 @@ type TimerIndex_Run struct {
 
 func (x *TimerIndex_Run) Reset() {
 	*x = TimerIndex_Run{}
-	mi := &file_troupe_v1_stored_proto_msgTypes[8]
+	mi := &file_troupe_v1_stored_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -692,7 +921,7 @@ func (x *TimerIndex_Run) String() string {
 func (*TimerIndex_Run) ProtoMessage() {}
 
 func (x *TimerIndex_Run) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_stored_proto_msgTypes[8]
+	mi := &file_troupe_v1_stored_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -705,7 +934,7 @@ func (x *TimerIndex_Run) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TimerIndex_Run.ProtoReflect.Descriptor instead.
 func (*TimerIndex_Run) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_stored_proto_rawDescGZIP(), []int{3, 0}
+	return file_troupe_v1_stored_proto_rawDescGZIP(), []int{6, 0}
 }
 
 func (x *TimerIndex_Run) GetNumber() uint64 {
@@ -747,7 +976,7 @@ var File_troupe_v1_stored_proto protoreflect.FileDescriptor
 
 const file_troupe_v1_stored_proto_rawDesc = "" +
 	"\n" +
-	"\x16troupe/v1/stored.proto\x12\ttroupe.v1\x1a\x16troupe/v1/common.proto\x1a\x15troupe/v1/timer.proto\x1a\x1btroupe/v1/transaction.proto\"\xf5\x05\n" +
+	"\x16troupe/v1/stored.proto\x12\ttroupe.v1\x1a\x16troupe/v1/common.proto\x1a\x15troupe/v1/timer.proto\x1a\x1btroupe/v1/transaction.proto\"\xc9\x06\n" +
 	"\x06Change\x12%\n" +
 	"\x0edeleted_topics\x18\x01 \x03(\rR\rdeletedTopics\x12(\n" +
 	"\x06topics\x18\x02 \x03(\v2\x10.troupe.v1.TopicR\x06topics\x12%\n" +
@@ -766,8 +995,28 @@ const file_troupe_v1_stored_proto_rawDesc = "" +
 	"\x12ended_transactions\x18\r \x03(\x03R\x11endedTransactions\x125\n" +
 	"\vtimer_marks\x18\x0e \x03(\v2\x14.troupe.v1.TimerMarkR\n" +
 	"timerMarks\x12*\n" +
-	"\x0epending_timers\x18\x0f \x01(\x03H\x00R\rpendingTimers\x88\x01\x01B\x11\n" +
-	"\x0f_pending_timers\"\xd7\x01\n" +
+	"\x0epending_timers\x18\x0f \x01(\x03H\x00R\rpendingTimers\x88\x01\x01\x125\n" +
+	"\n" +
+	"membership\x18\x10 \x01(\v2\x15.troupe.v1.MembershipR\n" +
+	"membership\x12\x1b\n" +
+	"\tlog_start\x18\x11 \x01(\x03R\blogStartB\x11\n" +
+	"\x0f_pending_timers\"m\n" +
+	"\n" +
+	"Membership\x12\x18\n" +
+	"\aversion\x18\x01 \x01(\x04R\aversion\x12+\n" +
+	"\amembers\x18\x02 \x03(\v2\x11.troupe.v1.MemberR\amembers\x12\x18\n" +
+	"\aforming\x18\x03 \x01(\bR\aforming\"y\n" +
+	"\x06Member\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
+	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x0e\n" +
+	"\x02id\x18\x03 \x01(\x04R\x02id\x12\x14\n" +
+	"\x05voter\x18\x04 \x01(\bR\x05voter\x12\x1b\n" +
+	"\tbroker_id\x18\x05 \x01(\x03R\bbrokerId\"T\n" +
+	"\tTermStart\x12\x12\n" +
+	"\x04term\x18\x01 \x01(\x04R\x04term\x12\x14\n" +
+	"\x05index\x18\x02 \x01(\x04R\x05index\x12\x1d\n" +
+	"\n" +
+	"log_offset\x18\x03 \x01(\x03R\tlogOffset\"\xd7\x01\n" +
 	"\vGroupLeases\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x124\n" +
 	"\x06leases\x18\x02 \x03(\v2\x1c.troupe.v1.GroupLeases.LeaseR\x06leases\x1a|\n" +
@@ -801,7 +1050,7 @@ const file_troupe_v1_stored_proto_rawDesc = "" +
 	"\x06offset\x18\x03 \x01(\x03R\x06offset\"V\n" +
 	"\fGroupOffsets\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x120\n" +
-	"\aoffsets\x18\x02 \x03(\v2\x16.troupe.v1.QueueOffsetR\aoffsets\"\xee\x02\n" +
+	"\aoffsets\x18\x02 \x03(\v2\x16.troupe.v1.QueueOffsetR\aoffsets\"\x9a\x03\n" +
 	"\n" +
 	"Checkpoint\x12\x15\n" +
 	"\x06log_id\x18\x01 \x01(\x04R\x05logId\x12\x1d\n" +
@@ -815,7 +1064,8 @@ const file_troupe_v1_stored_proto_rawDesc = "" +
 	"\x05state\x18\b \x03(\v2\x11.troupe.v1.ChangeR\x05state\x129\n" +
 	"\fqueue_starts\x18\t \x03(\v2\x16.troupe.v1.QueueOffsetR\vqueueStarts\x12-\n" +
 	"\x06timers\x18\n" +
-	" \x01(\v2\x15.troupe.v1.TimerIndexR\x06timersB%Z#github.com/troupemq/troupe/messagesb\x06proto3"
+	" \x01(\v2\x15.troupe.v1.TimerIndexR\x06timers\x12*\n" +
+	"\x05terms\x18\v \x03(\v2\x14.troupe.v1.TermStartR\x05termsB%Z#github.com/troupemq/troupe/messagesb\x06proto3"
 
 var (
 	file_troupe_v1_stored_proto_rawDescOnce sync.Once
@@ -829,45 +1079,51 @@ func file_troupe_v1_stored_proto_rawDescGZIP() []byte {
 	return file_troupe_v1_stored_proto_rawDescData
 }
 
-var file_troupe_v1_stored_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
+var file_troupe_v1_stored_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
 var file_troupe_v1_stored_proto_goTypes = []any{
 	(*Change)(nil),            // 0: troupe.v1.Change
-	(*GroupLeases)(nil),       // 1: troupe.v1.GroupLeases
-	(*TimerMark)(nil),         // 2: troupe.v1.TimerMark
-	(*TimerIndex)(nil),        // 3: troupe.v1.TimerIndex
-	(*QueueOffset)(nil),       // 4: troupe.v1.QueueOffset
-	(*GroupOffsets)(nil),      // 5: troupe.v1.GroupOffsets
-	(*Checkpoint)(nil),        // 6: troupe.v1.Checkpoint
-	(*GroupLeases_Lease)(nil), // 7: troupe.v1.GroupLeases.Lease
-	(*TimerIndex_Run)(nil),    // 8: troupe.v1.TimerIndex.Run
-	(*Topic)(nil),             // 9: troupe.v1.Topic
-	(*Group)(nil),             // 10: troupe.v1.Group
-	(*DataVersion)(nil),       // 11: troupe.v1.DataVersion
-	(*Transaction)(nil),       // 12: troupe.v1.Transaction
-	(*Timer)(nil),             // 13: troupe.v1.Timer
+	(*Membership)(nil),        // 1: troupe.v1.Membership
+	(*Member)(nil),            // 2: troupe.v1.Member
+	(*TermStart)(nil),         // 3: troupe.v1.TermStart
+	(*GroupLeases)(nil),       // 4: troupe.v1.GroupLeases
+	(*TimerMark)(nil),         // 5: troupe.v1.TimerMark
+	(*TimerIndex)(nil),        // 6: troupe.v1.TimerIndex
+	(*QueueOffset)(nil),       // 7: troupe.v1.QueueOffset
+	(*GroupOffsets)(nil),      // 8: troupe.v1.GroupOffsets
+	(*Checkpoint)(nil),        // 9: troupe.v1.Checkpoint
+	(*GroupLeases_Lease)(nil), // 10: troupe.v1.GroupLeases.Lease
+	(*TimerIndex_Run)(nil),    // 11: troupe.v1.TimerIndex.Run
+	(*Topic)(nil),             // 12: troupe.v1.Topic
+	(*Group)(nil),             // 13: troupe.v1.Group
+	(*DataVersion)(nil),       // 14: troupe.v1.DataVersion
+	(*Transaction)(nil),       // 15: troupe.v1.Transaction
+	(*Timer)(nil),             // 16: troupe.v1.Timer
 }
 var file_troupe_v1_stored_proto_depIdxs = []int32{
-	9,  // 0: troupe.v1.Change.topics:type_name -> troupe.v1.Topic
-	10, // 1: troupe.v1.Change.groups:type_name -> troupe.v1.Group
-	5,  // 2: troupe.v1.Change.offsets:type_name -> troupe.v1.GroupOffsets
-	4,  // 3: troupe.v1.Change.queue_ends:type_name -> troupe.v1.QueueOffset
-	11, // 4: troupe.v1.Change.topics_version:type_name -> troupe.v1.DataVersion
-	11, // 5: troupe.v1.Change.groups_version:type_name -> troupe.v1.DataVersion
-	1,  // 6: troupe.v1.Change.leases:type_name -> troupe.v1.GroupLeases
-	12, // 7: troupe.v1.Change.transactions:type_name -> troupe.v1.Transaction
-	2,  // 8: troupe.v1.Change.timer_marks:type_name -> troupe.v1.TimerMark
-	7,  // 9: troupe.v1.GroupLeases.leases:type_name -> troupe.v1.GroupLeases.Lease
-	8,  // 10: troupe.v1.TimerIndex.runs:type_name -> troupe.v1.TimerIndex.Run
-	13, // 11: troupe.v1.TimerIndex.fresh:type_name -> troupe.v1.Timer
-	4,  // 12: troupe.v1.GroupOffsets.offsets:type_name -> troupe.v1.QueueOffset
-	0,  // 13: troupe.v1.Checkpoint.state:type_name -> troupe.v1.Change
-	4,  // 14: troupe.v1.Checkpoint.queue_starts:type_name -> troupe.v1.QueueOffset
-	3,  // 15: troupe.v1.Checkpoint.timers:type_name -> troupe.v1.TimerIndex
-	16, // [16:16] is the sub-list for method output_type
-	16, // [16:16] is the sub-list for method input_type
-	16, // [16:16] is the sub-list for extension type_name
-	16, // [16:16] is the sub-list for extension extendee
-	0,  // [0:16] is the sub-list for field type_name
+	12, // 0: troupe.v1.Change.topics:type_name -> troupe.v1.Topic
+	13, // 1: troupe.v1.Change.groups:type_name -> troupe.v1.Group
+	8,  // 2: troupe.v1.Change.offsets:type_name -> troupe.v1.GroupOffsets
+	7,  // 3: troupe.v1.Change.queue_ends:type_name -> troupe.v1.QueueOffset
+	14, // 4: troupe.v1.Change.topics_version:type_name -> troupe.v1.DataVersion
+	14, // 5: troupe.v1.Change.groups_version:type_name -> troupe.v1.DataVersion
+	4,  // 6: troupe.v1.Change.leases:type_name -> troupe.v1.GroupLeases
+	15, // 7: troupe.v1.Change.transactions:type_name -> troupe.v1.Transaction
+	5,  // 8: troupe.v1.Change.timer_marks:type_name -> troupe.v1.TimerMark
+	1,  // 9: troupe.v1.Change.membership:type_name -> troupe.v1.Membership
+	2,  // 10: troupe.v1.Membership.members:type_name -> troupe.v1.Member
+	10, // 11: troupe.v1.GroupLeases.leases:type_name -> troupe.v1.GroupLeases.Lease
+	11, // 12: troupe.v1.TimerIndex.runs:type_name -> troupe.v1.TimerIndex.Run
+	16, // 13: troupe.v1.TimerIndex.fresh:type_name -> troupe.v1.Timer
+	7,  // 14: troupe.v1.GroupOffsets.offsets:type_name -> troupe.v1.QueueOffset
+	0,  // 15: troupe.v1.Checkpoint.state:type_name -> troupe.v1.Change
+	7,  // 16: troupe.v1.Checkpoint.queue_starts:type_name -> troupe.v1.QueueOffset
+	6,  // 17: troupe.v1.Checkpoint.timers:type_name -> troupe.v1.TimerIndex
+	3,  // 18: troupe.v1.Checkpoint.terms:type_name -> troupe.v1.TermStart
+	19, // [19:19] is the sub-list for method output_type
+	19, // [19:19] is the sub-list for method input_type
+	19, // [19:19] is the sub-list for extension type_name
+	19, // [19:19] is the sub-list for extension extendee
+	0,  // [0:19] is the sub-list for field type_name
 }
 
 func init() { file_troupe_v1_stored_proto_init() }
@@ -885,7 +1141,7 @@ func file_troupe_v1_stored_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_troupe_v1_stored_proto_rawDesc), len(file_troupe_v1_stored_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   9,
+			NumMessages:   12,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -9,6 +9,7 @@ import (
 // Follower learns what the log holds, in order, after a ledger has taken it in.
 type Follower interface {
 	// Queued gives a message's line for Queue.Append, which is good only during the call.
+	// With no line it says that the queue goes on at that offset, past messages that this log lacks.
 	Queued(id QueueID, queueOffset int64, line []byte)
 	Changed(change *messages.Change)
 	// Held gives a timer that is stored, for the first time or again.
@@ -42,19 +43,17 @@ func (a *applier) apply(f frame, logOffset int64) error {
 	l.logOffset = logOffset + int64(len(f))
 	switch f.kind() {
 	case kindEntry:
-		header := f.entryHeader()
-		l.index, l.term, l.timeMS = header.index, header.term, header.timeMS
+		l.sawEntry(f.entryHeader(), logOffset)
 	case kindEnds:
 		for p := f.payload(); len(p) >= queueEndBytes; p = p[queueEndBytes:] {
-			l.raiseEnd(QueueID{be.Uint32(p), int32(be.Uint32(p[4:]))}, int64(be.Uint64(p[8:])))
+			a.skipTo(QueueID{be.Uint32(p), int32(be.Uint32(p[4:]))}, int64(be.Uint64(p[8:])))
 		}
 	case kindChange:
 		change := new(messages.Change)
 		if err := proto.Unmarshal(f.payload(), change); err != nil {
 			return err
 		}
-		l.change(change)
-		a.follower.Changed(change)
+		a.change(change)
 	}
 	if f.kind().recordAt() > 0 {
 		a.applyMessage(f, logOffset)
@@ -62,10 +61,28 @@ func (a *applier) apply(f frame, logOffset int64) error {
 	return nil
 }
 
+func (a *applier) change(change *messages.Change) {
+	ends := change.QueueEnds
+	change.QueueEnds = nil
+	a.ledger.change(change)
+	a.store.expiredTo.Store(a.ledger.logStart)
+	a.follower.Changed(change)
+	for _, end := range ends {
+		a.skipTo(QueueOf(end), end.Offset)
+	}
+}
+
+func (a *applier) skipTo(id QueueID, end int64) {
+	if tip := a.ledger.tip(id); tip != nil && tip.end < end {
+		tip.end = end
+		a.follower.Queued(id, end, nil)
+	}
+}
+
 func (a *applier) applyMessage(f frame, logOffset int64) {
 	l, record := a.ledger, f.record()
 	if id := (QueueID{f.generation(), record.QueueID()}); l.tip(id) == nil {
-		l.inferTopic(id, record.Topic())
+		a.follower.Changed(&messages.Change{Topics: []*messages.Topic{l.inferTopic(id, record.Topic())}})
 	}
 	l.sawMessage(logOffset, record.StoreTimeMS())
 	l.sawHeld(f, logOffset)

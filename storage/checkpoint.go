@@ -29,18 +29,7 @@ func (s *Store) WriteCheckpoint(checkpoint *messages.Checkpoint) error {
 	if err := s.queues.sync(); err != nil {
 		return err
 	}
-	// Two encodings end to end decode as one message, which spares a copy.
-	data, err := proto.MarshalOptions{}.MarshalAppend(make([]byte, checkpointHeaderBytes), checkpoint)
-	if err == nil {
-		data, err = proto.MarshalOptions{}.MarshalAppend(data, &messages.Checkpoint{LogId: s.log.id})
-	}
-	if err != nil {
-		return err
-	}
-	copy(data, checkpointMagic)
-	be.PutUint32(data[8:], format)
-	be.PutUint32(data[12:], checksum(data[checkpointHeaderBytes:]))
-	if err := vfs.Replace(s.folder.fsys, s.folder.path(checkpointFile), data); err != nil {
+	if err := s.folder.writeCheckpoint(s.log.id, checkpoint); err != nil {
 		return err
 	}
 	s.checkpointed.Store(checkpoint.LogOffset)
@@ -51,6 +40,21 @@ func (s *Store) WriteCheckpoint(checkpoint *messages.Checkpoint) error {
 		s.logger.Warn("cannot export topics, groups and offsets; the commit log still has them", "error", err)
 	}
 	return nil
+}
+
+func (f *Folder) writeCheckpoint(logID uint64, checkpoint *messages.Checkpoint) error {
+	// Two encodings end to end decode as one message, which spares a copy.
+	data, err := proto.MarshalOptions{}.MarshalAppend(make([]byte, checkpointHeaderBytes), checkpoint)
+	if err == nil {
+		data, err = proto.MarshalOptions{}.MarshalAppend(data, &messages.Checkpoint{LogId: logID})
+	}
+	if err != nil {
+		return err
+	}
+	copy(data, checkpointMagic)
+	be.PutUint32(data[8:], format)
+	be.PutUint32(data[12:], checksum(data[checkpointHeaderBytes:]))
+	return vfs.Replace(f.fsys, f.path(checkpointFile), data)
 }
 
 // readCheckpoint returns nil unless there is an intact checkpoint of this log.

@@ -17,6 +17,7 @@ type Entry struct {
 	term    uint64
 	start   int64
 	bytes   []byte
+	role    entryRole
 	touched []touchedQueue
 	// earlierMessageMS is the time of the last message before this entry.
 	earlierMessageMS int64
@@ -30,11 +31,13 @@ type touchedQueue struct {
 // NewEntry begins the log's next entry in buffer, which may be nil. Store times
 // never go back, whatever the clock does, so that a search by time can bisect.
 func (s *Store) NewEntry(ledger *Ledger, buffer []byte, nowMS int64) *Entry {
-	ledger.index++
-	ledger.term = s.term
-	ledger.timeMS = max(ledger.timeMS, nowMS)
+	return s.newEntry(ledger, buffer, nowMS, s.Post().Term)
+}
+
+func (s *Store) newEntry(ledger *Ledger, buffer []byte, nowMS int64, term uint64) *Entry {
+	ledger.sawEntry(entryHeader{index: ledger.index + 1, term: term, timeMS: nowMS}, ledger.logOffset)
 	header := append(beginFrame(buffer[:0], kindEntry), make([]byte, entryPayloadBytes)...)
-	return &Entry{ledger: ledger, logID: s.log.id, term: s.term, start: s.End(), bytes: header, earlierMessageMS: ledger.messageTimeMS}
+	return &Entry{ledger: ledger, logID: s.log.id, term: term, start: ledger.logOffset, bytes: header, earlierMessageMS: ledger.messageTimeMS}
 }
 
 // Len is the entry's size so far.
@@ -124,12 +127,22 @@ func (e *Entry) AddChange(change *messages.Change) error {
 	return nil
 }
 
+// OpenSegment makes the entry the first of a segment.
+func (e *Entry) OpenSegment() { e.role = entryOpensSegment }
+
+// SetMembership makes the entry, which is otherwise empty, a change of a voting group's members.
+func (e *Entry) SetMembership(next *messages.Membership) error {
+	next = proto.CloneOf(next)
+	next.Version, e.role = e.ledger.index, entryMembership
+	return e.AddChange(&messages.Change{Membership: next})
+}
+
 // seal finishes the last frame, which starts at logOffset.
 func (e *Entry) seal(logOffset int64) { frame(e.bytes[logOffset-e.start:]).seal(e.logID, logOffset) }
 
-// finish says again which offsets the entry gave out, so that damage to a queue's
-// last message cannot make the broker give its offset to another.
-func (e *Entry) finish() []byte {
+// Finish returns the entry's bytes. It says again which offsets the entry gave out, so
+// that damage to a queue's last message cannot make the broker give its offset to another.
+func (e *Entry) Finish() []byte {
 	if len(e.touched) > 0 {
 		logOffset := e.End()
 		e.bytes = beginFrame(e.bytes, kindEnds)
@@ -141,7 +154,7 @@ func (e *Entry) finish() []byte {
 		e.seal(logOffset)
 	}
 	header := frame(e.bytes[:entryHeaderBytes])
-	entryHeader{len(e.bytes), e.ledger.index, e.term, e.TimeMS()}.put(header.payload())
+	entryHeader{len(e.bytes), e.ledger.index, e.term, e.TimeMS(), e.role}.put(header.payload())
 	header.seal(e.logID, e.start)
 	e.ledger.logOffset = e.End()
 	return e.bytes

@@ -19,6 +19,7 @@ const (
 	logDir         = "commitlog"
 	queueDir       = "consumequeue"
 	timerDir       = "timers"
+	cutDir         = "cut"
 	configDir      = "config"
 	stateFile      = "state"
 	checkpointFile = "checkpoint"

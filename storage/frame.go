@@ -110,19 +110,29 @@ func (f frame) wellFormed() bool {
 	}
 	switch f.kind() {
 	case kindEntry:
-		return len(p) == entryPayloadBytes && p[entryPayloadBytes-1] == 0
+		return len(p) == entryPayloadBytes && f.entryHeader().role <= entryOpensSegment
 	case kindEnds:
 		return len(p)%queueEndBytes == 0
 	}
 	return f.kind() == kindChange
 }
 
-// entryHeader is the payload of a kindEntry frame. Its last byte is the entry's
-// type, which is 0 for a batch of records.
+// entryRole is the last byte of an entry's header. It is 0 for an ordinary batch of records.
+type entryRole uint8
+
+const (
+	// entryMembership changes who is in a voting group, and does nothing else.
+	entryMembership entryRole = 1
+	// entryOpensSegment starts a segment on every replica, so that the last one can be deleted.
+	entryOpensSegment entryRole = 2
+)
+
+// entryHeader is the payload of a kindEntry frame.
 type entryHeader struct {
 	length      int // of the whole entry
 	index, term uint64
 	timeMS      int64
+	role        entryRole
 }
 
 func (h entryHeader) put(payload []byte) {
@@ -130,11 +140,12 @@ func (h entryHeader) put(payload []byte) {
 	be.PutUint64(payload[4:], h.index)
 	be.PutUint64(payload[12:], h.term)
 	be.PutUint64(payload[20:], uint64(h.timeMS))
+	payload[28] = byte(h.role)
 }
 
 func (f frame) entryHeader() entryHeader {
 	p := f.payload()
-	return entryHeader{int(be.Uint32(p)), be.Uint64(p[4:]), be.Uint64(p[12:]), int64(be.Uint64(p[20:]))}
+	return entryHeader{int(be.Uint32(p)), be.Uint64(p[4:]), be.Uint64(p[12:]), int64(be.Uint64(p[20:])), entryRole(p[28])}
 }
 
 // recordAt is where in a payload the message is, or 0 for a kind that has none.

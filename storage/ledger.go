@@ -36,6 +36,9 @@ type Ledger struct {
 	timeMS           int64
 	messageTimeMS    int64
 	messageLogOffset int64
+	terms            terms
+	membership       *messages.Membership
+	logStart         int64
 
 	topics         map[string]*Topic
 	generations    map[uint32]*Topic
@@ -110,6 +113,14 @@ func (l *Ledger) Versions() (topics, groups *messages.DataVersion) {
 	return l.topicsVersion, l.groupsVersion
 }
 
+// Membership is nil for a log that was never a voting group's.
+func (l *Ledger) Membership() *messages.Membership { return l.membership }
+
+func (l *Ledger) sawEntry(header entryHeader, logOffset int64) {
+	l.index, l.term, l.timeMS = header.index, header.term, max(l.timeMS, header.timeMS)
+	l.terms = l.terms.with(header, logOffset)
+}
+
 func (l *Ledger) sawMessage(logOffset, timeMS int64) {
 	l.messageLogOffset, l.messageTimeMS = logOffset, timeMS
 }
@@ -157,6 +168,10 @@ func (l *Ledger) change(c *messages.Change) {
 		l.putLeases(changed)
 	}
 	l.changeHeld(c)
+	l.logStart = max(l.logStart, c.LogStart)
+	if c.Membership.GetVersion() > l.membership.GetVersion() {
+		l.membership = c.Membership
+	}
 }
 
 func (l *Ledger) putTopic(config *messages.Topic) {
@@ -227,13 +242,14 @@ func (l *Ledger) putOffsets(committed *messages.GroupOffsets) {
 
 // inferTopic makes room for a message whose topic's record is damaged, or was
 // deleted by retention. In the second case a snapshot follows and corrects it.
-func (l *Ledger) inferTopic(id QueueID, name []byte) {
+func (l *Ledger) inferTopic(id QueueID, name []byte) *messages.Topic {
 	config := &messages.Topic{Name: string(name), Generation: id.Generation, Perm: messages.PermRead | messages.PermWrite}
 	if topic := l.generations[id.Generation]; topic != nil {
 		config = proto.CloneOf(topic.Config)
 	}
 	config.ReadQueues, config.WriteQueues, config.StoredQueues = id.Queue+1, id.Queue+1, id.Queue+1
 	l.putTopic(config)
+	return config
 }
 
 // snapshotPartItems keeps each record of a snapshot to a few hundred KiB.
@@ -243,7 +259,7 @@ const snapshotPartItems = 4096
 // leave it as it is.
 func (l *Ledger) Snapshot() []*messages.Change {
 	parts := []*messages.Change{{LastGeneration: l.lastGeneration, TopicsVersion: l.topicsVersion, GroupsVersion: l.groupsVersion,
-		TimerMarks: l.timerMarks, PendingTimers: new(l.pendingTimers)}}
+		TimerMarks: l.timerMarks, PendingTimers: new(l.pendingTimers), Membership: l.membership, LogStart: l.logStart}}
 	items := 0
 	part := func(adding int) *messages.Change {
 		if items += adding; items > snapshotPartItems {
@@ -291,7 +307,7 @@ func (l *Ledger) Snapshot() []*messages.Change {
 // Checkpoint captures the ledger. It shares nothing that the ledger will change.
 func (l *Ledger) Checkpoint() *messages.Checkpoint {
 	return &messages.Checkpoint{LogOffset: l.logOffset, Index: l.index, Term: l.term, TimeMs: l.timeMS,
-		MessageTimeMs: l.messageTimeMS, MessageLogOffset: l.messageLogOffset, State: l.Snapshot()}
+		MessageTimeMs: l.messageTimeMS, MessageLogOffset: l.messageLogOffset, State: l.Snapshot(), Terms: l.terms}
 }
 
 // LedgerAt is the reverse of Ledger.Checkpoint.
@@ -299,6 +315,7 @@ func LedgerAt(checkpoint *messages.Checkpoint) *Ledger {
 	l := newLedger()
 	l.logOffset, l.index, l.term, l.timeMS = checkpoint.LogOffset, checkpoint.Index, checkpoint.Term, checkpoint.TimeMs
 	l.sawMessage(checkpoint.MessageLogOffset, checkpoint.MessageTimeMs)
+	l.terms = checkpoint.Terms
 	for _, part := range checkpoint.State {
 		l.change(part)
 	}

@@ -55,7 +55,8 @@ func segmentIndex(segments []segment, logOffset int64) int {
 // than a segment gets a segment of its own.
 func (l *commitLog) append(entry []byte, earlierMessageMS int64) error {
 	at := l.written.Load()
-	if active := l.active(); at > active.base && active.position(at)+int64(len(entry)) > l.segmentBytes {
+	if active := l.active(); at > active.base &&
+		(active.position(at)+int64(len(entry)) > l.segmentBytes || frame(entry).entryHeader().role == entryOpensSegment) {
 		if err := l.roll(earlierMessageMS); err != nil {
 			return err
 		}

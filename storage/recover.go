@@ -32,6 +32,9 @@ func (f *Folder) Open(options Options, previous *Store) (*Store, *Ledger, error)
 			options.Log.Warn("the state file is missing or damaged; writing a new one", "file", f.path(stateFile))
 		}
 		known.restore(found)
+		if options.Role == Voter { // the end of its log may never have been committed
+			known.role, known.configured = uint64(Joiner), uint64(Voter)
+		}
 		if err := known.create(f.fsys, f.path(stateFile)); err != nil {
 			return nil, nil, f.unwritable(err)
 		}
@@ -47,7 +50,9 @@ func (f *Folder) Open(options Options, previous *Store) (*Store, *Ledger, error)
 		return nil, nil, fmt.Errorf("recovering the commit log in %s: %w", f.dir, err)
 	}
 	s := &Store{folder: f, logger: options.Log, log: log, state: *known, queues: newQueueFiles(f.fsys, f.path(queueDir))}
-	ledger, err := s.recover(checkpoint, found, previous)
+	s.openedAt = s.End()
+	s.post.Store(known.post())
+	ledger, err := s.recover(checkpoint, found, previous, options.Role)
 	if err == nil && f.cacheLost {
 		err = f.recordBoot()
 	}
@@ -60,12 +65,12 @@ func (f *Folder) Open(options Options, previous *Store) (*Store, *Ledger, error)
 	return s, ledger, nil
 }
 
-func (s *Store) recover(checkpoint *messages.Checkpoint, found []foundSegment, previous *Store) (ledger *Ledger, err error) {
+func (s *Store) recover(checkpoint *messages.Checkpoint, found []foundSegment, previous *Store, configured Role) (ledger *Ledger, err error) {
 	if s.stateFile, err = s.folder.fsys.Open(s.folder.path(stateFile), false); err != nil {
 		return nil, err
 	}
-	// Each start opens a new term, so entries that replace lost ones differ from them.
-	if err := s.updateState(func(next *state) { next.synced, next.term = uint64(s.End()), next.term+1 }); err != nil {
+	// This writes even if the mark has not moved, to show that the disk works.
+	if err := s.updateState(func(next *state) { next.synced, next.sequence = uint64(s.End()), next.sequence+2 }); err != nil {
 		return nil, err
 	}
 	if previous != nil {
@@ -82,8 +87,14 @@ func (s *Store) recover(checkpoint *messages.Checkpoint, found []foundSegment, p
 		checkpoint = &messages.Checkpoint{LogOffset: s.Start(), MessageLogOffset: -1}
 	}
 	s.checkpointed.Store(checkpoint.LogOffset)
-	s.applied.Store(s.End())
+	end := s.End()
+	if Role(s.state.role).InGroup() && configured == Voter {
+		end = min(end, max(checkpoint.LogOffset, int64(s.state.committed)))
+	}
+	s.applied.Store(end)
 	ledger = LedgerAt(checkpoint)
+	ledger.terms = ledger.terms.from(s.Start())
+	s.expiredTo.Store(ledger.logStart)
 
 	if err := s.queues.cutTo(ledger); err != nil {
 		return nil, err
@@ -94,18 +105,20 @@ func (s *Store) recover(checkpoint *messages.Checkpoint, found []foundSegment, p
 		return nil, err
 	}
 	replay := applier{store: s, ledger: ledger, follower: queues}
-	if err := s.log.scan(checkpoint.LogOffset, s.End(), replay.apply, s.report); err != nil {
+	if err := s.log.scan(checkpoint.LogOffset, end, replay.apply, s.report); err != nil {
 		return nil, err
 	}
-	if ledger.logOffset < s.End() { // no intact record ends the log
+	if ledger.logOffset < end { // no intact record ends the log
 		s.folder.endMoved = true
 	}
-	ledger.logOffset = s.End()
+	ledger.logOffset = end
 	queues.finish(ledger)
 	s.timers.Follow(ledger.timerMarks)
 	s.queues.removeOthers(ledger)
-	s.term = max(s.state.term, ledger.term+1)
-	return ledger, s.updateState(func(next *state) { next.term = s.term })
+	if s.spine, err = openSpine(s, ledger); err != nil {
+		return nil, err
+	}
+	return ledger, s.takePost(configured, ledger)
 }
 
 // rebuild brings the consume queues up to the log's end.
@@ -160,7 +173,7 @@ func (r rebuild) finish(ledger *Ledger) {
 	for generation, topic := range ledger.generations {
 		for queueID, tip := range topic.queues {
 			if id := (QueueID{generation, int32(queueID)}); tip.end > 0 {
-				r.queue(id).skipTo(tip.end, r.store.End()-1)
+				r.queue(id).skipTo(tip.end, r.store.Applied()-1)
 				r.store.recovered.Store(id, r.queues[id])
 			}
 		}

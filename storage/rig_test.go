@@ -69,7 +69,7 @@ func (r *rig) start() (err error) {
 }
 
 func (r *rig) open(previous *Store) error {
-	store, ledger, err := r.folder.Open(Options{r.segmentBytes, slog.New(slog.NewTextHandler(&r.logged, nil))}, previous)
+	store, ledger, err := r.folder.Open(Options{SegmentBytes: r.segmentBytes, Log: slog.New(slog.NewTextHandler(&r.logged, nil))}, previous)
 	if err == nil {
 		r.store, r.ledger, r.followed, r.queues = store, ledger, LedgerAt(ledger.Checkpoint()), map[QueueID]*Queue{}
 	}

@@ -3,7 +3,6 @@ package storage
 import (
 	"errors"
 	"io/fs"
-	"math/rand/v2"
 
 	"github.com/troupemq/troupe/storage/vfs"
 )
@@ -24,19 +23,24 @@ type state struct {
 	sequence uint64
 	logID    uint64
 	memberID uint64
-	epoch    uint64
-	term     uint64
-	vote     uint64
+	// committed is how far a voting group's member may apply the log when it starts.
+	committed uint64
+	term      uint64
+	vote      uint64
 	// synced is a log offset before which everything is durable.
 	synced uint64
 	// start is where retention has moved the log's beginning.
 	start uint64
+	// role is the part that the broker plays, and configured the one it was last told to.
+	role, configured uint64
+	brokerID         uint64
 }
 
-func newState(logID uint64) state { return state{logID: logID, memberID: rand.Uint64()} }
+func newState(logID uint64) state { return state{logID: logID, memberID: NewMemberID()} }
 
 func (s *state) fields() []*uint64 {
-	return []*uint64{&s.sequence, &s.logID, &s.memberID, &s.epoch, &s.term, &s.vote, &s.synced, &s.start}
+	return []*uint64{&s.sequence, &s.logID, &s.memberID, &s.committed, &s.term, &s.vote, &s.synced, &s.start,
+		&s.role, &s.configured, &s.brokerID}
 }
 
 func (s *state) encode() []byte {

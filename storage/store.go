@@ -17,6 +17,8 @@ var ErrClosed = handles.ErrClosed
 type Options struct {
 	SegmentBytes int64
 	Log          *slog.Logger
+	// Role is Master, Slave or Voter, as the broker is configured.
+	Role Role
 }
 
 // Store is an opened data folder. After an error from Append or Sync it can still
@@ -25,16 +27,21 @@ type Store struct {
 	folder   *Folder
 	logger   *slog.Logger
 	log      *commitLog
-	term     uint64
 	queues   *queueFiles
 	lostTail bool
+	// openedAt is where the log ended when the store was opened.
+	openedAt int64
 	// recovered holds the queues that have messages, until their owners take them.
 	recovered sync.Map // QueueID to *Queue
 	timers    *Timers
+	spine     *Spine
 
 	// Every message before applied has been offered to its queue, and every one
 	// before checkpointed is in its queue's synced files.
 	applied, checkpointed atomic.Int64
+	expiredTo             atomic.Int64
+	// post is the state's, for readers that must not wait for its sync.
+	post atomic.Pointer[Post]
 
 	stateMu   sync.Mutex
 	state     state
@@ -56,6 +63,12 @@ func (s *Store) Synced() int64 { return s.log.synced.Load() }
 // Applied is the log offset before which consumers can read everything.
 func (s *Store) Applied() int64 { return s.applied.Load() }
 
+// ExpiredTo is the log offset before which the log itself says that segments may be deleted.
+func (s *Store) ExpiredTo() int64 { return s.expiredTo.Load() }
+
+// ID tells this log, and its replicas, from all others.
+func (s *Store) ID() uint64 { return s.log.id }
+
 // LostTail reports whether entries that were appended but not synced may have been
 // lost when the store was opened. A killed process alone loses none.
 func (s *Store) LostTail() bool { return s.lostTail }
@@ -68,7 +81,7 @@ func (s *Store) Space() (vfs.Space, error) { return s.folder.fsys.Space(s.log.di
 
 // Append hands an entry to the operating system, and returns its bytes.
 func (s *Store) Append(entry *Entry) ([]byte, error) {
-	bytes := entry.finish()
+	bytes := entry.Finish()
 	return bytes, s.log.append(bytes, entry.earlierMessageMS)
 }
 
@@ -77,7 +90,11 @@ func (s *Store) Sync() error { return s.log.sync() }
 
 // Mark records how far the log is synced. Recovery cuts nothing before the mark.
 func (s *Store) Mark() error {
-	return s.updateState(func(next *state) { next.synced = uint64(s.Synced()) })
+	return s.updateState(func(next *state) {
+		if next.synced = uint64(s.Synced()); Role(next.role).InGroup() {
+			next.committed = uint64(s.Applied())
+		}
+	})
 }
 
 func (s *Store) updateState(update func(*state)) error {
@@ -93,8 +110,16 @@ func (s *Store) updateState(update func(*state)) error {
 	err := next.save(s.stateFile)
 	if err == nil {
 		s.state = next
+		s.post.Store(next.post())
 	}
 	return err
+}
+
+func (s *Store) updateBothSlots(update func(*state)) error {
+	if err := s.updateState(update); err != nil {
+		return err
+	}
+	return s.updateState(func(next *state) { next.sequence += 2 })
 }
 
 // Segment is a stretch of the log that retention can delete as one.
@@ -134,11 +159,8 @@ func (s *Store) DropBefore(start int64) error {
 		return errors.New("storage: the checkpoint is older than the part of the log to delete")
 	}
 	start = max(start, s.Start())
-	if err := s.updateState(func(next *state) { next.start = uint64(start) }); err != nil {
-		return err
-	}
-	// Both slots get the start, or the loss of one would make the segments look missing.
-	if err := s.updateState(func(next *state) { next.sequence += 2 }); err != nil {
+	// With the start in one slot only, the loss of that would make the segments look missing.
+	if err := s.updateBothSlots(func(next *state) { next.start = uint64(start) }); err != nil {
 		return err
 	}
 	return s.log.dropBefore(start)

@@ -50,6 +50,7 @@ func New(system *actor.ActorSystem, config Config) (*actor.Props, actor.Process)
 			admin: child("admin"), lookup: child("lookup"), producers: child("producers"), retries: child("retries")},
 		queues:  queue.NewShared(config.View, config.Log),
 		unsaved: map[string]*messages.Group{},
+		leads:   config.View.Standing.Load().Leader,
 	}
 	return kit.Props(config.Log, func() kit.Actor { return &broker{kept: kept} }, kit.Parent, kit.TopLevel), kept.router
 }
@@ -63,6 +64,7 @@ type kept struct {
 	// starter waits for the broker to be in the routes, which needs the store recovered.
 	starter   *actor.PID
 	recovered bool
+	leads     bool
 
 	topicsVersion, groupsVersion *messages.DataVersion
 	groups                       int
@@ -96,6 +98,10 @@ func (b *broker) Receive(ctx *kit.Context) {
 			b.apply(change)
 		}
 		ctx.Respond(&messages.Done{})
+	case *messages.StandingChanged:
+		b.followStanding()
+	case *messages.MasterSeen:
+		ctx.Send(b.Team.Replica, msg)
 	case *messages.PruneQueue:
 		ctx.Send(b.router.lookup, msg)
 	case *messages.AwaitRoutes:
@@ -192,8 +198,24 @@ func (b *broker) updateSettings(msg *messages.UpdateSettings) {
 	b.createSystemTopics(b.owed.Take(b.ctx))
 }
 
+// followStanding does what a broker could not while it took no writes.
+func (b *broker) followStanding() {
+	b.ctx.Send(b.registrar, &messages.StandingChanged{})
+	leads := b.View.Standing.Load().Leader
+	if leads && !b.leads {
+		b.ctx.Send(b.Team.Timers, &messages.StandingChanged{})
+		b.saveGroups()
+		b.createSystemTopics(func(proto.Message) {})
+	}
+	b.leads = leads
+}
+
 // createSystemTopics makes the system topics follow the settings, and waits for their routes.
 func (b *broker) createSystemTopics(then func(proto.Message)) {
+	if !b.View.Standing.Load().Leader {
+		b.awaitRoutes(then)
+		return
+	}
 	settings := b.View.Settings.Load()
 	kit.Gather(func(expect func() func(proto.Message)) {
 		for _, topic := range settings.SystemTopics() {
@@ -218,6 +240,9 @@ func (b *broker) awaitRoutes(then func(proto.Message)) {
 // drain puts the groups and their offsets in the log, and then syncs and checkpoints it.
 func (b *broker) drain(then func(proto.Message)) {
 	kit.Gather(func(expect func() func(proto.Message)) {
+		if !b.View.Standing.Load().Leader {
+			return
+		}
 		b.ctx.Ask(b.Team.Writer, b.unsavedGroups(), patience, expect())
 		for _, group := range b.View.Groups.All() {
 			b.ctx.Ask(group.PID, &messages.Drain{}, patience, expect())

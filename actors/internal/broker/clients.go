@@ -40,7 +40,7 @@ func (b *broker) unsavedGroups() *messages.Ensure {
 }
 
 func (b *broker) saveGroups() {
-	if b.saving || len(b.unsaved) == 0 {
+	if b.saving || len(b.unsaved) == 0 || !b.View.Standing.Load().Leader {
 		return
 	}
 	b.saving = true

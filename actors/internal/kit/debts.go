@@ -21,8 +21,10 @@ func (d *Debts) Take(ctx *Context) func(proto.Message) {
 	}
 	d.askers[asker] = struct{}{}
 	return func(answer proto.Message) {
-		delete(d.askers, asker)
-		ctx.Answer(asker, answer)
+		if _, owed := d.askers[asker]; owed {
+			delete(d.askers, asker)
+			ctx.Answer(asker, answer)
+		}
 	}
 }
 

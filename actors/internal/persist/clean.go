@@ -74,18 +74,22 @@ func (c *clean) consider() {
 	}
 	c.purging = true
 	opened := c.View.Opened.Load()
+	if !c.View.Standing.Load().Leader { // the leader decides, once the log has what must outlive the segments
+		c.dropExpired(opened, 0)
+		return
+	}
 	segments := opened.Store.Segments(0)
 	c.step(c.Writer, &messages.GetLogTip{}, func(answer proto.Message) {
 		tip := answer.(*messages.LogTip)
 		// The tip is newer than the first listing, so it covers every message before that listing's end.
 		if current := opened.Store.Segments(tip.MessageTimeMs); len(current) == len(segments) {
 			current[len(current)-1].End = segments[len(segments)-1].End
-			if plan := planPurge(c.View.Settings.Load(), current, tip, c.space, now); plan.start > opened.Store.Start() {
+			if plan := planPurge(c.View.Settings.Load(), current, tip, c.space, now); plan.start > max(opened.Store.Start(), opened.Store.ExpiredTo()) {
 				c.purge(opened, plan)
 				return
 			}
 		}
-		c.purging = false
+		c.dropExpired(opened, 0)
 	})
 }
 
@@ -104,20 +108,36 @@ func (c *clean) step(target *actor.PID, request proto.Message, then func(proto.M
 func (c *clean) purge(opened *view.Opened, plan purge) {
 	c.step(c.Writer, &messages.TakeSnapshot{Roll: plan.roll}, func(proto.Message) {
 		// If more was written before the roll, the segment that was last holds it, and stays.
-		start := opened.Store.Start()
-		for _, segment := range opened.Store.Segments(0) {
-			if segment.Start <= plan.start {
-				start = segment.Start
-			}
-		}
+		start := segmentAt(opened, plan.start)
 		if start <= opened.Store.Start() {
 			c.purging = false
 			return
 		}
 		c.carry(start, func() {
-			c.step(c.Reput, &messages.TakeCheckpoint{LogStart: start}, func(proto.Message) { c.drop(opened, start, plan.early) })
+			c.step(c.Writer, &messages.Expire{LogOffset: start}, func(proto.Message) { c.dropExpired(opened, plan.early) })
 		})
 	})
+}
+
+// segmentAt returns the start of the segment that has a log offset.
+func segmentAt(opened *view.Opened, logOffset int64) int64 {
+	start := opened.Store.Start()
+	for _, segment := range opened.Store.Segments(0) {
+		if segment.Start <= logOffset {
+			start = segment.Start
+		}
+	}
+	return start
+}
+
+// dropExpired deletes the segments that the log itself has given up.
+func (c *clean) dropExpired(opened *view.Opened, early int) {
+	start := segmentAt(opened, opened.Store.ExpiredTo())
+	if start <= opened.Store.Start() {
+		c.purging = false
+		return
+	}
+	c.step(c.Reput, &messages.TakeCheckpoint{LogStart: start}, func(proto.Message) { c.drop(opened, start, early) })
 }
 
 // carry has the timers and half messages that are still pending before start stored again.

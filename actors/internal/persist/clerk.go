@@ -35,6 +35,12 @@ func (c *clerk) decide(request proto.Message) proto.Message {
 		return c.record(&messages.Change{Offsets: []*messages.GroupOffsets{msg}})
 	case *messages.GroupLeases:
 		return c.record(&messages.Change{Leases: []*messages.GroupLeases{msg}})
+	case *messages.Membership:
+		return kit.Outcome(c.open().SetMembership(msg))
+	case *messages.Expire:
+		return c.record(&messages.Change{LogStart: msg.LogOffset})
+	case *messages.Drain:
+		return &messages.Done{}
 	case *messages.Retry:
 		return c.retry(msg)
 	case *messages.DeliverTimers:

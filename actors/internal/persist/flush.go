@@ -15,7 +15,7 @@ import (
 // The synced mark is saved at least this often while the log grows.
 const markInterval = 500 * time.Millisecond
 
-// flush makes the log durable. With SYNC_FLUSH each sync covers all that was
+// flush makes the log durable. With SYNC_FLUSH or replicas that count, each sync covers all that was
 // written while the last one ran, which is the group commit. Otherwise it syncs on a
 // timer. It also writes checkpoints. A restart waits for recovery.
 type flush struct {
@@ -54,14 +54,14 @@ func (f *flush) Receive(ctx *kit.Context) {
 }
 
 func (f *flush) onUnsynced() {
-	settings := f.View.Settings.Load()
-	interval := settings.FlushInterval
-	if settings.SyncFlush {
+	store, interval := f.opened.Store, f.View.Settings.Load().FlushInterval
+	if f.opened.Syncs {
 		interval = markInterval
-		if f.committed < f.opened.Store.End() {
+		if end := store.End(); f.committed != end || store.Synced() != end { // a voter's log may have been cut
 			f.sync()
-			f.committed = f.opened.Store.Synced()
-			f.ctx.Send(f.Reput, &messages.Committed{Opening: f.opened.Number, LogOffset: f.committed})
+			if f.committed = store.Synced(); !f.opened.Role.InGroup() {
+				f.ctx.Send(f.Reput, &messages.Committed{Opening: f.opened.Number, LogOffset: f.committed})
+			}
 		}
 	}
 	if !f.tick.Pending() {
@@ -78,6 +78,7 @@ func (f *flush) sync() {
 	if err := f.opened.Store.Sync(); err != nil {
 		f.ctx.Fail(err)
 	}
+	f.ctx.Send(f.Replica, &messages.Synced{})
 }
 
 func (f *flush) flushQueues(asker *actor.PID, msg *messages.WriteCheckpoint) {

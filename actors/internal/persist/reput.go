@@ -37,11 +37,12 @@ type reput struct {
 type follow struct {
 	opened    *view.Opened
 	ledger    *storage.Ledger
-	waiting   [][]byte
+	waiting   []*messages.Written
 	committed int64
 	// What the entries applied since the last hand-over hold.
 	lines   map[storage.QueueID]*lineBatch
 	changes []*messages.Change
+	foreign bool
 	held    []*messages.Timer
 	// told is what the timers actor last heard.
 	told *messages.TimersApplied
@@ -59,6 +60,8 @@ type follow struct {
 type lineBatch struct {
 	messages.AppendLines
 	count, storedBytes int
+	// earlier has the lines before a gap, which only a replica's log can have.
+	earlier *lineBatch
 }
 
 type checkpointRequest struct {
@@ -80,13 +83,17 @@ func (r *reput) Receive(ctx *kit.Context) {
 		r.resume(msg)
 	case *messages.Written:
 		if r.current(msg.Opening) {
-			r.waiting = append(r.waiting, msg.Entry)
+			r.waiting = append(r.waiting, msg)
 			r.advance()
 		}
 	case *messages.Committed:
 		if r.current(msg.Opening) {
 			r.committed = msg.LogOffset
 			r.advance()
+		}
+	case *messages.Lead:
+		if r.current(msg.Opening) {
+			r.passOn(msg)
 		}
 	case *messages.TakeCheckpoint:
 		if r.follow == nil {
@@ -99,6 +106,16 @@ func (r *reput) Receive(ctx *kit.Context) {
 }
 
 func (r *reput) current(opening uint64) bool { return r.follow != nil && r.opened.Number == opening }
+
+// passOn is the way from the replica to the writer, which thus hears that it no
+// longer leads before it hears that another leader's entries are applied.
+func (r *reput) passOn(msg *messages.Lead) {
+	lead := &messages.Lead{Opening: msg.Opening, Term: msg.Term}
+	if msg.Term > 0 {
+		lead.State = r.ledger.Checkpoint()
+	}
+	r.ctx.RequestWithCustomSender(r.Writer, lead, r.ctx.Sender())
+}
 
 func (r *reput) halt() {
 	if r.follow != nil {
@@ -124,12 +141,13 @@ func (r *reput) resume(msg *messages.Recovered) {
 }
 
 func (r *reput) advance() {
-	synced, applied := r.View.Settings.Load().SyncFlush, false
+	synced, applied := r.opened.Syncs, false
 	for len(r.waiting) > 0 && !r.publishing && len(r.changes) == 0 {
-		entry := r.waiting[0]
+		entry := r.waiting[0].Entry
 		if synced && r.ledger.LogOffset()+int64(len(entry)) > r.committed {
 			break
 		}
+		r.foreign = r.waiting[0].Foreign
 		r.waiting[0], r.waiting, applied = nil, r.waiting[1:], true
 		if err := r.opened.Store.Apply(r.ledger, entry, r.follow); err != nil {
 			r.ctx.Fail(err)
@@ -143,21 +161,25 @@ func (r *reput) advance() {
 // Queued is the storage.Follower's method.
 func (f *follow) Queued(id storage.QueueID, queueOffset int64, line []byte) {
 	batch := f.lines[id]
-	if batch == nil {
-		batch = new(lineBatch)
+	if batch == nil || batch.FirstOffset+int64(batch.count) != queueOffset {
+		batch = &lineBatch{earlier: batch}
 		batch.Opening, batch.FirstOffset = f.opened.Number, queueOffset
 		f.lines[id] = batch
 	}
-	batch.Lines = append(batch.Lines, line...)
-	batch.count, batch.storedBytes = batch.count+1, batch.storedBytes+storage.StoredBytes(line)
+	if line != nil {
+		batch.Lines = append(batch.Lines, line...)
+		batch.count, batch.storedBytes = batch.count+1, batch.storedBytes+storage.StoredBytes(line)
+	}
 }
 
 // Held is the storage.Follower's method.
 func (f *follow) Held(timer storage.Timer) { f.held = append(f.held, timer.Stored()) }
 
-// Changed is the storage.Follower's method. The groups' actors already know their offsets.
+// Changed is the storage.Follower's method. The groups' actors already know the
+// offsets and leases that this broker has written.
 func (f *follow) Changed(change *messages.Change) {
-	if len(change.Topics)+len(change.DeletedTopics)+len(change.Groups)+len(change.DeletedGroups) > 0 {
+	if len(change.Topics)+len(change.DeletedTopics)+len(change.Groups)+len(change.DeletedGroups) > 0 ||
+		f.foreign && len(change.Offsets)+len(change.ClearedOffsets)+len(change.Leases) > 0 {
 		f.changes = append(f.changes, change)
 	}
 }
@@ -170,7 +192,7 @@ func (r *reput) publish() {
 	}
 	f := r.follow
 	f.publishing = true
-	r.ctx.Ask(r.Broker, &messages.CatalogChanged{Changes: f.changes}, 0, func(answer proto.Message) {
+	r.ctx.Ask(r.Broker, &messages.CatalogChanged{Changes: f.changes, Foreign: f.foreign}, 0, func(answer proto.Message) {
 		if r.follow != f {
 			return
 		}
@@ -188,19 +210,29 @@ func (r *reput) handOver() {
 	for id, batch := range r.lines {
 		topic := r.View.Generations.Get(id.Generation)
 		if pid := topic.Queue(id.Queue); pid != nil {
-			topic.Stored.Add(batch.count, batch.storedBytes)
-			r.ctx.Send(pid, &batch.AppendLines)
+			r.sendLines(topic, pid, batch)
 			r.unflushed[id] = struct{}{}
 		}
 	}
 	clear(r.lines)
 	r.tellTimers()
-	r.ctx.Send(r.Writer, &messages.Applied{Opening: r.opened.Number, LogOffset: r.ledger.LogOffset()})
+	applied := &messages.Applied{Opening: r.opened.Number, LogOffset: r.ledger.LogOffset()}
+	if r.ctx.Send(r.Writer, applied); r.opened.Role != storage.Master {
+		r.ctx.Send(r.Replica, applied)
+	}
 	if r.ledger.LogOffset()-r.checkpointed > min(max(checkpointBytes, int64(len(r.unflushed))*checkpointBytesPerQueue), maxCheckpointBytes) &&
 		len(r.requests) == 0 && !r.checkpointing && r.failure == "" {
 		r.requests = append(r.requests, checkpointRequest{})
 	}
 	r.checkpoint()
+}
+
+func (r *reput) sendLines(topic *view.Topic, queue *actor.PID, batch *lineBatch) {
+	if batch.earlier != nil {
+		r.sendLines(topic, queue, batch.earlier)
+	}
+	topic.Stored.Add(batch.count, batch.storedBytes)
+	r.ctx.Send(queue, &batch.AppendLines)
 }
 
 // tellTimers says nothing unless timers have come or gone, so that other sends cost that actor nothing.

@@ -10,6 +10,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/troupemq/troupe/actors/internal/kit"
+	"github.com/troupemq/troupe/actors/internal/replica"
 	"github.com/troupemq/troupe/actors/internal/view"
 	"github.com/troupemq/troupe/messages"
 	"github.com/troupemq/troupe/storage"
@@ -23,9 +24,11 @@ type Team struct {
 	View   *view.View
 	Log    *slog.Logger
 	Folder *storage.Folder
+	// Dial addresses the replica actor of the broker with a replication address.
+	Dial func(address string) *actor.PID
 
-	Broker, Supervisor, Transactions    *actor.PID
-	Writer, Flush, Reput, Clean, Timers *actor.PID
+	Broker, Supervisor, Transactions             *actor.PID
+	Writer, Flush, Reput, Clean, Timers, Replica *actor.PID
 }
 
 // Name is the supervisor's name under the broker actor.
@@ -35,24 +38,7 @@ const Name = "persistence"
 func NewTeam(v *view.View, log *slog.Logger, folder *storage.Folder, broker *actor.PID) *Team {
 	pid := func(path string) *actor.PID { return actor.NewPID(broker.Address, broker.Id+"/"+Name+path) }
 	return &Team{View: v, Log: log, Folder: folder, Broker: broker, Supervisor: pid(""), Transactions: actor.NewPID(broker.Address, broker.Id+"/transactions"),
-		Writer: pid("/writer"), Flush: pid("/flush"), Reput: pid("/reput"), Clean: pid("/clean"), Timers: pid("/timers")}
-}
-
-// Open recovers the store and publishes it. It returns the state at the log's end.
-func (t *Team) Open() (*messages.Recovered, error) {
-	number, options := uint64(1), storage.Options{SegmentBytes: t.View.Settings.Load().SegmentBytes, Log: t.Log}
-	var previous *storage.Store
-	if opened := t.View.Opened.Load(); opened != nil {
-		number, previous = opened.Number+1, opened.Store
-	}
-	store, ledger, err := t.Folder.Open(options, previous)
-	if err != nil {
-		return nil, err
-	}
-	// Within one process the old end is known, and cutting a torn write past it loses nothing.
-	lostTail := store.LostTail() && (previous == nil || store.End() < previous.End())
-	t.View.Opened.Store(&view.Opened{Number: number, Store: store, LostTail: lostTail})
-	return &messages.Recovered{Opening: number, State: ledger.Checkpoint()}, nil
+		Writer: pid("/writer"), Flush: pid("/flush"), Reput: pid("/reput"), Clean: pid("/clean"), Timers: pid("/timers"), Replica: pid("/replica")}
 }
 
 // Props describe the supervisor, given the result of the first Open.
@@ -72,10 +58,14 @@ type recovery struct {
 	// opening is closed when the Open under way ends. next is its result, until that is handed out.
 	opening chan struct{}
 	next    *messages.Recovered
+	// plan is tried once. If that fails, the replica finds again what is needed.
+	plan    *messages.Reopen
+	after   aftermath
+	faulted bool
 }
 
-// supervisor restarts its children like any parent. Since the writer, flush, reput
-// and timers depend on each other's every message, it then halts all of them, opens
+// supervisor restarts its children like any parent. Since the writer, flush, reput,
+// timers and replica depend on each other's every message, it then halts all of them, opens
 // the store again from disk and hands them the result, for as long as that takes.
 // Meanwhile the broker is read-only.
 type supervisor struct {
@@ -90,7 +80,11 @@ func (s *supervisor) Receive(ctx *kit.Context) {
 	case *actor.Started:
 		s.start()
 	case *messages.Fault:
-		if s.reason == "" {
+		if s.faulted = true; s.reason == "" {
+			s.halt(msg.Reason)
+		}
+	case *messages.Reopen:
+		if s.plan = msg; s.reason == "" {
 			s.halt(msg.Reason)
 		}
 	case *actor.Restarting, *actor.Stopping:
@@ -113,6 +107,8 @@ func (s *supervisor) start() {
 		"reput":  kit.Props(s.Log, func() kit.Actor { return &reput{Team: s.Team} }, kit.Pinned),
 		"clean":  kit.Props(s.Log, func() kit.Actor { return &clean{Team: s.Team} }),
 		"timers": kit.Props(s.Log, func() kit.Actor { return &timers{Team: s.Team} }),
+		"replica": replica.Props(replica.Config{View: s.View, Log: s.Log, Dial: s.Dial,
+			Broker: s.Broker, Supervisor: s.Supervisor, Writer: s.Writer, Flush: s.Flush, Reput: s.Reput}),
 	} {
 		if _, err := s.ctx.SpawnNamed(props, name); err != nil {
 			s.ctx.Fail(err)
@@ -122,7 +118,7 @@ func (s *supervisor) start() {
 }
 
 func (s *supervisor) children() []*actor.PID {
-	return []*actor.PID{s.Timers, s.Reput, s.Flush, s.Writer, s.Clean}
+	return []*actor.PID{s.Timers, s.Reput, s.Flush, s.Writer, s.Replica, s.Clean}
 }
 
 func (s *supervisor) halt(reason string) {
@@ -137,19 +133,21 @@ func (s *supervisor) halt(reason string) {
 }
 
 func (s *supervisor) reopen() {
-	done := make(chan struct{})
-	s.opening = done
+	done, plan := make(chan struct{}), s.plan
+	s.opening, s.plan = done, nil
 	s.ctx.Go(func() (err error) {
 		defer close(done)
 		s.View.Opened.Load().Fence()
-		s.next, err = s.Open()
+		if err = s.reshape(plan, &s.after); err == nil {
+			s.next, err = s.open(&s.after)
+		}
 		return err
 	}, func(err error) {
 		if err == nil {
 			s.resume()
 			return
 		}
-		if err.Error() != s.reason {
+		if s.faulted = true; err.Error() != s.reason {
 			s.Log.Error("the broker is read-only until its store can be written again", "error", err)
 		}
 		s.halt(err.Error())
@@ -164,13 +162,13 @@ func (s *supervisor) resume() {
 			s.ctx.After(s.backoff.Next(), s.resume)
 			return
 		}
-		if s.reason != starting {
+		if s.faulted {
 			s.Log.Info("the store is recovered and takes writes again")
 		}
 		for _, child := range s.children() {
 			s.ctx.Send(child, s.next)
 		}
-		s.reason, s.next = "", nil
+		s.reason, s.next, s.faulted = "", nil, false
 	})
 }
 

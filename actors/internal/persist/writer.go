@@ -40,6 +40,7 @@ type desk struct {
 	reason          string
 	haltedAt        time.Time
 	room            *messages.Room
+	slaves          slaveWait
 }
 
 // writer is the one place that decides what goes into the log. It checks each
@@ -52,11 +53,14 @@ type writer struct {
 	ctx *kit.Context
 
 	// opened is nil while halted.
-	opened    *view.Opened
-	clerk     clerk
-	applied   int64
-	scheduled bool
-	expiry    *kit.Timer
+	opened *view.Opened
+	// clerk has no ledger unless this broker writes its own log: as a master, or as the leader in term.
+	clerk      clerk
+	term       uint64
+	applied    int64
+	scheduled  bool
+	expiry     *kit.Timer
+	slaveLimit *kit.Timer
 	// Buffers of entries that reput still reads, and those it is done with.
 	lent  []lentBuffer
 	spare [][]byte
@@ -73,6 +77,7 @@ func (w *writer) Receive(ctx *kit.Context) {
 	case *actor.Started:
 		w.halt(ctx.Cause())
 		w.reportRestart(ctx)
+		w.answerReplicated()
 	case *messages.Halt:
 		w.halt(msg.Reason)
 		ctx.Respond(&messages.Done{})
@@ -82,6 +87,14 @@ func (w *writer) Receive(ctx *kit.Context) {
 		if w.opened != nil && msg.Opening == w.opened.Number {
 			w.release(msg.LogOffset)
 		}
+	case *messages.Lead:
+		if w.opened != nil && msg.Opening == w.opened.Number {
+			w.lead(msg)
+			ctx.Respond(&messages.Done{})
+		}
+	case *messages.Replicated:
+		w.slaves.Replicated = msg
+		w.answerReplicated()
 	case *messages.Room:
 		w.room, w.clerk.room = msg, msg.Bytes
 	case *actor.Restarting, *actor.Stopping, *actor.DeadLetterResponse:
@@ -96,6 +109,10 @@ func (w *writer) take(j job) {
 		w.expire()
 		return
 	}
+	if refusal := w.admit(j.request); refusal != nil {
+		w.ctx.Answer(j.asker, refusal)
+		return
+	}
 	w.clerk.settings, w.clerk.disk = w.View.Settings.Load(), w.room
 	if snapshot, ok := j.request.(*messages.TakeSnapshot); ok {
 		j.answer = w.snapshot(j.asker, snapshot)
@@ -103,7 +120,7 @@ func (w *writer) take(j job) {
 		j.answer = w.clerk.decide(j.request)
 	}
 	// Even a refusal rests on the ledger, and so on entries that may not be applied yet.
-	j.logEnd = w.opened.Store.End()
+	j.logEnd = w.clerk.ledger.LogOffset()
 	if w.clerk.entry != nil {
 		j.logEnd = w.clerk.entry.End()
 	}
@@ -111,7 +128,7 @@ func (w *writer) take(j job) {
 	switch {
 	case w.clerk.entry == nil:
 		w.release(w.applied)
-	case w.clerk.entry.Len() >= entryBytes:
+	case w.clerk.entry.Len() >= entryBytes || alone(j.request):
 		w.write()
 	case !w.scheduled:
 		w.scheduled = true
@@ -120,6 +137,25 @@ func (w *writer) take(j job) {
 			w.write()
 		})
 	}
+}
+
+// alone reports whether a request gets an entry to itself.
+func alone(request proto.Message) bool {
+	_, membership := request.(*messages.Membership)
+	return membership
+}
+
+// admit lets the replica's own requests pass while the broker takes no others.
+func (w *writer) admit(request proto.Message) *messages.Error {
+	_, barrier := request.(*messages.Drain)
+	standing := w.View.Standing.Load()
+	if w.clerk.ledger == nil || !standing.Leader && !barrier && !alone(request) {
+		return standing.Refusal()
+	}
+	if alone(request) {
+		w.write()
+	}
+	return nil
 }
 
 func (w *writer) newEntry() *storage.Entry {
@@ -145,6 +181,12 @@ func (w *writer) appendEntry() error {
 		return nil
 	}
 	w.clerk.entry = nil
+	if w.opened.Role.InGroup() {
+		bytes := entry.Finish()
+		w.ctx.Send(w.Replica, &messages.Propose{Opening: w.opened.Number, Term: w.term, Entry: slices.Clone(bytes)})
+		w.lent = append(w.lent, lentBuffer{bytes, 0})
+		return nil
+	}
 	var bytes []byte
 	if err := guard.Run(w.Log, w.Writer.Id, func() (err error) {
 		bytes, err = w.opened.Store.Append(entry)
@@ -161,11 +203,17 @@ func (w *writer) appendEntry() error {
 // release answers the jobs, and takes back the buffers, up to a log offset that is applied.
 func (w *writer) release(applied int64) {
 	w.applied = applied
-	done := 0
+	done, syncMaster := 0, w.View.Settings.Load().SyncMaster
 	for ; done < len(w.pending) && w.pending[done].logEnd <= applied; done++ {
-		w.ctx.Answer(w.pending[done].asker, w.pending[done].answer)
+		j := w.pending[done]
+		if _, sent := j.answer.(*messages.Sent); sent && syncMaster {
+			w.slaves.jobs = append(w.slaves.jobs, j)
+		} else {
+			w.ctx.Answer(j.asker, j.answer)
+		}
 	}
 	w.pending = slices.Delete(w.pending, 0, done)
+	w.answerReplicated()
 	for done = 0; done < len(w.lent) && w.lent[done].logEnd <= applied; done++ {
 		if buffer := w.lent[done].bytes; len(w.spare) < maxSpareBuffers && cap(buffer) <= 2*entryBytes {
 			w.spare = append(w.spare, buffer)
@@ -183,7 +231,7 @@ func (w *writer) snapshot(asker *actor.PID, msg *messages.TakeSnapshot) proto.Me
 	}
 	check(w.appendEntry())
 	if msg.Roll {
-		check(w.opened.Store.Roll(w.clerk.ledger))
+		w.clerk.open().OpenSegment()
 	}
 	for _, part := range w.clerk.ledger.Snapshot() {
 		if answer := w.clerk.record(part); kit.Refusal(answer) != nil {
@@ -199,6 +247,9 @@ func (w *writer) snapshot(asker *actor.PID, msg *messages.TakeSnapshot) proto.Me
 func (w *writer) halt(reason string) {
 	if w.haltedAt.IsZero() {
 		w.haltedAt = time.Now()
+	}
+	if w.View.Opened.Load().Role != storage.Master {
+		w.giveUp()
 	}
 	w.opened, w.clerk, w.lent, w.reason = nil, clerk{}, nil, reason
 	w.expire()
@@ -233,12 +284,12 @@ func (w *writer) resume(msg *messages.Recovered) {
 		return
 	}
 	w.haltedAt = time.Time{}
-	w.clerk = clerk{view: w.View, log: w.Log, ledger: storage.LedgerAt(msg.State), begin: w.newEntry, room: math.MaxInt64}
-	if w.room != nil {
-		w.clerk.room = w.room.Bytes
+	if w.opened.Role == storage.Master {
+		// Nothing was written in between, so what recovery kept is what these jobs wrote.
+		w.begin(msg.State)
+	} else {
+		w.giveUp()
 	}
-	// Nothing was written in between, so what recovery kept is what these jobs wrote.
-	w.release(msg.State.LogOffset)
 	w.pending, w.parked = nil, append(w.pending, w.parked...)
 	for len(w.parked) > 0 {
 		j := w.parked[0]
@@ -248,6 +299,29 @@ func (w *writer) resume(msg *messages.Recovered) {
 			w.ctx.Answer(j.asker, messages.Errorf(messages.Error_UNAVAILABLE, "the broker is read-only: %s", w.reason))
 		}
 	}
+}
+
+func (w *writer) begin(state *messages.Checkpoint) {
+	w.clerk = clerk{view: w.View, log: w.Log, ledger: storage.LedgerAt(state), begin: w.newEntry, room: math.MaxInt64}
+	if w.room != nil {
+		w.clerk.room = w.room.Bytes
+	}
+	w.release(state.LogOffset)
+}
+
+func (w *writer) lead(msg *messages.Lead) {
+	if w.giveUp(); msg.Term > 0 {
+		w.begin(msg.State)
+	}
+	w.term = msg.Term
+}
+
+// giveUp answers the pending jobs when it is for another broker to decide what becomes of their entries.
+func (w *writer) giveUp() {
+	for _, j := range w.pending {
+		w.ctx.Answer(j.asker, messages.Errorf(messages.Error_UNCERTAIN, "the broker has stopped leading its group, and the request may or may not be in the log"))
+	}
+	w.pending, w.clerk, w.lent = nil, clerk{}, nil
 }
 
 // retake runs a job that is not the message in hand, and so answers it if it panics.

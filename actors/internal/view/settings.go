@@ -3,6 +3,8 @@ package view
 import (
 	"net/netip"
 	"time"
+
+	"github.com/troupemq/troupe/storage"
 )
 
 // Settings are a broker's settings. docs/configuration.md gives each one's key.
@@ -14,6 +16,18 @@ type Settings struct {
 	Port        int
 	NameServers []string // host:port; leaves out a name server in the same process
 	Permission  int32
+
+	// Role is Master, Slave or Voter. A promotion overrides it until it is changed.
+	Role          storage.Role
+	SyncMaster    bool
+	SlaveTimeout  time.Duration
+	SlaveReads    bool
+	MasterAddress string // a master's replication port; empty to ask the name servers
+	// ReplicaAddress is where the other brokers of the group reach this one.
+	ReplicaAddress string
+	// Member is this broker's name among the Peers of its voting group.
+	Member string
+	Peers  []Peer
 
 	SyncFlush          bool
 	FlushInterval      time.Duration
@@ -49,6 +63,9 @@ type Settings struct {
 	KeyIndex                 bool
 	StoreReplies             bool
 }
+
+// Peer is a member of a voting group, as the configuration lists it.
+type Peer struct{ Name, Address string }
 
 // Host is the broker's address as clients dial it.
 func (s *Settings) Host() netip.AddrPort { return netip.AddrPortFrom(s.Advertise, uint16(s.Port)) }

@@ -37,6 +37,8 @@ type View struct {
 
 	// The persistence supervisor publishes this.
 	Opened atomic.Pointer[Opened]
+	// The replica publishes this, or the persistence supervisor while that is halted.
+	Standing atomic.Pointer[Standing]
 	// The timers actor counts these, since the broker started.
 	TimersDelivered atomic.Int64
 }
@@ -47,6 +49,9 @@ type Opened struct {
 	Store  *storage.Store
 	// LostTail: consumers may have seen offsets that the store no longer has.
 	LostTail bool
+	// Role holds for the whole opening. Syncs: an entry counts only once it is synced.
+	Role  storage.Role
+	Syncs bool
 
 	busy  sync.RWMutex
 	fence sync.Once

@@ -1,0 +1,142 @@
+package storage
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/troupemq/troupe/messages"
+	"github.com/troupemq/troupe/storage/vfs"
+)
+
+// truncate ends the log at an entry's start. The mark goes back first, so a crash in
+// between leaves whole entries past it, which are cut again.
+func (s *Store) truncate(end int64) error {
+	l := s.log
+	if err := l.sync(); err != nil {
+		return err
+	}
+	l.syncing.Lock()
+	defer l.syncing.Unlock()
+	l.synced.Store(end)
+	l.written.Store(end)
+	l.syncFailure = s.updateBothSlots(func(next *state) { next.synced, next.committed = uint64(end), min(next.committed, uint64(end)) })
+	if l.syncFailure == nil {
+		l.syncFailure = l.cutFiles(end)
+	}
+	return l.syncFailure
+}
+
+func (l *commitLog) cutFiles(end int64) error {
+	l.resizing.Lock()
+	segments := l.list()
+	kept := slices.Clip(segments[:max(0, segmentIndex(segments, end))+1])
+	l.segments.Store(&kept)
+	l.resizing.Unlock()
+	for _, s := range slices.Backward(segments[len(kept):]) {
+		if err := l.files.Remove(s.path); err != nil {
+			return err
+		}
+	}
+	last := kept[len(kept)-1]
+	if err := l.fsys.SyncDir(l.dir); err != nil {
+		return err
+	}
+	l.namedTo = last.base
+	return l.files.With(last.path, false, func(file vfs.File) error {
+		if err := file.Truncate(last.position(max(end, last.base))); err != nil {
+			return err
+		}
+		return file.Sync()
+	})
+}
+
+// Cut removes the log from an entry's start on, applied or not, and returns the path
+// of the side file that keeps it. Nothing else may write to the store, which must
+// then be opened again.
+func (s *Store) Cut(end int64) (sideFile string, err error) {
+	if end >= s.End() {
+		return "", nil
+	}
+	sideFile = s.folder.path(cutDir, fmt.Sprintf("%s-term-%d", offsetName(end), s.Post().Term))
+	if err := s.keepAside(sideFile, end); err != nil {
+		return "", err
+	}
+	if s.folder.readCheckpoint(s.ID(), s.logger).GetLogOffset() > end {
+		if err := s.folder.remove(checkpointFile); err != nil {
+			return "", err
+		}
+	}
+	return sideFile, s.truncate(end)
+}
+
+// keepAside writes the log's end as a segment. One from an attempt that a crash
+// interrupted is longer, and stays as it is.
+func (s *Store) keepAside(path string, from int64) (err error) {
+	fsys := s.folder.fsys
+	if err := fsys.MkdirAll(s.folder.path(cutDir)); err != nil {
+		return err
+	}
+	file, err := fsys.Open(path, true)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, file.Close()) }()
+	side := segment{base: from, earlierMessageMS: -1}
+	if _, err := file.WriteAt(side.encodeHeader(s.ID()), 0); err != nil {
+		return err
+	}
+	err = s.log.scan(from, s.End(), func(f frame, logOffset int64) error {
+		_, err := file.WriteAt(f, side.position(logOffset))
+		return err
+	}, func(Damage) {})
+	return errors.Join(err, file.Sync(), fsys.SyncDir(s.folder.path(cutDir)), fsys.SyncDir(s.folder.dir))
+}
+
+func (f *Folder) remove(names ...string) error {
+	for _, name := range names {
+		if err := f.fsys.RemoveAll(f.path(name)); err != nil {
+			return err
+		}
+	}
+	return f.fsys.SyncDir(f.dir)
+}
+
+// Reset empties a closed store's folder, so that its log goes on from the start of
+// another. A voter that crashes in between comes back as a new member, since it has
+// lost entries that it had acknowledged.
+func (f *Folder) Reset(post Post, to *messages.LogShape) error {
+	known, _, err := readState(f.fsys, f.path(stateFile))
+	if known == nil {
+		return errors.Join(errors.New("storage: the state file is missing"), err)
+	}
+	blank := state{logID: known.logID, memberID: NewMemberID(), term: post.Term, role: uint64(post.Role), configured: known.configured, brokerID: known.brokerID}
+	if post.Role == Voter {
+		blank.role = uint64(Joiner)
+	}
+	between := blank
+	between.start, between.synced = known.start, known.start
+	if err := between.create(f.fsys, f.path(stateFile)); err != nil {
+		return err
+	}
+	if err := f.remove(checkpointFile, logDir, queueDir, timerDir); err != nil {
+		return err
+	}
+	if err := errors.Join(f.fsys.MkdirAll(f.path(logDir)), f.fsys.MkdirAll(f.path(queueDir))); err != nil {
+		return err
+	}
+	blank.logID, blank.start, blank.synced = to.LogId, uint64(to.Start), uint64(to.Start)
+	if err := blank.create(f.fsys, f.path(stateFile)); err != nil {
+		return err
+	}
+	checkpoint := &messages.Checkpoint{LogOffset: to.Start, Index: to.StartIndex, Term: to.StartTerm, MessageLogOffset: -1,
+		State: []*messages.Change{{Membership: to.Membership}}}
+	if to.StartIndex > 0 {
+		checkpoint.Terms = []*messages.TermStart{{Term: to.StartTerm, Index: to.StartIndex, LogOffset: to.Start - 1}}
+	}
+	if err := f.writeCheckpoint(to.LogId, checkpoint); err != nil {
+		return err
+	}
+	blank.role, blank.memberID, blank.vote = uint64(post.Role), post.MemberID, post.Vote
+	return blank.create(f.fsys, f.path(stateFile))
+}
