@@ -330,3 +330,27 @@ func TestManyTimersAndHalvesAreCarriedAndTheirIndexIsRebuilt(t *testing.T) {
 		r.holdsAfter(time.Second, append([]string{strconv.Itoa(timers + halves - 1)}, want...)...)
 	})
 }
+
+func TestRetentionGoesOnCarryingOnceTheDiskHasRoom(t *testing.T) {
+	run(t, func(r *rig) {
+		const timers = 2500
+		record := markedSend(strings.Repeat("t", 500), delayOf(10*wholeDay)).Records
+		r.begin(&messages.Send{Records: slices.Repeat(record, timers), Batches: slices.Repeat([]uint32{1}, timers)}).stored()
+		space, err := r.disk.Space("/data")
+		require.NoError(r, err)
+		r.disk.SetSpace(space.TotalBytes-space.FreeBytes+1<<20, 0)
+		r.clock.jump(expiry)
+		time.Sleep(rounds)
+		space, err = r.disk.Space("/data")
+		require.NoError(r, err)
+		require.Less(r, space.FreeBytes, int64(500<<10), "some are carried")
+		require.NotContains(r, r.log.String(), "deleted")
+
+		r.disk.SetSpace(100<<20, 0)
+		r.expireAll(0)
+		r.restartWithout("checkpoint")
+		r.clock.jump(7*wholeDay + time.Hour)
+		time.Sleep(time.Second)
+		require.Len(r, r.storedIn(topic), timers)
+	}, func(r *rig) { r.settings.CleanForcibly = false })
+}
