@@ -31,8 +31,8 @@ public class Shop implements CommandLineRunner {
 
     private void takePayments() {
         for (String card : List.of("good", "declined", "slow-good", "slow-declined")) {
-            var result = template.sendMessageInTransaction("payments", MessageBuilder.withPayload(card).build(), null);
-            System.out.println("charged " + card + " " + result.getSendStatus() + " " + result.getLocalTransactionState());
+            var sent = template.sendMessageInTransaction("payments", MessageBuilder.withPayload(card).build(), null);
+            System.out.println("charged " + card + " " + sent.getSendStatus() + " " + sent.getLocalTransactionState());
         }
     }
 

@@ -118,12 +118,11 @@ class MqadminBrokerTest {
 
     @Test
     @TroupeOnly("for its first ten minutes RocketMQ gives the last minute's count as the day's")
-    void statsAllCountsTheDaysMessages() {
-        eventually(() -> {
-            var stats = mqadmin(mq, "statsAll");
-            assertEquals(List.of("10", "6"), stats.after("orders", "billing").subList(3, 5));
-            assertEquals(List.of("3", "NO_CONSUMER"), stats.after("emails").subList(2, 4));
-        });
+    void statsAllCountsTheDaysMessages() throws Exception {
+        var stats = mqadmin(mq, "statsAll");
+
+        assertEquals(List.of("10", "6"), stats.after("orders", "billing").subList(3, 5));
+        assertEquals(List.of("3", "NO_CONSUMER"), stats.after("emails").subList(2, 4));
     }
 
     @Test
@@ -167,10 +166,10 @@ class MqadminBrokerTest {
         int topics = mqadmin(mq, "topicList").lines().size();
 
         mqadmin(mq, "wipeWritePerm", "-b", BROKER).has("OK, " + topics + "\n");
-        assertEquals(4, mq.admin().examineTopicRouteInfo("orders").getQueueDatas().get(0).getPerm());
+        assertEquals(4, ordersPerm());
 
         mqadmin(mq, "addWritePerm", "-b", BROKER).has("OK, " + topics + "\n");
-        assertEquals(6, mq.admin().examineTopicRouteInfo("orders").getQueueDatas().get(0).getPerm());
+        assertEquals(READ_WRITE, ordersPerm());
     }
 
     @Test
@@ -194,7 +193,7 @@ class MqadminBrokerTest {
         } finally {
             mqadmin(mq, "updateBrokerConfig", "-b", server.brokerAddr(), "-k", "brokerPermission", "-v", 6);
         }
-        eventually(() -> mqadmin(mq, "topicRoute", "-t", "orders").has("\"perm\":6"));
+        eventually(() -> assertEquals(READ_WRITE, ordersPerm()));
     }
 
     @ParameterizedTest
@@ -207,6 +206,10 @@ class MqadminBrokerTest {
 
         assertTrue(refusal.matches("DESC: (.*)").get(0).contains(key), refusal::toString);
         assertEquals(before, setting(key));
+    }
+
+    private static int ordersPerm() throws Exception {
+        return mq.admin().examineTopicRouteInfo("orders").getQueueDatas().get(0).getPerm();
     }
 
     private static String setting(String key) throws Exception {

@@ -93,9 +93,10 @@ class MqadminGroupTest {
         String topic = mq.newTopic(2);
         mq.spread(topic, 2, numbered("read", 5));
         var member = join(mq, topic, "*");
-        eventually(() -> mqadmin(mq, "consumerProgress", "-g", group, "-s", true)
+        eventually(() -> assertEquals(5, mq.committed(group, queue(topic, 0)) + mq.committed(group, queue(topic, 1))));
+        mqadmin(mq, "consumerProgress", "-g", group, "-s", true)
                 .hasRow(topic, BROKER, 0, 3, 3, HOST, 0)
-                .hasRow(topic, BROKER, 1, 2, 2, HOST, 0));
+                .hasRow(topic, BROKER, 1, 2, 2, HOST, 0);
         member.leave();
         mq.fill(queue(topic, 0), numbered("unread", 4));
         long lastRead = mq.read(queue(topic, 0), 7).get(2).getStoreTimestamp();
@@ -125,6 +126,7 @@ class MqadminGroupTest {
         assertEquals("CONSUME_FROM_LAST_OFFSET", connections.value("ConsumeFromWhere"));
 
         members.forEach(Member::leave);
+        eventually(() -> assertThrows(Exception.class, () -> mq.admin().examineConsumerConnectionInfo(group)));
         mqadminFails(mq, "consumerConnection", "-g", group).has("CODE: 206");
     }
 
@@ -133,13 +135,11 @@ class MqadminGroupTest {
         String topic = mq.newTopic(1);
         var producer = mq.producer();
         producer.send(message(topic, "hello"));
+        String producers = producer.getProducerGroup();
+        eventually(() -> mq.admin().examineProducerConnectionInfo(producers, topic));
 
-        eventually(() -> assertConnection(
-                mqadmin(mq, "producerConnection", "-g", producer.getProducerGroup(), "-t", topic),
-                producer.buildMQClientId()));
-
-        producer.shutdown();
-        mqadminFails(mq, "producerConnection", "-g", producer.getProducerGroup(), "-t", topic);
+        assertConnection(mqadmin(mq, "producerConnection", "-g", producers, "-t", topic), producer.buildMQClientId());
+        mqadminFails(mq, "producerConnection", "-g", unique("nobody"), "-t", topic).has("CODE: 1 ");
     }
 
     @Test

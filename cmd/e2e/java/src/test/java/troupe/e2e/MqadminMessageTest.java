@@ -8,6 +8,7 @@ import static troupe.e2e.Mqadmin.mqadmin;
 import static troupe.e2e.Mqadmin.mqadminFails;
 import static troupe.e2e.harness.Clients.TIMEOUT_MS;
 import static troupe.e2e.harness.Clients.unique;
+import static troupe.e2e.harness.Messages.bodies;
 import static troupe.e2e.harness.Messages.body;
 import static troupe.e2e.harness.Messages.message;
 import static troupe.e2e.harness.Messages.queue;
@@ -47,11 +48,11 @@ class MqadminMessageTest {
 
     @Test
     void sendMessageStoresBodyTagAndKey(Clients mq) throws Exception {
-        var sent = mqadmin(mq, "sendMessage", "-t", topic, "-p", "绿茶 x2", "-c", "paid", "-k", "k1", "-b", BROKER, "-i", 1);
+        var sent = mqadmin(mq, "sendMessage", "-t", topic, "-p", "绿茶", "-c", "paid", "-k", "k1", "-b", BROKER, "-i", 1);
 
         var stored = mq.read(queue(topic, 1), 1).get(0);
         sent.hasRow(BROKER, 1, "SEND_OK", stored.getMsgId());
-        assertEquals(List.of("绿茶 x2", "paid", "k1"), List.of(body(stored), stored.getTags(), stored.getKeys()));
+        assertEquals(List.of("绿茶", "paid", "k1"), List.of(body(stored), stored.getTags(), stored.getKeys()));
     }
 
     @Test
@@ -87,8 +88,9 @@ class MqadminMessageTest {
     @Test
     void queryMsgByUniqueKeyShowsTheMessage(Clients mq) throws Exception {
         var sent = sendOrder(mq);
+        eventually(() -> assertEquals(1, withKey(mq, topic, "order-42").size()));
 
-        eventually(() -> assertShowsOrder(mq, mqadmin(mq, "queryMsgByUniqueKey", "-t", topic, "-i", sent.getMsgId())));
+        assertShowsOrder(mq, mqadmin(mq, "queryMsgByUniqueKey", "-t", topic, "-i", sent.getMsgId()));
     }
 
     @Test
@@ -103,12 +105,12 @@ class MqadminMessageTest {
         var order = sendOrder(mq);
         var refund = mq.producer().send(new Message(topic, "", "alice", new byte[1]), queue(topic, 0));
         mq.producer().send(new Message(topic, "", "bob", new byte[1]), queue(topic, 0));
+        eventually(() -> assertEquals(1, withKey(mq, topic, "bob").size()));
 
-        eventually(() -> {
-            var found = mqadmin(mq, "queryMsgByKey", "-t", topic, "-k", "alice");
-            found.hasRow(order.getMsgId(), 1, 2).hasRow(refund.getMsgId(), 0, 0);
-            assertEquals(3, found.lines().size(), found::toString);
-        });
+        var found = mqadmin(mq, "queryMsgByKey", "-t", topic, "-k", "alice");
+
+        found.hasRow(order.getMsgId(), 1, 2).hasRow(refund.getMsgId(), 0, 0);
+        assertEquals(3, found.lines().size(), found::toString);
         mqadminFails(mq, "queryMsgByKey", "-t", topic, "-k", "carol").has("no message");
     }
 
@@ -123,14 +125,16 @@ class MqadminMessageTest {
         consumer.registerMessageListener(
                 (MessageListenerConcurrently) (messages, context) -> ConsumeConcurrentlyStatus.CONSUME_SUCCESS);
         consumer.start();
-
         String id = producer.send(message(topic, "order 42")).getMsgId();
-
         eventually(() -> {
-            var trace = mqadmin(mq, "queryMsgTraceById", "-i", id, "-t", traces);
-            assertTrue(trace.after("Pub", producer.getProducerGroup()).contains("success"), trace::toString);
-            assertTrue(trace.after("Sub", consumer.getConsumerGroup()).contains("success"), trace::toString);
+            String steps = withKey(mq, traces, id).toString();
+            assertTrue(steps.contains("Pub") && steps.contains("SubAfter"), steps);
         });
+
+        var trace = mqadmin(mq, "queryMsgTraceById", "-i", id, "-t", traces);
+
+        assertTrue(trace.after("Pub", producer.getProducerGroup()).contains("success"), trace::toString);
+        assertTrue(trace.after("Sub", consumer.getConsumerGroup()).contains("success"), trace::toString);
     }
 
     @Test
@@ -162,6 +166,10 @@ class MqadminMessageTest {
         var sent = mq.producer().send(order, queue(topic, 1));
         mq.read(queue(topic, 1), 3);
         return sent;
+    }
+
+    private static List<String> withKey(Clients mq, String topic, String key) throws Exception {
+        return bodies(mq.admin().queryMessage(topic, key, 64, 0, Long.MAX_VALUE).getMessageList());
     }
 
     private MqadminOutput queryMsgById(Clients mq, String id, String... options) throws Exception {

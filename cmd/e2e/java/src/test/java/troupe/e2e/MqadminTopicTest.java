@@ -107,7 +107,7 @@ class MqadminTopicTest {
     }
 
     @Test
-    void mistakesOnTheCommandLineCountAsFailures(Clients mq) throws Exception {
+    void unknownCommandCountsAsAFailure(Clients mq) throws Exception {
         mqadminFails(mq, "topicLost").has("topicLost");
     }
 
