@@ -123,3 +123,15 @@ func TestDelaysAreRoundedUp(t *testing.T) {
 		require.Equal(t, want, name+"="+value)
 	}
 }
+
+func TestReplyThatOnlyClaimsToBeCompressedIsTakenAsItIs(t *testing.T) {
+	c := &Client{codecs: newCodecs()}
+	reply := func(sysFlag int32) messages.Record {
+		return messages.AppendRecord(nil, &messages.Fields{Topic: "replies", SysFlag: sysFlag, Body: []byte("plain text")})
+	}
+	d, err := c.decodeReply(reply(messages.FlagCompressed))
+	require.NoError(t, err)
+	require.Equal(t, "plain text", string(d.Body))
+	_, err = c.decodeReply(reply(messages.FlagCompressed | messages.FlagZstd))
+	require.ErrorIs(t, err, ErrInvalid)
+}

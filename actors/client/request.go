@@ -2,9 +2,12 @@ package client
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strconv"
 	"time"
+
+	"github.com/klauspost/compress/zlib"
 
 	"github.com/troupemq/troupe/messages"
 )
@@ -39,12 +42,20 @@ func (c *Client) Request(ctx context.Context, m Message) (*Delivery, error) {
 	}
 	select {
 	case record := <-replied:
-		d, err := c.decode(record, Queue{})
-		d.Offset, d.replyTo = -1, returnAddress{}
-		return d, err
+		return c.decodeReply(record)
 	case <-ctx.Done():
 		return nil, fmt.Errorf("troupe: the request is stored, but has no reply: %w", context.Cause(ctx))
 	}
+}
+
+func (c *Client) decodeReply(record messages.Record) (*Delivery, error) {
+	d, err := c.decode(record, Queue{})
+	// The official Go client marks a large reply as compressed, and sends it as it is.
+	if err != nil && !errors.Is(err, zlib.ErrHeader) {
+		return nil, err
+	}
+	d.Offset, d.replyTo = -1, returnAddress{}
+	return d, nil
 }
 
 // returnAddress is what a request says of where its reply goes.
