@@ -2,6 +2,7 @@ package troupe.e2e;
 
 import static org.junit.jupiter.api.Assertions.assertEquals;
 import static troupe.e2e.harness.Clients.unique;
+import static troupe.e2e.harness.Messages.queue;
 import static troupe.e2e.harness.Messages.withProperty;
 import static troupe.e2e.harness.Wait.eventually;
 
@@ -17,6 +18,18 @@ import troupe.e2e.harness.SharedServer;
 @ExtendWith(SharedServer.class)
 class TraceTest {
     private static final String TRACE_TOPIC = "RMQ_SYS_TRACE_TOPIC";
+
+    /** A 5.x consumer drops the traces of a message that names no region. */
+    @Test
+    void messageTellsItsConsumersWhetherAndWhereToTrace(Clients mq) throws Exception {
+        var queue = queue(mq.newTopic(1), 0);
+        mq.fill(queue, List.of("paid"));
+
+        var got = mq.read(queue, 1).get(0);
+
+        assertEquals("DefaultRegion", got.getProperty("MSG_REGION"));
+        assertEquals("true", got.getProperty("TRACE_ON"));
+    }
 
     @Test
     void sendAndConsumptionAreFoundByMessageIdAndByKey(Clients mq) throws Exception {

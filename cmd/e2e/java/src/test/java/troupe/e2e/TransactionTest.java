@@ -29,6 +29,8 @@ import troupe.e2e.harness.TroupeOnly;
 
 @ExtendWith(SharedServer.class)
 class TransactionTest {
+    private static final String IMMUNITY = "CHECK_IMMUNITY_TIME_IN_SECONDS";
+
     @Test
     void commitDeliversTheMessageAsItWasSent(Clients mq) throws Exception {
         var queue = queue(mq.newTopic(1), 0);
@@ -51,15 +53,14 @@ class TransactionTest {
         String topic = mq.newTopic(1);
         var shop = new Transactor(mq, unique("shop")).online(topic);
 
-        shop.send(message(topic, "cancelled"), ROLLBACK_MESSAGE);
-        shop.send(message(topic, "paid"), COMMIT_MESSAGE);
-        shop.send(message(topic, "open"), UNKNOW);
+        // Time enough that no check overtakes a decision on a busy machine.
+        shop.send(withProperty(topic, "cancelled", IMMUNITY, 10), ROLLBACK_MESSAGE);
+        shop.send(withProperty(topic, "paid", IMMUNITY, 10), COMMIT_MESSAGE);
+        shop.send(withProperty(topic, "open", IMMUNITY, 10), UNKNOW);
 
-        // On a busy machine a first check can overtake the decision.
         eventually(() -> assertTrue(shop.checks("open").size() >= 2));
-        var settled = List.of(shop.checks("cancelled"), shop.checks("paid"));
-        eventually(() -> assertTrue(shop.checks("open").size() >= 4));
-        assertEquals(settled, List.of(shop.checks("cancelled"), shop.checks("paid")));
+        assertEquals(List.of(), shop.checks("cancelled"));
+        assertEquals(List.of(), shop.checks("paid"));
         assertEquals(List.of("paid"), bodies(mq.read(queue(topic, 0), 1)));
     }
 
@@ -67,7 +68,7 @@ class TransactionTest {
     void checksGoOnUntilOneDecides(Clients mq) throws Exception {
         String topic = mq.newTopic(1);
         var shop = new Transactor(mq, unique("shop")).online(topic)
-                .answer("cancelled", ROLLBACK_MESSAGE)
+                .answer("cancelled", ROLLBACK_MESSAGE, ROLLBACK_MESSAGE, ROLLBACK_MESSAGE) // RocketMQ forgets a late answer
                 .answer("paid", UNKNOW, COMMIT_MESSAGE);
         shop.send(message(topic, "cancelled"), UNKNOW);
         long beforeMs = System.currentTimeMillis();
@@ -109,7 +110,7 @@ class TransactionTest {
         var shop = new Transactor(mq, unique("shop")).online(topic);
         long beforeMs = System.currentTimeMillis();
 
-        shop.send(withProperty(topic, "slow", "CHECK_IMMUNITY_TIME_IN_SECONDS", 5), UNKNOW);
+        shop.send(withProperty(topic, "slow", IMMUNITY, 5), UNKNOW);
 
         eventually(() -> assertFalse(shop.checks("slow").isEmpty()));
         assertTrue(shop.checks("slow").get(0).atMs() >= beforeMs + 5_000, "checked too soon");

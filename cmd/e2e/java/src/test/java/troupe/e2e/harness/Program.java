@@ -50,6 +50,7 @@ record Program(String name, List<String> command, Pattern readyLine) {
         config.setProperty("maxHashSlotNum", "10000");
         config.setProperty("maxIndexNum", "100000");
         config.setProperty("brokerFastFailureEnable", "false");
+        config.setProperty("osPageCacheBusyTimeOutMills", "60000");
         // Otherwise each new group registers all topics again, which can undo another test's update.
         config.setProperty("enableSingleTopicRegister", "true");
         // Otherwise a decision is noted up to 3 s late, and its transaction is checked meanwhile.
