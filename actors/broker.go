@@ -108,6 +108,16 @@ func (b *Broker) open() (*messages.Recovered, error) {
 	return b.team.Open()
 }
 
+// SetNameServers replaces the name servers. The broker registers with those that are
+// new, and leaves the routes of those that are gone.
+func (b *Broker) SetNameServers(nameServers []*actor.PID) {
+	list := new(messages.SetNameServers)
+	for _, pid := range nameServers {
+		list.NameServers = append(list.NameServers, &messages.SetNameServers_NameServer{Address: pid.Address, Id: pid.Id})
+	}
+	b.system.Root.Send(b.team.Broker, list)
+}
+
 // Leave takes the broker out of the routes, so that clients turn to others. A voting
 // group's leader first hands over, if it can. The broker goes on serving.
 func (b *Broker) Leave(ctx context.Context) error {

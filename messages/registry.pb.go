@@ -91,7 +91,9 @@ type BrokerNode struct {
 	// Its term, with the epoch in the upper 24 bits. Of two that claim id 0, the higher is believed.
 	Term uint64 `protobuf:"varint,6,opt,name=term,proto3" json:"term,omitempty"`
 	// For a master that was promoted: the id that it had, which the old master takes.
-	FormerId      int64 `protobuf:"varint,7,opt,name=former_id,json=formerId,proto3" json:"former_id,omitempty"`
+	FormerId int64 `protobuf:"varint,7,opt,name=former_id,json=formerId,proto3" json:"former_id,omitempty"`
+	// The id of its log. Terms are remembered for a log, so a group that starts anew is free of them.
+	LogId         uint64 `protobuf:"varint,8,opt,name=log_id,json=logId,proto3" json:"log_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -171,6 +173,13 @@ func (x *BrokerNode) GetTerm() uint64 {
 func (x *BrokerNode) GetFormerId() int64 {
 	if x != nil {
 		return x.FormerId
+	}
+	return 0
+}
+
+func (x *BrokerNode) GetLogId() uint64 {
+	if x != nil {
+		return x.LogId
 	}
 	return 0
 }
@@ -276,7 +285,7 @@ type Registered struct {
 	OutOfDate bool `protobuf:"varint,1,opt,name=out_of_date,json=outOfDate,proto3" json:"out_of_date,omitempty"`
 	// The version that the registry holds, if any.
 	Version *DataVersion `protobuf:"bytes,2,opt,name=version,proto3" json:"version,omitempty"`
-	// The group's master, if one is registered.
+	// The group's master, if another broker is registered as that.
 	Master *BrokerNode `protobuf:"bytes,3,opt,name=master,proto3" json:"master,omitempty"`
 	// The highest that a broker of the group has registered with.
 	Term uint64 `protobuf:"varint,4,opt,name=term,proto3" json:"term,omitempty"`
@@ -396,6 +405,52 @@ func (x *Unregister) GetNode() *BrokerNode {
 	return nil
 }
 
+// SetNameServers replaces the name servers that a broker registers with. It passes
+// only within the broker's process, and is not answered.
+type SetNameServers struct {
+	state         protoimpl.MessageState       `protogen:"open.v1"`
+	NameServers   []*SetNameServers_NameServer `protobuf:"bytes,1,rep,name=name_servers,json=nameServers,proto3" json:"name_servers,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SetNameServers) Reset() {
+	*x = SetNameServers{}
+	mi := &file_troupe_v1_registry_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SetNameServers) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SetNameServers) ProtoMessage() {}
+
+func (x *SetNameServers) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_registry_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SetNameServers.ProtoReflect.Descriptor instead.
+func (*SetNameServers) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *SetNameServers) GetNameServers() []*SetNameServers_NameServer {
+	if x != nil {
+		return x.NameServers
+	}
+	return nil
+}
+
 // GetRoute is answered with Route, or with NO_TOPIC.
 type GetRoute struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -406,7 +461,7 @@ type GetRoute struct {
 
 func (x *GetRoute) Reset() {
 	*x = GetRoute{}
-	mi := &file_troupe_v1_registry_proto_msgTypes[4]
+	mi := &file_troupe_v1_registry_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -418,7 +473,7 @@ func (x *GetRoute) String() string {
 func (*GetRoute) ProtoMessage() {}
 
 func (x *GetRoute) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_registry_proto_msgTypes[4]
+	mi := &file_troupe_v1_registry_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -431,7 +486,7 @@ func (x *GetRoute) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetRoute.ProtoReflect.Descriptor instead.
 func (*GetRoute) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{4}
+	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *GetRoute) GetTopic() string {
@@ -455,7 +510,7 @@ type Route struct {
 
 func (x *Route) Reset() {
 	*x = Route{}
-	mi := &file_troupe_v1_registry_proto_msgTypes[5]
+	mi := &file_troupe_v1_registry_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -467,7 +522,7 @@ func (x *Route) String() string {
 func (*Route) ProtoMessage() {}
 
 func (x *Route) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_registry_proto_msgTypes[5]
+	mi := &file_troupe_v1_registry_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -480,7 +535,7 @@ func (x *Route) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Route.ProtoReflect.Descriptor instead.
 func (*Route) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{5}
+	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Route) GetTopic() string {
@@ -524,7 +579,7 @@ type BrokerGroup struct {
 
 func (x *BrokerGroup) Reset() {
 	*x = BrokerGroup{}
-	mi := &file_troupe_v1_registry_proto_msgTypes[6]
+	mi := &file_troupe_v1_registry_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -536,7 +591,7 @@ func (x *BrokerGroup) String() string {
 func (*BrokerGroup) ProtoMessage() {}
 
 func (x *BrokerGroup) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_registry_proto_msgTypes[6]
+	mi := &file_troupe_v1_registry_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -549,7 +604,7 @@ func (x *BrokerGroup) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BrokerGroup.ProtoReflect.Descriptor instead.
 func (*BrokerGroup) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{6}
+	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *BrokerGroup) GetCluster() string {
@@ -582,7 +637,7 @@ type GetCluster struct {
 
 func (x *GetCluster) Reset() {
 	*x = GetCluster{}
-	mi := &file_troupe_v1_registry_proto_msgTypes[7]
+	mi := &file_troupe_v1_registry_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -594,7 +649,7 @@ func (x *GetCluster) String() string {
 func (*GetCluster) ProtoMessage() {}
 
 func (x *GetCluster) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_registry_proto_msgTypes[7]
+	mi := &file_troupe_v1_registry_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -607,7 +662,7 @@ func (x *GetCluster) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetCluster.ProtoReflect.Descriptor instead.
 func (*GetCluster) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{7}
+	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{8}
 }
 
 type Cluster struct {
@@ -619,7 +674,7 @@ type Cluster struct {
 
 func (x *Cluster) Reset() {
 	*x = Cluster{}
-	mi := &file_troupe_v1_registry_proto_msgTypes[8]
+	mi := &file_troupe_v1_registry_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -631,7 +686,7 @@ func (x *Cluster) String() string {
 func (*Cluster) ProtoMessage() {}
 
 func (x *Cluster) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_registry_proto_msgTypes[8]
+	mi := &file_troupe_v1_registry_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -644,7 +699,7 @@ func (x *Cluster) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cluster.ProtoReflect.Descriptor instead.
 func (*Cluster) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{8}
+	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Cluster) GetBrokers() []*BrokerGroup {
@@ -668,7 +723,7 @@ type ListTopicNames struct {
 
 func (x *ListTopicNames) Reset() {
 	*x = ListTopicNames{}
-	mi := &file_troupe_v1_registry_proto_msgTypes[9]
+	mi := &file_troupe_v1_registry_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -680,7 +735,7 @@ func (x *ListTopicNames) String() string {
 func (*ListTopicNames) ProtoMessage() {}
 
 func (x *ListTopicNames) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_registry_proto_msgTypes[9]
+	mi := &file_troupe_v1_registry_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -693,7 +748,7 @@ func (x *ListTopicNames) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTopicNames.ProtoReflect.Descriptor instead.
 func (*ListTopicNames) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{9}
+	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *ListTopicNames) GetCluster() string {
@@ -721,7 +776,7 @@ type TopicNames struct {
 
 func (x *TopicNames) Reset() {
 	*x = TopicNames{}
-	mi := &file_troupe_v1_registry_proto_msgTypes[10]
+	mi := &file_troupe_v1_registry_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -733,7 +788,7 @@ func (x *TopicNames) String() string {
 func (*TopicNames) ProtoMessage() {}
 
 func (x *TopicNames) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_registry_proto_msgTypes[10]
+	mi := &file_troupe_v1_registry_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -746,7 +801,7 @@ func (x *TopicNames) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TopicNames.ProtoReflect.Descriptor instead.
 func (*TopicNames) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{10}
+	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *TopicNames) GetNames() []string {
@@ -775,7 +830,7 @@ type DeleteRoute struct {
 
 func (x *DeleteRoute) Reset() {
 	*x = DeleteRoute{}
-	mi := &file_troupe_v1_registry_proto_msgTypes[11]
+	mi := &file_troupe_v1_registry_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -787,7 +842,7 @@ func (x *DeleteRoute) String() string {
 func (*DeleteRoute) ProtoMessage() {}
 
 func (x *DeleteRoute) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_registry_proto_msgTypes[11]
+	mi := &file_troupe_v1_registry_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -800,7 +855,7 @@ func (x *DeleteRoute) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteRoute.ProtoReflect.Descriptor instead.
 func (*DeleteRoute) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{11}
+	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *DeleteRoute) GetTopic() string {
@@ -829,7 +884,7 @@ type SetWritable struct {
 
 func (x *SetWritable) Reset() {
 	*x = SetWritable{}
-	mi := &file_troupe_v1_registry_proto_msgTypes[12]
+	mi := &file_troupe_v1_registry_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -841,7 +896,7 @@ func (x *SetWritable) String() string {
 func (*SetWritable) ProtoMessage() {}
 
 func (x *SetWritable) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_registry_proto_msgTypes[12]
+	mi := &file_troupe_v1_registry_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -854,7 +909,7 @@ func (x *SetWritable) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetWritable.ProtoReflect.Descriptor instead.
 func (*SetWritable) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{12}
+	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *SetWritable) GetBrokerName() string {
@@ -880,7 +935,7 @@ type TopicCount struct {
 
 func (x *TopicCount) Reset() {
 	*x = TopicCount{}
-	mi := &file_troupe_v1_registry_proto_msgTypes[13]
+	mi := &file_troupe_v1_registry_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -892,7 +947,7 @@ func (x *TopicCount) String() string {
 func (*TopicCount) ProtoMessage() {}
 
 func (x *TopicCount) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_registry_proto_msgTypes[13]
+	mi := &file_troupe_v1_registry_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -905,7 +960,7 @@ func (x *TopicCount) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TopicCount.ProtoReflect.Descriptor instead.
 func (*TopicCount) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{13}
+	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *TopicCount) GetCount() int32 {
@@ -927,7 +982,7 @@ type PutValue struct {
 
 func (x *PutValue) Reset() {
 	*x = PutValue{}
-	mi := &file_troupe_v1_registry_proto_msgTypes[14]
+	mi := &file_troupe_v1_registry_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -939,7 +994,7 @@ func (x *PutValue) String() string {
 func (*PutValue) ProtoMessage() {}
 
 func (x *PutValue) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_registry_proto_msgTypes[14]
+	mi := &file_troupe_v1_registry_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -952,7 +1007,7 @@ func (x *PutValue) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PutValue.ProtoReflect.Descriptor instead.
 func (*PutValue) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{14}
+	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *PutValue) GetNamespace() string {
@@ -987,7 +1042,7 @@ type DeleteValue struct {
 
 func (x *DeleteValue) Reset() {
 	*x = DeleteValue{}
-	mi := &file_troupe_v1_registry_proto_msgTypes[15]
+	mi := &file_troupe_v1_registry_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -999,7 +1054,7 @@ func (x *DeleteValue) String() string {
 func (*DeleteValue) ProtoMessage() {}
 
 func (x *DeleteValue) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_registry_proto_msgTypes[15]
+	mi := &file_troupe_v1_registry_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1012,7 +1067,7 @@ func (x *DeleteValue) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteValue.ProtoReflect.Descriptor instead.
 func (*DeleteValue) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{15}
+	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *DeleteValue) GetNamespace() string {
@@ -1041,7 +1096,7 @@ type GetValues struct {
 
 func (x *GetValues) Reset() {
 	*x = GetValues{}
-	mi := &file_troupe_v1_registry_proto_msgTypes[16]
+	mi := &file_troupe_v1_registry_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1053,7 +1108,7 @@ func (x *GetValues) String() string {
 func (*GetValues) ProtoMessage() {}
 
 func (x *GetValues) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_registry_proto_msgTypes[16]
+	mi := &file_troupe_v1_registry_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1066,7 +1121,7 @@ func (x *GetValues) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetValues.ProtoReflect.Descriptor instead.
 func (*GetValues) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{16}
+	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *GetValues) GetNamespace() string {
@@ -1092,7 +1147,7 @@ type Values struct {
 
 func (x *Values) Reset() {
 	*x = Values{}
-	mi := &file_troupe_v1_registry_proto_msgTypes[17]
+	mi := &file_troupe_v1_registry_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1104,7 +1159,7 @@ func (x *Values) String() string {
 func (*Values) ProtoMessage() {}
 
 func (x *Values) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_registry_proto_msgTypes[17]
+	mi := &file_troupe_v1_registry_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1117,7 +1172,7 @@ func (x *Values) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Values.ProtoReflect.Descriptor instead.
 func (*Values) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{17}
+	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Values) GetValues() map[string]string {
@@ -1139,7 +1194,7 @@ type WatchRoutes struct {
 
 func (x *WatchRoutes) Reset() {
 	*x = WatchRoutes{}
-	mi := &file_troupe_v1_registry_proto_msgTypes[18]
+	mi := &file_troupe_v1_registry_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1151,7 +1206,7 @@ func (x *WatchRoutes) String() string {
 func (*WatchRoutes) ProtoMessage() {}
 
 func (x *WatchRoutes) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_registry_proto_msgTypes[18]
+	mi := &file_troupe_v1_registry_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1164,7 +1219,7 @@ func (x *WatchRoutes) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchRoutes.ProtoReflect.Descriptor instead.
 func (*WatchRoutes) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{18}
+	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *WatchRoutes) GetTopics() []string {
@@ -1172,6 +1227,59 @@ func (x *WatchRoutes) GetTopics() []string {
 		return x.Topics
 	}
 	return nil
+}
+
+// NameServer is a name registry's PID.
+type SetNameServers_NameServer struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Address       string                 `protobuf:"bytes,1,opt,name=address,proto3" json:"address,omitempty"`
+	Id            string                 `protobuf:"bytes,2,opt,name=id,proto3" json:"id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SetNameServers_NameServer) Reset() {
+	*x = SetNameServers_NameServer{}
+	mi := &file_troupe_v1_registry_proto_msgTypes[20]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SetNameServers_NameServer) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SetNameServers_NameServer) ProtoMessage() {}
+
+func (x *SetNameServers_NameServer) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_registry_proto_msgTypes[20]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SetNameServers_NameServer.ProtoReflect.Descriptor instead.
+func (*SetNameServers_NameServer) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{4, 0}
+}
+
+func (x *SetNameServers_NameServer) GetAddress() string {
+	if x != nil {
+		return x.Address
+	}
+	return ""
+}
+
+func (x *SetNameServers_NameServer) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
 }
 
 type Route_Queues struct {
@@ -1187,7 +1295,7 @@ type Route_Queues struct {
 
 func (x *Route_Queues) Reset() {
 	*x = Route_Queues{}
-	mi := &file_troupe_v1_registry_proto_msgTypes[19]
+	mi := &file_troupe_v1_registry_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1199,7 +1307,7 @@ func (x *Route_Queues) String() string {
 func (*Route_Queues) ProtoMessage() {}
 
 func (x *Route_Queues) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_registry_proto_msgTypes[19]
+	mi := &file_troupe_v1_registry_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1212,7 +1320,7 @@ func (x *Route_Queues) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Route_Queues.ProtoReflect.Descriptor instead.
 func (*Route_Queues) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{5, 0}
+	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{6, 0}
 }
 
 func (x *Route_Queues) GetBrokerName() string {
@@ -1254,7 +1362,7 @@ var File_troupe_v1_registry_proto protoreflect.FileDescriptor
 
 const file_troupe_v1_registry_proto_rawDesc = "" +
 	"\n" +
-	"\x18troupe/v1/registry.proto\x12\ttroupe.v1\x1a\x16troupe/v1/common.proto\"\xb4\x01\n" +
+	"\x18troupe/v1/registry.proto\x12\ttroupe.v1\x1a\x16troupe/v1/common.proto\"\xcb\x01\n" +
 	"\n" +
 	"BrokerNode\x12\x18\n" +
 	"\acluster\x18\x01 \x01(\tR\acluster\x12\x12\n" +
@@ -1264,7 +1372,8 @@ const file_troupe_v1_registry_proto_rawDesc = "" +
 	"\n" +
 	"ha_address\x18\x05 \x01(\tR\thaAddress\x12\x12\n" +
 	"\x04term\x18\x06 \x01(\x04R\x04term\x12\x1b\n" +
-	"\tformer_id\x18\a \x01(\x03R\bformerId\"\xe5\x02\n" +
+	"\tformer_id\x18\a \x01(\x03R\bformerId\x12\x15\n" +
+	"\x06log_id\x18\b \x01(\x04R\x05logId\"\xe5\x02\n" +
 	"\bRegister\x12)\n" +
 	"\x04node\x18\x01 \x01(\v2\x15.troupe.v1.BrokerNodeR\x04node\x12/\n" +
 	"\x05scope\x18\x02 \x01(\x0e2\x19.troupe.v1.Register.ScopeR\x05scope\x120\n" +
@@ -1289,7 +1398,13 @@ const file_troupe_v1_registry_proto_rawDesc = "" +
 	"superseded\"7\n" +
 	"\n" +
 	"Unregister\x12)\n" +
-	"\x04node\x18\x01 \x01(\v2\x15.troupe.v1.BrokerNodeR\x04node\" \n" +
+	"\x04node\x18\x01 \x01(\v2\x15.troupe.v1.BrokerNodeR\x04node\"\x91\x01\n" +
+	"\x0eSetNameServers\x12G\n" +
+	"\fname_servers\x18\x01 \x03(\v2$.troupe.v1.SetNameServers.NameServerR\vnameServers\x1a6\n" +
+	"\n" +
+	"NameServer\x12\x18\n" +
+	"\aaddress\x18\x01 \x01(\tR\aaddress\x12\x0e\n" +
+	"\x02id\x18\x02 \x01(\tR\x02id\" \n" +
 	"\bGetRoute\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\"\xc2\x02\n" +
 	"\x05Route\x12\x14\n" +
@@ -1365,53 +1480,56 @@ func file_troupe_v1_registry_proto_rawDescGZIP() []byte {
 }
 
 var file_troupe_v1_registry_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_troupe_v1_registry_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
+var file_troupe_v1_registry_proto_msgTypes = make([]protoimpl.MessageInfo, 24)
 var file_troupe_v1_registry_proto_goTypes = []any{
-	(Register_Scope)(0),    // 0: troupe.v1.Register.Scope
-	(*BrokerNode)(nil),     // 1: troupe.v1.BrokerNode
-	(*Register)(nil),       // 2: troupe.v1.Register
-	(*Registered)(nil),     // 3: troupe.v1.Registered
-	(*Unregister)(nil),     // 4: troupe.v1.Unregister
-	(*GetRoute)(nil),       // 5: troupe.v1.GetRoute
-	(*Route)(nil),          // 6: troupe.v1.Route
-	(*BrokerGroup)(nil),    // 7: troupe.v1.BrokerGroup
-	(*GetCluster)(nil),     // 8: troupe.v1.GetCluster
-	(*Cluster)(nil),        // 9: troupe.v1.Cluster
-	(*ListTopicNames)(nil), // 10: troupe.v1.ListTopicNames
-	(*TopicNames)(nil),     // 11: troupe.v1.TopicNames
-	(*DeleteRoute)(nil),    // 12: troupe.v1.DeleteRoute
-	(*SetWritable)(nil),    // 13: troupe.v1.SetWritable
-	(*TopicCount)(nil),     // 14: troupe.v1.TopicCount
-	(*PutValue)(nil),       // 15: troupe.v1.PutValue
-	(*DeleteValue)(nil),    // 16: troupe.v1.DeleteValue
-	(*GetValues)(nil),      // 17: troupe.v1.GetValues
-	(*Values)(nil),         // 18: troupe.v1.Values
-	(*WatchRoutes)(nil),    // 19: troupe.v1.WatchRoutes
-	(*Route_Queues)(nil),   // 20: troupe.v1.Route.Queues
-	nil,                    // 21: troupe.v1.BrokerGroup.AddressesEntry
-	nil,                    // 22: troupe.v1.Values.ValuesEntry
-	(*DataVersion)(nil),    // 23: troupe.v1.DataVersion
-	(*Topic)(nil),          // 24: troupe.v1.Topic
+	(Register_Scope)(0),               // 0: troupe.v1.Register.Scope
+	(*BrokerNode)(nil),                // 1: troupe.v1.BrokerNode
+	(*Register)(nil),                  // 2: troupe.v1.Register
+	(*Registered)(nil),                // 3: troupe.v1.Registered
+	(*Unregister)(nil),                // 4: troupe.v1.Unregister
+	(*SetNameServers)(nil),            // 5: troupe.v1.SetNameServers
+	(*GetRoute)(nil),                  // 6: troupe.v1.GetRoute
+	(*Route)(nil),                     // 7: troupe.v1.Route
+	(*BrokerGroup)(nil),               // 8: troupe.v1.BrokerGroup
+	(*GetCluster)(nil),                // 9: troupe.v1.GetCluster
+	(*Cluster)(nil),                   // 10: troupe.v1.Cluster
+	(*ListTopicNames)(nil),            // 11: troupe.v1.ListTopicNames
+	(*TopicNames)(nil),                // 12: troupe.v1.TopicNames
+	(*DeleteRoute)(nil),               // 13: troupe.v1.DeleteRoute
+	(*SetWritable)(nil),               // 14: troupe.v1.SetWritable
+	(*TopicCount)(nil),                // 15: troupe.v1.TopicCount
+	(*PutValue)(nil),                  // 16: troupe.v1.PutValue
+	(*DeleteValue)(nil),               // 17: troupe.v1.DeleteValue
+	(*GetValues)(nil),                 // 18: troupe.v1.GetValues
+	(*Values)(nil),                    // 19: troupe.v1.Values
+	(*WatchRoutes)(nil),               // 20: troupe.v1.WatchRoutes
+	(*SetNameServers_NameServer)(nil), // 21: troupe.v1.SetNameServers.NameServer
+	(*Route_Queues)(nil),              // 22: troupe.v1.Route.Queues
+	nil,                               // 23: troupe.v1.BrokerGroup.AddressesEntry
+	nil,                               // 24: troupe.v1.Values.ValuesEntry
+	(*DataVersion)(nil),               // 25: troupe.v1.DataVersion
+	(*Topic)(nil),                     // 26: troupe.v1.Topic
 }
 var file_troupe_v1_registry_proto_depIdxs = []int32{
 	1,  // 0: troupe.v1.Register.node:type_name -> troupe.v1.BrokerNode
 	0,  // 1: troupe.v1.Register.scope:type_name -> troupe.v1.Register.Scope
-	23, // 2: troupe.v1.Register.version:type_name -> troupe.v1.DataVersion
-	23, // 3: troupe.v1.Register.base:type_name -> troupe.v1.DataVersion
-	24, // 4: troupe.v1.Register.topics:type_name -> troupe.v1.Topic
-	23, // 5: troupe.v1.Registered.version:type_name -> troupe.v1.DataVersion
+	25, // 2: troupe.v1.Register.version:type_name -> troupe.v1.DataVersion
+	25, // 3: troupe.v1.Register.base:type_name -> troupe.v1.DataVersion
+	26, // 4: troupe.v1.Register.topics:type_name -> troupe.v1.Topic
+	25, // 5: troupe.v1.Registered.version:type_name -> troupe.v1.DataVersion
 	1,  // 6: troupe.v1.Registered.master:type_name -> troupe.v1.BrokerNode
 	1,  // 7: troupe.v1.Unregister.node:type_name -> troupe.v1.BrokerNode
-	20, // 8: troupe.v1.Route.queues:type_name -> troupe.v1.Route.Queues
-	7,  // 9: troupe.v1.Route.brokers:type_name -> troupe.v1.BrokerGroup
-	21, // 10: troupe.v1.BrokerGroup.addresses:type_name -> troupe.v1.BrokerGroup.AddressesEntry
-	7,  // 11: troupe.v1.Cluster.brokers:type_name -> troupe.v1.BrokerGroup
-	22, // 12: troupe.v1.Values.values:type_name -> troupe.v1.Values.ValuesEntry
-	13, // [13:13] is the sub-list for method output_type
-	13, // [13:13] is the sub-list for method input_type
-	13, // [13:13] is the sub-list for extension type_name
-	13, // [13:13] is the sub-list for extension extendee
-	0,  // [0:13] is the sub-list for field type_name
+	21, // 8: troupe.v1.SetNameServers.name_servers:type_name -> troupe.v1.SetNameServers.NameServer
+	22, // 9: troupe.v1.Route.queues:type_name -> troupe.v1.Route.Queues
+	8,  // 10: troupe.v1.Route.brokers:type_name -> troupe.v1.BrokerGroup
+	23, // 11: troupe.v1.BrokerGroup.addresses:type_name -> troupe.v1.BrokerGroup.AddressesEntry
+	8,  // 12: troupe.v1.Cluster.brokers:type_name -> troupe.v1.BrokerGroup
+	24, // 13: troupe.v1.Values.values:type_name -> troupe.v1.Values.ValuesEntry
+	14, // [14:14] is the sub-list for method output_type
+	14, // [14:14] is the sub-list for method input_type
+	14, // [14:14] is the sub-list for extension type_name
+	14, // [14:14] is the sub-list for extension extendee
+	0,  // [0:14] is the sub-list for field type_name
 }
 
 func init() { file_troupe_v1_registry_proto_init() }
@@ -1420,14 +1538,14 @@ func file_troupe_v1_registry_proto_init() {
 		return
 	}
 	file_troupe_v1_common_proto_init()
-	file_troupe_v1_registry_proto_msgTypes[16].OneofWrappers = []any{}
+	file_troupe_v1_registry_proto_msgTypes[17].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_troupe_v1_registry_proto_rawDesc), len(file_troupe_v1_registry_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   22,
+			NumMessages:   24,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -19,6 +19,7 @@ import (
 	"github.com/troupemq/troupe/actors/internal/transactions"
 	"github.com/troupemq/troupe/actors/internal/view"
 	"github.com/troupemq/troupe/messages"
+	"github.com/troupemq/troupe/storage"
 )
 
 const (
@@ -65,6 +66,8 @@ type kept struct {
 	starter   *actor.PID
 	recovered bool
 	leads     bool
+	// seenTerm is the highest that the name servers know in this broker's group.
+	seenTerm uint64
 
 	topicsVersion, groupsVersion *messages.DataVersion
 	groups                       int
@@ -79,6 +82,8 @@ type broker struct {
 	*kept
 	ctx    *kit.Context
 	saving bool
+	// routed: the starter waits only for an outdated master to step down.
+	routed bool
 	owed   kit.Debts
 }
 
@@ -101,13 +106,14 @@ func (b *broker) Receive(ctx *kit.Context) {
 	case *messages.StandingChanged:
 		b.followStanding()
 	case *messages.MasterSeen:
+		b.seenTerm = msg.Term
 		ctx.Send(b.Team.Replica, msg)
 	case *messages.PruneQueue:
 		ctx.Send(b.router.lookup, msg)
 	case *messages.AwaitRoutes:
 		b.starter = ctx.Sender()
 		b.finishStart()
-	case *messages.Unregister:
+	case *messages.Unregister, *messages.SetNameServers:
 		ctx.Forward(b.registrar)
 	case *messages.Drain:
 		b.drain(b.owed.Take(ctx))
@@ -179,10 +185,21 @@ func (b *broker) start() {
 
 func (b *broker) finishStart() {
 	if b.starter != nil && b.recovered {
-		b.createSystemTopics(func(answer proto.Message) {
-			b.ctx.Answer(b.starter, answer)
-			b.starter = nil
+		b.createSystemTopics(func(proto.Message) {
+			b.ctx.Ask(b.registrar, &messages.AwaitRoutes{}, registrar.FullTimeout, func(proto.Message) {
+				b.routed = true
+				b.answerStarter()
+			})
 		})
+	}
+}
+
+// answerStarter keeps a master whose slave was promoted from serving as one.
+func (b *broker) answerStarter() {
+	standing := b.View.Standing.Load()
+	if outdated := standing.Leader && !standing.Voting && storage.LaterEpoch(b.seenTerm, standing.Term); b.routed && !outdated {
+		b.ctx.Answer(b.starter, &messages.Done{})
+		b.starter, b.routed = nil, false
 	}
 }
 
@@ -208,6 +225,7 @@ func (b *broker) followStanding() {
 		b.createSystemTopics(func(proto.Message) {})
 	}
 	b.leads = leads
+	b.answerStarter()
 }
 
 // createSystemTopics makes the system topics follow the settings, and waits for their routes.

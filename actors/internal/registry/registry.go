@@ -69,6 +69,7 @@ func (r *registry) Receive(ctx *kit.Context) {
 			r.remove("it has fallen silent", func(m *member) bool { return now.After(m.expires) })
 			r.publish()
 		})
+		ctx.Every(time.Hour, func() { r.routes.forgetHistories(time.Now()) })
 	case *actor.Terminated:
 		r.watches.forget(view.SessionOf(msg.Who))
 		r.remove("its connection has closed", func(m *member) bool { return m.session == view.SessionOf(msg.Who) })
@@ -86,9 +87,7 @@ func (r *registry) serve(request proto.Message) proto.Message {
 	case *messages.Register:
 		return r.register(msg)
 	case *messages.Unregister:
-		r.routes.remove(func(m *member) bool {
-			return m.node.Name == msg.Node.GetName() && m.node.Address == msg.Node.GetAddress()
-		})
+		r.routes.unlist(msg.Node)
 		return &messages.Done{}
 	case *messages.GetRoute:
 		if route := r.route(msg.Topic); len(route.Queues) > 0 {
@@ -139,13 +138,15 @@ func (r *registry) register(msg *messages.Register) proto.Message {
 		before = *holder
 	}
 	answer := r.routes.register(msg, session, time.Now())
-	if answer.OutOfDate || before.session == session {
+	if answer.OutOfDate || answer.Superseded || before.session == session {
 		return answer
 	}
 	r.ctx.Watch(session.PID())
-	if before.node != nil && before.node.Address != node.Address && time.Since(r.rivals[node.Name]) > time.Minute {
+	// A later master of the same log is a successor, and no rival.
+	rival := before.node != nil && before.node.Address != node.Address && (before.node.LogId != node.LogId || before.node.Term == node.Term)
+	if rival && time.Since(r.rivals[node.Name]) > time.Minute {
 		r.rivals[node.Name] = time.Now()
-		r.Log.Warn("two brokers have the same name and id, and routes show the last to register; give each its own brokerName",
+		r.Log.Warn("two brokers have the same name and id, and routes show only one; give each its own brokerName",
 			"broker", node.Name, "id", node.Id, "address", node.Address, "other", before.node.Address)
 	}
 	return answer

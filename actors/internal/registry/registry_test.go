@@ -63,6 +63,7 @@ func TestARouteLastsUntilItsLastBrokerLeaves(t *testing.T) {
 	r.remove(func(*member) bool { return true })
 	require.Empty(t, r.byTopic)
 	require.Empty(t, r.groups)
+	require.Empty(t, r.byCluster)
 }
 
 const valuesPath = "/namesrv/kvConfig.json"
