@@ -1,0 +1,253 @@
+// Package audit compares what clients were told with what brokers hold in the end.
+// It knows nothing of how a broker works.
+package audit
+
+import (
+	"bytes"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/troupemq/troupe/messages"
+)
+
+// Outcome is what a producer knows of a message.
+type Outcome int
+
+// An Acknowledged message must be delivered, a Refused or Aborted one must not be,
+// and an Uncertain one may be. For a transaction, the outcome is that of its decision.
+const (
+	Acknowledged Outcome = iota
+	Refused
+	Aborted
+	Uncertain
+)
+
+// Attempt is one message that a producer tried to send, once.
+type Attempt struct {
+	ID    string
+	Queue int32
+	Body  []byte
+	// Held messages are delayed or in a Transaction, and take their place in the queue later.
+	Held, Transaction bool
+	DueMS             int64
+	Outcome           Outcome
+	// Offset is the one that was acknowledged, or -1.
+	Offset int64
+
+	at time.Time
+}
+
+// Message is one that a broker served.
+type Message struct {
+	ID          string
+	Queue       int32
+	Offset      int64
+	Body        []byte
+	StoreTimeMS int64
+}
+
+// MessageOf reads a served record.
+func MessageOf(r messages.Record) Message {
+	return Message{string(r.Properties().Get(messages.PropertyUniqueID)), r.QueueID(), r.QueueOffset(), r.Body(), r.StoreTimeMS()}
+}
+
+// Contents is all that one broker serves in the end.
+type Contents struct {
+	Name     string
+	Messages []Message
+	// Starts has each queue's first offset, and Offsets the group's committed ones.
+	Starts, Offsets map[int32]int64
+}
+
+// History is what clients did and saw. It is safe for concurrent use. The attempts
+// on one queue must be made one after the other.
+type History struct {
+	mu        sync.Mutex
+	attempts  []Attempt
+	consumed  []Message
+	committed map[int32]int64
+}
+
+// Attempted records a send that has ended.
+func (h *History) Attempted(a Attempt) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	a.at = time.Now()
+	h.attempts = append(h.attempts, a)
+}
+
+// Consumed records what a consumer got.
+func (h *History) Consumed(seen []Message) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.consumed = append(h.consumed, seen...)
+}
+
+// Committed records an offset that the broker has promised to keep.
+func (h *History) Committed(queue int32, offset int64) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.committed == nil {
+		h.committed = map[int32]int64{}
+	}
+	h.committed[queue] = offset
+}
+
+// Count is how many attempts since a time have had an outcome.
+func (h *History) Count(outcome Outcome, since time.Time) (count int) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for _, a := range slices.Backward(h.attempts) {
+		if a.at.Before(since) {
+			break
+		} else if a.Outcome == outcome {
+			count++
+		}
+	}
+	return count
+}
+
+// Fault is a kind of broken promise.
+type Fault string
+
+// The faults that an audit looks for.
+const (
+	Lost        Fault = "lost"
+	Invented    Fault = "invented"
+	Altered     Fault = "altered"
+	Reordered   Fault = "reordered"
+	StoredTwice Fault = "stored twice"
+	// Ambiguous: one offset has named two messages, on two replicas or at two times.
+	Ambiguous        Fault = "offsets with two messages"
+	OffsetWentBack   Fault = "offsets that went back"
+	EarlyTimer       Fault = "early timers"
+	AbortedDelivered Fault = "aborted but delivered"
+)
+
+// Faults lists every kind.
+var Faults = []Fault{Lost, Invented, Altered, Reordered, StoredTwice, Ambiguous, OffsetWentBack, EarlyTimer, AbortedDelivered}
+
+// Allowance says what a run has given up on purpose.
+type Allowance struct {
+	// Expired: retention may have deleted what lies before a queue's start.
+	Expired bool
+}
+
+// Report is an audit's result.
+type Report struct {
+	Acknowledged, Refused, Uncertain, Consumed, Replicas int
+	// Found has a line for each fault.
+	Found map[Fault][]string
+}
+
+// Clean reports whether every promise was kept.
+func (r Report) Clean() bool { return len(r.Found) == 0 }
+
+func (r Report) String() string {
+	var text strings.Builder
+	fmt.Fprintf(&text, "%d acknowledged, %d refused or aborted, %d uncertain, %d consumed; %d replicas read", r.Acknowledged, r.Refused, r.Uncertain, r.Consumed, r.Replicas)
+	for _, fault := range slices.Sorted(maps.Keys(r.Found)) {
+		fmt.Fprintf(&text, "\n%s: %d, such as %s", fault, len(r.Found[fault]), r.Found[fault][0])
+	}
+	return text.String()
+}
+
+type place struct {
+	queue  int32
+	offset int64
+}
+
+// auditor is one audit under way.
+type auditor struct {
+	*History
+	Report
+	order  map[string]int
+	names  map[place]string
+	places map[string]place
+}
+
+// Audit checks each replica against the history.
+func (h *History) Audit(allowed Allowance, replicas ...Contents) Report {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	a := auditor{h, Report{Consumed: len(h.consumed), Replicas: len(replicas), Found: map[Fault][]string{}}, map[string]int{}, map[place]string{}, map[string]place{}}
+	for i, attempt := range h.attempts {
+		a.order[attempt.ID] = i
+		*map[Outcome]*int{Acknowledged: &a.Acknowledged, Refused: &a.Refused, Aborted: &a.Refused, Uncertain: &a.Uncertain}[attempt.Outcome]++
+		if attempt.Outcome == Acknowledged && attempt.Offset >= 0 {
+			a.locate("the acknowledgement", attempt.ID, place{attempt.Queue, attempt.Offset})
+		}
+	}
+	for _, m := range h.consumed {
+		a.check("a consumer", m)
+	}
+	for _, replica := range replicas {
+		a.checkReplica(allowed, replica)
+	}
+	return a.Report
+}
+
+func (a *auditor) find(fault Fault, format string, args ...any) {
+	a.Found[fault] = append(a.Found[fault], fmt.Sprintf(format, args...))
+}
+
+func (a *auditor) locate(source, id string, at place) {
+	if other, named := a.names[at]; named && other != id {
+		a.find(Ambiguous, "offset %d of queue %d is %s, and %s says %s", at.offset, at.queue, other, source, id)
+	}
+	if other, placed := a.places[id]; placed && other != at {
+		a.find(StoredTwice, "%s is at offset %d, and %s says %d", id, other.offset, source, at.offset)
+	}
+	a.names[at], a.places[id] = id, at
+}
+
+func (a *auditor) check(source string, m Message) {
+	i, known := a.order[m.ID]
+	if !known {
+		a.find(Invented, "%s has %q, which nobody sent", source, m.ID)
+		return
+	}
+	a.locate(source, m.ID, place{m.Queue, m.Offset})
+	switch attempt := a.attempts[i]; {
+	case attempt.Outcome == Refused:
+		a.find(Invented, "%s has %s, which was refused", source, m.ID)
+	case attempt.Outcome == Aborted:
+		a.find(AbortedDelivered, "%s has %s", source, m.ID)
+	case !bytes.Equal(attempt.Body, m.Body) || attempt.Queue != m.Queue:
+		a.find(Altered, "%s has another %s", source, m.ID)
+	case m.StoreTimeMS < attempt.DueMS:
+		a.find(EarlyTimer, "%s has %s from %d ms before its time", source, m.ID, attempt.DueMS-m.StoreTimeMS)
+	}
+}
+
+func (a *auditor) checkReplica(allowed Allowance, replica Contents) {
+	has, latest := map[string]bool{}, map[int32]int{}
+	for _, m := range replica.Messages {
+		a.check(replica.Name, m)
+		has[m.ID] = true
+		// An uncertain send may still be on its way when the next is made.
+		if i, known := a.order[m.ID]; known && !a.attempts[i].Held && a.attempts[i].Outcome == Acknowledged {
+			if i < latest[m.Queue] {
+				a.find(Reordered, "%s has %s after %s", replica.Name, m.ID, a.attempts[latest[m.Queue]].ID)
+			}
+			latest[m.Queue] = i
+		}
+	}
+	for _, attempt := range a.attempts {
+		at, seen := a.places[attempt.ID]
+		start := replica.Starts[attempt.Queue]
+		expired := allowed.Expired && start > 0 && (!seen || at.offset < start)
+		if (attempt.Outcome == Acknowledged || seen && attempt.Outcome == Uncertain) && !has[attempt.ID] && !expired {
+			a.find(Lost, "%s lacks %s", replica.Name, attempt.ID)
+		}
+	}
+	for queue, offset := range a.committed {
+		if replica.Offsets[queue] < offset {
+			a.find(OffsetWentBack, "%s has %d for queue %d, after %d", replica.Name, replica.Offsets[queue], queue, offset)
+		}
+	}
+}

@@ -1,0 +1,185 @@
+package stage
+
+import (
+	"cmp"
+	"fmt"
+	"math/rand/v2"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/troupemq/troupe/cmd/internal/audit"
+	"github.com/troupemq/troupe/messages"
+)
+
+// What a load sends to, and commits as.
+const (
+	Topic  = "orders"
+	Queues = 4
+	Group  = "billing"
+
+	longestDelay = 2 * time.Second
+)
+
+// Mix says what a load does. The zero value sends a few hundred messages a second,
+// some delayed and some in transactions.
+type Mix struct {
+	// Pause is a producer's mean pause between sends.
+	Pause     time.Duration
+	BodyBytes int
+}
+
+// Load is a producer and a consumer for each queue, who record all that they are told.
+type Load struct {
+	History *audit.History
+	stage   *Stage
+	mix     Mix
+	done    atomic.Bool
+	running sync.WaitGroup
+}
+
+// StartLoad makes the topic, if need be, and starts the clients.
+func (s *Stage) StartLoad(mix Mix) (*Load, error) {
+	topic := &messages.PutTopic{Topic: &messages.Topic{Name: Topic, ReadQueues: Queues, WriteQueues: Queues, Perm: messages.PermRead | messages.PermWrite}}
+	leader := s.Leader()
+	if leader == nil {
+		return nil, errNoLeader
+	}
+	if _, refusal := Ask[*messages.Done](leader, topic); refusal != nil {
+		return nil, refusal
+	}
+	l := &Load{History: new(audit.History), stage: s, mix: Mix{cmp.Or(mix.Pause, 20*time.Millisecond), cmp.Or(mix.BodyBytes, 200)}}
+	for queue := range int32(Queues) {
+		random := func(stream uint64) *rand.Rand { return rand.New(rand.NewPCG(s.seed, stream<<32|uint64(queue))) }
+		l.running.Go((&producer{Load: l, queue: queue, random: random(1)}).run)
+		l.running.Go(func() { l.consume(queue, random(2)) })
+	}
+	return l, nil
+}
+
+// producer sends to one queue, one message at a time, and turns to the next broker after a failure.
+type producer struct {
+	*Load
+	queue  int32
+	random *rand.Rand
+	turn   int
+	sent   int
+	// offset is the last that it committed, at committedAt, on the present broker.
+	offset      int64
+	committedAt time.Time
+}
+
+func (p *producer) node() *Node { return p.stage.Nodes()[p.turn%len(p.stage.Nodes())] }
+
+func (p *producer) run() {
+	for !p.done.Load() {
+		began, process := time.Now(), p.node().run.Load()
+		if attempt := p.send(); attempt.Outcome != audit.Acknowledged || process != p.node().run.Load() {
+			p.turn, p.committedAt = p.turn+1, time.Time{}
+		} else if attempt.Offset >= 0 {
+			p.commit(began, attempt.Offset)
+		}
+		time.Sleep(time.Duration(p.random.Int64N(2 * int64(p.mix.Pause))))
+	}
+}
+
+// commit relies on an offset being in the log within a second, and so before a send that begins later.
+func (p *producer) commit(sendBegan time.Time, offset int64) {
+	if !p.committedAt.IsZero() {
+		if sendBegan.Sub(p.committedAt) < time.Second {
+			return
+		}
+		p.History.Committed(p.queue, p.offset)
+	}
+	p.offset, p.committedAt = offset, time.Time{}
+	if _, refusal := Ask[*messages.Done](p.node(), &messages.CommitOffset{Group: Group, Topic: Topic, QueueId: p.queue, Offset: offset}); refusal == nil {
+		p.committedAt = time.Now()
+	}
+}
+
+func (p *producer) send() audit.Attempt {
+	p.sent++
+	node := p.node()
+	attempt := audit.Attempt{ID: fmt.Sprint(p.queue, "-", p.sent), Queue: p.queue, Offset: -1, Body: make([]byte, 1+p.random.IntN(2*p.mix.BodyBytes))}
+	for i := range attempt.Body {
+		attempt.Body[i] = byte(p.random.Uint32())
+	}
+	properties := messages.Properties(nil).Append(messages.PropertyUniqueID, attempt.ID)
+	switch p.random.IntN(10) {
+	case 0:
+		attempt.Held, attempt.DueMS = true, node.now().Add(time.Duration(1+p.random.Int64N(int64(longestDelay)))).UnixMilli()
+		properties = properties.Append(messages.PropertyDeliverMS, strconv.FormatInt(attempt.DueMS, 10))
+	case 1:
+		attempt.Held, attempt.Transaction = true, true
+		properties = properties.Append(messages.PropertyTransactional, "true").Append(messages.PropertyProducerGroup, Group)
+	}
+	record := messages.AppendRecord(nil, &messages.Fields{Topic: Topic, QueueID: p.queue, Body: attempt.Body, Properties: properties})
+	sent, refusal := Ask[*messages.Sent](node, &messages.Send{Records: record, Batches: []uint32{1}})
+	if refusal == nil && len(sent.Refusals) > 0 {
+		refusal = sent.Refusals[0].Error
+	}
+	switch attempt.Outcome = outcomeOf(refusal); {
+	case attempt.Transaction && refusal != nil:
+		attempt.Outcome = audit.Aborted // nobody will commit it
+	case attempt.Transaction:
+		attempt.Outcome = p.decide(node, sent)
+	case refusal != nil:
+	case sent.Shortfall != messages.Sent_NONE:
+		attempt.Outcome = audit.Uncertain
+	case !attempt.Held:
+		attempt.Offset = sent.QueueOffsets[0]
+	}
+	p.History.Attempted(attempt)
+	return attempt
+}
+
+func outcomeOf(refusal *messages.Error) audit.Outcome {
+	switch {
+	case refusal == nil:
+		return audit.Acknowledged
+	case refusal.Code == messages.Error_UNCERTAIN || refusal.Code == messages.Error_INTERNAL:
+		return audit.Uncertain
+	}
+	return audit.Refused
+}
+
+// decide also sends a commit after its decision, which must change nothing.
+func (p *producer) decide(node *Node, half *messages.Sent) audit.Outcome {
+	end := func(outcome messages.EndTransaction_Outcome) *messages.Error {
+		_, refusal := Ask[*messages.Done](node, &messages.EndTransaction{Handle: half.LogOffsets[0], Stamp: half.QueueOffsets[0], ProducerGroup: Group, Outcome: outcome})
+		return refusal
+	}
+	rollBack, process := p.random.IntN(3) == 0, node.run.Load()
+	first := messages.EndTransaction_COMMIT
+	if rollBack {
+		first = messages.EndTransaction_ROLLBACK
+	}
+	refusal := end(first)
+	if refusal == nil && process == node.run.Load() {
+		_ = end(messages.EndTransaction_COMMIT)
+	}
+	switch {
+	case rollBack:
+		return audit.Aborted
+	case refusal == nil && node.Settings.SyncMaster: // only sends wait for the slave
+		return audit.Uncertain
+	}
+	return outcomeOf(refusal)
+}
+
+// consume follows a queue, on any broker that will serve it.
+func (l *Load) consume(queue int32, random *rand.Rand) {
+	for offset := int64(0); !l.done.Load(); time.Sleep(5 * l.mix.Pause) {
+		nodes := l.stage.Nodes()
+		seen, next, _ := pull(nodes[random.IntN(len(nodes))], queue, offset)
+		l.History.Consumed(seen)
+		offset = next
+	}
+}
+
+// Stop ends the clients.
+func (l *Load) Stop() {
+	l.done.Store(true)
+	l.running.Wait()
+}
