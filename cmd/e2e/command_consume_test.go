@@ -63,6 +63,15 @@ func TestConsumeFiltersByTag(t *testing.T) {
 	assert.Equal(t, []string{"a=1"}, troupe(t, "consume", topic, "--count=1", "--filter", "a=1", "--sql=false").succeeds(t))
 }
 
+func TestConsumeFiltersBySQL(t *testing.T) {
+	parallel(t)
+	topic := newTopic(t, shared, 1)
+	for _, amount := range []string{"5", "500", "50", "5000"} {
+		troupe(t, "send", topic, amount, "--property", "amount="+amount).succeeds(t)
+	}
+	assert.Equal(t, []string{"500", "5000"}, troupe(t, "consume", topic, "--count=2", "--filter", "amount > 100").succeeds(t))
+}
+
 func TestConsumeEndsOnSQLThatTheBrokerRefuses(t *testing.T) {
 	parallel(t)
 	topic := newTopic(t, shared, 1)

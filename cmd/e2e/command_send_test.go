@@ -48,7 +48,8 @@ func TestSendWithNoOrderKeyUsesEveryQueue(t *testing.T) {
 
 func TestSendNamesTheLineThatWasRefused(t *testing.T) {
 	parallel(t)
-	send := troupe(t, "send", newTopic(t, shared, 1)).reading("small\n\n" + strings.Repeat("x", 5<<20))
+	server := startTroupe(t, "maxMessageSize=4096")
+	send := newCommand(t, server.NameServer, "send", "orders").reading("small\n\n" + strings.Repeat("x", 5000))
 	assert.Regexp(t, `^troupe: line 3: .*was not stored\)\ntroupe: 1 stored, 1 failed; nothing after line 3 was sent\n$`, send.fails(t))
 	assert.Len(t, send.lines(t), 1)
 }

@@ -18,7 +18,7 @@ func interruptLoad(t *testing.T, server *process.Server, queues []lean.Queue, af
 	t.Helper()
 	load := lean.Load{
 		Broker: server.Broker, Queues: queues, Connections: 3, InFlight: 32,
-		Duration: 2 * patience, Progress: new(atomic.Int64),
+		Duration: 2 * loadPatience, Progress: new(atomic.Int64),
 	}
 	var result lean.Result
 	ended := make(chan error, 1)
@@ -27,7 +27,7 @@ func interruptLoad(t *testing.T, server *process.Server, queues []lean.Queue, af
 		result, err = load.Send(t.Context())
 		ended <- err
 	}()
-	require.Eventually(t, func() bool { return load.Progress.Load() >= afterAcks }, patience, time.Millisecond)
+	require.Eventually(t, func() bool { return load.Progress.Load() >= afterAcks }, loadPatience, time.Millisecond)
 	interrupt()
 	require.Error(t, <-ended, "the load should have been cut short")
 	return result.Acks

@@ -20,6 +20,8 @@ const (
 	// so a missing notice or wake-up fails a test instead of slowing it.
 	patience  = 15 * time.Second
 	pollEvery = 20 * time.Millisecond
+	// loadPatience is for a number of requests, which take what time a busy machine gives them.
+	loadPatience = 2 * time.Minute
 
 	smallSegments = "mappedFileSizeCommitLog=4194304"
 )

@@ -48,7 +48,7 @@ func (l *crashLoad) killAfter(t *testing.T, round int, wait func()) {
 		}()
 	}
 	wait()
-	require.Eventually(t, func() bool { return l.steps.Load() >= enough || len(ended) > 0 }, patience, time.Millisecond)
+	require.Eventually(t, func() bool { return l.steps.Load() >= enough || len(ended) > 0 }, loadPatience, time.Millisecond)
 	if len(ended) > 0 {
 		require.NoError(t, <-ended, "only the kill may end the load")
 	}

@@ -41,7 +41,7 @@ func TestMain(m *testing.M) {
 
 func runTests(m *testing.M) error {
 	// The tests mostly wait, so more of them can run at once than there are cores.
-	if err := flag.Set("test.parallel", "12"); err != nil {
+	if err := flag.Set("test.parallel", "8"); err != nil {
 		return err
 	}
 	flag.Parse()
