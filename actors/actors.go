@@ -11,10 +11,20 @@ import (
 
 	"github.com/troupemq/troupe/actors/internal/kit"
 	"github.com/troupemq/troupe/actors/internal/registry"
+	"github.com/troupemq/troupe/messages"
 )
 
 // NewSystem makes an actor system that keeps message bodies out of the log.
 func NewSystem() *actor.ActorSystem { return kit.NewSystem() }
+
+// Trace has a function called before each message of each actor in a system from
+// NewSystem. It runs inside that actor, so a panic in it is the actor's. nil ends that.
+func Trace(system *actor.ActorSystem, trace func(actor string, message any)) {
+	kit.Trace(system, trace)
+}
+
+// Census lists the actors of a system from NewSystem, with their mailboxes and restarts.
+func Census(system *actor.ActorSystem) *messages.Actors { return kit.Census(system) }
 
 // Supervised describes a top-level actor that is restarted, with capped back-off
 // and for as long as it takes, whenever it panics.

@@ -39,10 +39,12 @@ const (
 // NewSystem makes an actor system that logs nothing by itself: protoactor's own
 // lines would show message bodies, and a failure is logged here with its stack.
 func NewSystem() *actor.ActorSystem {
-	return actor.NewActorSystem(
+	system := actor.NewActorSystem(
 		actor.WithLoggerFactory(func(*actor.ActorSystem) *slog.Logger { return slog.New(slog.DiscardHandler) }),
 		actor.WithDeadLetterThrottleInterval(time.Millisecond), // a goroutine sleeps for this long after a dead letter
 	)
+	system.Extensions.Register(new(census))
+	return system
 }
 
 // Props describe one actor, and are spawned once.
@@ -52,7 +54,10 @@ func Props(log *slog.Logger, produce func() Actor, options ...Option) *actor.Pro
 	for _, option := range options {
 		s.options |= option
 	}
-	settings := []actor.PropsOption{actor.WithSupervisor(strategy{})}
+	settings := []actor.PropsOption{actor.WithSupervisor(strategy{}), actor.WithMailbox(func() actor.Mailbox {
+		s.vitals.mailbox = actor.Unbounded()()
+		return s.vitals.mailbox
+	})}
 	if s.options&TopLevel != 0 {
 		settings = append(settings, actor.WithGuardian(strategy{}))
 	}
@@ -81,10 +86,13 @@ type shell struct {
 	ctx      Context
 	backoff  Backoff
 	stopped  bool
+	vitals   vitals
 }
 
 func (s *shell) Receive(c actor.Context) {
-	s.ctx.Context = c
+	if s.ctx.Context = c; s.vitals.id == "" {
+		s.vitals.enrol(c)
+	}
 	switch msg := c.Message().(type) {
 	case *actor.Restarting:
 		s.end(msg)
@@ -96,6 +104,7 @@ func (s *shell) Receive(c actor.Context) {
 			s.end(msg)
 		}
 		s.pin.release()
+		s.vitals.strikeOff()
 	default:
 		if !s.stopped {
 			s.deliver(msg)
@@ -114,6 +123,7 @@ func (s *shell) deliver(msg any) {
 		s.instance = s.produce()
 		ctx.deliver(s.instance, &actor.Started{})
 	}
+	s.vitals.observe(msg)
 	switch msg := msg.(type) {
 	case *actor.Started, revive:
 	case *callback:
@@ -157,6 +167,7 @@ func (s *shell) escalate() {
 			ctx.Answer(asker, messages.Errorf(messages.Error_UNCERTAIN, "%s", ctx.cause))
 		}
 	}
+	s.vitals.failed(ctx.cause)
 	resume := s.options&Parent != 0
 	if resume {
 		s.end(&actor.Restarting{})
