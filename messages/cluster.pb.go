@@ -218,7 +218,9 @@ type Replicas struct {
 	LogStart int64  `protobuf:"varint,5,opt,name=log_start,json=logStart,proto3" json:"log_start,omitempty"`
 	LogEnd   int64  `protobuf:"varint,6,opt,name=log_end,json=logEnd,proto3" json:"log_end,omitempty"`
 	// What keeps the broker from doing its part, if anything does.
-	Problem       string `protobuf:"bytes,7,opt,name=problem,proto3" json:"problem,omitempty"`
+	Problem string `protobuf:"bytes,7,opt,name=problem,proto3" json:"problem,omitempty"`
+	// Consumers can read what lies before this.
+	LogApplied    int64 `protobuf:"varint,8,opt,name=log_applied,json=logApplied,proto3" json:"log_applied,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -300,6 +302,13 @@ func (x *Replicas) GetProblem() string {
 		return x.Problem
 	}
 	return ""
+}
+
+func (x *Replicas) GetLogApplied() int64 {
+	if x != nil {
+		return x.LogApplied
+	}
+	return 0
 }
 
 // Promote makes a slave the master. If the master can be reached, the slave first
@@ -505,7 +514,7 @@ const file_troupe_v1_cluster_proto_rawDesc = "" +
 	"\x06LEADER\x10\x02\x12\f\n" +
 	"\bFOLLOWER\x10\x03\x12\v\n" +
 	"\aLEARNER\x10\x04\x12\v\n" +
-	"\aJOINING\x10\x05\"\xd8\x01\n" +
+	"\aJOINING\x10\x05\"\xf9\x01\n" +
 	"\bReplicas\x12&\n" +
 	"\x04self\x18\x01 \x01(\v2\x12.troupe.v1.ReplicaR\x04self\x12*\n" +
 	"\x06others\x18\x02 \x03(\v2\x12.troupe.v1.ReplicaR\x06others\x12\x14\n" +
@@ -513,7 +522,9 @@ const file_troupe_v1_cluster_proto_rawDesc = "" +
 	"\x04term\x18\x04 \x01(\x04R\x04term\x12\x1b\n" +
 	"\tlog_start\x18\x05 \x01(\x03R\blogStart\x12\x17\n" +
 	"\alog_end\x18\x06 \x01(\x03R\x06logEnd\x12\x18\n" +
-	"\aproblem\x18\a \x01(\tR\aproblem\"\t\n" +
+	"\aproblem\x18\a \x01(\tR\aproblem\x12\x1f\n" +
+	"\vlog_applied\x18\b \x01(\x03R\n" +
+	"logApplied\"\t\n" +
 	"\aPromote\"9\n" +
 	"\tAddMember\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +

@@ -30,7 +30,7 @@ type shift struct {
 func (s *shift) receive(msg any) bool {
 	switch msg := msg.(type) {
 	case *messages.GetReplicas:
-		report := &messages.Replicas{LogStart: s.store.Start(), LogEnd: s.store.End(), Problem: s.problem,
+		report := &messages.Replicas{LogStart: s.store.Start(), LogEnd: s.store.End(), LogApplied: s.store.Applied(), Problem: s.problem,
 			Self: &messages.Replica{Name: s.settings.Member, BrokerId: s.View.Standing.Load().BrokerID, Address: s.settings.ReplicaAddress, InTouch: true}}
 		report.Epoch, report.Term = storage.SplitTerm(s.store.Post().Term)
 		s.role.describe(report)

@@ -135,6 +135,8 @@ var Faults = []Fault{Lost, Invented, Altered, Reordered, StoredTwice, Ambiguous,
 type Allowance struct {
 	// Expired: retention may have deleted what lies before a queue's start.
 	Expired bool
+	// Unacknowledged: a message that no producer was told of may be taken back though a consumer has seen it.
+	Unacknowledged bool
 }
 
 // Report is an audit's result.
@@ -183,7 +185,9 @@ func (h *History) Audit(allowed Allowance, replicas ...Contents) Report {
 		}
 	}
 	for _, m := range h.consumed {
-		a.check("a consumer", m)
+		if i, known := a.order[m.ID]; !allowed.Unacknowledged || !known || h.attempts[i].Outcome != Uncertain && !h.attempts[i].Held {
+			a.check("a consumer", m)
+		}
 	}
 	for _, replica := range replicas {
 		a.checkReplica(allowed, replica)

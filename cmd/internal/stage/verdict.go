@@ -52,13 +52,10 @@ func Contents(n *Node) (audit.Contents, error) {
 // Settle waits until no timer is pending and every running broker has the whole log.
 func (s *Stage) Settle() error {
 	var problem error
-	settled := Await(30*time.Second, func() bool {
+	Await(30*time.Second, func() bool {
 		problem = s.unsettled()
 		return problem == nil || errors.Is(problem, errNoLeader)
 	})
-	if settled && problem == nil {
-		time.Sleep(300 * time.Millisecond) // followers hear of the last commit with the next heartbeat
-	}
 	return problem
 }
 
@@ -74,7 +71,7 @@ func (s *Stage) unsettled() error {
 	for _, n := range s.Nodes() {
 		state, refusal := Ask[*messages.Replicas](n, &messages.GetReplicas{})
 		role := state.GetSelf().GetRole()
-		if n.Running() && (refusal != nil || state.LogEnd != want.GetLogEnd() || role == messages.Replica_JOINING || role == messages.Replica_LEARNER) {
+		if n.Running() && (refusal != nil || state.LogApplied != want.GetLogEnd() || role == messages.Replica_JOINING || role == messages.Replica_LEARNER) {
 			return fmt.Errorf("%s is not in step with %s: %v %s, against %v", n.Name, leader.Name, state, refusal.GetText(), want)
 		}
 	}
