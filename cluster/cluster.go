@@ -14,6 +14,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net"
 	"net/netip"
 	"sync"
 	"time"
@@ -75,11 +76,13 @@ type Node struct {
 	// folder is claimed, and not yet the broker's.
 	folder *storage.Folder
 
-	registry                  *actors.Registry
-	broker                    *actors.Broker
-	registryPort, brokerPorts *remote.Server
+	registry                               *actors.Registry
+	broker                                 *actors.Broker
+	registryPort, brokerPorts, replicaPort *remote.Server
 
-	close func() error
+	// stopFollowing is set while an address server is being asked.
+	stopFollowing func()
+	close         func() error
 }
 
 // Start returns once the node serves clients. ctx bounds the start only.
@@ -109,14 +112,16 @@ func Start(ctx context.Context, cfg Config) (*Node, error) {
 		ports.close()
 		return nil, errors.Join(err, n.Close())
 	}
-	options := remote.Options{System: n.system, Spawn: n.spawn, Links: n.links, Log: n.log}
+	serve := func(options remote.Options, listeners []net.Listener) *remote.Server {
+		options.System, options.Spawn, options.Links, options.Log = n.system, n.spawn, n.links, n.log
+		return remote.Serve(options, listeners...)
+	}
 	if n.broker != nil {
-		options.Broker = n.broker.PID
-		n.brokerPorts = remote.Serve(options, ports.broker...)
+		n.replicaPort = serve(remote.Options{Replica: n.broker.Replica}, ports.replica)
+		n.brokerPorts = serve(remote.Options{Broker: n.broker.PID}, ports.broker)
 	}
 	if n.registry != nil {
-		options.Broker, options.Registry = nil, n.registry.PID
-		n.registryPort = remote.Serve(options, ports.nameServer...)
+		n.registryPort = serve(remote.Options{Registry: n.registry.PID}, ports.nameServer)
 	}
 	return n, nil
 }
@@ -132,22 +137,19 @@ func load(cfg Config, log *slog.Logger) (config.Settings, error) {
 }
 
 func (n *Node) startActors(ctx context.Context) (err error) {
-	var nameServers []*actor.PID
 	if n.settings.Role != config.BrokerOnly {
 		n.registry, err = actors.StartRegistry(n.system, actors.RegistryConfig{FS: vfs.OS{}, ValuesPath: n.settings.NameServer.KVConfigPath,
 			OrderedRoutes: n.settings.NameServer.OrderMessageEnable, Properties: n.settings.NameServerProperties(), Log: n.log})
 		if err != nil {
 			return err
 		}
-		nameServers = append(nameServers, n.registry.PID)
 	}
 	if n.settings.Role == config.NameServerOnly {
 		return nil
 	}
-	for _, address := range n.settings.Broker.NameServers {
-		if !n.isOwnNameServer(address) {
-			nameServers = append(nameServers, n.links.PID(address, link.RegistryTarget))
-		}
+	nameServers, lister := n.settings.Broker.NameServers, &addressServer{AddressServer: n.settings.AddressServer, log: n.log}
+	if lister.Enabled && lister.refresh(ctx) {
+		nameServers = lister.list
 	}
 	live := n.settings // only the broker actor reads and changes this copy
 	n.broker, err = actors.StartBroker(ctx, n.system, actors.BrokerConfig{Settings: live.Broker,
@@ -156,9 +158,28 @@ func (n *Node) startActors(ctx context.Context) (err error) {
 			live, err = live.Update(properties)
 			return live.Broker, err
 		},
-		Folder: n.folder, Now: time.Now, MemoryBytes: int64(memory.TotalMemory()), NameServers: nameServers, Log: n.log})
-	n.folder = nil
+		Dial:   func(address string) *actor.PID { return n.links.PID(address, remote.ReplicaTarget) },
+		Folder: n.folder, Now: time.Now, MemoryBytes: int64(memory.TotalMemory()), NameServers: n.registries(nameServers), Log: n.log})
+	if n.folder = nil; err == nil && lister.Enabled {
+		following, cancel := context.WithCancel(context.Background())
+		var running sync.WaitGroup
+		running.Go(func() { lister.follow(following, func(list []string) { n.broker.SetNameServers(n.registries(list)) }) })
+		n.stopFollowing = func() { cancel(); running.Wait() }
+	}
 	return err
+}
+
+// registries addresses the name servers in a list, and the one in this process.
+func (n *Node) registries(addresses []string) (pids []*actor.PID) {
+	if n.registry != nil {
+		pids = append(pids, n.registry.PID)
+	}
+	for _, address := range addresses {
+		if !n.isOwnNameServer(address) {
+			pids = append(pids, n.links.PID(address, link.RegistryTarget))
+		}
+	}
+	return pids
 }
 
 // isOwnNameServer recognises the name server in this process, which a broker.conf often lists.
@@ -201,6 +222,9 @@ func (n *Node) stop() error {
 	ctx, cancel := context.WithTimeout(context.Background(), stopTimeout)
 	defer cancel()
 	var errs []error
+	if n.stopFollowing != nil {
+		n.stopFollowing()
+	}
 	if n.broker != nil {
 		_ = n.broker.Leave(drain) // closing the links says the same, a little later
 		if n.brokerPorts != nil {
@@ -208,8 +232,11 @@ func (n *Node) stop() error {
 		}
 		errs = append(errs, n.broker.Stop(ctx))
 	}
-	if n.registryPort != nil {
-		n.registryPort.Shutdown(drain)
+	// The hand-over and the last offsets needed the other replicas until now.
+	for _, port := range []*remote.Server{n.replicaPort, n.registryPort} {
+		if port != nil {
+			port.Shutdown(drain)
+		}
 	}
 	if n.registry != nil {
 		errs = append(errs, n.registry.Stop(ctx))

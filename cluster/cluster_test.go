@@ -99,7 +99,7 @@ func TestAPortInUseNamesItsKeyAndLeavesTheFolderFree(t *testing.T) {
 	taken, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(t, err)
 	defer func() { require.NoError(t, taken.Close()) }()
-	for _, key := range []string{"listenPort", "namesrvListenPort"} {
+	for _, key := range []string{"listenPort", "namesrvListenPort", "haListenPort"} {
 		dir := t.TempDir()
 		_, err := cluster.Start(t.Context(), cluster.Config{Dir: dir, FreePorts: true, Log: quiet,
 			Set: []string{fmt.Sprintf("%s=%d", key, taken.Addr().(*net.TCPAddr).Port)}})

@@ -4,6 +4,10 @@ import (
 	"fmt"
 	"net/netip"
 	"strings"
+	"time"
+
+	"github.com/troupemq/troupe/messages"
+	"github.com/troupemq/troupe/storage"
 )
 
 // String says where the node listens, where its data is and what an acknowledgement means.
@@ -18,18 +22,18 @@ func (n *Node) String() string {
 	}
 	if n.broker != nil {
 		line("Broker", "%s (%s in %s; VIP port %d)", n.Broker(), broker.Name, broker.ClusterName, broker.Port+vipPortOffset)
-		if n.registry == nil {
+		if n.settings.AddressServer.Enabled {
+			line("Registers at", "the name servers that %s lists", n.settings.AddressServer.URL)
+		} else if n.registry == nil {
 			line("Registers at", "%s", strings.Join(broker.NameServers, ", "))
 		}
 	}
 	line("Listening on", "%s", reach(bound))
 	line("Data", "%s", n.settings.DataDir)
-	switch {
-	case n.broker == nil:
-	case broker.SyncFlush:
-		line("SEND_OK", "means synced to disk (SYNC_FLUSH): it survives power loss")
-	default:
-		line("SEND_OK", "means written to the operating system and synced within %v (ASYNC_FLUSH): it survives any crash of this process", broker.FlushInterval)
+	if n.broker != nil {
+		role := n.role()
+		line("Role", "%s", n.describeRole(role))
+		line("SEND_OK", "%s", n.describePromise(role))
 	}
 	return text.String()
 }
@@ -42,4 +46,54 @@ func reach(bound netip.Addr) string {
 		return "every interface"
 	}
 	return bound.String()
+}
+
+// role asks the broker, since a promotion overrides the configuration.
+func (n *Node) role() storage.Role {
+	const patience = 5 * time.Second
+	configured := n.settings.Broker.Role
+	if configured == storage.Voter {
+		return configured
+	}
+	answer, _ := n.system.Root.RequestFuture(n.broker.PID, &messages.GetReplicas{}, patience).Result()
+	switch report, ok := answer.(*messages.Replicas); {
+	case !ok:
+		return configured
+	case report.Self.Role == messages.Replica_SLAVE:
+		return storage.Slave
+	}
+	return storage.Master
+}
+
+func (n *Node) describeRole(role storage.Role) string {
+	broker := &n.settings.Broker
+	switch {
+	case role == storage.Voter:
+		return fmt.Sprintf("member %s of a voting group; the others reach it at %s", broker.Member, broker.ReplicaAddress)
+	case role == storage.Master && broker.Role == storage.Slave:
+		return "master, by promotion, though brokerRole says SLAVE; slaves reach it at " + broker.ReplicaAddress
+	case role == storage.Master:
+		return "master; slaves reach it at " + broker.ReplicaAddress
+	case broker.Role == storage.Master:
+		return "slave, though brokerRole says master: another broker of its group was promoted"
+	case broker.MasterAddress != "":
+		return fmt.Sprintf("slave %d of the master at %s", broker.ID, broker.MasterAddress)
+	}
+	return fmt.Sprintf("slave %d of the master that the name servers give for %s", broker.ID, broker.Name)
+}
+
+func (n *Node) describePromise(role storage.Role) string {
+	const trailing = "; a slave, if there is one, follows behind"
+	switch broker := &n.settings.Broker; {
+	case role == storage.Voter:
+		return "means synced on a majority of the group: it survives the loss of a minority, and power loss of all"
+	case role == storage.Slave:
+		return "comes from the master: a slave takes no sends, and serves consumers"
+	case broker.SyncMaster:
+		return "means synced here and on a slave, and readable there (SYNC_MASTER): it survives the loss of either machine"
+	case broker.SyncFlush:
+		return "means synced to disk (SYNC_FLUSH): it survives power loss" + trailing
+	default:
+		return fmt.Sprintf("means written to the operating system and synced within %v (ASYNC_FLUSH): it survives any crash of this process%s", broker.FlushInterval, trailing)
+	}
 }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"slices"
 
 	"github.com/troupemq/troupe/cluster/internal/config"
 )
@@ -13,7 +14,7 @@ const vipPortOffset = -2
 
 // ports are a node's listening sockets.
 type ports struct {
-	nameServer, broker []net.Listener
+	nameServer, broker, replica []net.Listener
 }
 
 // listen binds the node's ports, and puts those that were left to chance in the settings.
@@ -24,28 +25,54 @@ func listen(settings *config.Settings) (p ports, err error) {
 		if settings.Role == config.NameServerOnly {
 			key = "listenPort"
 		}
-		p.nameServer, err = bind(settings.BindAddress, &settings.NameServer.Port, key)
+		p.nameServer, err = bind(&settings.NameServer.Port, setPort(key), spot{host: settings.BindAddress})
 	}
-	if err == nil && settings.Role != config.NameServerOnly {
-		p.broker, err = bind(settings.BindAddress, &settings.Broker.Port, "listenPort", vipPortOffset)
+	if err != nil || settings.Role == config.NameServerOnly {
+		return p, err
 	}
+	main, vip, replication := spot{settings.BindAddress, 0}, spot{settings.BindAddress, vipPortOffset}, &settings.Replication
+	if replication.Port == 0 {
+		if p.broker, err = bind(&settings.Broker.Port, setPort("listenPort"), main, vip, spot{replication.Bind, config.ReplicaPortOffset}); err == nil {
+			p.broker, p.replica = p.broker[:2:2], p.broker[2:]
+			settings.SetReplicaPort(settings.Broker.Port + config.ReplicaPortOffset)
+		}
+		return p, err
+	}
+	if p.broker, err = bind(&settings.Broker.Port, setPort("listenPort"), main, vip); err != nil {
+		return p, err
+	}
+	advice := setPort("haListenPort")
+	if replication.Voting {
+		advice = "this is the member's own entry in dLegerPeers: it needs a free port, and an address of this machine unless bindAddress=0.0.0.0"
+	}
+	p.replica, err = bind(&replication.Port, advice, spot{host: replication.Bind})
 	return p, err
 }
 
-// bind listens on a port and on those at the given offsets from it. For port 0 it
-// tries until it finds one whose companions are free too.
-func bind(host netip.Addr, port *int, key string, offsets ...int) ([]net.Listener, error) {
+func setPort(key string) string {
+	return fmt.Sprintf("stop the program that has the port, or choose another with --set %s=PORT", key)
+}
+
+// spot is a place to listen, at an offset from some port.
+type spot struct {
+	host   netip.Addr
+	offset int
+}
+
+// bind listens on the spots round a port, the first of which is the port itself. For
+// port 0 it tries until it finds one whose companions are free too.
+func bind(port *int, advice string, spots ...spot) ([]net.Listener, error) {
 	const attempts = 100
 	for attempt := 1; ; attempt++ {
 		var listeners []net.Listener
 		var err error
 		main := *port
-		for _, offset := range append([]int{0}, offsets...) {
+		for _, spot := range spots {
 			var listener net.Listener
-			if listener, err = net.Listen("tcp", netip.AddrPortFrom(host, uint16(main+offset)).String()); err != nil {
+			if listener, err = net.Listen("tcp", netip.AddrPortFrom(spot.host, uint16(main+spot.offset)).String()); err != nil {
 				break
 			}
-			listeners, main = append(listeners, listener), listener.Addr().(*net.TCPAddr).Port-offset
+			listeners, main = append(listeners, listener), listener.Addr().(*net.TCPAddr).Port-spot.offset
 		}
 		if err == nil {
 			*port = main
@@ -53,13 +80,13 @@ func bind(host netip.Addr, port *int, key string, offsets ...int) ([]net.Listene
 		}
 		ports{broker: listeners}.close()
 		if *port != 0 || attempt == attempts {
-			return nil, fmt.Errorf("%w; stop the program that has the port, or choose another with --set %s=PORT", err, key)
+			return nil, fmt.Errorf("%w; %s", err, advice)
 		}
 	}
 }
 
 func (p ports) close() {
-	for _, listener := range append(p.nameServer, p.broker...) {
+	for _, listener := range slices.Concat(p.nameServer, p.broker, p.replica) {
 		_ = listener.Close()
 	}
 }

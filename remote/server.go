@@ -13,6 +13,7 @@ import (
 	"errors"
 	"log/slog"
 	"net"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -31,9 +32,9 @@ type Options struct {
 	// Spawn starts a top-level actor that is restarted, under the same PID, when
 	// it panics. The name is a prefix, which Spawn makes unique.
 	Spawn func(name string, producer actor.Producer) *actor.PID
-	// Exactly one of these is set. It gets every request.
-	Registry, Broker *actor.PID
-	Links            *link.Hub
+	// Exactly one of these is set. It gets every request. A Replica is served over the link only.
+	Registry, Broker, Replica *actor.PID
+	Links                     *link.Hub
 	// Log defaults to slog.Default.
 	Log *slog.Logger
 }
@@ -43,7 +44,7 @@ type Server struct {
 	log       *slog.Logger
 	limits    limits
 	listeners []net.Listener
-	gateway   *gateway.Gateway
+	gateway   *gateway.Gateway // nil on a replication port
 	links     *link.Server
 
 	drain, abort           context.Context
@@ -64,19 +65,24 @@ func Serve(opts Options, listeners ...net.Listener) *Server {
 }
 
 func serve(opts Options, limits limits, listeners []net.Listener) *Server {
-	if (opts.Registry == nil) == (opts.Broker == nil) {
-		panic("remote: exactly one of Options.Registry and Options.Broker must be set")
+	if len(slices.DeleteFunc([]*actor.PID{opts.Registry, opts.Broker, opts.Replica}, func(pid *actor.PID) bool { return pid == nil })) != 1 {
+		panic("remote: exactly one of Options.Registry, Options.Broker and Options.Replica must be set")
 	}
 	s := &Server{log: cmp.Or(opts.Log, slog.Default()), limits: limits, listeners: listeners}
 	cfg := gateway.Config{System: opts.System, Spawn: opts.Spawn, Limits: gateway.DefaultLimits(), Log: s.log}
-	if opts.Broker != nil {
+	switch {
+	case opts.Replica != nil:
+		s.links = opts.Links.NewServer(link.Targets{ReplicaTarget: {PID: opts.Replica, Accepts: replicaAccepts}})
+	case opts.Broker != nil:
 		cfg.Target, cfg.Codes = opts.Broker, gateway.BrokerCodes
-		s.links = opts.Links.NewServer(link.Targets{link.BrokerTarget: {PID: opts.Broker, Accepts: brokerAccepts}})
-	} else {
+		s.links = opts.Links.NewServer(link.Targets{link.BrokerTarget: {PID: opts.Broker, Accepts: mainPortAccepts}})
+	default:
 		cfg.Target, cfg.Codes = opts.Registry, gateway.RegistryCodes
 		s.links = opts.Links.NewServer(link.Targets{link.RegistryTarget: {PID: opts.Registry, Accepts: registryAccepts}})
 	}
-	s.gateway = gateway.New(cfg)
+	if cfg.Target != nil {
+		s.gateway = gateway.New(cfg)
+	}
 	s.drain, s.startDrain = context.WithCancel(context.Background())
 	s.abort, s.startAbort = context.WithCancel(context.Background())
 	for _, listener := range listeners {
@@ -139,6 +145,8 @@ func (s *Server) serveConn(conn net.Conn) {
 		return
 	case first[0] == tlsHandshake:
 		s.log.Warn("closing a connection", "peer", conn.RemoteAddr(), "reason", "TLS is not supported")
+	case s.gateway == nil:
+		s.log.Warn("closing a connection", "peer", conn.RemoteAddr(), "reason", "the replication port serves only other Troupe brokers")
 	default:
 		s.gateway.Serve(s.drain, s.abort, conn, first)
 	}

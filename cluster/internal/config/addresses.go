@@ -60,36 +60,41 @@ func bindAddress() value {
 	}
 }
 
-func advertisedAddress() value {
+func advertisedAddress(field func(*Settings) *netip.Addr) value {
 	return value{
 		parse: func(s *Settings, text string) (err error) {
-			s.Broker.Advertise, err = resolve(text)
-			if s.Broker.Advertise.IsUnspecified() || s.Broker.Advertise.IsMulticast() {
-				return errors.New("must be an address that clients can connect to; to listen on all interfaces set bindAddress=0.0.0.0")
+			*field(s), err = resolve(text)
+			if field(s).IsUnspecified() || field(s).IsMulticast() {
+				return errors.New("must be an address that others can connect to; to listen on all interfaces set bindAddress=0.0.0.0")
 			}
 			return err
 		},
-		print: func(s *Settings) string { return s.Broker.Advertise.String() },
+		print: func(s *Settings) string { return field(s).String() },
 	}
 }
 
 func nameServerList() value {
 	return value{
-		parse: func(s *Settings, text string) error {
-			var list []string
-			for _, item := range splitList(text) {
-				if !isHostPort(item) {
-					return fmt.Errorf("%s is not host:port; it must be a list such as 10.0.0.1:9876;10.0.0.2:9876", quote(item))
-				}
-				if !slices.Contains(list, item) {
-					list = append(list, item)
-				}
-			}
-			s.Broker.NameServers = list
-			return nil
+		parse: func(s *Settings, text string) (err error) {
+			s.Broker.NameServers, err = ParseNameServers(text)
+			return err
 		},
 		print: func(s *Settings) string { return strings.Join(s.Broker.NameServers, ";") },
 	}
+}
+
+// ParseNameServers reads a list as namesrvAddr has it, and drops repeats.
+func ParseNameServers(text string) ([]string, error) {
+	var list []string
+	for _, item := range splitList(text) {
+		if !isHostPort(item) {
+			return nil, fmt.Errorf("%s is not host:port; it must be a list such as 10.0.0.1:9876;10.0.0.2:9876", quote(item))
+		}
+		if !slices.Contains(list, item) {
+			list = append(list, item)
+		}
+	}
+	return list, nil
 }
 
 func isHostPort(text string) bool {
@@ -113,12 +118,8 @@ func (s *Settings) settleAddresses(local func() []netip.Addr) (warning string) {
 	case bind.IsValid():
 	case !advertise.IsValid():
 		*bind = loopback
-	case advertise.IsLoopback():
-		*bind = *advertise
-	case advertise.Is4(): // often a NAT address, which no interface here has
-		*bind = netip.IPv4Unspecified()
 	default:
-		*bind = netip.IPv6Unspecified()
+		*bind = bindFor(*advertise)
 	}
 	switch {
 	case advertise.IsValid():
@@ -139,6 +140,17 @@ func (s *Settings) settleAddresses(local func() []netip.Addr) (warning string) {
 		return ""
 	}
 	return warning
+}
+
+// bindFor gives the address to listen on, so as to be reached at an advertised one.
+func bindFor(advertise netip.Addr) netip.Addr {
+	switch {
+	case advertise.IsLoopback():
+		return advertise
+	case advertise.Is4(): // often a NAT address, which no interface here has
+		return netip.IPv4Unspecified()
+	}
+	return netip.IPv6Unspecified()
 }
 
 // interfaceAddresses asks the kernel, sending nothing, for the addresses that

@@ -3,6 +3,7 @@ package config
 import (
 	"fmt"
 	"math"
+	"net/netip"
 	"strings"
 	"time"
 )
@@ -36,7 +37,7 @@ type key struct {
 var keys = []key{
 	{"storePathRootDir", node, "troupe-data", path(func(s *Settings) *string { return &s.DataDir })},
 	{"bindAddress", node, "", bindAddress()},
-	{"brokerIP1", node, "", advertisedAddress()},
+	{"brokerIP1", node, "", advertisedAddress(func(s *Settings) *netip.Addr { return &s.Broker.Advertise })},
 	{"namesrvListenPort", nameServer, "9876", number(0, math.MaxUint16, func(s *Settings) *int { return &s.NameServer.Port })},
 	{"listenPort", node, "", number(0, math.MaxUint16, listenPort)},
 	{"kvConfigPath", nameServer, "", path(func(s *Settings) *string { return &s.NameServer.KVConfigPath })},
@@ -86,17 +87,31 @@ var keys = []key{
 	{"messageIndexEnable", broker, "true", boolean(func(s *Settings) *bool { return &s.Broker.KeyIndex })},
 	{"storeReplyMessageEnable", liveBroker, "true", boolean(func(s *Settings) *bool { return &s.Broker.StoreReplies })},
 
-	{"brokerRole", broker, "", only("replication", []string{"ASYNC_MASTER"}, "SYNC_MASTER", "SLAVE")},
-	{"brokerId", broker, "", onlyNumber("replication", 0)},
-	{"inSyncReplicas", broker, "", onlyNumber("replication", 1)},
-	{"minInSyncReplicas", broker, "", onlyNumber("replication", 1)},
-	{"enableDLegerCommitLog", broker, "", off("replication")},
-	{"enableControllerMode", broker, "", off("replication")},
-	{"enableControllerInNamesrv", nameServer, "", off("replication")},
+	{"brokerRole", broker, "ASYNC_MASTER", brokerRole()},
+	{"brokerId", broker, "0", number(math.MinInt64, math.MaxInt64, func(s *Settings) *int64 { return &s.Broker.ID })},
+	{"slaveReadEnable", liveBroker, "false", boolean(func(s *Settings) *bool { return &s.Broker.SlaveReads })},
+	{"slaveTimeout", broker, "2500", millis(1, func(s *Settings) *time.Duration { return &s.Broker.SlaveTimeout })},
+	{"haMasterAddress", broker, "", masterAddress()},
+	{"haListenPort", broker, "", number(0, math.MaxUint16, func(s *Settings) *int { return &s.Replication.Port })},
+	{"brokerIP2", broker, "", advertisedAddress(func(s *Settings) *netip.Addr { return &s.Replication.Advertise })},
+	{"enableDLegerCommitLog", broker, "false", boolean(func(s *Settings) *bool { return &s.Replication.Voting })},
+	{"dLegerGroup", broker, "", optional(name(func(s *Settings) *string { return &s.Replication.Group }))},
+	{"dLegerPeers", broker, "", peerList()},
+	{"dLegerSelfId", broker, "", optional(name(func(s *Settings) *string { return &s.Broker.Member }))},
+
+	{"fetchNamesrvAddrByAddressServer", broker, "false", boolean(func(s *Settings) *bool { return &s.AddressServer.Enabled })},
+	{"addressServerUrl", broker, "", addressServerURL()},
+	{"rocketmq.namesrv.domain", broker, "", addressServerDomain()},
+	{"rocketmq.namesrv.domain.subgroup", broker, "nsaddr", name(func(s *Settings) *string { return &s.AddressServer.Subgroup })},
+	{"fetchNamesrvAddrInterval", broker, "10000", millis(10, func(s *Settings) *time.Duration { return &s.AddressServer.Interval })},
+
+	{"inSyncReplicas", broker, "", seeVotingGroups(onlyNumber("a count of replicas in step", 1))},
+	{"minInSyncReplicas", broker, "", seeVotingGroups(onlyNumber("a count of replicas in step", 1))},
+	{"enableControllerMode", broker, "", seeVotingGroups(off("a controller"))},
+	{"enableControllerInNamesrv", nameServer, "", seeVotingGroups(off("a controller"))},
 	{"aclEnable", node, "", off("access control")},
 	{"authenticationEnabled", node, "", off("access control")},
 	{"authorizationEnabled", node, "", off("access control")},
-	{"fetchNamesrvAddrByAddressServer", broker, "", off("an address server (set namesrvAddr)")},
 	{"enableLmq", broker, "", off("light message queues")},
 	{"enableMultiDispatch", broker, "", off("light message queues")},
 	{"useTLS", node, "", off("TLS")},

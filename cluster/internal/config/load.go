@@ -107,6 +107,13 @@ func (l *loader) winner(k *key) (entry, bool) {
 	return given[len(given)-1], true
 }
 
+// refuse blames the winning entry of a key.
+func (l *loader) refuse(name string, cause error) error {
+	k := findKey(name)
+	e, _ := l.winner(k)
+	return k.refuse(e, cause)
+}
+
 // collect files each entry under its key and warns about the rest.
 func (l *loader) collect(layers [][]entry) {
 	var inert []string
@@ -171,9 +178,7 @@ func (l *loader) settle() error {
 	if s.NameServer.KVConfigPath == "" {
 		s.NameServer.KVConfigPath = filepath.Join(s.DataDir, "namesrv", "kvConfig.json")
 	}
-	if s.Role == BrokerOnly && len(s.Broker.NameServers) == 0 {
-		s.Broker.NameServers = []string{defaultNameServer}
-	}
+	bindGiven := s.BindAddress.IsValid()
 	if warning := s.settleAddresses(interfaceAddresses); warning != "" {
 		l.warn("%s", warning)
 	}
@@ -183,7 +188,7 @@ func (l *loader) settle() error {
 		}
 	}
 
-	var problems []error
+	problems := []error{l.settleNameServers(), l.settleReplication(bindGiven)}
 	if err := s.checkBrokerPort(); err != nil {
 		k := findKey("listenPort")
 		if len(l.given[k]) == 0 {

@@ -10,6 +10,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/troupemq/troupe/storage"
 )
 
 func writeConf(t *testing.T, text string) string {
@@ -35,8 +37,11 @@ func TestDefaultsAreALoopbackNodeInTheWorkingFolder(t *testing.T) {
 	const s, m, h = time.Second, time.Minute, time.Hour
 	assert.Equal(t, Settings{
 		DataDir: data, BindAddress: loopback,
-		NameServer: NameServer{Port: 9876, KVConfigPath: filepath.Join(data, "namesrv", "kvConfig.json")},
+		NameServer:    NameServer{Port: 9876, KVConfigPath: filepath.Join(data, "namesrv", "kvConfig.json")},
+		Replication:   Replication{Advertise: loopback, Bind: loopback, Port: 10912},
+		AddressServer: AddressServer{Subgroup: "nsaddr", Interval: 10 * s},
 		Broker: Broker{
+			ReplicaAddress: "127.0.0.1:10912", SlaveTimeout: 2500 * time.Millisecond,
 			ClusterName: "DefaultCluster", Name: "broker-a", Advertise: loopback, Port: 10911, Permission: 6,
 			FlushInterval: s / 2, SegmentBytes: 1 << 30, MaxMessageBytes: 4 << 20, Retention: 72 * h,
 			DeleteHours: []int{4}, DiskMaxUsedPercent: 75, CleanForcibly: true, CleanInterval: 10 * s,
@@ -54,6 +59,11 @@ func TestEachKeySetsItsOwnField(t *testing.T) {
 	for pair, change := range map[string]func(*Broker){
 		"brokerClusterName=订单":               func(b *Broker) { b.ClusterName = "订单" },
 		"BROKERNAME=b.1":                     func(b *Broker) { b.Name = "b.1" },
+		"brokerRole=sync_master":             func(b *Broker) { b.SyncMaster = true },
+		"brokerRole=SLAVE\nbrokerId=2":       func(b *Broker) { b.Role, b.ID = storage.Slave, 2 },
+		"haMasterAddress=master:1":           func(b *Broker) { b.MasterAddress = "master:1" },
+		"slaveReadEnable=true":               func(b *Broker) { b.SlaveReads = true },
+		"slaveTimeout=100":                   func(b *Broker) { b.SlaveTimeout = 100 * time.Millisecond },
 		"brokerPermission=4":                 func(b *Broker) { b.Permission = 4 },
 		"flushDiskType=sync_flush ":          func(b *Broker) { b.SyncFlush = true },
 		"flushIntervalCommitLog=7":           func(b *Broker) { b.FlushInterval = 7 * time.Millisecond },
@@ -152,9 +162,8 @@ traceOn="yes" (variable "TROUPE_TRACE_ON"): must be false or true`)
 
 func TestPromisesTroupeCannotKeepStopTheStart(t *testing.T) {
 	for _, pair := range []string{
-		"brokerRole=SYNC_MASTER", "brokerRole=slave", "brokerId=1", "inSyncReplicas=2", "minInSyncReplicas=2",
-		"enableDLegerCommitLog=true", "enableControllerMode=TRUE", "enableControllerInNamesrv=true", "aclEnable=true",
-		"authenticationEnabled=true", "authorizationEnabled=true", "fetchNamesrvAddrByAddressServer=true",
+		"inSyncReplicas=2", "minInSyncReplicas=2", "enableControllerMode=TRUE", "enableControllerInNamesrv=true", "aclEnable=true",
+		"authenticationEnabled=true", "authorizationEnabled=true",
 		"enableLmq=true", "enableMultiDispatch=true", "useTLS=true", "tls.enable=true",
 		"tls.server.mode=enforcing", "tls.server.need.client.auth=require",
 	} {

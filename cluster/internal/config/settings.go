@@ -35,6 +35,9 @@ type Settings struct {
 	BindAddress netip.Addr
 	NameServer  NameServer
 	Broker      Broker
+
+	Replication   Replication
+	AddressServer AddressServer
 }
 
 // NameServer holds the settings of a name server.

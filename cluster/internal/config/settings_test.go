@@ -65,7 +65,7 @@ func TestOnlySafeKeysCanBeUpdated(t *testing.T) {
 		cleanFileForciblyEnable autoCreateTopicEnable autoCreateSubscriptionGroup defaultTopicQueueNums
 		accessMessageInMemoryMaxRatio traceOn longPollingEnable shortPollingTimeMills transactionTimeOut
 		transactionCheckInterval transactionCheckMax rejectTransactionMessage enablePropertyFilter
-		filterSupportRetry storeReplyMessageEnable timerMaxDelaySec`), accepted)
+		filterSupportRetry storeReplyMessageEnable timerMaxDelaySec slaveReadEnable`), accepted)
 }
 
 func TestNoTwoKeysShareASpelling(t *testing.T) {

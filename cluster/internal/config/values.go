@@ -110,6 +110,18 @@ func word(pattern *regexp.Regexp, alphabet string, field func(*Settings) *string
 	}
 }
 
+// optional lets a value be empty, which leaves it unset.
+func optional(v value) value {
+	parse := v.parse
+	v.parse = func(s *Settings, text string) error {
+		if text == "" {
+			return nil
+		}
+		return parse(s, text)
+	}
+	return v
+}
+
 // splitList splits at semicolons, commas and spaces, and drops empty items.
 func splitList(text string) []string {
 	return strings.FieldsFunc(text, func(r rune) bool { return r == ';' || r == ',' || unicode.IsSpace(r) })
@@ -231,6 +243,18 @@ func onlyNumber(feature string, harmless int) value {
 		},
 		print: func(*Settings) string { return allowed },
 	}
+}
+
+// seeVotingGroups makes a refusal name what Troupe has instead.
+func seeVotingGroups(v value) value {
+	parse := v.parse
+	v.parse = func(s *Settings, text string) error {
+		if err := parse(s, text); err != nil {
+			return fmt.Errorf("%w; a voting group (enableDLegerCommitLog=true) syncs each send on a majority and fails over by itself", err)
+		}
+		return nil
+	}
+	return v
 }
 
 func notSupported(feature, allowed string) error {

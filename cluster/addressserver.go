@@ -1,0 +1,91 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/troupemq/troupe/cluster/internal/config"
+)
+
+const (
+	addressTimeout   = 3 * time.Second
+	mostAddressBytes = 16 << 10
+	mostNameServers  = 64
+)
+
+// addressServer keeps the list of name servers that an HTTP server gives.
+type addressServer struct {
+	config.AddressServer
+	log *slog.Logger
+	// list is the last good one, sorted.
+	list    []string
+	failing bool
+}
+
+// addressClient asks the named server only: through no proxy, and after no redirect.
+var addressClient = &http.Client{
+	Timeout:       addressTimeout,
+	Transport:     &http.Transport{DisableKeepAlives: true, MaxResponseHeaderBytes: mostAddressBytes},
+	CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+}
+
+// follow reports each new list until ctx ends.
+func (a *addressServer) follow(ctx context.Context, changed func([]string)) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(a.Interval):
+			if a.refresh(ctx) {
+				changed(a.list)
+			}
+		}
+	}
+}
+
+// refresh reports whether the list has changed. A failure is logged when it begins.
+func (a *addressServer) refresh(ctx context.Context) bool {
+	list, err := a.fetch(ctx)
+	if err != nil && !a.failing && ctx.Err() == nil {
+		a.log.Warn("the address server gives no list; keeping the name servers as they are, and trying on", "url", a.URL, "error", err, "nameServers", a.list)
+	}
+	if a.failing = err != nil; a.failing || slices.Equal(list, a.list) {
+		return false
+	}
+	a.list = list
+	a.log.Info("the address server lists the name servers", "nameServers", list)
+	return true
+}
+
+func (a *addressServer) fetch(ctx context.Context) ([]string, error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, a.URL, nil)
+	if err != nil {
+		return nil, err
+	}
+	reply, err := addressClient.Do(request)
+	if err != nil {
+		return nil, err
+	}
+	defer reply.Body.Close()
+	if reply.StatusCode != http.StatusOK {
+		return nil, fmt.Errorf("the reply has status %d", reply.StatusCode)
+	}
+	body, err := io.ReadAll(http.MaxBytesReader(nil, reply.Body, mostAddressBytes))
+	if errors.As(err, new(*http.MaxBytesError)) {
+		return nil, fmt.Errorf("the reply is over %d bytes", mostAddressBytes)
+	} else if err != nil {
+		return nil, err
+	}
+	list, err := config.ParseNameServers(string(body))
+	if err == nil && (len(list) == 0 || len(list) > mostNameServers) {
+		err = fmt.Errorf("the reply lists %d name servers, and must list 1 to %d", len(list), mostNameServers)
+	}
+	slices.Sort(list)
+	return list, err
+}
