@@ -126,6 +126,13 @@ func (c *connection) dispatchSends() {
 // sendReplyBytes is about the size of the reply to one message.
 const sendReplyBytes = 256
 
+// storedCodes are the replies to a send that is stored. Clients read the same fields from all of them.
+var storedCodes = map[messages.Sent_Shortfall]int32{
+	messages.Sent_NONE:          replySuccess,
+	messages.Sent_NO_SLAVE:      11,
+	messages.Sent_SLAVE_TIMEOUT: 12,
+}
+
 // answerSends replies to each frame of a Send.
 func (c *connection) answerSends(g *sendGroup, answer proto.Message) {
 	sent, ok := answer.(*messages.Sent)
@@ -141,6 +148,7 @@ func (c *connection) answerSends(g *sendGroup, answer proto.Message) {
 	}
 	out, ids := getBuffer(len(g.frames)*sendReplyBytes), getBuffer(0)
 	host, refusals, next := c.storeHost.parse(sent.StoreHost), sent.Refusals, 0
+	code := storedCodes[sent.Shortfall]
 	for i := range g.frames {
 		f, first := &g.frames[i], next
 		next += f.records
@@ -157,7 +165,7 @@ func (c *connection) answerSends(g *sendGroup, answer proto.Message) {
 			ids.bytes = append(messages.AppendOffsetID(ids.bytes, host, logOffset), ',')
 		}
 		var b wire.Builder
-		b.Begin(out.bytes, f.encoding, replySuccess, f.opaque, wire.FlagReply, "")
+		b.Begin(out.bytes, f.encoding, code, f.opaque, wire.FlagReply, "")
 		b.Plain("msgId", ids.bytes[:len(ids.bytes)-1])
 		b.Int("queueId", int64(sent.QueueIds[first]))
 		b.Int("queueOffset", sent.QueueOffsets[first])

@@ -160,6 +160,32 @@ func TestASendThatMayBeStoredIsNeverToldToRepeat(t *testing.T) {
 	c.expect(2, 2)
 }
 
+func TestAShortfallHasItsCodeAndTheFieldsOfASuccess(t *testing.T) {
+	g := newRig(t, BrokerCodes)
+	c := g.dial()
+	codes := map[messages.Sent_Shortfall]int32{messages.Sent_NONE: 0, messages.Sent_NO_SLAVE: 11, messages.Sent_SLAVE_TIMEOUT: 12}
+	require.Len(t, codes, len(messages.Sent_Shortfall_name))
+	for shortfall, code := range codes {
+		c.send(sendOf(1, "a", nil), sendOf(2, "b", nil))
+		a := g.next()
+		sent := stored(a.msg.(*messages.Send))
+		sent.Shortfall, sent.Refusals = shortfall, []*messages.Sent_Refusal{{Batch: 1, Error: messages.Errorf(messages.Error_NO_TOPIC, "no")}}
+		g.answer(a, sent)
+		c.expect(2, 17)
+		require.Equal(t, fields{
+			"msgId": "7F00000100002A9F0000000000001000", "queueId": "3", "queueOffset": "100", "MSG_REGION": "DefaultRegion", "TRACE_ON": "true",
+		}, c.expect(1, code).Fields)
+	}
+}
+
+func TestABrokerThatTakesNoWritesSendsClientsElsewhere(t *testing.T) {
+	g := newRig(t, BrokerCodes)
+	c := g.dial()
+	c.send(sendOf(1, "x", nil))
+	g.answer(g.next(), messages.Errorf(messages.Error_UNAVAILABLE, "it is a slave"))
+	require.Equal(t, "it is a slave", c.expect(1, 14).Remark)
+}
+
 func FuzzBatch(f *testing.F) {
 	f.Add([]byte("WAIT\x01true"), []byte(member(1, "one", "TAGS\x01B")+member(2, "", "")))
 	f.Fuzz(func(t *testing.T, properties, body []byte) {
