@@ -117,3 +117,19 @@ func TestRetentionGoesOnAfterAFaultInItsSnapshot(t *testing.T) {
 		})
 	})
 }
+
+func TestRetentionFreesAFullDiskThatCannotTakeAllItsTimersAtOnce(t *testing.T) {
+	run(t, func(r *rig) {
+		for range 40 {
+			r.sendLater(strings.Repeat("t", 20<<10), 100*wholeDay)
+			r.fillSegments(2)
+		}
+		space, err := r.disk.Space("/data")
+		require.NoError(r, err)
+		r.disk.SetSpace(space.TotalBytes-space.FreeBytes+400<<10, 0)
+		r.expireAll(expiry)
+		r.holdsAfter(rounds)
+		r.send("a")
+		require.EqualValues(r, 40, r.timerList().Pending)
+	}, smallSegments, func(r *rig) { r.settings.CleanForcibly = false })
+}

@@ -46,8 +46,11 @@ func (e *Entry) Len() int { return len(e.bytes) }
 // End is the log offset that the next record gets.
 func (e *Entry) End() int64 { return e.start + int64(len(e.bytes)) }
 
-// TimeMS is the store time of the entry's messages.
+// TimeMS is the store time of the entry's next message.
 func (e *Entry) TimeMS() int64 { return e.ledger.timeMS }
+
+// Advance raises the store time of the messages that follow.
+func (e *Entry) Advance(nowMS int64) { e.ledger.timeMS = max(e.ledger.timeMS, nowMS) }
 
 // AddMessage gives a message the next offset of a queue, and more properties.
 func (e *Entry) AddMessage(topic *Topic, queueID int32, record messages.Record, more messages.Properties) (queueOffset, logOffset int64) {

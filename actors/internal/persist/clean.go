@@ -108,11 +108,13 @@ func (c *clean) step(target *actor.PID, request proto.Message, then func(proto.M
 func (c *clean) purge(opened *view.Opened, plan purge) {
 	c.step(c.Writer, &messages.TakeSnapshot{Roll: plan.roll}, func(proto.Message) {
 		// If more was written before the roll, the segment that was last holds it, and stays.
-		start := segmentAt(opened, plan.start)
-		if start <= opened.Store.Start() {
+		first, start := opened.Store.Start(), segmentAt(opened, plan.start)
+		if start <= first {
 			c.purging = false
 			return
 		}
+		// Past the first segment, a round takes no more than the disk could hold a second time.
+		start = min(start, max(opened.Store.Segments(0)[0].End, segmentAt(opened, first+c.space.FreeBytes-reserveBytes(c.space)/2)))
 		c.carry(start, func() {
 			c.step(c.Writer, &messages.Expire{LogOffset: start}, func(proto.Message) { c.dropExpired(opened, plan.early) })
 		})

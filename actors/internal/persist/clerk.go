@@ -3,6 +3,7 @@ package persist
 import (
 	"log/slog"
 	"maps"
+	"time"
 
 	"google.golang.org/protobuf/proto"
 
@@ -75,6 +76,15 @@ func (c *clerk) open() *storage.Entry {
 		c.entry = c.begin()
 	}
 	return c.entry
+}
+
+// now reads the clock so that no message that it finds due is stamped with an earlier time.
+func (c *clerk) now() time.Time {
+	now := c.view.Now()
+	if c.entry != nil {
+		c.entry.Advance(now.UnixMilli())
+	}
+	return now
 }
 
 // takeRoom counts bytes against the disk, of whose reserve they may use spareBytes.

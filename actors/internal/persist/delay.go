@@ -105,6 +105,7 @@ func (c *clerk) deliver(msg *messages.DeliverTimers) proto.Message {
 	if refusal := c.takeRoom(heldBytes(msg.Timers), 0); refusal != nil {
 		return refusal
 	}
+	c.now()
 	for _, timer := range msg.Timers {
 		if marks, _ := c.ledger.Timers(); marks.Cover(timer.DueMs, timer.Handle) {
 			continue

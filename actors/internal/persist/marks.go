@@ -2,6 +2,8 @@ package persist
 
 import (
 	"bytes"
+	"slices"
+	"strconv"
 
 	"github.com/troupemq/troupe/actors/internal/view"
 	"github.com/troupemq/troupe/messages"
@@ -35,11 +37,13 @@ func marksOf(record messages.Record) (m marks) {
 	return m
 }
 
-// stamps makes what the broker adds to each message and each answer. The settings
-// they come from cannot change while it runs.
+// stamps makes what the broker adds to each message and each answer. RocketMQ 5's
+// consumers trace only the messages that name a region.
 type stamps struct {
 	address string
-	cluster messages.Properties
+	// added is made from madeFor.
+	added   messages.Properties
+	madeFor *view.Settings
 }
 
 func (s *stamps) host(settings *view.Settings) string {
@@ -50,11 +54,12 @@ func (s *stamps) host(settings *view.Settings) string {
 }
 
 func (s *stamps) properties(settings *view.Settings, withID bool) messages.Properties {
-	if s.cluster == nil {
-		s.cluster = s.cluster.Append(messages.PropertyCluster, settings.ClusterName)
+	if s.madeFor != settings {
+		s.madeFor, s.added = settings, slices.Clip(messages.Properties(nil).Append(messages.PropertyCluster, settings.ClusterName).
+			Append("MSG_REGION", settings.Region).Append("TRACE_ON", strconv.FormatBool(settings.TraceOn)))
 	}
 	if withID {
-		return s.cluster[:len(s.cluster):len(s.cluster)].Append(messages.PropertyUniqueID, messages.NewUniqueID())
+		return s.added.Append(messages.PropertyUniqueID, messages.NewUniqueID())
 	}
-	return s.cluster
+	return s.added
 }

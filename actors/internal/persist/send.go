@@ -125,7 +125,7 @@ func (c *clerk) store(msg *messages.Send, batch []messages.Record, sent *message
 
 // hold stores a half message or a delayed one.
 func (c *clerk) hold(topic *storage.Topic, queueID int32, record messages.Record, more messages.Properties, m marks) (queueOffset, logOffset int64, refusal *messages.Error) {
-	dueMS, refusal := m.delay.due(c.settings.DelayLevels, c.settings.TimerMaxDelay, c.view.Now())
+	dueMS, refusal := m.delay.due(c.settings.DelayLevels, c.settings.TimerMaxDelay, c.now())
 	switch {
 	case refusal != nil:
 		return 0, 0, refusal

@@ -64,6 +64,10 @@ func (t *timers) Receive(ctx *kit.Context) {
 			t.schedule = &schedule{opened: opened, index: opened.Store.TakeTimers(), horizon: msg.State.LogOffset, carriers: map[*actor.PID]struct{}{}}
 			t.deliver()
 		}
+	case *messages.StandingChanged:
+		if t.schedule != nil {
+			t.wakeAt(0)
+		}
 	case *messages.TimersApplied:
 		if t.schedule != nil && t.opened.Number == msg.Opening {
 			t.follow(msg)
@@ -121,6 +125,10 @@ func (t *timers) wakeAt(dueMS int64) {
 
 // deliver has one batch with the writer at a time. Its answer follows reput's news of the batch.
 func (t *timers) deliver() {
+	if !t.View.Standing.Load().Leader {
+		t.wakeAt(t.View.Now().Add(longestTimerWait).UnixMilli()) // the leader's deliveries come with the log; look again in a second
+		return
+	}
 	s, nowMS := t.schedule, t.View.Now().UnixMilli()
 	next, err := t.index.Next(timerBatch, nowMS)
 	if last := len(next) - 1; last >= 0 && next[last].DueMS > nowMS {
@@ -153,7 +161,7 @@ func (t *timers) deliver() {
 }
 
 func (t *timers) delivered(refusal *messages.Error) {
-	if refusal != nil && t.failure == "" {
+	if refusal != nil && t.failure == "" && t.View.Standing.Load().Leader {
 		t.Log.Warn("delayed messages are due and cannot be delivered yet", "error", refusal)
 	}
 	if t.failure = refusal.GetText(); refusal == nil {
