@@ -278,8 +278,14 @@ type Runtime struct {
 	// Unset if the delayed messages cannot be counted just now.
 	TimersPending   *int64 `protobuf:"varint,13,opt,name=timers_pending,json=timersPending,proto3,oneof" json:"timers_pending,omitempty"`
 	TimersOverdueMs int64  `protobuf:"varint,14,opt,name=timers_overdue_ms,json=timersOverdueMs,proto3" json:"timers_overdue_ms,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// fileReservedTime.
+	RetentionMs int64 `protobuf:"varint,15,opt,name=retention_ms,json=retentionMs,proto3" json:"retention_ms,omitempty"`
+	// The first places of the log that are known to be damaged, and not repaired.
+	Damage []string `protobuf:"bytes,16,rep,name=damage,proto3" json:"damage,omitempty"`
+	// Why it takes no messages though it should, such as a disk that is full or failing.
+	Fault         string `protobuf:"bytes,17,opt,name=fault,proto3" json:"fault,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Runtime) Reset() {
@@ -408,6 +414,27 @@ func (x *Runtime) GetTimersOverdueMs() int64 {
 		return x.TimersOverdueMs
 	}
 	return 0
+}
+
+func (x *Runtime) GetRetentionMs() int64 {
+	if x != nil {
+		return x.RetentionMs
+	}
+	return 0
+}
+
+func (x *Runtime) GetDamage() []string {
+	if x != nil {
+		return x.Damage
+	}
+	return nil
+}
+
+func (x *Runtime) GetFault() string {
+	if x != nil {
+		return x.Fault
+	}
+	return ""
 }
 
 // GetTopicState is answered with TopicState, or with NO_TOPIC.
@@ -2247,7 +2274,7 @@ const file_troupe_v1_admin_proto_rawDesc = "" +
 	"\tlength_ms\x18\x03 \x01(\x03R\blengthMs\x12\x12\n" +
 	"\x04rate\x18\x04 \x01(\x01R\x04rate\"\f\n" +
 	"\n" +
-	"GetRuntime\"\xec\x04\n" +
+	"GetRuntime\"\xbd\x05\n" +
 	"\aRuntime\x12\x1d\n" +
 	"\n" +
 	"started_ms\x18\x01 \x01(\x03R\tstartedMs\x12\x15\n" +
@@ -2266,7 +2293,10 @@ const file_troupe_v1_admin_proto_rawDesc = "" +
 	"\x06topics\x18\v \x01(\x05R\x06topics\x12\x16\n" +
 	"\x06groups\x18\f \x01(\x05R\x06groups\x12*\n" +
 	"\x0etimers_pending\x18\r \x01(\x03H\x00R\rtimersPending\x88\x01\x01\x12*\n" +
-	"\x11timers_overdue_ms\x18\x0e \x01(\x03R\x0ftimersOverdueMs\x1aj\n" +
+	"\x11timers_overdue_ms\x18\x0e \x01(\x03R\x0ftimersOverdueMs\x12!\n" +
+	"\fretention_ms\x18\x0f \x01(\x03R\vretentionMs\x12\x16\n" +
+	"\x06damage\x18\x10 \x03(\tR\x06damage\x12\x14\n" +
+	"\x05fault\x18\x11 \x01(\tR\x05fault\x1aj\n" +
 	"\x06Totals\x12,\n" +
 	"\atraffic\x18\x01 \x01(\v2\x12.troupe.v1.TrafficR\atraffic\x12\x14\n" +
 	"\x05today\x18\x02 \x01(\x03R\x05today\x12\x1c\n" +

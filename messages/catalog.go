@@ -1,5 +1,7 @@
 package messages
 
+import "time"
+
 // Limits on a topic's configuration.
 const (
 	MaxQueuesPerTopic  = 131072
@@ -12,6 +14,15 @@ func DefaultGroup(name string) *Group {
 		RetryQueues: 1, MaxRetries: 16, SlowBrokerId: 1, NotifyMembers: true}
 }
 
+// RetentionAttribute is the topic attribute that shortens a topic's retention. Its value is a Go duration, such as 90m.
+const RetentionAttribute = "retention"
+
+// Retention is 0 for a topic that has the broker's.
+func (t *Topic) Retention() time.Duration {
+	retention, _ := time.ParseDuration(t.GetAttributes()[RetentionAttribute])
+	return max(retention, 0)
+}
+
 // Check returns a BAD_REQUEST error unless a broker can hold the topic.
 func (t *Topic) Check() *Error {
 	if err := CheckTopicName(t.GetName()); err != nil {
@@ -21,6 +32,9 @@ func (t *Topic) Check() *Error {
 		if queues < 0 || queues > MaxQueuesPerTopic {
 			return Errorf(Error_BAD_REQUEST, "topic %s: %d queues is outside the range 0 to %d", t.Name, queues, MaxQueuesPerTopic)
 		}
+	}
+	if text, set := t.Attributes[RetentionAttribute]; set && t.Retention() < time.Second {
+		return Errorf(Error_BAD_REQUEST, "topic %s: the retention %.40q is not a duration of a second or more, such as 90m or 24h", t.Name, text)
 	}
 	if t.Perm < 0 || t.Perm > 15 {
 		return Errorf(Error_BAD_REQUEST, "topic %s: %d is no permission; 2 is write, 4 is read and 6 is both", t.Name, t.Perm)

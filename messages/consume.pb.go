@@ -809,7 +809,11 @@ type SendBack struct {
 	// negative level gives up at once.
 	DelayLevel int32 `protobuf:"varint,3,opt,name=delay_level,json=delayLevel,proto3" json:"delay_level,omitempty"`
 	// Overrides the group's limit, unless it is negative.
-	MaxRetries    *int32 `protobuf:"varint,4,opt,name=max_retries,json=maxRetries,proto3,oneof" json:"max_retries,omitempty"`
+	MaxRetries *int32 `protobuf:"varint,4,opt,name=max_retries,json=maxRetries,proto3,oneof" json:"max_retries,omitempty"`
+	// Why the consumer failed. Up to 1 KiB of it goes into the copy's property FAILURE.
+	Reason string `protobuf:"bytes,5,opt,name=reason,proto3" json:"reason,omitempty"`
+	// The message is a dead letter of the group, and comes back at once as a first delivery.
+	Redrive       bool `protobuf:"varint,6,opt,name=redrive,proto3" json:"redrive,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -870,6 +874,20 @@ func (x *SendBack) GetMaxRetries() int32 {
 		return *x.MaxRetries
 	}
 	return 0
+}
+
+func (x *SendBack) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+func (x *SendBack) GetRedrive() bool {
+	if x != nil {
+		return x.Redrive
+	}
+	return false
 }
 
 // ResetOffsets moves a group's offsets on one topic, whether it is online or not.
@@ -1159,7 +1177,7 @@ const file_troupe_v1_consume_proto_rawDesc = "" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x14\n" +
 	"\x05topic\x18\x02 \x01(\tR\x05topic\x12\x19\n" +
 	"\bqueue_id\x18\x03 \x01(\x05R\aqueueId\x12\x16\n" +
-	"\x06offset\x18\x04 \x01(\x03R\x06offset\"\x96\x01\n" +
+	"\x06offset\x18\x04 \x01(\x03R\x06offset\"\xc8\x01\n" +
 	"\bSendBack\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x1d\n" +
 	"\n" +
@@ -1167,7 +1185,9 @@ const file_troupe_v1_consume_proto_rawDesc = "" +
 	"\vdelay_level\x18\x03 \x01(\x05R\n" +
 	"delayLevel\x12$\n" +
 	"\vmax_retries\x18\x04 \x01(\x05H\x00R\n" +
-	"maxRetries\x88\x01\x01B\x0e\n" +
+	"maxRetries\x88\x01\x01\x12\x16\n" +
+	"\x06reason\x18\x05 \x01(\tR\x06reason\x12\x18\n" +
+	"\aredrive\x18\x06 \x01(\bR\aredriveB\x0e\n" +
 	"\f_max_retries\"\xde\x01\n" +
 	"\fResetOffsets\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x14\n" +

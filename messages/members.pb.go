@@ -817,10 +817,14 @@ func (x *GetGroupState) GetGroup() string {
 }
 
 type GroupState struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Members       []*GroupState_Member   `protobuf:"bytes,1,rep,name=members,proto3" json:"members,omitempty"`
-	Offsets       []*GroupState_Position `protobuf:"bytes,2,rep,name=offsets,proto3" json:"offsets,omitempty"`
-	Conflicts     []string               `protobuf:"bytes,3,rep,name=conflicts,proto3" json:"conflicts,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Members   []*GroupState_Member   `protobuf:"bytes,1,rep,name=members,proto3" json:"members,omitempty"`
+	Offsets   []*GroupState_Position `protobuf:"bytes,2,rep,name=offsets,proto3" json:"offsets,omitempty"`
+	Conflicts []string               `protobuf:"bytes,3,rep,name=conflicts,proto3" json:"conflicts,omitempty"`
+	Owners    []*GroupState_Owner    `protobuf:"bytes,4,rep,name=owners,proto3" json:"owners,omitempty"`
+	Setbacks  []*GroupState_Setback  `protobuf:"bytes,5,rep,name=setbacks,proto3" json:"setbacks,omitempty"`
+	// How long the members have been the same.
+	SteadyMs      int64 `protobuf:"varint,6,opt,name=steady_ms,json=steadyMs,proto3" json:"steady_ms,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -874,6 +878,27 @@ func (x *GroupState) GetConflicts() []string {
 		return x.Conflicts
 	}
 	return nil
+}
+
+func (x *GroupState) GetOwners() []*GroupState_Owner {
+	if x != nil {
+		return x.Owners
+	}
+	return nil
+}
+
+func (x *GroupState) GetSetbacks() []*GroupState_Setback {
+	if x != nil {
+		return x.Setbacks
+	}
+	return nil
+}
+
+func (x *GroupState) GetSteadyMs() int64 {
+	if x != nil {
+		return x.SteadyMs
+	}
+	return 0
 }
 
 type GroupState_Member struct {
@@ -1005,6 +1030,144 @@ func (x *GroupState_Position) GetOffset() int64 {
 	return 0
 }
 
+// Owner is the member that holds a queue's lease, or else the one that last pulled it.
+type GroupState_Owner struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Topic         string                 `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
+	QueueId       int32                  `protobuf:"varint,2,opt,name=queue_id,json=queueId,proto3" json:"queue_id,omitempty"`
+	ClientId      string                 `protobuf:"bytes,3,opt,name=client_id,json=clientId,proto3" json:"client_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GroupState_Owner) Reset() {
+	*x = GroupState_Owner{}
+	mi := &file_troupe_v1_members_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GroupState_Owner) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GroupState_Owner) ProtoMessage() {}
+
+func (x *GroupState_Owner) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_members_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GroupState_Owner.ProtoReflect.Descriptor instead.
+func (*GroupState_Owner) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_members_proto_rawDescGZIP(), []int{13, 2}
+}
+
+func (x *GroupState_Owner) GetTopic() string {
+	if x != nil {
+		return x.Topic
+	}
+	return ""
+}
+
+func (x *GroupState_Owner) GetQueueId() int32 {
+	if x != nil {
+		return x.QueueId
+	}
+	return 0
+}
+
+func (x *GroupState_Owner) GetClientId() string {
+	if x != nil {
+		return x.ClientId
+	}
+	return ""
+}
+
+// Setback is a commit that moved an offset far back with no reset. The last few of the past hour are kept.
+type GroupState_Setback struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Topic         string                 `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
+	QueueId       int32                  `protobuf:"varint,2,opt,name=queue_id,json=queueId,proto3" json:"queue_id,omitempty"`
+	From          int64                  `protobuf:"varint,3,opt,name=from,proto3" json:"from,omitempty"`
+	To            int64                  `protobuf:"varint,4,opt,name=to,proto3" json:"to,omitempty"`
+	TimeMs        int64                  `protobuf:"varint,5,opt,name=time_ms,json=timeMs,proto3" json:"time_ms,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GroupState_Setback) Reset() {
+	*x = GroupState_Setback{}
+	mi := &file_troupe_v1_members_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GroupState_Setback) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GroupState_Setback) ProtoMessage() {}
+
+func (x *GroupState_Setback) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_members_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GroupState_Setback.ProtoReflect.Descriptor instead.
+func (*GroupState_Setback) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_members_proto_rawDescGZIP(), []int{13, 3}
+}
+
+func (x *GroupState_Setback) GetTopic() string {
+	if x != nil {
+		return x.Topic
+	}
+	return ""
+}
+
+func (x *GroupState_Setback) GetQueueId() int32 {
+	if x != nil {
+		return x.QueueId
+	}
+	return 0
+}
+
+func (x *GroupState_Setback) GetFrom() int64 {
+	if x != nil {
+		return x.From
+	}
+	return 0
+}
+
+func (x *GroupState_Setback) GetTo() int64 {
+	if x != nil {
+		return x.To
+	}
+	return 0
+}
+
+func (x *GroupState_Setback) GetTimeMs() int64 {
+	if x != nil {
+		return x.TimeMs
+	}
+	return 0
+}
+
 var File_troupe_v1_members_proto protoreflect.FileDescriptor
 
 const file_troupe_v1_members_proto_rawDesc = "" +
@@ -1062,12 +1225,15 @@ const file_troupe_v1_members_proto_rawDesc = "" +
 	"\tclient_id\x18\x02 \x01(\tR\bclientId\x12,\n" +
 	"\x06queues\x18\x03 \x03(\v2\x14.troupe.v1.QueueNameR\x06queues\"%\n" +
 	"\rGetGroupState\x12\x14\n" +
-	"\x05group\x18\x01 \x01(\tR\x05group\"\xa0\x03\n" +
+	"\x05group\x18\x01 \x01(\tR\x05group\"\xfd\x05\n" +
 	"\n" +
 	"GroupState\x126\n" +
 	"\amembers\x18\x01 \x03(\v2\x1c.troupe.v1.GroupState.MemberR\amembers\x128\n" +
 	"\aoffsets\x18\x02 \x03(\v2\x1e.troupe.v1.GroupState.PositionR\aoffsets\x12\x1c\n" +
-	"\tconflicts\x18\x03 \x03(\tR\tconflicts\x1a\xac\x01\n" +
+	"\tconflicts\x18\x03 \x03(\tR\tconflicts\x123\n" +
+	"\x06owners\x18\x04 \x03(\v2\x1b.troupe.v1.GroupState.OwnerR\x06owners\x129\n" +
+	"\bsetbacks\x18\x05 \x03(\v2\x1d.troupe.v1.GroupState.SetbackR\bsetbacks\x12\x1b\n" +
+	"\tsteady_ms\x18\x06 \x01(\x03R\bsteadyMs\x1a\xac\x01\n" +
 	"\x06Member\x12)\n" +
 	"\x06client\x18\x01 \x01(\v2\x11.troupe.v1.ClientR\x06client\x12/\n" +
 	"\bconsumer\x18\x02 \x01(\v2\x13.troupe.v1.ConsumerR\bconsumer\x12'\n" +
@@ -1077,7 +1243,17 @@ const file_troupe_v1_members_proto_rawDesc = "" +
 	"\bPosition\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x19\n" +
 	"\bqueue_id\x18\x02 \x01(\x05R\aqueueId\x12\x16\n" +
-	"\x06offset\x18\x03 \x01(\x03R\x06offsetB%Z#github.com/troupemq/troupe/messagesb\x06proto3"
+	"\x06offset\x18\x03 \x01(\x03R\x06offset\x1aU\n" +
+	"\x05Owner\x12\x14\n" +
+	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x19\n" +
+	"\bqueue_id\x18\x02 \x01(\x05R\aqueueId\x12\x1b\n" +
+	"\tclient_id\x18\x03 \x01(\tR\bclientId\x1aw\n" +
+	"\aSetback\x12\x14\n" +
+	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x19\n" +
+	"\bqueue_id\x18\x02 \x01(\x05R\aqueueId\x12\x12\n" +
+	"\x04from\x18\x03 \x01(\x03R\x04from\x12\x0e\n" +
+	"\x02to\x18\x04 \x01(\x03R\x02to\x12\x17\n" +
+	"\atime_ms\x18\x05 \x01(\x03R\x06timeMsB%Z#github.com/troupemq/troupe/messagesb\x06proto3"
 
 var (
 	file_troupe_v1_members_proto_rawDescOnce sync.Once
@@ -1092,7 +1268,7 @@ func file_troupe_v1_members_proto_rawDescGZIP() []byte {
 }
 
 var file_troupe_v1_members_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_troupe_v1_members_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
+var file_troupe_v1_members_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
 var file_troupe_v1_members_proto_goTypes = []any{
 	(Consumer_Start)(0),         // 0: troupe.v1.Consumer.Start
 	(*Client)(nil),              // 1: troupe.v1.Client
@@ -1111,26 +1287,30 @@ var file_troupe_v1_members_proto_goTypes = []any{
 	(*GroupState)(nil),          // 14: troupe.v1.GroupState
 	(*GroupState_Member)(nil),   // 15: troupe.v1.GroupState.Member
 	(*GroupState_Position)(nil), // 16: troupe.v1.GroupState.Position
-	(*Subscription)(nil),        // 17: troupe.v1.Subscription
+	(*GroupState_Owner)(nil),    // 17: troupe.v1.GroupState.Owner
+	(*GroupState_Setback)(nil),  // 18: troupe.v1.GroupState.Setback
+	(*Subscription)(nil),        // 19: troupe.v1.Subscription
 }
 var file_troupe_v1_members_proto_depIdxs = []int32{
 	0,  // 0: troupe.v1.Consumer.start:type_name -> troupe.v1.Consumer.Start
-	17, // 1: troupe.v1.Consumer.subscriptions:type_name -> troupe.v1.Subscription
+	19, // 1: troupe.v1.Consumer.subscriptions:type_name -> troupe.v1.Subscription
 	1,  // 2: troupe.v1.Heartbeat.client:type_name -> troupe.v1.Client
 	2,  // 3: troupe.v1.Heartbeat.consumers:type_name -> troupe.v1.Consumer
-	17, // 4: troupe.v1.CheckSubscription.subscription:type_name -> troupe.v1.Subscription
+	19, // 4: troupe.v1.CheckSubscription.subscription:type_name -> troupe.v1.Subscription
 	9,  // 5: troupe.v1.LockQueues.queues:type_name -> troupe.v1.QueueName
 	9,  // 6: troupe.v1.Locked.queues:type_name -> troupe.v1.QueueName
 	9,  // 7: troupe.v1.UnlockQueues.queues:type_name -> troupe.v1.QueueName
 	15, // 8: troupe.v1.GroupState.members:type_name -> troupe.v1.GroupState.Member
 	16, // 9: troupe.v1.GroupState.offsets:type_name -> troupe.v1.GroupState.Position
-	1,  // 10: troupe.v1.GroupState.Member.client:type_name -> troupe.v1.Client
-	2,  // 11: troupe.v1.GroupState.Member.consumer:type_name -> troupe.v1.Consumer
-	12, // [12:12] is the sub-list for method output_type
-	12, // [12:12] is the sub-list for method input_type
-	12, // [12:12] is the sub-list for extension type_name
-	12, // [12:12] is the sub-list for extension extendee
-	0,  // [0:12] is the sub-list for field type_name
+	17, // 10: troupe.v1.GroupState.owners:type_name -> troupe.v1.GroupState.Owner
+	18, // 11: troupe.v1.GroupState.setbacks:type_name -> troupe.v1.GroupState.Setback
+	1,  // 12: troupe.v1.GroupState.Member.client:type_name -> troupe.v1.Client
+	2,  // 13: troupe.v1.GroupState.Member.consumer:type_name -> troupe.v1.Consumer
+	14, // [14:14] is the sub-list for method output_type
+	14, // [14:14] is the sub-list for method input_type
+	14, // [14:14] is the sub-list for extension type_name
+	14, // [14:14] is the sub-list for extension extendee
+	0,  // [0:14] is the sub-list for field type_name
 }
 
 func init() { file_troupe_v1_members_proto_init() }
@@ -1145,7 +1325,7 @@ func file_troupe_v1_members_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_troupe_v1_members_proto_rawDesc), len(file_troupe_v1_members_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   16,
+			NumMessages:   18,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

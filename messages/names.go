@@ -37,6 +37,11 @@ func DeadLetterTopic(group string) string { return deadLetterPrefix + group }
 // RetryGroup returns the group whose retry topic this is.
 func RetryGroup(topic string) (group string, ok bool) { return strings.CutPrefix(topic, retryPrefix) }
 
+// DeadLetterGroup returns the group whose dead-letter topic this is.
+func DeadLetterGroup(topic string) (group string, ok bool) {
+	return strings.CutPrefix(topic, deadLetterPrefix)
+}
+
 // CheckTopicName returns a BAD_REQUEST error unless name is one that RocketMQ allows.
 func CheckTopicName(name string) *Error { return checkName("topic", name, MaxTopicBytes) }
 

@@ -1727,7 +1727,7 @@ func (x *Retry) GetRecord() []byte {
 }
 
 // Lead lets the writer of a voting group's leader write in a term or, with term 0,
-// stops it. It passes through reput, which adds the state and tells the timers too.
+// stops it. It passes through reput, which adds the state. Answered with Done.
 type Lead struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Opening       uint64                 `protobuf:"varint,1,opt,name=opening,proto3" json:"opening,omitempty"`

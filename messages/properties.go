@@ -25,6 +25,10 @@ const (
 	// A message that has come back has the topic and offset id of its first delivery.
 	PropertyRetryTopic = "RETRY_TOPIC"
 	PropertyOriginID   = "ORIGIN_MESSAGE_ID"
+	// Troupe adds why the consumer failed, if it said, and to a redriven message the
+	// log offset of its dead letter.
+	PropertyFailure  = "FAILURE"
+	PropertyRedriven = "REDRIVEN"
 
 	PropertyTransactional   = "TRAN_MSG"
 	PropertyProducerGroup   = "PGROUP"

@@ -2,6 +2,8 @@ package persist
 
 import (
 	"cmp"
+	"strconv"
+	"strings"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -13,6 +15,8 @@ import (
 
 // firstRetryLevel is the delay level of a first retry. Each further one is a level higher.
 const firstRetryLevel = 3
+
+const maxFailureBytes = 1024
 
 // maxRetries is the client's limit if it has one, and otherwise the group's.
 func (c *clerk) maxRetries(group string, clients *int32) int32 {
@@ -47,6 +51,16 @@ func (c *clerk) deadLetter(group string, fields messages.Fields) (*storage.Topic
 	return topic, messages.AppendRecord(nil, &fields), nil
 }
 
+// withFailure adds as much of a consumer's reason as there is room for.
+func withFailure(properties messages.Properties, reason string) messages.Properties {
+	room := min(maxFailureBytes, messages.MaxPropertiesBytes-stampBytes-len(properties))
+	if reason == "" || room <= 0 {
+		return properties
+	}
+	reason = strings.ToValidUTF8(reason[:min(len(reason), room)], "")
+	return properties.Append(messages.PropertyFailure, strings.NewReplacer("\x01", " ", "\x02", " ").Replace(reason))
+}
+
 // retry stores a copy of a message that a consumer has sent back.
 func (c *clerk) retry(msg *messages.Retry) proto.Message {
 	request, fields := msg.Request, messages.Record(msg.Record).Fields()
@@ -54,23 +68,33 @@ func (c *clerk) retry(msg *messages.Retry) proto.Message {
 	if c.settings.Permission&messages.PermWrite == 0 {
 		return c.unwritable()
 	}
+	if request.Redrive && (fields.Topic != messages.DeadLetterTopic(group.Name) || group.RetryQueues <= 0) {
+		return messages.Errorf(messages.Error_BAD_REQUEST, "only a dead letter of group %s can be redriven, and only if the group has a retry queue", group.Name)
+	}
 	if group.RetryQueues <= 0 {
 		return &messages.Done{} // the group is set to have no retries
 	}
-	fields.Properties = undelayed(fields.Properties)
+	fields.Properties = undelayed(fields.Properties).Without(messages.PropertyFailure, messages.PropertyRedriven)
 	if fields.Properties.Get(messages.PropertyRetryTopic) == nil {
 		fields.Properties = fields.Properties.Append(messages.PropertyRetryTopic, fields.Topic)
 	}
 	if fields.Properties.Get(messages.PropertyOriginID) == nil {
 		fields.Properties = fields.Properties.Append(messages.PropertyOriginID, string(messages.AppendOffsetID(nil, c.settings.Host(), request.LogOffset)))
 	}
+	if fields.Properties.Get(messages.PropertyUniqueID) == nil { // this is the id that its first consumer saw
+		fields.Properties = fields.Properties.Append(messages.PropertyUniqueID, string(fields.Properties.Get(messages.PropertyOriginID)))
+	}
+	if request.Redrive {
+		fields.Properties = fields.Properties.Append(messages.PropertyRedriven, strconv.FormatInt(request.LogOffset, 10))
+	}
 	if len(fields.Properties) > messages.MaxPropertiesBytes {
 		return messages.Errorf(messages.Error_BAD_MESSAGE, "the properties have no room for those of a retry")
 	}
+	fields.Properties = withFailure(fields.Properties, request.Reason)
 	if refusal := c.takeRoom(len(msg.Record), 0); refusal != nil {
 		return refusal
 	}
-	dead := request.DelayLevel < 0 || fields.Retries >= c.maxRetries(group.Name, request.MaxRetries)
+	dead := !request.Redrive && (request.DelayLevel < 0 || fields.Retries >= c.maxRetries(group.Name, request.MaxRetries))
 	level := cmp.Or(int64(request.DelayLevel), firstRetryLevel+int64(max(fields.Retries, 0)))
 	config := view.NewTopic(messages.RetryTopic(group.Name), group.RetryQueues, view.ReadWrite)
 	if dead {
@@ -88,7 +112,10 @@ func (c *clerk) retry(msg *messages.Retry) proto.Message {
 		return refusal
 	}
 	fields.Topic, fields.Retries = config.Name, max(fields.Retries, fields.Retries+1)
-	if record := messages.AppendRecord(nil, &fields); dead {
+	if request.Redrive {
+		fields.Retries = 0
+	}
+	if record := messages.AppendRecord(nil, &fields); dead || request.Redrive {
 		c.open().AddMessage(topic, queueID, record, nil)
 	} else {
 		c.open().AddTimer(topic, queueID, record, nil, levelDue(c.settings.DelayLevels, level, c.view.Now()))
