@@ -68,6 +68,8 @@ type kept struct {
 	leads     bool
 	// seenTerm is the highest that the name servers know in this broker's group.
 	seenTerm uint64
+	// tenure is what the groups were last told. opening and logID are those of the last Recovered.
+	tenure, opening, logID uint64
 
 	topicsVersion, groupsVersion *messages.DataVersion
 	groups                       int
@@ -99,8 +101,13 @@ func (b *broker) Receive(ctx *kit.Context) {
 		b.recovered = true
 		b.finishStart()
 	case *messages.CatalogChanged:
+		if msg.Foreign {
+			b.setTenure(0)
+		}
 		for _, change := range msg.Changes {
-			b.apply(change)
+			if b.apply(change); msg.Foreign {
+				b.passOn(change)
+			}
 		}
 		ctx.Respond(&messages.Done{})
 	case *messages.StandingChanged:
@@ -131,6 +138,8 @@ func (b *broker) serve(request proto.Message) {
 		b.heartbeat(msg)
 	case *messages.Goodbye:
 		b.goodbye(msg)
+	case *messages.AdoptOffsets:
+		b.adopt(msg)
 	case *messages.PutTopic:
 		b.changeTopic(msg.Topic.GetName(), msg)
 	case *messages.DeleteTopic:
@@ -218,6 +227,7 @@ func (b *broker) updateSettings(msg *messages.UpdateSettings) {
 // followStanding does what a broker could not while it took no writes.
 func (b *broker) followStanding() {
 	b.ctx.Send(b.registrar, &messages.StandingChanged{})
+	b.followTenure()
 	leads := b.View.Standing.Load().Leader
 	if leads && !b.leads {
 		b.ctx.Send(b.Team.Timers, &messages.StandingChanged{})
@@ -256,17 +266,17 @@ func (b *broker) awaitRoutes(then func(proto.Message)) {
 }
 
 // drain puts the groups and their offsets in the log, and then syncs and checkpoints it.
+// A follower's groups offer theirs to the master, which may be away.
 func (b *broker) drain(then func(proto.Message)) {
 	kit.Gather(func(expect func() func(proto.Message)) {
-		if !b.View.Standing.Load().Leader {
-			return
+		if b.View.Standing.Load().Leader {
+			b.ctx.Ask(b.Team.Writer, b.unsavedGroups(), patience, expect())
 		}
-		b.ctx.Ask(b.Team.Writer, b.unsavedGroups(), patience, expect())
 		for _, group := range b.View.Groups.All() {
 			b.ctx.Ask(group.PID, &messages.Drain{}, patience, expect())
 		}
 	}, func(outcome proto.Message) {
-		if kit.Refusal(outcome) != nil {
+		if kit.Refusal(outcome) != nil && b.View.Standing.Load().Leader {
 			then(outcome)
 			return
 		}

@@ -52,6 +52,9 @@ func (b *broker) showTopic(config *messages.Topic) (changed bool) {
 		}
 		topic.Queues, topic.Stored = slices.Clip(present.Queues), present.Stored
 	}
+	if namesake := b.View.Topics.Get(config.Name); namesake != nil && namesake.Config.Generation != config.Generation {
+		b.removeTopic(namesake) // this log does not have its deletion
+	}
 	// The last part of the name keeps it apart from a queue that lingers after deletion.
 	serial := b.ctx.ActorSystem().ProcessRegistry.NextId()
 	for queueID := int32(len(topic.Queues)); queueID < config.StoredQueues; queueID++ {
@@ -74,11 +77,11 @@ func (b *broker) removeTopic(topic *view.Topic) {
 // showGroup sets a group's configuration, which is nil for a deleted one. A deleted
 // group keeps its actor, with its members and offsets.
 func (b *broker) showGroup(name string, config *messages.Group) *view.Group {
-	return b.showStoredGroup(name, config, nil, nil)
+	return b.showStoredGroup(name, config, nil)
 }
 
 // showStoredGroup gives a new actor the offsets and leases that are in the log.
-func (b *broker) showStoredGroup(name string, config *messages.Group, offsets map[storage.QueueID]int64, leases []*messages.GroupLeases_Lease) *view.Group {
+func (b *broker) showStoredGroup(name string, config *messages.Group, stored *messages.Change) *view.Group {
 	shown := &view.Group{Config: config, Live: new(view.GroupLive)}
 	present := b.View.Groups.Get(name)
 	switch {
@@ -87,10 +90,10 @@ func (b *broker) showStoredGroup(name string, config *messages.Group, offsets ma
 		if present.Config != nil {
 			b.groups--
 		}
-	case config == nil && offsets == nil:
+	case config == nil && stored == nil:
 		return nil
 	default:
-		shown.PID = b.spawn(group.Props(group.Config{Name: name, View: b.View, Live: shown.Live, Writer: b.Team.Writer, Offsets: offsets, Leases: leases, Log: b.Log}), "group/"+name)
+		shown.PID = b.spawn(group.Props(group.Config{Name: name, View: b.View, Live: shown.Live, Writer: b.Team.Writer, Stored: stored, Tenure: b.tenure, Log: b.Log}), "group/"+name)
 	}
 	if config != nil {
 		b.groups++
@@ -103,12 +106,8 @@ func (b *broker) showStoredGroup(name string, config *messages.Group, offsets ma
 func (b *broker) reconcile(msg *messages.Recovered) {
 	var all []*messages.Topic
 	topics, groups := map[uint32]string{}, maps.Clone(b.unsaved)
-	offsets, rewind := map[string]map[storage.QueueID]int64{}, new(messages.Rewind)
-	leases := map[string][]*messages.GroupLeases_Lease{}
+	rewind := new(messages.Rewind)
 	for _, part := range msg.State.State {
-		for _, held := range part.Leases {
-			leases[held.Group] = append(leases[held.Group], held.Leases...)
-		}
 		b.topicsVersion, b.groupsVersion = cmp.Or(part.TopicsVersion, b.topicsVersion), cmp.Or(part.GroupsVersion, b.groupsVersion)
 		all, rewind.QueueEnds = append(all, part.Topics...), append(rewind.QueueEnds, part.QueueEnds...)
 		for _, topic := range part.Topics {
@@ -116,14 +115,6 @@ func (b *broker) reconcile(msg *messages.Recovered) {
 		}
 		for _, config := range part.Groups {
 			groups[config.Name] = config
-		}
-		for _, committed := range part.Offsets {
-			if offsets[committed.Group] == nil {
-				offsets[committed.Group] = map[storage.QueueID]int64{}
-			}
-			for _, offset := range committed.Offsets {
-				offsets[committed.Group][storage.QueueOf(offset)] = offset.Offset
-			}
 		}
 	}
 	for generation, topic := range b.View.Generations.All() {
@@ -140,13 +131,30 @@ func (b *broker) reconcile(msg *messages.Recovered) {
 	}
 	b.ctx.Send(b.registrar, &messages.Announce{All: true, Version: b.topicsVersion})
 
-	names := slices.AppendSeq(slices.Collect(maps.Keys(groups)), maps.Keys(offsets))
-	for name := range b.View.Groups.All() {
-		names = append(names, name)
+	b.reconcileGroups(msg, groups, rewind)
+}
+
+// reconcileGroups leaves a master's groups as they are, since they are ahead of its log. Others take the log's state.
+func (b *broker) reconcileGroups(msg *messages.Recovered, configs map[string]*messages.Group, rewind *messages.Rewind) {
+	opened, stored, tenure := b.View.Opened.Load(), byGroup(msg.State.State...), group.Tenure(b.View.Standing.Load())
+	if tenure != b.tenure {
+		b.setTenure(0)
 	}
+	names := slices.AppendSeq(slices.Collect(maps.Keys(configs)), maps.Keys(stored))
+	for name, shown := range b.View.Groups.All() {
+		if names = append(names, name); b.tenure == 0 {
+			whole := &messages.Change{Offsets: stored[name].GetOffsets(), Leases: stored[name].GetLeases()}
+			if opened.Store.ID() == b.logID { // otherwise no offset committed here means anything
+				whole.QueueEnds = rewind.QueueEnds
+			}
+			b.ctx.Send(shown.PID, &messages.Checkpoint{State: []*messages.Change{whole}})
+		}
+	}
+	b.opening, b.logID = msg.Opening, opened.Store.ID()
+	b.setTenure(tenure)
 	slices.Sort(names)
 	for _, name := range slices.Compact(names) {
-		if shown := b.showStoredGroup(name, groups[name], offsets[name], leases[name]); b.View.Opened.Load().LostTail {
+		if shown := b.showStoredGroup(name, configs[name], stored[name]); opened.LostTail {
 			b.ctx.Send(shown.PID, rewind)
 			shown.Live.Watchful.Store(true)
 		}

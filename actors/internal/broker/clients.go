@@ -85,7 +85,7 @@ func (b *broker) heartbeat(msg *messages.Heartbeat) {
 				retries.Topics = append(retries.Topics, topic)
 			}
 		}
-		if len(retries.Topics) > 0 {
+		if len(retries.Topics) > 0 && b.View.Standing.Load().Leader {
 			// The client asks for the retry topic's route next. If the log cannot take
 			// the topic now, the heartbeat still succeeds and the next one tries again.
 			arrived := expect()

@@ -98,6 +98,9 @@ func (r *router) route(request proto.Message) (*actor.PID, proto.Message) {
 		if group := r.view.Groups.Get(msg.Name); group != nil {
 			return group.PID, nil
 		}
+		if standing := r.view.Standing.Load(); !standing.Leader {
+			return nil, standing.Refusal()
+		}
 		return nil, &messages.Done{}
 	case *messages.Heartbeat, *messages.Goodbye, *messages.CheckSubscription, *messages.PutTopic, *messages.DeleteTopic,
 		*messages.GetTopics, *messages.ListTopicNames, *messages.GetGroups, *messages.GetSettings, *messages.UpdateSettings:

@@ -29,17 +29,21 @@ type Config struct {
 	View   *view.View
 	Live   *view.GroupLive
 	Writer *actor.PID
-	// Offsets are those in the log. The actor takes the map over.
-	Offsets map[storage.QueueID]int64
-	// Leases are the ordered leases in the log. Each gets its full length again.
-	Leases []*messages.GroupLeases_Lease
+	// Stored has the offsets and ordered leases that are in the log. It may be nil.
+	Stored *messages.Change
+	// Tenure is the broker's, as the function of that name gives it. A Lead changes it.
+	Tenure uint64
 	Log    *slog.Logger
 }
 
 // Props describe the actor of a group.
 func Props(config Config) *actor.Props {
-	kept := &kept{Config: config, members: members{}, leases: newLeases(config.Leases, time.Now()), offsets: newOffsets(config.Offsets),
-		moves: map[storage.QueueID]*move{}, errands: map[*errand]struct{}{}}
+	kept := &kept{Config: config, members: members{}, leases: newLeases(), offsets: newOffsets(nil),
+		moves: map[storage.QueueID]*move{}, resets: map[storage.QueueID]time.Time{}, errands: map[*errand]struct{}{}}
+	if kept.follow(config.Stored); config.Tenure != 0 {
+		kept.leases.takeOver(time.Now())
+	}
+	kept.Stored = nil
 	return kit.Props(config.Log, func() kit.Actor { return &group{kept: kept} })
 }
 
@@ -51,8 +55,12 @@ type kept struct {
 	leases  *leases
 	rewind  *rewind
 	moves   map[storage.QueueID]*move
+	// resets says until when followers' offsets are passed over in each queue that was reset.
+	resets  map[storage.QueueID]time.Time
 	grants  []*grant
 	errands map[*errand]struct{}
+	// handingOver: the last commit came while the broker was giving way to another.
+	handingOver bool
 	// reported has the conflicts that the log already shows.
 	reported map[string]bool
 }
@@ -60,12 +68,13 @@ type kept struct {
 // group owns one consumer group's members, their subscriptions, the queue leases
 // and the group's offsets. It takes the requests that name the group, except pulls.
 // A restart keeps all that, saves again what may not be in the log, and goes on
-// with the requests that it had.
+// with the requests that it had. On a follower it takes the log's changes from the
+// broker actor, and forwards to the master what consumers commit.
 type group struct {
 	*kept
 	ctx                        *kit.Context
 	save, sweep, lapse, review *kit.Timer
-	savingLeases               bool
+	savingLeases, forwarding   bool
 }
 
 func (g *group) Receive(ctx *kit.Context) {
@@ -74,7 +83,7 @@ func (g *group) Receive(ctx *kit.Context) {
 	case *actor.Started:
 		g.start()
 	case *actor.Stopping:
-		g.answerGrants(func(*grant) bool { return true })
+		g.answerGrants(g.unlogged(), func(*grant) bool { return true })
 		for e := range g.errands {
 			g.interrupt(e)
 		}
@@ -107,6 +116,14 @@ func (g *group) Receive(ctx *kit.Context) {
 		g.beginReset(msg)
 	case *messages.GetGroupState:
 		ctx.Respond(g.state())
+	case *messages.Lead:
+		g.changeTenure(msg.Term)
+	case *messages.Change:
+		g.follow(msg)
+	case *messages.Checkpoint:
+		g.restate(msg)
+	case *messages.AdoptOffsets:
+		g.adopt(msg)
 	case *messages.Drain:
 		g.begin((*group).drain)
 	}
@@ -126,6 +143,10 @@ func (g *group) start() {
 }
 
 func (g *group) drain(e *errand) {
+	if g.Tenure == 0 {
+		g.forward(lastForwardTimeout, func() { g.finish(e, &messages.Done{}) })
+		return
+	}
 	kit.Gather(func(expect func() func(proto.Message)) {
 		g.saveOffsets(expect())
 		g.saveLeases(expect())
@@ -206,6 +227,8 @@ func (g *group) getOffset(msg *messages.GetOffset) {
 		}
 	}
 	switch pid := g.View.Queue(id); {
+	case msg.CommittedOnly && g.Tenure == 0: // a client that hears of none starts where it likes
+		g.ctx.Respond(messages.Errorf(messages.Error_UNAVAILABLE, "this replica has no offset for group %s on queue %d of topic %.200q, but its master may", g.Name, msg.QueueId, msg.Topic))
 	case msg.CommittedOnly:
 		g.ctx.Respond(queue.NoOffset(msg))
 	case pid == nil: // the route is ahead of this broker, and the queue will start at 0
@@ -225,26 +248,45 @@ func (g *group) commit(msg *messages.CommitOffset) proto.Message {
 	}
 	if g.moves[id].admits(g.asker(), msg.Offset, time.Now()) {
 		g.offsets.commit(id, g.limit(id, msg.Offset))
+		if standing := g.View.Standing.Load(); g.Tenure != 0 && Tenure(standing) == g.Tenure {
+			g.handingOver = !standing.Leader
+		}
 		g.scheduleSave()
 	}
 	return &messages.Done{}
 }
 
 func (g *group) scheduleSave() {
-	if len(g.offsets.unsaved) > 0 && !g.save.Pending() {
-		g.save = g.ctx.After(saveDelay, func() { g.saveOffsets(func(proto.Message) {}) })
+	if !g.offsets.due() || g.save.Pending() {
+		return
 	}
+	g.save = g.ctx.After(saveDelay, func() {
+		if g.Tenure != 0 {
+			g.saveOffsets(func(proto.Message) {})
+		} else if !g.forwarding { // one at a time, so a master that is away gathers none
+			g.forwarding = true
+			g.forward(forwardTimeout, func() {
+				g.forwarding = false
+				g.scheduleSave()
+			})
+		}
+	})
 }
 
 // saveOffsets puts the unsaved offsets in the log. While that is read-only it keeps trying.
 func (g *group) saveOffsets(then func(proto.Message)) {
-	batch := &messages.GroupOffsets{Group: g.Name, Offsets: g.offsets.toSave()}
+	if refusal := g.notLeading(); refusal != nil {
+		g.scheduleSave()
+		then(refusal)
+		return
+	}
+	batch, tenure := &messages.GroupOffsets{Group: g.Name, Offsets: g.offsets.toSave()}, g.Tenure
 	if len(batch.Offsets) == 0 {
 		then(&messages.Done{})
 		return
 	}
 	g.ctx.Ask(g.Writer, batch, saveTimeout, func(answer proto.Message) {
-		if kit.Refusal(answer) == nil {
+		if kit.Refusal(answer) == nil && g.Tenure == tenure {
 			g.offsets.saved(batch.Offsets)
 		}
 		g.scheduleSave()
@@ -254,24 +296,32 @@ func (g *group) saveOffsets(then func(proto.Message)) {
 
 // delete passes through here so that no offset of the group reaches the log after it.
 func (g *group) delete(msg *messages.DeleteGroup) {
-	before := g.offsets
+	if refusal := g.notLeading(); refusal != nil {
+		g.ctx.Respond(refusal)
+		return
+	}
+	before, tenure := g.offsets, g.Tenure
 	if msg.WithOffsets {
 		g.offsets = newOffsets(nil)
 		clear(g.moves)
 	}
+	after := g.offsets
 	g.begin(func(g *group, e *errand) {
 		g.ctx.Ask(g.Writer, msg, saveTimeout, func(answer proto.Message) {
-			if msg.WithOffsets {
+			failed := kit.Refusal(answer) != nil
+			if msg.WithOffsets && g.Tenure == tenure {
 				for id := range g.offsets.committed { // a restart repeats the deletion, which may have taken these
-					g.offsets.unsaved[id] = struct{}{}
+					g.offsets.distrustLog(id)
 				}
-				for id, offset := range before.committed {
-					if _, newer := g.offsets.committed[id]; !newer && kit.Refusal(answer) != nil {
-						g.offsets.commit(id, offset)
-					}
-				}
-				g.scheduleSave()
 			}
+			if msg.WithOffsets && failed && g.offsets == after {
+				g.offsets.restore(before, g.Tenure == tenure)
+			}
+			if g.Tenure == tenure && g.View.Standing.Load().Voting { // the log drops a deleted group's leases
+				g.leases.distrustLog()
+				g.keepSavingLeases()
+			}
+			g.scheduleSave()
 			g.finish(e, answer)
 		})
 	})

@@ -88,7 +88,7 @@ func TestALeaseKeepsOthersOutUntilItEnds(t *testing.T) {
 		"swept while held":         {asker: "b", then: func(ls *leases) { ls.forget(start) }},
 		"swept once lapsed":        {asker: "b", then: func(ls *leases) { ls.forget(start.Add(time.Minute)) }, granted: true},
 	} {
-		ls := newLeases(nil, start)
+		ls := newLeases()
 		require.True(t, ls.acquire(id, lease{client: "a", length: time.Minute, handover: c.handover}, start))
 		if c.then != nil {
 			c.then(ls)
@@ -99,7 +99,7 @@ func TestALeaseKeepsOthersOutUntilItEnds(t *testing.T) {
 
 func TestOnlyChangesOfAnOrderedOwnerAreSaved(t *testing.T) {
 	id, now := storage.QueueID{Generation: 1}, time.Unix(1000, 0)
-	ls := newLeases(nil, now)
+	ls := newLeases()
 	save := func() (owners []string) {
 		list := ls.toSave()
 		ls.saved(list)

@@ -7,13 +7,20 @@ import (
 	"github.com/troupemq/troupe/storage"
 )
 
-const longestLease = time.Minute
+const (
+	longestLease = time.Minute
+	// contested owns a queue that the log may give to either of two clients, so both wait.
+	contested = "(contested)"
+)
 
 // leases keep a group's readers of one queue apart. They lapse so that a dead client cannot stall a queue.
 type leases struct {
 	held map[storage.QueueID]lease
 	// unsaved has the queues whose owner may be another in the log.
 	unsaved map[storage.QueueID]struct{}
+	// logged has the owners that the log names, or may name if a save is in doubt.
+	// A follower has the ordered leases only here, where they do not lapse.
+	logged map[storage.QueueID]owner
 }
 
 type lease struct {
@@ -47,16 +54,45 @@ func queueOf(stored *messages.GroupLeases_Lease) storage.QueueID {
 	return storage.QueueID{Generation: stored.Generation, Queue: stored.QueueId}
 }
 
-// newLeases gives each stored lease its full length, since the log has no renewals.
-func newLeases(stored []*messages.GroupLeases_Lease, now time.Time) *leases {
-	ls := &leases{map[storage.QueueID]lease{}, map[storage.QueueID]struct{}{}}
+func newLeases() *leases {
+	return &leases{map[storage.QueueID]lease{}, map[storage.QueueID]struct{}{}, map[storage.QueueID]owner{}}
+}
+
+// follow takes changes of owner that are in the log.
+func (ls *leases) follow(stored []*messages.GroupLeases_Lease) {
 	for _, l := range stored {
-		if ls.end(queueOf(l)); l.ClientId != "" {
-			ls.acquire(queueOf(l), lease{client: l.ClientId, length: leaseLength(l.LengthMs)}, now)
+		id := queueOf(l)
+		if ls.logged[id] = (owner{l.ClientId, l.LengthMs}); l.ClientId == "" {
+			delete(ls.logged, id)
 		}
+		delete(ls.unsaved, id)
 	}
+}
+
+// doubt notes that the log may name an owner instead of the one that it did.
+func (ls *leases) doubt(id storage.QueueID, o owner) {
+	switch known, ok := ls.logged[id]; {
+	case o.client == "":
+	case !ok || known.client == o.client:
+		ls.logged[id] = owner{o.client, max(o.lengthMS, known.lengthMS)}
+	default:
+		ls.logged[id] = owner{contested, longestLease.Milliseconds()}
+	}
+}
+
+func (ls *leases) forgetLog() {
+	clear(ls.logged)
 	clear(ls.unsaved)
-	return ls
+}
+
+func (ls *leases) stepDown() { clear(ls.held) }
+
+// takeOver gives each lease in the log its full length, since the log has no renewals.
+func (ls *leases) takeOver(now time.Time) {
+	for id, o := range ls.logged {
+		length := leaseLength(o.lengthMS)
+		ls.held[id] = lease{client: o.client, length: length, expires: now.Add(length)}
+	}
 }
 
 // acquire grants or renews a lease.
@@ -65,7 +101,8 @@ func (ls *leases) acquire(id storage.QueueID, wanted lease, now time.Time) bool 
 	if held.client != wanted.client && now.Before(held.expires) {
 		return false
 	}
-	if held.owner() != wanted.owner() {
+	// A leader that was frozen for the length of a lease may have been deposed, which the log will show.
+	if held.owner() != wanted.owner() || !wanted.handover && !now.Before(held.expires) {
 		ls.unsaved[id] = struct{}{}
 	}
 	wanted.expires = now.Add(wanted.length)
@@ -139,6 +176,7 @@ func (ls *leases) toSave() []*messages.GroupLeases_Lease {
 	var list []*messages.GroupLeases_Lease
 	for id := range ls.unsaved {
 		o := ls.held[id].owner()
+		ls.doubt(id, o)
 		list = append(list, &messages.GroupLeases_Lease{Generation: id.Generation, QueueId: id.Queue, ClientId: o.client, LengthMs: o.lengthMS})
 	}
 	return list
@@ -146,11 +184,11 @@ func (ls *leases) toSave() []*messages.GroupLeases_Lease {
 
 // saved leaves unsaved what has changed hands again since toSave.
 func (ls *leases) saved(list []*messages.GroupLeases_Lease) {
+	ls.follow(list)
 	for _, stored := range list {
-		if id := queueOf(stored); ls.held[id].owner() == (owner{stored.ClientId, stored.LengthMs}) {
-			delete(ls.unsaved, id)
-		} else {
+		if id := queueOf(stored); ls.held[id].owner() != (owner{stored.ClientId, stored.LengthMs}) {
 			ls.unsaved[id] = struct{}{}
+			ls.doubt(id, ls.held[id].owner())
 		}
 	}
 }

@@ -36,10 +36,12 @@ func withGroup(t *testing.T, stored []*messages.GroupLeases_Lease, test func(*te
 		require.NoError(t, err)
 		topic := &view.Topic{Config: &messages.Topic{Name: "t", Generation: 1, ReadQueues: 1}, Queues: []*actor.PID{other}}
 		v.Settings.Store(new(view.Settings))
+		v.Standing.Store(&view.Standing{Leader: true})
 		v.Topics.Put("t", topic)
 		v.Generations.Put(1, topic)
 		v.Groups.Put("g", &view.Group{Live: live})
-		pid := system.Root.Spawn(Props(Config{Name: "g", View: v, Live: live, Writer: other, Leases: stored, Log: log}))
+		pid := system.Root.Spawn(Props(Config{Name: "g", View: v, Live: live, Writer: other, Tenure: 1,
+			Stored: &messages.Change{Leases: []*messages.GroupLeases{{Leases: stored}}}, Log: log}))
 		synctest.Wait()
 		test(t, live, func(request proto.Message) {
 			system.Root.RequestWithCustomSender(pid, request, client)

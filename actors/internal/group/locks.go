@@ -15,8 +15,10 @@ import (
 
 const (
 	// A grant waits this long for the log, and then stands without it. Clients give up after 1 s.
-	grantPatience    = 300 * time.Millisecond
-	maxClientIDBytes = 1024
+	grantPatience = 300 * time.Millisecond
+	// In a voting group it never stands without the log, and is refused after this long.
+	votedGrantPatience = 2 * time.Second
+	maxClientIDBytes   = 1024
 )
 
 // grant is an answer to LockQueues that waits for its new owners to be in the log.
@@ -30,6 +32,11 @@ type grant struct {
 func (g *group) lock(msg *messages.LockQueues) {
 	if id := msg.ClientId; id == "" || len(id) > maxClientIDBytes || !utf8.ValidString(id) {
 		g.ctx.Respond(messages.Errorf(messages.Error_BAD_REQUEST, "a lock needs a client id of 1 to %d bytes of UTF-8", maxClientIDBytes))
+		return
+	}
+	// A slave gives hand-over leases, which only spare its readers some repeats. Order needs the one leader.
+	if refusal := g.notLeading(); refusal != nil && len(msg.Queues) > 0 && (!msg.Handover || g.View.Standing.Load().Voting) {
+		g.ctx.Respond(refusal)
 		return
 	}
 	now, granted := time.Now(), &grant{asker: g.ctx.Sender(), answer: new(messages.Locked)}
@@ -54,16 +61,32 @@ func (g *group) lock(msg *messages.LockQueues) {
 }
 
 func (g *group) limitWait(waiting *grant) {
-	waiting.timer = g.ctx.After(grantPatience, func() { g.answerGrants(func(other *grant) bool { return other == waiting }) })
+	patience := grantPatience
+	if g.View.Standing.Load().Voting {
+		patience = votedGrantPatience
+	}
+	waiting.timer = g.ctx.After(patience, func() { g.answerGrants(g.unlogged(), func(other *grant) bool { return other == waiting }) })
 }
 
-func (g *group) answerGrants(due func(*grant) bool) {
+// unlogged is the refusal of a grant that the log does not have, or nil if that stands anyway.
+func (g *group) unlogged() *messages.Error {
+	if g.View.Standing.Load().Voting {
+		return messages.Errorf(messages.Error_UNAVAILABLE, "the voting group has not confirmed the lock")
+	}
+	return g.notLeading()
+}
+
+// answerGrants lets those that are due stand, unless there is a refusal.
+func (g *group) answerGrants(refusal *messages.Error, due func(*grant) bool) {
 	g.grants = slices.DeleteFunc(g.grants, func(waiting *grant) bool {
 		if !due(waiting) {
 			return false
 		}
-		waiting.timer.Stop()
-		g.ctx.Answer(waiting.asker, waiting.answer)
+		if waiting.timer.Stop(); refusal != nil {
+			g.ctx.Answer(waiting.asker, refusal)
+		} else {
+			g.ctx.Answer(waiting.asker, waiting.answer)
+		}
 		return true
 	})
 }
@@ -93,7 +116,7 @@ func (g *group) leasesChanged() {
 
 // keepSavingLeases has one request at a time with the writer, so a stalled log gathers none.
 func (g *group) keepSavingLeases() {
-	if g.savingLeases || len(g.leases.unsaved) == 0 {
+	if g.savingLeases || g.Tenure == 0 || len(g.leases.unsaved) == 0 {
 		return
 	}
 	g.savingLeases = true
@@ -111,17 +134,24 @@ func (g *group) keepSavingLeases() {
 }
 
 func (g *group) saveLeases(then func(proto.Message)) {
-	batch := &messages.GroupLeases{Group: g.Name, Leases: g.leases.toSave()}
+	if refusal := g.notLeading(); refusal != nil {
+		then(refusal)
+		return
+	}
+	batch, tenure := &messages.GroupLeases{Group: g.Name, Leases: g.leases.toSave()}, g.Tenure
 	if len(batch.Leases) == 0 {
 		then(&messages.Done{})
 		return
 	}
 	g.ctx.Ask(g.Writer, batch, saveTimeout, func(answer proto.Message) {
-		failed := kit.Refusal(answer) != nil
-		if !failed {
+		switch {
+		case g.Tenure != tenure:
+		case kit.Refusal(answer) != nil:
+			g.answerGrants(g.unlogged(), func(*grant) bool { return true })
+		default:
 			g.leases.saved(batch.Leases)
+			g.answerGrants(nil, func(waiting *grant) bool { return !slices.ContainsFunc(waiting.queues, g.leases.isUnsaved) })
 		}
-		g.answerGrants(func(waiting *grant) bool { return failed || !slices.ContainsFunc(waiting.queues, g.leases.isUnsaved) })
 		then(answer)
 	})
 }

@@ -26,7 +26,9 @@ type reset struct {
 
 func (g *group) beginReset(msg *messages.ResetOffsets) {
 	topic := g.View.Topics.Get(msg.Topic)
-	switch {
+	switch refusal := g.notLeading(); {
+	case refusal != nil && !msg.DryRun:
+		g.ctx.Respond(refusal)
 	case topic == nil:
 		g.ctx.Respond(view.NoTopic(msg.Topic))
 	case msg.QueueId != nil && topic.Queue(*msg.QueueId) == nil:
@@ -63,6 +65,9 @@ func (r *reset) search(g *group, e *errand) {
 			g.ctx.Ask(pid, question, searchTimeout, func(answer proto.Message) { arrived(r.aim(target, answer)) })
 		}
 	}, func(outcome proto.Message) {
+		if refusal := g.notLeading(); refusal != nil && !r.DryRun {
+			outcome = refusal
+		}
 		if kit.Refusal(outcome) != nil {
 			g.finish(e, outcome)
 			return
@@ -103,7 +108,7 @@ func (r *reset) move(g *group) {
 			target.To = from
 		} else if !r.DryRun {
 			g.offsets.commit(id, target.To)
-			moved = append(moved, id)
+			moved, g.resets[id] = append(moved, id), time.Now().Add(movePatience)
 			if delete(g.moves, id); online.readers > 0 {
 				g.moves[id] = newMove(target.To, online, time.Now())
 			}
@@ -140,6 +145,7 @@ func (r *reset) save(g *group, e *errand) {
 func (g *group) watch() {
 	now := time.Now()
 	maps.DeleteFunc(g.moves, func(id storage.QueueID, m *move) bool { return now.After(m.until) || g.View.Queue(id) == nil })
+	maps.DeleteFunc(g.resets, func(_ storage.QueueID, until time.Time) bool { return now.After(until) })
 	if g.rewind != nil && now.After(g.rewind.until) {
 		g.rewind = nil
 	}

@@ -33,7 +33,8 @@ func (g *group) beginRewind(msg *messages.Rewind) {
 	}
 	g.rewind = &rewind{ends, time.Now().Add(rewindPeriod), map[reader]bool{}}
 	for id, offset := range g.offsets.committed {
-		g.offsets.committed[id], g.offsets.unsaved[id] = min(offset, ends[id]), struct{}{}
+		g.offsets.distrustLog(id)
+		g.offsets.commit(id, min(offset, ends[id]))
 	}
 	for id, m := range g.moves {
 		m.limit(ends[id])

@@ -19,6 +19,8 @@ const (
 	maxHold          = time.Minute
 	// A pull this close to the queue's end reads what was just written, from memory.
 	tailMessages = 512
+	// A slow reader that was sent to a slave which lacks its offset goes back to the master after this long.
+	strayHold = time.Second
 )
 
 // pull is a Pull that has been checked. Its offset moves on past what does not match.
@@ -29,6 +31,9 @@ type pull struct {
 	askedFor  int64
 	until     time.Time
 	wasHeld   bool
+	// recentBytes is set if slow readers are sent to a slave.
+	recentBytes *int64
+	slow        bool
 }
 
 func (q *queue) onPull(asker *actor.PID, msg *messages.Pull) {
@@ -45,13 +50,26 @@ func (q *queue) onPull(asker *actor.PID, msg *messages.Pull) {
 	if !settings.LongPolling {
 		hold = min(hold, settings.ShortPollTime)
 	}
-	q.try(&pull{asker: asker, group: msg.Group, askedFor: msg.Offset, until: time.Now().Add(hold), selection: storage.Selection{
+	p := &pull{asker: asker, group: msg.Group, askedFor: msg.Offset, until: time.Now().Add(hold), selection: storage.Selection{
 		Offset:      msg.Offset,
 		MaxMessages: int(min(max(msg.MaxMessages, 1), maxPullMessages)),
 		MaxBytes:    int(min(cmp.Or(max(msg.MaxBytes, 0), defaultPullBytes), maxPullBytes)),
 		Filter:      q.filter(asker, msg, subscription, settings),
 		Host:        settings.Host(),
-	}})
+	}}
+	if settings.SlaveReads {
+		if p.recentBytes = new(q.recentBytes()); q.strays(p) {
+			p.until = time.Now().Add(min(hold, strayHold))
+		}
+	}
+	q.try(p)
+}
+
+// strays reports whether a pull is outside the queue on a follower, which corrects
+// no offset: the master may have the messages.
+func (q *queue) strays(p *pull) bool {
+	offset := p.selection.Offset
+	return (offset < q.lines.Start() || offset > q.lines.End()) && !q.View.Standing.Load().Leader
 }
 
 func (q *queue) subscription(asker *actor.PID, msg *messages.Pull) (*view.Subscription, *messages.Error) {
@@ -78,9 +96,11 @@ func (q *queue) subscription(asker *actor.PID, msg *messages.Pull) (*view.Subscr
 // try answers a pull, or holds it if there is nothing for it yet.
 func (q *queue) try(p *pull) {
 	offset, start, end := p.selection.Offset, q.lines.Start(), q.lines.End()
-	switch {
-	case offset == end && time.Now().Before(p.until):
+	switch strays := q.strays(p); {
+	case (offset == end || strays) && time.Now().Before(p.until):
 		q.hold(p)
+	case strays:
+		q.ctx.Answer(p.asker, &messages.Pulled{Status: messages.Pulled_OFFSET_OVERFLOW_ONE, NextOffset: offset, MinOffset: start, MaxOffset: end})
 	case offset == end && offset != p.askedFor:
 		q.reply(p, &messages.Pulled{Status: messages.Pulled_NO_MATCHED_MESSAGE, NextOffset: end})
 	case end == 0:
@@ -104,13 +124,19 @@ func (p *pull) read(lines *storage.Queue) (proto.Message, error) {
 	if count == 0 {
 		pulled.Status = messages.Pulled_NO_MATCHED_MESSAGE
 	}
-	return counted{pulled, count}, err
+	if err == nil && p.recentBytes != nil && next < lines.End() {
+		behind, unknown := lines.Behind(next) // the next pull will meet a bad line, and repair it
+		return counted{pulled, count, unknown == nil && behind > *p.recentBytes}, nil
+	}
+	return counted{pulled, count, false}, err
 }
 
 // counted is a reply with the number of its records.
 type counted struct {
 	*messages.Pulled
 	count int
+	// slow: the reader is further behind than memory holds.
+	slow bool
 }
 
 func (p *pull) deliver(q *queue, result proto.Message) {
@@ -123,6 +149,7 @@ func (p *pull) deliver(q *queue, result proto.Message) {
 		q.hold(p)
 		return
 	}
+	p.slow = result.(counted).slow
 	q.reply(p, pulled)
 }
 
@@ -132,6 +159,12 @@ func (p *pull) waiting() bool { return p.wasHeld && time.Now().Before(p.until) }
 
 func (q *queue) reply(p *pull, pulled *messages.Pulled) {
 	pulled.MinOffset, pulled.MaxOffset = q.lines.Start(), q.lines.End()
+	if p.recentBytes != nil {
+		config := q.View.Groups.Get(p.group).Config
+		if pulled.SuggestedBrokerId = config.GetBrokerId(); p.slow {
+			pulled.SuggestedBrokerId = config.GetSlowBrokerId()
+		}
+	}
 	q.ctx.Answer(p.asker, pulled)
 }
 

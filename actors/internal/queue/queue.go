@@ -99,7 +99,12 @@ func (q *queue) serve(request any) {
 	case *messages.SearchOffset:
 		q.query(asker, true, func(lines *storage.Queue) (proto.Message, error) { return search(lines, msg) })
 	case *messages.GetOffset:
-		recentBytes := q.View.MemoryBytes / 100 * int64(q.View.Settings.Load().InMemoryPercent)
+		if !q.View.Standing.Load().Leader {
+			// The master may have an offset. Clients take any error for none, and skip to the end.
+			q.ctx.Respond(&messages.Offset{Offset: q.lines.Start()})
+			return
+		}
+		recentBytes := q.recentBytes()
 		q.query(asker, true, func(lines *storage.Queue) (proto.Message, error) { return firstOffset(lines, msg, recentBytes) })
 	case *messages.FlushQueue:
 		q.ctx.Respond(q.flush(msg))
@@ -107,8 +112,14 @@ func (q *queue) serve(request any) {
 		if err := q.lines.Prune(); err != nil && !errors.Is(err, storage.ErrClosed) {
 			q.Log.Warn("cannot delete an expired consume queue file", "error", err)
 		}
-	case *messages.Recovered: // bind has done the work
+	case *messages.Recovered: // the broker may have become the master since bind
+		q.wake()
 	}
+}
+
+// recentBytes is how much of the log's end is taken to be in memory.
+func (q *queue) recentBytes() int64 {
+	return q.View.MemoryBytes / 100 * int64(q.View.Settings.Load().InMemoryPercent)
 }
 
 // bind takes the queue from the store anew if that has been recovered.
