@@ -33,6 +33,6 @@ func rootCommand() *cobra.Command {
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
 	})
-	root.AddCommand(startCommand(), sendCommand(), consumeCommand())
+	root.AddCommand(startCommand(), sendCommand(), consumeCommand(), clusterCommand())
 	return root
 }

@@ -1,7 +1,9 @@
 package main
 
 import (
+	"context"
 	"fmt"
+	"io"
 	"log/slog"
 	"os"
 
@@ -10,12 +12,27 @@ import (
 	"github.com/troupemq/troupe/cluster"
 )
 
+const (
+	readyLine = "Troupe is ready. Press Ctrl-C to stop it."
+	// stopAtEOF is the flag with which troupe start cluster ties its members' lives to its own.
+	stopAtEOF = "stop-at-end-of-input"
+)
+
 func startCommand() *cobra.Command {
 	var config cluster.Config
+	var tied bool
 	run := func(role cluster.Role) func(*cobra.Command, []string) error {
 		return func(cmd *cobra.Command, _ []string) error {
 			config.Role, config.Env = role, os.Environ()
-			return runNode(cmd, config)
+			ctx, stop := context.WithCancel(cmd.Context())
+			defer stop()
+			if tied {
+				go func() {
+					_, _ = io.Copy(io.Discard, cmd.InOrStdin())
+					stop()
+				}()
+			}
+			return runNode(ctx, cmd, config)
 		}
 	}
 	start := &cobra.Command{
@@ -24,29 +41,39 @@ func startCommand() *cobra.Command {
 		Example: `  troupe start
   troupe start -c broker.conf --set flushDiskType=SYNC_FLUSH
   troupe start namesrv
-  troupe start broker -n "10.0.0.1:9876;10.0.0.2:9876" --data /var/lib/troupe`,
+  troupe start broker -n "10.0.0.1:9876;10.0.0.2:9876" --data /var/lib/troupe
+  troupe start cluster`,
 		Args: cobra.NoArgs,
 		RunE: run(cluster.Both),
 	}
 	start.AddCommand(
 		&cobra.Command{Use: "namesrv", Short: "Run a name server", Args: cobra.NoArgs, RunE: run(cluster.NameServerOnly)},
 		&cobra.Command{Use: "broker", Short: "Run a broker", Args: cobra.NoArgs, RunE: run(cluster.BrokerOnly)},
+		startClusterCommand(&config),
 	)
 	flags := start.PersistentFlags()
-	flags.StringVarP(&config.File, "config", "c", "", "RocketMQ's broker.conf or namesrv.properties `file`")
 	flags.StringVarP(&config.NameServers, "namesrv", "n", "", "name servers to register with, as `host:port;host:port`")
-	flags.StringVar(&config.Dir, "data", "", "data `folder` (default ./troupe-data)")
-	flags.StringArrayVar(&config.Set, "set", nil, "a setting as `KEY=VALUE`, which beats the file; may be repeated")
+	flags.BoolVar(&tied, stopAtEOF, false, "stop when standard input ends")
+	flags.Lookup(stopAtEOF).Hidden = true
+	addSettingsFlags(start, &config)
 	return start
 }
 
-func runNode(cmd *cobra.Command, config cluster.Config) error {
+// addSettingsFlags adds the flags that say where a node's settings come from.
+func addSettingsFlags(cmd *cobra.Command, config *cluster.Config) {
+	flags := cmd.PersistentFlags()
+	flags.StringVarP(&config.File, "config", "c", "", "RocketMQ's broker.conf or namesrv.properties `file`")
+	flags.StringVar(&config.Dir, "data", "", "data `folder` (default ./troupe-data)")
+	flags.StringArrayVar(&config.Set, "set", nil, "a setting as `KEY=VALUE`, which beats the file; may be repeated")
+}
+
+func runNode(ctx context.Context, cmd *cobra.Command, config cluster.Config) error {
 	config.Log = slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))
-	node, err := cluster.Start(cmd.Context(), config)
+	node, err := cluster.Start(ctx, config)
 	if err != nil {
 		return err
 	}
-	fmt.Fprintf(cmd.OutOrStdout(), "%vTroupe is ready. Press Ctrl-C to stop it.\n", node)
-	<-cmd.Context().Done()
+	fmt.Fprintf(cmd.OutOrStdout(), "%v%s\n", node, readyLine)
+	<-ctx.Done()
 	return node.Close()
 }

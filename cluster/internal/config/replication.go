@@ -85,7 +85,7 @@ func peerList() value {
 		parse: func(s *Settings, text string) error {
 			var peers []actors.Peer
 			for _, item := range splitList(text) {
-				peer, err := ParsePeer(item)
+				peer, err := parsePeer(item)
 				if err != nil {
 					return fmt.Errorf("%w; it must be a list such as n0-10.0.0.1:40911;n1-10.0.0.2:40911;n2-10.0.0.3:40911", err)
 				}
@@ -109,8 +109,8 @@ func peerList() value {
 	}
 }
 
-// ParsePeer reads one item of dLegerPeers. The name ends at the first hyphen.
-func ParsePeer(item string) (actors.Peer, error) {
+// parsePeer reads one item of dLegerPeers. The name ends at the first hyphen.
+func parsePeer(item string) (actors.Peer, error) {
 	name, address, _ := strings.Cut(item, "-")
 	if len(name) > mostPeerNameBytes || !namePattern.MatchString(name) || !isHostPort(address) {
 		return actors.Peer{}, fmt.Errorf("%s is not NAME-host:port, with a name of up to %d bytes", quote(item), mostPeerNameBytes)

@@ -1,0 +1,166 @@
+package admin
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/troupemq/troupe/messages"
+)
+
+// reportTimeout keeps a frozen broker from holding up the report on the others.
+const reportTimeout = 3 * time.Second
+
+// Replica is one broker of a group.
+type Replica struct {
+	// Replica is what the broker says of itself, with the lag as its master sees it. It is
+	// nil for a broker in the routes that does not answer, and that no other tells of.
+	*messages.Replica
+	// Host is where clients reach it; empty if it is not in the routes.
+	Host    string
+	RouteID int64
+	// Report is nil if it has not answered, and Err then says why, unless it was not asked.
+	Report *messages.Replicas
+	Err    error
+}
+
+// Group is the brokers that share a name.
+type Group struct {
+	Name     string
+	Replicas []*Replica
+	// Head is the master or leader, or nil if none answers.
+	Head *Replica
+}
+
+// Voting reports whether the brokers are a voting group.
+func (g *Group) Voting() bool {
+	return slices.ContainsFunc(g.Replicas, func(r *Replica) bool { return r.GetName() != "" })
+}
+
+// Groups asks every broker in the routes, or only those with a name, about its group.
+func (c *Client) Groups(ctx context.Context, name string) ([]*Group, error) {
+	cluster, err := AskRegistry[*messages.Cluster](ctx, c, &messages.GetCluster{})
+	if err != nil {
+		return nil, err
+	}
+	var groups []*Group
+	var others []string
+	var asking sync.WaitGroup
+	within, cancel := context.WithTimeoutCause(ctx, reportTimeout, fmt.Errorf("no answer within %v", reportTimeout))
+	defer cancel()
+	for _, listed := range cluster.Brokers {
+		if name != "" && listed.Name != name {
+			others = append(others, listed.Name)
+			continue
+		}
+		group := &Group{Name: listed.Name}
+		groups = append(groups, group)
+		for _, id := range slices.Sorted(maps.Keys(listed.Addresses)) {
+			r := &Replica{Host: listed.Addresses[id], RouteID: id}
+			group.Replicas = append(group.Replicas, r)
+			asking.Go(func() { r.Report, r.Err = AskBroker[*messages.Replicas](within, c, r.Host, &messages.GetReplicas{}) })
+		}
+	}
+	asking.Wait()
+	if name != "" && len(groups) == 0 {
+		return nil, fmt.Errorf("the name server knows no broker named %.130q; it knows: %.500s", name, cmp.Or(strings.Join(others, ", "), "none"))
+	}
+	for _, group := range groups {
+		group.merge()
+	}
+	slices.SortFunc(groups, func(a, b *Group) int { return cmp.Compare(a.Name, b.Name) })
+	return groups, context.Cause(ctx)
+}
+
+// Group is Groups for one name, which must not be empty.
+func (c *Client) Group(ctx context.Context, name string) (*Group, error) {
+	if name == "" {
+		return nil, messages.Errorf(messages.Error_BAD_REQUEST, "the broker's name is empty")
+	}
+	groups, err := c.Groups(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	return groups[0], nil
+}
+
+func heads(report *messages.Replicas) bool {
+	return report.Self.Role == messages.Replica_MASTER || report.Self.Role == messages.Replica_LEADER
+}
+
+// merge adds what the best informed broker knows of the others.
+func (g *Group) merge() {
+	var best *Replica
+	for _, r := range g.Replicas {
+		if r.Report.GetSelf() == nil {
+			continue
+		}
+		r.Replica = proto.CloneOf(r.Report.Self)
+		if best == nil || slices.Compare(rank(r.Report), rank(best.Report)) > 0 {
+			best = r
+		}
+	}
+	if best == nil {
+		return
+	}
+	if heads(best.Report) {
+		g.Head = best
+	}
+	for _, other := range best.Report.Others {
+		routeID := other.BrokerId
+		if other.Role == messages.Replica_LEADER {
+			routeID = 0
+		}
+		i := slices.IndexFunc(g.Replicas, func(r *Replica) bool { return r.Replica != nil && r.Address == other.Address })
+		if i < 0 {
+			i = slices.IndexFunc(g.Replicas, func(r *Replica) bool { return r.Replica == nil && r.RouteID == routeID })
+		}
+		switch {
+		case i < 0:
+			g.Replicas = append(g.Replicas, &Replica{Replica: other, RouteID: routeID})
+		case g.Replicas[i].Replica == nil:
+			g.Replicas[i].Replica = other
+		case g.Head != nil:
+			g.Replicas[i].LagBytes, g.Replicas[i].InTouch = other.LagBytes, other.InTouch
+		}
+	}
+	slices.SortStableFunc(g.Replicas, func(a, b *Replica) int {
+		return cmp.Or(cmp.Compare(a.GetName(), b.GetName()), cmp.Compare(a.RouteID, b.RouteID))
+	})
+}
+
+// rank puts a deposed head, which may not know that yet, behind those of a later term.
+func rank(report *messages.Replicas) []uint64 {
+	rank := []uint64{report.Epoch, report.Term, 0}
+	if heads(report) {
+		rank[2] = 1
+	}
+	if report.Self.Role == messages.Replica_MASTER { // a restored master's term may be below its slave's
+		rank[1] = ^uint64(0)
+	}
+	return rank
+}
+
+// AskLeader finds a voting group's leader and has it make a change, waiting out an election.
+func (c *Client) AskLeader(ctx context.Context, name string, request proto.Message) error {
+	return Retry(ctx, func() error {
+		group, err := c.Group(ctx, name)
+		switch {
+		case err != nil:
+			return err
+		case !group.Voting() && slices.ContainsFunc(group.Replicas, func(r *Replica) bool { return r.Report != nil }):
+			return fmt.Errorf("%s is not a voting group; for a master and its slaves there is troupe cluster promote", name)
+		case group.Head == nil:
+			return messages.Errorf(messages.Error_UNAVAILABLE, "%s has no leader: most of its members must be running; see troupe cluster status", name)
+		}
+		_, err = AskBroker[*messages.Done](ctx, c, group.Head.Host, request)
+		return err
+	})
+}
