@@ -112,6 +112,10 @@ func brokerExchanges() []exchange {
 		{req(351, queueFields, ""), &m.GetTopics{Name: new("orders")}, &m.Topics{Topics: []*m.Topic{topic}}, frame{body: topicText}},
 		{req(200, nil, `{"groupName":"billing","retryMaxTimes":3,"consumeBroadcastEnable":false}`), &m.PutGroup{Group: group}, done, frame{}},
 		{
+			req(200, nil, `{"groupName":"billing","retryMaxTimes":3,"consumeBroadcastEnable":false,"attributes":{},"groupRetryPolicy":{"type":"CUSTOMIZED"}}`),
+			&m.PutGroup{Group: group}, done, frame{},
+		},
+		{
 			req(201, nil, ""), &m.GetGroups{}, &m.Groups{Groups: []*m.Group{group}, Version: version},
 			frame{body: `{"dataVersion":` + versionText + `,"subscriptionGroupTable":{"billing":` + groupText + `}}`},
 		},
@@ -244,6 +248,12 @@ func TestBadRequestsNameTheirFaultAndGoNoFurther(t *testing.T) {
 		{BrokerCodes, req(309, with(memberFields, fields{"msgId": "AB"}), ""), 1, "not an offset id"},
 		{BrokerCodes, req(315, fields{"statsName": "GROUP_GET_NUMS", "statsKey": "orders"}, ""), 1, "topic@group"},
 		{BrokerCodes, req(315, fields{"statsName": "SNDBCK_PUT_NUMS", "statsKey": "orders"}, ""), 3, "SNDBCK_PUT_NUMS"},
+		{BrokerCodes, req(12, fields{"indexType": "T"}, ""), 3, "tags are not"},
+		{BrokerCodes, req(12, fields{"indexType": "K", "lastKey": "0@orders@K@alice"}, ""), 3, "lastKey"},
+		{BrokerCodes, req(200, nil, `{"groupName":"g","groupRetryPolicy":{"type":"EXPONENTIAL"}}`), 3, "retry policy"},
+		{BrokerCodes, req(200, nil, `{"groupName":"g","groupRetryPolicy":{"customizedRetryPolicy":{"next":[1]}}}`), 3, "retry policy"},
+		{BrokerCodes, req(200, nil, `{"groupName":"g","attributes":{"+a":"b"}}`), 3, "attributes are not"},
+		{BrokerCodes, req(17, fields{"topic": "t", "readQueueNums": "1", "writeQueueNums": "1", "perm": "6", "attributes": "+cleanup.policy=COMPACTION"}, ""), 3, "compacted"},
 		{BrokerCodes, req(370, nil, ""), 3, "370 is not supported"},
 		{BrokerCodes, req(400, nil, ""), 3, "400 is not supported"},
 		{BrokerCodes, req(200050, nil, ""), 3, "200050 is not supported"},

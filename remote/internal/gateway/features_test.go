@@ -63,6 +63,10 @@ func featureExchanges() []exchange {
 			req(12, with(find, fields{"_UNIQUE_KEY_QUERY": "true", "maxNum": "5000"}), ""),
 			&m.FindMessages{Topic: "orders", Key: "k", Unique: true, FromMs: 5, ToMs: math.MaxInt64, MaxMessages: 1024}, missing, frame{Code: 22, Remark: "none"},
 		},
+		{
+			req(12, with(find, fields{"indexType": "U"}), ""),
+			&m.FindMessages{Topic: "orders", Key: "k", Unique: true, FromMs: 5, ToMs: math.MaxInt64, MaxMessages: 32}, missing, frame{Code: 22, Remark: "none"},
+		},
 		{req(33, back, ""), &m.GetMessage{LogOffset: 4096}, &m.Found{Records: []byte("record")}, frame{body: "record"}},
 		{req(33, back, ""), &m.GetMessage{LogOffset: 4096}, missing, frame{Code: 1, Remark: "none"}},
 		{req(222, reset, ""), &m.ResetOffsets{Group: "billing", Topic: "orders", TimeMs: 1700, OnlyBack: true}, moved, movedReply},

@@ -28,7 +28,29 @@ func groupToJSON(g *messages.Group) groupJSON {
 	}
 }
 
+// groupExtrasJSON is the part of SubscriptionGroupConfig that a broker does not keep.
+type groupExtrasJSON struct {
+	Attributes  map[string]string `json:"attributes"`
+	RetryPolicy struct {
+		Type       string    `json:"type"`
+		Customized *struct{} `json:"customizedRetryPolicy"`
+	} `json:"groupRetryPolicy"`
+}
+
+// refuseGroupExtras lets the defaults pass, since 5.x tools always send them.
+func refuseGroupExtras(r *request) {
+	var extras groupExtrasJSON
+	r.json(r.Body, &extras)
+	if policy := extras.RetryPolicy; policy.Type == "EXPONENTIAL" || policy.Customized != nil {
+		r.fail(messages.Error_NOT_SUPPORTED, "a group's own retry policy is not supported; retries follow messageDelayLevel")
+	}
+	if len(extras.Attributes) > 0 {
+		r.fail(messages.Error_NOT_SUPPORTED, "a group's attributes are not supported")
+	}
+}
+
 func putGroup(r *request) *messages.PutGroup {
+	refuseGroupExtras(r)
 	// What the body leaves out has the value that RocketMQ's class starts with.
 	g := groupJSON{Broadcast: true, Consume: true, ConsumeFromMin: true, NotifyMembers: true, MaxRetries: 16, RetryQueues: 1, SlowBrokerID: 1}
 	r.json(r.Body, &g)

@@ -58,6 +58,8 @@ func putTopic(r *request) *messages.PutTopic {
 		change = strings.TrimSpace(change)
 		switch key, value, hasValue := strings.Cut(change, "="); {
 		case change == "":
+		case key == "+cleanup.policy" && strings.EqualFold(value, "COMPACTION"):
+			r.fail(messages.Error_NOT_SUPPORTED, "compacted topics are not supported: every message expires after fileReservedTime")
 		case len(key) > 1 && key[0] == '+' && hasValue:
 			put.Topic.Attributes = table(put.Topic.Attributes)
 			put.Topic.Attributes[key[1:]] = value
