@@ -21,6 +21,7 @@ var (
 		&messages.Raft{},
 		&messages.Hello{},
 		&messages.Admit{},
+		&messages.ReadLog{},
 	}
 	// mainPortAccepts adds the operator's requests about a group to those of clients.
 	mainPortAccepts = slices.Concat(brokerAccepts, []proto.Message{
