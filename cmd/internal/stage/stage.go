@@ -90,6 +90,7 @@ type Node struct {
 	address string
 	lead    atomic.Int64
 	run     atomic.Pointer[run]
+	probes
 }
 
 // run is one process of a node.
@@ -154,6 +155,7 @@ func (n *Node) Start() error {
 		return err
 	}
 	r := &run{end: n.stage.Network.attach(n.address, actors.NewSystem()), ended: make(chan struct{})}
+	actors.Trace(r.system, n.observe)
 	n.stage.Network.serve(r.end, nil) // answers reach it, and requests not yet
 	r.broker, err = actors.StartBroker(context.Background(), r.system, actors.BrokerConfig{Settings: n.Settings, Folder: folder, Now: n.now,
 		Properties: func() string { return "" }, MemoryBytes: 1 << 30, NameServers: []*actor.PID{dial(nameServerAddress)}, Dial: dial, Log: n.stage.log.With("node", n.Name)})
@@ -268,6 +270,7 @@ func Ask[T proto.Message](n *Node, request proto.Message) (none T, _ *messages.E
 	if r == nil {
 		return none, messages.Errorf(messages.Error_UNAVAILABLE, "%s is down", n.Name)
 	}
+	defer n.waited(request, time.Now())
 	return call[T](r.system, r.broker.PID, r.ended, request)
 }
 
