@@ -137,11 +137,15 @@ type Allowance struct {
 	Expired bool
 	// Unacknowledged: a message that no producer was told of may be taken back though a consumer has seen it.
 	Unacknowledged bool
+	// Damaged has the messages whose bytes were changed on disk, if the broker has reported that. They may be missing.
+	Damaged []string
 }
 
 // Report is an audit's result.
 type Report struct {
 	Acknowledged, Refused, Uncertain, Consumed, Replicas int
+	// Damaged counts the messages that are missing and would be lost, but for Allowance.Damaged.
+	Damaged int
 	// Found has a line for each fault.
 	Found map[Fault][]string
 }
@@ -246,7 +250,11 @@ func (a *auditor) checkReplica(allowed Allowance, replica Contents) {
 		start := replica.Starts[attempt.Queue]
 		expired := allowed.Expired && start > 0 && (!seen || at.offset < start)
 		if (attempt.Outcome == Acknowledged || seen && attempt.Outcome == Uncertain) && !has[attempt.ID] && !expired {
-			a.find(Lost, "%s lacks %s", replica.Name, attempt.ID)
+			if slices.Contains(allowed.Damaged, attempt.ID) {
+				a.Damaged++
+			} else {
+				a.find(Lost, "%s lacks %s", replica.Name, attempt.ID)
+			}
 		}
 	}
 	for queue, offset := range a.committed {
