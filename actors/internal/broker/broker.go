@@ -53,7 +53,7 @@ func New(system *actor.ActorSystem, config Config) (*actor.Props, actor.Process)
 		unsaved: map[string]*messages.Group{},
 		leads:   config.View.Standing.Load().Leader,
 	}
-	return kit.Props(config.Log, func() kit.Actor { return &broker{kept: kept} }, kit.Parent, kit.TopLevel), kept.router
+	return kit.Props(config.Log, func() kit.Actor { return &broker{kept: kept, retiring: map[string]*kit.Timer{}} }, kit.Parent, kit.TopLevel), kept.router
 }
 
 // kept is the part of the broker actor that outlives a restart.
@@ -86,7 +86,9 @@ type broker struct {
 	saving bool
 	// routed: the starter waits only for an outdated master to step down.
 	routed bool
-	owed   kit.Debts
+	// retiring has a timer for each group that was deleted a short while ago.
+	retiring map[string]*kit.Timer
+	owed     kit.Debts
 }
 
 func (b *broker) Receive(ctx *kit.Context) {

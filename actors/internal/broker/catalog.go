@@ -36,6 +36,7 @@ func (b *broker) apply(change *messages.Change) {
 	}
 	for _, name := range change.DeletedGroups {
 		b.showGroup(name, nil)
+		b.retireLater(name)
 		delete(b.unsaved, name)
 	}
 	for _, config := range change.Groups {
@@ -75,7 +76,7 @@ func (b *broker) removeTopic(topic *view.Topic) {
 }
 
 // showGroup sets a group's configuration, which is nil for a deleted one. A deleted
-// group keeps its actor, with its members and offsets.
+// group keeps its actor while that has members or offsets.
 func (b *broker) showGroup(name string, config *messages.Group) *view.Group {
 	return b.showStoredGroup(name, config, nil)
 }
@@ -93,7 +94,11 @@ func (b *broker) showStoredGroup(name string, config *messages.Group, stored *me
 	case config == nil && stored == nil:
 		return nil
 	default:
-		shown.PID = b.spawn(group.Props(group.Config{Name: name, View: b.View, Live: shown.Live, Writer: b.Team.Writer, Stored: stored, Tenure: b.tenure, Log: b.Log}), "group/"+name)
+		child := "group/" + name
+		if _, stopping := b.ctx.ActorSystem().ProcessRegistry.GetLocal(b.ctx.Self().Id + "/" + child); stopping {
+			child += b.ctx.ActorSystem().ProcessRegistry.NextId()
+		}
+		shown.PID = b.spawn(group.Props(group.Config{Name: name, View: b.View, Live: shown.Live, Writer: b.Team.Writer, Stored: stored, Tenure: b.tenure, Log: b.Log}), child)
 	}
 	if config != nil {
 		b.groups++

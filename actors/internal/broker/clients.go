@@ -12,7 +12,11 @@ import (
 	"github.com/troupemq/troupe/messages"
 )
 
-const maxClientIDBytes = 1024
+const (
+	maxClientIDBytes = 1024
+	// By this time a deleted group's leases and held pulls are over, and its silent members gone.
+	retireAfter = 3 * time.Minute
+)
 
 // admit finds a group, or creates it if that is allowed. A new group works at
 // once and goes into the log when it can, so a read-only broker takes it too.
@@ -33,6 +37,25 @@ func (b *broker) admit(name string) (*view.Group, *messages.Error) {
 	group := b.showGroup(name, b.unsaved[name])
 	b.saveGroups()
 	return group, nil
+}
+
+// retireLater ends a deleted group's actor, if that has nothing left to keep.
+func (b *broker) retireLater(name string) {
+	b.retiring[name].Stop()
+	b.retiring[name] = b.ctx.After(retireAfter, func() {
+		delete(b.retiring, name)
+		shown := b.View.Groups.Get(name)
+		if shown == nil || shown.Config != nil {
+			return
+		}
+		b.ctx.Ask(shown.PID, &messages.GetGroupState{Group: name}, patience, func(answer proto.Message) {
+			// Whatever gives the group a member or an offset first shows it anew.
+			if state, ok := answer.(*messages.GroupState); ok && len(state.Members)+len(state.Offsets) == 0 && b.View.Groups.Get(name) == shown {
+				b.View.Groups.Delete(name)
+				b.ctx.Stop(shown.PID)
+			}
+		})
+	})
 }
 
 func (b *broker) unsavedGroups() *messages.Ensure {

@@ -28,7 +28,7 @@ func (b *broker) followTenure() {
 func (b *broker) passOn(change *messages.Change) {
 	for name, part := range byGroup(change) {
 		shown := b.View.Groups.Get(name)
-		if shown == nil && len(part.Offsets)+len(part.Leases) > 0 { // its configuration may be in a later snapshot
+		if (shown == nil || shown.Config == nil) && len(part.Offsets)+len(part.Leases) > 0 { // its configuration may be in a later snapshot
 			shown = b.showStoredGroup(name, nil, new(messages.Change))
 		}
 		if shown != nil {

@@ -202,7 +202,7 @@ func (g *group) publish() {
 
 // notify makes the members rebalance, and logs each conflict among them once.
 func (g *group) notify() {
-	if config := g.View.Groups.Get(g.Name).Config; config == nil || config.NotifyMembers {
+	if shown := g.View.Groups.Get(g.Name); shown == nil || shown.Config == nil || shown.Config.NotifyMembers {
 		for session := range g.members {
 			g.ctx.Send(session.PID(), &messages.MembersChanged{Group: g.Name})
 		}

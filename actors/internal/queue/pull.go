@@ -159,8 +159,8 @@ func (p *pull) waiting() bool { return p.wasHeld && time.Now().Before(p.until) }
 
 func (q *queue) reply(p *pull, pulled *messages.Pulled) {
 	pulled.MinOffset, pulled.MaxOffset = q.lines.Start(), q.lines.End()
-	if p.recentBytes != nil {
-		config := q.View.Groups.Get(p.group).Config
+	if group := q.View.Groups.Get(p.group); p.recentBytes != nil && group != nil {
+		config := group.Config
 		if pulled.SuggestedBrokerId = config.GetBrokerId(); p.slow {
 			pulled.SuggestedBrokerId = config.GetSlowBrokerId()
 		}
