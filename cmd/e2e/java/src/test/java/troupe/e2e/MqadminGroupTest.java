@@ -34,6 +34,7 @@ import troupe.e2e.harness.Clients;
 import troupe.e2e.harness.Member;
 import troupe.e2e.harness.ReplyCode;
 import troupe.e2e.harness.SharedServer;
+import troupe.e2e.harness.TroupeOnly;
 
 @ExtendWith(SharedServer.class)
 class MqadminGroupTest {
@@ -74,6 +75,7 @@ class MqadminGroupTest {
     }
 
     @Test
+    @TroupeOnly("RocketMQ 5 does this for its own mqadmin, but still has the group after 4.9's")
     void deleteSubGroupRemovesTheGroupItsOffsetsAndItsRetryTopic(Clients mq) throws Exception {
         String topic = mq.newTopic(1);
         mq.fill(queue(topic, 0), numbered("order", 3));
