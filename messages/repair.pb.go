@@ -28,10 +28,11 @@ type ReadLog struct {
 	LogId     uint64                 `protobuf:"varint,1,opt,name=log_id,json=logId,proto3" json:"log_id,omitempty"`
 	LogOffset int64                  `protobuf:"varint,2,opt,name=log_offset,json=logOffset,proto3" json:"log_offset,omitempty"`
 	End       int64                  `protobuf:"varint,3,opt,name=end,proto3" json:"end,omitempty"`
-	// The asker's log has an entry of this term at term_offset, which is not before the
-	// stretch's last entry. A log that has too is the same all through the stretch.
-	Term       uint64 `protobuf:"varint,4,opt,name=term,proto3" json:"term,omitempty"`
-	TermOffset int64  `protobuf:"varint,5,opt,name=term_offset,json=termOffset,proto3" json:"term_offset,omitempty"`
+	// Of the entries in the stretch. A log is the same there as far as it has this term.
+	Term uint64 `protobuf:"varint,4,opt,name=term,proto3" json:"term,omitempty"`
+	// The damage hides where the term begins, so the stretch may have earlier ones.
+	// Whatever a broker has applied in that epoch will do.
+	TermUnsure bool `protobuf:"varint,5,opt,name=term_unsure,json=termUnsure,proto3" json:"term_unsure,omitempty"`
 	// How much it already has of a frame that is too large for one answer.
 	SkipBytes     int64 `protobuf:"varint,6,opt,name=skip_bytes,json=skipBytes,proto3" json:"skip_bytes,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -96,11 +97,11 @@ func (x *ReadLog) GetTerm() uint64 {
 	return 0
 }
 
-func (x *ReadLog) GetTermOffset() int64 {
+func (x *ReadLog) GetTermUnsure() bool {
 	if x != nil {
-		return x.TermOffset
+		return x.TermUnsure
 	}
-	return 0
+	return false
 }
 
 func (x *ReadLog) GetSkipBytes() int64 {
@@ -221,8 +222,8 @@ const file_troupe_v1_repair_proto_rawDesc = "" +
 	"log_offset\x18\x02 \x01(\x03R\tlogOffset\x12\x10\n" +
 	"\x03end\x18\x03 \x01(\x03R\x03end\x12\x12\n" +
 	"\x04term\x18\x04 \x01(\x04R\x04term\x12\x1f\n" +
-	"\vterm_offset\x18\x05 \x01(\x03R\n" +
-	"termOffset\x12\x1d\n" +
+	"\vterm_unsure\x18\x05 \x01(\bR\n" +
+	"termUnsure\x12\x1d\n" +
 	"\n" +
 	"skip_bytes\x18\x06 \x01(\x03R\tskipBytes\"V\n" +
 	"\tLogFrames\x12\x1d\n" +

@@ -48,6 +48,8 @@ func (a *applier) apply(f frame, logOffset int64) error {
 		for p := f.payload(); len(p) >= queueEndBytes; p = p[queueEndBytes:] {
 			a.skipTo(QueueID{be.Uint32(p), int32(be.Uint32(p[4:]))}, int64(be.Uint64(p[8:])))
 		}
+	case kindFiller:
+		a.store.report(extent{logOffset, l.logOffset})
 	case kindChange:
 		change := new(messages.Change)
 		if err := proto.Unmarshal(f.payload(), change); err != nil {

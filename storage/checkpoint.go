@@ -20,6 +20,9 @@ const (
 // config/. Every queue must have been flushed since it got the messages before that
 // place, and the checkpoint must list where the queues start and the timers' index.
 func (s *Store) WriteCheckpoint(checkpoint *messages.Checkpoint) error {
+	if s.spoilt {
+		return ErrRepairing
+	}
 	if err := s.Sync(); err != nil {
 		return err
 	}

@@ -14,14 +14,17 @@ func (s *Store) messageFrame(logOffset int64) (frame, error) {
 	}
 	reader := logReader{log: s.log}
 	defer reader.close()
-	data, err := reader.read(logOffset, frameHeaderBytes)
-	if err == nil && plausibleFrame(data, applied-logOffset) {
-		data, err = reader.read(logOffset, frameLength(data))
-	}
+	f, err := s.readFrame(&reader, logOffset, func() ([]byte, error) {
+		data, err := reader.read(logOffset, frameHeaderBytes)
+		if err == nil && plausibleFrame(data, applied-logOffset) {
+			return reader.read(logOffset, frameLength(data))
+		}
+		return data, err
+	})
 	if errors.Is(err, errExpired) {
 		return nil, nil
 	}
-	if f := soundFrame(data, s.log.id, logOffset); f != nil && f.kind().recordAt() > 0 {
+	if f != nil && f.kind().recordAt() > 0 {
 		return f, nil
 	}
 	return nil, err

@@ -31,6 +31,8 @@ const (
 
 	// A reader may pass over a kind it does not know only if it has this bit.
 	kindSkippable kind = 0x80
+	// kindFiller stands for records that were lost on the replica that this log was copied from.
+	kindFiller = kindSkippable | 1
 )
 
 const (

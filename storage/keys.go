@@ -129,7 +129,7 @@ var errRunFull = errors.New("the run is full")
 
 // grow adds the log up to a log offset to a run, or as much as fits.
 func (x *KeyIndex) grow(run *keyRun, to int64) error {
-	err := x.store.log.scan(run.end, to, func(f frame, logOffset int64) error {
+	err := x.store.log.traverse(run.end, to, func(f frame, logOffset int64) error {
 		if len(run.postings) >= x.limits.postings || logOffset-run.start >= x.limits.logBytes {
 			to, run.growing = logOffset, false
 			return errRunFull
@@ -151,7 +151,7 @@ func (x *KeyIndex) grow(run *keyRun, to int64) error {
 			run.postings = append(run.postings, newPosting(x.store.keyHash(id.Generation, key), logOffset-run.start))
 		}
 		return nil
-	}, x.store.report)
+	}, x.store.meet)
 	if err != nil && !errors.Is(err, errRunFull) {
 		return err
 	}
@@ -268,7 +268,7 @@ func (x *KeyIndex) Save() (wrote bool, err error) {
 // write leaves alone the free space that is held back from sends too.
 func (x *KeyIndex) write(run *keyRun, fill func(*keyWriter) error) error {
 	space, err := x.store.Space()
-	if err == nil && space.FreeBytes-run.fileBytes() < min(space.TotalBytes/20, 1<<30) {
+	if err == nil && space.FreeBytes-run.fileBytes() < ReserveBytes(space) {
 		err = syscall.ENOSPC
 	}
 	if err == nil {

@@ -374,8 +374,7 @@ func TestADamagedMessageCostsTheKeyIndexNoOther(t *testing.T) {
 func TestKeyFilesGoWithRetention(t *testing.T) {
 	r := newKeyRig(t)
 	r.fill(100)
-	r.ok(r.store.Roll(r.ledger))
-	r.ok(r.retain(r.store.End()))
+	r.ok(r.retain(r.roll()))
 	require.NotEmpty(t, r.keyFiles())
 	r.ok(r.store.KeyIndex().Prune())
 	require.Empty(t, r.keyFiles())
@@ -448,7 +447,7 @@ func BenchmarkKeyIndex(b *testing.B) {
 	r.ok(r.mark())
 	for name, work := range map[string]func(){
 		"scan": func() {
-			r.ok(r.store.log.scan(0, r.store.End(), func(frame, int64) error { return nil }, r.store.report))
+			r.ok(r.store.log.traverse(0, r.store.End(), func(frame, int64) error { return nil }, r.store.meet))
 		},
 		"index": func() {
 			r.ok(r.fs.RemoveAll(testKeyDir))

@@ -30,6 +30,8 @@ type commitLog struct {
 	resizing sync.Mutex
 
 	start, written, synced atomic.Int64
+	// lastIndex is that of the last entry. It moves after written.
+	lastIndex atomic.Uint64
 
 	syncing sync.Mutex
 	// namedTo is the base of the last segment whose name is durable.
@@ -68,6 +70,7 @@ func (l *commitLog) append(entry []byte, earlierMessageMS int64) error {
 	})
 	if err == nil {
 		l.written.Add(int64(len(entry)))
+		l.lastIndex.Store(frame(entry).entryHeader().index)
 	}
 	return err
 }

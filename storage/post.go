@@ -43,10 +43,13 @@ type Post struct {
 	MemberID, Term, Vote uint64
 	// BrokerID is for a slave that is configured as a master.
 	BrokerID int64
+	// Spoilt is not saved. It says that recovery met damage that a peer may repair, so the ledger
+	// and the queues are wrong. The broker must take no part until the store is opened again.
+	Spoilt bool
 }
 
-func (s *state) post() *Post {
-	return &Post{Role(s.role), s.memberID, s.term, s.vote, int64(s.brokerID)}
+func (s *state) post(spoilt bool) *Post {
+	return &Post{Role(s.role), s.memberID, s.term, s.vote, int64(s.brokerID), spoilt}
 }
 
 // Post returns the broker's place.
@@ -60,6 +63,14 @@ func (s *Store) SetPost(p Post) error {
 	return s.updateBothSlots(func(next *state) { // the older slot must not let a member vote twice
 		next.role, next.memberID, next.term, next.vote, next.brokerID = uint64(p.Role), p.MemberID, p.Term, p.Vote, uint64(p.BrokerID)
 	})
+}
+
+// expectsPeers reports whether the role that takePost will leave has others to ask for a repair.
+func (s *state) expectsPeers(configured Role) bool {
+	if Role(s.configured) == configured {
+		configured = Role(s.role)
+	}
+	return configured != Master || s.hasSlaves != 0
 }
 
 // takePost follows a change of the configuration. Without one, the role stays as a

@@ -114,7 +114,9 @@ func (q *Queue) Flush() error {
 
 // lines returns between one and count raw lines from offset, which is before End.
 func (q *Queue) lines(offset, count int64) ([]byte, error) {
-	if offset < q.written {
+	if q.store.spoilt {
+		return nil, ErrRepairing
+	} else if offset < q.written {
 		return q.store.queues.read(q.id, offset, min(count, q.written-offset))
 	}
 	lines := q.tail[(offset-q.written)*lineBytes:]

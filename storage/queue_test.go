@@ -128,7 +128,7 @@ func TestAScanThatRetentionOvertakesGoesOn(t *testing.T) {
 	r.ok(r.store.scanLines(0, r.store.End(), r.queue(orders).is, func(_ QueueID, offset int64, _ []byte) {
 		last = offset
 		r.ok(r.store.DropBefore(start))
-	}))
+	}, r.store.meet))
 	require.EqualValues(t, 39, last)
 	r.requireNoDamage()
 }

@@ -36,7 +36,7 @@ const (
 )
 
 // Read returns the records selected, their count, and the offset to go on from.
-// Holes and damaged messages are passed over.
+// Holes are passed over, and so are damaged messages that no peer can repair.
 func (q *Queue) Read(s Selection) (records []byte, count int, next int64, err error) {
 	reader := logReader{log: q.store.log}
 	defer reader.close()
@@ -86,15 +86,14 @@ func (q *Queue) fetch(reader *logReader, offset int64, l line) (messages.Record,
 	if l.size == 0 {
 		return nil, nil
 	}
-	data, err := reader.read(l.logOffset, int(l.size))
+	f, err := q.store.readFrame(reader, l.logOffset, func() ([]byte, error) { return reader.read(l.logOffset, int(l.size)) })
 	if errors.Is(err, errExpired) {
 		return nil, nil
 	} else if err != nil {
 		return nil, err
 	}
-	f := soundFrame(data, q.store.log.id, l.logOffset)
 	if f == nil {
-		q.store.report(q.store.log.damageAt(l.logOffset, int64(l.size)))
+		q.store.report(extent{l.logOffset, l.logOffset + int64(l.size)})
 		return nil, nil
 	}
 	id, record, ok := f.message()

@@ -1,6 +1,7 @@
 package storage
 
 import (
+	"errors"
 	"fmt"
 
 	"github.com/troupemq/troupe/messages"
@@ -51,7 +52,8 @@ func (f *Folder) Open(options Options, previous *Store) (*Store, *Ledger, error)
 	}
 	s := &Store{folder: f, logger: options.Log, log: log, state: *known, queues: newQueueFiles(f.fsys, f.path(queueDir))}
 	s.openedAt = s.End()
-	s.post.Store(known.post())
+	s.post.Store(known.post(false))
+	s.hasPeers.Store(known.expectsPeers(options.Role))
 	ledger, err := s.recover(checkpoint, found, previous, options.Role)
 	if err == nil && f.cacheLost {
 		err = f.recordBoot()
@@ -80,9 +82,6 @@ func (s *Store) recover(checkpoint *messages.Checkpoint, found []foundSegment, p
 	if err := s.log.dropBefore(s.Start()); err != nil {
 		return nil, err
 	}
-	for _, gap := range s.log.gaps(found) {
-		s.report(gap)
-	}
 	if checkpoint == nil || checkpoint.LogOffset < s.Start() {
 		checkpoint = &messages.Checkpoint{LogOffset: s.Start(), MessageLogOffset: -1}
 	}
@@ -92,6 +91,9 @@ func (s *Store) recover(checkpoint *messages.Checkpoint, found []foundSegment, p
 		end = min(end, max(checkpoint.LogOffset, int64(s.state.committed)))
 	}
 	s.applied.Store(end)
+	if err := s.meetGaps(found); err != nil {
+		return nil, err
+	}
 	ledger = LedgerAt(checkpoint)
 	ledger.terms = ledger.terms.from(s.Start())
 	s.expiredTo.Store(ledger.logStart)
@@ -104,8 +106,7 @@ func (s *Store) recover(checkpoint *messages.Checkpoint, found []foundSegment, p
 	if err := queues.restore(checkpoint, ledger); err != nil {
 		return nil, err
 	}
-	replay := applier{store: s, ledger: ledger, follower: queues}
-	if err := s.log.scan(checkpoint.LogOffset, end, replay.apply, s.report); err != nil {
+	if err := queues.replay(ledger, end); err != nil {
 		return nil, err
 	}
 	if ledger.logOffset < end { // no intact record ends the log
@@ -118,7 +119,33 @@ func (s *Store) recover(checkpoint *messages.Checkpoint, found []foundSegment, p
 	if s.spine, err = openSpine(s, ledger); err != nil {
 		return nil, err
 	}
-	return ledger, s.takePost(configured, ledger)
+	s.spine.share()
+	if err := s.spine.undoFounding(); err != nil {
+		return nil, err
+	}
+	if err := s.takePost(configured, ledger); err != nil {
+		return nil, err
+	}
+	s.post.Store(s.state.post(s.spoilt))
+	s.spine.share()
+	return ledger, nil
+}
+
+// meetGaps finds the segments that are short or missing.
+func (s *Store) meetGaps(found []foundSegment) error {
+	for _, gap := range s.log.gaps(found) {
+		if err := s.listMissing(gap); err != nil {
+			return err
+		}
+		if !s.hasPeers.Load() {
+			s.report(gap)
+		} else if gap.from < s.Applied() {
+			if err := s.suspect(gap.from); err != nil && !errors.Is(err, ErrRepairing) {
+				return err
+			}
+		}
+	}
+	return nil
 }
 
 // rebuild brings the consume queues up to the log's end.
@@ -150,7 +177,33 @@ func (r rebuild) restore(checkpoint *messages.Checkpoint, ledger *Ledger) error 
 		return nil
 	}
 	r.store.logger.Warn("consume queue files are missing or short; rebuilding them from the commit log", "queues", len(lost))
-	return r.store.scanLines(r.store.Start(), checkpoint.LogOffset, func(id QueueID) bool { return lost[id] }, r.Queued)
+	return r.store.scanLines(r.store.Start(), checkpoint.LogOffset, func(id QueueID) bool { return lost[id] }, r.Queued, r.damaged)
+}
+
+// damaged goes on whether or not a peer may repair it, so that all of the damage is found at once.
+func (r rebuild) damaged(bad extent) error {
+	r.store.spoilt = r.store.meet(bad) != nil || r.store.spoilt
+	return nil
+}
+
+// replay brings the ledger, and the queues with it, up to a log offset.
+func (r rebuild) replay(ledger *Ledger, end int64) error {
+	a := applier{store: r.store, ledger: ledger, follower: r}
+	entryEnd, damagedBytes := ledger.logOffset, int64(0)
+	err := r.store.log.traverse(ledger.logOffset, end, func(f frame, logOffset int64) error {
+		if f.kind() == kindEntry {
+			entryEnd, damagedBytes = logOffset+int64(f.entryHeader().length), 0
+		}
+		return a.apply(f, logOffset)
+	}, func(bad extent) error {
+		damagedBytes += bad.length()
+		return r.damaged(bad)
+	})
+	// The last entries have lost their headers, but their indexes are not given out again.
+	if entryEnd < end && (ledger.index > 0 || r.store.Start() == 0) {
+		ledger.index += guessEntries(damagedBytes)
+	}
+	return err
 }
 
 func (r rebuild) queue(id QueueID) *Queue {
@@ -160,8 +213,11 @@ func (r rebuild) queue(id QueueID) *Queue {
 	return r.queues[id]
 }
 
+// Queued leaves no holes in the files for messages that a peer may yet bring back.
 func (r rebuild) Queued(id QueueID, queueOffset int64, line []byte) {
-	r.queue(id).Append(queueOffset, line)
+	if !r.store.spoilt {
+		r.queue(id).Append(queueOffset, line)
+	}
 }
 
 func (r rebuild) Changed(*messages.Change) {}
@@ -173,6 +229,9 @@ func (r rebuild) finish(ledger *Ledger) {
 	for generation, topic := range ledger.generations {
 		for queueID, tip := range topic.queues {
 			if id := (QueueID{generation, int32(queueID)}); tip.end > 0 {
+				if q := r.queue(id); r.store.spoilt { // nothing reads its lines
+					q.written, q.tail = tip.end, nil
+				}
 				r.queue(id).skipTo(tip.end, r.store.Applied()-1)
 				r.store.recovered.Store(id, r.queues[id])
 			}

@@ -117,7 +117,7 @@ func TestDamageBeforeTheMarkCostsOnlyTheDamagedRecords(t *testing.T) {
 				require.False(t, r.store.LostTail())
 				r.requireAllBut(from, to)
 				if derived == "deleted" || name != "entry header" && name != "topic's record" { // nothing else reads those
-					require.Regexp(t, `level=ERROR.*segment /data/commitlog/\d{20}, byte \d+`, r.logged.String())
+					require.Regexp(t, `level=ERROR.*segment /data/commitlog/\d{20}(, byte \d+| is missing)`, r.logged.String())
 				}
 				r.send(2)
 				r.ok(r.checkpoint())
@@ -148,7 +148,7 @@ func TestAMissingLastSegmentIsReportedAndKeepsItsOffsets(t *testing.T) {
 	last, end := r.store.log.active(), r.store.End()
 	r.ok(r.fs.RemoveAll(last.path))
 	r.kill()
-	require.Contains(t, r.logged.String(), fmt.Sprintf("%d bytes are damaged or missing", end-last.base))
+	require.Contains(t, r.logged.String(), fmt.Sprintf("segment %s is missing, and %d bytes with it", last.path, end-last.base))
 	require.True(t, r.store.LostTail())
 	require.Equal(t, end, r.store.End())
 	r.send(2)
@@ -257,7 +257,7 @@ func TestStrayFilesHideNothingAndAreKept(t *testing.T) {
 		r.kill()
 		require.Equal(t, end, r.store.End())
 		require.False(t, r.store.LostTail())
-		r.ok(r.store.Roll(r.ledger))
+		r.roll()
 		r.send(10)
 		r.kill()
 		r.requireAll()
@@ -282,7 +282,7 @@ func TestWhatAFailedSyncDroppedIsWrittenAgain(t *testing.T) {
 	previous := r.store
 	r.ok(r.open(previous))
 	require.False(t, r.store.LostTail())
-	require.ErrorIs(t, previous.Roll(r.ledger), ErrClosed)
+	require.ErrorIs(t, previous.log.roll(-1), ErrClosed)
 	r.losePower(nil)
 	r.requireAll()
 	r.requireNoDamage()
@@ -313,7 +313,7 @@ func TestAStoreOpensOnAFullDisk(t *testing.T) {
 		r.send(2)
 		r.fs.SetSpace(1, 1)
 		if roll {
-			require.ErrorIs(t, r.store.Roll(r.ledger), syscall.ENOSPC)
+			require.ErrorIs(t, r.write((*Entry).OpenSegment), syscall.ENOSPC)
 		} else {
 			require.ErrorIs(t, r.change(commit(orders, 1)), syscall.ENOSPC)
 		}
@@ -364,8 +364,7 @@ func TestASnapshotStandsInForTheDeletedLog(t *testing.T) {
 		start := r.store.Segments(0)[2].Start
 		require.Error(t, r.store.DropBefore(r.store.End()), "past the checkpoint")
 		if all {
-			r.ok(r.store.Roll(r.ledger))
-			start = r.store.End()
+			start = r.roll()
 		}
 		r.ok(r.retain(start))
 		require.NotContains(t, r.files(testDir), testDir+"/consumequeue/3/")

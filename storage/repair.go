@@ -1,14 +1,14 @@
 package storage
 
 // scanLines reads the log for the lines of the queues that are wanted.
-func (s *Store) scanLines(from, to int64, wanted func(QueueID) bool, add func(QueueID, int64, []byte)) error {
+func (s *Store) scanLines(from, to int64, wanted func(QueueID) bool, add func(QueueID, int64, []byte), damaged func(extent) error) error {
 	var raw [lineBytes]byte
-	return s.log.scan(max(from, s.Start()), to, func(f frame, logOffset int64) error {
+	return s.log.traverse(max(from, s.Start()), to, func(f frame, logOffset int64) error {
 		if id, record, ok := f.message(); ok && wanted(id) {
 			add(id, record.QueueOffset(), lineOf(f, record, logOffset).append(raw[:0], id, record.QueueOffset()))
 		}
 		return nil
-	}, s.report)
+	}, damaged)
 }
 
 func (q *Queue) is(id QueueID) bool { return id == q.id }
@@ -16,7 +16,7 @@ func (q *Queue) is(id QueueID) bool { return id == q.id }
 // CatchUp reads from the log the lines that the queue may have missed since the checkpoint.
 func (q *Queue) CatchUp() error {
 	return q.store.scanLines(q.store.checkpointed.Load(), q.store.applied.Load(), q.is,
-		func(_ QueueID, offset int64, line []byte) { q.Append(offset, line) })
+		func(_ QueueID, offset int64, line []byte) { q.Append(offset, line) }, q.store.meet)
 }
 
 // Repair writes again, from the log, the run of bad lines round an offset.
@@ -47,7 +47,7 @@ func (q *Queue) Repair(bad BadLineError) error {
 				_ = patch.Flush() // a lasting fault fails the last one too
 			}
 		}
-	})
+	}, q.store.meet)
 	if err != nil {
 		return err
 	}

@@ -33,6 +33,7 @@ type rig struct {
 	t            testing.TB
 	fs           *memfs.FS
 	segmentBytes int64
+	role         Role
 	logged       bytes.Buffer
 	folder       *Folder
 	store        *Store
@@ -69,7 +70,7 @@ func (r *rig) start() (err error) {
 }
 
 func (r *rig) open(previous *Store) error {
-	store, ledger, err := r.folder.Open(Options{SegmentBytes: r.segmentBytes, Log: slog.New(slog.NewTextHandler(&r.logged, nil))}, previous)
+	store, ledger, err := r.folder.Open(Options{SegmentBytes: r.segmentBytes, Role: r.role, Log: slog.New(slog.NewTextHandler(&r.logged, nil))}, previous)
 	if err == nil {
 		r.store, r.ledger, r.followed, r.queues = store, ledger, LedgerAt(ledger.Checkpoint()), map[QueueID]*Queue{}
 	}
@@ -133,6 +134,13 @@ func (r *rig) send(entries int) {
 			}
 		}))
 	}
+}
+
+// roll writes an empty entry that opens a segment, and returns where that starts.
+func (r *rig) roll() int64 {
+	start := r.store.End()
+	r.ok(r.write((*Entry).OpenSegment))
+	return start
 }
 
 func (r *rig) mark() error {

@@ -4,30 +4,9 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
-	"path/filepath"
 )
 
 const scanWindowBytes = 1 << 20
-
-// Damage is a stretch of the log that should hold records and does not.
-type Damage struct {
-	// Segment is the file's path, and Byte the position in it.
-	Segment string
-	Byte    int64
-	Length  int64
-}
-
-func (d Damage) String() string {
-	return fmt.Sprintf("segment %s, byte %d: %d bytes are damaged or missing", d.Segment, d.Byte, d.Length)
-}
-
-func (l *commitLog) damageAt(logOffset, length int64) Damage {
-	segments := l.list()
-	if i := segmentIndex(segments, logOffset); i >= 0 {
-		return Damage{segments[i].path, segments[i].position(logOffset), length}
-	}
-	return Damage{filepath.Join(l.dir, offsetName(logOffset)), 0, length}
-}
 
 // window reads the log forwards in large pieces.
 type window struct {
@@ -96,9 +75,9 @@ func (w *window) nextFrame(logOffset, limit int64) (f frame, at int64, err error
 	return f, at, err
 }
 
-// scan visits each intact frame between two log offsets, and reports the stretches
+// traverse visits each intact frame between two log offsets, and reports the stretches
 // between them. A frame is good only during its visit.
-func (l *commitLog) scan(from, to int64, visit func(frame, int64) error, damaged func(Damage)) error {
+func (l *commitLog) traverse(from, to int64, visit func(frame, int64) error, damaged func(extent) error) error {
 	w := window{reader: logReader{log: l}}
 	defer w.reader.close()
 	soundTo := from
@@ -113,7 +92,9 @@ func (l *commitLog) scan(from, to int64, visit func(frame, int64) error, damaged
 			break
 		}
 		if at > soundTo {
-			damaged(l.damageAt(soundTo, at-soundTo))
+			if err := damaged(extent{soundTo, at}); err != nil {
+				return err
+			}
 		}
 		if err = f.understood(); err == nil {
 			err = visit(f, at)
@@ -125,7 +106,7 @@ func (l *commitLog) scan(from, to int64, visit func(frame, int64) error, damaged
 		soundTo = at + int64(len(f))
 	}
 	if soundTo < to {
-		damaged(l.damageAt(soundTo, to-soundTo))
+		return damaged(extent{soundTo, to})
 	}
 	return nil
 }
@@ -152,4 +133,12 @@ func (w *window) wholeEntryAt(logOffset, limit int64) ([]byte, error) {
 		at += len(f)
 	}
 	return entry[:length], nil
+}
+
+// scan is traverse for a reader that passes over all damage.
+func (l *commitLog) scan(from, to int64, visit func(frame, int64) error, damaged func(Damage)) error {
+	return l.traverse(from, to, visit, func(bad extent) error {
+		damaged(l.damageAt(bad.from, bad.length()))
+		return nil
+	})
 }

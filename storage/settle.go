@@ -3,6 +3,8 @@ package storage
 import (
 	"fmt"
 	"log/slog"
+	"path/filepath"
+	"slices"
 
 	"github.com/troupemq/troupe/storage/internal/handles"
 	"github.com/troupemq/troupe/storage/vfs"
@@ -106,17 +108,26 @@ func (l *commitLog) cut(found []foundSegment, mark, end int64, log *slog.Logger)
 }
 
 // gaps finds, from the files' sizes alone, the stretches of the log that no file holds.
-func (l *commitLog) gaps(found []foundSegment) []Damage {
-	var missing []Damage
+func (l *commitLog) gaps(found []foundSegment) (missing []extent) {
 	at, end := l.start.Load(), l.written.Load()
 	for _, s := range found {
 		if next := min(s.base, end); next > at {
-			missing = append(missing, l.damageAt(at, next-at))
+			missing = append(missing, extent{at, next})
 		}
 		at = max(at, s.end)
 	}
 	if at < end {
-		missing = append(missing, l.damageAt(at, end-at))
+		missing = append(missing, extent{at, end})
 	}
 	return missing
+}
+
+// listMissing puts a segment that has no file in the list, if a gap begins where one would.
+func (s *Store) listMissing(gap extent) error {
+	header, at, err := s.headerBefore(gap.from)
+	segments := s.log.list()
+	if i := segmentIndex(segments, gap.from); err == nil && at+int64(header.length) == gap.from && (i < 0 || segments[i].base < gap.from) {
+		s.log.segments.Store(new(slices.Insert(slices.Clone(segments), i+1, segment{filepath.Join(s.log.dir, offsetName(gap.from)), gap.from, -1})))
+	}
+	return err
 }

@@ -3,6 +3,7 @@ package storage
 import (
 	"errors"
 	"fmt"
+	"slices"
 
 	"google.golang.org/protobuf/proto"
 
@@ -95,6 +96,16 @@ func (p *Spine) saw(entry []byte, logOffset int64) {
 	}
 }
 
+// share tells the store's other readers of the terms and the last index.
+func (p *Spine) share() {
+	s, known := p.store, p.terms
+	if post := s.Post(); post.Role == Master { // its writer appends from here on
+		known = known.with(entryHeader{index: p.index + 1, term: post.Term}, s.openedAt)
+	}
+	s.terms.Store(&known)
+	s.log.lastIndex.Store(p.index)
+}
+
 func (p *Spine) remember(index uint64, logOffset int64) {
 	if len(p.places) >= maxPlaces {
 		clear(p.places)
@@ -119,7 +130,8 @@ func (p *Spine) First() (uint64, int64, error) {
 	if start == p.firstOffset {
 		return p.first, start, nil
 	}
-	header, at, err := p.store.headerFrom(start, p.store.End())
+	end := p.store.End()
+	header, at, err := p.store.headerFrom(start, end)
 	switch {
 	case errors.Is(err, errExpired):
 		return p.First()
@@ -127,13 +139,23 @@ func (p *Spine) First() (uint64, int64, error) {
 		return 0, 0, err
 	case start == 0:
 		header.index = 1
-	case header.index == 0:
+	case header.index == 0 && start == end:
 		header.index = p.index + 1
-	case at > start: // the first header is damaged; this is right unless the next is too
-		header.index--
+	case at != start: // the first header is damaged
+		if r, err := p.store.survey(start); err == nil {
+			header.index, _ = r.first, p.store.meetAll(r.damage) // Mend has this looked at again
+		} else {
+			header.index = max(header.index, 2) - 1
+		}
 	}
 	p.first, p.firstOffset = header.index, start
 	return p.first, start, nil
+}
+
+// StartUnsure reports whether the first entry's index is a guess that a repair may yet correct.
+func (p *Spine) StartUnsure() bool {
+	_, start, _ := p.First()
+	return start > 0 && p.store.wanted().have(start)
 }
 
 // Shape describes the log.
@@ -143,10 +165,7 @@ func (p *Spine) Shape() (*messages.LogShape, error) {
 		return nil, err
 	}
 	shape := &messages.LogShape{LogId: p.store.ID(), Start: start, StartIndex: first - 1, StartTerm: p.Term(first - 1), End: p.store.End(),
-		Terms: p.terms, HasMessages: p.messageMS > 0 || start > 0 && start < p.store.End()}
-	if post := p.store.Post(); post.Role == Master { // its writer has appended since
-		shape.Terms = p.terms.with(entryHeader{index: p.index + 1, term: post.Term}, p.store.openedAt)
-	}
+		Terms: *p.store.terms.Load(), HasMessages: p.messageMS > 0 || start > 0 && start < p.store.End()}
 	return shape, nil
 }
 
@@ -154,8 +173,10 @@ func (p *Spine) Shape() (*messages.LogShape, error) {
 func (p *Spine) Copy(entry []byte) error {
 	at := p.store.End()
 	info, err := Inspect(entry)
-	// A log that has lost its checkpoint while it was empty does not know its index.
-	if err == nil && (info.Bytes != len(entry) || info.Index != p.index+1 && at > p.store.Start() || info.Term < p.term) {
+	// A log that has lost its checkpoint while it was empty does not know its index. A master or
+	// slave that has lost its last headers has guessed it, and those two go by log offsets.
+	follows := info.Index == p.index+1 || at == p.store.Start() || p.store.Post().Role == Slave && (info.Index > p.index || info.Term > p.term)
+	if err == nil && (info.Bytes != len(entry) || !follows || info.Term < p.term) {
 		err = fmt.Errorf("entry %d of term %d does not follow entry %d of term %d", info.Index, info.Term, p.index, p.term)
 	}
 	for done := 0; err == nil && done < len(entry); {
@@ -172,6 +193,7 @@ func (p *Spine) Copy(entry []byte) error {
 		return err
 	}
 	p.saw(entry, at)
+	p.share()
 	return nil
 }
 
@@ -208,6 +230,20 @@ func (p *Spine) Found(membership *messages.Membership) error {
 	})
 }
 
+// undoFounding removes the entry of a Found that a crash interrupted, which no other member has seen.
+func (p *Spine) undoFounding() error {
+	post, last := p.store.Post(), len(p.Unapplied)-1
+	if last < 0 || p.Unapplied[last] != p.index || p.BrokenAt >= 0 || !LaterEpoch(p.term, post.Term) {
+		return nil
+	}
+	entries, err := p.Read(p.index, 0)
+	if err != nil || !slices.ContainsFunc(MembershipOf(entries[0]).GetMembers(), func(m *messages.Member) bool { return m.Id == post.MemberID }) {
+		return err
+	}
+	p.Unapplied = p.Unapplied[:last]
+	return p.Truncate(p.index)
+}
+
 // Truncate removes an entry that is not applied, and all after it.
 func (p *Spine) Truncate(index uint64) error {
 	at, err := p.Locate(index)
@@ -222,6 +258,7 @@ func (p *Spine) Truncate(index uint64) error {
 	}
 	p.index, p.term, p.terms = index-1, p.Term(index-1), p.terms.before(at)
 	clear(p.places)
+	p.share()
 	return nil
 }
 
@@ -254,6 +291,13 @@ func (p *Spine) Locate(index uint64) (int64, error) {
 			high = middle
 		default:
 			low = at + int64(header.length)
+		}
+	}
+	if index > first && index <= p.index { // it has lost its header, and so has the one before it
+		if r, err := p.store.ruinAt(low); err != nil {
+			return 0, err
+		} else if i := index - r.first; i < uint64(len(r.starts)) {
+			return r.starts[i], nil
 		}
 	}
 	return 0, fmt.Errorf("storage: entry %d is not found near log offset %d", index, low)

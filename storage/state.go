@@ -34,13 +34,15 @@ type state struct {
 	// role is the part that the broker plays, and configured the one it was last told to.
 	role, configured uint64
 	brokerID         uint64
+	// hasSlaves is 1 once a slave has copied from this broker.
+	hasSlaves uint64
 }
 
 func newState(logID uint64) state { return state{logID: logID, memberID: NewMemberID()} }
 
 func (s *state) fields() []*uint64 {
 	return []*uint64{&s.sequence, &s.logID, &s.memberID, &s.committed, &s.term, &s.vote, &s.synced, &s.start,
-		&s.role, &s.configured, &s.brokerID}
+		&s.role, &s.configured, &s.brokerID, &s.hasSlaves}
 }
 
 func (s *state) encode() []byte {

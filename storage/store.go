@@ -47,7 +47,15 @@ type Store struct {
 	state     state
 	stateFile vfs.File
 
-	reported sync.Map // Damage to nothing
+	// hasPeers: damage waits for another broker's copy. spoilt: recovery met such damage.
+	hasPeers atomic.Bool
+	spoilt   bool
+	wants    wants
+	// terms is the spine's table, with a master's present term, for readers that salvage entries.
+	terms    atomic.Pointer[terms]
+	lastRuin atomic.Pointer[ruin]
+
+	reported sync.Map // extent to nothing
 	reports  atomic.Int32
 }
 
@@ -78,6 +86,10 @@ func (s *Store) Dir() string { return s.log.dir }
 
 // Space describes the commit log's volume.
 func (s *Store) Space() (vfs.Space, error) { return s.folder.fsys.Space(s.log.dir) }
+
+// ReserveBytes is the free space that sends and indexes may not use. It keeps room for
+// offsets, snapshots and checkpoints, without which nothing could be deleted.
+func ReserveBytes(space vfs.Space) int64 { return min(space.TotalBytes/20, 1<<30) }
 
 // Append hands an entry to the operating system, and returns its bytes.
 func (s *Store) Append(entry *Entry) ([]byte, error) {
@@ -110,7 +122,7 @@ func (s *Store) updateState(update func(*state)) error {
 	err := next.save(s.stateFile)
 	if err == nil {
 		s.state = next
-		s.post.Store(next.post())
+		s.post.Store(next.post(s.spoilt))
 	}
 	return err
 }
@@ -164,21 +176,6 @@ func (s *Store) DropBefore(start int64) error {
 		return err
 	}
 	return s.log.dropBefore(start)
-}
-
-// maxDamageReports keeps a ruined segment from flooding the log, or memory.
-const maxDamageReports = 1000
-
-func (s *Store) report(damage Damage) {
-	if s.reports.Load() >= maxDamageReports {
-		return
-	}
-	if _, again := s.reported.LoadOrStore(damage, nil); !again {
-		s.logger.Error("the commit log is damaged; the messages there are lost and will not be delivered", "where", damage.String())
-		if s.reports.Add(1) == maxDamageReports {
-			s.logger.Error("further damage to the commit log will not be listed", "folder", s.log.dir)
-		}
-	}
 }
 
 // Close syncs nothing. It waits for reads and writes under way.

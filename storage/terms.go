@@ -31,6 +31,14 @@ func (t terms) rowOf(index uint64) int {
 	return sort.Search(len(t), func(i int) bool { return t[i].Index > index }) - 1
 }
 
+// at returns the term of the entry that has a log offset.
+func (t terms) at(logOffset int64) uint64 {
+	if len(t) == 0 {
+		return 0
+	}
+	return t.from(logOffset + 1)[0].Term
+}
+
 // termEnd is where a term ends in a log, or -1 if that has none of it.
 func termEnd(shape *messages.LogShape, term uint64) int64 {
 	i := slices.IndexFunc(shape.Terms, func(start *messages.TermStart) bool { return start.Term == term })

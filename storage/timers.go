@@ -190,14 +190,14 @@ func (t *Timers) mending(work func() error) error {
 			return err
 		}
 		t.store.logger.Warn("the timers' index is damaged; rebuilding it from the commit log", "error", bad)
-		err = t.store.log.scan(max(bad.run.first, t.start()), t.store.Applied(), func(f frame, logOffset int64) error {
+		err = t.store.log.traverse(max(bad.run.first, t.start()), t.store.Applied(), func(f frame, logOffset int64) error {
 			if logOffset > bad.run.last {
 				return errEnough
 			} else if f.kind() == kindTimer {
 				t.Add(timerOf(f, logOffset))
 			}
 			return nil
-		}, t.store.report)
+		}, t.store.meet)
 		if err != nil && !errors.Is(err, errEnough) {
 			return err
 		}

@@ -218,8 +218,7 @@ func TestACarriedTimerIsListedOnceHoweverOftenItMoves(t *testing.T) {
 	r := newRig(t)
 	r.hold(5)
 	for range 5 {
-		r.ok(r.store.Roll(r.ledger))
-		require.Len(t, r.carryAndDrop(r.store.End()), 1)
+		require.Len(t, r.carryAndDrop(r.roll()), 1)
 		require.Len(t, r.store.timers.Index().Fresh, 1)
 	}
 }

@@ -3,6 +3,7 @@ package storage
 import (
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 
 	"github.com/troupemq/troupe/messages"
@@ -43,7 +44,7 @@ func (l *commitLog) cutFiles(end int64) error {
 		return err
 	}
 	l.namedTo = last.base
-	return l.files.With(last.path, false, func(file vfs.File) error {
+	return l.withSegment(last, func(file vfs.File) error {
 		if err := file.Truncate(last.position(max(end, last.base))); err != nil {
 			return err
 		}
@@ -67,6 +68,7 @@ func (s *Store) Cut(end int64) (sideFile string, err error) {
 			return "", err
 		}
 	}
+	s.folder.losses.update(extents.without, extent{end, s.End()})
 	return sideFile, s.truncate(end)
 }
 
@@ -86,10 +88,10 @@ func (s *Store) keepAside(path string, from int64) (err error) {
 	if _, err := file.WriteAt(side.encodeHeader(s.ID()), 0); err != nil {
 		return err
 	}
-	err = s.log.scan(from, s.End(), func(f frame, logOffset int64) error {
+	err = s.log.traverse(from, s.End(), func(f frame, logOffset int64) error {
 		_, err := file.WriteAt(f, side.position(logOffset))
 		return err
-	}, func(Damage) {})
+	}, func(extent) error { return nil })
 	return errors.Join(err, file.Sync(), fsys.SyncDir(s.folder.path(cutDir)), fsys.SyncDir(s.folder.dir))
 }
 
@@ -119,7 +121,12 @@ func (f *Folder) Reset(post Post, to *messages.LogShape) error {
 	if err := between.create(f.fsys, f.path(stateFile)); err != nil {
 		return err
 	}
-	if err := f.remove(checkpointFile, logDir, queueDir, timerDir); err != nil {
+	f.losses.update(extents.without, extent{0, math.MaxInt64})
+	// A checkpoint that outlived the log would make it look damaged.
+	if err := f.remove(checkpointFile); err != nil {
+		return err
+	}
+	if err := f.remove(logDir, queueDir, timerDir); err != nil {
 		return err
 	}
 	if err := errors.Join(f.fsys.MkdirAll(f.path(logDir)), f.fsys.MkdirAll(f.path(queueDir))); err != nil {

@@ -10,9 +10,8 @@ import (
 	"github.com/troupemq/troupe/storage/vfs"
 )
 
-// reserveBytes is the free space that sends may not use. It keeps room for
-// offsets, snapshots and checkpoints, without which nothing could be deleted.
-func reserveBytes(space vfs.Space) int64 { return min(space.TotalBytes/20, 1<<30) }
+// reserveBytes is the free space that sends may not use.
+var reserveBytes = storage.ReserveBytes
 
 // crampedBytes is the free space under which messages may go before their time.
 // Its cap keeps a large disk that other programs have filled, but that still has

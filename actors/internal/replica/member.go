@@ -58,7 +58,8 @@ type waiting struct {
 func newMember(s *shift, membership *messages.Membership, state *messages.Checkpoint) *member {
 	post := s.store.Post()
 	m := &member{shift: s, id: post.MemberID, handed: state.LogOffset, applied: state.LogOffset, peers: peers{}, leaderSeen: time.Now(),
-		log: &raftLog{spine: s.spine, membership: membership, hard: &raftpb.HardState{Term: &post.Term, Vote: &post.Vote, Commit: new(state.Index)}}}
+		log: &raftLog{spine: s.spine, check: s.check, repairing: s.store.Repairing, membership: membership,
+			hard: &raftpb.HardState{Term: &post.Term, Vote: &post.Vote, Commit: new(state.Index)}}}
 	m.appliedIndex = state.Index
 	// A change of members is proposed only once the one before it is committed. Not
 	// knowing that would let this member campaign two changes behind the others.

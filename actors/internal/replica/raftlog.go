@@ -1,6 +1,7 @@
 package replica
 
 import (
+	"errors"
 	"slices"
 
 	"go.etcd.io/raft/v3"
@@ -20,6 +21,10 @@ const recentBytes = 16 << 20
 type raftLog struct {
 	spine *storage.Spine
 	hard  *raftpb.HardState
+	// check leaves a fault to recovery, where Raft would panic.
+	check func(error)
+	// repairing: damage waits for a peer's copy.
+	repairing func() bool
 	// membership is the last that is known to be committed.
 	membership  *messages.Membership
 	recent      []*raftpb.Entry
@@ -93,7 +98,8 @@ func (l *raftLog) InitialState() (*raftpb.HardState, *raftpb.ConfState, error) {
 
 func (l *raftLog) FirstIndex() (uint64, error) {
 	first, _, err := l.spine.First()
-	return first, err
+	l.check(err)
+	return first, nil
 }
 
 func (l *raftLog) LastIndex() (uint64, error) {
@@ -122,9 +128,10 @@ func (l *raftLog) Entries(low, high, maxBytes uint64) ([]*raftpb.Entry, error) {
 		read, err := l.spine.Read(low, int(min(maxBytes, recentBytes)))
 		if first, _ := l.FirstIndex(); low < first { // retention has been here since Raft looked
 			return nil, raft.ErrCompacted
-		} else if err != nil {
-			return nil, err
+		} else if errors.Is(err, storage.ErrRepairing) { // Raft turns to Snapshot, and tries again later
+			return nil, raft.ErrCompacted
 		}
+		l.check(err)
 		for _, data := range read {
 			entry, err := toRaft(data)
 			if err != nil {
@@ -147,7 +154,7 @@ func (l *raftLog) Entries(low, high, maxBytes uint64) ([]*raftpb.Entry, error) {
 // Snapshot only says where the log starts. The state itself is in the entries that follow.
 func (l *raftLog) Snapshot() (*raftpb.Snapshot, error) {
 	shape, err := l.spine.Shape()
-	if err != nil || shape.StartIndex == 0 {
+	if err != nil || shape.StartIndex == 0 || l.repairing() {
 		return nil, raft.ErrSnapshotTemporarilyUnavailable
 	}
 	shape.Membership = l.membership

@@ -45,6 +45,8 @@ type kept struct {
 	seen *messages.MasterSeen
 	// problem is what the log last said keeps the broker from doing its part.
 	problem string
+	// slaveAddresses has those that have copied from this broker, by broker id.
+	slaveAddresses map[int64]string
 }
 
 // replica plays the role of the store's present opening. Another role takes another
@@ -101,10 +103,11 @@ func (r *replica) resume(ctx *kit.Context, msg *messages.Recovered) {
 		return
 	}
 	s := &shift{kept: r.kept, ctx: ctx, opened: opened, store: opened.Store, spine: opened.Store.TakeSpine(), settings: r.View.Settings.Load()}
-	switch opened.Role {
-	case storage.Master:
+	switch fit := s.startRepair(msg.State); {
+	case !fit:
+	case opened.Role == storage.Master:
 		s.role = &master{shift: s, slaves: map[int64]*follower{}}
-	case storage.Slave:
+	case opened.Role == storage.Slave:
 		s.role = &slave{shift: s, applied: msg.State.LogOffset, masterEnd: -1}
 	default:
 		s.role = newMember(s, storage.LedgerAt(msg.State).Membership(), msg.State)
@@ -118,7 +121,11 @@ func (r *replica) resume(ctx *kit.Context, msg *messages.Recovered) {
 func FirstStanding(settings *view.Settings, post storage.Post, last *view.Standing) *view.Standing {
 	switch post.Role {
 	case storage.Master:
-		return &view.Standing{Leader: true, Listed: true, FormerID: cmp.Or(settings.ID, post.BrokerID), Term: post.Term}
+		standing := &view.Standing{Leader: true, Listed: true, FormerID: cmp.Or(settings.ID, post.BrokerID), Term: post.Term}
+		if post.Spoilt { // it stays listed, for its slaves to find
+			standing.Leader, standing.Why = false, repairingReason
+		}
+		return standing
 	case storage.Slave:
 		return &view.Standing{Why: "it is a slave", Listed: true, BrokerID: cmp.Or(settings.ID, post.BrokerID, unnamedID), Term: post.Term}
 	}

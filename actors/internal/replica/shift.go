@@ -1,6 +1,7 @@
 package replica
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
@@ -22,6 +23,7 @@ type shift struct {
 	spine    *storage.Spine
 	settings *view.Settings
 	role     role
+	repair   *repair
 	owed     kit.Debts
 	over     bool
 }
@@ -30,7 +32,7 @@ type shift struct {
 func (s *shift) receive(msg any) bool {
 	switch msg := msg.(type) {
 	case *messages.GetReplicas:
-		report := &messages.Replicas{LogStart: s.store.Start(), LogEnd: s.store.End(), LogApplied: s.store.Applied(), Problem: s.problem,
+		report := &messages.Replicas{LogStart: s.store.Start(), LogEnd: s.store.End(), LogApplied: s.store.Applied(), Problem: cmp.Or(s.problem, s.repair.trouble()),
 			Self: &messages.Replica{Name: s.settings.Member, BrokerId: s.View.Standing.Load().BrokerID, Address: s.settings.ReplicaAddress, InTouch: true}}
 		report.Epoch, report.Term = storage.SplitTerm(s.store.Post().Term)
 		s.role.describe(report)
@@ -44,7 +46,7 @@ func (s *shift) receive(msg any) bool {
 			s.ctx.Forward(s.Broker)
 		}
 	default:
-		return false
+		return s.repair.take(msg)
 	}
 	return true
 }
