@@ -77,6 +77,7 @@ type Node struct {
 	folder *storage.Folder
 
 	registry                               *actors.Registry
+	overseer                               *actors.Overseer
 	broker                                 *actors.Broker
 	registryPort, brokerPorts, replicaPort *remote.Server
 
@@ -108,6 +109,9 @@ func Start(ctx context.Context, cfg Config) (*Node, error) {
 	if err == nil {
 		err = n.startActors(ctx)
 	}
+	if err == nil && n.registry != nil {
+		n.overseer, err = actors.StartOverseer(n.system, actors.OverseerConfig{Registry: n.registry.PID, Dial: n.dialBroker, Log: n.log})
+	}
 	if err != nil {
 		ports.close()
 		return nil, errors.Join(err, n.Close())
@@ -121,7 +125,7 @@ func Start(ctx context.Context, cfg Config) (*Node, error) {
 		n.brokerPorts = serve(remote.Options{Broker: n.broker.PID}, ports.broker)
 	}
 	if n.registry != nil {
-		n.registryPort = serve(remote.Options{Registry: n.registry.PID}, ports.nameServer)
+		n.registryPort = serve(remote.Options{Registry: n.registry.PID, Overseer: n.overseer.PID}, ports.nameServer)
 	}
 	return n, nil
 }
@@ -167,6 +171,14 @@ func (n *Node) startActors(ctx context.Context) (err error) {
 		n.stopFollowing = func() { cancel(); running.Wait() }
 	}
 	return err
+}
+
+// dialBroker reaches this process's own broker directly, whatever address it gives to clients.
+func (n *Node) dialBroker(address string) *actor.PID {
+	if n.broker != nil && address == n.Broker() {
+		return n.broker.PID
+	}
+	return n.links.PID(address, link.BrokerTarget)
 }
 
 // registries addresses the name servers in a list, and the one in this process.
@@ -222,6 +234,9 @@ func (n *Node) stop() error {
 	ctx, cancel := context.WithTimeout(context.Background(), stopTimeout)
 	defer cancel()
 	var errs []error
+	if n.overseer != nil {
+		errs = append(errs, n.overseer.Stop(ctx))
+	}
 	if n.stopFollowing != nil {
 		n.stopFollowing()
 	}

@@ -34,7 +34,9 @@ type Options struct {
 	Spawn func(name string, producer actor.Producer) *actor.PID
 	// Exactly one of these is set. It gets every request. A Replica is served over the link only.
 	Registry, Broker, Replica *actor.PID
-	Links                     *link.Hub
+	// Overseer may be served beside a Registry.
+	Overseer *actor.PID
+	Links    *link.Hub
 	// Log defaults to slog.Default.
 	Log *slog.Logger
 }
@@ -78,7 +80,11 @@ func serve(opts Options, limits limits, listeners []net.Listener) *Server {
 		s.links = opts.Links.NewServer(link.Targets{link.BrokerTarget: {PID: opts.Broker, Accepts: mainPortAccepts}})
 	default:
 		cfg.Target, cfg.Codes = opts.Registry, gateway.RegistryCodes
-		s.links = opts.Links.NewServer(link.Targets{link.RegistryTarget: {PID: opts.Registry, Accepts: registryAccepts}})
+		targets := link.Targets{link.RegistryTarget: {PID: opts.Registry, Accepts: registryAccepts}}
+		if opts.Overseer != nil {
+			targets[OverseerTarget] = link.Target{PID: opts.Overseer, Accepts: overseerAccepts}
+		}
+		s.links = opts.Links.NewServer(targets)
 	}
 	if cfg.Target != nil {
 		s.gateway = gateway.New(cfg)

@@ -3,7 +3,6 @@ package client
 import (
 	"bytes"
 	"errors"
-	"fmt"
 	"io"
 	"sync"
 
@@ -11,6 +10,7 @@ import (
 	"github.com/klauspost/compress/zstd"
 	"github.com/pierrec/lz4/v4"
 
+	"github.com/troupemq/troupe/actors/internal/unpack"
 	"github.com/troupemq/troupe/messages"
 )
 
@@ -29,8 +29,7 @@ const (
 const (
 	// compressFromBytes is where RocketMQ's clients begin to compress.
 	compressFromBytes = 4 << 10
-	// maxBodyBytes bounds a body when it is not compressed.
-	maxBodyBytes = 64 << 20
+	maxBodyBytes      = unpack.MaxBodyBytes
 )
 
 // resettable is a compressor that can be used again, which spares its large tables.
@@ -40,15 +39,11 @@ type resettable interface {
 }
 
 type codecs struct {
-	writers    [Zstd + 1]sync.Pool
-	zstdReader func() (*zstd.Decoder, error)
+	writers  [Zstd + 1]sync.Pool
+	unpacker *unpack.Unpacker
 }
 
-func newCodecs() *codecs {
-	return &codecs{zstdReader: sync.OnceValues(func() (*zstd.Decoder, error) {
-		return zstd.NewReader(nil, zstd.WithDecoderMaxMemory(maxBodyBytes))
-	})}
-}
+func newCodecs() *codecs { return &codecs{unpacker: unpack.New()} }
 
 func newWriter(compression Compression) (resettable, error) {
 	switch compression {
@@ -83,30 +78,6 @@ func (c *codecs) compress(compression Compression, body []byte) (_ []byte, sysFl
 	return packed.Bytes(), messages.FlagCompressed | codec, nil
 }
 
-func (c *codecs) decompress(sysFlag int32, body []byte) (_ []byte, err error) {
-	if sysFlag&messages.FlagCompressed == 0 {
-		return body, nil
-	}
-	var reader io.Reader
-	switch sysFlag & messages.FlagCodec {
-	case 0, messages.FlagZlib:
-		if reader, err = zlib.NewReader(bytes.NewReader(body)); err != nil {
-			return nil, err
-		}
-	case messages.FlagLZ4:
-		reader = lz4.NewReader(bytes.NewReader(body))
-	case messages.FlagZstd:
-		decoder, err := c.zstdReader()
-		if err != nil {
-			return nil, err
-		}
-		return decoder.DecodeAll(body, nil)
-	default:
-		return nil, fmt.Errorf("the compression %#x is unknown", sysFlag&messages.FlagCodec)
-	}
-	plain, err := io.ReadAll(io.LimitReader(reader, maxBodyBytes+1))
-	if len(plain) > maxBodyBytes {
-		return nil, fmt.Errorf("it would have over %d bytes", maxBodyBytes)
-	}
-	return plain, err
+func (c *codecs) decompress(sysFlag int32, body []byte) ([]byte, error) {
+	return c.unpacker.Body(sysFlag, body)
 }

@@ -34,7 +34,7 @@ func Props(config Config) *actor.Props {
 func Takes(request proto.Message) bool {
 	switch request.(type) {
 	case *messages.GetTraffic, *messages.GetRuntime, *messages.GetTopicState, *messages.GetReaders, *messages.GetProgress,
-		*messages.CloneOffsets, *messages.InspectConsumer, *messages.GetMemberOffsets, *messages.ConsumeDirectly:
+		*messages.CloneOffsets, *messages.InspectConsumer, *messages.GetMemberOffsets, *messages.ConsumeDirectly, *messages.GetActors:
 		return true
 	}
 	return false
@@ -85,6 +85,8 @@ func (j *job) serve(request proto.Message) {
 	switch msg := request.(type) {
 	case *messages.GetTraffic:
 		j.finish(j.traffic(msg))
+	case *messages.GetActors:
+		j.finish(kit.Census(j.ctx.ActorSystem()))
 	case *messages.GetRuntime:
 		j.runtime()
 	case *messages.GetTopicState:

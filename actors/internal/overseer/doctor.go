@@ -1,0 +1,196 @@
+package overseer
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/troupemq/troupe/actors/internal/kit"
+	"github.com/troupemq/troupe/messages"
+)
+
+// Where the doctor draws its lines.
+const (
+	maxFindings = 200
+	// Members have this long to divide the queues after one has come or gone.
+	rebalanceTime = 25 * time.Second
+	// A message is about to expire in the last fifth of its retention.
+	expiryShare     = 0.8
+	replicaLagBytes = 64 << 20
+	diskWarning     = 0.80
+	diskUrgent      = 0.90
+	// A disk with this much free is not filling, however large it is.
+	ampleBytes    = 100 << 30
+	restartCount  = 3
+	restartRecent = 10 * time.Minute
+)
+
+type finding = messages.Diagnosis_Finding
+
+// doctor collects findings about one subject.
+type doctor struct {
+	subject  string
+	findings []*finding
+}
+
+func (d *doctor) find(kind messages.Diagnosis_Finding_Kind, urgent bool, problem, fix string) {
+	d.findings = append(d.findings, &finding{Kind: kind, Urgent: urgent, Subject: d.subject, Problem: problem, Fix: fix})
+}
+
+func (s *survey) diagnose() *messages.Diagnosis {
+	d, nodes, retention := &doctor{subject: "the name server"}, s.describeNodes(), map[string]time.Duration{}
+	if len(nodes) == 0 {
+		d.find(messages.Diagnosis_Finding_NO_BROKERS, true, "No broker is registered.", "Start one with `troupe start broker -n` and this name server's address, or read its log for why it cannot register.")
+	}
+	d.checkActors(kit.Census(s.system), "broker")
+	trees := each(s.nodes, func(b *broker) *messages.Actors { return read[*messages.Actors](s, b, &messages.GetActors{}) })
+	for i, node := range nodes {
+		d.subject = "broker " + s.nodes[i].String()
+		d.checkBroker(node, slices.Contains(s.brokers, s.nodes[i]))
+		d.checkActors(trees[i], "registry", "overseer")
+		retention[node.Name] = max(retention[node.Name], time.Duration(node.Runtime.GetRetentionMs())*time.Millisecond)
+	}
+	groups, topics := s.groups(s.brokers, nil, ""), map[string]time.Duration{}
+	for _, t := range s.topics(nil) {
+		for _, part := range t.shares {
+			topics[t.name] = max(topics[t.name], part.config.Retention())
+		}
+	}
+	for _, g := range groups {
+		d.subject = "group " + g.GetName()
+		d.checkMembers(g)
+		d.checkOffsets(g, func(queue *messages.GroupDetail_Queue) time.Duration {
+			if own := topics[queue.Topic]; own > 0 {
+				return min(own, retention[queue.BrokerName])
+			}
+			return retention[queue.BrokerName]
+		})
+	}
+	for _, b := range s.listUndecided(&messages.ListUndecided{AbandonedOnly: true}).Brokers {
+		if d.subject = "broker " + b.Name; len(b.Transactions.Transactions) > 0 {
+			d.find(messages.Diagnosis_Finding_ABANDONED_TRANSACTIONS, false, plural(len(b.Transactions.Transactions), "transaction")+" had no decision from any producer.",
+				"List them with `troupe tx list`, and decide each with `troupe tx commit` or `troupe tx rollback`.")
+		}
+	}
+	urgent := slices.DeleteFunc(slices.Clone(d.findings), func(f *finding) bool { return !f.Urgent })
+	findings := append(urgent, slices.DeleteFunc(d.findings, (*finding).GetUrgent)...)
+	return &messages.Diagnosis{Findings: findings[:min(len(findings), maxFindings)], Brokers: int32(len(nodes)), Groups: int32(len(groups))}
+}
+
+func plural[Count int | int64](count Count, noun string) string {
+	if count != 1 {
+		noun += "s"
+	}
+	return fmt.Sprint(count, " ", noun)
+}
+
+func (d *doctor) checkBroker(node *messages.Overview_Broker, foremost bool) {
+	if node.Error != "" {
+		d.find(messages.Diagnosis_Finding_UNREACHABLE, true, "It is registered, and the name server cannot reach it: "+node.Error+".",
+			"Set brokerIP1 to an address that clients can reach (behind Docker or NAT, the outer one), and open its listenPort.")
+		return
+	}
+	if foremost && node.Id != 0 {
+		d.find(messages.Diagnosis_Finding_NO_MASTER, true, node.Name+" has no master, so it takes no messages.",
+			"Start the master, or most of the voting group. If a master is gone for good, run `troupe cluster promote`.")
+	}
+	runtime := node.Runtime
+	used := 1 - float64(runtime.DiskFreeBytes)/float64(max(runtime.DiskBytes, 1))
+	if runtime.Fault != "" {
+		d.find(messages.Diagnosis_Finding_DISK_FILLING, true, "It refuses messages: "+runtime.Fault+".", "Free some space, or mend the disk. The broker resumes by itself.")
+	} else if runtime.DiskBytes > 0 && used >= diskWarning && runtime.DiskFreeBytes < ampleBytes {
+		d.find(messages.Diagnosis_Finding_DISK_FILLING, used >= diskUrgent, fmt.Sprintf("Its disk is %.0f%% full, with %d MiB free. Near the end, messages are deleted early or refused.", 100*used, runtime.DiskFreeBytes>>20),
+			"Free some space, enlarge the disk, or lower fileReservedTime.")
+	}
+	if len(runtime.Damage) > 0 {
+		d.find(messages.Diagnosis_Finding_LOG_DAMAGE, true, "Its commit log is damaged, and the messages there are lost: "+runtime.Damage[0]+".",
+			"Check the disk. With the broker stopped, `troupe store verify` names the topics and offsets.")
+	}
+	if problem := node.Replicas.GetProblem(); problem != "" {
+		d.find(messages.Diagnosis_Finding_REPLICA_LAG, false, "It is not in step with its group: "+problem+".", "See `troupe cluster status`, and check that the replication ports can reach each other.")
+	}
+	for _, other := range node.Replicas.GetOthers() {
+		if node.Id != 0 || other.InTouch && other.LagBytes < replicaLagBytes {
+			continue
+		}
+		problem := fmt.Sprintf("Its replica at %s is %d MiB behind.", other.Address, other.LagBytes>>20)
+		if !other.InTouch {
+			problem = fmt.Sprintf("Its replica at %s does not answer.", other.Address)
+		}
+		d.find(messages.Diagnosis_Finding_REPLICA_LAG, false, problem, "Start that replica, or check its disk and network. Until it has caught up, fewer machines have each message.")
+	}
+}
+
+// checkActors passes over those of another server in the same process.
+func (d *doctor) checkActors(tree *messages.Actors, others ...string) {
+	for _, row := range tree.GetRows() {
+		top, _, _ := strings.Cut(row.Path, "/")
+		own := !strings.HasSuffix(row.Path, "*") && slices.ContainsFunc(tree.Rows, func(shared *messages.Actors_Row) bool {
+			return shared.Kind == row.Kind && strings.HasSuffix(shared.Path, "*")
+		})
+		if row.Restarts >= restartCount && time.Since(time.UnixMilli(row.LastFailureMs)) < restartRecent && !own && !slices.Contains(others, top) {
+			d.find(messages.Diagnosis_Finding_ACTOR_RESTARTING, false, fmt.Sprintf("The actor %s has restarted %d times, last for this: %s.", row.Path, row.Restarts, row.LastFailure),
+				"Read the node's log. A disk error needs the disk mended; a panic is a bug, so please report it with its stack.")
+		}
+	}
+}
+
+func (d *doctor) checkMembers(g *group) {
+	for _, conflict := range g.Conflicts {
+		problem, fix := conflict, "Give all members the same subscriptions."
+		if at := strings.LastIndex(conflict, "; "); at >= 0 {
+			problem, fix = conflict[:at], sentence(conflict[at+2:])
+		}
+		kind := messages.Diagnosis_Finding_CONFLICTING_SUBSCRIPTIONS
+		if strings.HasSuffix(conflict, "instance name") {
+			kind = messages.Diagnosis_Finding_DUPLICATE_CLIENT_ID
+		}
+		d.find(kind, true, sentence(problem), fix)
+	}
+	rebalancing := slices.ContainsFunc(g.parts, func(part *groupPart) bool { return part.state.GetSteadyMs() < rebalanceTime.Milliseconds() })
+	orphans, waiting := 0, int64(0)
+	for _, queue := range g.Queues {
+		if queue.Owner == "" && subscribed(g, queue.Topic) && queue.Progress.Lag > 0 && !rebalancing {
+			orphans, waiting = orphans+1, waiting+queue.Progress.Lag
+		}
+	}
+	if orphans > 0 {
+		d.find(messages.Diagnosis_Finding_QUEUES_WITHOUT_OWNER, true, fmt.Sprintf("It has members, and none reads %s, where %s wait.", plural(orphans, "queue"), plural(waiting, "message")),
+			"See which with `troupe group show "+g.GetName()+"`. Check that every member subscribes alike and can reach every broker, and restart one that hangs.")
+	}
+	if dead := g.Summary.DeadLetters; dead > 0 {
+		d.find(messages.Diagnosis_Finding_DEAD_LETTERS, false, "It has given up on "+plural(dead, "message")+".",
+			"See why with `troupe dlq list "+g.GetName()+"`, mend the consumer, and run `troupe dlq redrive "+g.GetName()+"`.")
+	}
+}
+
+func sentence(text string) string { return strings.ToUpper(text[:1]) + text[1:] + "." }
+
+func subscribed(g *group, topic string) bool {
+	return topic != messages.RetryTopic(g.GetName()) && slices.ContainsFunc(g.Members, func(m *messages.GroupDetail_Member) bool {
+		return !m.Consumer.GetBroadcast() && slices.ContainsFunc(m.Consumer.GetSubscriptions(), func(s *messages.Subscription) bool { return s.Topic == topic })
+	})
+}
+
+func (d *doctor) checkOffsets(g *group, retention func(*messages.GroupDetail_Queue) time.Duration) {
+	for _, part := range g.parts {
+		if setbacks := part.state.GetSetbacks(); len(setbacks) > 0 {
+			last := setbacks[len(setbacks)-1]
+			d.find(messages.Diagnosis_Finding_OFFSET_JUMPED_BACK, false, fmt.Sprintf("Its offset in queue %d of %s on %s went back from %d to %d, %v ago, with no reset, so it gets those messages again.",
+				last.QueueId, last.Topic, part.broker.name, last.From, last.To, time.Since(time.UnixMilli(last.TimeMs)).Round(time.Second)),
+				"Look for a client that commits stale offsets, or two applications with one group name. To skip ahead, run `troupe group reset "+g.GetName()+"`.")
+		}
+	}
+	var oldest *messages.GroupDetail_Queue
+	for _, queue := range g.Queues {
+		if queue.Progress.Lag > 0 && float64(queue.LagMs) > expiryShare*float64(retention(queue).Milliseconds()) && queue.LagMs > oldest.GetLagMs() {
+			oldest = queue
+		}
+	}
+	if oldest != nil {
+		d.find(messages.Diagnosis_Finding_UNREAD_ABOUT_TO_EXPIRE, true, fmt.Sprintf("It has not read messages of %s that are %v old, and they are kept for %v.",
+			oldest.Topic, (time.Duration(oldest.LagMs)*time.Millisecond).Round(time.Second), retention(oldest)),
+			"Start or add consumers, or lengthen the retention. If the group is no longer used, run `troupe group delete "+g.GetName()+"`.")
+	}
+}

@@ -1,0 +1,203 @@
+package overseer
+
+import (
+	"cmp"
+	"math/rand/v2"
+	"net/netip"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/troupemq/troupe/messages"
+)
+
+const (
+	defaultLetters, maxLetters = 50, 1000
+	previewBytes, shownBytes   = 256, 1 << 20
+	maxSearchedTopics          = 1000
+	// A listing by time reads no more of a topic than this many queues of each broker.
+	maxBrowsedQueues = 1024
+	// readerGroup is the group that the overseer pulls as. It commits nothing.
+	readerGroup = "CID_RMQ_SYS_OVERSEER"
+)
+
+// stored is a message as a broker served it.
+type stored struct {
+	broker *broker
+	messages.Record
+}
+
+func cut(b *broker, records []byte) (all []stored) {
+	for len(records) > 0 {
+		record, rest, err := messages.CutRecord(records)
+		if err != nil {
+			break
+		}
+		all, records = append(all, stored{b, record}), rest
+	}
+	return all
+}
+
+func text(raw []byte) string { return strings.ToValidUTF8(string(raw), "\uFFFD") }
+
+func (m stored) property(name string) string { return text(m.Properties().Get(name)) }
+func (m stored) offsetID() string {
+	return string(messages.AppendOffsetID(nil, m.StoreHost(), m.LogOffset()))
+}
+
+// id is what a consumer sees, and what its retries are found by.
+func (m stored) id() string { return cmp.Or(m.property(messages.PropertyUniqueID), m.offsetID()) }
+
+func newestFirst(a, b stored) int {
+	return cmp.Or(cmp.Compare(b.StoreTimeMS(), a.StoreTimeMS()), cmp.Compare(b.LogOffset(), a.LogOffset()))
+}
+
+func (s *survey) letter(m stored, bodyBytes int) *messages.Letter {
+	letter := &messages.Letter{Topic: text(m.Topic()), BrokerName: m.broker.name, QueueId: m.QueueID(), QueueOffset: m.QueueOffset(),
+		OffsetId: m.offsetID(), UniqueId: m.property(messages.PropertyUniqueID), Tag: m.property(messages.PropertyTags),
+		Keys: strings.Fields(m.property(messages.PropertyKeys)), BornMs: m.BornTimeMS(), BornHost: m.Fields().BornHost.String(),
+		StoredMs: m.StoreTimeMS(), Retries: m.Retries(), Properties: map[string]string{},
+		OriginTopic: m.property(messages.PropertyRetryTopic), Failure: m.property(messages.PropertyFailure)}
+	for name, value := range m.Properties().All() {
+		letter.Properties[text(name)] = text(value)
+	}
+	body, err := s.unpacker.Body(m.SysFlag(), m.Body())
+	if err != nil { // shown as it is stored
+		body = m.Body()
+	}
+	letter.Body, letter.BodyBytes = slices.Clone(body[:min(len(body), bodyBytes)]), int64(len(body))
+	return letter
+}
+
+func (s *survey) letters(found []stored) (letters []*messages.Letter) {
+	for _, m := range found {
+		letters = append(letters, s.letter(m, previewBytes))
+	}
+	return letters
+}
+
+func wanted(asked int32) int { return int(min(cmp.Or(max(asked, 0), defaultLetters), maxLetters)) }
+
+func (s *survey) findLetters(msg *messages.FindLetters) (*messages.Letters, error) {
+	limit := wanted(msg.MaxLetters)
+	var found []stored
+	var err error
+	switch {
+	case msg.Id != "":
+		found, err = s.byID(msg.Topic, msg.Id)
+	case msg.Key != "":
+		found, err = s.search(msg.Topic, &messages.FindMessages{Key: msg.Key, FromMs: msg.FromMs, ToMs: msg.ToMs, MaxMessages: int32(limit + 1)})
+	case msg.Topic == "":
+		err = messages.Errorf(messages.Error_BAD_REQUEST, "name a topic, a key or an id")
+	default:
+		found, err = s.browse(msg, limit+1)
+	}
+	slices.SortFunc(found, newestFirst)
+	return &messages.Letters{Letters: s.letters(found[:min(len(found), limit)]), More: len(found) > limit, Missing: s.missing()}, err
+}
+
+// byID takes an id for an offset id first, if it names a broker in the routes.
+func (s *survey) byID(topic, id string) ([]stored, error) {
+	if host, logOffset, err := messages.ParseOffsetID(id); err == nil {
+		for _, b := range s.nodes {
+			if address, _ := netip.ParseAddrPort(b.address); address == host {
+				return cut(b, read[*messages.Found](s, b, &messages.GetMessage{LogOffset: logOffset}).GetRecords()), nil
+			}
+		}
+	}
+	return s.search(topic, &messages.FindMessages{Key: id, Unique: true})
+}
+
+func (s *survey) search(name string, query *messages.FindMessages) ([]stored, error) {
+	var topics []*topic
+	if name != "" {
+		t, err := s.topic(name)
+		if err != nil {
+			return nil, err
+		}
+		topics = []*topic{t}
+	} else if topics = s.usersTopics(); len(topics) > maxSearchedTopics {
+		return nil, messages.Errorf(messages.Error_BAD_REQUEST, "there are over %d topics; name the one to search", maxSearchedTopics)
+	}
+	return slices.Concat(each(topics, func(t *topic) []stored {
+		return slices.Concat(each(t.brokers(), func(b *broker) []stored { return s.lookUp(b, t.name, query) })...)
+	})...), nil
+}
+
+func (s *survey) lookUp(b *broker, topic string, query *messages.FindMessages) []stored {
+	request := &messages.FindMessages{Topic: topic, Key: query.Key, Unique: query.Unique, FromMs: query.FromMs, ToMs: query.ToMs, MaxMessages: query.MaxMessages}
+	return cut(b, read[*messages.Found](s, b, request).GetRecords())
+}
+
+// browse keeps only the newest as it goes, so its memory does not grow with the queues.
+func (s *survey) browse(msg *messages.FindLetters, limit int) (found []stored, err error) {
+	t, err := s.topic(msg.Topic)
+	if err != nil {
+		return nil, err
+	}
+	from := msg.FromMs
+	for _, part := range t.shares {
+		if part.config.ReadQueues > maxBrowsedQueues {
+			return nil, messages.Errorf(messages.Error_BAD_REQUEST, "topic %s has over %d queues on a broker; search it by key or id", t.name, maxBrowsedQueues)
+		}
+		for queue := range part.config.ReadQueues {
+			at := func(timeMS int64) int64 {
+				return read[*messages.Offset](s, part.broker, &messages.SearchOffset{Topic: t.name, QueueId: queue, TimeMs: timeMS}).GetOffset()
+			}
+			end := at(min(cmp.Or(msg.ToMs, 1<<62), 1<<62) + 1)
+			s.scan(part.broker, t.name, queue, max(at(from), end-int64(limit)), end, func(m stored) bool {
+				found = append(found, abridged(m))
+				return true
+			})
+			if slices.SortFunc(found, newestFirst); len(found) >= limit {
+				found, from = found[:limit], found[limit-1].StoreTimeMS()
+			}
+		}
+	}
+	return found, nil
+}
+
+// abridged lets go of the pull that a message came in.
+func abridged(m stored) stored { return stored{m.broker, slices.Clone(m.Record)} }
+
+// scan visits the messages of a queue between two offsets.
+func (s *survey) scan(b *broker, topic string, queue int32, offset, end int64, visit func(stored) bool) {
+	for offset < end {
+		pulled := read[*messages.Pulled](s, b, &messages.Pull{Group: readerGroup, Topic: topic, QueueId: queue, Offset: offset,
+			MaxMessages: int32(min(end-offset, maxLetters)), Subscription: &messages.Subscription{Topic: topic}})
+		for _, m := range cut(b, pulled.GetRecords()) {
+			if m.QueueOffset() >= end || !visit(m) {
+				return
+			}
+		}
+		if pulled.GetNextOffset() <= offset {
+			return
+		}
+		offset = pulled.NextOffset
+	}
+}
+
+func (s *survey) sendLetter(msg *messages.SendLetter) (*messages.Letter, error) {
+	t, err := s.topic(msg.Topic)
+	if err != nil {
+		return nil, err
+	}
+	keys := strings.Join(msg.Keys, " ")
+	if len(msg.Tag)+len(keys) > messages.MaxPropertiesBytes/2 || strings.ContainsAny(msg.Tag+keys, "\x01\x02") || len(msg.Body) == 0 {
+		return nil, messages.Errorf(messages.Error_BAD_MESSAGE, "a message needs a body, and a tag and keys of up to %d bytes of text", messages.MaxPropertiesBytes/2)
+	}
+	properties := messages.Properties(nil).Append(messages.PropertyTags, msg.Tag).Append(messages.PropertyKeys, keys).Without()
+	record := messages.AppendRecord(nil, &messages.Fields{Topic: t.name, QueueID: -1, BornTimeMS: time.Now().UnixMilli(), Body: msg.Body, Properties: properties})
+	b := t.shares[rand.IntN(len(t.shares))].broker
+	sent, refusal := ask[*messages.Sent](s, b, &messages.Send{Records: record, Batches: []uint32{1}})
+	if refusal == nil && len(sent.Refusals) > 0 {
+		refusal = sent.Refusals[0].Error
+	}
+	if refusal != nil {
+		return nil, refusal
+	}
+	for _, m := range cut(b, read[*messages.Found](s, b, &messages.GetMessage{LogOffset: sent.LogOffsets[0]}).GetRecords()) {
+		return s.letter(m, previewBytes), nil
+	}
+	return &messages.Letter{Topic: t.name, BrokerName: b.name, QueueId: sent.QueueIds[0], QueueOffset: sent.QueueOffsets[0]}, nil
+}

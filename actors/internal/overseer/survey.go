@@ -1,0 +1,172 @@
+package overseer
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/asynkron/protoactor-go/actor"
+	"golang.org/x/sync/errgroup"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/troupemq/troupe/actors/internal/kit"
+	"github.com/troupemq/troupe/actors/internal/unpack"
+	"github.com/troupemq/troupe/messages"
+)
+
+const (
+	// A broker has this long for each answer.
+	answerTime = 10 * time.Second
+	// A survey has this many questions out at once, for each of its levels.
+	fanOut = 16
+)
+
+// survey is the work on one request: questions to the brokers, asked and awaited on goroutines of its own.
+type survey struct {
+	Config
+	life     context.Context
+	system   *actor.ActorSystem
+	unpacker *unpack.Unpacker
+	history  []*messages.Overview_Sample
+
+	// nodes are all the brokers in the routes. brokers has one for each name: the master, if there is one.
+	nodes, brokers []*broker
+	// gaps has the first failure of each broker, by address.
+	gaps sync.Map
+}
+
+type broker struct {
+	cluster, name, address string
+	id                     int64
+	pid                    *actor.PID
+}
+
+func (b *broker) String() string { return fmt.Sprintf("%s at %s", b.name, b.address) }
+
+func (s *survey) findBrokers() error {
+	cluster, err := kit.Call[*messages.Cluster](s.life, s.system, s.Registry, &messages.GetCluster{})
+	for _, group := range cluster.GetBrokers() {
+		for i, id := range slices.Sorted(maps.Keys(group.Addresses)) {
+			node := &broker{group.Cluster, group.Name, group.Addresses[id], id, s.Dial(group.Addresses[id])}
+			if s.nodes = append(s.nodes, node); i == 0 {
+				s.brokers = append(s.brokers, node)
+			}
+		}
+	}
+	return err
+}
+
+// ask returns a broker's answer, or its refusal.
+func ask[T proto.Message](s *survey, b *broker, request proto.Message) (none T, _ *messages.Error) {
+	wait, cancel := context.WithTimeout(s.life, answerTime)
+	defer cancel()
+	answer, err := kit.Call[T](wait, s.system, b.pid, request)
+	if err != nil && wait.Err() != nil {
+		return none, messages.Errorf(messages.Error_UNCERTAIN, "no answer in time")
+	} else if err != nil {
+		return none, messages.AsError(err)
+	}
+	return answer, nil
+}
+
+// read is ask for an answer that the survey can do without. A broker that lacks the
+// thing gives nil. One that fails gives nil too, is noted as missing, and is not asked again.
+func read[T proto.Message](s *survey, b *broker, request proto.Message) (none T) {
+	if _, failed := s.gaps.Load(b.address); failed {
+		return none
+	}
+	answer, refusal := ask[T](s, b, request)
+	if refusal != nil && !absent(refusal) {
+		s.gaps.LoadOrStore(b.address, fmt.Sprintf("%v: %v", b, refusal))
+	}
+	return answer
+}
+
+func absent(refusal *messages.Error) bool {
+	return slices.Contains([]messages.Error_Code{messages.Error_NO_TOPIC, messages.Error_NO_GROUP, messages.Error_NOT_FOUND}, refusal.Code)
+}
+
+func (s *survey) missing() (lines []string) {
+	s.gaps.Range(func(_, line any) bool {
+		lines = append(lines, line.(string))
+		return true
+	})
+	slices.Sort(lines)
+	return lines
+}
+
+// notFound also says which brokers might have had it.
+func (s *survey) notFound(code messages.Error_Code, format string, args ...any) *messages.Error {
+	text := fmt.Sprintf(format, args...)
+	if missing := s.missing(); len(missing) > 0 {
+		return messages.Errorf(messages.Error_UNAVAILABLE, "%s, as far as the brokers answer; %s", text, strings.Join(missing, "; "))
+	} else if len(s.brokers) == 0 {
+		text += ": no broker is registered with this name server"
+	}
+	return messages.Errorf(code, "%s", text)
+}
+
+// each works on the items side by side, and returns the results in their order.
+func each[Item, Result any](items []Item, work func(Item) Result) []Result {
+	results := make([]Result, len(items))
+	var group errgroup.Group
+	group.SetLimit(fanOut)
+	for i, item := range items {
+		group.Go(func() (err error) {
+			defer func() {
+				if reason := recover(); reason != nil {
+					err = fmt.Errorf("%v", reason)
+				}
+			}()
+			results[i] = work(item)
+			return nil
+		})
+	}
+	if err := group.Wait(); err != nil {
+		panic(err) // on the survey's own goroutine, where it fails one request and not the process
+	}
+	return results
+}
+
+// change puts requests to brokers, and says which took them and which did not.
+func (s *survey) change(brokers []*broker, requests func(*broker) []proto.Message) (*messages.Saved, error) {
+	saved := new(messages.Saved)
+	var failures []string
+	var code messages.Error_Code
+	for i, refusal := range each(brokers, func(b *broker) *messages.Error {
+		for _, request := range requests(b) {
+			if _, refusal := ask[*messages.Done](s, b, request); refusal != nil {
+				return refusal
+			}
+		}
+		return nil
+	}) {
+		if refusal == nil {
+			saved.Brokers = append(saved.Brokers, brokers[i].name)
+		} else {
+			failures, code = append(failures, fmt.Sprintf("%v: %v", brokers[i], refusal)), refusal.Code
+		}
+	}
+	if failures = append(failures, s.missing()...); len(failures) == 0 {
+		return saved, nil
+	}
+	if len(saved.Brokers) > 0 {
+		failures, code = append(failures, "it was done on "+strings.Join(saved.Brokers, ", ")), messages.Error_UNCERTAIN
+	}
+	return nil, messages.Errorf(code, "%s", strings.Join(failures, "; "))
+}
+
+// paged keeps the rows that a page wants, and counts those that match its search.
+func paged[Row interface{ GetName() string }](rows []Row, page *messages.Page) ([]Row, int32) {
+	search := strings.ToLower(page.GetSearch())
+	rows = slices.DeleteFunc(rows, func(row Row) bool { return !strings.Contains(strings.ToLower(row.GetName()), search) })
+	total := len(rows)
+	if rows = rows[min(total, int(max(page.GetSkip(), 0))):]; page.GetCount() > 0 {
+		rows = rows[:min(len(rows), int(page.GetCount()))]
+	}
+	return rows, int32(total)
+}
