@@ -1,0 +1,91 @@
+// Package console serves the web console: static pages, and the few requests that
+// they put to a name server's overseer as JSON.
+package console
+
+import (
+	"context"
+	"embed"
+	"io/fs"
+	"net"
+	"net/http"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/troupemq/troupe/messages"
+)
+
+//go:embed pages
+var embedded embed.FS
+
+// With Trusted Types required and no policy allowed, the browser itself refuses to
+// parse a string as markup.
+const contentPolicy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; " +
+	"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'"
+
+var headers = map[string]string{
+	"Content-Security-Policy":      contentPolicy,
+	"Cross-Origin-Resource-Policy": "same-origin",
+	"X-Content-Type-Options":       "nosniff",
+	"X-Frame-Options":              "DENY",
+	"Referrer-Policy":              "same-origin",
+	"Cache-Control":                "no-store",
+}
+
+type console struct {
+	ask     func(context.Context, proto.Message) (proto.Message, error)
+	hosts   []string
+	origins http.CrossOriginProtection
+	routes  http.ServeMux
+}
+
+// New returns the console, to be mounted at "/". ask puts a request to the overseer,
+// and returns a refusal as a *messages.Error. hosts are the names, besides localhost
+// and IP addresses, by which a browser may address this node.
+func New(ask func(context.Context, proto.Message) (proto.Message, error), hosts []string) http.Handler {
+	c := &console{ask: ask, hosts: []string{"localhost"}}
+	for _, host := range hosts {
+		if name := hostName(host); name != "" {
+			c.hosts = append(c.hosts, name)
+		}
+	}
+	pages, _ := fs.Sub(embedded, "pages") // fails only for a malformed name
+	c.routes.Handle("GET /", http.FileServerFS(pages))
+	c.routes.HandleFunc("POST /api/{request}", c.translate)
+	return c
+}
+
+// ServeHTTP is the one way in.
+func (c *console) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	for name, value := range headers {
+		w.Header().Set(name, value)
+	}
+	if refusal := c.admit(r); refusal != nil {
+		refuse(w, refusal)
+		return
+	}
+	c.routes.ServeHTTP(w, r)
+}
+
+// admit keeps other web sites out. One that points its own name at this node is of
+// the same origin as far as the browser knows, and only Host gives it away.
+func (c *console) admit(r *http.Request) *messages.Error {
+	host := hostName(r.Host)
+	if _, err := netip.ParseAddr(host); err != nil && !slices.Contains(c.hosts, host) {
+		return messages.Errorf(messages.Error_NO_PERMISSION, "the console does not answer to the name %.260q: use an IP address, or one of this node's configured names", host)
+	}
+	if err := c.origins.Check(r); err != nil {
+		return messages.Errorf(messages.Error_NO_PERMISSION, "the console takes requests only from its own pages: %v", err)
+	}
+	return nil
+}
+
+// hostName is an address without its port, in the form in which names are compared.
+func hostName(address string) string {
+	if host, _, err := net.SplitHostPort(address); err == nil {
+		address = host
+	}
+	return strings.ToLower(strings.TrimSuffix(strings.Trim(address, "[]"), "."))
+}
