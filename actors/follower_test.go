@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/require"
@@ -62,6 +63,7 @@ func TestASlaveStopsWithoutItsMasterAndAPromotedOneSavesItsOffsets(t *testing.T)
 		require.NoError(f, slave.halt())
 		require.Less(f, time.Since(began), time.Second)
 		slave.startBroker().commit(2)
+		synctest.Wait() // for the replica, which takes the store after the broker actor
 		result[*messages.Done](slave.begin(&messages.Promote{}))
 		settle()
 		require.NoError(f, slave.halt())
