@@ -30,7 +30,7 @@ type (
 
 // announcer is this client as brokers find it when they have something to push: a
 // reply, or a question about a transaction. It announces its producer groups to
-// every master, and is idle while it has none. A restart announces them again.
+// every broker, so that a new master has them already, and is idle while it has none. A restart announces them again.
 type announcer struct {
 	client   *Client
 	checkers map[string]*checker               // by producer group
@@ -38,16 +38,17 @@ type announcer struct {
 	// requester: a request has been made. repliable: the brokers have heard of that.
 	requester, repliable bool
 	waiting              []*actor.PID
-	// brokers has the masters' addresses, and whether each has the announcement now.
-	brokers  map[string]bool
-	clusters map[string]bool
+	// brokers has the addresses, and whether each has the announcement now. Nobody waits for the followers among them.
+	brokers, followers map[string]bool
+	clusters           map[string]bool
 
 	ctx          *kit.Context
 	retry, timer *kit.Timer
 }
 
 func announcerProps(c *Client) *actor.Props {
-	a := &announcer{client: c, checkers: map[string]*checker{}, replies: map[string]chan<- messages.Record{}, brokers: map[string]bool{}, clusters: map[string]bool{}}
+	a := &announcer{client: c, checkers: map[string]*checker{}, replies: map[string]chan<- messages.Record{}, brokers: map[string]bool{},
+		followers: map[string]bool{}, clusters: map[string]bool{}}
 	return kit.Props(c.log, func() kit.Actor { return a })
 }
 
@@ -136,7 +137,7 @@ func (a *announcer) retrySoon() {
 	}
 }
 
-// refresh learns who the masters are, and tells them all. With no name server it goes by those known.
+// refresh learns who the brokers are, and tells them all. With no name server it goes by those known.
 func (a *announcer) refresh() {
 	if a.timer.Stop(); len(a.groups()) == 0 {
 		return
@@ -153,9 +154,12 @@ func (a *announcer) refresh() {
 // learn keeps a broker that still answers, since a name server that has just started lists none.
 func (a *announcer) learn(cluster *messages.Cluster) {
 	maps.DeleteFunc(a.brokers, func(_ string, announced bool) bool { return !announced })
+	clear(a.followers)
 	for _, group := range cluster.Brokers {
-		if master := group.Addresses[0]; master != "" && !a.brokers[master] {
-			a.brokers[master] = false
+		for id, address := range group.Addresses {
+			if a.followers[address] = id != 0; !a.brokers[address] {
+				a.brokers[address] = false
+			}
 		}
 		// Every broker has the reply topic, so its route tells of one that joins.
 		if topic := replyTopic(group.Cluster); !a.clusters[group.Cluster] && messages.CheckTopicName(topic) == nil {
@@ -169,21 +173,24 @@ func (a *announcer) announce() {
 	heartbeat, requester := &messages.Heartbeat{Client: a.client.describe(), ProducerGroups: a.groups()}, a.requester
 	kit.Gather(func(expect func() func(proto.Message)) {
 		for address, announced := range a.brokers {
-			broker, arrived := a.client.broker(address), expect()
+			broker, arrived := a.client.broker(address), func(proto.Message) {}
+			if !a.followers[address] {
+				arrived = expect()
+			}
 			if !announced {
 				a.ctx.Watch(broker)
 			}
 			a.ctx.Ask(broker, heartbeat, askTimeout, func(answer proto.Message) {
-				a.brokers[address] = kit.Refusal(answer) == nil
+				if a.brokers[address] = kit.Refusal(answer) == nil; !a.brokers[address] {
+					a.retrySoon()
+				}
 				arrived(answer)
 			})
 		}
-	}, func(outcome proto.Message) {
+	}, func(proto.Message) {
 		var err error
 		if !a.reachable() {
 			err = fmt.Errorf("%w: no broker answers", ErrUnavailable)
-		}
-		if err != nil || kit.Refusal(outcome) != nil {
 			a.retrySoon()
 		}
 		if requester {

@@ -46,15 +46,23 @@ func persist(ctx context.Context, attempt func() error) error {
 		if !errors.Is(err, ErrUnavailable) {
 			return err
 		}
-		select {
-		case <-time.After(retryPause):
-		case <-ctx.Done():
+		if !pause(ctx, retryPause) {
 			return fmt.Errorf("%w: %w", err, context.Cause(ctx))
 		}
 	}
 }
 
-// brokers lists the broker groups that the name server knows.
+// pause returns false if ctx ends first.
+func pause(ctx context.Context, length time.Duration) bool {
+	select {
+	case <-time.After(length):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
+
+// brokers lists the broker groups that the name servers know.
 func (c *Client) brokers(ctx context.Context) ([]*messages.BrokerGroup, error) {
 	cluster, err := kit.Call[*messages.Cluster](ctx, c.system, c.routes, &messages.GetCluster{})
 	return cluster.GetBrokers(), publicError(err)

@@ -28,6 +28,7 @@ import (
 	"os"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
@@ -73,18 +74,20 @@ func WithSendTimeout(timeout time.Duration) Option {
 
 // Client is a connection to a Troupe cluster.
 type Client struct {
-	id          string
-	namespace   namespace
-	log         *slog.Logger
-	compression Compression
-	sendTimeout time.Duration
-	leaseLength time.Duration
-	codecs      *codecs
+	id            string
+	namespace     namespace
+	log           *slog.Logger
+	compression   Compression
+	sendTimeout   time.Duration
+	leaseLength   time.Duration
+	flightTimeout time.Duration
+	codecs        *codecs
 
 	system                            *actor.ActorSystem
 	links                             *link.Hub
 	root, routes, producer, announcer *actor.PID
 	unsent                            *semaphore.Weighted
+	directory                         atomic.Pointer[directory]
 	// transacting has the ids of the messages whose local transaction is running.
 	transacting sync.Map
 
@@ -98,7 +101,7 @@ type Client struct {
 func Dial(ctx context.Context, nameServers string, options ...Option) (*Client, error) {
 	host, _ := os.Hostname()
 	c := &Client{id: fmt.Sprintf("%s@%d#%08x", host, os.Getpid(), rand.Uint32()), codecs: newCodecs(),
-		leaseLength: leaseLength, unsent: semaphore.NewWeighted(maxUnsentBytes)}
+		leaseLength: leaseLength, flightTimeout: flightTimeout, unsent: semaphore.NewWeighted(maxUnsentBytes)}
 	for _, option := range options {
 		option(c)
 	}
@@ -115,14 +118,10 @@ func Dial(ctx context.Context, nameServers string, options ...Option) (*Client, 
 	c.consumers.open()
 	c.sends.open()
 	c.close = sync.OnceValue(c.stop)
-	servers := make([]*actor.PID, len(addresses))
-	for i, address := range addresses {
-		servers[i] = c.links.PID(address, link.RegistryTarget)
-	}
-	first, err := c.firstToAnswer(ctx, servers)
-	if err == nil {
-		c.root = c.system.Root.Spawn(rootProps(c, servers, first))
-		_, err = kit.Exchange(ctx, c.system, c.root, ready{})
+	c.directory.Store(new(directory).next(nil, nil))
+	c.root = c.system.Root.Spawn(rootProps(c, addresses))
+	if _, err = kit.Exchange(ctx, c.system, c.root, ready{}); err == nil {
+		_, err = c.brokers(ctx)
 	}
 	if err != nil {
 		return nil, errors.Join(err, c.Close())
@@ -153,20 +152,6 @@ func parseAddresses(list string) ([]string, error) {
 		return nil, fmt.Errorf("%w: no name server is given", ErrInvalid)
 	}
 	return addresses, nil
-}
-
-func (c *Client) firstToAnswer(ctx context.Context, servers []*actor.PID) (int, error) {
-	var failures []string
-	for _, i := range rand.Perm(len(servers)) {
-		attempt, cancel := context.WithTimeout(ctx, askTimeout)
-		_, err := kit.Call[*messages.Cluster](attempt, c.system, servers[i], &messages.GetCluster{})
-		cancel()
-		if err == nil || ctx.Err() != nil {
-			return i, context.Cause(ctx)
-		}
-		failures = append(failures, err.Error())
-	}
-	return 0, fmt.Errorf("%w: no Troupe name server answers: %s", ErrUnavailable, strings.Join(failures, "; "))
 }
 
 // Close lets running handlers finish, commits their offsets, gives the sends under

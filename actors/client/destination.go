@@ -41,7 +41,7 @@ func newDestination() *destination {
 func (d *destination) setRoute(route *messages.Route, now time.Time) {
 	wasBorrowed := d.borrowed != nil
 	d.route, d.borrowed, d.queues = route, nil, queuesOf(route, messages.PermWrite)
-	switch gone := slices.ContainsFunc(d.keyed, func(q Queue) bool { return brokerGroup(route, q.Broker).GetAddresses()[0] == "" }); {
+	switch gone := slices.ContainsFunc(d.keyed, func(q Queue) bool { return masterOf(brokerGroup(route, q.Broker)) == "" }); {
 	case !gone || wasBorrowed:
 		d.keyed, d.keyedUntil = d.queues, time.Time{}
 	case d.keyedUntil.IsZero():

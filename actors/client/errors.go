@@ -21,6 +21,9 @@ var (
 	ErrDenied = errors.New("troupe: not allowed")
 	// ErrUnavailable means that no server could do it in time. It may work later.
 	ErrUnavailable = errors.New("troupe: unavailable")
+	// ErrMasterOnly means that a SYNC_MASTER has stored the message, and will deliver it, but
+	// no slave has confirmed a copy. It comes with a Receipt, and sending again makes a duplicate.
+	ErrMasterOnly = errors.New("troupe: stored on the master only")
 )
 
 // errUncertain is an ErrUnavailable after which the request may have taken effect.
@@ -35,6 +38,9 @@ type SendError struct {
 }
 
 func (e *SendError) Error() string {
+	if errors.Is(e.Err, ErrMasterOnly) {
+		return e.Err.Error()
+	}
 	if e.MaybeStored {
 		return e.Err.Error() + " (the message may have been stored)"
 	}
@@ -65,6 +71,17 @@ func publicError(err error) error {
 		kind = errors.ErrUnsupported
 	}
 	return fmt.Errorf("%w: %s", kind, refusal.Text)
+}
+
+// shortfallError is nil if a send has all the copies that its broker promises.
+func shortfallError(shortfall messages.Sent_Shortfall) error {
+	switch shortfall {
+	case messages.Sent_NONE:
+		return nil
+	case messages.Sent_NO_SLAVE:
+		return fmt.Errorf("%w: no slave is in step", ErrMasterOnly)
+	}
+	return fmt.Errorf("%w: no slave has confirmed it in time", ErrMasterOnly)
 }
 
 // passing reports whether a refusal says nothing of the request itself.

@@ -22,3 +22,8 @@ func (c *Client) StopPullLoops() (stopped int) {
 
 // WithLeaseLength makes leases lapse sooner.
 func WithLeaseLength(length time.Duration) Option { return func(c *Client) { c.leaseLength = length } }
+
+// WithFlightTimeout changes how long a send waits for a silent broker.
+func WithFlightTimeout(timeout time.Duration) Option {
+	return func(c *Client) { c.flightTimeout = timeout }
+}

@@ -259,29 +259,41 @@ type relay struct {
 func relayed(t *testing.T, names *server, name string, queues int32) (*server, *relay) {
 	s := startNode(t, cluster.Config{Set: []string{"brokerName=" + name}})
 	s.putTopic(topic, queues)
+	r := newRelay(t, s.Broker())
+	list(t, names, &messages.BrokerNode{Name: name, Address: r.address}, queues)
+	return s, r
+}
+
+func newRelay(t *testing.T, target string) *relay {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(t, err)
-	r, target := &relay{address: listener.Addr().String(), conns: map[net.Conn]bool{}}, s.Broker()
+	r := &relay{address: listener.Addr().String(), conns: map[net.Conn]bool{}}
 	go func() {
 		for near, err := listener.Accept(); err == nil; near, err = listener.Accept() {
 			go r.serve(near, target)
 		}
 	}()
-	system := kit.NewSystem()
-	hub := link.NewHub(system, slog.Default())
 	t.Cleanup(func() {
 		_ = listener.Close()
 		r.cut()
+	})
+	return r
+}
+
+// list has a name server show a broker, with the topic, until the test ends.
+func list(t *testing.T, names *server, node *messages.BrokerNode, queues int32) {
+	system := kit.NewSystem()
+	hub := link.NewHub(system, slog.Default())
+	t.Cleanup(func() {
 		hub.Close()
 		system.Shutdown()
 	})
-	_, err = kit.Call[*messages.Registered](t.Context(), system, hub.PID(names.NameServer(), link.RegistryTarget), &messages.Register{
-		Node:  &messages.BrokerNode{Cluster: "DefaultCluster", Name: name, Address: r.address},
-		Scope: messages.Register_ALL, Version: &messages.DataVersion{Counter: 1}, LeaseMs: 120_000,
+	node.Cluster = "DefaultCluster"
+	_, err := kit.Call[*messages.Registered](t.Context(), system, hub.PID(names.NameServer(), link.RegistryTarget), &messages.Register{
+		Node: node, Scope: messages.Register_ALL, Version: &messages.DataVersion{Counter: 1}, LeaseMs: 120_000,
 		Topics: []*messages.Topic{{Name: topic, ReadQueues: queues, WriteQueues: queues, Perm: 6}},
 	})
 	require.NoError(t, err)
-	return s, r
 }
 
 // behindRelay makes the test parallel, and gives it a client whose one broker is behind a relay.

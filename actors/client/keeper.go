@@ -70,7 +70,7 @@ type loop struct {
 	// place is the keeper's to look at only once the loop has ended.
 	place     *place
 	pid       *actor.PID
-	address   string
+	group     *messages.BrokerGroup
 	releasing bool
 }
 
@@ -123,7 +123,7 @@ func (k *keeper) Receive(ctx *kit.Context) {
 func (k *keeper) onEnded(queue Queue) {
 	l := k.loops[queue]
 	if p := l.place; !p.left {
-		p.address, p.releasing = l.address, l.releasing
+		p.home, p.releasing = l.group, l.releasing
 		k.run(l)
 		return
 	}
@@ -161,8 +161,6 @@ func (k *keeper) wanted() []Queue {
 	return queues
 }
 
-func (k *keeper) addressOf(queue Queue) string { return addressOf(brokerGroup(k.route, queue.Broker)) }
-
 func (k *keeper) reconcile() {
 	wanted := k.wanted()
 	for queue, l := range k.loops {
@@ -171,9 +169,9 @@ func (k *keeper) reconcile() {
 			l.releasing = true
 			k.ctx.Send(l.pid, release{})
 		}
-		if address := k.addressOf(queue); address != "" && address != l.address {
-			l.address = address
-			k.ctx.Send(l.pid, relocate{address})
+		if group := brokerGroup(k.route, queue.Broker); addressOf(group) != "" && !maps.Equal(group.Addresses, l.group.GetAddresses()) {
+			l.group = group
+			k.ctx.Send(l.pid, relocate{group})
 		}
 	}
 	for _, queue := range wanted {
@@ -197,7 +195,7 @@ func (k *keeper) reconcile() {
 }
 
 func (k *keeper) spawn(queue Queue) {
-	p := &place{subscription: k.subscription, source: &source{queue: queue}, address: k.addressOf(queue), committed: -1}
+	p := &place{subscription: k.subscription, source: &source{queue: queue}, home: brokerGroup(k.route, queue.Broker), committed: -1}
 	if offset, ok := k.seeks[queue]; ok {
 		p.seek = &offset
 	} else if at, ok := k.parked[queue]; ok {
@@ -209,7 +207,7 @@ func (k *keeper) spawn(queue Queue) {
 	delete(k.yielded, queue)
 	delete(k.seeks, queue)
 	delete(k.parked, queue)
-	k.loops[queue] = &loop{place: p, address: p.address}
+	k.loops[queue] = &loop{place: p, group: p.home}
 	k.run(k.loops[queue])
 }
 
@@ -220,7 +218,7 @@ func (k *keeper) run(l *loop) {
 }
 
 func (k *keeper) askBroker(queue Queue, request proto.Message, then func(proto.Message)) {
-	if address := k.addressOf(queue); address != "" {
+	if address := addressOf(brokerGroup(k.route, queue.Broker)); address != "" {
 		k.ctx.Ask(k.client.broker(address), request, askTimeout, then)
 	} else {
 		then(messages.Errorf(messages.Error_UNAVAILABLE, "the route of %s has no broker %s", k.topic, queue.Broker))

@@ -26,6 +26,8 @@ type lane struct {
 
 // flight is one Send that has no answer yet.
 type flight struct {
+	// address is the lane's when it left.
+	address        string
 	sends          []*outgoing
 	records, bytes int
 	keyed          bool
@@ -40,6 +42,17 @@ func (l *lane) add(o *outgoing) {
 }
 
 func (l *lane) busy() bool { return len(l.keyed)+len(l.free)+len(l.flights) > 0 }
+
+// full does not count the flights to an earlier master, which may be frozen.
+func (l *lane) full() bool {
+	count := 0
+	for _, f := range l.flights {
+		if f.address == l.address {
+			count++
+		}
+	}
+	return count >= maxFlights
+}
 
 func (l *lane) shunned(now time.Time) bool { return l.down || now.Sub(l.failedAt) < shunPeriod }
 
@@ -63,10 +76,10 @@ func (l *lane) each(visit func(*outgoing)) {
 
 // nextFlight takes the sends that may leave now, or returns nil.
 func (l *lane) nextFlight(now time.Time) *flight {
-	if l.down || len(l.keyed)+len(l.free) == 0 || len(l.flights) >= maxFlights || now.Sub(l.failedAt) < restPeriod {
+	if l.down || len(l.keyed)+len(l.free) == 0 || l.full() || now.Sub(l.failedAt) < restPeriod {
 		return nil
 	}
-	f := new(flight)
+	f := &flight{address: l.address}
 	if !slices.ContainsFunc(l.flights, func(other *flight) bool { return other.keyed }) {
 		l.keyed = f.board(l.keyed, flightBytes/2) // leaves room, so that neither kind starves the other
 		f.keyed = len(f.sends) > 0

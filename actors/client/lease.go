@@ -23,18 +23,21 @@ func (l *pullLoop) names() []*messages.QueueName {
 func (l *pullLoop) leased() bool { return !l.shared() || time.Now().Before(l.trusted) }
 
 // lease takes the queue's lease, and goes on renewing it. The last reader holds it
-// until it has committed, so a hand-over repeats nothing.
+// until it has committed, so a hand-over repeats nothing. With no master to grant it,
+// only a loop that keeps order waits.
 func (l *pullLoop) lease() {
-	asked := time.Now()
+	asked, address := time.Now(), addressOf(l.home)
 	request := &messages.LockQueues{Group: l.group, ClientId: l.client.id, Queues: l.names(), LeaseMs: l.client.leaseLength.Milliseconds(), Handover: !l.ordered}
-	l.ctx.Ask(l.client.broker(l.address), request, askTimeout, func(answer proto.Message) {
+	l.tell(request, func(answer proto.Message) {
 		switch locked, refusal := kit.As[*messages.Locked](answer); {
-		case refusal != nil && refusal.Code == messages.Error_NO_GROUP:
+		case address != addressOf(l.home):
+			l.leaseAfter(0)
+		case refusal.GetCode() == messages.Error_NO_GROUP && !l.masterless():
 			l.end(publicError(refusal))
 			l.leaseAfter(retryPause)
-		case refusal != nil:
+		case refusal != nil && (l.ordered || !l.masterless()):
 			l.leaseAfter(retryPause)
-		case len(locked.Queues) == 0: // another client has the queue
+		case refusal == nil && len(locked.Queues) == 0: // another client has the queue
 			l.trusted, l.seek = time.Time{}, nil
 			l.drop()
 			l.leaseAfter(leaseRetry)
@@ -64,7 +67,7 @@ func (l *pullLoop) trust(asked time.Time) {
 // catchUp takes up a lease that had lapsed. Another client may have had the queue meanwhile.
 func (l *pullLoop) catchUp(asked time.Time) {
 	request := &messages.GetOffset{Group: l.group, Topic: l.topic, QueueId: int32(l.source.queue.ID), CommittedOnly: true}
-	l.ctx.Ask(l.client.broker(l.address), request, askTimeout, func(answer proto.Message) {
+	l.tell(request, func(answer proto.Message) {
 		committed, refusal := kit.As[*messages.Offset](answer)
 		if refusal != nil && refusal.Code != messages.Error_NOT_FOUND {
 			l.leaseAfter(retryPause)
@@ -129,5 +132,5 @@ func (l *pullLoop) unlock() {
 		stop(nil)
 		return
 	}
-	l.ctx.Ask(l.client.broker(l.address), &messages.UnlockQueues{Group: l.group, ClientId: l.client.id, Queues: l.names()}, askTimeout, stop)
+	l.tell(&messages.UnlockQueues{Group: l.group, ClientId: l.client.id, Queues: l.names()}, stop)
 }

@@ -5,9 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"math"
-	"net/netip"
 	"slices"
 	"time"
 
@@ -110,7 +108,7 @@ func (s *search) add(broker string, records []byte, before int64) error {
 func (s *search) byKey(ctx context.Context) error {
 	request := &messages.FindMessages{Topic: s.route.Topic, Key: cmp.Or(s.ID, s.Key), Unique: s.ID != "", FromMs: s.fromMS, ToMs: s.toMS, MaxMessages: int32(s.Limit)}
 	for _, broker := range s.route.Brokers {
-		found, err := callBroker[*messages.Found](ctx, s.client, addressOf(broker), request)
+		found, err := callAny[*messages.Found](ctx, s.client, broker, request)
 		if err == nil {
 			err = s.add(broker.Name, found.Records, math.MaxInt64)
 		}
@@ -131,17 +129,17 @@ func (s *search) byTime(ctx context.Context) error {
 }
 
 func (s *search) readSpan(ctx context.Context, queue Queue) error {
-	address, topic := addressOf(brokerGroup(s.route, queue.Broker)), s.route.Topic
+	group, topic := brokerGroup(s.route, queue.Broker), s.route.Topic
 	var span [2]int64
 	for i, timeMS := range []int64{s.fromMS, s.toMS + 1} {
-		found, err := callBroker[*messages.Offset](ctx, s.client, address, &messages.SearchOffset{Topic: topic, QueueId: int32(queue.ID), TimeMs: timeMS})
+		found, err := callAny[*messages.Offset](ctx, s.client, group, &messages.SearchOffset{Topic: topic, QueueId: int32(queue.ID), TimeMs: timeMS})
 		if err != nil {
 			return err
 		}
 		span[i] = found.Offset
 	}
 	for at, end := max(span[0], span[1]-int64(s.Limit)), span[1]; at < end; {
-		pulled, err := callBroker[*messages.Pulled](ctx, s.client, address, &messages.Pull{Group: readerGroup, Topic: topic, QueueId: int32(queue.ID),
+		pulled, err := callAny[*messages.Pulled](ctx, s.client, group, &messages.Pull{Group: readerGroup, Topic: topic, QueueId: int32(queue.ID),
 			Offset: at, MaxMessages: int32(end - at), Subscription: &messages.Subscription{Topic: topic, Expression: "*"}})
 		if err == nil {
 			err = s.add(queue.Broker, pulled.Records, end)
@@ -182,12 +180,14 @@ func (c *Client) Get(ctx context.Context, offsetID string) (*Delivery, error) {
 	if err != nil {
 		return nil, err
 	}
-	// An id may come from anywhere, so the address in it is dialled only if it is a broker's.
-	i := slices.IndexFunc(brokers, func(group *messages.BrokerGroup) bool { return hasHost(group, host) })
-	if i < 0 {
-		return nil, fmt.Errorf("%w: the offset id names %v, where the name server knows no broker", ErrNotFound, host)
+	// An id may come from anywhere, so the address in it is never dialled. It only names a
+	// group, on all of whose members a log offset is the same message.
+	name := c.directory.Load().names[host.String()]
+	if name == "" {
+		return nil, fmt.Errorf("%w: the offset id names %v, where the name servers know no broker", ErrNotFound, host)
 	}
-	found, err := callBroker[*messages.Found](ctx, c, host.String(), &messages.GetMessage{LogOffset: logOffset})
+	group := cmp.Or(brokerGroup(&messages.Route{Brokers: brokers}, name), &messages.BrokerGroup{Name: name})
+	found, err := callAny[*messages.Found](ctx, c, group, &messages.GetMessage{LogOffset: logOffset})
 	if err != nil {
 		return nil, err
 	}
@@ -195,9 +195,5 @@ func (c *Client) Get(ctx context.Context, offsetID string) (*Delivery, error) {
 	if err != nil {
 		return nil, err
 	}
-	return c.decode(record, Queue{brokers[i].Name, int(record.QueueID())})
-}
-
-func hasHost(group *messages.BrokerGroup, host netip.AddrPort) bool {
-	return slices.Contains(slices.Collect(maps.Values(group.Addresses)), host.String())
+	return c.decode(record, Queue{name, int(record.QueueID())})
 }

@@ -40,6 +40,7 @@ type member struct {
 	routes  map[string]*messages.Route
 	// brokers has the addresses that have been told of this member, and whether they have it now.
 	brokers map[string]bool
+	masters map[string]bool
 
 	ctx          *kit.Context
 	retry, timer *kit.Timer
@@ -176,8 +177,10 @@ func (c *Client) describe() *messages.Client {
 // heartbeat joins the group on the brokers of its topics, and leaves it on any others.
 func (m *member) heartbeat(then func()) {
 	needed := map[string]bool{}
+	m.masters = map[string]bool{}
 	for _, s := range m.all() {
 		for _, group := range m.routes[s.topic].GetBrokers() {
+			m.masters[masterOf(group)] = true
 			for _, address := range group.Addresses {
 				needed[address] = true
 			}
@@ -222,14 +225,17 @@ func (m *member) join(address string, arrived func(proto.Message)) {
 	})
 }
 
-// authority is the broker whose list of members counts: the first that has this one, so that all ask the same.
-func (m *member) authority() string {
+// authority is the broker whose list of members counts: the first master that has this
+// one, so that all ask the same, or else the first follower.
+func (m *member) authority() (follower string) {
 	for _, address := range slices.Sorted(maps.Keys(m.brokers)) {
-		if m.brokers[address] {
+		if m.brokers[address] && m.masters[address] {
 			return address
+		} else if m.brokers[address] && follower == "" {
+			follower = address
 		}
 	}
-	return ""
+	return follower
 }
 
 // rebalance keeps the shares as they are unless it gets a list with this client in it.
@@ -259,7 +265,7 @@ func (m *member) rebalance() {
 // heartbeat does not say so, but a request for no leases does.
 func (m *member) checkAllowed(address string) {
 	m.ctx.Ask(m.client.broker(address), &messages.LockQueues{Group: m.group, ClientId: m.client.id}, askTimeout, func(answer proto.Message) {
-		if refusal := kit.Refusal(answer); refusal.GetCode() == messages.Error_NO_GROUP {
+		if refusal := kit.Refusal(answer); refusal.GetCode() == messages.Error_NO_GROUP && m.masters[address] {
 			for _, s := range m.topics {
 				s.end(publicError(refusal))
 			}

@@ -57,7 +57,7 @@ func (p *producer) Receive(ctx *kit.Context) {
 		p.scheduled = false
 		for _, l := range p.lanes {
 			l.probing = false
-			p.recall(l, "the producer was restarted")
+			p.recall(l, l.flights, "the producer was restarted")
 		}
 	case *outgoing:
 		p.unplaced = append(p.unplaced, msg)
@@ -154,8 +154,13 @@ func (p *producer) onRoute(route *messages.Route) {
 		if p.lanes[group.Name] == nil {
 			p.lanes[group.Name] = new(lane)
 		}
-		if l, master := p.lanes[group.Name], group.Addresses[0]; master != "" && master != l.address {
-			p.recall(l, "the broker's master has changed")
+		if l, master := p.lanes[group.Name], masterOf(group); master != "" && master != l.address {
+			if flights := slices.Clone(l.flights); len(flights) > 0 {
+				p.ctx.After(successionGrace, func() {
+					p.recall(l, flights, "the broker's master has changed")
+					p.schedule()
+				})
+			}
 			l.address, l.failedAt, l.down, l.probing = master, time.Time{}, false, false
 		}
 	}
@@ -197,7 +202,7 @@ func (p *producer) launch(l *lane, f *flight) {
 		}
 		send.Batches = append(send.Batches, uint32(len(o.receipts)))
 	}
-	p.ctx.Ask(p.client.broker(l.address), send, flightTimeout, func(answer proto.Message) {
+	p.ctx.Ask(p.client.broker(l.address), send, p.client.flightTimeout, func(answer proto.Message) {
 		if l.land(f) {
 			p.settle(l, f, answer)
 			p.schedule()
@@ -225,11 +230,12 @@ func (p *producer) probe(l *lane) {
 	})
 }
 
-// recall stops waiting for a lane's answers, and sends those messages again.
-func (p *producer) recall(l *lane, reason string) {
-	for _, f := range slices.Clone(l.flights) {
-		l.land(f)
-		p.retry(l, f.sends, messages.Errorf(messages.Error_UNCERTAIN, "%s", reason))
+// recall stops waiting for the answers to flights, and sends those messages again.
+func (p *producer) recall(l *lane, flights []*flight, reason string) {
+	for _, f := range slices.Clone(flights) {
+		if l.land(f) {
+			p.retry(l, f.sends, messages.Errorf(messages.Error_UNCERTAIN, "%s", reason))
+		}
 	}
 }
 
@@ -238,11 +244,17 @@ func (p *producer) settle(l *lane, f *flight, answer proto.Message) {
 	if refusal == nil && (len(sent.QueueOffsets) != f.records || len(sent.QueueIds) != f.records || len(sent.LogOffsets) != f.records) {
 		refusal = messages.Errorf(messages.Error_UNCERTAIN, "the broker's answer does not fit the request")
 	}
+	if f.address != l.address { // what an earlier master says does not count against this one
+		defer func(failedAt time.Time, down bool) { l.failedAt, l.down = failedAt, down }(l.failedAt, l.down)
+	}
 	if l.down = refusal != nil && passing(refusal); refusal != nil {
 		p.refuse(l, f.sends, refusal)
 		return
 	}
-	l.failedAt = time.Time{}
+	shortfall := shortfallError(sent.Shortfall)
+	if l.failedAt = (time.Time{}); shortfall != nil {
+		l.failedAt = time.Now().Add(-restPeriod) // other brokers are preferred, and this one need not rest
+	}
 	at, refusals := 0, sent.Refusals
 	for i, o := range f.sends {
 		if len(refusals) > 0 && int(refusals[0].Batch) == i {
@@ -251,10 +263,10 @@ func (p *producer) settle(l *lane, f *flight, answer proto.Message) {
 			for j := range o.receipts {
 				o.receipts[j].Queue, o.receipts[j].Offset = Queue{o.queue.Broker, int(sent.QueueIds[at+j])}, sent.QueueOffsets[at+j]
 			}
-			if o.address, o.logOffset = l.address, sent.LogOffsets[at]; o.delayed {
+			if o.address, o.logOffset = f.address, sent.LogOffsets[at]; o.delayed {
 				o.receipts[0].Offset = -1
 			}
-			p.client.finish(o, nil)
+			p.client.finish(o, shortfall)
 		}
 		at += len(o.receipts)
 	}

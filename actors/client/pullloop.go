@@ -21,8 +21,8 @@ const (
 type (
 	// poked: some of its messages have finished.
 	poked struct{}
-	// relocate: the queue is now served at another address.
-	relocate struct{ address string }
+	// relocate: the queue's broker group has other members.
+	relocate struct{ group *messages.BrokerGroup }
 	// release: finish what has started, commit, give up the queue and stop.
 	release struct{}
 )
@@ -33,9 +33,9 @@ type uncommitted struct{ error }
 // place is the part of a pull loop that outlives a restart.
 type place struct {
 	*subscription
-	source  *source
-	address string
-	window  window
+	source *source
+	home   *messages.BrokerGroup
+	window window
 	// located: the window's offsets are valid. Until then seek, if it is set, says where to start.
 	located   bool
 	seek      *int64
@@ -66,10 +66,15 @@ type pullLoop struct {
 	// verified: the generation is checked, and a pull has been under way ever since, which a deletion would end.
 	verified                           bool
 	pause, commitTimer, renew, probing *kit.Timer
+	// detour is the member that the last answer has suggested instead of the usual one, if
+	// any. None is taken before detoursFrom.
+	detour      string
+	detoursFrom time.Time
+	errands     map[*errand]struct{}
 }
 
 func loopProps(p *place) *actor.Props {
-	return kit.Props(p.client.log, func() kit.Actor { return &pullLoop{place: p} })
+	return kit.Props(p.client.log, func() kit.Actor { return &pullLoop{place: p, errands: map[*errand]struct{}{}} })
 }
 
 func (l *pullLoop) Receive(ctx *kit.Context) {
@@ -79,8 +84,7 @@ func (l *pullLoop) Receive(ctx *kit.Context) {
 		l.start()
 	case poked:
 	case relocate:
-		l.address = msg.address
-		l.forgetAsked()
+		l.relocate(msg.group)
 	case release:
 		l.beginRelease()
 	default:
@@ -166,6 +170,9 @@ func (l *pullLoop) checkGeneration(answer proto.Message) *messages.Error {
 		return messages.Errorf(messages.Error_INTERNAL, "the broker's answer does not fit the request")
 	}
 	before := l.generation
+	if before > topics.Topics[0].Generation && l.masterless() {
+		return messages.Errorf(messages.Error_UNAVAILABLE, "the slave has an earlier topic %s", l.topic)
+	}
 	if l.generation = topics.Topics[0].Generation; before != 0 && before != l.generation {
 		l.drop()
 		l.seek = nil
@@ -178,7 +185,7 @@ func (l *pullLoop) checkGeneration(answer proto.Message) *messages.Error {
 func (l *pullLoop) ask(request proto.Message, then func(proto.Message)) {
 	round := l.round
 	l.asking = true
-	l.ctx.Ask(l.client.broker(l.address), request, pullHold+2*askTimeout, func(answer proto.Message) {
+	l.ctx.Ask(l.client.broker(addressOf(l.home)), request, pullHold+2*askTimeout, func(answer proto.Message) {
 		if round != l.round {
 			return
 		}
@@ -193,10 +200,11 @@ func (l *pullLoop) ask(request proto.Message, then func(proto.Message)) {
 }
 
 func (l *pullLoop) onRefusal(refusal *messages.Error) {
-	switch refusal.Code {
-	case messages.Error_BAD_FILTER, messages.Error_NOT_SUPPORTED, messages.Error_NO_GROUP:
+	switch code := refusal.Code; {
+	case l.masterless() && code != messages.Error_BAD_FILTER: // a slave may only be behind
+	case code == messages.Error_BAD_FILTER, code == messages.Error_NOT_SUPPORTED, code == messages.Error_NO_GROUP:
 		l.end(publicError(refusal))
-	case messages.Error_NO_TOPIC: // if it is made again, its offsets are not these
+	case code == messages.Error_NO_TOPIC: // if it is made again, its offsets are not these
 		if l.drop(); l.shared() {
 			l.seek = nil
 		}
@@ -245,33 +253,41 @@ func (l *pullLoop) locate() {
 
 func (l *pullLoop) pull() {
 	count, bytes := l.window.room(l.limits)
-	asked := l.window.next
-	l.ask(&messages.Pull{Group: l.group, Topic: l.topic, QueueId: int32(l.source.queue.ID), Offset: asked,
-		MaxMessages: int32(min(count, 1<<20)), MaxBytes: int32(bytes), HoldMs: pullHold.Milliseconds(), Subscription: l.filter,
-	}, func(answer proto.Message) {
-		pulled, refusal := kit.As[*messages.Pulled](answer)
-		if refusal != nil {
+	request := &messages.Pull{Group: l.group, Topic: l.topic, QueueId: int32(l.source.queue.ID), Offset: l.window.next,
+		MaxMessages: int32(min(count, 1<<20)), MaxBytes: int32(bytes), HoldMs: pullHold.Milliseconds(), Subscription: l.filter}
+	if l.detour != "" {
+		l.pullAside(request)
+		return
+	}
+	l.ask(request, func(answer proto.Message) {
+		if pulled, refusal := kit.As[*messages.Pulled](answer); refusal != nil {
 			l.onRefusal(refusal)
-			return
-		}
-		l.troubled = false
-		switch pulled.Status {
-		case messages.Pulled_OFFSET_TOO_SMALL:
-			l.client.log.Warn("troupe: messages expired before they were read", "topic", l.topic, "queue", l.source.queue, "from", asked, "to", pulled.NextOffset)
-		case messages.Pulled_OFFSET_RESET, messages.Pulled_OFFSET_OVERFLOW_BADLY, messages.Pulled_NO_MESSAGE_IN_QUEUE:
-			if pulled.NextOffset != asked || pulled.Status == messages.Pulled_OFFSET_RESET {
-				l.follow(pulled.NextOffset)
-				return
-			}
-		}
-		items, err := l.window.add(l.source, pulled, l.limits)
-		if !l.ordered {
-			l.submit(items...)
-		}
-		if err != nil {
-			l.onRefusal(messages.AsError(err))
+		} else {
+			l.onPulled(pulled)
 		}
 	})
+}
+
+func (l *pullLoop) onPulled(pulled *messages.Pulled) {
+	asked := l.window.next
+	l.troubled = false
+	l.heed(pulled.SuggestedBrokerId)
+	switch pulled.Status {
+	case messages.Pulled_OFFSET_TOO_SMALL:
+		l.client.log.Warn("troupe: messages expired before they were read", "topic", l.topic, "queue", l.source.queue, "from", asked, "to", pulled.NextOffset)
+	case messages.Pulled_OFFSET_RESET, messages.Pulled_OFFSET_OVERFLOW_BADLY, messages.Pulled_NO_MESSAGE_IN_QUEUE:
+		if pulled.NextOffset != asked || pulled.Status == messages.Pulled_OFFSET_RESET {
+			l.follow(pulled.NextOffset)
+			return
+		}
+	}
+	items, err := l.window.add(l.source, pulled, l.limits)
+	if !l.ordered {
+		l.submit(items...)
+	}
+	if err != nil {
+		l.onRefusal(messages.AsError(err))
+	}
 }
 
 // follow goes where the broker has sent the loop. What it has in hand is never committed.
@@ -319,16 +335,16 @@ func (l *pullLoop) scheduleCommit() {
 
 // commit stores the offset, unless the topic is another by now: its messages would be passed over.
 func (l *pullLoop) commit(then func(*messages.Error)) {
-	broker := l.client.broker(l.address)
-	l.ctx.Ask(broker, &messages.GetTopics{Name: &l.topic}, askTimeout, func(answer proto.Message) {
+	l.tell(&messages.GetTopics{Name: &l.topic}, func(answer proto.Message) {
 		refusal := l.checkGeneration(answer)
 		request := l.commitRequest()
 		if refusal != nil || request == nil {
 			then(refusal)
 			return
 		}
-		l.ctx.Ask(broker, request, askTimeout, func(answer proto.Message) {
-			if kit.Refusal(answer) == nil {
+		address := addressOf(l.home)
+		l.tell(request, func(answer proto.Message) {
+			if kit.Refusal(answer) == nil && address == addressOf(l.home) {
 				l.committed = request.Offset
 			}
 			then(kit.Refusal(answer))

@@ -209,7 +209,15 @@ func (r *Reader) Commit(ctx context.Context) error {
 			offsets[queue] = m.offset
 		}
 	}
-	_, err := r.ask(ctx, commit{offsets})
+	ctx, end, err := r.s.client.begin(ctx)
+	if err != nil {
+		return err
+	}
+	defer end()
+	err = persist(ctx, func() error {
+		_, err := r.ask(ctx, commit{offsets})
+		return err
+	})
 	if err == nil {
 		clear(r.next)
 	}

@@ -37,7 +37,7 @@ func (c *Client) Request(ctx context.Context, m Message) (*Delivery, error) {
 	deadline, _ := ctx.Deadline()
 	extra := messages.Properties(nil).Append(messages.PropertyCorrelationID, id).Append(messages.PropertyReplyTo, c.id).
 		Append(propertyTTL, strconv.FormatInt(time.Until(deadline).Milliseconds(), 10))
-	if _, err := c.await(ctx, c.submit(ctx, []Message{m}, extra)); err != nil {
+	if _, err := c.await(ctx, c.submit(ctx, []Message{m}, extra)); !stored(err) {
 		return nil, err
 	}
 	select {
@@ -82,9 +82,9 @@ func (c *Client) Reply(ctx context.Context, request *Delivery, m Message) error 
 		return err
 	}
 	defer end()
-	// The requester is sure to have announced itself to the broker that took its request.
+	// The requester is sure to have announced itself to the group that took its request.
 	return persist(ctx, func() error {
-		sent, err := callBroker[*messages.Sent](ctx, c, request.host.String(), &messages.SendReply{Record: record})
+		sent, err := callMaster[*messages.Sent](ctx, c, request.host.String(), &messages.SendReply{Record: record})
 		if err == nil && len(sent.Refusals) > 0 {
 			return publicError(sent.Refusals[0].Error)
 		}

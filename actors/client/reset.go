@@ -36,7 +36,7 @@ func (c *Client) ResetOffsets(ctx context.Context, group, topic string, t time.T
 	var moves []Move
 	var failures []error
 	for _, broker := range route.Brokers {
-		moved, err := callBroker[*messages.Moved](ctx, c, addressOf(broker), &messages.ResetOffsets{Group: group, Topic: route.Topic, TimeMs: max(t.UnixMilli(), 0)})
+		moved, err := callMaster[*messages.Moved](ctx, c, addressOf(broker), &messages.ResetOffsets{Group: group, Topic: route.Topic, TimeMs: max(t.UnixMilli(), 0)})
 		if err != nil {
 			failures = append(failures, fmt.Errorf("broker %s: %w", broker.Name, err))
 		}

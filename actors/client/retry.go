@@ -120,7 +120,7 @@ func (l *pullLoop) sendBack(it *item, request *messages.SendBack) {
 		return
 	}
 	it.state.Store(returning)
-	l.ctx.Ask(l.client.broker(l.address), request, askTimeout, func(answer proto.Message) {
+	l.insist(request, time.Now().Add(askTimeout), func(answer proto.Message) {
 		refusal := kit.Refusal(answer)
 		if refusal == nil {
 			l.unreturned = false

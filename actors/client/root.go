@@ -18,13 +18,12 @@ type (
 // root supervises the client's actors, and keeps one member for each consumer group.
 type root struct {
 	client  *Client
-	servers []*actor.PID
-	first   int
+	servers []string
 	members map[string]*actor.PID
 }
 
-func rootProps(c *Client, servers []*actor.PID, first int) *actor.Props {
-	r := &root{c, servers, first, map[string]*actor.PID{}}
+func rootProps(c *Client, servers []string) *actor.Props {
+	r := &root{c, servers, map[string]*actor.PID{}}
 	return kit.Props(c.log, func() kit.Actor { return r }, kit.TopLevel, kit.Parent)
 }
 
@@ -32,7 +31,7 @@ func (r *root) Receive(ctx *kit.Context) {
 	c := r.client
 	switch msg := ctx.Message().(type) {
 	case ready:
-		c.routes = ctx.SpawnPrefix(routesProps(c, r.servers, r.first), "routes")
+		c.routes = ctx.SpawnPrefix(routesProps(c, r.servers), "routes")
 		c.producer = ctx.SpawnPrefix(producerProps(c), "producer")
 		c.announcer = ctx.SpawnPrefix(announcerProps(c), "announcer")
 		reply(ctx, ctx.Sender(), msg)

@@ -2,6 +2,7 @@ package client
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -57,11 +58,14 @@ func (p *Pending) Result() (Receipt, error) {
 	return first(p.receipts, p.err)
 }
 
+// stored reports whether a send's result comes with receipts.
+func stored(err error) bool { return err == nil || errors.Is(err, ErrMasterOnly) }
+
 func first(receipts []Receipt, err error) (Receipt, error) {
-	if err != nil {
+	if !stored(err) {
 		return Receipt{}, err
 	}
-	return receipts[0], nil
+	return receipts[0], err
 }
 
 // outgoing is one message or batch, from its call to its result. After it is sent
@@ -169,7 +173,7 @@ func (c *Client) finish(o *outgoing, err error) {
 		o.pin.unfinished--
 	}
 	if err != nil {
-		if o.err = (&SendError{MaybeStored: o.uncertain || o.flying, Err: publicError(err)}); o.unwatched {
+		if o.err = (&SendError{MaybeStored: o.uncertain || o.flying || stored(err), Err: publicError(err)}); o.unwatched {
 			c.log.Warn("troupe: a one-way send failed", "topic", o.topic, "error", o.err)
 		}
 	}
@@ -186,8 +190,8 @@ func (c *Client) await(ctx context.Context, o *outgoing) ([]Receipt, error) {
 		c.system.Root.Send(c.producer, giveUp{o}) // only it knows whether the message has left
 		<-o.done
 	}
-	if o.err != nil {
+	if !stored(o.err) {
 		return nil, o.err
 	}
-	return o.receipts, nil
+	return o.receipts, o.err
 }

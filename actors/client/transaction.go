@@ -43,13 +43,18 @@ func (c *Client) SendInTransaction(ctx context.Context, group string, m Message,
 	defer c.transacting.Delete(id)
 	c.system.Root.Send(c.producer, o)
 	receipt, err := first(c.await(ctx, o))
-	if err != nil {
+	if !stored(err) {
 		return Receipt{}, err
 	}
 	half := Transaction{ID: id, address: o.address, group: group, handle: o.logOffset, stamp: receipt.Offset}
 	receipt.Offset = -1
 
-	failure := local(ctx, id)
+	var failure error
+	if err == nil {
+		failure = local(ctx, id)
+	} else { // the half message could be lost after local had committed, so it is rolled back
+		receipt, failure = Receipt{}, &SendError{Err: fmt.Errorf("%w: no slave has confirmed the transaction's message", ErrUnavailable)}
+	}
 	if errors.Is(failure, ErrUndecided) {
 		return receipt, failure
 	}
@@ -84,7 +89,7 @@ func (c *Client) decide(ctx context.Context, t Transaction, commit bool) error {
 	}
 	var uncertain bool
 	return persist(ctx, func() error {
-		_, err := callBroker[*messages.Done](ctx, c, t.address, request)
+		_, err := callMaster[*messages.Done](ctx, c, t.address, request)
 		if uncertain && errors.Is(err, ErrNotFound) {
 			return nil // an earlier attempt has arrived
 		}
