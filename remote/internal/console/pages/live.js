@@ -1,0 +1,64 @@
+// A live region loads its data, draws it, and does so again while the page is in view.
+
+import {fill, h} from './dom.js';
+import {capital, clock} from './format.js';
+import {varied} from './place.js';
+
+// A slow answer is asked for less often: loading takes at most one part in this many of the time.
+const loadShare = 10;
+const lasting = {NO_TOPIC: 'No such topic', NO_GROUP: 'No such group', NOT_FOUND: 'Not found', BAD_REQUEST: 'That cannot be answered', NO_PERMISSION: 'Not allowed'};
+
+let regions = [];
+
+// live returns the region. load takes an AbortSignal. With a pause of 0 it loads only on demand.
+export function live(load, draw, pauseMs = 5000) {
+  const element = h('div.live', h('p.card.loading', 'Loading…'));
+  let data, failure, loadedMs, timer, loading;
+  const region = {
+    paint() {
+      if (data || failure) fill(element, failure && trouble(failure, data && loadedMs), missing(data?.missing), data && draw(data));
+    },
+    stop() {
+      clearTimeout(timer);
+      loading?.abort();
+    },
+    async load() {
+      region.stop();
+      const {signal} = (loading = new AbortController()), began = performance.now();
+      const [result] = await Promise.allSettled([load(signal)]);
+      if (signal.aborted) return;
+      failure = result.reason;
+      if (!failure) [data, loadedMs] = [result.value, Date.now()];
+      else if (lasting[failure.code]) data = undefined;
+      if (pauseMs) timer = setTimeout(again, Math.max(pauseMs, Math.min(loadShare * (performance.now() - began), 60000)));
+      region.paint();
+    },
+  };
+  const again = () => (document.hidden ? (timer = setTimeout(again, 500)) : region.load());
+  regions.push(region);
+  region.load();
+  return element;
+}
+
+function trouble(failure, loadedMs) {
+  const text = capital(failure.message);
+  if (loadedMs) return h('p.notice.bad', {role: 'alert'}, h('strong', `This is how it was at ${clock(loadedMs)}. `), text);
+  return h('div.card.empty', {role: 'alert'}, h('h2', lasting[failure.code] ?? 'This could not be loaded'), h('p', text),
+    !lasting[failure.code] && h('button', {onclick: reload}, 'Try again'));
+}
+
+export const missing = lines => lines?.length > 0 && h('div.notice.warn', h('strong', 'This answer is incomplete.'), lines.map(line => h('p', line)));
+
+export const repaint = () => regions.forEach(region => region.paint());
+export const reload = () => regions.forEach(region => region.load());
+
+// refine changes the URL's query, and loads again without leaving the view.
+export function refine(changes) {
+  history.replaceState(null, '', varied(changes));
+  reload();
+}
+
+export function stopAll() {
+  regions.forEach(region => region.stop());
+  regions = [];
+}

@@ -1,0 +1,60 @@
+// The console's frame: it shows the view that the URL names.
+
+import {actors} from './actors.js';
+import {deadLetters, deadLettersOf} from './deadletters.js';
+import {h} from './dom.js';
+import {group, groups} from './groups.js';
+import {life} from './life.js';
+import {stopAll} from './live.js';
+import {overview} from './overview.js';
+import {empty, heading} from './parts.js';
+import {here, href} from './place.js';
+import {search} from './search.js';
+import {topic, topics} from './topics.js';
+
+// Each section has a view for when the URL has no name, and one for when it has.
+const sections = new Map([
+  ['', [overview]],
+  ['topics', [topics, topic]],
+  ['groups', [groups, group]],
+  ['messages', [search, life]],
+  ['dead-letters', [deadLetters, deadLettersOf]],
+  ['actors', [actors]],
+]);
+
+const lost = () => [heading('No such page'), h('div.card', empty('The console has no page at this address', 'The link may be cut short.', h('a.button', {href: '#/'}, 'Go to the overview')))];
+
+const main = document.querySelector('main'), find = document.getElementById('find'), theme = document.getElementById('theme');
+
+function show() {
+  const {section, name} = here();
+  stopAll();
+  document.querySelector('dialog')?.close();
+  for (const tab of document.querySelectorAll('aside nav a')) tab.ariaCurrent = tab.hash === `#/${section}` ? 'page' : null;
+  main.replaceChildren(...(sections.get(section)?.[name ? 1 : 0] ?? lost)(name));
+}
+
+addEventListener('hashchange', () => {
+  show();
+  scrollTo(0, 0);
+  main.focus({preventScroll: true});
+});
+
+addEventListener('keydown', event => {
+  if (event.key !== '/' || event.ctrlKey || event.metaKey || event.target.closest('input, textarea, select, dialog')) return;
+  event.preventDefault();
+  find.elements.q.focus();
+});
+
+find.onsubmit = event => {
+  event.preventDefault();
+  location.hash = href('messages', '', {q: find.elements.q.value.trim()});
+  find.reset();
+};
+
+theme.onchange = () => localStorage.setItem('theme', (document.documentElement.dataset.theme = theme.value));
+document.getElementById('skip').onclick = () => main.focus();
+document.getElementById('node').textContent = location.host;
+show();
+// Last, since a browser that blocks storage throws here.
+document.documentElement.dataset.theme = theme.value = localStorage.getItem('theme') ?? 'system';
