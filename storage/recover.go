@@ -18,6 +18,11 @@ func (f *Folder) Open(options Options, previous *Store) (*Store, *Ledger, error)
 	if err != nil {
 		return nil, nil, err
 	}
+	if len(found) == 0 { // a Reset may have failed half way
+		if err := f.makeLogDirs(); err != nil {
+			return nil, nil, f.unwritable(err)
+		}
+	}
 	stateLost := known == nil
 	if stateLost {
 		known = new(newState(logIDOf(found)))

@@ -104,6 +104,10 @@ func (f *Folder) remove(names ...string) error {
 	return f.fsys.SyncDir(f.dir)
 }
 
+func (f *Folder) makeLogDirs() error {
+	return errors.Join(f.fsys.MkdirAll(f.path(logDir)), f.fsys.MkdirAll(f.path(queueDir)), f.fsys.SyncDir(f.dir))
+}
+
 // Reset empties a closed store's folder, so that its log goes on from the start of
 // another. A voter that crashes in between comes back as a new member, since it has
 // lost entries that it had acknowledged.
@@ -129,7 +133,7 @@ func (f *Folder) Reset(post Post, to *messages.LogShape) error {
 	if err := f.remove(logDir, queueDir, timerDir); err != nil {
 		return err
 	}
-	if err := errors.Join(f.fsys.MkdirAll(f.path(logDir)), f.fsys.MkdirAll(f.path(queueDir))); err != nil {
+	if err := f.makeLogDirs(); err != nil {
 		return err
 	}
 	blank.logID, blank.start, blank.synced = to.LogId, uint64(to.Start), uint64(to.Start)
