@@ -11,7 +11,9 @@ import (
 // processes. It is for use by one goroutine at a time.
 type Server struct {
 	NameServer, Broker string // host:port
-	Dir                string
+	// Replica is the broker's replication port, as host:port.
+	Replica string
+	Dir     string
 
 	ports    portBlock
 	commands []command // the broker's is the last
@@ -24,7 +26,7 @@ func newServer(dir string) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Server{NameServer: loopback(ports.nameServer), Broker: loopback(ports.broker), Dir: dir, ports: ports}, nil
+	return &Server{NameServer: loopback(ports.nameServer), Broker: loopback(ports.broker), Replica: loopback(ports.broker + 1), Dir: dir, ports: ports}, nil
 }
 
 // Start starts the server, or starts it again, and waits until it is ready.

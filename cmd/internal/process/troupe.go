@@ -36,7 +36,7 @@ func TroupeNameServer(binary, dir string, settings ...string) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	s.Broker = ""
+	s.Broker, s.Replica = "", ""
 	s.addTroupe(binary, []string{"namesrv"}, s.ports.nameServer, settings)
 	return s, nil
 }
@@ -54,10 +54,21 @@ func TroupeBroker(binary, dir, nameServer string, settings ...string) (*Server, 
 
 func (s *Server) addTroupe(binary string, role []string, port int, settings []string) {
 	args := slices.Concat([]string{"start"}, role, []string{"--data", s.Dir, "--set", "listenPort=" + strconv.Itoa(port)})
-	for _, setting := range settings {
-		args = append(args, "--set", setting)
-	}
 	s.commands = append(s.commands, command{binary, args, troupeReady})
+	s.Set(settings...)
+}
+
+// Set gives a Troupe server more KEY=VALUE settings, from its next start on. They beat the earlier ones.
+func (s *Server) Set(settings ...string) {
+	for _, setting := range settings {
+		s.commands[0].args = append(s.commands[0].args, "--set", setting)
+	}
+}
+
+// Flags are the --data and --set flags with which a Troupe server starts.
+func (s *Server) Flags() []string {
+	args := s.commands[0].args
+	return slices.Clone(args[slices.Index(args, "--data"):])
 }
 
 func runTool(name string, args ...string) error {
