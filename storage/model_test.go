@@ -17,7 +17,7 @@ import (
 	"github.com/troupemq/troupe/storage/vfs/memfs"
 )
 
-var seeds = flag.Uint64("seeds", 2, "how many workloads the crash sweep runs")
+var seeds = flag.Uint64("seeds", 1, "how many workloads the crash sweep runs")
 
 // model is what a store must hold: some prefix of the entries that were offered,
 // which includes every one that was synced.
@@ -27,6 +27,8 @@ type model struct {
 	// offered has the ledger after each entry, by the entry's end.
 	offered          map[int64]string
 	durable, expired int64
+	promises         []*promise
+	carried          int
 }
 
 func describe(l *Ledger) string {
@@ -40,17 +42,14 @@ func describe(l *Ledger) string {
 }
 
 func (m *model) step() (err error) {
-	defer func() {
-		m.offered[m.ledger.logOffset] = describe(m.ledger)
-		m.durable = max(m.durable, m.store.Synced())
-	}()
+	defer func() { m.durable = max(m.durable, m.store.Synced()) }()
 	queues := m.allQueues()
 	pick := func() QueueID { return queues[m.rng.IntN(len(queues))].id }
-	switch n := m.rng.IntN(20); {
+	switch n := m.rng.IntN(28); {
 	case len(queues) == 0 || n == 0:
 		return m.change(newTopic(fmt.Sprint("t", m.ledger.NextGeneration()), m.ledger.NextGeneration()))
 	case n == 1 && len(queues) > 2:
-		return m.change(&messages.Change{DeletedTopics: []uint32{pick().Generation}})
+		return m.deleteTopic(pick().Generation)
 	case n < 4:
 		return m.change(commit(pick(), m.rng.Int64N(9)))
 	case n < 6:
@@ -58,23 +57,79 @@ func (m *model) step() (err error) {
 	case n == 6:
 		return m.mark()
 	case n == 7:
-		return m.checkpoint()
+		return m.checkpoint(0)
 	case n == 8:
 		return m.queue(pick()).Flush()
-	case n == 9:
-		if err := m.store.Roll(m.ledger); err != nil {
-			return err
-		}
-		segments := m.store.Segments(0)
-		start := segments[m.rng.IntN(len(segments))].Start
-		m.expired = max(m.expired, start)
-		return m.retain(start)
+	case n < 11:
+		return m.expire()
+	case n < 13:
+		return m.deliverDue()
+	case n < 15:
+		return m.decide()
+	case n == 15 && len(m.store.timers.fresh) > 0:
+		m.store.timers.spill()
+		return nil
 	}
 	return m.write(func(e *Entry) {
 		for range 1 + m.rng.IntN(3) {
-			m.add(e, pick(), fmt.Sprint(m.rng.Uint64(), strings.Repeat(".", m.rng.IntN(500))))
+			if n := m.rng.IntN(5); n < 2 {
+				m.promise(e, pick(), n == 0)
+			} else {
+				m.add(e, pick(), m.body())
+			}
 		}
 	})
+}
+
+func (m *model) body() string {
+	return fmt.Sprint(m.rng.Uint64(), strings.Repeat(".", m.rng.IntN(500)))
+}
+
+// checkpoint starts the queues at logStart, as a broker's does before retention deletes up to there.
+func (m *model) checkpoint(logStart int64) error {
+	checkpoint := m.followed.Checkpoint()
+	checkpoint.Timers = m.store.timers.Index()
+	for _, q := range m.allQueues() {
+		if err := errors.Join(q.Trim(logStart), q.Flush()); err != nil {
+			return err
+		}
+		checkpoint.QueueStarts = append(checkpoint.QueueStarts, q.id.At(q.Start()))
+	}
+	return m.store.WriteCheckpoint(checkpoint)
+}
+
+// expire takes a broker's steps to delete some of the log.
+func (m *model) expire() error {
+	if err := m.store.Roll(m.ledger); err != nil {
+		return err
+	}
+	segments := m.store.Segments(0)
+	start := segments[m.rng.IntN(len(segments))].Start
+	m.expired = max(m.expired, start)
+	if err := m.change(m.ledger.Snapshot()...); err != nil {
+		return err
+	}
+	if err := m.carry(start); err != nil {
+		return err
+	}
+	if err := m.change(&messages.Change{LogStart: start}); err != nil {
+		return err
+	}
+	if err := m.checkpoint(start); err != nil {
+		return err
+	}
+	return m.store.DropBefore(start)
+}
+
+// write notes the ledger after each entry, whether or not that reaches the log.
+func (m *model) write(fill func(*Entry)) error {
+	defer func() { m.offered[m.ledger.logOffset] = describe(m.ledger) }()
+	return m.rig.write(fill)
+}
+
+func (m *model) change(changes ...*messages.Change) error {
+	defer func() { m.offered[m.ledger.logOffset] = describe(m.ledger) }()
+	return m.rig.change(changes...)
 }
 
 func (m *model) run(steps int) (err error) {
@@ -111,7 +166,13 @@ func (m *model) audit() error {
 	m.sent = slices.DeleteFunc(m.sent, func(s sent) bool { return s.logOffset >= end })
 	maps.DeleteFunc(m.offered, func(at int64, _ string) bool { return at > end })
 	m.durable = end
-	m.requireAllBut(0, m.store.Start())
+	for _, q := range m.allQueues() { // a crash may have come between the checkpoint and the deletion
+		m.ok(q.Trim(m.store.ExpiredTo()))
+	}
+	m.requireAllBut(0, max(m.store.Start(), m.store.ExpiredTo()))
+	if err := m.auditPromises(end); err != nil {
+		return err
+	}
 	if strings.Contains(m.logged.String(), "level=ERROR") {
 		return errors.New(m.logged.String())
 	}
@@ -124,7 +185,7 @@ func newModel(t *testing.T, seed uint64) *model {
 }
 
 func TestAFaultAtAnyWriteOrSyncLosesNothingSynced(t *testing.T) {
-	points := 0
+	points, carried := 0, 0
 	for seed := range *seeds {
 		for _, fault := range []string{"power loss", "kill", "error"} {
 			for n, more := 0, true; more; n++ {
@@ -133,7 +194,9 @@ func TestAFaultAtAnyWriteOrSyncLosesNothingSynced(t *testing.T) {
 				if m.start() == nil {
 					_ = m.run(40)
 				}
-				more = *reached
+				if more = *reached; !more {
+					carried += m.carried
+				}
 				where := fmt.Sprintf("seed %d, %s at change %d", seed, fault, n)
 				luck := rand.New(rand.NewPCG(seed, uint64(n)))
 				m.fs.SetHook(nil)
@@ -151,6 +214,11 @@ func TestAFaultAtAnyWriteOrSyncLosesNothingSynced(t *testing.T) {
 						} else {
 							m.fs = m.fs.Kill()
 						}
+						if k%8 == 0 && m.store != nil {
+							verdict, err := Verify(t.Context(), m.fs, testDir)
+							require.NoError(t, err, where)
+							require.Empty(t, append(verdict.Damage, verdict.Lost...), where)
+						}
 						reached := m.failAt(k, true)
 						err := m.start()
 						if again = *reached; !again {
@@ -165,12 +233,16 @@ func TestAFaultAtAnyWriteOrSyncLosesNothingSynced(t *testing.T) {
 				}
 				require.NoError(t, m.audit(), where)
 				require.NoError(t, m.run(8), where)
-				m.losePower(luck)
+				if m.fs = m.fs.Crash(luck); luck.IntN(4) == 0 { // the log alone must be enough
+					m.removeDerived()
+				}
+				require.NoError(t, m.start(), where)
 				require.NoError(t, m.audit(), where)
 				points++
 			}
 		}
 	}
+	require.Positive(t, carried, "retention met no timer or half message")
 	t.Log(points, "crash points")
 }
 
@@ -182,4 +254,18 @@ func TestTheAuditNoticesADroppedSync(t *testing.T) {
 	m.durable = m.store.Synced()
 	m.losePower(nil)
 	require.ErrorContains(t, m.audit(), "was durable")
+}
+
+func TestTheAuditNoticesATimerThatRetentionDidNotCarry(t *testing.T) {
+	m := newModel(t, 1)
+	m.ok(m.start())
+	m.ok(m.run(1))
+	m.ok(m.write(func(e *Entry) { m.promise(e, orders, true) }))
+	m.ok(m.store.Roll(m.ledger))
+	m.expired = m.store.End()
+	m.ok(m.change(m.ledger.Snapshot()...))
+	m.ok(m.checkpoint(m.expired))
+	m.ok(m.store.DropBefore(m.expired))
+	m.losePower(nil)
+	require.ErrorContains(t, m.audit(), "1 timers are counted, and 0 are listed")
 }

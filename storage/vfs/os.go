@@ -9,16 +9,25 @@ import (
 )
 
 // OS is the real file system. What it creates is private to the user.
-type OS struct{}
+type OS struct {
+	// ReadOnly opens and locks files without creating them or asking to write, as on a backup.
+	ReadOnly bool
+}
 
 type osFile struct{ *os.File }
 
-func (OS) Open(path string, create bool) (File, error) {
+func (o OS) open(path string, create bool) (*os.File, error) {
 	flags := os.O_RDWR
-	if create {
+	if o.ReadOnly {
+		flags = os.O_RDONLY
+	} else if create {
 		flags |= os.O_CREATE
 	}
-	file, err := os.OpenFile(path, flags, 0o600)
+	return os.OpenFile(path, flags, 0o600)
+}
+
+func (o OS) Open(path string, create bool) (File, error) {
+	file, err := o.open(path, create)
 	if err != nil {
 		return nil, err
 	}
@@ -47,8 +56,8 @@ func (OS) MkdirAll(dir string) error    { return os.MkdirAll(dir, 0o700) }
 func (OS) RemoveAll(path string) error  { return os.RemoveAll(path) }
 func (OS) Rename(from, to string) error { return os.Rename(from, to) }
 
-func (OS) Lock(path string) (io.Closer, error) {
-	file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o600)
+func (o OS) Lock(path string) (io.Closer, error) {
+	file, err := o.open(path, true)
 	if err != nil {
 		return nil, err
 	}
