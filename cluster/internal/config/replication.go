@@ -192,7 +192,8 @@ func (l *loader) settleMember(bindGiven bool) error {
 // checkReplicaPort blames the first of the keys that a source has named.
 func (l *loader) checkReplicaPort(blamed ...string) error {
 	s := &l.settings
-	port, owner := s.Replication.Port, ""
+	port := s.Replication.Port
+	var owner string
 	switch {
 	case port == 0:
 		return nil
