@@ -8,6 +8,7 @@ import (
 	"log/slog"
 
 	"github.com/asynkron/protoactor-go/actor"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/troupemq/troupe/actors/internal/kit"
 	"github.com/troupemq/troupe/actors/internal/registry"
@@ -16,6 +17,11 @@ import (
 
 // NewSystem makes an actor system that keeps message bodies out of the log.
 func NewSystem() *actor.ActorSystem { return kit.NewSystem() }
+
+// Ask puts a request to an actor and waits. The error is a *messages.Error or that of ctx.
+func Ask(ctx context.Context, system *actor.ActorSystem, target *actor.PID, request proto.Message) (proto.Message, error) {
+	return kit.Call[proto.Message](ctx, system, target, request)
+}
 
 // Trace has a function called before each message of each actor in a system from
 // NewSystem. It runs inside that actor, so a panic in it is the actor's. nil ends that.

@@ -77,7 +77,7 @@ func (x Handled_Outcome) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Handled_Outcome.Descriptor instead.
 func (Handled_Outcome) EnumDescriptor() ([]byte, []int) {
-	return file_troupe_v1_admin_proto_rawDescGZIP(), []int{21, 0}
+	return file_troupe_v1_admin_proto_rawDescGZIP(), []int{23, 0}
 }
 
 // GetTraffic measures what enters a topic or, if a group is named, what that group
@@ -437,6 +437,132 @@ func (x *Runtime) GetFault() string {
 	return ""
 }
 
+// GetMeters is answered with Meters.
+type GetMeters struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// How many topics, and how many pairs of group and topic, to list.
+	MaxRows       int32 `protobuf:"varint,1,opt,name=max_rows,json=maxRows,proto3" json:"max_rows,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetMeters) Reset() {
+	*x = GetMeters{}
+	mi := &file_troupe_v1_admin_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetMeters) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetMeters) ProtoMessage() {}
+
+func (x *GetMeters) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_admin_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetMeters.ProtoReflect.Descriptor instead.
+func (*GetMeters) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_admin_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *GetMeters) GetMaxRows() int32 {
+	if x != nil {
+		return x.MaxRows
+	}
+	return 0
+}
+
+// Meters count since the broker started.
+type Meters struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// From the writer's taking a send to its answer.
+	Send *Meters_Latency `protobuf:"bytes,1,opt,name=send,proto3" json:"send,omitempty"`
+	Sync *Meters_Latency `protobuf:"bytes,2,opt,name=sync,proto3" json:"sync,omitempty"`
+	// From handing entries to the other replicas until enough of them have synced.
+	Replication *Meters_Latency `protobuf:"bytes,3,opt,name=replication,proto3" json:"replication,omitempty"`
+	// Those with any traffic, the oldest topics first.
+	Stored        []*Meters_Flow `protobuf:"bytes,4,rep,name=stored,proto3" json:"stored,omitempty"`
+	Pulled        []*Meters_Flow `protobuf:"bytes,5,rep,name=pulled,proto3" json:"pulled,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Meters) Reset() {
+	*x = Meters{}
+	mi := &file_troupe_v1_admin_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Meters) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Meters) ProtoMessage() {}
+
+func (x *Meters) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_admin_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Meters.ProtoReflect.Descriptor instead.
+func (*Meters) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_admin_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *Meters) GetSend() *Meters_Latency {
+	if x != nil {
+		return x.Send
+	}
+	return nil
+}
+
+func (x *Meters) GetSync() *Meters_Latency {
+	if x != nil {
+		return x.Sync
+	}
+	return nil
+}
+
+func (x *Meters) GetReplication() *Meters_Latency {
+	if x != nil {
+		return x.Replication
+	}
+	return nil
+}
+
+func (x *Meters) GetStored() []*Meters_Flow {
+	if x != nil {
+		return x.Stored
+	}
+	return nil
+}
+
+func (x *Meters) GetPulled() []*Meters_Flow {
+	if x != nil {
+		return x.Pulled
+	}
+	return nil
+}
+
 // GetTopicState is answered with TopicState, or with NO_TOPIC.
 type GetTopicState struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -447,7 +573,7 @@ type GetTopicState struct {
 
 func (x *GetTopicState) Reset() {
 	*x = GetTopicState{}
-	mi := &file_troupe_v1_admin_proto_msgTypes[4]
+	mi := &file_troupe_v1_admin_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -459,7 +585,7 @@ func (x *GetTopicState) String() string {
 func (*GetTopicState) ProtoMessage() {}
 
 func (x *GetTopicState) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_admin_proto_msgTypes[4]
+	mi := &file_troupe_v1_admin_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -472,7 +598,7 @@ func (x *GetTopicState) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetTopicState.ProtoReflect.Descriptor instead.
 func (*GetTopicState) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_admin_proto_rawDescGZIP(), []int{4}
+	return file_troupe_v1_admin_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *GetTopicState) GetTopic() string {
@@ -494,7 +620,7 @@ type TopicState struct {
 
 func (x *TopicState) Reset() {
 	*x = TopicState{}
-	mi := &file_troupe_v1_admin_proto_msgTypes[5]
+	mi := &file_troupe_v1_admin_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -506,7 +632,7 @@ func (x *TopicState) String() string {
 func (*TopicState) ProtoMessage() {}
 
 func (x *TopicState) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_admin_proto_msgTypes[5]
+	mi := &file_troupe_v1_admin_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -519,7 +645,7 @@ func (x *TopicState) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TopicState.ProtoReflect.Descriptor instead.
 func (*TopicState) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_admin_proto_rawDescGZIP(), []int{5}
+	return file_troupe_v1_admin_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *TopicState) GetBrokerName() string {
@@ -554,7 +680,7 @@ type GetReaders struct {
 
 func (x *GetReaders) Reset() {
 	*x = GetReaders{}
-	mi := &file_troupe_v1_admin_proto_msgTypes[6]
+	mi := &file_troupe_v1_admin_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -566,7 +692,7 @@ func (x *GetReaders) String() string {
 func (*GetReaders) ProtoMessage() {}
 
 func (x *GetReaders) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_admin_proto_msgTypes[6]
+	mi := &file_troupe_v1_admin_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -579,7 +705,7 @@ func (x *GetReaders) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetReaders.ProtoReflect.Descriptor instead.
 func (*GetReaders) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_admin_proto_rawDescGZIP(), []int{6}
+	return file_troupe_v1_admin_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *GetReaders) GetTopic() string {
@@ -599,7 +725,7 @@ type Readers struct {
 
 func (x *Readers) Reset() {
 	*x = Readers{}
-	mi := &file_troupe_v1_admin_proto_msgTypes[7]
+	mi := &file_troupe_v1_admin_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -611,7 +737,7 @@ func (x *Readers) String() string {
 func (*Readers) ProtoMessage() {}
 
 func (x *Readers) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_admin_proto_msgTypes[7]
+	mi := &file_troupe_v1_admin_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -624,7 +750,7 @@ func (x *Readers) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Readers.ProtoReflect.Descriptor instead.
 func (*Readers) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_admin_proto_rawDescGZIP(), []int{7}
+	return file_troupe_v1_admin_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Readers) GetGroups() []string {
@@ -653,7 +779,7 @@ type GetProgress struct {
 
 func (x *GetProgress) Reset() {
 	*x = GetProgress{}
-	mi := &file_troupe_v1_admin_proto_msgTypes[8]
+	mi := &file_troupe_v1_admin_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -665,7 +791,7 @@ func (x *GetProgress) String() string {
 func (*GetProgress) ProtoMessage() {}
 
 func (x *GetProgress) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_admin_proto_msgTypes[8]
+	mi := &file_troupe_v1_admin_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -678,7 +804,7 @@ func (x *GetProgress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetProgress.ProtoReflect.Descriptor instead.
 func (*GetProgress) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_admin_proto_rawDescGZIP(), []int{8}
+	return file_troupe_v1_admin_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *GetProgress) GetGroup() string {
@@ -722,7 +848,7 @@ type Progress struct {
 
 func (x *Progress) Reset() {
 	*x = Progress{}
-	mi := &file_troupe_v1_admin_proto_msgTypes[9]
+	mi := &file_troupe_v1_admin_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -734,7 +860,7 @@ func (x *Progress) String() string {
 func (*Progress) ProtoMessage() {}
 
 func (x *Progress) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_admin_proto_msgTypes[9]
+	mi := &file_troupe_v1_admin_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -747,7 +873,7 @@ func (x *Progress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Progress.ProtoReflect.Descriptor instead.
 func (*Progress) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_admin_proto_rawDescGZIP(), []int{9}
+	return file_troupe_v1_admin_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Progress) GetBrokerName() string {
@@ -793,7 +919,7 @@ type CloneOffsets struct {
 
 func (x *CloneOffsets) Reset() {
 	*x = CloneOffsets{}
-	mi := &file_troupe_v1_admin_proto_msgTypes[10]
+	mi := &file_troupe_v1_admin_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -805,7 +931,7 @@ func (x *CloneOffsets) String() string {
 func (*CloneOffsets) ProtoMessage() {}
 
 func (x *CloneOffsets) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_admin_proto_msgTypes[10]
+	mi := &file_troupe_v1_admin_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -818,7 +944,7 @@ func (x *CloneOffsets) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CloneOffsets.ProtoReflect.Descriptor instead.
 func (*CloneOffsets) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_admin_proto_rawDescGZIP(), []int{10}
+	return file_troupe_v1_admin_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *CloneOffsets) GetFromGroup() string {
@@ -860,7 +986,7 @@ type GetProducers struct {
 
 func (x *GetProducers) Reset() {
 	*x = GetProducers{}
-	mi := &file_troupe_v1_admin_proto_msgTypes[11]
+	mi := &file_troupe_v1_admin_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -872,7 +998,7 @@ func (x *GetProducers) String() string {
 func (*GetProducers) ProtoMessage() {}
 
 func (x *GetProducers) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_admin_proto_msgTypes[11]
+	mi := &file_troupe_v1_admin_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -885,7 +1011,7 @@ func (x *GetProducers) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetProducers.ProtoReflect.Descriptor instead.
 func (*GetProducers) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_admin_proto_rawDescGZIP(), []int{11}
+	return file_troupe_v1_admin_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *GetProducers) GetGroup() string {
@@ -905,7 +1031,7 @@ type Producers struct {
 
 func (x *Producers) Reset() {
 	*x = Producers{}
-	mi := &file_troupe_v1_admin_proto_msgTypes[12]
+	mi := &file_troupe_v1_admin_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -917,7 +1043,7 @@ func (x *Producers) String() string {
 func (*Producers) ProtoMessage() {}
 
 func (x *Producers) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_admin_proto_msgTypes[12]
+	mi := &file_troupe_v1_admin_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -930,7 +1056,7 @@ func (x *Producers) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Producers.ProtoReflect.Descriptor instead.
 func (*Producers) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_admin_proto_rawDescGZIP(), []int{12}
+	return file_troupe_v1_admin_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Producers) GetProducers() []*Producers_Producer {
@@ -952,7 +1078,7 @@ type InspectConsumer struct {
 
 func (x *InspectConsumer) Reset() {
 	*x = InspectConsumer{}
-	mi := &file_troupe_v1_admin_proto_msgTypes[13]
+	mi := &file_troupe_v1_admin_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -964,7 +1090,7 @@ func (x *InspectConsumer) String() string {
 func (*InspectConsumer) ProtoMessage() {}
 
 func (x *InspectConsumer) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_admin_proto_msgTypes[13]
+	mi := &file_troupe_v1_admin_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -977,7 +1103,7 @@ func (x *InspectConsumer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InspectConsumer.ProtoReflect.Descriptor instead.
 func (*InspectConsumer) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_admin_proto_rawDescGZIP(), []int{13}
+	return file_troupe_v1_admin_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *InspectConsumer) GetGroup() string {
@@ -1017,7 +1143,7 @@ type ConsumerReport struct {
 
 func (x *ConsumerReport) Reset() {
 	*x = ConsumerReport{}
-	mi := &file_troupe_v1_admin_proto_msgTypes[14]
+	mi := &file_troupe_v1_admin_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1029,7 +1155,7 @@ func (x *ConsumerReport) String() string {
 func (*ConsumerReport) ProtoMessage() {}
 
 func (x *ConsumerReport) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_admin_proto_msgTypes[14]
+	mi := &file_troupe_v1_admin_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1042,7 +1168,7 @@ func (x *ConsumerReport) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConsumerReport.ProtoReflect.Descriptor instead.
 func (*ConsumerReport) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_admin_proto_rawDescGZIP(), []int{14}
+	return file_troupe_v1_admin_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *ConsumerReport) GetSettings() map[string]string {
@@ -1100,7 +1226,7 @@ type GetMemberOffsets struct {
 
 func (x *GetMemberOffsets) Reset() {
 	*x = GetMemberOffsets{}
-	mi := &file_troupe_v1_admin_proto_msgTypes[15]
+	mi := &file_troupe_v1_admin_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1112,7 +1238,7 @@ func (x *GetMemberOffsets) String() string {
 func (*GetMemberOffsets) ProtoMessage() {}
 
 func (x *GetMemberOffsets) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_admin_proto_msgTypes[15]
+	mi := &file_troupe_v1_admin_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1125,7 +1251,7 @@ func (x *GetMemberOffsets) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetMemberOffsets.ProtoReflect.Descriptor instead.
 func (*GetMemberOffsets) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_admin_proto_rawDescGZIP(), []int{15}
+	return file_troupe_v1_admin_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *GetMemberOffsets) GetGroup() string {
@@ -1158,7 +1284,7 @@ type MemberOffsets struct {
 
 func (x *MemberOffsets) Reset() {
 	*x = MemberOffsets{}
-	mi := &file_troupe_v1_admin_proto_msgTypes[16]
+	mi := &file_troupe_v1_admin_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1170,7 +1296,7 @@ func (x *MemberOffsets) String() string {
 func (*MemberOffsets) ProtoMessage() {}
 
 func (x *MemberOffsets) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_admin_proto_msgTypes[16]
+	mi := &file_troupe_v1_admin_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1183,7 +1309,7 @@ func (x *MemberOffsets) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MemberOffsets.ProtoReflect.Descriptor instead.
 func (*MemberOffsets) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_admin_proto_rawDescGZIP(), []int{16}
+	return file_troupe_v1_admin_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *MemberOffsets) GetMembers() []*MemberOffsets_Member {
@@ -1204,7 +1330,7 @@ type GetHeldOffsets struct {
 
 func (x *GetHeldOffsets) Reset() {
 	*x = GetHeldOffsets{}
-	mi := &file_troupe_v1_admin_proto_msgTypes[17]
+	mi := &file_troupe_v1_admin_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1216,7 +1342,7 @@ func (x *GetHeldOffsets) String() string {
 func (*GetHeldOffsets) ProtoMessage() {}
 
 func (x *GetHeldOffsets) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_admin_proto_msgTypes[17]
+	mi := &file_troupe_v1_admin_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1229,7 +1355,7 @@ func (x *GetHeldOffsets) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetHeldOffsets.ProtoReflect.Descriptor instead.
 func (*GetHeldOffsets) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_admin_proto_rawDescGZIP(), []int{17}
+	return file_troupe_v1_admin_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *GetHeldOffsets) GetGroup() string {
@@ -1255,7 +1381,7 @@ type HeldOffsets struct {
 
 func (x *HeldOffsets) Reset() {
 	*x = HeldOffsets{}
-	mi := &file_troupe_v1_admin_proto_msgTypes[18]
+	mi := &file_troupe_v1_admin_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1267,7 +1393,7 @@ func (x *HeldOffsets) String() string {
 func (*HeldOffsets) ProtoMessage() {}
 
 func (x *HeldOffsets) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_admin_proto_msgTypes[18]
+	mi := &file_troupe_v1_admin_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1280,7 +1406,7 @@ func (x *HeldOffsets) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HeldOffsets.ProtoReflect.Descriptor instead.
 func (*HeldOffsets) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_admin_proto_rawDescGZIP(), []int{18}
+	return file_troupe_v1_admin_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *HeldOffsets) GetQueues() []*HeldOffsets_Queue {
@@ -1303,7 +1429,7 @@ type ConsumeDirectly struct {
 
 func (x *ConsumeDirectly) Reset() {
 	*x = ConsumeDirectly{}
-	mi := &file_troupe_v1_admin_proto_msgTypes[19]
+	mi := &file_troupe_v1_admin_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1315,7 +1441,7 @@ func (x *ConsumeDirectly) String() string {
 func (*ConsumeDirectly) ProtoMessage() {}
 
 func (x *ConsumeDirectly) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_admin_proto_msgTypes[19]
+	mi := &file_troupe_v1_admin_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1328,7 +1454,7 @@ func (x *ConsumeDirectly) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConsumeDirectly.ProtoReflect.Descriptor instead.
 func (*ConsumeDirectly) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_admin_proto_rawDescGZIP(), []int{19}
+	return file_troupe_v1_admin_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *ConsumeDirectly) GetGroup() string {
@@ -1366,7 +1492,7 @@ type HandleMessage struct {
 
 func (x *HandleMessage) Reset() {
 	*x = HandleMessage{}
-	mi := &file_troupe_v1_admin_proto_msgTypes[20]
+	mi := &file_troupe_v1_admin_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1378,7 +1504,7 @@ func (x *HandleMessage) String() string {
 func (*HandleMessage) ProtoMessage() {}
 
 func (x *HandleMessage) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_admin_proto_msgTypes[20]
+	mi := &file_troupe_v1_admin_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1391,7 +1517,7 @@ func (x *HandleMessage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HandleMessage.ProtoReflect.Descriptor instead.
 func (*HandleMessage) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_admin_proto_rawDescGZIP(), []int{20}
+	return file_troupe_v1_admin_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *HandleMessage) GetGroup() string {
@@ -1435,7 +1561,7 @@ type Handled struct {
 
 func (x *Handled) Reset() {
 	*x = Handled{}
-	mi := &file_troupe_v1_admin_proto_msgTypes[21]
+	mi := &file_troupe_v1_admin_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1447,7 +1573,7 @@ func (x *Handled) String() string {
 func (*Handled) ProtoMessage() {}
 
 func (x *Handled) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_admin_proto_msgTypes[21]
+	mi := &file_troupe_v1_admin_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1460,7 +1586,7 @@ func (x *Handled) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Handled.ProtoReflect.Descriptor instead.
 func (*Handled) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_admin_proto_rawDescGZIP(), []int{21}
+	return file_troupe_v1_admin_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Handled) GetOutcome() Handled_Outcome {
@@ -1513,7 +1639,7 @@ type Traffic_Span struct {
 
 func (x *Traffic_Span) Reset() {
 	*x = Traffic_Span{}
-	mi := &file_troupe_v1_admin_proto_msgTypes[22]
+	mi := &file_troupe_v1_admin_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1525,7 +1651,7 @@ func (x *Traffic_Span) String() string {
 func (*Traffic_Span) ProtoMessage() {}
 
 func (x *Traffic_Span) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_admin_proto_msgTypes[22]
+	mi := &file_troupe_v1_admin_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1582,7 +1708,7 @@ type Runtime_Totals struct {
 
 func (x *Runtime_Totals) Reset() {
 	*x = Runtime_Totals{}
-	mi := &file_troupe_v1_admin_proto_msgTypes[23]
+	mi := &file_troupe_v1_admin_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1594,7 +1720,7 @@ func (x *Runtime_Totals) String() string {
 func (*Runtime_Totals) ProtoMessage() {}
 
 func (x *Runtime_Totals) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_admin_proto_msgTypes[23]
+	mi := &file_troupe_v1_admin_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1631,6 +1757,188 @@ func (x *Runtime_Totals) GetYesterday() int64 {
 	return 0
 }
 
+// Latency is a histogram.
+type Meters_Latency struct {
+	state         protoimpl.MessageState   `protogen:"open.v1"`
+	Buckets       []*Meters_Latency_Bucket `protobuf:"bytes,1,rep,name=buckets,proto3" json:"buckets,omitempty"`
+	Count         uint64                   `protobuf:"varint,2,opt,name=count,proto3" json:"count,omitempty"`
+	SumSeconds    float64                  `protobuf:"fixed64,3,opt,name=sum_seconds,json=sumSeconds,proto3" json:"sum_seconds,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Meters_Latency) Reset() {
+	*x = Meters_Latency{}
+	mi := &file_troupe_v1_admin_proto_msgTypes[26]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Meters_Latency) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Meters_Latency) ProtoMessage() {}
+
+func (x *Meters_Latency) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_admin_proto_msgTypes[26]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Meters_Latency.ProtoReflect.Descriptor instead.
+func (*Meters_Latency) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_admin_proto_rawDescGZIP(), []int{5, 0}
+}
+
+func (x *Meters_Latency) GetBuckets() []*Meters_Latency_Bucket {
+	if x != nil {
+		return x.Buckets
+	}
+	return nil
+}
+
+func (x *Meters_Latency) GetCount() uint64 {
+	if x != nil {
+		return x.Count
+	}
+	return 0
+}
+
+func (x *Meters_Latency) GetSumSeconds() float64 {
+	if x != nil {
+		return x.SumSeconds
+	}
+	return 0
+}
+
+type Meters_Flow struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Topic         string                 `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
+	Group         string                 `protobuf:"bytes,2,opt,name=group,proto3" json:"group,omitempty"`
+	Messages      int64                  `protobuf:"varint,3,opt,name=messages,proto3" json:"messages,omitempty"`
+	Bytes         int64                  `protobuf:"varint,4,opt,name=bytes,proto3" json:"bytes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Meters_Flow) Reset() {
+	*x = Meters_Flow{}
+	mi := &file_troupe_v1_admin_proto_msgTypes[27]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Meters_Flow) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Meters_Flow) ProtoMessage() {}
+
+func (x *Meters_Flow) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_admin_proto_msgTypes[27]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Meters_Flow.ProtoReflect.Descriptor instead.
+func (*Meters_Flow) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_admin_proto_rawDescGZIP(), []int{5, 1}
+}
+
+func (x *Meters_Flow) GetTopic() string {
+	if x != nil {
+		return x.Topic
+	}
+	return ""
+}
+
+func (x *Meters_Flow) GetGroup() string {
+	if x != nil {
+		return x.Group
+	}
+	return ""
+}
+
+func (x *Meters_Flow) GetMessages() int64 {
+	if x != nil {
+		return x.Messages
+	}
+	return 0
+}
+
+func (x *Meters_Flow) GetBytes() int64 {
+	if x != nil {
+		return x.Bytes
+	}
+	return 0
+}
+
+type Meters_Latency_Bucket struct {
+	state       protoimpl.MessageState `protogen:"open.v1"`
+	UpToSeconds float64                `protobuf:"fixed64,1,opt,name=up_to_seconds,json=upToSeconds,proto3" json:"up_to_seconds,omitempty"`
+	// Those of the buckets before it count too.
+	Count         uint64 `protobuf:"varint,2,opt,name=count,proto3" json:"count,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Meters_Latency_Bucket) Reset() {
+	*x = Meters_Latency_Bucket{}
+	mi := &file_troupe_v1_admin_proto_msgTypes[28]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Meters_Latency_Bucket) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Meters_Latency_Bucket) ProtoMessage() {}
+
+func (x *Meters_Latency_Bucket) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_admin_proto_msgTypes[28]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Meters_Latency_Bucket.ProtoReflect.Descriptor instead.
+func (*Meters_Latency_Bucket) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_admin_proto_rawDescGZIP(), []int{5, 0, 0}
+}
+
+func (x *Meters_Latency_Bucket) GetUpToSeconds() float64 {
+	if x != nil {
+		return x.UpToSeconds
+	}
+	return 0
+}
+
+func (x *Meters_Latency_Bucket) GetCount() uint64 {
+	if x != nil {
+		return x.Count
+	}
+	return 0
+}
+
 type Progress_Queue struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	QueueId int32                  `protobuf:"varint,1,opt,name=queue_id,json=queueId,proto3" json:"queue_id,omitempty"`
@@ -1650,7 +1958,7 @@ type Progress_Queue struct {
 
 func (x *Progress_Queue) Reset() {
 	*x = Progress_Queue{}
-	mi := &file_troupe_v1_admin_proto_msgTypes[24]
+	mi := &file_troupe_v1_admin_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1662,7 +1970,7 @@ func (x *Progress_Queue) String() string {
 func (*Progress_Queue) ProtoMessage() {}
 
 func (x *Progress_Queue) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_admin_proto_msgTypes[24]
+	mi := &file_troupe_v1_admin_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1675,7 +1983,7 @@ func (x *Progress_Queue) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Progress_Queue.ProtoReflect.Descriptor instead.
 func (*Progress_Queue) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_admin_proto_rawDescGZIP(), []int{9, 0}
+	return file_troupe_v1_admin_proto_rawDescGZIP(), []int{11, 0}
 }
 
 func (x *Progress_Queue) GetQueueId() int32 {
@@ -1740,7 +2048,7 @@ type Progress_Reading struct {
 
 func (x *Progress_Reading) Reset() {
 	*x = Progress_Reading{}
-	mi := &file_troupe_v1_admin_proto_msgTypes[25]
+	mi := &file_troupe_v1_admin_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1752,7 +2060,7 @@ func (x *Progress_Reading) String() string {
 func (*Progress_Reading) ProtoMessage() {}
 
 func (x *Progress_Reading) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_admin_proto_msgTypes[25]
+	mi := &file_troupe_v1_admin_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1765,7 +2073,7 @@ func (x *Progress_Reading) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Progress_Reading.ProtoReflect.Descriptor instead.
 func (*Progress_Reading) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_admin_proto_rawDescGZIP(), []int{9, 1}
+	return file_troupe_v1_admin_proto_rawDescGZIP(), []int{11, 1}
 }
 
 func (x *Progress_Reading) GetGroup() string {
@@ -1808,7 +2116,7 @@ type Producers_Producer struct {
 
 func (x *Producers_Producer) Reset() {
 	*x = Producers_Producer{}
-	mi := &file_troupe_v1_admin_proto_msgTypes[26]
+	mi := &file_troupe_v1_admin_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1820,7 +2128,7 @@ func (x *Producers_Producer) String() string {
 func (*Producers_Producer) ProtoMessage() {}
 
 func (x *Producers_Producer) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_admin_proto_msgTypes[26]
+	mi := &file_troupe_v1_admin_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1833,7 +2141,7 @@ func (x *Producers_Producer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Producers_Producer.ProtoReflect.Descriptor instead.
 func (*Producers_Producer) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_admin_proto_rawDescGZIP(), []int{12, 0}
+	return file_troupe_v1_admin_proto_rawDescGZIP(), []int{14, 0}
 }
 
 func (x *Producers_Producer) GetGroup() string {
@@ -1869,7 +2177,7 @@ type ConsumerReport_Held struct {
 
 func (x *ConsumerReport_Held) Reset() {
 	*x = ConsumerReport_Held{}
-	mi := &file_troupe_v1_admin_proto_msgTypes[27]
+	mi := &file_troupe_v1_admin_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1881,7 +2189,7 @@ func (x *ConsumerReport_Held) String() string {
 func (*ConsumerReport_Held) ProtoMessage() {}
 
 func (x *ConsumerReport_Held) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_admin_proto_msgTypes[27]
+	mi := &file_troupe_v1_admin_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1894,7 +2202,7 @@ func (x *ConsumerReport_Held) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConsumerReport_Held.ProtoReflect.Descriptor instead.
 func (*ConsumerReport_Held) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_admin_proto_rawDescGZIP(), []int{14, 0}
+	return file_troupe_v1_admin_proto_rawDescGZIP(), []int{16, 0}
 }
 
 func (x *ConsumerReport_Held) GetMinOffset() int64 {
@@ -1938,7 +2246,7 @@ type ConsumerReport_Queue struct {
 
 func (x *ConsumerReport_Queue) Reset() {
 	*x = ConsumerReport_Queue{}
-	mi := &file_troupe_v1_admin_proto_msgTypes[28]
+	mi := &file_troupe_v1_admin_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1950,7 +2258,7 @@ func (x *ConsumerReport_Queue) String() string {
 func (*ConsumerReport_Queue) ProtoMessage() {}
 
 func (x *ConsumerReport_Queue) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_admin_proto_msgTypes[28]
+	mi := &file_troupe_v1_admin_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1963,7 +2271,7 @@ func (x *ConsumerReport_Queue) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConsumerReport_Queue.ProtoReflect.Descriptor instead.
 func (*ConsumerReport_Queue) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_admin_proto_rawDescGZIP(), []int{14, 1}
+	return file_troupe_v1_admin_proto_rawDescGZIP(), []int{16, 1}
 }
 
 func (x *ConsumerReport_Queue) GetName() *QueueName {
@@ -2059,7 +2367,7 @@ type ConsumerReport_Topic struct {
 
 func (x *ConsumerReport_Topic) Reset() {
 	*x = ConsumerReport_Topic{}
-	mi := &file_troupe_v1_admin_proto_msgTypes[29]
+	mi := &file_troupe_v1_admin_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2071,7 +2379,7 @@ func (x *ConsumerReport_Topic) String() string {
 func (*ConsumerReport_Topic) ProtoMessage() {}
 
 func (x *ConsumerReport_Topic) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_admin_proto_msgTypes[29]
+	mi := &file_troupe_v1_admin_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2084,7 +2392,7 @@ func (x *ConsumerReport_Topic) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConsumerReport_Topic.ProtoReflect.Descriptor instead.
 func (*ConsumerReport_Topic) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_admin_proto_rawDescGZIP(), []int{14, 2}
+	return file_troupe_v1_admin_proto_rawDescGZIP(), []int{16, 2}
 }
 
 func (x *ConsumerReport_Topic) GetName() string {
@@ -2148,7 +2456,7 @@ type MemberOffsets_Member struct {
 
 func (x *MemberOffsets_Member) Reset() {
 	*x = MemberOffsets_Member{}
-	mi := &file_troupe_v1_admin_proto_msgTypes[32]
+	mi := &file_troupe_v1_admin_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2160,7 +2468,7 @@ func (x *MemberOffsets_Member) String() string {
 func (*MemberOffsets_Member) ProtoMessage() {}
 
 func (x *MemberOffsets_Member) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_admin_proto_msgTypes[32]
+	mi := &file_troupe_v1_admin_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2173,7 +2481,7 @@ func (x *MemberOffsets_Member) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MemberOffsets_Member.ProtoReflect.Descriptor instead.
 func (*MemberOffsets_Member) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_admin_proto_rawDescGZIP(), []int{16, 0}
+	return file_troupe_v1_admin_proto_rawDescGZIP(), []int{18, 0}
 }
 
 func (x *MemberOffsets_Member) GetClientId() string {
@@ -2207,7 +2515,7 @@ type HeldOffsets_Queue struct {
 
 func (x *HeldOffsets_Queue) Reset() {
 	*x = HeldOffsets_Queue{}
-	mi := &file_troupe_v1_admin_proto_msgTypes[33]
+	mi := &file_troupe_v1_admin_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2219,7 +2527,7 @@ func (x *HeldOffsets_Queue) String() string {
 func (*HeldOffsets_Queue) ProtoMessage() {}
 
 func (x *HeldOffsets_Queue) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_admin_proto_msgTypes[33]
+	mi := &file_troupe_v1_admin_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2232,7 +2540,7 @@ func (x *HeldOffsets_Queue) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HeldOffsets_Queue.ProtoReflect.Descriptor instead.
 func (*HeldOffsets_Queue) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_admin_proto_rawDescGZIP(), []int{18, 0}
+	return file_troupe_v1_admin_proto_rawDescGZIP(), []int{20, 0}
 }
 
 func (x *HeldOffsets_Queue) GetName() *QueueName {
@@ -2301,7 +2609,28 @@ const file_troupe_v1_admin_proto_rawDesc = "" +
 	"\atraffic\x18\x01 \x01(\v2\x12.troupe.v1.TrafficR\atraffic\x12\x14\n" +
 	"\x05today\x18\x02 \x01(\x03R\x05today\x12\x1c\n" +
 	"\tyesterday\x18\x03 \x01(\x03R\tyesterdayB\x11\n" +
-	"\x0f_timers_pending\"%\n" +
+	"\x0f_timers_pending\"&\n" +
+	"\tGetMeters\x12\x19\n" +
+	"\bmax_rows\x18\x01 \x01(\x05R\amaxRows\"\xac\x04\n" +
+	"\x06Meters\x12-\n" +
+	"\x04send\x18\x01 \x01(\v2\x19.troupe.v1.Meters.LatencyR\x04send\x12-\n" +
+	"\x04sync\x18\x02 \x01(\v2\x19.troupe.v1.Meters.LatencyR\x04sync\x12;\n" +
+	"\vreplication\x18\x03 \x01(\v2\x19.troupe.v1.Meters.LatencyR\vreplication\x12.\n" +
+	"\x06stored\x18\x04 \x03(\v2\x16.troupe.v1.Meters.FlowR\x06stored\x12.\n" +
+	"\x06pulled\x18\x05 \x03(\v2\x16.troupe.v1.Meters.FlowR\x06pulled\x1a\xc0\x01\n" +
+	"\aLatency\x12:\n" +
+	"\abuckets\x18\x01 \x03(\v2 .troupe.v1.Meters.Latency.BucketR\abuckets\x12\x14\n" +
+	"\x05count\x18\x02 \x01(\x04R\x05count\x12\x1f\n" +
+	"\vsum_seconds\x18\x03 \x01(\x01R\n" +
+	"sumSeconds\x1aB\n" +
+	"\x06Bucket\x12\"\n" +
+	"\rup_to_seconds\x18\x01 \x01(\x01R\vupToSeconds\x12\x14\n" +
+	"\x05count\x18\x02 \x01(\x04R\x05count\x1ad\n" +
+	"\x04Flow\x12\x14\n" +
+	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x14\n" +
+	"\x05group\x18\x02 \x01(\tR\x05group\x12\x1a\n" +
+	"\bmessages\x18\x03 \x01(\x03R\bmessages\x12\x14\n" +
+	"\x05bytes\x18\x04 \x01(\x03R\x05bytes\"%\n" +
 	"\rGetTopicState\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\"\x88\x01\n" +
 	"\n" +
@@ -2464,86 +2793,97 @@ func file_troupe_v1_admin_proto_rawDescGZIP() []byte {
 }
 
 var file_troupe_v1_admin_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_troupe_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 34)
+var file_troupe_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 39)
 var file_troupe_v1_admin_proto_goTypes = []any{
-	(Handled_Outcome)(0),         // 0: troupe.v1.Handled.Outcome
-	(*GetTraffic)(nil),           // 1: troupe.v1.GetTraffic
-	(*Traffic)(nil),              // 2: troupe.v1.Traffic
-	(*GetRuntime)(nil),           // 3: troupe.v1.GetRuntime
-	(*Runtime)(nil),              // 4: troupe.v1.Runtime
-	(*GetTopicState)(nil),        // 5: troupe.v1.GetTopicState
-	(*TopicState)(nil),           // 6: troupe.v1.TopicState
-	(*GetReaders)(nil),           // 7: troupe.v1.GetReaders
-	(*Readers)(nil),              // 8: troupe.v1.Readers
-	(*GetProgress)(nil),          // 9: troupe.v1.GetProgress
-	(*Progress)(nil),             // 10: troupe.v1.Progress
-	(*CloneOffsets)(nil),         // 11: troupe.v1.CloneOffsets
-	(*GetProducers)(nil),         // 12: troupe.v1.GetProducers
-	(*Producers)(nil),            // 13: troupe.v1.Producers
-	(*InspectConsumer)(nil),      // 14: troupe.v1.InspectConsumer
-	(*ConsumerReport)(nil),       // 15: troupe.v1.ConsumerReport
-	(*GetMemberOffsets)(nil),     // 16: troupe.v1.GetMemberOffsets
-	(*MemberOffsets)(nil),        // 17: troupe.v1.MemberOffsets
-	(*GetHeldOffsets)(nil),       // 18: troupe.v1.GetHeldOffsets
-	(*HeldOffsets)(nil),          // 19: troupe.v1.HeldOffsets
-	(*ConsumeDirectly)(nil),      // 20: troupe.v1.ConsumeDirectly
-	(*HandleMessage)(nil),        // 21: troupe.v1.HandleMessage
-	(*Handled)(nil),              // 22: troupe.v1.Handled
-	(*Traffic_Span)(nil),         // 23: troupe.v1.Traffic.Span
-	(*Runtime_Totals)(nil),       // 24: troupe.v1.Runtime.Totals
-	(*Progress_Queue)(nil),       // 25: troupe.v1.Progress.Queue
-	(*Progress_Reading)(nil),     // 26: troupe.v1.Progress.Reading
-	(*Producers_Producer)(nil),   // 27: troupe.v1.Producers.Producer
-	(*ConsumerReport_Held)(nil),  // 28: troupe.v1.ConsumerReport.Held
-	(*ConsumerReport_Queue)(nil), // 29: troupe.v1.ConsumerReport.Queue
-	(*ConsumerReport_Topic)(nil), // 30: troupe.v1.ConsumerReport.Topic
-	nil,                          // 31: troupe.v1.ConsumerReport.SettingsEntry
-	nil,                          // 32: troupe.v1.ConsumerReport.NotesEntry
-	(*MemberOffsets_Member)(nil), // 33: troupe.v1.MemberOffsets.Member
-	(*HeldOffsets_Queue)(nil),    // 34: troupe.v1.HeldOffsets.Queue
-	(*QueueState)(nil),           // 35: troupe.v1.QueueState
-	(*Subscription)(nil),         // 36: troupe.v1.Subscription
-	(*Client)(nil),               // 37: troupe.v1.Client
-	(*QueueName)(nil),            // 38: troupe.v1.QueueName
-	(*Error)(nil),                // 39: troupe.v1.Error
+	(Handled_Outcome)(0),          // 0: troupe.v1.Handled.Outcome
+	(*GetTraffic)(nil),            // 1: troupe.v1.GetTraffic
+	(*Traffic)(nil),               // 2: troupe.v1.Traffic
+	(*GetRuntime)(nil),            // 3: troupe.v1.GetRuntime
+	(*Runtime)(nil),               // 4: troupe.v1.Runtime
+	(*GetMeters)(nil),             // 5: troupe.v1.GetMeters
+	(*Meters)(nil),                // 6: troupe.v1.Meters
+	(*GetTopicState)(nil),         // 7: troupe.v1.GetTopicState
+	(*TopicState)(nil),            // 8: troupe.v1.TopicState
+	(*GetReaders)(nil),            // 9: troupe.v1.GetReaders
+	(*Readers)(nil),               // 10: troupe.v1.Readers
+	(*GetProgress)(nil),           // 11: troupe.v1.GetProgress
+	(*Progress)(nil),              // 12: troupe.v1.Progress
+	(*CloneOffsets)(nil),          // 13: troupe.v1.CloneOffsets
+	(*GetProducers)(nil),          // 14: troupe.v1.GetProducers
+	(*Producers)(nil),             // 15: troupe.v1.Producers
+	(*InspectConsumer)(nil),       // 16: troupe.v1.InspectConsumer
+	(*ConsumerReport)(nil),        // 17: troupe.v1.ConsumerReport
+	(*GetMemberOffsets)(nil),      // 18: troupe.v1.GetMemberOffsets
+	(*MemberOffsets)(nil),         // 19: troupe.v1.MemberOffsets
+	(*GetHeldOffsets)(nil),        // 20: troupe.v1.GetHeldOffsets
+	(*HeldOffsets)(nil),           // 21: troupe.v1.HeldOffsets
+	(*ConsumeDirectly)(nil),       // 22: troupe.v1.ConsumeDirectly
+	(*HandleMessage)(nil),         // 23: troupe.v1.HandleMessage
+	(*Handled)(nil),               // 24: troupe.v1.Handled
+	(*Traffic_Span)(nil),          // 25: troupe.v1.Traffic.Span
+	(*Runtime_Totals)(nil),        // 26: troupe.v1.Runtime.Totals
+	(*Meters_Latency)(nil),        // 27: troupe.v1.Meters.Latency
+	(*Meters_Flow)(nil),           // 28: troupe.v1.Meters.Flow
+	(*Meters_Latency_Bucket)(nil), // 29: troupe.v1.Meters.Latency.Bucket
+	(*Progress_Queue)(nil),        // 30: troupe.v1.Progress.Queue
+	(*Progress_Reading)(nil),      // 31: troupe.v1.Progress.Reading
+	(*Producers_Producer)(nil),    // 32: troupe.v1.Producers.Producer
+	(*ConsumerReport_Held)(nil),   // 33: troupe.v1.ConsumerReport.Held
+	(*ConsumerReport_Queue)(nil),  // 34: troupe.v1.ConsumerReport.Queue
+	(*ConsumerReport_Topic)(nil),  // 35: troupe.v1.ConsumerReport.Topic
+	nil,                           // 36: troupe.v1.ConsumerReport.SettingsEntry
+	nil,                           // 37: troupe.v1.ConsumerReport.NotesEntry
+	(*MemberOffsets_Member)(nil),  // 38: troupe.v1.MemberOffsets.Member
+	(*HeldOffsets_Queue)(nil),     // 39: troupe.v1.HeldOffsets.Queue
+	(*QueueState)(nil),            // 40: troupe.v1.QueueState
+	(*Subscription)(nil),          // 41: troupe.v1.Subscription
+	(*Client)(nil),                // 42: troupe.v1.Client
+	(*QueueName)(nil),             // 43: troupe.v1.QueueName
+	(*Error)(nil),                 // 44: troupe.v1.Error
 }
 var file_troupe_v1_admin_proto_depIdxs = []int32{
-	23, // 0: troupe.v1.Traffic.ten_seconds:type_name -> troupe.v1.Traffic.Span
-	23, // 1: troupe.v1.Traffic.minute:type_name -> troupe.v1.Traffic.Span
-	23, // 2: troupe.v1.Traffic.ten_minutes:type_name -> troupe.v1.Traffic.Span
-	23, // 3: troupe.v1.Traffic.hour:type_name -> troupe.v1.Traffic.Span
-	23, // 4: troupe.v1.Traffic.day:type_name -> troupe.v1.Traffic.Span
-	23, // 5: troupe.v1.Traffic.since_start:type_name -> troupe.v1.Traffic.Span
-	24, // 6: troupe.v1.Runtime.stored:type_name -> troupe.v1.Runtime.Totals
-	24, // 7: troupe.v1.Runtime.pulled:type_name -> troupe.v1.Runtime.Totals
-	35, // 8: troupe.v1.TopicState.queues:type_name -> troupe.v1.QueueState
-	2,  // 9: troupe.v1.TopicState.stored:type_name -> troupe.v1.Traffic
-	26, // 10: troupe.v1.Progress.readings:type_name -> troupe.v1.Progress.Reading
-	27, // 11: troupe.v1.Producers.producers:type_name -> troupe.v1.Producers.Producer
-	31, // 12: troupe.v1.ConsumerReport.settings:type_name -> troupe.v1.ConsumerReport.SettingsEntry
-	32, // 13: troupe.v1.ConsumerReport.notes:type_name -> troupe.v1.ConsumerReport.NotesEntry
-	36, // 14: troupe.v1.ConsumerReport.subscriptions:type_name -> troupe.v1.Subscription
-	29, // 15: troupe.v1.ConsumerReport.queues:type_name -> troupe.v1.ConsumerReport.Queue
-	30, // 16: troupe.v1.ConsumerReport.topics:type_name -> troupe.v1.ConsumerReport.Topic
-	33, // 17: troupe.v1.MemberOffsets.members:type_name -> troupe.v1.MemberOffsets.Member
-	34, // 18: troupe.v1.HeldOffsets.queues:type_name -> troupe.v1.HeldOffsets.Queue
-	0,  // 19: troupe.v1.Handled.outcome:type_name -> troupe.v1.Handled.Outcome
-	2,  // 20: troupe.v1.Runtime.Totals.traffic:type_name -> troupe.v1.Traffic
-	35, // 21: troupe.v1.Progress.Queue.state:type_name -> troupe.v1.QueueState
-	25, // 22: troupe.v1.Progress.Reading.queues:type_name -> troupe.v1.Progress.Queue
-	2,  // 23: troupe.v1.Progress.Reading.pulled:type_name -> troupe.v1.Traffic
-	37, // 24: troupe.v1.Producers.Producer.client:type_name -> troupe.v1.Client
-	38, // 25: troupe.v1.ConsumerReport.Queue.name:type_name -> troupe.v1.QueueName
-	28, // 26: troupe.v1.ConsumerReport.Queue.cached:type_name -> troupe.v1.ConsumerReport.Held
-	28, // 27: troupe.v1.ConsumerReport.Queue.handling:type_name -> troupe.v1.ConsumerReport.Held
-	19, // 28: troupe.v1.MemberOffsets.Member.offsets:type_name -> troupe.v1.HeldOffsets
-	39, // 29: troupe.v1.MemberOffsets.Member.error:type_name -> troupe.v1.Error
-	38, // 30: troupe.v1.HeldOffsets.Queue.name:type_name -> troupe.v1.QueueName
-	31, // [31:31] is the sub-list for method output_type
-	31, // [31:31] is the sub-list for method input_type
-	31, // [31:31] is the sub-list for extension type_name
-	31, // [31:31] is the sub-list for extension extendee
-	0,  // [0:31] is the sub-list for field type_name
+	25, // 0: troupe.v1.Traffic.ten_seconds:type_name -> troupe.v1.Traffic.Span
+	25, // 1: troupe.v1.Traffic.minute:type_name -> troupe.v1.Traffic.Span
+	25, // 2: troupe.v1.Traffic.ten_minutes:type_name -> troupe.v1.Traffic.Span
+	25, // 3: troupe.v1.Traffic.hour:type_name -> troupe.v1.Traffic.Span
+	25, // 4: troupe.v1.Traffic.day:type_name -> troupe.v1.Traffic.Span
+	25, // 5: troupe.v1.Traffic.since_start:type_name -> troupe.v1.Traffic.Span
+	26, // 6: troupe.v1.Runtime.stored:type_name -> troupe.v1.Runtime.Totals
+	26, // 7: troupe.v1.Runtime.pulled:type_name -> troupe.v1.Runtime.Totals
+	27, // 8: troupe.v1.Meters.send:type_name -> troupe.v1.Meters.Latency
+	27, // 9: troupe.v1.Meters.sync:type_name -> troupe.v1.Meters.Latency
+	27, // 10: troupe.v1.Meters.replication:type_name -> troupe.v1.Meters.Latency
+	28, // 11: troupe.v1.Meters.stored:type_name -> troupe.v1.Meters.Flow
+	28, // 12: troupe.v1.Meters.pulled:type_name -> troupe.v1.Meters.Flow
+	40, // 13: troupe.v1.TopicState.queues:type_name -> troupe.v1.QueueState
+	2,  // 14: troupe.v1.TopicState.stored:type_name -> troupe.v1.Traffic
+	31, // 15: troupe.v1.Progress.readings:type_name -> troupe.v1.Progress.Reading
+	32, // 16: troupe.v1.Producers.producers:type_name -> troupe.v1.Producers.Producer
+	36, // 17: troupe.v1.ConsumerReport.settings:type_name -> troupe.v1.ConsumerReport.SettingsEntry
+	37, // 18: troupe.v1.ConsumerReport.notes:type_name -> troupe.v1.ConsumerReport.NotesEntry
+	41, // 19: troupe.v1.ConsumerReport.subscriptions:type_name -> troupe.v1.Subscription
+	34, // 20: troupe.v1.ConsumerReport.queues:type_name -> troupe.v1.ConsumerReport.Queue
+	35, // 21: troupe.v1.ConsumerReport.topics:type_name -> troupe.v1.ConsumerReport.Topic
+	38, // 22: troupe.v1.MemberOffsets.members:type_name -> troupe.v1.MemberOffsets.Member
+	39, // 23: troupe.v1.HeldOffsets.queues:type_name -> troupe.v1.HeldOffsets.Queue
+	0,  // 24: troupe.v1.Handled.outcome:type_name -> troupe.v1.Handled.Outcome
+	2,  // 25: troupe.v1.Runtime.Totals.traffic:type_name -> troupe.v1.Traffic
+	29, // 26: troupe.v1.Meters.Latency.buckets:type_name -> troupe.v1.Meters.Latency.Bucket
+	40, // 27: troupe.v1.Progress.Queue.state:type_name -> troupe.v1.QueueState
+	30, // 28: troupe.v1.Progress.Reading.queues:type_name -> troupe.v1.Progress.Queue
+	2,  // 29: troupe.v1.Progress.Reading.pulled:type_name -> troupe.v1.Traffic
+	42, // 30: troupe.v1.Producers.Producer.client:type_name -> troupe.v1.Client
+	43, // 31: troupe.v1.ConsumerReport.Queue.name:type_name -> troupe.v1.QueueName
+	33, // 32: troupe.v1.ConsumerReport.Queue.cached:type_name -> troupe.v1.ConsumerReport.Held
+	33, // 33: troupe.v1.ConsumerReport.Queue.handling:type_name -> troupe.v1.ConsumerReport.Held
+	21, // 34: troupe.v1.MemberOffsets.Member.offsets:type_name -> troupe.v1.HeldOffsets
+	44, // 35: troupe.v1.MemberOffsets.Member.error:type_name -> troupe.v1.Error
+	43, // 36: troupe.v1.HeldOffsets.Queue.name:type_name -> troupe.v1.QueueName
+	37, // [37:37] is the sub-list for method output_type
+	37, // [37:37] is the sub-list for method input_type
+	37, // [37:37] is the sub-list for extension type_name
+	37, // [37:37] is the sub-list for extension extendee
+	0,  // [0:37] is the sub-list for field type_name
 }
 
 func init() { file_troupe_v1_admin_proto_init() }
@@ -2555,14 +2895,14 @@ func file_troupe_v1_admin_proto_init() {
 	file_troupe_v1_consume_proto_init()
 	file_troupe_v1_members_proto_init()
 	file_troupe_v1_admin_proto_msgTypes[3].OneofWrappers = []any{}
-	file_troupe_v1_admin_proto_msgTypes[24].OneofWrappers = []any{}
+	file_troupe_v1_admin_proto_msgTypes[29].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_troupe_v1_admin_proto_rawDesc), len(file_troupe_v1_admin_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   34,
+			NumMessages:   39,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -226,6 +226,18 @@ func (s *Store) readFrame(reader *logReader, logOffset int64, read func() ([]byt
 	}
 }
 
+// Losses describes up to count of the stretches that have been reported lost.
+func (s *Store) Losses(count int) (places []string) {
+	s.reported.Range(func(bad, _ any) bool {
+		if stretch := bad.(extent); stretch.to > s.Start() {
+			places = append(places, s.log.describe(stretch).String())
+		}
+		return len(places) < count
+	})
+	slices.Sort(places)
+	return places
+}
+
 // report says that a stretch is lost.
 func (s *Store) report(bad extent) {
 	if s.reports.Load() >= maxDamageReports {

@@ -34,7 +34,7 @@ func Props(config Config) *actor.Props {
 func Takes(request proto.Message) bool {
 	switch request.(type) {
 	case *messages.GetTraffic, *messages.GetRuntime, *messages.GetTopicState, *messages.GetReaders, *messages.GetProgress,
-		*messages.CloneOffsets, *messages.InspectConsumer, *messages.GetMemberOffsets, *messages.ConsumeDirectly, *messages.GetActors:
+		*messages.CloneOffsets, *messages.InspectConsumer, *messages.GetMemberOffsets, *messages.ConsumeDirectly, *messages.GetActors, *messages.GetMeters:
 		return true
 	}
 	return false
@@ -87,6 +87,8 @@ func (j *job) serve(request proto.Message) {
 		j.finish(j.traffic(msg))
 	case *messages.GetActors:
 		j.finish(kit.Census(j.ctx.ActorSystem()))
+	case *messages.GetMeters:
+		j.finish(readMeters(j.View, int(msg.MaxRows)))
 	case *messages.GetRuntime:
 		j.runtime()
 	case *messages.GetTopicState:

@@ -1,6 +1,8 @@
 package admin
 
 import (
+	"cmp"
+	"strings"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -12,6 +14,8 @@ import (
 
 // timersPatience is short, since the other figures matter most when something is stuck.
 const timersPatience = time.Second
+
+const listedDamage = 10
 
 func (a *admin) traffic(msg *messages.GetTraffic) proto.Message {
 	topic, group := a.View.Topics.Get(msg.Topic), a.View.Groups.Get(msg.Group)
@@ -31,7 +35,9 @@ func (j *job) runtime() {
 	store := j.View.Opened.Load().Store
 	figures := &messages.Runtime{StartedMs: j.started.UnixMilli(), NowMs: j.View.Now().UnixMilli(),
 		Stored: j.census.totals(&j.census.stored), Pulled: j.census.totals(&j.census.pulled),
-		LogStart: store.Start(), LogSynced: store.Synced(), LogEnd: store.End()}
+		LogStart: store.Start(), LogSynced: store.Synced(), LogEnd: store.End(),
+		RetentionMs: j.View.Settings.Load().Retention.Milliseconds(), Damage: store.Losses(listedDamage)}
+	figures.Fault = strings.ToValidUTF8(*cmp.Or(j.View.StoreFault.Load(), j.View.NoRoom.Load(), new("")), "?")
 	for range j.View.Topics.All() {
 		figures.Topics++
 	}

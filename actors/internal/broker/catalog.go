@@ -46,7 +46,7 @@ func (b *broker) apply(change *messages.Change) {
 }
 
 func (b *broker) showTopic(config *messages.Topic) (changed bool) {
-	topic := &view.Topic{Config: config, Stored: new(view.Meter)}
+	topic := &view.Topic{Config: config, Stored: new(view.Meter), Retention: config.Retention()}
 	if present := b.View.Generations.Get(config.Generation); present != nil {
 		if proto.Equal(present.Config, config) {
 			return false

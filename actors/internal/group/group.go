@@ -63,6 +63,9 @@ type kept struct {
 	handingOver bool
 	// reported has the conflicts that the log already shows.
 	reported map[string]bool
+	// reshaped is when the members last changed.
+	reshaped time.Time
+	setbacks []*messages.GroupState_Setback
 }
 
 // group owns one consumer group's members, their subscriptions, the queue leases
@@ -202,6 +205,7 @@ func (g *group) publish() {
 
 // notify makes the members rebalance, and logs each conflict among them once.
 func (g *group) notify() {
+	g.reshaped = time.Now()
 	if shown := g.View.Groups.Get(g.Name); shown == nil || shown.Config == nil || shown.Config.NotifyMembers {
 		for session := range g.members {
 			g.ctx.Send(session.PID(), &messages.MembersChanged{Group: g.Name})
@@ -247,6 +251,7 @@ func (g *group) commit(msg *messages.CommitOffset) proto.Message {
 		return messages.Errorf(messages.Error_BAD_REQUEST, "the offset %d is negative", msg.Offset)
 	}
 	if g.moves[id].admits(g.asker(), msg.Offset, time.Now()) {
+		g.noteSetback(id, msg)
 		g.offsets.commit(id, g.limit(id, msg.Offset))
 		if standing := g.View.Standing.Load(); g.Tenure != 0 && Tenure(standing) == g.Tenure {
 			g.handingOver = !standing.Leader

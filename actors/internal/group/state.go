@@ -3,13 +3,63 @@ package group
 import (
 	"cmp"
 	"slices"
+	"time"
 
 	"github.com/troupemq/troupe/messages"
+	"github.com/troupemq/troupe/storage"
 )
+
+// A commit is a setback if it goes back by this many messages, or by half of a few.
+// Smaller ones are usual when a queue changes hands.
+const (
+	setbackMessages, fewMessages = 1000, 20
+	maxSetbacks                  = 8
+	setbackMemory                = time.Hour
+)
+
+func (g *group) noteSetback(id storage.QueueID, msg *messages.CommitOffset) {
+	from := g.offsets.committed[id]
+	if back := from - msg.Offset; back >= setbackMessages || from >= fewMessages && back >= from/2 {
+		g.setbacks = append(g.setbacks[max(0, len(g.setbacks)+1-maxSetbacks):],
+			&messages.GroupState_Setback{Topic: msg.Topic, QueueId: msg.QueueId, From: from, To: msg.Offset, TimeMs: g.View.Now().UnixMilli()})
+	}
+}
+
+// owners takes a pull from before the members last changed for one of a former owner.
+func (g *group) owners() (owners []*messages.GroupState_Owner) {
+	clients := map[storage.QueueID]string{}
+	for id, puller := range g.Live.Pullers.All() {
+		if m := g.members[puller.Session]; m != nil && !m.consumer.Broadcast && puller.Until.Add(time.Second).After(g.reshaped) {
+			clients[id] = m.client.Id
+		}
+	}
+	for id, held := range g.leases.held {
+		if time.Now().Before(held.expires) && held.client != contested {
+			clients[id] = held.client
+		}
+	}
+	for id, client := range clients {
+		if topic := g.View.Generations.Get(id.Generation); topic != nil {
+			owners = append(owners, &messages.GroupState_Owner{Topic: topic.Config.Name, QueueId: id.Queue, ClientId: client})
+		}
+	}
+	slices.SortFunc(owners, func(a, b *messages.GroupState_Owner) int {
+		return cmp.Or(cmp.Compare(a.Topic, b.Topic), cmp.Compare(a.QueueId, b.QueueId))
+	})
+	return owners
+}
 
 // state lists the members by client id, and the offsets by topic and queue.
 func (g *group) state() *messages.GroupState {
-	state := &messages.GroupState{Conflicts: g.members.conflicts()}
+	state := &messages.GroupState{Conflicts: g.members.conflicts(), Owners: g.owners()}
+	if len(g.members) > 0 {
+		state.SteadyMs = time.Since(g.reshaped).Milliseconds()
+	}
+	for _, setback := range g.setbacks {
+		if g.View.Now().Sub(time.UnixMilli(setback.TimeMs)) < setbackMemory {
+			state.Setbacks = append(state.Setbacks, setback)
+		}
+	}
 	for session, m := range g.members {
 		state.Members = append(state.Members, &messages.GroupState_Member{
 			Client: m.client, Consumer: m.consumer, SessionAddress: session.Address, SessionId: session.ID})

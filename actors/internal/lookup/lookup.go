@@ -109,6 +109,7 @@ func (l *lookup) queryOf(msg *messages.FindMessages) (*storage.KeyQuery, *messag
 			query.ToMS = msg.ToMs
 		}
 	}
+	query.FromMS = max(query.FromMS, l.view.KeptFromMS(topic))
 	return query, nil
 }
 
@@ -154,7 +155,7 @@ func (l *lookup) read(r *request) {
 		if r.query != nil {
 			answer, err = r.find(ctx, keys)
 		} else {
-			answer, err = r.get(store, settings)
+			answer, err = r.get(l.view, store, settings)
 		}
 		return err
 	}, func(err error) {
@@ -190,9 +191,9 @@ func (r *request) find(ctx context.Context, keys *storage.KeySnapshot) (proto.Me
 	return found, nil
 }
 
-func (r *request) get(store *storage.Store, settings *view.Settings) (proto.Message, error) {
+func (r *request) get(v *view.View, store *storage.Store, settings *view.Settings) (proto.Message, error) {
 	record, err := store.Message(r.logOffset)
-	if record == nil {
+	if record == nil || record.StoreTimeMS() < v.KeptFromMS(v.Topics.Get(string(record.Topic()))) {
 		return messages.Errorf(messages.Error_NOT_FOUND, "there is no message at log offset %d; this broker has the log from %d to %d",
 			r.logOffset, store.Start(), store.Applied()), err
 	}

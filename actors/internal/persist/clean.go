@@ -51,6 +51,11 @@ func (c *clean) measure() {
 	room := &messages.Room{Bytes: space.FreeBytes - reserveBytes(space), SpareBytes: reserveBytes(space) / 2,
 		Reason: fmt.Sprintf("the disk of %s is full: %d bytes are free, and %d are held back", store.Dir(), space.FreeBytes, reserveBytes(space))}
 	c.ctx.Send(c.Writer, room)
+	if room.Bytes <= 0 {
+		c.View.NoRoom.Store(&room.Reason)
+	} else {
+		c.View.NoRoom.Store(nil)
+	}
 	if refused := room.Bytes <= 0; refused != c.refused {
 		if c.refused = refused; refused {
 			c.Log.Error("refusing sends until there is room", "reason", room.Reason)

@@ -75,8 +75,12 @@ func (f *flush) onUnsynced() {
 }
 
 func (f *flush) sync() {
+	began, unsynced := time.Now(), f.opened.Store.Synced() < f.opened.Store.End()
 	if err := f.opened.Store.Sync(); err != nil {
 		f.ctx.Fail(err)
+	}
+	if unsynced {
+		f.View.SyncTime.Add(time.Since(began))
 	}
 	f.ctx.Send(f.Replica, &messages.Synced{})
 }

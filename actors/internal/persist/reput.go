@@ -316,7 +316,7 @@ func (r *reput) checkpointDone(request *messages.WriteCheckpoint, served int, an
 		for _, queue := range request.Queues {
 			r.unflushed[storage.QueueOf(queue)] = struct{}{}
 		}
-		if r.failure == "" {
+		if r.failure == "" && refusal.Text != halted().Text {
 			r.Log.Warn("cannot write a checkpoint; nothing is lost, but the next start will take longer", "error", refusal)
 		}
 	}

@@ -32,7 +32,7 @@ func (w *writer) answerReplicated() {
 			}
 		}
 		j.answer.(*messages.Sent).Shortfall = shortfall
-		w.ctx.Answer(j.asker, j.answer)
+		w.finish(j)
 	}
 	w.slaves.jobs = slices.Delete(w.slaves.jobs, 0, done)
 }

@@ -122,7 +122,9 @@ func (s *supervisor) children() []*actor.PID {
 }
 
 func (s *supervisor) halt(reason string) {
-	s.reason = reason
+	if s.reason = reason; s.faulted {
+		s.View.StoreFault.Store(&reason)
+	}
 	kit.Gather(func(expect func() func(proto.Message)) {
 		for _, child := range s.children() {
 			s.ctx.Ask(child, &messages.Halt{Reason: reason}, 0, expect())
@@ -169,6 +171,7 @@ func (s *supervisor) resume() {
 			s.ctx.Send(child, s.next)
 		}
 		s.reason, s.next, s.faulted = "", nil, false
+		s.View.StoreFault.Store(nil)
 	})
 }
 

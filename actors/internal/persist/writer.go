@@ -209,7 +209,7 @@ func (w *writer) release(applied int64) {
 		if _, sent := j.answer.(*messages.Sent); sent && syncMaster {
 			w.slaves.jobs = append(w.slaves.jobs, j)
 		} else {
-			w.ctx.Answer(j.asker, j.answer)
+			w.finish(j)
 		}
 	}
 	w.pending = slices.Delete(w.pending, 0, done)
@@ -220,6 +220,13 @@ func (w *writer) release(applied int64) {
 		}
 	}
 	w.lent = slices.Delete(w.lent, 0, done)
+}
+
+func (w *writer) finish(j job) {
+	if _, sent := j.answer.(*messages.Sent); sent {
+		w.View.SendTime.Add(time.Since(j.since))
+	}
+	w.ctx.Answer(j.asker, j.answer)
 }
 
 func (w *writer) snapshot(asker *actor.PID, msg *messages.TakeSnapshot) proto.Message {

@@ -57,6 +57,9 @@ func (q *queue) onPull(asker *actor.PID, msg *messages.Pull) {
 		Filter:      q.filter(asker, msg, subscription, settings),
 		Host:        settings.Host(),
 	}}
+	if group := q.View.Groups.Get(msg.Group); group != nil {
+		group.Live.NotePull(q.id, view.SessionOf(asker), p.until)
+	}
 	if settings.SlaveReads {
 		if p.recentBytes = new(q.recentBytes()); q.strays(p) {
 			p.until = time.Now().Add(min(hold, strayHold))

@@ -60,6 +60,8 @@ type queue struct {
 	expiryAt time.Time
 	// compiled is the last subscription that came inside a pull.
 	compiled *view.Subscription
+	// firstMS is no later than the store time of the first message.
+	firstMS int64
 }
 
 func (q *queue) Receive(ctx *kit.Context) {
@@ -84,6 +86,9 @@ func (q *queue) Receive(ctx *kit.Context) {
 
 func (q *queue) serve(request any) {
 	asker := q.ctx.Sender()
+	if _, appending := request.(*messages.AppendLines); !appending {
+		q.expire()
+	}
 	switch msg := request.(type) {
 	case *messages.AppendLines:
 		if msg.Opening == q.opened.Number {
@@ -117,6 +122,17 @@ func (q *queue) serve(request any) {
 	}
 }
 
+// expire applies a topic's own retention when the queue is looked at, so that it
+// needs no timer and holds from the moment of a start. The log keeps the bytes.
+func (q *queue) expire() {
+	keptFromMS := q.View.KeptFromMS(q.View.Generations.Get(q.id.Generation))
+	if keptFromMS > q.firstMS {
+		if firstMS, err := q.lines.SkipBefore(keptFromMS); err == nil { // a pull meets the fault too, and deals with it
+			q.firstMS = firstMS
+		}
+	}
+}
+
 // recentBytes is how much of the log's end is taken to be in memory.
 func (q *queue) recentBytes() int64 {
 	return q.View.MemoryBytes / 100 * int64(q.View.Settings.Load().InMemoryPercent)
@@ -126,6 +142,7 @@ func (q *queue) recentBytes() int64 {
 func (q *queue) bind() {
 	if opened := q.View.Opened.Load(); opened != q.opened {
 		q.opened, q.lines = opened, opened.Store.TakeQueue(q.id)
+		q.firstMS = 0
 		q.wake()
 	}
 }

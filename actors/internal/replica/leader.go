@@ -29,6 +29,9 @@ type leadership struct {
 	// changing: a change of members is on its way. caughtUpAt is the index that a learner must have.
 	changing   bool
 	caughtUpAt uint64
+	// One entry at a time is timed, from its proposal to its commit.
+	timed   uint64
+	timedAt time.Time
 }
 
 // handing is a hand-over under way.
@@ -65,7 +68,7 @@ func (m *member) noticeLoss() {
 }
 
 func (m *member) dropLead() {
-	m.term, m.offered = 0, 0
+	m.term, m.offered, m.timedAt = 0, 0, time.Time{}
 	m.show()
 	m.ctx.Send(m.Reput, &messages.Lead{Opening: m.opened.Number})
 }
@@ -76,6 +79,9 @@ func (m *member) onPropose(msg *messages.Propose) {
 	}
 	entry, err := toRaft(msg.Entry)
 	m.check(err)
+	if m.timedAt.IsZero() {
+		m.timed, m.timedAt = entry.GetIndex(), time.Now()
+	}
 	entry.Index, entry.Term = nil, nil
 	if m.node.Step(&raftpb.Message{Type: raftpb.MsgProp.Enum(), From: &m.id, Entries: []*raftpb.Entry{entry}}) != nil {
 		m.dropLead() // the writer's ledger has an entry that the log will not

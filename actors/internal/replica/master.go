@@ -38,9 +38,9 @@ type master struct {
 
 // follower is a slave, as its master knows it.
 type follower struct {
-	fetch   *messages.Fetch
-	session view.Session
-	heard   time.Time
+	fetch      *messages.Fetch
+	session    view.Session
+	heard, fed time.Time
 	// answer is set while the fetch is held.
 	answer func(proto.Message)
 	hold   *kit.Timer
@@ -106,6 +106,9 @@ func (m *master) onFetch(msg *messages.Fetch) {
 	if known := m.slaves[id]; known == nil || known.session != f.session {
 		m.ctx.Watch(f.session.PID())
 	}
+	if known := m.slaves[id]; known != nil && !known.fed.IsZero() && msg.LogOffset > known.fetch.LogOffset {
+		m.View.ReplicationTime.Add(time.Since(known.fed))
+	}
 	m.slaves[id] = f
 	m.report()
 	if m.feed(f); f.answer != nil {
@@ -129,6 +132,7 @@ func (m *master) feed(f *follower) {
 		return
 	}
 	answer, result := f.take(), m.fetched()
+	f.fed = time.Now()
 	m.ctx.Go(func() error {
 		entries, err := m.store.Entries(f.fetch.LogOffset, synced, fetchBytes)
 		data := bytes.Join(entries, nil)

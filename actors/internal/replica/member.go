@@ -227,6 +227,10 @@ func (m *member) apply(msg *raftpb.Message) {
 		m.handed, m.appliedIndex = m.handed+int64(len(data)), entry.GetIndex()
 		m.ctx.Send(m.Reput, &messages.Written{Opening: m.opened.Number, Entry: data, Foreign: entry.GetTerm() != m.ledTerm})
 	}
+	if !m.timedAt.IsZero() && m.appliedIndex >= m.timed {
+		m.View.ReplicationTime.Add(time.Since(m.timedAt))
+		m.timedAt = time.Time{}
+	}
 	m.ctx.Send(m.Reput, &messages.Committed{Opening: m.opened.Number, LogOffset: m.handed})
 	m.applies = append(m.applies, waiting{logEnd: m.handed, responses: msg.Responses})
 }

@@ -41,6 +41,10 @@ type View struct {
 	Standing atomic.Pointer[Standing]
 	// The timers actor counts these, since the broker started.
 	TimersDelivered atomic.Int64
+	// The writer, flush and the replica add to one each.
+	SendTime, SyncTime, ReplicationTime Latency
+	// Why sends are refused, or nil: from the persistence supervisor, and from clean.
+	StoreFault, NoRoom atomic.Pointer[string]
 }
 
 // Opened is one opening of the store.
@@ -75,6 +79,8 @@ type Topic struct {
 	Queues []*actor.PID
 	// Stored counts what has entered the topic's queues.
 	Stored *Meter
+	// Retention is that of Config.
+	Retention time.Duration
 }
 
 // Group is a consumer group with its actor.
@@ -95,6 +101,8 @@ type GroupLive struct {
 	OrderedUntil atomic.Pointer[time.Time]
 	// Pulled has a meter for each topic, which the queues add to.
 	Pulled Table[string, Meter]
+	// Each queue publishes its own.
+	Pullers Table[storage.QueueID, Puller]
 }
 
 // Queue returns a queue's actor, or nil.
@@ -120,6 +128,14 @@ func (v *View) Locate(topic string, queueID int32) (storage.QueueID, *messages.E
 		return storage.QueueID{}, NoQueue(t.Config, queueID)
 	}
 	return storage.QueueID{Generation: t.Config.Generation, Queue: queueID}, nil
+}
+
+// KeptFromMS is the earliest store time that a topic still shows, if its retention is its own. Otherwise it is 0.
+func (v *View) KeptFromMS(topic *Topic) int64 {
+	if topic == nil || topic.Retention == 0 {
+		return 0
+	}
+	return v.Now().Add(-topic.Retention).UnixMilli()
 }
 
 // NoTopic is the answer for a topic that this broker does not have.
