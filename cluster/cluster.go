@@ -81,6 +81,8 @@ type Node struct {
 	broker                                 *actors.Broker
 	registryPort, brokerPorts, replicaPort *remote.Server
 
+	sites []*remote.Site
+
 	// stopFollowing is set while an address server is being asked.
 	stopFollowing func()
 	close         func() error
@@ -127,6 +129,7 @@ func Start(ctx context.Context, cfg Config) (*Node, error) {
 	if n.registry != nil {
 		n.registryPort = serve(remote.Options{Registry: n.registry.PID, Overseer: n.overseer.PID}, ports.nameServer)
 	}
+	n.serveHTTP(ports)
 	return n, nil
 }
 
@@ -234,6 +237,9 @@ func (n *Node) stop() error {
 	ctx, cancel := context.WithTimeout(context.Background(), stopTimeout)
 	defer cancel()
 	var errs []error
+	for _, site := range n.sites {
+		site.Close()
+	}
 	if n.overseer != nil {
 		errs = append(errs, n.overseer.Stop(ctx))
 	}

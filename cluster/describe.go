@@ -28,6 +28,11 @@ func (n *Node) String() string {
 			line("Registers at", "%s", strings.Join(broker.NameServers, ", "))
 		}
 	}
+	if console, site := n.Console(), n.siteOf(n.Broker()); console != "" {
+		line("Console", "%s (metrics at /metrics)", console)
+	} else if site != "" {
+		line("Metrics", "%s/metrics", site)
+	}
 	line("Listening on", "%s", reach(bound))
 	line("Data", "%s", n.settings.DataDir)
 	if n.broker != nil {

@@ -12,40 +12,49 @@ import (
 // vipPortOffset gives RocketMQ's VIP port from a broker's main one.
 const vipPortOffset = -2
 
+// httpPortOffset gives a server's HTTP port from its main one.
+const httpPortOffset = 2
+
 // ports are a node's listening sockets.
 type ports struct {
 	nameServer, broker, replica []net.Listener
+	nameServerHTTP, brokerHTTP  []net.Listener
 }
 
 // listen binds the node's ports, and puts those that were left to chance in the settings.
 // With an error it returns those it has bound, to be closed.
 func listen(settings *config.Settings) (p ports, err error) {
+	host, replication := settings.BindAddress, &settings.Replication
+	withHTTP := func(into *[]net.Listener, spots ...spot) []spot {
+		if settings.HTTP.Enabled {
+			return append(spots, spot{host, httpPortOffset, into})
+		}
+		return spots
+	}
 	if settings.Role != config.BrokerOnly {
 		key := "namesrvListenPort"
 		if settings.Role == config.NameServerOnly {
 			key = "listenPort"
 		}
-		p.nameServer, err = bind(&settings.NameServer.Port, setPort(key), spot{host: settings.BindAddress})
+		err = bind(&settings.NameServer.Port, setPort(key), withHTTP(&p.nameServerHTTP, spot{host, 0, &p.nameServer})...)
 	}
 	if err != nil || settings.Role == config.NameServerOnly {
 		return p, err
 	}
-	main, vip, replication := spot{settings.BindAddress, 0}, spot{settings.BindAddress, vipPortOffset}, &settings.Replication
+	spots := withHTTP(&p.brokerHTTP, spot{host, 0, &p.broker}, spot{host, vipPortOffset, &p.broker})
 	if replication.Port == 0 {
-		if p.broker, err = bind(&settings.Broker.Port, setPort("listenPort"), main, vip, spot{replication.Bind, config.ReplicaPortOffset}); err == nil {
-			p.broker, p.replica = p.broker[:2:2], p.broker[2:]
+		if err = bind(&settings.Broker.Port, setPort("listenPort"), append(spots, spot{replication.Bind, config.ReplicaPortOffset, &p.replica})...); err == nil {
 			settings.SetReplicaPort(settings.Broker.Port + config.ReplicaPortOffset)
 		}
-		return p, err
-	}
-	if p.broker, err = bind(&settings.Broker.Port, setPort("listenPort"), main, vip); err != nil {
 		return p, err
 	}
 	advice := setPort("haListenPort")
 	if replication.Voting {
 		advice = "this is the member's own entry in dLegerPeers: it needs a free port, and an address of this machine unless bindAddress=0.0.0.0"
 	}
-	p.replica, err = bind(&replication.Port, advice, spot{host: replication.Bind})
+	if err = bind(&settings.Broker.Port, setPort("listenPort"), spots...); err == nil {
+		err = bind(&replication.Port, advice, spot{replication.Bind, 0, &p.replica})
+	}
 	return p, err
 }
 
@@ -57,11 +66,12 @@ func setPort(key string) string {
 type spot struct {
 	host   netip.Addr
 	offset int
+	into   *[]net.Listener
 }
 
 // bind listens on the spots round a port, the first of which is the port itself. For
 // port 0 it tries until it finds one whose companions are free too.
-func bind(port *int, advice string, spots ...spot) ([]net.Listener, error) {
+func bind(port *int, advice string, spots ...spot) error {
 	const attempts = 100
 	for attempt := 1; ; attempt++ {
 		var listeners []net.Listener
@@ -76,17 +86,23 @@ func bind(port *int, advice string, spots ...spot) ([]net.Listener, error) {
 		}
 		if err == nil {
 			*port = main
-			return listeners, nil
+			for i, spot := range spots {
+				*spot.into = append(*spot.into, listeners[i])
+			}
+			return nil
 		}
 		ports{broker: listeners}.close()
 		if *port != 0 || attempt == attempts {
-			return nil, fmt.Errorf("%w; %s", err, advice)
+			if spots[len(listeners)].offset == httpPortOffset {
+				advice = "that is the HTTP port, which httpEnable=false turns off; else " + advice
+			}
+			return fmt.Errorf("%w; %s", err, advice)
 		}
 	}
 }
 
 func (p ports) close() {
-	for _, listener := range slices.Concat(p.nameServer, p.broker, p.replica) {
+	for _, listener := range slices.Concat(p.nameServer, p.broker, p.replica, p.nameServerHTTP, p.brokerHTTP) {
 		_ = listener.Close()
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"io"
 	"log/slog"
 	"os"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -21,9 +22,14 @@ const (
 func startCommand() *cobra.Command {
 	var config cluster.Config
 	var tied bool
+	var logFormat, logLevel string
 	run := func(role cluster.Role) func(*cobra.Command, []string) error {
 		return func(cmd *cobra.Command, _ []string) error {
 			config.Role, config.Env = role, os.Environ()
+			var err error
+			if config.Log, err = newLogger(cmd.ErrOrStderr(), logFormat, logLevel); err != nil {
+				return err
+			}
 			ctx, stop := context.WithCancel(cmd.Context())
 			defer stop()
 			if tied {
@@ -53,6 +59,8 @@ func startCommand() *cobra.Command {
 	)
 	flags := start.PersistentFlags()
 	flags.StringVarP(&config.NameServers, "namesrv", "n", "", "name servers to register with, as `host:port;host:port`")
+	flags.StringVar(&logFormat, "log-format", "text", "`text` or json")
+	flags.StringVar(&logLevel, "log-level", "info", "the least `level` to log: debug, info, warn or error")
 	flags.BoolVar(&tied, stopAtEOF, false, "stop when standard input ends")
 	flags.Lookup(stopAtEOF).Hidden = true
 	addSettingsFlags(start, &config)
@@ -67,8 +75,21 @@ func addSettingsFlags(cmd *cobra.Command, config *cluster.Config) {
 	flags.StringArrayVar(&config.Set, "set", nil, "a setting as `KEY=VALUE`, which beats the file; may be repeated")
 }
 
+func newLogger(to io.Writer, format, levelName string) (*slog.Logger, error) {
+	var level slog.Level
+	if level.UnmarshalText([]byte(levelName)) != nil {
+		return nil, fmt.Errorf("--log-level %q: must be debug, info, warn or error", levelName)
+	}
+	switch options := (&slog.HandlerOptions{Level: level}); strings.ToLower(format) {
+	case "text":
+		return slog.New(slog.NewTextHandler(to, options)), nil
+	case "json":
+		return slog.New(slog.NewJSONHandler(to, options)), nil
+	}
+	return nil, fmt.Errorf("--log-format %q: must be text or json", format)
+}
+
 func runNode(ctx context.Context, cmd *cobra.Command, config cluster.Config) error {
-	config.Log = slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))
 	node, err := cluster.Start(ctx, config)
 	if err != nil {
 		return err

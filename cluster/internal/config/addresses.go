@@ -73,6 +73,20 @@ func advertisedAddress(field func(*Settings) *netip.Addr) value {
 	}
 }
 
+func hostList(field func(*Settings) *string) value {
+	return value{
+		parse: func(s *Settings, text string) error {
+			hosts := splitList(text)
+			if slices.ContainsFunc(hosts, func(host string) bool { return !hostPattern.MatchString(host) }) {
+				return errors.New("must be host names without ports, separated by commas")
+			}
+			*field(s) = strings.Join(hosts, ",")
+			return nil
+		},
+		print: func(s *Settings) string { return *field(s) },
+	}
+}
+
 func nameServerList() value {
 	return value{
 		parse: func(s *Settings, text string) (err error) {

@@ -40,6 +40,9 @@ var keys = []key{
 	{"brokerIP1", node, "", advertisedAddress(func(s *Settings) *netip.Addr { return &s.Broker.Advertise })},
 	{"namesrvListenPort", nameServer, "9876", number(0, math.MaxUint16, func(s *Settings) *int { return &s.NameServer.Port })},
 	{"listenPort", node, "", number(0, math.MaxUint16, listenPort)},
+	{"httpEnable", node, "true", boolean(func(s *Settings) *bool { return &s.HTTP.Enabled })},
+	{"profilingEnable", node, "false", boolean(func(s *Settings) *bool { return &s.HTTP.Profiles })},
+	{"consoleHosts", nameServer, "", hostList(func(s *Settings) *string { return &s.HTTP.Hosts })},
 	{"kvConfigPath", nameServer, "", path(func(s *Settings) *string { return &s.NameServer.KVConfigPath })},
 	{"orderMessageEnable", nameServer, "false", boolean(func(s *Settings) *bool { return &s.NameServer.OrderMessageEnable })},
 

@@ -67,8 +67,10 @@ func (s Sources) layers() ([][]entry, error) {
 		}
 	}
 	if s.FreePorts {
-		fallback = append(fallback, entry{name: "listenPort", value: "0", origin: "FreePorts"})
-		if s.Role == Both {
+		if s.Role != NameServerOnly {
+			fallback = append(fallback, entry{name: "listenPort", value: "0", origin: "FreePorts"})
+		}
+		if s.Role != BrokerOnly {
 			fallback = append(fallback, entry{name: "namesrvListenPort", value: "0", origin: "FreePorts"})
 		}
 	}

@@ -39,6 +39,7 @@ func TestDefaultsAreALoopbackNodeInTheWorkingFolder(t *testing.T) {
 		DataDir: data, BindAddress: loopback,
 		NameServer:    NameServer{Port: 9876, KVConfigPath: filepath.Join(data, "namesrv", "kvConfig.json")},
 		Replication:   Replication{Advertise: loopback, Bind: loopback, Port: 10912},
+		HTTP:          HTTP{Enabled: true},
 		AddressServer: AddressServer{Subgroup: "nsaddr", Interval: 10 * s},
 		Broker: Broker{
 			ReplicaAddress: "127.0.0.1:10912", SlaveTimeout: 2500 * time.Millisecond,

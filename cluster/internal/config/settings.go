@@ -38,6 +38,14 @@ type Settings struct {
 
 	Replication   Replication
 	AddressServer AddressServer
+	HTTP          HTTP
+}
+
+// HTTP holds the settings of each server's HTTP port.
+type HTTP struct {
+	Enabled, Profiles bool
+	// Hosts are the names by which a browser may address the console, separated by commas.
+	Hosts string
 }
 
 // NameServer holds the settings of a name server.

@@ -1,0 +1,240 @@
+// Package metrics shows a node's figures to Prometheus. It keeps none: each scrape asks the actors.
+package metrics
+
+import (
+	"cmp"
+	"context"
+	"net/http"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/troupemq/troupe/messages"
+)
+
+const (
+	// maxLabelled caps the topics, and the pairs of group and topic, that get series of their own.
+	maxLabelled = 1000
+	// Lag in time may touch the disk for each queue that has any, so it is left out past this many.
+	maxTimedQueues = 2000
+	scrapeTime     = 8 * time.Second
+	maxScrapes     = 4
+)
+
+type asker = func(context.Context, proto.Message) (proto.Message, error)
+
+// Handler serves the metrics. broker or registry may be nil.
+func Handler(broker, registry asker, actors func() *messages.Actors) http.Handler {
+	gatherer := prometheus.NewRegistry()
+	gatherer.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}), &node{broker, registry, actors})
+	return promhttp.HandlerFor(gatherer, promhttp.HandlerOpts{MaxRequestsInFlight: maxScrapes, ErrorHandling: promhttp.ContinueOnError})
+}
+
+type node struct {
+	broker, registry asker
+	actors           func() *messages.Actors
+}
+
+// Describe says nothing, which lets the series come and go.
+func (*node) Describe(chan<- *prometheus.Desc) {}
+
+func (n *node) Collect(out chan<- prometheus.Metric) {
+	ctx, cancel := context.WithTimeout(context.Background(), scrapeTime)
+	defer cancel()
+	s := &scrape{ctx: ctx, out: out}
+	s.actors(n.actors())
+	if n.registry != nil {
+		s.cluster(ask[*messages.Cluster](s, n.registry, &messages.GetCluster{}))
+	}
+	if n.broker != nil {
+		s.runtime(ask[*messages.Runtime](s, n.broker, &messages.GetRuntime{}))
+		s.meters(ask[*messages.Meters](s, n.broker, &messages.GetMeters{MaxRows: maxLabelled}))
+		if replicas := ask[*messages.Replicas](s, n.broker, &messages.GetReplicas{}); s.replicas(replicas) {
+			s.transactions(ask[*messages.Transactions](s, n.broker, &messages.ListTransactions{AbandonedOnly: true}))
+			s.lag(n.broker)
+		}
+	}
+	s.gauge("scrape_failures", "Questions of this scrape that the node did not answer.", float64(s.failures))
+}
+
+type scrape struct {
+	ctx      context.Context
+	out      chan<- prometheus.Metric
+	failures int
+}
+
+// ask returns nil if there is no answer, and the series are then left out.
+func ask[T proto.Message](s *scrape, to asker, request proto.Message) T {
+	answer, err := to(s.ctx, request)
+	if err != nil {
+		s.failures++
+	}
+	result, _ := answer.(T)
+	return result
+}
+
+// put takes labels as names and values in turn.
+func (s *scrape) put(kind prometheus.ValueType, name, help string, value float64, labels []string) {
+	named := prometheus.Labels{}
+	for pair := range slices.Chunk(labels, 2) {
+		named[pair[0]] = pair[1]
+	}
+	if metric, err := prometheus.NewConstMetric(prometheus.NewDesc("troupe_"+name, help, nil, named), kind, value); err == nil {
+		s.out <- metric
+	}
+}
+
+func (s *scrape) gauge(name, help string, value float64, labels ...string) {
+	s.put(prometheus.GaugeValue, name, help, value, labels)
+}
+
+func (s *scrape) counter(name, help string, value int64, labels ...string) {
+	s.put(prometheus.CounterValue, name+"_total", help, float64(value), labels)
+}
+
+func (s *scrape) flag(name, help string, set bool, labels ...string) {
+	s.gauge(name, help, map[bool]float64{true: 1}[set], labels...)
+}
+
+func (s *scrape) histogram(name, help string, latency *messages.Meters_Latency) {
+	buckets := map[float64]uint64{}
+	for _, bucket := range latency.Buckets {
+		buckets[bucket.UpToSeconds] = bucket.Count
+	}
+	s.out <- prometheus.MustNewConstHistogram(prometheus.NewDesc("troupe_"+name+"_seconds", help, nil, nil), latency.Count, latency.SumSeconds, buckets)
+}
+
+func (s *scrape) actors(tree *messages.Actors) {
+	seen := map[string]bool{}
+	for _, row := range tree.Rows {
+		if !seen[row.Kind] { // an actor with a row of its own counts in the row before it too
+			s.gauge("actors", "Actors that are running.", float64(row.Actors), "kind", row.Kind)
+			s.gauge("actor_mailbox_messages", "Messages that wait for actors.", float64(row.Mailbox), "kind", row.Kind)
+			s.counter("actor_restarts", "Restarts of actors.", row.Restarts, "kind", row.Kind)
+		}
+		seen[row.Kind] = true
+	}
+}
+
+func (s *scrape) cluster(cluster *messages.Cluster) {
+	for _, group := range cluster.GetBrokers() {
+		s.gauge("route_brokers", "Brokers of one name in the routes.", float64(len(group.Addresses)), "broker", group.Name)
+		s.flag("route_has_master", "1 if the brokers of one name have a master.", group.Addresses[0] != "", "broker", group.Name)
+	}
+}
+
+func (s *scrape) runtime(r *messages.Runtime) {
+	if r == nil {
+		return
+	}
+	stored, pulled := r.Stored.Traffic.SinceStart, r.Pulled.Traffic.SinceStart
+	s.counter("stored_messages", "Messages that have entered queues.", stored.Messages)
+	s.counter("stored_bytes", "Bytes of the messages that have entered queues.", stored.Bytes)
+	s.counter("pulled_messages", "Messages that consumers have pulled.", pulled.Messages)
+	s.counter("pulled_bytes", "Bytes of the messages that consumers have pulled.", pulled.Bytes)
+	s.gauge("topics", "Topics on this broker.", float64(r.Topics))
+	s.gauge("groups", "Consumer groups on this broker.", float64(r.Groups))
+	s.gauge("log_bytes", "Size of the commit log.", float64(r.LogEnd-r.LogStart))
+	s.gauge("log_unsynced_bytes", "End of the commit log that is not synced.", float64(r.LogEnd-r.LogSynced))
+	s.flag("log_damaged", "1 if part of the commit log is lost.", len(r.Damage) > 0)
+	s.flag("read_only", "1 while a full or failing disk makes the broker refuse messages.", r.Fault != "")
+	if r.DiskBytes > 0 {
+		s.gauge("disk_bytes", "Size of the commit log's volume.", float64(r.DiskBytes))
+		s.gauge("disk_free_bytes", "Free space on the commit log's volume.", float64(r.DiskFreeBytes))
+	}
+	if r.TimersPending != nil {
+		s.gauge("timers_pending", "Delayed messages that wait for their time.", float64(*r.TimersPending))
+		s.gauge("timers_overdue_seconds", "How long the first delayed message is past its time.", float64(r.TimersOverdueMs)/1000)
+	}
+}
+
+func (s *scrape) meters(m *messages.Meters) {
+	if m == nil {
+		return
+	}
+	s.histogram("send", "From the writer's taking a batch of sends to its answer.", m.Send)
+	s.histogram("fsync", "Syncs of the commit log.", m.Sync)
+	s.histogram("replication", "From handing entries to other replicas until they have synced them.", m.Replication)
+	for _, flow := range m.Stored {
+		s.counter("topic_stored_messages", "Messages that have entered a topic.", flow.Messages, "topic", flow.Topic)
+		s.counter("topic_stored_bytes", "Bytes of the messages that have entered a topic.", flow.Bytes, "topic", flow.Topic)
+	}
+	for _, flow := range m.Pulled {
+		s.counter("group_pulled_messages", "Messages that a group has pulled from a topic.", flow.Messages, "group", flow.Group, "topic", flow.Topic)
+	}
+}
+
+// replicas reports whether the broker is the one of its name that takes writes.
+func (s *scrape) replicas(r *messages.Replicas) (master bool) {
+	if r == nil {
+		return false
+	}
+	master = r.Self.Role == messages.Replica_MASTER || r.Self.Role == messages.Replica_LEADER
+	s.flag("master", "1 on a master, or a voting group's leader.", master)
+	s.gauge("term", "The term within the epoch, which rises with each election.", float64(r.Term))
+	for _, other := range r.Others {
+		if name := cmp.Or(other.Name, strconv.FormatInt(other.BrokerId, 10)); master {
+			s.flag("replica_in_touch", "1 if the master has heard from a replica in the last seconds.", other.InTouch, "replica", name)
+			if other.LagBytes >= 0 {
+				s.gauge("replica_lag_bytes", "How much of the master's log a replica lacks.", float64(other.LagBytes), "replica", name)
+			}
+		}
+	}
+	return master
+}
+
+func (s *scrape) transactions(abandoned *messages.Transactions) {
+	if abandoned != nil {
+		s.gauge("transactions_undecided", "Half messages with no decision.", float64(abandoned.Undecided))
+		s.gauge("transactions_abandoned", "Half messages that wait for a decision by hand, counted up to 1,000.", float64(len(abandoned.Transactions)))
+	}
+}
+
+// lag labels the groups that are furthest behind.
+func (s *scrape) lag(broker asker) {
+	type row struct {
+		group, topic string
+		lag, ageMS   int64
+	}
+	progress, lagging := ask[*messages.Progress](s, broker, &messages.GetProgress{}), 0
+	if progress == nil {
+		return
+	}
+	for _, reading := range progress.Readings {
+		for _, queue := range reading.Queues {
+			lagging += int(min(queue.Lag, 1))
+		}
+	}
+	timed := lagging <= maxTimedQueues
+	if timed && lagging > 0 {
+		withTimes := ask[*messages.Progress](s, broker, &messages.GetProgress{WithTimes: true})
+		progress, timed = cmp.Or(withTimes, progress), withTimes != nil
+	}
+	var rows []row
+	var total int64
+	for _, reading := range progress.Readings {
+		r := row{group: reading.Group, topic: reading.Topic}
+		for _, queue := range reading.Queues {
+			if r.lag += queue.Lag; queue.Lag > 0 && queue.WaitingTimeMs > 0 {
+				r.ageMS = max(r.ageMS, progress.NowMs-queue.WaitingTimeMs)
+			}
+		}
+		if !strings.HasPrefix(r.group, "CID_RMQ_SYS_") {
+			rows, total = append(rows, r), total+r.lag
+		}
+	}
+	s.gauge("lag_messages", "Messages that groups have not passed, for all of them together.", float64(total))
+	slices.SortStableFunc(rows, func(a, b row) int { return cmp.Compare(b.lag, a.lag) })
+	for _, r := range rows[:min(len(rows), maxLabelled)] {
+		s.gauge("group_lag_messages", "Messages of a topic that a group has not passed.", float64(r.lag), "group", r.group, "topic", r.topic)
+		if timed {
+			s.gauge("group_lag_seconds", "Age of the oldest message of a topic that a group has not passed.", float64(r.ageMS)/1000, "group", r.group, "topic", r.topic)
+		}
+	}
+}
