@@ -2,6 +2,9 @@ package kit
 
 import (
 	"log/slog"
+	"path"
+	"reflect"
+	"runtime"
 	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
@@ -36,6 +39,13 @@ type question struct {
 type callback struct {
 	instance uint64
 	run      func()
+	// given is the actor's own function, which run calls.
+	given any
+}
+
+// String names the function, so that a trace can tell one callback from another.
+func (c *callback) String() string {
+	return path.Base(runtime.FuncForPC(reflect.ValueOf(c.given).Pointer()).Name())
 }
 
 func (c *Context) begin() { c.instance, c.ended = c.instance+1, false }
@@ -127,18 +137,18 @@ func (c *Context) takeAnswer() bool {
 }
 
 // poster returns a function that any goroutine may use to run code in this instance.
-func (c *Context) poster() func(func()) {
+func (c *Context) poster(given any) func(func()) {
 	root, self, instance := c.ActorSystem().Root, c.Self(), c.instance
-	return func(run func()) { root.Send(self, &callback{instance, run}) }
+	return func(run func()) { root.Send(self, &callback{instance, run, given}) }
 }
 
 // Later runs a function after the messages now in the mailbox.
-func (c *Context) Later(run func()) { c.Send(c.Self(), &callback{c.instance, run}) }
+func (c *Context) Later(run func()) { c.Send(c.Self(), &callback{c.instance, run, run}) }
 
 // Go does slow work outside the actor, then calls then inside it. A panic in the
 // work is logged and becomes its error.
 func (c *Context) Go(work func() error, then func(error)) {
-	post, log, name := c.poster(), c.log, c.Self().Id
+	post, log, name := c.poster(then), c.log, c.Self().Id
 	go func() {
 		err := guard.Run(log, name, work)
 		post(func() { then(err) })
@@ -152,8 +162,10 @@ type Timer struct {
 }
 
 // After runs a function once the time has passed on the monotonic clock.
-func (c *Context) After(delay time.Duration, run func()) *Timer {
-	t, post := &Timer{ctx: c}, c.poster()
+func (c *Context) After(delay time.Duration, run func()) *Timer { return c.after(delay, run, run) }
+
+func (c *Context) after(delay time.Duration, given, run func()) *Timer {
+	t, post := &Timer{ctx: c}, c.poster(given)
 	t.timer = time.AfterFunc(delay, func() {
 		post(func() {
 			if t.Pending() {
@@ -171,7 +183,7 @@ func (c *Context) After(delay time.Duration, run func()) *Timer {
 
 // Every runs a function again and again, with a pause before each run.
 func (c *Context) Every(pause time.Duration, run func()) {
-	c.After(pause, func() {
+	c.after(pause, run, func() {
 		c.Every(pause, run)
 		run()
 	})

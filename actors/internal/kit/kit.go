@@ -12,12 +12,17 @@ import (
 	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/troupemq/troupe/messages"
 )
 
 // Actor is one instance of an actor. A restart makes another. It gets
 // *actor.Started first, and *actor.Restarting or *actor.Stopping last.
+//
+// A request on which an instance panics is answered UNCERTAIN. A notice, which is a
+// protobuf message without a sender, has nobody to tell and send it again. So the
+// next instance gets it once more, ahead of the mailbox, and it must bear repeating.
 type Actor interface {
 	Receive(*Context)
 }
@@ -44,6 +49,12 @@ func NewSystem() *actor.ActorSystem {
 		actor.WithDeadLetterThrottleInterval(time.Millisecond), // a goroutine sleeps for this long after a dead letter
 	)
 	system.Extensions.Register(new(census))
+	// Protoactor's own answer to a dead letter lacks the number of the request.
+	system.EventStream.Subscribe(func(event any) {
+		if dead, ok := event.(*actor.DeadLetterEvent); ok && dead.Sender.GetRequestId() != 0 && !dead.Sender.Equal(dead.PID) {
+			Answer(system, dead.Sender, messages.Errorf(messages.Error_UNAVAILABLE, "%s is not running", dead.PID.GetId()))
+		}
+	})
 	return system
 }
 
@@ -68,7 +79,8 @@ func Props(log *slog.Logger, produce func() Actor, options ...Option) *actor.Pro
 	return actor.PropsFromProducer(func() actor.Actor { return s }, settings...)
 }
 
-// Supervised gives an ordinary top-level actor the same supervision.
+// Supervised gives an ordinary top-level actor the same supervision. Since its
+// questions may outlast a restart, an answer is given once more too, like a notice.
 func Supervised(log *slog.Logger, produce actor.Producer) *actor.Props {
 	return Props(log, func() Actor { return plainActor{produce()} }, TopLevel, plain)
 }
@@ -87,6 +99,8 @@ type shell struct {
 	backoff  Backoff
 	stopped  bool
 	vitals   vitals
+	// missed has what the next instance gets once more.
+	missed []repeating
 }
 
 func (s *shell) Receive(c actor.Context) {
@@ -121,19 +135,44 @@ func (s *shell) deliver(msg any) {
 		}
 		ctx.begin()
 		s.instance = s.produce()
+		s.vitals.observe(&actor.Started{})
 		ctx.deliver(s.instance, &actor.Started{})
+		s.repeatMissed()
 	}
-	s.vitals.observe(msg)
 	switch msg := msg.(type) {
 	case *actor.Started, revive:
 	case *callback:
+		s.vitals.observe(msg)
 		ctx.run(msg)
 	default:
-		if s.options&plain != 0 || !ctx.takeAnswer() {
+		if s.vitals.observe(msg); s.options&plain != 0 || !ctx.takeAnswer() {
 			ctx.deliver(s.instance, msg)
 		}
 	}
 }
+
+func (s *shell) repeatMissed() {
+	inHand := s.ctx.Context
+	defer func() { s.ctx.Context = inHand }()
+	for len(s.missed) > 0 {
+		next := s.missed[0]
+		next.Context = inHand
+		s.missed, s.ctx.Context = s.missed[1:], next
+		s.vitals.observe(next.message)
+		s.ctx.deliver(s.instance, next.message)
+	}
+}
+
+// repeating is a context with an earlier message in place of the one in hand.
+type repeating struct {
+	actor.Context
+	message proto.Message
+	sender  *actor.PID
+}
+
+func (r repeating) Message() any          { return r.message }
+func (r repeating) Sender() *actor.PID    { return r.sender }
+func (r repeating) Forward(to *actor.PID) { r.RequestWithCustomSender(to, r.message, r.sender) }
 
 // end tells the instance that it is over. A panic there would undo a stop, so it is only logged.
 func (s *shell) end(msg any) {
@@ -165,6 +204,8 @@ func (s *shell) escalate() {
 		ctx.cause = fmt.Sprintf("%s failed: %v", ctx.Self().Id, reason)
 		if asker := ctx.Sender(); asker != nil && !ctx.isAnswer() {
 			ctx.Answer(asker, messages.Errorf(messages.Error_UNCERTAIN, "%s", ctx.cause))
+		} else if msg, ok := ctx.Context.Message().(proto.Message); ok && (asker == nil || s.options&plain != 0) {
+			s.missed = append(s.missed, repeating{message: msg, sender: asker})
 		}
 	}
 	s.vitals.failed(ctx.cause)

@@ -89,6 +89,55 @@ func TestAnActorIsRestartedHoweverOftenItPanicsAndEachAskerIsTold(t *testing.T) 
 	})
 }
 
+func TestANoticeIsGivenOnceMoreAheadOfTheMailbox(t *testing.T) {
+	for panics, want := range map[int][]string{1: {"notice", "request"}, 5: {"request"}} {
+		for _, option := range []kit.Option{kit.Pinned, kit.Parent} {
+			synctest.Test(t, func(t *testing.T) {
+				var got []string
+				system, left := kit.NewSystem(), panics
+				pid := system.Root.Spawn(kit.Props(slog.New(slog.DiscardHandler), func() kit.Actor {
+					return receiver(func(ctx *kit.Context) {
+						if msg, ok := ctx.Message().(*messages.Settings); ok {
+							if msg.Properties == "notice" && left > 0 {
+								left--
+								panic("a bug")
+							}
+							got = append(got, msg.Properties)
+							ctx.Respond(msg)
+						}
+					})
+				}, kit.TopLevel, option))
+				system.Root.Send(pid, &messages.Settings{Properties: "notice"})
+				answer, _ := kit.Call[*messages.Settings](t.Context(), system, pid, &messages.Settings{Properties: "request"})
+				require.NotEqual(t, "notice", answer.GetProperties(), "the notice was answered as if it were the request")
+				if answer == nil { // a parent starts with the request in hand, which then fails with the notice
+					_, err := kit.Call[*messages.Settings](t.Context(), system, pid, &messages.Settings{Properties: "request"})
+					require.NoError(t, err)
+				}
+				require.Equal(t, want, got)
+				require.Equal(t, max(panics-2, 0), left)
+				require.NoError(t, kit.Stop(t.Context(), system, pid))
+				time.Sleep(time.Second)
+			})
+		}
+	}
+}
+
+func TestAskingAnActorThatIsNotRunningFailsAtOnce(t *testing.T) {
+	eachKind(t, func(s stage, _ bool) {
+		answers := make(chan proto.Message, 2)
+		s.do(func(ctx *kit.Context) {
+			ctx.Ask(s.system.NewLocalPID("absent"), &messages.Drain{}, 0, func(answer proto.Message) { answers <- answer })
+		})
+		require.Len(s, answers, 1)
+		require.Equal(s, messages.Error_UNAVAILABLE, kit.Refusal(<-answers).GetCode())
+	})
+}
+
+type receiver func(*kit.Context)
+
+func (r receiver) Receive(ctx *kit.Context) { r(ctx) }
+
 func TestTimersAsksAndWorkEndWithTheirInstance(t *testing.T) {
 	for restart, want := range map[bool]int{false: 5, true: 0} {
 		eachKind(t, func(s stage, _ bool) {
