@@ -2,6 +2,8 @@ package client
 
 import (
 	"errors"
+	"fmt"
+	"strings"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -81,7 +83,7 @@ func (l *pullLoop) onFailure(it *item) {
 	it.failures++
 	it.state.Store(resting)
 	l.client.log.Debug("troupe: a handler failed", "topic", l.topic, "queue", l.source.queue, "offset", it.offset, "error", it.err)
-	request := &messages.SendBack{Group: l.group, LogOffset: it.record.LogOffset()}
+	request := &messages.SendBack{Group: l.group, LogOffset: it.record.LogOffset(), Reason: strings.ToValidUTF8(fmt.Sprintf("%.1024v", it.err), "?")}
 	owner := l.owner(it)
 	switch {
 	case owner == nil && it.failures == 1: // this client may be about to consume its topic
