@@ -62,14 +62,19 @@ func awaitLeader(t *testing.T, names *server, queues int32) (leader string) {
 	return leader
 }
 
-// votingGroup makes the test parallel. The function that it returns finds the leader.
-func votingGroup(t *testing.T, queues int32, settings ...string) (names *server, leader func() *server) {
+// startVoters makes the test parallel, and gives it a name server and a group of three.
+func startVoters(t *testing.T, settings ...string) (names *server, members []*server) {
 	t.Parallel()
 	names = startNameServer(t)
-	var members []*server
 	for _, own := range votingSettings(settings...) {
 		members = append(members, startBroker(t, names.NameServer(), own...))
 	}
+	return names, members
+}
+
+// votingGroup also makes the topic. The function that it returns finds the leader.
+func votingGroup(t *testing.T, queues int32, settings ...string) (names *server, leader func() *server) {
+	names, members := startVoters(t, settings...)
 	awaitLeader(t, names, queues)
 	return names, func() *server {
 		address := awaitLeader(t, names, queues)
@@ -202,6 +207,35 @@ func TestDecisionsChecksSendBacksAndRepliesFollowTheLeader(t *testing.T) {
 	done.await(t, "checked", "decided", "sent back")
 }
 
+func TestGroupWithoutAMajorityIsReadAndItsSendsWait(t *testing.T) {
+	names, members := startVoters(t)
+	awaitLeader(t, names, 1)
+	f := &traffic{t: t, mq: dial(t, names.NameServer(), client.WithSendTimeout(patience))}
+	f.send()
+	members[0].awaitStored(20)
+	members[1].stop()
+	members[2].stop()
+	eventually(t, "the last member knows that it does not lead", func() bool {
+		answer, _ := exchange(t, names.NameServer(), link.RegistryTarget, &messages.GetRoute{Topic: topic})
+		route, _ := answer.(*messages.Route)
+		return len(route.GetBrokers()) == 1 && route.Brokers[0].Addresses[0] == ""
+	})
+
+	waiting := f.mq.SendAsync(t.Context(), text("00020"))
+	var ordered ledger
+	consumeAs(t, f.mq, "audit", topic, ordered.handle, client.Ordered())
+	consume(t, f.mq, f.handle)
+	f.await(t, numbered(0, 20)...)
+	require.Empty(t, ordered.list(), "order needs a leader's lease")
+
+	members[1].startAgain()
+	await(t, []*client.Pending{waiting})
+	for _, done := range []*ledger{&f.ledger, &ordered} {
+		done.await(t, numbered(0, 21)...)
+		require.Equal(t, numbered(0, 21), done.sorted())
+	}
+}
+
 // sink is a broker whose link is sound, and which answers nothing. It counts the sends that it gets.
 type sink struct{ sends atomic.Int32 }
 
@@ -248,9 +282,13 @@ func TestSendStuckOnTheOldMasterIsGivenUpForTheNew(t *testing.T) {
 	pending = append(pending, mq.SendAsync(t.Context(), client.Message{Topic: topic, OrderKey: "key", Body: []byte("00004")}))
 	list(t, names, &messages.BrokerNode{Name: "a", Address: successor.Broker(), Term: 2}, 1)
 	await(t, pending)
+	ctx, cancel := context.WithTimeout(t.Context(), 15*time.Second) // less than a pull waits by itself
+	defer cancel()
 	var bodies []string
 	for range pending {
-		bodies = append(bodies, string(next(t, r).Body))
+		d, err := r.Next(ctx)
+		require.NoError(t, err)
+		bodies = append(bodies, string(d.Body))
 	}
 	require.ElementsMatch(t, numbered(0, 5), bodies)
 	require.Less(t, slices.Index(bodies, "00000"), slices.Index(bodies, "00004"))
