@@ -308,3 +308,38 @@ func TestARebuiltHeaderStillChangesTheMembers(t *testing.T) {
 	r.kill()
 	require.True(t, infoOf(t, r.entries(at)[0]).Membership)
 }
+
+func TestALargeLossIsFilledInPieces(t *testing.T) {
+	r := newRig(t)
+	r.ok(r.write(func(e *Entry) { r.add(e, orders, strings.Repeat("x", 3*fillerBytes)) }))
+	r.send(1)
+	r.ok(r.checkpoint())
+	original := r.entries(0)
+	r.spoil(r.sent[0].end-50, flip)
+	r.kill()
+	r.requireSalvaged(original, true)
+}
+
+func TestASlaveThatGaveUpItsLastEntriesGoesOnCopying(t *testing.T) {
+	master, r := pair(t)
+	r.removeSegment(len(r.store.log.list()) - 1)
+	r.kill()
+	r.repair()
+	master.send(1)
+	r.lineUp(master)
+	r.catchUp(master)
+	require.Equal(t, describe(master.ledger), describe(r.ledger))
+}
+
+func TestTheFirstIndexIsAGuessUntilTheFirstSegmentIsRepaired(t *testing.T) {
+	r, peer := pair(t)
+	r.ok(r.retain(r.store.Segments(0)[3].Start))
+	want := r.shape().StartIndex
+	r.removeSegment(0)
+	r.kill()
+	require.True(t, r.store.spine.StartUnsure())
+	require.Greater(t, r.shape().StartIndex, want)
+	r.repair(peer)
+	require.False(t, r.store.spine.StartUnsure())
+	require.Equal(t, want, r.shape().StartIndex)
+}

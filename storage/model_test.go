@@ -100,7 +100,7 @@ func (m *model) checkpoint(logStart int64) error {
 
 // expire takes a broker's steps to delete some of the log.
 func (m *model) expire() error {
-	if err := m.store.Roll(m.ledger); err != nil {
+	if err := m.write((*Entry).OpenSegment); err != nil {
 		return err
 	}
 	segments := m.store.Segments(0)
@@ -261,8 +261,8 @@ func TestTheAuditNoticesATimerThatRetentionDidNotCarry(t *testing.T) {
 	m.ok(m.start())
 	m.ok(m.run(1))
 	m.ok(m.write(func(e *Entry) { m.promise(e, orders, true) }))
-	m.ok(m.store.Roll(m.ledger))
 	m.expired = m.store.End()
+	m.ok(m.write((*Entry).OpenSegment))
 	m.ok(m.change(m.ledger.Snapshot()...))
 	m.ok(m.checkpoint(m.expired))
 	m.ok(m.store.DropBefore(m.expired))

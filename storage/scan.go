@@ -134,11 +134,3 @@ func (w *window) wholeEntryAt(logOffset, limit int64) ([]byte, error) {
 	}
 	return entry[:length], nil
 }
-
-// scan is traverse for a reader that passes over all damage.
-func (l *commitLog) scan(from, to int64, visit func(frame, int64) error, damaged func(Damage)) error {
-	return l.traverse(from, to, visit, func(bad extent) error {
-		damaged(l.damageAt(bad.from, bad.length()))
-		return nil
-	})
-}

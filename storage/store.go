@@ -156,14 +156,6 @@ func (s *Store) Segments(lastMessageMS int64) []Segment {
 	return segments
 }
 
-// Roll starts a new segment, so that the last one can be deleted. Only the appender calls it.
-func (s *Store) Roll(ledger *Ledger) error {
-	if s.End() == s.log.active().base {
-		return nil
-	}
-	return s.log.roll(ledger.messageTimeMS)
-}
-
 // DropBefore deletes the segments before start, which is where one begins. A
 // snapshot must lie between start and the last checkpoint.
 func (s *Store) DropBefore(start int64) error {

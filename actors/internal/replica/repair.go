@@ -41,6 +41,8 @@ type repair struct {
 	// silent has the peers that did not answer in this round. helpful is the last that had something.
 	silent  map[string]bool
 	helpful string
+	// failure says why the last copy could not be written.
+	failure string
 }
 
 // startRepair reports whether the store is fit for the broker's role. If it is not, the shift only repairs it.
@@ -210,11 +212,14 @@ func (r *repair) mend(peer string, request *messages.ReadLog, lent *messages.Log
 		return false
 	case err != nil:
 		r.check(r.store.Sync()) // fails too if the fault was in a sync
-		r.complain(err.Error())
+		if r.failure == "" {
+			r.Log.Error("cannot repair the commit log; trying again", "error", err)
+		}
+		r.failure = err.Error()
 		r.next(request.End)
 	default:
 		r.Log.Info("repaired the commit log", "logOffset", lent.LogOffset, "bytes", len(lent.Frames), "from", peer)
-		r.helpful, r.waitingSince = peer, time.Now()
+		r.helpful, r.waitingSince, r.failure = peer, time.Now(), ""
 		r.next(request.LogOffset)
 	}
 	return true
@@ -261,7 +266,7 @@ func (r *repair) describe(report *messages.Replicas) {
 // trouble is for the operator, and is empty unless damage waits for a peer.
 func (r *repair) trouble() string {
 	if r.store.Repairing() {
-		return repairingReason
+		return cmp.Or(r.failure, repairingReason)
 	}
 	return ""
 }
