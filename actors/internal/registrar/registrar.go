@@ -39,6 +39,7 @@ type kept struct {
 	// version is that of the last Announce; nil before the first.
 	version *messages.DataVersion
 	leaving bool
+	waiting []*actor.PID
 }
 
 // registrar lists the broker as its standing says. It sends each name server the
@@ -49,9 +50,9 @@ type registrar struct {
 	*kept
 	ctx      *kit.Context
 	servers  []*server
-	waiting  []*actor.PID
 	patience *kit.Timer
 	told     *messages.MasterSeen
+	owed     kit.Debts
 }
 
 // server is what one name server is known to have.
@@ -96,7 +97,9 @@ func (r *registrar) Receive(ctx *kit.Context) {
 	case *messages.AwaitRoutes:
 		r.waiting = append(r.waiting, ctx.Sender())
 	case *messages.Unregister:
-		r.leave(ctx.Sender())
+		r.leave(r.owed.Take(ctx))
+	case *actor.Restarting:
+		r.owed.Abandon(ctx)
 	}
 	r.answerWaiting()
 }
@@ -270,7 +273,7 @@ func (r *registrar) withdraw(s *server, then func(proto.Message)) {
 	s.node = nil
 }
 
-func (r *registrar) leave(asker *actor.PID) {
+func (r *registrar) leave(answer func(proto.Message)) {
 	r.leaving = true
 	kit.Gather(func(expect func() func(proto.Message)) {
 		for _, s := range r.servers {
@@ -280,5 +283,5 @@ func (r *registrar) leave(asker *actor.PID) {
 				r.withdraw(s, func(proto.Message) {})
 			}
 		}
-	}, func(proto.Message) { r.ctx.Answer(asker, &messages.Done{}) })
+	}, func(proto.Message) { answer(&messages.Done{}) })
 }
