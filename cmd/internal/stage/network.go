@@ -14,7 +14,7 @@ import (
 const addressPrefix = "stage/"
 
 // Network stands in for the link between actor systems in one process. Like the
-// link it keeps order from one end to another, refuses requests to an end that is
+// link it keeps order from one end to another, answers for an end that is
 // down, and tells watchers of that. Unlike it, it can lose messages and say nothing.
 type Network struct {
 	mu      sync.Mutex
@@ -34,6 +34,13 @@ type end struct {
 	served   *actor.PID
 	down     bool
 	watchers map[watch]*end
+	// owes has the requests that it has not answered, by the sender that it sees.
+	owes map[ticket]func()
+}
+
+type ticket struct {
+	id      string
+	request uint32
 }
 
 type watch struct{ watcher, address, id string }
@@ -73,7 +80,7 @@ func (n *Network) Heal() {
 
 // attach lets a system send. Others reach it once it serves.
 func (n *Network) attach(name string, system *actor.ActorSystem) *end {
-	e := &end{name: name, system: system, watchers: map[watch]*end{}}
+	e := &end{name: name, system: system, watchers: map[watch]*end{}, owes: map[ticket]func(){}}
 	system.ProcessRegistry.RegisterAddressResolver(func(pid *actor.PID) (actor.Process, bool) {
 		to, ok := strings.CutPrefix(pid.Address, addressPrefix)
 		return remote{n, e, to}, ok
@@ -97,7 +104,10 @@ func (n *Network) detach(e *end) {
 	for w, watcher := range e.watchers {
 		n.post(e, watcher, func() { w.terminated(watcher) })
 	}
-	e.watchers = nil
+	for _, abandon := range e.owes {
+		abandon()
+	}
+	e.watchers, e.owes = nil, nil
 }
 
 func (w watch) terminated(watcher *end) {
@@ -153,6 +163,9 @@ func (r remote) SendUserMessage(target *actor.PID, envelope any) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	to := n.ends[r.to]
+	if answer {
+		delete(r.from.owes, ticket{target.Id, target.RequestId})
+	}
 	if r.from.down || n.cut[[2]string{r.from.name, r.to}] || n.random.Float64() < n.loss {
 		return
 	}
@@ -166,17 +179,25 @@ func (r remote) SendUserMessage(target *actor.PID, envelope any) {
 	}
 	switch {
 	case local == nil && sender != nil && !answer:
-		refusal := messages.Errorf(messages.Error_UNAVAILABLE, "not sent to %s: it is down", r.to)
-		n.post(r.from, r.from, func() { r.from.system.Root.RequestWithCustomSender(sender, refusal, sender) })
+		r.refuse(r.from, sender, messages.Errorf(messages.Error_UNAVAILABLE, "not sent to %s: it is down", r.to))
 		return
 	case local == nil:
 		return
 	case answer:
 		sender = local
 	case sender != nil:
-		sender = &actor.PID{Address: addressPrefix + r.from.name, Id: r.from.system.ID + sender.Id, RequestId: sender.RequestId}
+		asker := sender
+		sender = &actor.PID{Address: addressPrefix + r.from.name, Id: r.from.system.ID + asker.Id, RequestId: asker.RequestId}
+		to.owes[ticket{sender.Id, sender.RequestId}] = func() {
+			r.refuse(to, asker, messages.Errorf(messages.Error_UNCERTAIN, "no answer from %s: it has ended", r.to))
+		}
 	}
 	n.post(r.from, to, func() { to.system.Root.RequestWithCustomSender(local, msg, sender) })
+}
+
+// refuse answers in the link's place, after all that an end has sent.
+func (r remote) refuse(after *end, asker *actor.PID, refusal *messages.Error) {
+	r.network.post(after, r.from, func() { r.from.system.Root.RequestWithCustomSender(asker, refusal, asker) })
 }
 
 func (r remote) SendSystemMessage(target *actor.PID, msg any) {
