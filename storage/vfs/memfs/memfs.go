@@ -22,6 +22,9 @@ import (
 // ErrGone is the result of every call after Crash or Kill.
 var ErrGone = errors.New("the process has ended")
 
+// ErrPretend, from a hook, makes an operation do nothing and report success, as a disk that lies about syncs does.
+var ErrPretend = errors.New("the operation is only pretended")
+
 // Op is a kind of operation, as a hook sees it.
 type Op string
 
@@ -118,6 +121,8 @@ func (m *FS) do(op Op, path string, action func() error, refused func()) (err er
 		err = ErrGone
 	case err == nil:
 		err = action()
+	case errors.Is(err, ErrPretend):
+		err = nil
 	case refused != nil:
 		refused()
 	}
