@@ -270,6 +270,7 @@ type Overview struct {
 	Brokers []*Overview_Broker     `protobuf:"bytes,1,rep,name=brokers,proto3" json:"brokers,omitempty"`
 	// Up to an hour, oldest first, ending with the present.
 	History       []*Overview_Sample `protobuf:"bytes,2,rep,name=history,proto3" json:"history,omitempty"`
+	Missing       []string           `protobuf:"bytes,3,rep,name=missing,proto3" json:"missing,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -318,12 +319,21 @@ func (x *Overview) GetHistory() []*Overview_Sample {
 	return nil
 }
 
+func (x *Overview) GetMissing() []string {
+	if x != nil {
+		return x.Missing
+	}
+	return nil
+}
+
 // ListTopics is answered with TopicList, sorted by name.
 type ListTopics struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Page  *Page                  `protobuf:"bytes,1,opt,name=page,proto3" json:"page,omitempty"`
 	// Also the system, retry and dead-letter topics.
-	WithSystem    bool `protobuf:"varint,2,opt,name=with_system,json=withSystem,proto3" json:"with_system,omitempty"`
+	WithSystem bool `protobuf:"varint,2,opt,name=with_system,json=withSystem,proto3" json:"with_system,omitempty"`
+	// Leave out the figures, which take a question for each topic.
+	NamesOnly     bool `protobuf:"varint,3,opt,name=names_only,json=namesOnly,proto3" json:"names_only,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -368,6 +378,13 @@ func (x *ListTopics) GetPage() *Page {
 func (x *ListTopics) GetWithSystem() bool {
 	if x != nil {
 		return x.WithSystem
+	}
+	return false
+}
+
+func (x *ListTopics) GetNamesOnly() bool {
+	if x != nil {
+		return x.NamesOnly
 	}
 	return false
 }
@@ -551,13 +568,14 @@ func (x *TopicDetail) GetMissing() []string {
 type SaveTopic struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	// It must not exist on those brokers, where otherwise it must.
+	// It is made on those of the brokers that lack it, and like the one that the others
+	// have. Without this it is changed on those that have it.
 	Create bool `protobuf:"varint,2,opt,name=create,proto3" json:"create,omitempty"`
 	// On each broker. A new topic has 8.
 	ReadQueues  *int32 `protobuf:"varint,3,opt,name=read_queues,json=readQueues,proto3,oneof" json:"read_queues,omitempty"`
 	WriteQueues *int32 `protobuf:"varint,4,opt,name=write_queues,json=writeQueues,proto3,oneof" json:"write_queues,omitempty"`
 	Perm        *int32 `protobuf:"varint,5,opt,name=perm,proto3,oneof" json:"perm,omitempty"`
-	// 0 goes back to the broker's.
+	// 0 goes back to the broker's, which is also the most.
 	RetentionMs *int64 `protobuf:"varint,6,opt,name=retention_ms,json=retentionMs,proto3,oneof" json:"retention_ms,omitempty"`
 	// Only on the brokers of this cluster or this name, if set.
 	Cluster       string `protobuf:"bytes,7,opt,name=cluster,proto3" json:"cluster,omitempty"`
@@ -744,8 +762,10 @@ func (x *DropTopic) GetName() string {
 
 // ListGroups is answered with GroupList, those furthest behind first.
 type ListGroups struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Page          *Page                  `protobuf:"bytes,1,opt,name=page,proto3" json:"page,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Page  *Page                  `protobuf:"bytes,1,opt,name=page,proto3" json:"page,omitempty"`
+	// Leave out the figures, and sort by name.
+	NamesOnly     bool `protobuf:"varint,2,opt,name=names_only,json=namesOnly,proto3" json:"names_only,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -785,6 +805,13 @@ func (x *ListGroups) GetPage() *Page {
 		return x.Page
 	}
 	return nil
+}
+
+func (x *ListGroups) GetNamesOnly() bool {
+	if x != nil {
+		return x.NamesOnly
+	}
+	return false
 }
 
 type GroupList struct {
@@ -1539,12 +1566,14 @@ func (x *ShowLetter) GetId() string {
 type Life struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Letter *Letter                `protobuf:"bytes,1,opt,name=letter,proto3" json:"letter,omitempty"`
-	// It is delayed or in a transaction, and has no place in a queue yet.
+	// It has no place in a queue: it is delayed, in a transaction, rolled back, or past its topic's retention.
 	Held    bool           `protobuf:"varint,2,opt,name=held,proto3" json:"held,omitempty"`
 	Readers []*Life_Reader `protobuf:"bytes,3,rep,name=readers,proto3" json:"readers,omitempty"`
 	// Others with its unique id, as a producer's repeated send leaves.
-	Copies        []*Letter `protobuf:"bytes,4,rep,name=copies,proto3" json:"copies,omitempty"`
-	Missing       []string  `protobuf:"bytes,5,rep,name=missing,proto3" json:"missing,omitempty"`
+	Copies  []*Letter `protobuf:"bytes,4,rep,name=copies,proto3" json:"copies,omitempty"`
+	Missing []string  `protobuf:"bytes,5,rep,name=missing,proto3" json:"missing,omitempty"`
+	// Its broker has more timers than can be searched, so a group that has PASSED may have a retry waiting.
+	TimersUnseen  bool `protobuf:"varint,6,opt,name=timers_unseen,json=timersUnseen,proto3" json:"timers_unseen,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1614,6 +1643,13 @@ func (x *Life) GetMissing() []string {
 	return nil
 }
 
+func (x *Life) GetTimersUnseen() bool {
+	if x != nil {
+		return x.TimersUnseen
+	}
+	return false
+}
+
 // ListDeadLetters is answered with Letters, newest first.
 type ListDeadLetters struct {
 	state        protoimpl.MessageState `protogen:"open.v1"`
@@ -1681,8 +1717,11 @@ func (x *ListDeadLetters) GetMaxLetters() int32 {
 type Redrive struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Group string                 `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
-	// Unique ids or offset ids. Empty means all, up to 10,000 at a time.
-	Ids           []string `protobuf:"bytes,2,rep,name=ids,proto3" json:"ids,omitempty"`
+	// Unique ids or offset ids. Empty means all, up to 10,000 or ten seconds' worth at a time.
+	Ids []string `protobuf:"bytes,2,rep,name=ids,proto3" json:"ids,omitempty"`
+	// With no ids: only those stored up to this time, if it is set. It keeps a series of
+	// requests from taking up letters that have died again.
+	ToMs          int64 `protobuf:"varint,3,opt,name=to_ms,json=toMs,proto3" json:"to_ms,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1729,6 +1768,13 @@ func (x *Redrive) GetIds() []string {
 		return x.Ids
 	}
 	return nil
+}
+
+func (x *Redrive) GetToMs() int64 {
+	if x != nil {
+		return x.ToMs
+	}
+	return 0
 }
 
 type Redriven struct {
@@ -2205,9 +2251,13 @@ func (*Diagnose) Descriptor() ([]byte, []int) {
 type Diagnosis struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The urgent ones first; at most 200.
-	Findings      []*Diagnosis_Finding `protobuf:"bytes,1,rep,name=findings,proto3" json:"findings,omitempty"`
-	Brokers       int32                `protobuf:"varint,2,opt,name=brokers,proto3" json:"brokers,omitempty"`
-	Groups        int32                `protobuf:"varint,3,opt,name=groups,proto3" json:"groups,omitempty"`
+	Findings []*Diagnosis_Finding `protobuf:"bytes,1,rep,name=findings,proto3" json:"findings,omitempty"`
+	Brokers  int32                `protobuf:"varint,2,opt,name=brokers,proto3" json:"brokers,omitempty"`
+	Groups   int32                `protobuf:"varint,3,opt,name=groups,proto3" json:"groups,omitempty"`
+	// The brokers that have not answered every question, and so may have more wrong with them.
+	Missing []string `protobuf:"bytes,4,rep,name=missing,proto3" json:"missing,omitempty"`
+	// How many findings are past the limit.
+	Omitted       int32 `protobuf:"varint,5,opt,name=omitted,proto3" json:"omitted,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2259,6 +2309,20 @@ func (x *Diagnosis) GetBrokers() int32 {
 func (x *Diagnosis) GetGroups() int32 {
 	if x != nil {
 		return x.Groups
+	}
+	return 0
+}
+
+func (x *Diagnosis) GetMissing() []string {
+	if x != nil {
+		return x.Missing
+	}
+	return nil
+}
+
+func (x *Diagnosis) GetOmitted() int32 {
+	if x != nil {
+		return x.Omitted
 	}
 	return 0
 }
@@ -2529,11 +2593,13 @@ func (x *TopicList_Row) GetLastTimeMs() int64 {
 }
 
 type TopicDetail_Share struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Config        *Topic                 `protobuf:"bytes,1,opt,name=config,proto3" json:"config,omitempty"`
-	State         *TopicState            `protobuf:"bytes,2,opt,name=state,proto3" json:"state,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Config *Topic                 `protobuf:"bytes,1,opt,name=config,proto3" json:"config,omitempty"`
+	State  *TopicState            `protobuf:"bytes,2,opt,name=state,proto3" json:"state,omitempty"`
+	// The broker's fileReservedTime.
+	BrokerRetentionMs int64 `protobuf:"varint,3,opt,name=broker_retention_ms,json=brokerRetentionMs,proto3" json:"broker_retention_ms,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
 }
 
 func (x *TopicDetail_Share) Reset() {
@@ -2580,6 +2646,13 @@ func (x *TopicDetail_Share) GetState() *TopicState {
 	return nil
 }
 
+func (x *TopicDetail_Share) GetBrokerRetentionMs() int64 {
+	if x != nil {
+		return x.BrokerRetentionMs
+	}
+	return 0
+}
+
 type GroupList_Row struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Name    string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -2592,8 +2665,10 @@ type GroupList_Row struct {
 	OutRate float64 `protobuf:"fixed64,6,opt,name=out_rate,json=outRate,proto3" json:"out_rate,omitempty"`
 	// Retries that are due and not passed. They count in lag too.
 	Retries int64 `protobuf:"varint,7,opt,name=retries,proto3" json:"retries,omitempty"`
-	// From the first that has not been redriven.
-	DeadLetters   int64 `protobuf:"varint,8,opt,name=dead_letters,json=deadLetters,proto3" json:"dead_letters,omitempty"`
+	// Those not redriven. It may be too high if letters far down the queue were redriven by id.
+	DeadLetters int64 `protobuf:"varint,8,opt,name=dead_letters,json=deadLetters,proto3" json:"dead_letters,omitempty"`
+	// Some members keep their own offsets, and so count in no lag.
+	Broadcast     bool `protobuf:"varint,9,opt,name=broadcast,proto3" json:"broadcast,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2682,6 +2757,13 @@ func (x *GroupList_Row) GetDeadLetters() int64 {
 		return x.DeadLetters
 	}
 	return 0
+}
+
+func (x *GroupList_Row) GetBroadcast() bool {
+	if x != nil {
+		return x.Broadcast
+	}
+	return false
 }
 
 type GroupDetail_Member struct {
@@ -2870,8 +2952,10 @@ type Life_Reader struct {
 	Group string                 `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
 	State Life_Reader_State      `protobuf:"varint,2,opt,name=state,proto3,enum=troupe.v1.Life_Reader_State" json:"state,omitempty"`
 	// Oldest first. A retry is listed once it is due.
-	Retries       []*Letter `protobuf:"bytes,3,rep,name=retries,proto3" json:"retries,omitempty"`
-	DeadLetters   []*Letter `protobuf:"bytes,4,rep,name=dead_letters,json=deadLetters,proto3" json:"dead_letters,omitempty"`
+	Retries     []*Letter `protobuf:"bytes,3,rep,name=retries,proto3" json:"retries,omitempty"`
+	DeadLetters []*Letter `protobuf:"bytes,4,rep,name=dead_letters,json=deadLetters,proto3" json:"dead_letters,omitempty"`
+	// When the retry that waits is due; 0 if none is known to.
+	NextRetryMs   int64 `protobuf:"varint,5,opt,name=next_retry_ms,json=nextRetryMs,proto3" json:"next_retry_ms,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2932,6 +3016,13 @@ func (x *Life_Reader) GetDeadLetters() []*Letter {
 		return x.DeadLetters
 	}
 	return nil
+}
+
+func (x *Life_Reader) GetNextRetryMs() int64 {
+	if x != nil {
+		return x.NextRetryMs
+	}
+	return 0
 }
 
 type TimerList_Broker struct {
@@ -3125,10 +3216,11 @@ const file_troupe_v1_overseer_proto_rawDesc = "" +
 	"\x06search\x18\x01 \x01(\tR\x06search\x12\x12\n" +
 	"\x04skip\x18\x02 \x01(\x05R\x04skip\x12\x14\n" +
 	"\x05count\x18\x03 \x01(\x05R\x05count\"\r\n" +
-	"\vGetOverview\"\xb7\x03\n" +
+	"\vGetOverview\"\xd1\x03\n" +
 	"\bOverview\x124\n" +
 	"\abrokers\x18\x01 \x03(\v2\x1a.troupe.v1.Overview.BrokerR\abrokers\x124\n" +
-	"\ahistory\x18\x02 \x03(\v2\x1a.troupe.v1.Overview.SampleR\ahistory\x1a\xd5\x01\n" +
+	"\ahistory\x18\x02 \x03(\v2\x1a.troupe.v1.Overview.SampleR\ahistory\x12\x18\n" +
+	"\amissing\x18\x03 \x03(\tR\amissing\x1a\xd5\x01\n" +
 	"\x06Broker\x12\x18\n" +
 	"\acluster\x18\x01 \x01(\tR\acluster\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x0e\n" +
@@ -3141,12 +3233,14 @@ const file_troupe_v1_overseer_proto_rawDesc = "" +
 	"\atime_ms\x18\x01 \x01(\x03R\x06timeMs\x12\x17\n" +
 	"\ain_rate\x18\x02 \x01(\x01R\x06inRate\x12\x19\n" +
 	"\bout_rate\x18\x03 \x01(\x01R\aoutRate\x12\x10\n" +
-	"\x03lag\x18\x04 \x01(\x03R\x03lag\"R\n" +
+	"\x03lag\x18\x04 \x01(\x03R\x03lag\"q\n" +
 	"\n" +
 	"ListTopics\x12#\n" +
 	"\x04page\x18\x01 \x01(\v2\x0f.troupe.v1.PageR\x04page\x12\x1f\n" +
 	"\vwith_system\x18\x02 \x01(\bR\n" +
-	"withSystem\"\xe1\x02\n" +
+	"withSystem\x12\x1d\n" +
+	"\n" +
+	"names_only\x18\x03 \x01(\bR\tnamesOnly\"\xe1\x02\n" +
 	"\tTopicList\x120\n" +
 	"\x06topics\x18\x01 \x03(\v2\x18.troupe.v1.TopicList.RowR\x06topics\x12\x14\n" +
 	"\x05total\x18\x02 \x01(\x05R\x05total\x12\x18\n" +
@@ -3163,15 +3257,16 @@ const file_troupe_v1_overseer_proto_rawDesc = "" +
 	"\flast_time_ms\x18\b \x01(\x03R\n" +
 	"lastTimeMs\"\x1f\n" +
 	"\tShowTopic\x12\x12\n" +
-	"\x04name\x18\x01 \x01(\tR\x04name\"\xa5\x02\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\"\xd6\x02\n" +
 	"\vTopicDetail\x122\n" +
 	"\asummary\x18\x01 \x01(\v2\x18.troupe.v1.TopicList.RowR\asummary\x126\n" +
 	"\abrokers\x18\x02 \x03(\v2\x1c.troupe.v1.TopicDetail.ShareR\abrokers\x120\n" +
 	"\x06groups\x18\x03 \x03(\v2\x18.troupe.v1.GroupList.RowR\x06groups\x12\x18\n" +
-	"\amissing\x18\x04 \x03(\tR\amissing\x1a^\n" +
+	"\amissing\x18\x04 \x03(\tR\amissing\x1a\x8e\x01\n" +
 	"\x05Share\x12(\n" +
 	"\x06config\x18\x01 \x01(\v2\x10.troupe.v1.TopicR\x06config\x12+\n" +
-	"\x05state\x18\x02 \x01(\v2\x15.troupe.v1.TopicStateR\x05state\"\xbc\x02\n" +
+	"\x05state\x18\x02 \x01(\v2\x15.troupe.v1.TopicStateR\x05state\x12.\n" +
+	"\x13broker_retention_ms\x18\x03 \x01(\x03R\x11brokerRetentionMs\"\xbc\x02\n" +
 	"\tSaveTopic\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
 	"\x06create\x18\x02 \x01(\bR\x06create\x12$\n" +
@@ -3190,14 +3285,16 @@ const file_troupe_v1_overseer_proto_rawDesc = "" +
 	"\x05Saved\x12\x18\n" +
 	"\abrokers\x18\x01 \x03(\tR\abrokers\"\x1f\n" +
 	"\tDropTopic\x12\x12\n" +
-	"\x04name\x18\x01 \x01(\tR\x04name\"1\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\"P\n" +
 	"\n" +
 	"ListGroups\x12#\n" +
-	"\x04page\x18\x01 \x01(\v2\x0f.troupe.v1.PageR\x04page\"\xbc\x02\n" +
+	"\x04page\x18\x01 \x01(\v2\x0f.troupe.v1.PageR\x04page\x12\x1d\n" +
+	"\n" +
+	"names_only\x18\x02 \x01(\bR\tnamesOnly\"\xda\x02\n" +
 	"\tGroupList\x120\n" +
 	"\x06groups\x18\x01 \x03(\v2\x18.troupe.v1.GroupList.RowR\x06groups\x12\x14\n" +
 	"\x05total\x18\x02 \x01(\x05R\x05total\x12\x18\n" +
-	"\amissing\x18\x03 \x03(\tR\amissing\x1a\xcc\x01\n" +
+	"\amissing\x18\x03 \x03(\tR\amissing\x1a\xea\x01\n" +
 	"\x03Row\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\amembers\x18\x02 \x01(\x05R\amembers\x12\x16\n" +
@@ -3206,7 +3303,8 @@ const file_troupe_v1_overseer_proto_rawDesc = "" +
 	"\x06lag_ms\x18\x05 \x01(\x03R\x05lagMs\x12\x19\n" +
 	"\bout_rate\x18\x06 \x01(\x01R\aoutRate\x12\x18\n" +
 	"\aretries\x18\a \x01(\x03R\aretries\x12!\n" +
-	"\fdead_letters\x18\b \x01(\x03R\vdeadLetters\"\x1f\n" +
+	"\fdead_letters\x18\b \x01(\x03R\vdeadLetters\x12\x1c\n" +
+	"\tbroadcast\x18\t \x01(\bR\tbroadcast\"\x1f\n" +
 	"\tShowGroup\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\"\x9d\x04\n" +
 	"\vGroupDetail\x122\n" +
@@ -3283,18 +3381,20 @@ const file_troupe_v1_overseer_proto_rawDesc = "" +
 	"\n" +
 	"ShowLetter\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x0e\n" +
-	"\x02id\x18\x02 \x01(\tR\x02id\"\xcb\x03\n" +
+	"\x02id\x18\x02 \x01(\tR\x02id\"\x94\x04\n" +
 	"\x04Life\x12)\n" +
 	"\x06letter\x18\x01 \x01(\v2\x11.troupe.v1.LetterR\x06letter\x12\x12\n" +
 	"\x04held\x18\x02 \x01(\bR\x04held\x120\n" +
 	"\areaders\x18\x03 \x03(\v2\x16.troupe.v1.Life.ReaderR\areaders\x12)\n" +
 	"\x06copies\x18\x04 \x03(\v2\x11.troupe.v1.LetterR\x06copies\x12\x18\n" +
-	"\amissing\x18\x05 \x03(\tR\amissing\x1a\x8c\x02\n" +
+	"\amissing\x18\x05 \x03(\tR\amissing\x12#\n" +
+	"\rtimers_unseen\x18\x06 \x01(\bR\ftimersUnseen\x1a\xb0\x02\n" +
 	"\x06Reader\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x122\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x1c.troupe.v1.Life.Reader.StateR\x05state\x12+\n" +
 	"\aretries\x18\x03 \x03(\v2\x11.troupe.v1.LetterR\aretries\x124\n" +
-	"\fdead_letters\x18\x04 \x03(\v2\x11.troupe.v1.LetterR\vdeadLetters\"U\n" +
+	"\fdead_letters\x18\x04 \x03(\v2\x11.troupe.v1.LetterR\vdeadLetters\x12\"\n" +
+	"\rnext_retry_ms\x18\x05 \x01(\x03R\vnextRetryMs\"U\n" +
 	"\x05State\x12\v\n" +
 	"\aWAITING\x10\x00\x12\n" +
 	"\n" +
@@ -3307,10 +3407,11 @@ const file_troupe_v1_overseer_proto_rawDesc = "" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12#\n" +
 	"\rwith_redriven\x18\x02 \x01(\bR\fwithRedriven\x12\x1f\n" +
 	"\vmax_letters\x18\x03 \x01(\x05R\n" +
-	"maxLetters\"1\n" +
+	"maxLetters\"F\n" +
 	"\aRedrive\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x10\n" +
-	"\x03ids\x18\x02 \x03(\tR\x03ids\"R\n" +
+	"\x03ids\x18\x02 \x03(\tR\x03ids\x12\x13\n" +
+	"\x05to_ms\x18\x03 \x01(\x03R\x04toMs\"R\n" +
 	"\bRedriven\x12\x18\n" +
 	"\aletters\x18\x01 \x01(\x03R\aletters\x12\x12\n" +
 	"\x04more\x18\x02 \x01(\bR\x04more\x12\x18\n" +
@@ -3347,11 +3448,13 @@ const file_troupe_v1_overseer_proto_rawDesc = "" +
 	"ShowActors\x12\x18\n" +
 	"\aaddress\x18\x01 \x01(\tR\aaddress\"\n" +
 	"\n" +
-	"\bDiagnose\"\xce\x04\n" +
+	"\bDiagnose\"\x82\x05\n" +
 	"\tDiagnosis\x128\n" +
 	"\bfindings\x18\x01 \x03(\v2\x1c.troupe.v1.Diagnosis.FindingR\bfindings\x12\x18\n" +
 	"\abrokers\x18\x02 \x01(\x05R\abrokers\x12\x16\n" +
-	"\x06groups\x18\x03 \x01(\x05R\x06groups\x1a\xd4\x03\n" +
+	"\x06groups\x18\x03 \x01(\x05R\x06groups\x12\x18\n" +
+	"\amissing\x18\x04 \x03(\tR\amissing\x12\x18\n" +
+	"\aomitted\x18\x05 \x01(\x05R\aomitted\x1a\xd4\x03\n" +
 	"\aFinding\x125\n" +
 	"\x04kind\x18\x01 \x01(\x0e2!.troupe.v1.Diagnosis.Finding.KindR\x04kind\x12\x16\n" +
 	"\x06urgent\x18\x02 \x01(\bR\x06urgent\x12\x18\n" +

@@ -3,6 +3,7 @@ package overseer
 import (
 	"slices"
 	"strconv"
+	"time"
 
 	"github.com/troupemq/troupe/messages"
 )
@@ -11,7 +12,14 @@ const (
 	// redriveGroup's offset in a dead-letter queue is at the first letter that has not
 	// been redriven. Those after it that have been are known by their copies in the retry topic.
 	redriveGroup = "CID_RMQ_SYS_REDRIVE"
-	maxRedriven  = 10_000
+	// chosenGroup's offset is past the last letter that was redriven by its id. It only
+	// saves a count from looking for the copies of later ones.
+	chosenGroup = "CID_RMQ_SYS_REDRIVE_CHOSEN"
+	// A count looks for the copies of this many letters.
+	maxCounted = 200
+	// One request redrives this many, or for this long, which leaves it time to move the cursor.
+	maxRedriven = 10_000
+	redriveTime = 10 * time.Second
 )
 
 // deadQueue is one queue of a dead-letter topic.
@@ -27,10 +35,37 @@ func (q deadQueue) topic() string { return messages.DeadLetterTopic(q.group) }
 func (s *survey) deadQueues(b *broker, group string) (queues []deadQueue) {
 	topic := messages.DeadLetterTopic(group)
 	for i, state := range read[*messages.TopicState](s, b, &messages.GetTopicState{Topic: topic}).GetQueues() {
-		cursor := read[*messages.Offset](s, b, &messages.GetOffset{Group: redriveGroup, Topic: topic, QueueId: int32(i), CommittedOnly: true}).GetOffset()
-		queues = append(queues, deadQueue{b, group, int32(i), state.MinOffset, min(max(cursor, state.MinOffset), state.MaxOffset), state.MaxOffset})
+		q := deadQueue{broker: b, group: group, id: int32(i), start: state.MinOffset, end: state.MaxOffset}
+		q.cursor = s.mark(q, redriveGroup)
+		queues = append(queues, q)
 	}
 	return queues
+}
+
+// mark is the offset of redriveGroup or chosenGroup, brought inside the queue.
+func (s *survey) mark(q deadQueue, group string) int64 {
+	offset := read[*messages.Offset](s, q.broker, &messages.GetOffset{Group: group, Topic: q.topic(), QueueId: q.id, CommittedOnly: true}).GetOffset()
+	return min(max(offset, q.start), q.end)
+}
+
+func (s *survey) advance(q deadQueue, group string, offset int64) {
+	if offset > s.mark(q, group) {
+		read[*messages.Done](s, q.broker, &messages.CommitOffset{Group: group, Topic: q.topic(), QueueId: q.id, Offset: offset})
+	}
+}
+
+// countDead counts the letters that have not been redriven.
+func (s *survey) countDead(q deadQueue) int64 {
+	dead := q.end - q.cursor
+	if dead > 0 {
+		s.scan(q.broker, q.topic(), q.id, q.cursor, min(s.mark(q, chosenGroup), q.cursor+maxCounted), func(m stored) bool {
+			if s.redriven(q, m) {
+				dead--
+			}
+			return true
+		})
+	}
+	return dead
 }
 
 func (s *survey) allDeadQueues(group string) ([]deadQueue, error) {
@@ -47,12 +82,15 @@ func (m stored) redrivenAs(retry stored) bool {
 	return retry.broker.name == m.broker.name && retry.property(messages.PropertyRedriven) == strconv.FormatInt(m.LogOffset(), 10)
 }
 
-// redriven takes a letter that cannot be looked up, as on a broker with no key index, for one that is not.
+// redriven has only the cursor to go by on a broker with no key index.
 func (s *survey) redriven(q deadQueue, m stored) bool {
 	if m.QueueOffset() < q.cursor {
 		return true
 	}
-	found, _ := ask[*messages.Found](s, q.broker, &messages.FindMessages{Topic: messages.RetryTopic(q.group), Key: m.id(), Unique: true, MaxMessages: maxLetters})
+	found, refusal := ask[*messages.Found](s, q.broker, &messages.FindMessages{Topic: messages.RetryTopic(q.group), Key: m.id(), Unique: true, MaxMessages: maxLetters})
+	if refusal.GetCode() != messages.Error_NOT_SUPPORTED {
+		s.note(q.broker, refusal)
+	}
 	return slices.ContainsFunc(cut(q.broker, found.GetRecords()), m.redrivenAs)
 }
 
@@ -74,13 +112,11 @@ func (s *survey) listDeadLetters(msg *messages.ListDeadLetters) (*messages.Lette
 				if letter.Redriven = s.redriven(q, m); msg.WithRedriven || !letter.Redriven {
 					list.Letters, listed = append(list.Letters, letter), listed+1
 				}
-				return true
+				return !s.failed(q.broker)
 			})
 		}
 	}
-	slices.SortFunc(list.Letters, func(a, b *messages.Letter) int {
-		return slices.Compare([]int64{b.StoredMs, b.QueueOffset}, []int64{a.StoredMs, a.QueueOffset})
-	})
+	slices.SortFunc(list.Letters, newestLetterFirst)
 	list.More, list.Letters, list.Missing = list.More || len(list.Letters) > limit, list.Letters[:min(len(list.Letters), limit)], s.missing()
 	return list, err
 }
@@ -94,26 +130,32 @@ func (s *survey) redrive(msg *messages.Redrive) (*messages.Redriven, error) {
 	if err != nil {
 		return nil, err
 	}
-	result := new(messages.Redriven)
+	result, began := new(messages.Redriven), time.Now()
 	for _, q := range queues {
 		for _, m := range chosen {
-			if m.broker.name == q.broker.name && m.QueueID() == q.id {
-				s.redriveOne(q, m, result)
+			if m.broker.name == q.broker.name && m.QueueID() == q.id && s.redriveOne(q, m, result) {
+				s.advance(q, chosenGroup, m.QueueOffset()+1)
 			}
 		}
 		// The cursor moves over all that is done. With no ids that is every letter, as it goes.
 		cursor := q.cursor
 		s.scan(q.broker, q.topic(), q.id, q.cursor, q.end, func(m stored) bool {
-			result.More = result.More || len(msg.Ids) == 0 && result.Letters >= maxRedriven
-			done := !result.More && (len(msg.Ids) == 0 && s.redriveOne(q, m, result) || len(msg.Ids) > 0 && s.redriven(q, m))
+			var done bool
+			switch {
+			case len(msg.Ids) > 0:
+				done = s.redriven(q, m)
+			case msg.ToMs != 0 && m.StoreTimeMS() > msg.ToMs:
+			case result.Letters >= maxRedriven || time.Since(began) > redriveTime:
+				result.More = true
+			default:
+				done = s.redriveOne(q, m, result)
+			}
 			if done {
 				cursor = m.QueueOffset() + 1
 			}
 			return done
 		})
-		if cursor > q.cursor {
-			read[*messages.Done](s, q.broker, &messages.CommitOffset{Group: redriveGroup, Topic: q.topic(), QueueId: q.id, Offset: cursor})
-		}
+		s.advance(q, redriveGroup, cursor)
 	}
 	result.Missing = s.missing()
 	return result, nil
@@ -138,14 +180,19 @@ func (s *survey) chooseLetters(msg *messages.Redrive) (chosen []stored, _ error)
 	return chosen, nil
 }
 
-// redriveOne reports whether the letter has now been redriven.
+// redriveOne reports whether the letter has now been redriven. It leaves one of which the broker could not tell.
 func (s *survey) redriveOne(q deadQueue, m stored, result *messages.Redriven) bool {
 	if s.redriven(q, m) {
 		return true
 	}
-	done := read[*messages.Done](s, q.broker, &messages.SendBack{Group: q.group, LogOffset: m.LogOffset(), Redrive: true}) != nil
-	if done {
-		result.Letters++
+	if s.failed(q.broker) {
+		return false
 	}
-	return done
+	_, refusal := ask[*messages.Done](s, q.broker, &messages.SendBack{Group: q.group, LogOffset: m.LogOffset(), Redrive: true})
+	if refusal != nil { // whatever its code, since the letter is there and stays behind
+		s.note(q.broker, messages.Errorf(messages.Error_INTERNAL, "the dead letter %.100q: %v", m.id(), refusal))
+		return false
+	}
+	result.Letters++
+	return true
 }

@@ -51,17 +51,19 @@ func (s *survey) diagnose() *messages.Diagnosis {
 		d.checkActors(trees[i], "registry", "overseer")
 		retention[node.Name] = max(retention[node.Name], time.Duration(node.Runtime.GetRetentionMs())*time.Millisecond)
 	}
-	groups, topics := s.groups(s.brokers, nil, ""), map[string]time.Duration{}
+	groups, topics := s.groups(s.brokers, nil, ""), map[[2]string]time.Duration{}
 	for _, t := range s.topics(nil) {
 		for _, part := range t.shares {
-			topics[t.name] = max(topics[t.name], part.config.Retention())
+			if own := part.config.Retention(); own > 0 {
+				topics[[2]string{t.name, part.broker.name}] = own
+			}
 		}
 	}
 	for _, g := range groups {
 		d.subject = "group " + g.GetName()
 		d.checkMembers(g)
 		d.checkOffsets(g, func(queue *messages.GroupDetail_Queue) time.Duration {
-			if own := topics[queue.Topic]; own > 0 {
+			if own, set := topics[[2]string{queue.Topic, queue.BrokerName}]; set {
 				return min(own, retention[queue.BrokerName])
 			}
 			return retention[queue.BrokerName]
@@ -70,12 +72,19 @@ func (s *survey) diagnose() *messages.Diagnosis {
 	for _, b := range s.listUndecided(&messages.ListUndecided{AbandonedOnly: true}).Brokers {
 		if d.subject = "broker " + b.Name; len(b.Transactions.Transactions) > 0 {
 			d.find(messages.Diagnosis_Finding_ABANDONED_TRANSACTIONS, false, plural(len(b.Transactions.Transactions), "transaction")+" had no decision from any producer.",
-				"List them with `troupe tx list`, and decide each with `troupe tx commit` or `troupe tx rollback`.")
+				"List them with `troupe tx list --abandoned`, and decide each with `troupe tx commit` or `troupe tx rollback`.")
 		}
 	}
 	urgent := slices.DeleteFunc(slices.Clone(d.findings), func(f *finding) bool { return !f.Urgent })
 	findings := append(urgent, slices.DeleteFunc(d.findings, (*finding).GetUrgent)...)
-	return &messages.Diagnosis{Findings: findings[:min(len(findings), maxFindings)], Brokers: int32(len(nodes)), Groups: int32(len(groups))}
+	return &messages.Diagnosis{Findings: findings[:min(len(findings), maxFindings)], Omitted: int32(max(0, len(findings)-maxFindings)),
+		Brokers: int32(len(nodes)), Groups: int32(len(groups)), Missing: s.missing()}
+}
+
+// span words a length of time to the second, as 72h or 1m30s.
+func span(ms int64) string {
+	text := (time.Duration(ms) * time.Millisecond).Round(time.Second).String()
+	return strings.Replace(strings.Replace(text, "m0s", "m", 1), "h0m", "h", 1)
 }
 
 func plural[Count int | int64](count Count, noun string) string {
@@ -87,8 +96,8 @@ func plural[Count int | int64](count Count, noun string) string {
 
 func (d *doctor) checkBroker(node *messages.Overview_Broker, foremost bool) {
 	if node.Error != "" {
-		d.find(messages.Diagnosis_Finding_UNREACHABLE, true, "It is registered, and the name server cannot reach it: "+node.Error+".",
-			"Set brokerIP1 to an address that clients can reach (behind Docker or NAT, the outer one), and open its listenPort.")
+		d.find(messages.Diagnosis_Finding_UNREACHABLE, true, "It is registered, and the name server gets no answer from it: "+node.Error+".",
+			"Check that it runs. Set brokerIP1 to an address that clients can reach (behind Docker or NAT, the outer one), and open its listenPort.")
 		return
 	}
 	if foremost && node.Id != 0 {
@@ -178,19 +187,19 @@ func (d *doctor) checkOffsets(g *group, retention func(*messages.GroupDetail_Que
 		if setbacks := part.state.GetSetbacks(); len(setbacks) > 0 {
 			last := setbacks[len(setbacks)-1]
 			d.find(messages.Diagnosis_Finding_OFFSET_JUMPED_BACK, false, fmt.Sprintf("Its offset in queue %d of %s on %s went back from %d to %d, %v ago, with no reset, so it gets those messages again.",
-				last.QueueId, last.Topic, part.broker.name, last.From, last.To, time.Since(time.UnixMilli(last.TimeMs)).Round(time.Second)),
-				"Look for a client that commits stale offsets, or two applications with one group name. To skip ahead, run `troupe group reset "+g.GetName()+"`.")
+				last.QueueId, last.Topic, part.broker.name, last.From, last.To, span(time.Now().UnixMilli()-last.TimeMs)),
+				"Look for a client that commits stale offsets, or two applications with one group name. To skip ahead, run `troupe group reset "+g.GetName()+" --to TIME`.")
 		}
 	}
 	var oldest *messages.GroupDetail_Queue
 	for _, queue := range g.Queues {
-		if queue.Progress.Lag > 0 && float64(queue.LagMs) > expiryShare*float64(retention(queue).Milliseconds()) && queue.LagMs > oldest.GetLagMs() {
+		if kept := retention(queue).Milliseconds(); kept > 0 && float64(queue.LagMs) > expiryShare*float64(kept) && queue.LagMs > oldest.GetLagMs() {
 			oldest = queue
 		}
 	}
 	if oldest != nil {
 		d.find(messages.Diagnosis_Finding_UNREAD_ABOUT_TO_EXPIRE, true, fmt.Sprintf("It has not read messages of %s that are %v old, and they are kept for %v.",
-			oldest.Topic, (time.Duration(oldest.LagMs)*time.Millisecond).Round(time.Second), retention(oldest)),
+			oldest.Topic, span(oldest.LagMs), span(retention(oldest).Milliseconds())),
 			"Start or add consumers, or lengthen the retention. If the group is no longer used, run `troupe group delete "+g.GetName()+"`.")
 	}
 }

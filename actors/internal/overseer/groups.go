@@ -51,17 +51,23 @@ func (s *survey) groupsOf(b *broker, name *string, topic string) []*groupPart {
 	}
 	configs = slices.DeleteFunc(slices.Clone(configs), func(config *messages.Group) bool { return name == nil && isInternal(config.Name) })
 	return each(configs, func(config *messages.Group) *groupPart {
+		part := &groupPart{broker: b, config: config, state: read[*messages.GroupState](s, b, &messages.GetGroupState{Group: config.Name})}
 		request := &messages.GetProgress{Group: config.Name, WithTimes: true}
 		if topic != "" {
 			request.Topics = []string{topic}
 		}
-		part := &groupPart{broker: b, config: config, state: read[*messages.GroupState](s, b, &messages.GetGroupState{Group: config.Name}),
-			progress: read[*messages.Progress](s, b, request)}
+		if topic == "" || !broadcasts(part.state) { // asked for a topic, a broker counts all of it as lag where there is no offset
+			part.progress = read[*messages.Progress](s, b, request)
+		}
 		for _, queue := range s.deadQueues(b, config.Name) {
-			part.deadLetters += queue.end - queue.cursor
+			part.deadLetters += s.countDead(queue)
 		}
 		return part
 	})
+}
+
+func broadcasts(state *messages.GroupState) bool {
+	return slices.ContainsFunc(state.GetMembers(), func(member *messages.GroupState_Member) bool { return member.Consumer.GetBroadcast() })
 }
 
 // isInternal recognises the groups that tools read as.
@@ -111,6 +117,7 @@ func (g *group) add(part *groupPart) {
 	slices.Sort(row.Topics)
 	row.Topics = slices.DeleteFunc(slices.Compact(row.Topics), func(topic string) bool { return topic == messages.RetryTopic(row.Name) })
 	row.Members, row.DeadLetters = int32(len(g.Members)), row.DeadLetters+part.deadLetters
+	row.Broadcast = row.Broadcast || broadcasts(part.state)
 }
 
 func count[Item any](items []Item, counts func(Item) bool) (total int) {
@@ -134,12 +141,29 @@ func (s *survey) noGroup(name string) *messages.Error {
 }
 
 func (s *survey) listGroups(msg *messages.ListGroups) *messages.GroupList {
-	groups, total := paged(s.groups(s.brokers, nil, ""), msg.Page)
-	list := &messages.GroupList{Total: total, Missing: s.missing()}
-	for _, g := range groups {
-		list.Groups = append(list.Groups, g.Summary)
+	list := new(messages.GroupList)
+	if msg.NamesOnly {
+		for _, name := range s.groupNames() {
+			list.Groups = append(list.Groups, &messages.GroupList_Row{Name: name})
+		}
+	} else {
+		for _, g := range s.groups(s.brokers, nil, "") {
+			list.Groups = append(list.Groups, g.Summary)
+		}
 	}
+	list.Groups, list.Total = paged(list.Groups, msg.Page)
+	list.Missing = s.missing()
 	return list
+}
+
+func (s *survey) groupNames() (names []string) {
+	for _, list := range each(s.brokers, func(b *broker) *messages.Groups { return read[*messages.Groups](s, b, &messages.GetGroups{}) }) {
+		for _, config := range list.GetGroups() {
+			names = append(names, config.Name)
+		}
+	}
+	slices.Sort(names)
+	return slices.DeleteFunc(slices.Compact(names), isInternal)
 }
 
 func (s *survey) showGroup(name string) (*messages.GroupDetail, error) {
@@ -155,6 +179,9 @@ func (s *survey) showGroup(name string) (*messages.GroupDetail, error) {
 }
 
 func (s *survey) resetGroup(msg *messages.ResetGroup) (*messages.GroupReset, error) {
+	if msg.TimeMs < -1 {
+		return nil, messages.Errorf(messages.Error_BAD_REQUEST, "the time %d is negative, and only -1 means the end", msg.TimeMs)
+	}
 	g, err := s.group(msg.Group)
 	if err != nil {
 		return nil, err
@@ -192,7 +219,7 @@ func (s *survey) dropGroup(name string) (*messages.Saved, error) {
 		return nil, err
 	}
 	if len(g.Members) > 0 {
-		return nil, messages.Errorf(messages.Error_BAD_REQUEST, "group %s has %d members, which would create it again; stop them first", name, len(g.Members))
+		return nil, messages.Errorf(messages.Error_BAD_REQUEST, "group %s has %s, which would create it again; stop its consumers first", name, plural(len(g.Members), "member"))
 	}
 	var brokers []*broker
 	for _, part := range g.parts {

@@ -17,6 +17,8 @@ const (
 	maxSearchedTopics          = 1000
 	// A listing by time reads no more of a topic than this many queues of each broker.
 	maxBrowsedQueues = 1024
+	// maxFoundBytes is where a broker ends its answer to a look-up.
+	maxFoundBytes = 15 << 20
 	// readerGroup is the group that the overseer pulls as. It commits nothing.
 	readerGroup = "CID_RMQ_SYS_OVERSEER"
 )
@@ -46,7 +48,13 @@ func (m stored) offsetID() string {
 }
 
 // id is what a consumer sees, and what its retries are found by.
-func (m stored) id() string { return cmp.Or(m.property(messages.PropertyUniqueID), m.offsetID()) }
+func (m stored) id() string {
+	return cmp.Or(m.property(messages.PropertyUniqueID), m.property(messages.PropertyOriginID), m.offsetID())
+}
+
+func newestLetterFirst(a, b *messages.Letter) int {
+	return cmp.Or(cmp.Compare(b.StoredMs, a.StoredMs), cmp.Compare(b.QueueOffset, a.QueueOffset))
+}
 
 func newestFirst(a, b stored) int {
 	return cmp.Or(cmp.Compare(b.StoreTimeMS(), a.StoreTimeMS()), cmp.Compare(b.LogOffset(), a.LogOffset()))
@@ -84,16 +92,32 @@ func (s *survey) findLetters(msg *messages.FindLetters) (*messages.Letters, erro
 	var err error
 	switch {
 	case msg.Id != "":
-		found, err = s.byID(msg.Topic, msg.Id)
+		found, err = s.anywhere(msg.Topic, msg.Id)
 	case msg.Key != "":
 		found, err = s.search(msg.Topic, &messages.FindMessages{Key: msg.Key, FromMs: msg.FromMs, ToMs: msg.ToMs, MaxMessages: int32(limit + 1)})
 	case msg.Topic == "":
 		err = messages.Errorf(messages.Error_BAD_REQUEST, "name a topic, a key or an id")
 	default:
-		found, err = s.browse(msg, limit+1)
+		letters, err := s.browse(msg, limit+1)
+		return &messages.Letters{Letters: letters[:min(len(letters), limit)], More: len(letters) > limit, Missing: s.missing()}, err
 	}
 	slices.SortFunc(found, newestFirst)
-	return &messages.Letters{Letters: s.letters(found[:min(len(found), limit)]), More: len(found) > limit, Missing: s.missing()}, err
+	return &messages.Letters{Letters: s.letters(found[:min(len(found), limit)]), More: len(found) > limit || s.cutShort.Load(), Missing: s.missing()}, err
+}
+
+// anywhere is byID, and then looks among the dead letters, which outlive the messages that they came from.
+func (s *survey) anywhere(name, id string) ([]stored, error) {
+	found, err := s.byID(name, id)
+	if len(found) > 0 || err != nil {
+		return found, err
+	}
+	dead := slices.DeleteFunc(s.topics(nil), func(t *topic) bool {
+		_, dead := messages.DeadLetterGroup(t.name)
+		return !dead
+	})
+	return slices.DeleteFunc(s.searchIn(dead[:min(len(dead), maxSearchedTopics)], &messages.FindMessages{Key: id, Unique: true}), func(m stored) bool {
+		return name != "" && m.property(messages.PropertyRetryTopic) != name
+	}), nil
 }
 
 // byID takes an id for an offset id first, if it names a broker in the routes.
@@ -119,18 +143,27 @@ func (s *survey) search(name string, query *messages.FindMessages) ([]stored, er
 	} else if topics = s.usersTopics(); len(topics) > maxSearchedTopics {
 		return nil, messages.Errorf(messages.Error_BAD_REQUEST, "there are over %d topics; name the one to search", maxSearchedTopics)
 	}
+	return s.searchIn(topics, query), nil
+}
+
+func (s *survey) searchIn(topics []*topic, query *messages.FindMessages) []stored {
 	return slices.Concat(each(topics, func(t *topic) []stored {
 		return slices.Concat(each(t.brokers(), func(b *broker) []stored { return s.lookUp(b, t.name, query) })...)
-	})...), nil
+	})...)
 }
 
 func (s *survey) lookUp(b *broker, topic string, query *messages.FindMessages) []stored {
 	request := &messages.FindMessages{Topic: topic, Key: query.Key, Unique: query.Unique, FromMs: query.FromMs, ToMs: query.ToMs, MaxMessages: query.MaxMessages}
-	return cut(b, read[*messages.Found](s, b, request).GetRecords())
+	records := read[*messages.Found](s, b, request).GetRecords()
+	found := cut(b, records)
+	if slices.ContainsFunc(found, func(m stored) bool { return len(records)+len(m.Record) > maxFoundBytes }) {
+		s.cutShort.Store(true)
+	}
+	return found
 }
 
-// browse keeps only the newest as it goes, so its memory does not grow with the queues.
-func (s *survey) browse(msg *messages.FindLetters, limit int) (found []stored, err error) {
+// browse keeps only previews of the newest as it goes, so its memory grows with neither the queues nor the bodies.
+func (s *survey) browse(msg *messages.FindLetters, limit int) (found []*messages.Letter, err error) {
 	t, err := s.topic(msg.Topic)
 	if err != nil {
 		return nil, err
@@ -146,19 +179,16 @@ func (s *survey) browse(msg *messages.FindLetters, limit int) (found []stored, e
 			}
 			end := at(min(cmp.Or(msg.ToMs, 1<<62), 1<<62) + 1)
 			s.scan(part.broker, t.name, queue, max(at(from), end-int64(limit)), end, func(m stored) bool {
-				found = append(found, abridged(m))
+				found = append(found, s.letter(m, previewBytes))
 				return true
 			})
-			if slices.SortFunc(found, newestFirst); len(found) >= limit {
-				found, from = found[:limit], found[limit-1].StoreTimeMS()
+			if slices.SortFunc(found, newestLetterFirst); len(found) >= limit {
+				found, from = found[:limit], found[limit-1].StoredMs
 			}
 		}
 	}
 	return found, nil
 }
-
-// abridged lets go of the pull that a message came in.
-func abridged(m stored) stored { return stored{m.broker, slices.Clone(m.Record)} }
 
 // scan visits the messages of a queue between two offsets.
 func (s *survey) scan(b *broker, topic string, queue int32, offset, end int64, visit func(stored) bool) {
@@ -186,9 +216,14 @@ func (s *survey) sendLetter(msg *messages.SendLetter) (*messages.Letter, error) 
 	if len(msg.Tag)+len(keys) > messages.MaxPropertiesBytes/2 || strings.ContainsAny(msg.Tag+keys, "\x01\x02") || len(msg.Body) == 0 {
 		return nil, messages.Errorf(messages.Error_BAD_MESSAGE, "a message needs a body, and a tag and keys of up to %d bytes of text", messages.MaxPropertiesBytes/2)
 	}
-	properties := messages.Properties(nil).Append(messages.PropertyTags, msg.Tag).Append(messages.PropertyKeys, keys).Without()
+	properties := messages.Properties(nil).Append(messages.PropertyTags, msg.Tag).Append(messages.PropertyKeys, keys).
+		Append(messages.PropertyUniqueID, messages.NewUniqueID()).Without()
 	record := messages.AppendRecord(nil, &messages.Fields{Topic: t.name, QueueID: -1, BornTimeMS: time.Now().UnixMilli(), Body: msg.Body, Properties: properties})
-	b := t.shares[rand.IntN(len(t.shares))].broker
+	open := slices.DeleteFunc(t.shares, func(part share) bool { return part.config.Perm&messages.PermWrite == 0 || part.broker.id != 0 })
+	if len(open) == 0 {
+		return nil, messages.Errorf(messages.Error_NO_PERMISSION, "no broker takes messages for topic %s", t.name)
+	}
+	b := open[rand.IntN(len(open))].broker
 	sent, refusal := ask[*messages.Sent](s, b, &messages.Send{Records: record, Batches: []uint32{1}})
 	if refusal == nil && len(sent.Refusals) > 0 {
 		refusal = sent.Refusals[0].Error

@@ -8,7 +8,7 @@ import (
 )
 
 func (s *survey) showLetter(msg *messages.ShowLetter) (*messages.Life, error) {
-	found, err := s.byID(msg.Topic, msg.Id)
+	found, err := s.anywhere(msg.Topic, msg.Id)
 	if err != nil {
 		return nil, err
 	}
@@ -38,17 +38,28 @@ func (s *survey) showLetter(msg *messages.ShowLetter) (*messages.Life, error) {
 	}
 	life.Copies = s.letters(copies)
 	if !life.Held {
-		life.Readers = each(read[*messages.Readers](s, m.broker, &messages.GetReaders{Topic: topic}).GetGroups(), func(group string) *messages.Life_Reader {
-			return s.reader(group, m)
-		})
-		life.Readers = slices.DeleteFunc(life.Readers, func(r *messages.Life_Reader) bool { return isInternal(r.Group) })
+		// A retry that is not due is in no queue, and only the broker's next timers can be searched.
+		timers := read[*messages.Timers](s, m.broker, &messages.GetTimers{MaxTimers: maxLetters})
+		life.TimersUnseen = len(timers.GetNext()) == maxLetters && timers.Pending > maxLetters
+		life.Readers = each(s.readersOf(m), func(group string) *messages.Life_Reader { return s.reader(group, m, timers.GetNext()) })
 	}
 	life.Missing = s.missing()
 	return life, nil
 }
 
+// readersOf lists the groups that a message is for. A retry or a dead letter is for one.
+func (s *survey) readersOf(m stored) []string {
+	topic := text(m.Topic())
+	if group, ok := messages.RetryGroup(topic); ok {
+		return []string{group}
+	} else if group, ok := messages.DeadLetterGroup(topic); ok {
+		return []string{group}
+	}
+	return slices.DeleteFunc(slices.Clone(read[*messages.Readers](s, m.broker, &messages.GetReaders{Topic: topic}).GetGroups()), isInternal)
+}
+
 // reader looks on every broker for retries, since a client that cannot send a message back sends it anew.
-func (s *survey) reader(group string, m stored) *messages.Life_Reader {
+func (s *survey) reader(group string, m stored, timers []*messages.Timers_Waiting) *messages.Life_Reader {
 	copiesIn := func(topic string) []stored {
 		found := slices.Concat(each(s.brokers, func(b *broker) []stored {
 			return s.lookUp(b, topic, &messages.FindMessages{Key: m.id(), Unique: true, MaxMessages: maxLetters})
@@ -61,15 +72,20 @@ func (s *survey) reader(group string, m stored) *messages.Life_Reader {
 	for i, letter := range dead {
 		reader.DeadLetters[i].Redriven = slices.ContainsFunc(retries, letter.redrivenAs)
 	}
+	for _, timer := range timers {
+		if timer.Topic == messages.RetryTopic(group) && timer.UniqueId == m.id() {
+			reader.NextRetryMs = timer.DueMs
+		}
+	}
 	state := read[*messages.GroupState](s, m.broker, &messages.GetGroupState{Group: group})
 	switch {
 	case slices.ContainsFunc(reader.DeadLetters, func(letter *messages.Letter) bool { return !letter.Redriven }):
 		reader.State = messages.Life_Reader_DEAD
-	case len(retries) > 0 && !s.passed(group, retries[len(retries)-1]), s.awaitsRetry(group, m):
+	case len(retries) > 0 && !s.passed(group, retries[len(retries)-1]), reader.NextRetryMs != 0:
 		reader.State = messages.Life_Reader_RETRYING
-	case slices.ContainsFunc(state.GetMembers(), func(member *messages.GroupState_Member) bool { return member.Consumer.GetBroadcast() }):
+	case broadcasts(state):
 		reader.State = messages.Life_Reader_BROADCAST
-	case !s.passed(group, m):
+	case len(retries) == 0 && !s.passed(group, m):
 		reader.State = messages.Life_Reader_WAITING
 	case len(retries) == 0 && unwanted(state, m):
 		reader.State = messages.Life_Reader_FILTERED
@@ -82,13 +98,6 @@ func (s *survey) reader(group string, m stored) *messages.Life_Reader {
 func (s *survey) passed(group string, m stored) bool {
 	request := &messages.GetOffset{Group: group, Topic: text(m.Topic()), QueueId: m.QueueID(), CommittedOnly: true}
 	return read[*messages.Offset](s, m.broker, request).GetOffset() > m.QueueOffset()
-}
-
-// awaitsRetry looks among the broker's next timers, since a retry that is not due is in no queue.
-func (s *survey) awaitsRetry(group string, m stored) bool {
-	return slices.ContainsFunc(read[*messages.Timers](s, m.broker, &messages.GetTimers{MaxTimers: maxLetters}).GetNext(), func(timer *messages.Timers_Waiting) bool {
-		return timer.Topic == messages.RetryTopic(group) && timer.UniqueId == m.id()
-	})
 }
 
 // unwanted reports whether the group has members for the topic, and the filter of each rules the message out.

@@ -14,7 +14,7 @@ func (s *survey) describeNodes() []*messages.Overview_Broker {
 		runtime, refusal := ask[*messages.Runtime](s, b, &messages.GetRuntime{})
 		if refusal != nil {
 			described.Error = refusal.Text
-			s.gaps.LoadOrStore(b.address, b.String()+": "+refusal.Text)
+			s.note(b, refusal)
 			return described
 		}
 		described.Runtime = runtime
@@ -34,13 +34,13 @@ func (s *survey) overview() *messages.Overview {
 	for _, progress := range each(s.brokers, func(b *broker) *messages.Progress { return read[*messages.Progress](s, b, &messages.GetProgress{}) }) {
 		for _, reading := range progress.GetReadings() {
 			for _, queue := range reading.Queues {
-				if reading.Group != redriveGroup {
+				if !isInternal(reading.Group) {
 					now.Lag += queue.Lag
 				}
 			}
 		}
 	}
-	overview.History = append(slices.Clone(s.history), now)
+	overview.History, overview.Missing = append(slices.Clone(s.history), now), s.missing()
 	return overview
 }
 

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
@@ -35,8 +36,10 @@ type survey struct {
 
 	// nodes are all the brokers in the routes. brokers has one for each name: the master, if there is one.
 	nodes, brokers []*broker
-	// gaps has the first failure of each broker, by address.
-	gaps sync.Map
+	// gaps has a refusal of each broker, by address. silent has those that are asked no more.
+	gaps, silent sync.Map
+	// cutShort: a look-up's answer was as large as one can be, so there may be older messages.
+	cutShort atomic.Bool
 }
 
 type broker struct {
@@ -74,16 +77,31 @@ func ask[T proto.Message](s *survey, b *broker, request proto.Message) (none T, 
 }
 
 // read is ask for an answer that the survey can do without. A broker that lacks the
-// thing gives nil. One that fails gives nil too, is noted as missing, and is not asked again.
+// thing gives nil. One that refuses gives nil too, and is noted as missing.
 func read[T proto.Message](s *survey, b *broker, request proto.Message) (none T) {
-	if _, failed := s.gaps.Load(b.address); failed {
+	if _, silent := s.silent.Load(b.address); silent {
 		return none
 	}
 	answer, refusal := ask[T](s, b, request)
-	if refusal != nil && !absent(refusal) {
-		s.gaps.LoadOrStore(b.address, fmt.Sprintf("%v: %v", b, refusal))
-	}
+	s.note(b, refusal)
 	return answer
+}
+
+// note records a refusal. A broker that cannot answer is not waited for a second time.
+func (s *survey) note(b *broker, refusal *messages.Error) {
+	if refusal == nil || absent(refusal) {
+		return
+	}
+	line := fmt.Sprintf("%v: %v", b, refusal)
+	if s.gaps.LoadOrStore(b.address, line); refusal.Code == messages.Error_UNAVAILABLE || refusal.Code == messages.Error_UNCERTAIN {
+		s.gaps.Store(b.address, line)
+		s.silent.Store(b.address, true)
+	}
+}
+
+func (s *survey) failed(b *broker) bool {
+	_, failed := s.gaps.Load(b.address)
+	return failed
 }
 
 func absent(refusal *messages.Error) bool {
@@ -136,7 +154,7 @@ func each[Item, Result any](items []Item, work func(Item) Result) []Result {
 func (s *survey) change(brokers []*broker, requests func(*broker) []proto.Message) (*messages.Saved, error) {
 	saved := new(messages.Saved)
 	var failures []string
-	var code messages.Error_Code
+	code := messages.Error_UNAVAILABLE
 	for i, refusal := range each(brokers, func(b *broker) *messages.Error {
 		for _, request := range requests(b) {
 			if _, refusal := ask[*messages.Done](s, b, request); refusal != nil {

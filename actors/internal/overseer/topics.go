@@ -82,7 +82,12 @@ func (s *survey) listTopics(msg *messages.ListTopics) *messages.TopicList {
 	}
 	list := new(messages.TopicList)
 	topics, list.Total = paged(topics, msg.Page)
-	list.Topics = each(topics, func(t *topic) *messages.TopicList_Row { return s.measure(t).Summary })
+	list.Topics = each(topics, func(t *topic) *messages.TopicList_Row {
+		if msg.NamesOnly {
+			return &messages.TopicList_Row{Name: t.name}
+		}
+		return s.measure(t).Summary
+	})
 	list.Missing = s.missing()
 	return list
 }
@@ -113,13 +118,19 @@ func (s *survey) showTopic(name string) (*messages.TopicDetail, error) {
 		return nil, err
 	}
 	detail := s.measure(t)
+	for i, retentionMS := range each(t.brokers(), s.retentionMS) {
+		detail.Brokers[i].BrokerRetentionMs = retentionMS
+	}
 	for _, g := range s.groups(t.brokers(), nil, name) {
-		if len(g.Queues) > 0 {
-			detail.Groups = append(detail.Groups, g.Summary)
-		}
+		detail.Groups = append(detail.Groups, g.Summary)
 	}
 	detail.Missing = s.missing()
 	return detail, nil
+}
+
+// retentionMS is 0 for a broker that does not say.
+func (s *survey) retentionMS(b *broker) int64 {
+	return read[*messages.Runtime](s, b, &messages.GetRuntime{}).GetRetentionMs()
 }
 
 func (s *survey) saveTopic(msg *messages.SaveTopic) (*messages.Saved, error) {
@@ -129,8 +140,10 @@ func (s *survey) saveTopic(msg *messages.SaveTopic) (*messages.Saved, error) {
 	s.brokers = slices.DeleteFunc(s.brokers, func(b *broker) bool {
 		return msg.Cluster != "" && b.cluster != msg.Cluster || msg.BrokerName != "" && b.name != msg.BrokerName
 	})
-	if len(s.brokers) == 0 {
-		return nil, messages.Errorf(messages.Error_NOT_FOUND, "no such broker is registered with this name server")
+	if len(s.brokers) == 0 && len(s.nodes) == 0 {
+		return nil, messages.Errorf(messages.Error_NOT_FOUND, "no broker is registered with this name server")
+	} else if len(s.brokers) == 0 {
+		return nil, messages.Errorf(messages.Error_NOT_FOUND, "no broker of that name or cluster is registered with this name server")
 	}
 	configs, targets := map[*broker]*messages.Topic{}, s.brokers
 	t, err := s.topic(msg.Name)
@@ -139,6 +152,9 @@ func (s *survey) saveTopic(msg *messages.SaveTopic) (*messages.Saved, error) {
 		return nil, messages.Errorf(messages.Error_BAD_REQUEST, "topic %s exists already", msg.Name)
 	case msg.Create && t != nil: // it spreads to the brokers that lack it
 		targets = slices.DeleteFunc(slices.Clone(targets), func(b *broker) bool { return slices.Contains(t.brokers(), b) })
+		for _, b := range targets {
+			configs[b] = t.shares[0].config
+		}
 	case !msg.Create && err != nil:
 		return nil, err
 	case !msg.Create:
@@ -147,8 +163,14 @@ func (s *survey) saveTopic(msg *messages.SaveTopic) (*messages.Saved, error) {
 			configs[part.broker] = part.config
 		}
 	}
+	targets = slices.DeleteFunc(slices.Clone(targets), s.failed) // one that has not said may have it, with other settings
 	requests := map[*broker]*messages.PutTopic{}
 	for _, b := range targets {
+		if msg.GetRetentionMs() > 0 {
+			if most := s.retentionMS(b); most > 0 && msg.GetRetentionMs() > most {
+				return nil, messages.Errorf(messages.Error_BAD_REQUEST, "%s keeps messages for %s (fileReservedTime), and a topic's retention can only be shorter", b.name, span(most))
+			}
+		}
 		requests[b] = revise(configs[b], msg)
 		if refusal := requests[b].Topic.Check(); refusal != nil {
 			return nil, refusal
@@ -169,9 +191,12 @@ func revise(present *messages.Topic, msg *messages.SaveTopic) *messages.PutTopic
 		}
 	}
 	request := &messages.PutTopic{Topic: config}
-	if config.Attributes = nil; msg.GetRetentionMs() != 0 {
-		config.Attributes = map[string]string{messages.RetentionAttribute: (time.Duration(*msg.RetentionMs) * time.Millisecond).String()}
+	config.Generation, config.StoredQueues, config.Attributes = 0, 0, map[string]string{}
+	maps.Copy(config.Attributes, present.GetAttributes())
+	if msg.GetRetentionMs() != 0 {
+		config.Attributes[messages.RetentionAttribute] = (time.Duration(*msg.RetentionMs) * time.Millisecond).String()
 	} else if msg.RetentionMs != nil {
+		delete(config.Attributes, messages.RetentionAttribute)
 		request.RemovedAttributes = []string{messages.RetentionAttribute}
 	}
 	return request
