@@ -118,10 +118,11 @@ func (p *Spine) Last() (index, term uint64) { return p.index, p.term }
 
 // Term returns that of an entry from the one before the first to the last.
 func (p *Spine) Term(index uint64) uint64 {
-	if index == 0 || len(p.terms) == 0 {
+	known := *p.store.terms.Load() // a master's own term is only there
+	if index == 0 || len(known) == 0 {
 		return 0
 	}
-	return p.terms[max(0, p.terms.rowOf(index))].Term
+	return known[max(0, known.rowOf(index))].Term
 }
 
 // First gives the index and log offset of the first entry that is kept.
@@ -140,7 +141,7 @@ func (p *Spine) First() (uint64, int64, error) {
 	case start == 0:
 		header.index = 1
 	case header.index == 0 && start == end:
-		header.index = p.index + 1
+		header.index = p.store.log.lastIndex.Load() + 1
 	case at != start: // the first header is damaged
 		if r, err := p.store.survey(start); err == nil {
 			header.index, _ = r.first, p.store.meetAll(r.damage) // Mend has this looked at again

@@ -165,6 +165,14 @@ func TestTheSpineFindsEveryEntry(t *testing.T) {
 	r.requireNoDamage()
 }
 
+func TestAMastersShapeCoversWhatItHasWrittenSinceItStarted(t *testing.T) {
+	r := history(t)
+	start := r.roll()
+	index := r.ledger.index
+	r.ok(r.retain(start))
+	require.Equal(t, []uint64{index - 1, r.store.Post().Term}, []uint64{r.shape().StartIndex, r.shape().StartTerm})
+}
+
 func TestCopyRefusesAnEntryThatDoesNotFollow(t *testing.T) {
 	source := history(t)
 	r, all := source.replica(Voter), source.entries(0)
