@@ -16,18 +16,26 @@ record Program(String name, List<String> command, Pattern readyLine) {
     static List<Program> ofServer(Path dir, Ports ports, Map<String, String> settings) throws IOException {
         String server = System.getProperty("e2e.server", "troupe");
         return switch (server) {
-            case "troupe" -> List.of(troupe(dir, ports, settings));
+            case "troupe" -> List.of(troupe(dir, settings, "--set", "listenPort=" + ports.broker(),
+                    "--set", "namesrvListenPort=" + ports.namesrv()));
             case "rocketmq" -> List.of(rocketMqNamesrv(dir, ports), rocketMqBroker(dir, ports, settings));
             default -> throw new IllegalArgumentException("e2e.server is " + server + ": use troupe or rocketmq");
         };
     }
 
-    private static Program troupe(Path dir, Ports ports, Map<String, String> settings) {
-        var command = new ArrayList<>(List.of(
-                System.getProperty("e2e.troupe.binary"), "start",
-                "--data", dir.resolve("data").toString(),
-                "--set", "listenPort=" + ports.broker(),
-                "--set", "namesrvListenPort=" + ports.namesrv()));
+    static List<Program> ofTroupeNameServer(Path dir, Ports ports, Map<String, String> brokerSettings) {
+        return List.of(troupe(dir, Map.of(), "namesrv", "--set", "listenPort=" + ports.namesrv()));
+    }
+
+    static List<Program> ofTroupeBroker(Path dir, Ports ports, Map<String, String> settings) {
+        return List.of(troupe(dir, settings, "broker", "--set", "listenPort=" + ports.broker(),
+                "-n", Server.HOST + ":" + ports.namesrv()));
+    }
+
+    private static Program troupe(Path dir, Map<String, String> settings, String... arguments) {
+        var command = new ArrayList<>(List.of(System.getProperty("e2e.troupe.binary"), "start"));
+        command.addAll(List.of(arguments));
+        command.addAll(List.of("--data", dir.resolve("data").toString()));
         settings.forEach((key, value) -> command.addAll(List.of("--set", key + "=" + value)));
         return new Program("troupe", command, Pattern.compile("^Troupe is ready"));
     }

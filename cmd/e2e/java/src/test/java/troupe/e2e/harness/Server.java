@@ -12,23 +12,46 @@ import java.util.TreeMap;
 
 /**
  * A name server and one broker, Troupe or RocketMQ as the property e2e.server says, on free loopback
- * ports and with a temporary data folder.
+ * ports and with a temporary data folder. For a cluster, each Troupe process is a server of its own.
  */
 public final class Server implements AutoCloseable {
     public static final String HOST = "127.0.0.1";
     public static final String CLUSTER = "ShopCluster";
     public static final String BROKER = "broker-a";
 
-    private final Ports ports = Ports.reserve();
+    private final Ports ports;
     private final Path dir;
     private final List<Program> programs;
     private final List<Child> children = new ArrayList<>();
     private int starts;
 
+    private interface Recipe {
+        List<Program> programs(Path dir, Ports ports, Map<String, String> settings) throws IOException;
+    }
+
     /** Starts a server of the caller's own, with the given broker.conf settings. */
     public static Server start(Map<String, String> settings) {
+        return start(Program::ofServer, Ports.reserve(), settings);
+    }
+
+    /** Starts a Troupe name server with no broker. */
+    public static Server startNameServer() {
+        return start(Program::ofTroupeNameServer, Ports.reserve(), Map.of());
+    }
+
+    /** Starts a Troupe broker that registers with this server's name server. */
+    public Server startBroker(Map<String, String> settings) {
+        return start(Program::ofTroupeBroker, new Ports(ports.namesrv(), Ports.reserve().broker()), settings);
+    }
+
+    /** A loopback address that no other server uses. */
+    public static String spareAddr() {
+        return HOST + ":" + Ports.reserve().broker();
+    }
+
+    private static Server start(Recipe recipe, Ports ports, Map<String, String> settings) {
         try {
-            var server = new Server(settings);
+            var server = new Server(recipe, ports, settings);
             try {
                 server.restart();
             } catch (IOException | RuntimeException e) {
@@ -41,11 +64,12 @@ public final class Server implements AutoCloseable {
         }
     }
 
-    private Server(Map<String, String> settings) throws IOException {
+    private Server(Recipe recipe, Ports ports, Map<String, String> settings) throws IOException {
+        this.ports = ports;
         var all = new TreeMap<>(Map.of("brokerClusterName", CLUSTER, "brokerName", BROKER));
         all.putAll(settings);
         dir = Files.createTempDirectory("troupe-e2e-");
-        programs = Program.ofServer(dir, ports, all);
+        programs = recipe.programs(dir, ports, all);
     }
 
     public String namesrvAddr() {
