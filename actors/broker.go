@@ -122,9 +122,6 @@ func (b *Broker) SetNameServers(nameServers []*actor.PID) {
 // group's leader first hands over, if it can. The broker goes on serving.
 func (b *Broker) Leave(ctx context.Context) error {
 	if standing := b.team.View.Standing.Load(); standing.Voting && standing.Leader {
-		drain, cancel := context.WithTimeout(ctx, time.Second)
-		defer cancel()
-		_, _ = kit.Call[*messages.Done](drain, b.system, b.team.Broker, &messages.Drain{})
 		_, _ = kit.Call[*messages.Done](ctx, b.system, b.team.Replica, &messages.HandOver{})
 	}
 	_, err := kit.Call[*messages.Done](ctx, b.system, b.team.Broker, &messages.Unregister{})

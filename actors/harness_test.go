@@ -49,7 +49,7 @@ type rig struct {
 func run(t *testing.T, test func(*rig), options ...func(*rig)) {
 	synctest.Test(t, func(t *testing.T) {
 		r := &rig{T: t, disk: memfs.New(), properties: func() string { return "" }, settings: actors.BrokerSettings{
-			ClusterName: "DefaultCluster", Name: "broker-a", Advertise: netip.MustParseAddr("127.0.0.1"), Port: 10911,
+			Region: "DefaultRegion", ClusterName: "DefaultCluster", Name: "broker-a", Advertise: netip.MustParseAddr("127.0.0.1"), Port: 10911,
 			Permission: messages.PermRead | messages.PermWrite, FlushInterval: 500 * time.Millisecond,
 			SegmentBytes: 4 << 20, MaxMessageBytes: 4 << 20, Retention: 72 * time.Hour, DeleteHours: []int{4},
 			DiskMaxUsedPercent: 75, CleanForcibly: true, CleanInterval: 10 * time.Second,

@@ -93,6 +93,9 @@ func ReserveBytes(space vfs.Space) int64 { return min(space.TotalBytes/20, 1<<30
 
 // Append hands an entry to the operating system, and returns its bytes.
 func (s *Store) Append(entry *Entry) ([]byte, error) {
+	if entry.start != s.End() {
+		return nil, errors.New("storage: the entry was made for another place than the log's end")
+	}
 	bytes := entry.Finish()
 	return bytes, s.log.append(bytes, entry.earlierMessageMS)
 }

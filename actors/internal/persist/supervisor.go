@@ -168,7 +168,7 @@ func (s *supervisor) resume() {
 			s.Log.Info("the store is recovered and takes writes again")
 		}
 		for _, child := range s.children() {
-			s.ctx.Send(child, s.next)
+			s.ctx.Request(child, s.next) // not as a notice, which a child that fails on it would get again when it is out of date
 		}
 		s.reason, s.next, s.faulted = "", nil, false
 		s.View.StoreFault.Store(nil)

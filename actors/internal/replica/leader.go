@@ -98,7 +98,7 @@ func (m *member) tend() {
 	}
 	if len(m.syncs) > 0 && time.Since(m.syncs[0].since) > longestSync && m.successor() != nil {
 		m.Log.Warn("the disk has stalled; handing the leadership over")
-		m.handOver(nil, func(proto.Message) {})
+		m.giveWay(nil, func(proto.Message) {})
 		return
 	}
 	m.promoteLearners()
@@ -120,14 +120,18 @@ func (m *member) successor() (best *messages.Member) {
 // member elected: the one given, or else the best. No request is left uncertain.
 func (m *member) handOver(to *messages.Member, answer func(proto.Message)) {
 	switch {
-	case m.handing != nil:
-		m.handing.answers = append(m.handing.answers, answer)
-		return
 	case !m.elected():
 		answer(&messages.Done{})
-		return
 	case to == nil && m.successor() == nil:
 		answer(messages.Errorf(messages.Error_UNAVAILABLE, "no other voter is in touch"))
+	default: // the groups' last offsets go in first
+		m.ask(m.Broker, &messages.Drain{}, handOverStep/2, func(proto.Message) { m.giveWay(to, answer) })
+	}
+}
+
+func (m *member) giveWay(to *messages.Member, answer func(proto.Message)) {
+	if m.handing != nil {
+		m.handing.answers = append(m.handing.answers, answer)
 		return
 	}
 	h := &handing{answers: []func(proto.Message){answer}}
