@@ -93,7 +93,11 @@ func (s *Store) recover(checkpoint *messages.Checkpoint, found []foundSegment, p
 	s.checkpointed.Store(checkpoint.LogOffset)
 	end := s.End()
 	if Role(s.state.role).InGroup() && configured == Voter {
-		end = min(end, max(checkpoint.LogOffset, int64(s.state.committed)))
+		committed := max(checkpoint.LogOffset, int64(s.state.committed))
+		if previous != nil { // clients are still connected, and must not see topics and messages go
+			committed = max(committed, previous.Applied())
+		}
+		end = min(end, committed)
 	}
 	s.applied.Store(end)
 	if err := s.meetGaps(found); err != nil {
