@@ -37,7 +37,7 @@ The exit code is 1 if a promise was broken.`,
 	}
 	flags := demos.PersistentFlags()
 	flags.Uint64Var(&options.Seed, "seed", 0, "the `number` that fixes the load and the faults' choices (default random)")
-	flags.DurationVar(&options.Duration, "duration", 10*time.Second, "how long faults go on; each comes at least once")
+	flags.DurationVar(&options.Duration, "duration", 8*time.Second, "how long faults go on; each comes at least once")
 	flags.BoolVar(&options.Sabotage, "sabotage", false, "erase every disk before the audit, to see it fail")
 	return demos
 }

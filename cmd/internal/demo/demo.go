@@ -82,7 +82,8 @@ func (d Demo) Run(ctx context.Context, options Options) error {
 	failure := s.play(acts, options.Duration)
 	s.journal.mute(true)
 	s.load.Stop()
-	trees := s.trees()
+	stop()
+	s.screen.print(append([]line{nil}, sideBySide(s.trees(), s.screen.columns(), false)...)...)
 	if failure == nil && s.consumer != nil {
 		failure = s.consumer.finish(s)
 	}
@@ -90,8 +91,6 @@ func (d Demo) Run(ctx context.Context, options Options) error {
 		failure = s.sabotage()
 	}
 	report, err := s.load.Finish(s.allowed)
-	stop()
-	s.screen.print(append([]line{nil}, sideBySide(trees, s.screen.columns(), false)...)...)
 	return s.conclude(report, errors.Join(failure, err))
 }
 
@@ -153,9 +152,9 @@ func (s *show) recovers(since time.Time, format string, args ...any) error {
 
 func took(since time.Time) string {
 	if passed := time.Since(since); passed >= time.Second {
-		return fmt.Sprintf("%.1f s", passed.Seconds())
+		return fmt.Sprintf("%.1fs", passed.Seconds())
 	}
-	return fmt.Sprintf("%d ms", time.Since(since).Milliseconds())
+	return fmt.Sprintf("%dms", time.Since(since).Milliseconds())
 }
 
 func (s *show) sabotage() error {
@@ -195,15 +194,15 @@ func (s *show) conclude(report audit.Report, failure error) error {
 }
 
 func verdict(report audit.Report) []line {
-	cell := func(count int, name string, tone tone) span { return span{fmt.Sprintf("%6d %-26s", count, name), tone} }
+	cell := func(count int, name string, tone tone) span { return span{fmt.Sprintf("%6d %-28s", count, name), tone} }
 	told := []span{cell(report.Acknowledged, "acknowledged", plain), cell(report.Refused, "refused or rolled back", plain),
-		cell(report.Uncertain, "uncertain", plain), cell(report.Consumed, "consumed", plain), cell(report.Replicas, "copies read back", plain)}
+		cell(report.Uncertain, "uncertain", plain), cell(report.Consumed, "consumed", plain), cell(report.Replicas, "of the brokers read in full", plain)}
 	if report.Damaged > 0 {
 		told = append(told, cell(report.Damaged, "damaged, and reported", notable))
 	}
 	lines := []line{nil, {{"The auditor compared what clients were told with what is stored:", strong}}}
 	for i, fault := range audit.Faults {
-		left, right := span{fmt.Sprintf("%33s", ""), plain}, cell(len(report.Found[fault]), string(fault), good)
+		left, right := span{fmt.Sprintf("%35s", ""), plain}, cell(len(report.Found[fault]), string(fault), good)
 		if i < len(told) {
 			left = told[i]
 		}

@@ -12,7 +12,7 @@ import (
 var failover = Demo{
 	Name:    "failover",
 	Summary: "Kill and partition the members of a voting group",
-	setting: "Three brokers that vote, four producers and four consumers. The disks and the network are simulated.",
+	setting: "A voting group of three under load, with its disks and its network in memory.",
 	start: func(s *show) ([]act, error) {
 		if err := s.StartGroup(3); err != nil {
 			return nil, err

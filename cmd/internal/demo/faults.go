@@ -26,7 +26,7 @@ const (
 var faults = Demo{
 	Name:    "faults",
 	Summary: "Give a broker disk errors, a full disk, corruption and power loss",
-	setting: "One broker with SYNC_FLUSH, four producers and four consumers. The disk is simulated, and about to have a bad day.",
+	setting: "One broker with SYNC_FLUSH under load, on a disk in memory that is made to fail.",
 	start: func(s *show) ([]act, error) {
 		d := disk{s, s.Add()}
 		d.node.Settings.SyncFlush = true

@@ -3,13 +3,19 @@ package demo
 import (
 	"context"
 	"log/slog"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
+
+	"github.com/troupemq/troupe/storage/vfs/memfs"
 )
 
 // quoted are the attributes that say what a line of the log is about. Stacks are left out.
 var quoted = []string{"actor", "panic", "error", "reason", "where", "problem"}
+
+// serials make the ids of actors unique, and tell a reader nothing.
+var serials = regexp.MustCompile(`^\$[^/]+/|\$[^/]+`)
 
 // journal is the brokers' log. It quotes each kind of line once in an act.
 type journal struct {
@@ -43,10 +49,13 @@ func (j *journal) Handle(_ context.Context, record slog.Record) error {
 	text := j.node + ": " + record.Message
 	record.Attrs(func(attr slog.Attr) bool {
 		if slices.Contains(quoted, attr.Key) {
-			text += ": " + attr.Value.String()
+			text += ": " + serials.ReplaceAllString(attr.Value.String(), "")
 		}
 		return true
 	})
+	if strings.Contains(text, memfs.ErrGone.Error()) { // a killed node's actors take a moment to stop
+		return nil
+	}
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	if key := [2]string{j.node, record.Message}; j.said[key] == "" && !j.muted {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -21,7 +22,7 @@ import (
 var supervision = Demo{
 	Name:    "supervision",
 	Summary: "Kill a broker's actors, and a consumer's, under load",
-	setting: "One broker, four producers and a consumer on a real socket. Their actors are made to panic, one after the other.",
+	setting: "One broker under load, and a consumer on a real socket. Their actors are made to panic.",
 	start: func(s *show) ([]act, error) {
 		n := s.Add()
 		ports, err := n.Listen()
@@ -46,7 +47,7 @@ var supervision = Demo{
 			kill("flush", is[*messages.Unsynced], "Kill flush, with writes that are not synced yet", reopened),
 			kill("reput", is[*messages.Written], "Kill reput, with an entry that is in the log and in no queue", reopened),
 			kill("clean", is[any], "Kill clean, which watches the disk", "restarted alone"),
-			kill("queue", is[*messages.AppendLines], "Kill a queue as it is told of new messages", "restarted alone, and has caught up from the log"),
+			kill("queue", is[*messages.AppendLines], "Kill a queue as it is told of new messages", "restarted alone, and caught up from the log"),
 			s.killPullLoop,
 		}, nil
 	},
@@ -60,14 +61,16 @@ func is[T any](message any) bool {
 // strike makes an actor of a kind panic at its next message of some sort, and waits for the supervisor to know.
 func strike(system *actor.ActorSystem, kind string, at func(message any) bool) (time.Time, error) {
 	var struck atomic.Pointer[time.Time]
-	before := restarts(actors.Census(system), kind)
 	actors.Trace(system, func(id string, message any) {
 		if strings.Contains(id+"/", "/"+kind+"/") && at(message) && struck.CompareAndSwap(nil, new(time.Now())) {
 			panic("killed by the demo")
 		}
 	})
 	defer actors.Trace(system, nil)
-	if err := await("a restart of "+kind, func() bool { return struck.Load() != nil && restarts(actors.Census(system), kind) > before }); err != nil {
+	failed := func(row *messages.Actors_Row) bool {
+		return row.Kind == kind && row.LastFailureMs >= struck.Load().UnixMilli()
+	}
+	if err := await("a restart of "+kind, func() bool { return struck.Load() != nil && slices.ContainsFunc(actors.Census(system).Rows, failed) }); err != nil {
 		return time.Time{}, err
 	}
 	return *struck.Load(), nil
@@ -80,7 +83,7 @@ func (s *show) killPullLoop() error {
 		err = s.consumer.catchUp(s.Nodes()[0])
 	}
 	if err == nil {
-		s.screen.healed("restarted, and has pulled them again; the consumer has caught up within %s", took(struck))
+		s.screen.healed("restarted, and pulled them again; caught up within %s", took(struck))
 	}
 	return err
 }

@@ -38,7 +38,9 @@ func (s *show) trees() (trees []tree) {
 		trees = append(trees, t)
 	}
 	if s.consumer != nil {
-		trees = append(trees, tree{line{{"consumer ", strong}, {"Go SDK", plain}}, actors.Census(s.consumer.client.ActorSystem()).Rows})
+		rows := actors.Census(s.consumer.client.ActorSystem()).Rows
+		rows[0].Kind = "client" // the SDK's top actor has no name
+		trees = append(trees, tree{line{{"consumer ", strong}, {"Go SDK", plain}}, rows})
 	}
 	return trees
 }
@@ -118,14 +120,6 @@ func (s *show) chart(columns int) line {
 		}
 	}
 	return append(chart, span{label, plain})
-}
-
-// restarts counts those of a kind of actor.
-func restarts(census *messages.Actors, kind string) int64 {
-	if i := slices.IndexFunc(census.Rows, func(row *messages.Actors_Row) bool { return row.Kind == kind }); i >= 0 {
-		return census.Rows[i].Restarts
-	}
-	return 0
 }
 
 // standing is what a broker says that it is.

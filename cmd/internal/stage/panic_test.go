@@ -1,0 +1,174 @@
+package stage_test
+
+import (
+	"flag"
+	"fmt"
+	"hash/fnv"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/troupemq/troupe/actors"
+	"github.com/troupemq/troupe/cmd/internal/audit"
+	"github.com/troupemq/troupe/cmd/internal/stage"
+)
+
+var (
+	panicShare = flag.Uint64("panic-share", 14, "panic at one in this many pairs of actor and message; 1 is the full sweep")
+	panicSeed  = flag.Uint64("panic-seed", 1, "picks the pairs, and the occurrence of each")
+)
+
+const (
+	injected = "an injected bug"
+	started  = "actor.Started"
+)
+
+// spot is a kind of actor and a type of message, or the name of a callback.
+type spot struct{ actor, message string }
+
+func spotOf(actor string, message any) spot {
+	kind := strings.TrimPrefix(strings.TrimPrefix(actor, "broker/"), "persistence/")
+	if end := strings.IndexAny(kind, "/$"); end >= 0 {
+		kind = kind[:end]
+	}
+	name := strings.TrimPrefix(fmt.Sprintf("%T", message), "*")
+	if name == "kit.callback" {
+		name = strings.NewReplacer("(*", "", ")", "").Replace(fmt.Sprint(message))
+	}
+	return spot{kind, strings.TrimPrefix(name, "messages.")}
+}
+
+// saboteur counts pairs, and panics at one occurrence of its target.
+type saboteur struct {
+	mu     sync.Mutex
+	counts map[spot]int
+	target spot
+	nth    int
+	// again is the actor that also fails as it restarts, if the target is Started.
+	again    string
+	struckAt time.Time
+}
+
+func (b *saboteur) trace(actor string, message any) {
+	p := spotOf(actor, message)
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.counts[p]++
+	switch {
+	case p == b.target && b.again == actor:
+		b.again = ""
+	case !b.struckAt.IsZero() || p.actor != b.target.actor:
+		return
+	case p == b.target && b.counts[p] == b.nth:
+		if b.struckAt = time.Now(); p.message == started {
+			b.again = actor
+		}
+	default:
+		return
+	}
+	panic(injected)
+}
+
+func (b *saboteur) struck() time.Time {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.struckAt
+}
+
+// The workload is run once to find its pairs, and then once for each, with a panic there.
+// A seed fixes the load and the choice. How goroutines interleave still varies.
+func TestAPanicInAnyActorAtAnyMessageIsHealed(t *testing.T) {
+	for _, setUp := range setUps {
+		t.Run(setUp.name, func(t *testing.T) {
+			survey := perform(t, setUp, spot{}, 0)
+			require.Greater(t, len(survey.counts), 120)
+			tried, struck := 0, 0
+			for _, target := range slices.SortedFunc(maps.Keys(survey.counts), func(a, b spot) int { return strings.Compare(fmt.Sprint(a), fmt.Sprint(b)) }) {
+				hash := fnv.New64a()
+				fmt.Fprint(hash, setUp.name, target)
+				random := rand.New(rand.NewPCG(*panicSeed, hash.Sum64()))
+				if random.Uint64N(*panicShare) != 0 {
+					continue
+				}
+				t.Run(target.actor+" "+target.message, func(t *testing.T) {
+					tried++
+					// An occurrence that this run does not reach gives way to the first.
+					for _, nth := range []int{1 + random.IntN(survey.counts[target]), 1} {
+						if !perform(t, setUp, target, nth).struck().IsZero() {
+							struck++
+							return
+						}
+					}
+				})
+			}
+			t.Logf("%d pairs, %d tried, %d struck", len(survey.counts), tried, struck)
+			require.GreaterOrEqual(t, struck, tried*3/4, "too many pairs did not come again")
+		})
+	}
+}
+
+// trial is one run of the workload.
+type trial struct {
+	*scene
+	setUp
+	saboteur *saboteur
+	// calmSince is when the workload last ended a disturbance of its own. It is zero during one.
+	calmSince time.Time
+	healed    bool
+}
+
+func perform(t *testing.T, setUp setUp, target spot, nth int) *saboteur {
+	b := &saboteur{counts: map[spot]int{}, target: target, nth: nth}
+	play(t, *panicSeed, func(s *scene) {
+		r := &trial{scene: s, setUp: setUp, saboteur: b}
+		names, _ := s.Registry()
+		actors.Trace(names, b.trace)
+		defer r.untrace()
+		r.work()
+		r.untrace()
+		r.checkHealed()
+		for _, n := range s.Nodes() {
+			require.Empty(s, n.Unanswered(), "a client of %s has waited in vain", n.Name)
+		}
+		report := s.audit(audit.Allowance{Expired: true})
+		require.True(s, report.Clean(), report.String())
+		for line := range strings.Lines(s.log.String()) {
+			if strings.Contains(line, "panicked") {
+				require.Contains(s, line, injected, "the panic has caused another")
+			}
+		}
+		if !b.struck().IsZero() {
+			require.Regexp(s, `an actor panicked.*`+injected+`.*stack=.*panic_test\.go`, s.log.String())
+		}
+	})
+	return b
+}
+
+func (r *trial) untrace() {
+	names, _ := r.Registry()
+	actors.Trace(names, nil)
+	for _, n := range r.Nodes() {
+		n.Trace(nil)
+	}
+}
+
+// checkHealed requires, once, that sends succeed soon after the panic.
+func (r *trial) checkHealed() {
+	since := r.saboteur.struck()
+	if r.healed || since.IsZero() || r.calmSince.IsZero() {
+		return
+	}
+	if r.healed = true; r.calmSince.After(since) {
+		since = r.calmSince
+	}
+	acknowledged := func(until time.Time) bool {
+		return r.load.History.Count(audit.Acknowledged, since.Add(1)) > r.load.History.Count(audit.Acknowledged, until)
+	}
+	require.True(r, stage.Await(r.within, func() bool { return acknowledged(since.Add(r.within)) }), "no send was acknowledged within %v of the panic", r.within)
+}
