@@ -11,7 +11,7 @@ import (
 )
 
 func TestClusterSyncMasterTellsTheOfficialClientOfItsSlave(t *testing.T) {
-	parallel(t)
+	takeTurn(t)
 	b, master, slave := newPair(t, "brokerRole=SYNC_MASTER", "slaveTimeout=500")
 	b.start(master)
 	queue, p := newQueue(t, master), newProducer(t, master)

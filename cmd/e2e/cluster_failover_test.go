@@ -15,7 +15,7 @@ import (
 )
 
 func TestClusterGoesOnWhenItsLeaderIsKilled(t *testing.T) {
-	parallel(t)
+	takeTurn(t)
 	b, leader := startVotingGroup(t)
 	load := startTraffic(t, b.nameServer, leader)
 	for range 2 {
@@ -28,7 +28,7 @@ func TestClusterGoesOnWhenItsLeaderIsKilled(t *testing.T) {
 }
 
 func TestClusterGoesOnWhenItsLeaderFreezes(t *testing.T) {
-	parallel(t)
+	takeTurn(t)
 	b, leader := startVotingGroup(t)
 	load := startTraffic(t, b.nameServer, leader)
 	require.NoError(t, leader.WhileFrozen(func() { load.goesOnAfter("the leader froze") }))
@@ -37,7 +37,7 @@ func TestClusterGoesOnWhenItsLeaderFreezes(t *testing.T) {
 }
 
 func TestClusterKeepsAllWhenEveryMemberIsKilled(t *testing.T) {
-	parallel(t)
+	takeTurn(t)
 	b, leader := startVotingGroup(t)
 	load := startTraffic(t, b.nameServer, leader)
 	var killing sync.WaitGroup
@@ -53,7 +53,7 @@ func TestClusterKeepsAllWhenEveryMemberIsKilled(t *testing.T) {
 }
 
 func TestClusterFailsNoSendInARollingRestart(t *testing.T) {
-	parallel(t)
+	takeTurn(t)
 	b, leader := startVotingGroup(t)
 	load := startTraffic(t, b.nameServer, leader)
 	for _, member := range append(b.except(leader), leader) {
@@ -114,7 +114,7 @@ func (r *relay) pass(from net.Conn, target string) {
 }
 
 func TestClusterLeaderThatCannotHearAcknowledgesNothing(t *testing.T) {
-	parallel(t)
+	takeTurn(t)
 	b := newBrokers(t, startNameServer(t).NameServer)
 	relays := map[*process.Server]*relay{}
 	for range 3 {

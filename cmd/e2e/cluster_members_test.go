@@ -19,7 +19,7 @@ import (
 )
 
 func TestClusterTakesANewMemberAfterRetention(t *testing.T) {
-	parallel(t)
+	takeTurn(t)
 	hours := make([]string, 24)
 	for hour := range hours {
 		hours[hour] = strconv.Itoa(hour)
@@ -63,7 +63,7 @@ func newTopicOn(t *testing.T, head *process.Server) lean.Queue {
 }
 
 func TestClusterReplacesAWipedMemberAndRemovesItsLeader(t *testing.T) {
-	parallel(t)
+	takeTurn(t)
 	b, wiped := startVotingGroup(t)
 	load := startTraffic(t, b.nameServer, wiped)
 	wiped.Kill()
@@ -94,7 +94,7 @@ func TestClusterReplacesAWipedMemberAndRemovesItsLeader(t *testing.T) {
 }
 
 func TestClusterReplacesALostMachineAtAnotherAddress(t *testing.T) {
-	parallel(t)
+	takeTurn(t)
 	b, lost := startVotingGroup(t)
 	load := startTraffic(t, b.nameServer, lost)
 	lost.Kill()
@@ -108,7 +108,7 @@ func TestClusterReplacesALostMachineAtAnotherAddress(t *testing.T) {
 }
 
 func TestClusterGrowsFromALoneBrokerAndShrinksBack(t *testing.T) {
-	parallel(t)
+	takeTurn(t)
 	b := newBrokers(t, startNameServer(t).NameServer)
 	b.add() // by its name alone, this one would found the group
 	lone := b.add()
@@ -136,7 +136,7 @@ func TestClusterGrowsFromALoneBrokerAndShrinksBack(t *testing.T) {
 }
 
 func TestClusterRecoversFromOneSurvivor(t *testing.T) {
-	parallel(t)
+	takeTurn(t)
 	b, leader := startVotingGroup(t)
 	load := startTraffic(t, b.nameServer, leader)
 	survivor, stale := b.except(leader)[0], b.except(leader)[1]
@@ -168,7 +168,7 @@ func TestClusterRecoversFromOneSurvivor(t *testing.T) {
 }
 
 func TestClusterOnLoopbackRestartsAKilledMember(t *testing.T) {
-	parallel(t)
+	takeTurn(t)
 	b := newBrokers(t, newTroupe(t, t.TempDir()).NameServer) // none of these servers starts: they only hold ports
 	port := func(address string) string { return address[strings.LastIndex(address, ":")+1:] }
 	dir := t.TempDir()

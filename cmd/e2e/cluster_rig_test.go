@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"os/exec"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -23,9 +24,20 @@ const (
 	settlePatience = time.Minute
 )
 
+// turns bounds the clusters that run at once: members that are starved of CPU hold elections instead of working.
+var turns = make(chan struct{}, max(2, runtime.GOMAXPROCS(0)))
+
+// takeTurn begins every test that starts a cluster.
+func takeTurn(t *testing.T) {
+	t.Helper()
+	parallel(t)
+	turns <- struct{}{}
+	t.Cleanup(func() { <-turns })
+}
+
 func awaitSettled(t *testing.T, check func(*assert.CollectT)) {
 	t.Helper()
-	require.EventuallyWithT(t, check, settlePatience, 2*pollEvery)
+	require.EventuallyWithT(t, check, settlePatience, 3*pollEvery)
 }
 
 func startNameServer(t *testing.T) *process.Server {

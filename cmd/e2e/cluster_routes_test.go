@@ -10,7 +10,7 @@ import (
 )
 
 func TestClusterLosesEitherNameServerUnnoticed(t *testing.T) {
-	parallel(t)
+	takeTurn(t)
 	first, second := startNameServer(t), startNameServer(t)
 	b := newBrokers(t, first.NameServer+";"+second.NameServer)
 	master := b.add()
@@ -32,7 +32,7 @@ func TestClusterLosesEitherNameServerUnnoticed(t *testing.T) {
 }
 
 func TestClusterOfTwoMastersGoesOnThroughOne(t *testing.T) {
-	parallel(t)
+	takeTurn(t)
 	b := newBrokers(t, startNameServer(t).NameServer)
 	stays, dies := b.add(), b.add("brokerName=broker-b")
 	b.start(stays, dies)

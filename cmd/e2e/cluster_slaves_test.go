@@ -21,7 +21,7 @@ func newPair(t *testing.T, masterSettings ...string) (b *brokers, master, slave 
 }
 
 func TestClusterSlaveHasAllThatASyncMasterAcknowledged(t *testing.T) {
-	parallel(t)
+	takeTurn(t)
 	b, master, slave := newPair(t, "brokerRole=SYNC_MASTER", "slaveTimeout=60000")
 	slave.Set("haMasterAddress=" + master.Replica)
 	b.start(slave, master)
@@ -61,7 +61,7 @@ func startSendLoad(t *testing.T, server *process.Server, queues []lean.Queue) fu
 }
 
 func TestClusterPromotionBesideARunningMasterLosesNothing(t *testing.T) {
-	parallel(t)
+	takeTurn(t)
 	b, master, slave := newPair(t)
 	b.start(master)
 	load := startTraffic(t, b.nameServer, master)
@@ -86,7 +86,7 @@ func TestClusterPromotionBesideARunningMasterLosesNothing(t *testing.T) {
 }
 
 func TestClusterOldMasterKeepsWhatThePromotedSlaveLacked(t *testing.T) {
-	parallel(t)
+	takeTurn(t)
 	b, master, slave := newPair(t)
 	b.start(master, slave)
 	b.settled(master, slave)

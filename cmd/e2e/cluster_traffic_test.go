@@ -202,14 +202,15 @@ func (tr *traffic) awaitConsumed() {
 	require.NoError(tr.t, tr.book.audit("", nil, nil))
 }
 
-// heldBy gives each replica time to catch up.
+// heldBy gives each replica time to catch up with what is acknowledged now.
 func (tr *traffic) heldBy(broker string, replicas ...*process.Server) {
 	tr.t.Helper()
+	owed := tr.owed()
 	for _, replica := range replicas {
 		var fault error
 		conn := dial(tr.t, replica.Broker)
 		awaitSettled(tr.t, func(t *assert.CollectT) {
-			fault = tr.book.audit(broker, tr.readAll(t, conn), tr.owed())
+			fault = tr.book.audit(broker, tr.readAll(t, conn), owed)
 			assert.NotErrorIs(t, fault, errMissing, replica.Broker)
 		})
 		require.NoError(tr.t, fault, replica.Broker)
