@@ -270,10 +270,10 @@ func (p *Spine) Locate(index uint64) (int64, error) {
 		return at, err
 	}
 	high := p.store.End()
-	switch {
-	case index == p.index+1:
+	switch index {
+	case p.index + 1:
 		return high, nil
-	case index == first:
+	case first:
 		return low, nil
 	}
 	for low < high {

@@ -256,9 +256,10 @@ func (r *repair) receive(msg any) bool {
 
 func (r *repair) describe(report *messages.Replicas) {
 	report.Self.Role, report.Self.LagBytes = messages.Replica_JOINING, -1
-	if r.opened.Role == storage.Master {
+	switch r.opened.Role {
+	case storage.Master:
 		report.Self.Role = messages.Replica_MASTER
-	} else if r.opened.Role == storage.Slave {
+	case storage.Slave:
 		report.Self.Role = messages.Replica_SLAVE
 	}
 }
