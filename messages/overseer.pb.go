@@ -1566,7 +1566,7 @@ func (x *ShowLetter) GetId() string {
 type Life struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Letter *Letter                `protobuf:"bytes,1,opt,name=letter,proto3" json:"letter,omitempty"`
-	// It has no place in a queue: it is delayed, in a transaction, rolled back, or past its topic's retention.
+	// It has no place in a queue: it is delayed, in a transaction or rolled back.
 	Held    bool           `protobuf:"varint,2,opt,name=held,proto3" json:"held,omitempty"`
 	Readers []*Life_Reader `protobuf:"bytes,3,rep,name=readers,proto3" json:"readers,omitempty"`
 	// Others with its unique id, as a producer's repeated send leaves.

@@ -44,10 +44,23 @@ func (s *survey) diagnose() *messages.Diagnosis {
 		d.find(messages.Diagnosis_Finding_NO_BROKERS, true, "No broker is registered.", "Start one with `troupe start broker -n` and this name server's address, or read its log for why it cannot register.")
 	}
 	d.checkActors(kit.Census(s.system), "broker")
+	for _, last := range s.gone {
+		if d.subject = "broker " + last.String(); len(nodes) > 0 {
+			d.find(messages.Diagnosis_Finding_NO_MASTER, true, "It has left the routes, so its queues are neither written nor read. It was last seen "+span(time.Since(last.at).Milliseconds())+" ago.",
+				"Start it, or read its log for why it cannot register. One that was retired is forgotten after "+span(missedTime.Milliseconds())+", or when the name server restarts.")
+		}
+	}
 	trees := each(s.nodes, func(b *broker) *messages.Actors { return read[*messages.Actors](s, b, &messages.GetActors{}) })
 	for i, node := range nodes {
 		d.subject = "broker " + s.nodes[i].String()
-		d.checkBroker(node, slices.Contains(s.brokers, s.nodes[i]))
+		foremost := s.brokers[slices.IndexFunc(s.brokers, func(b *broker) bool { return b.name == node.Name })]
+		if node.Error == "" && foremost == s.nodes[i] && node.Id != 0 {
+			d.find(messages.Diagnosis_Finding_NO_MASTER, true, node.Name+" has no master, so it takes no messages.",
+				"Start the master, or most of the voting group. If a master is gone for good, run `troupe cluster promote "+node.Name+"`.")
+		}
+		if d.checkBroker(node); foremost.id == 0 { // with no master, no replica can be in step
+			d.checkReplicas(node)
+		}
 		d.checkActors(trees[i], "registry", "overseer")
 		retention[node.Name] = max(retention[node.Name], time.Duration(node.Runtime.GetRetentionMs())*time.Millisecond)
 	}
@@ -94,15 +107,11 @@ func plural[Count int | int64](count Count, noun string) string {
 	return fmt.Sprint(count, " ", noun)
 }
 
-func (d *doctor) checkBroker(node *messages.Overview_Broker, foremost bool) {
+func (d *doctor) checkBroker(node *messages.Overview_Broker) {
 	if node.Error != "" {
 		d.find(messages.Diagnosis_Finding_UNREACHABLE, true, "It is registered, and the name server gets no answer from it: "+node.Error+".",
 			"Check that it runs. Set brokerIP1 to an address that clients can reach (behind Docker or NAT, the outer one), and open its listenPort.")
 		return
-	}
-	if foremost && node.Id != 0 {
-		d.find(messages.Diagnosis_Finding_NO_MASTER, true, node.Name+" has no master, so it takes no messages.",
-			"Start the master, or most of the voting group. If a master is gone for good, run `troupe cluster promote`.")
 	}
 	runtime := node.Runtime
 	used := 1 - float64(runtime.DiskFreeBytes)/float64(max(runtime.DiskBytes, 1))
@@ -116,6 +125,9 @@ func (d *doctor) checkBroker(node *messages.Overview_Broker, foremost bool) {
 		d.find(messages.Diagnosis_Finding_LOG_DAMAGE, true, "Its commit log is damaged, and the messages there are lost: "+runtime.Damage[0]+".",
 			"Check the disk. With the broker stopped, `troupe store verify` names the topics and offsets.")
 	}
+}
+
+func (d *doctor) checkReplicas(node *messages.Overview_Broker) {
 	if problem := node.Replicas.GetProblem(); problem != "" {
 		d.find(messages.Diagnosis_Finding_REPLICA_LAG, false, "It is not in step with its group: "+problem+".", "See `troupe cluster status`, and check that the replication ports can reach each other.")
 	}

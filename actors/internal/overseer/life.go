@@ -13,7 +13,7 @@ func (s *survey) showLetter(msg *messages.ShowLetter) (*messages.Life, error) {
 		return nil, err
 	}
 	if len(found) == 0 {
-		return nil, s.notFound(messages.Error_NOT_FOUND, "no message has the id %.100q; one that is delayed or in a transaction is found only by its offset id", msg.Id)
+		return nil, s.notFound(messages.Error_NOT_FOUND, "no message has the id %.100q (one that is delayed or undecided is found only by its offset id)", msg.Id)
 	}
 	m := slices.MaxFunc(found, newestFirst)
 	topic := text(m.Topic())

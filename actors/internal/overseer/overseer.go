@@ -5,6 +5,7 @@ package overseer
 import (
 	"context"
 	"log/slog"
+	"maps"
 	"slices"
 	"time"
 
@@ -23,6 +24,8 @@ const (
 
 	samplePause = 10 * time.Second
 	historyTime = time.Hour
+	// A broker name that has left the routes is missed for this long, and then taken to be retired.
+	missedTime = time.Hour
 	// In a large cluster, sampling takes no more than one part in this many of the time.
 	sampleShare = 50
 )
@@ -37,7 +40,7 @@ type Config struct {
 
 // Props describe the overseer.
 func Props(config Config) *actor.Props {
-	kept := &kept{Config: config, unpacker: unpack.New()}
+	kept := &kept{Config: config, unpacker: unpack.New(), seen: map[string]sighting{}}
 	return kit.Props(config.Log, func() kit.Actor { return &overseer{kept: kept} }, kit.TopLevel)
 }
 
@@ -46,11 +49,18 @@ type kept struct {
 	Config
 	unpacker *unpack.Unpacker
 	history  []*messages.Overview_Sample
+	seen     map[string]sighting
 }
 
-// overseer owns the history that the console's charts show. It takes the requests in
-// overseer.proto, and runs a survey for each outside the actor. A restart keeps the
-// history, ends the surveys and answers their requests UNCERTAIN.
+// sighting is when a broker's name was last in the routes.
+type sighting struct {
+	*broker
+	at time.Time
+}
+
+// overseer owns the history that the console's charts show, and the brokers seen lately.
+// It takes the requests in overseer.proto, and runs a survey for each outside the actor.
+// A restart keeps what it owns, ends the surveys and answers their requests UNCERTAIN.
 type overseer struct {
 	*kept
 	ctx     *kit.Context
@@ -96,13 +106,20 @@ func (o *overseer) run(request proto.Message, then func(proto.Message)) {
 	}
 	o.running++
 	life, end := context.WithTimeout(o.life, surveyTime)
-	s := &survey{Config: o.Config, life: life, system: o.ctx.ActorSystem(), unpacker: o.unpacker, history: slices.Clip(o.history)}
+	maps.DeleteFunc(o.seen, func(_ string, last sighting) bool { return time.Since(last.at) > missedTime })
+	began, s := time.Now(), &survey{Config: o.Config, life: life, system: o.ctx.ActorSystem(), unpacker: o.unpacker,
+		history: slices.Clip(o.history), gone: slices.Collect(maps.Values(o.seen))}
 	var result proto.Message
 	o.ctx.Go(func() (err error) {
 		defer end()
 		result, err = s.answer(request)
 		return err
 	}, func(err error) {
+		for _, b := range s.nodes {
+			if o.seen[b.name].at.Before(began) {
+				o.seen[b.name] = sighting{b, began}
+			}
+		}
 		if o.running--; err != nil {
 			result = messages.AsError(err)
 		}

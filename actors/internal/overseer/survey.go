@@ -36,6 +36,8 @@ type survey struct {
 
 	// nodes are all the brokers in the routes. brokers has one for each name: the master, if there is one.
 	nodes, brokers []*broker
+	// gone are the names seen lately that the routes no longer have.
+	gone []sighting
 	// gaps has a refusal of each broker, by address. silent has those that are asked no more.
 	gaps, silent sync.Map
 	// cutShort: a look-up's answer was as large as one can be, so there may be older messages.
@@ -60,6 +62,10 @@ func (s *survey) findBrokers() error {
 			}
 		}
 	}
+	s.gone = slices.DeleteFunc(s.gone, func(last sighting) bool {
+		return slices.ContainsFunc(s.nodes, func(b *broker) bool { return b.name == last.name || b.address == last.address })
+	})
+	slices.SortFunc(s.gone, func(a, b sighting) int { return strings.Compare(a.name, b.name) })
 	return err
 }
 
@@ -109,6 +115,9 @@ func absent(refusal *messages.Error) bool {
 }
 
 func (s *survey) missing() (lines []string) {
+	for _, last := range s.gone {
+		lines = append(lines, fmt.Sprintf("%v: it has left the routes, and was last seen %s ago", last.broker, span(time.Since(last.at).Milliseconds())))
+	}
 	s.gaps.Range(func(_, line any) bool {
 		lines = append(lines, line.(string))
 		return true

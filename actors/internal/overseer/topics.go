@@ -137,9 +137,10 @@ func (s *survey) saveTopic(msg *messages.SaveTopic) (*messages.Saved, error) {
 	if refusal := messages.CheckTopicName(msg.Name); refusal != nil {
 		return nil, refusal
 	}
-	s.brokers = slices.DeleteFunc(s.brokers, func(b *broker) bool {
+	other := func(b *broker) bool {
 		return msg.Cluster != "" && b.cluster != msg.Cluster || msg.BrokerName != "" && b.name != msg.BrokerName
-	})
+	}
+	s.brokers, s.gone = slices.DeleteFunc(s.brokers, other), slices.DeleteFunc(s.gone, func(last sighting) bool { return other(last.broker) })
 	if len(s.brokers) == 0 && len(s.nodes) == 0 {
 		return nil, messages.Errorf(messages.Error_NOT_FOUND, "no broker is registered with this name server")
 	} else if len(s.brokers) == 0 {
