@@ -1,4 +1,4 @@
-// Command troupe runs a Troupe node, and sends and consumes messages.
+// Command troupe runs a Troupe node, sends and consumes messages, and operates a cluster.
 package main
 
 import (
@@ -27,12 +27,26 @@ func rootCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:           "troupe",
 		Short:         "A message broker that speaks RocketMQ's protocol",
+		Version:       thisBuild().String(),
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
 	})
-	root.AddCommand(startCommand(), sendCommand(), consumeCommand(), clusterCommand())
+	cobra.EnableCommandSorting = false
+	addSection(root, "Run and try:", startCommand(), sendCommand(), consumeCommand(), demoCommand())
+	addSection(root, "Topics, groups and messages:", topicCommand(), groupCommand(), messageCommand(), dlqCommand(), timerCommand(), txCommand())
+	addSection(root, "Health and repair:", doctorCommand(), clusterCommand(), actorsCommand(), storeCommand())
+	root.AddCommand(versionCommand())
 	return root
+}
+
+// addSection adds commands under a heading of the help.
+func addSection(root *cobra.Command, heading string, commands ...*cobra.Command) {
+	root.AddGroup(&cobra.Group{ID: heading, Title: heading})
+	for _, cmd := range commands {
+		cmd.GroupID = heading
+	}
+	root.AddCommand(commands...)
 }

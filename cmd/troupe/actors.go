@@ -1,0 +1,92 @@
+package main
+
+import (
+	"fmt"
+	"maps"
+	"path"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/troupemq/troupe/messages"
+)
+
+// serverAddress is one broker process in the routes.
+type serverAddress struct{ name, address string }
+
+func (s serverAddress) String() string { return s.name + " at " + s.address }
+
+func (q *inquiry) brokerAddresses() (all []serverAddress) {
+	for _, group := range q.overseer.Brokers {
+		for _, id := range slices.Sorted(maps.Keys(group.Addresses)) {
+			all = append(all, serverAddress{group.Name, group.Addresses[id]})
+		}
+	}
+	return all
+}
+
+type actorRow struct {
+	Node         string    `json:"node"`
+	Address      string    `json:"address"`
+	Path         string    `json:"path"`
+	Actors       int64     `json:"actors"`
+	Mailbox      int64     `json:"mailbox"`
+	Restarts     int64     `json:"restarts"`
+	LastFailure  string    `json:"lastFailure,omitempty"`
+	LastFailedAt time.Time `json:"lastFailedAt,omitzero"`
+	// label is its line in the tree, and heading is set on a process's first row.
+	label   string
+	heading bool
+}
+
+func actorRows(node serverAddress, tree *messages.Actors) (rows []actorRow) {
+	for i, a := range tree.GetRows() {
+		label := path.Base(a.Path)
+		if at := strings.Index(a.Path, a.Kind+"/"); at >= 0 && label != a.Kind && !strings.HasSuffix(label, "*") { // one of many, such as queue/orders/0
+			label = a.Path[at:]
+		}
+		rows = append(rows, actorRow{node.name, node.address, a.Path, a.Actors, a.Mailbox, a.Restarts, a.LastFailure, moment(a.LastFailureMs),
+			strings.Repeat("  ", int(a.Depth)) + label, i == 0})
+	}
+	return rows
+}
+
+func (a actorRow) cells() []any {
+	return []any{onlyIf(a.heading, serverAddress{a.Node, a.Address}.String()) + " ", a.label, a.Actors, a.Mailbox, a.Restarts,
+		onlyIf(a.Restarts > 0, fromNow(a.LastFailedAt)+": "+clip(a.LastFailure, 120))}
+}
+
+func actorsCommand() *cobra.Command {
+	return inquire(&cobra.Command{
+		Use:   "actors [BROKER_NAME|ADDRESS]",
+		Short: "Show each node's actor tree, with mailbox depths and restarts",
+		Long: `Show the actor tree of every node, or of one broker. A name that ends in * stands for all
+actors of its kind; those that have restarted or have a backlog follow it. A mailbox that stays
+deep is where the node is slow.`,
+		Example: `  troupe actors
+  troupe actors broker-a --json`,
+		ValidArgsFunction: firstArgument(brokerNames),
+	}, 0, 1, jsonRows, func(q *inquiry, args []string) error {
+		var rows []actorRow
+		var missing []string
+		nodes := q.brokerAddresses()
+		if len(args) > 0 {
+			if nodes = slices.DeleteFunc(nodes, func(s serverAddress) bool { return s.name != args[0] && s.address != args[0] }); len(nodes) == 0 {
+				return fmt.Errorf("no broker has the name or address %.200q; see troupe cluster status", args[0])
+			}
+		} else if tree, err := survey[*messages.Actors](q, &messages.ShowActors{}); err != nil {
+			return err
+		} else if !slices.ContainsFunc(tree.Rows, func(a *messages.Actors_Row) bool { return a.Path == "broker" }) { // else it is listed as that broker
+			rows = actorRows(serverAddress{"namesrv", q.overseer.Address}, tree)
+		}
+		for _, node := range nodes {
+			tree, err := survey[*messages.Actors](q, &messages.ShowActors{Address: node.address})
+			if rows = append(rows, actorRows(node, tree)...); err != nil {
+				missing = append(missing, fmt.Sprintf("%v: %v", node, err))
+			}
+		}
+		return listing[actorRow]{"NODE,ACTOR,COUNT,MAILBOX,RESTARTS,LAST FAILURE", rows, actorRow.cells, "", missing}.print(q)
+	})
+}
