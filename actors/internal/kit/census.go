@@ -98,7 +98,7 @@ func (v *vitals) observe(message any) {
 }
 
 func (v *vitals) failed(cause string) {
-	if v.failures.add(cause); v.census != nil {
+	if v.add(cause); v.census != nil {
 		path, _, _ := v.row()
 		shared, _ := v.census.failures.LoadOrStore(path, new(failures))
 		shared.(*failures).add(cause)
