@@ -4,7 +4,7 @@ import {ask} from './api.js';
 import {fill, h} from './dom.js';
 import {count, sum} from './format.js';
 import {live, refine} from './live.js';
-import {badge, dim, empty, figures, heading, number, since, table, toggle} from './parts.js';
+import {badge, dim, empty, figures, heading, none, number, since, table, toggle} from './parts.js';
 import {here} from './place.js';
 
 // A mailbox deeper than this is marked.
@@ -38,19 +38,19 @@ function tree({rows}) {
       ['Restarts', count(restarts), '', restarts > 0 && 'warn']),
     h('div.card.tree', shown.length ? table(shown,
       ['Actor', name],
-      ['Kind', row => dim(row.kind)],
       ['Mailbox', row => (row.mailbox > deepMailbox ? badge(count(row.mailbox), 'warn') : number(row.mailbox)), 'number'],
       ['Restarts', row => (row.restarts > 0 ? badge(count(row.restarts), 'warn') : number(0)), 'number'],
-      ['Last failure', row => row.lastFailure && h('span', {title: row.lastFailure}, dim(since(row.lastFailureMs)), ' ', row.lastFailure), 'wide'])
+      ['Last failure', row => (row.lastFailure ? h('span', {title: row.lastFailure}, dim(since(row.lastFailureMs)), ' ', row.lastFailure) : none()), 'wide'])
       : empty('All is quiet', 'No actor has mail waiting, and none has restarted.')),
   ];
 }
 
 function name({path, depth, kind, actors}) {
-  const own = path.split('/').at(-1);
+  const own = path.split('/').at(-1).replace(/\*$/, '') || kind;
   return [
     Array.from({length: depth}, () => h('span.indent')),
-    h(depth ? 'span' : 'strong', {title: path}, own === '*' ? kind : own),
-    own.endsWith('*') && [' ', badge(`× ${count(actors)}`)],
+    h(depth ? 'span' : 'strong', {title: path}, own),
+    own !== kind && [' ', dim(kind)],
+    path.endsWith('*') && [' ', badge(`× ${count(actors)}`)],
   ];
 }

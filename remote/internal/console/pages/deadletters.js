@@ -3,10 +3,10 @@
 import {ask} from './api.js';
 import {preview} from './body.js';
 import {dialog, toast} from './dialog.js';
-import {h} from './dom.js';
+import {fill, h} from './dom.js';
 import {count, plural} from './format.js';
 import {live} from './live.js';
-import {badge, dim, empty, heading, link, table, toggle} from './parts.js';
+import {badge, dim, empty, heading, link, stamp, table, toggle} from './parts.js';
 import {here, href} from './place.js';
 import {keys, letterLink, more, wanted} from './search.js';
 
@@ -25,41 +25,49 @@ export const deadLetters = () => [
 ];
 
 export function deadLettersOf(group) {
-  const all = h('button.primary', {disabled: true, onclick: () => redrive(group, [])}, 'Redrive all');
+  let newestMs;
+  const all = h('button.primary', {disabled: true, onclick: () => redriveAll(group, newestMs)}, 'Redrive all');
   return [
     heading(`Dead letters of ${group}`, {parent: ['dead-letters', 'Dead letters'], actions: [
       toggle('Also those redriven', 'redriven'), h('a.button', {href: href('groups', group)}, 'Show the group'), all,
     ]}),
     live(signal => ask('ListDeadLetters', {group, withRedriven: !!here().query.redriven, maxLetters: wanted()}, signal), answer => {
-      all.disabled = !answer.more && answer.letters.every(letter => letter.redriven);
+      newestMs = answer.letters[0]?.storedMs;
+      all.disabled = !newestMs || (!answer.more && answer.letters.every(letter => letter.redriven));
       return h('div.card', answer.letters.length ? [table(answer.letters,
         ['Given up', letterLink],
         ['Topic', letter => letter.originTopic, 'name'],
         ['Keys', keys, 'name'],
         ['Why it failed', letter => letter.failure || dim('The consumer gave no reason'), 'prose'],
         ['Body', preview, 'wide'],
-        ['Replay', letter => (letter.redriven ? badge('Redriven', 'good') : h('button.small', {onclick: () => redrive(group, [letter])}, 'Redrive')), 'number']),
+        ['Replay', letter => (letter.redriven ? badge('Redriven', 'good') : h('button.small', {onclick: () => redriveSome(group, [letter])}, 'Redrive')), 'number']),
       more(answer, 'dead letter', '“Redrive all” takes the older ones too.')] : empty('No dead letters are waiting', explanation));
     }),
   ];
 }
 
-// redrive asks, and then redrives the letters given, or all if none are.
-export function redrive(group, letters) {
-  const what = letters.length ? h('strong', letters[0].keys.join(' ') || letters[0].uniqueId || letters[0].offsetId) : 'each of them';
+// redriveSome takes the dead letters of one message.
+export const redriveSome = (group, letters) => redrive('Redrive this dead letter?',
+  h('strong', letters[0].keys.join(' ') || letters[0].uniqueId || letters[0].offsetId), {group, ids: letters.map(letter => letter.offsetId)});
+
+// redriveAll stops at the newest that was shown, and so leaves those that die again meanwhile.
+const redriveAll = (group, toMs) => redrive('Redrive all dead letters?', ['all that it gave up on by ', stamp(toMs)], {group, toMs});
+
+function redrive(title, what, request) {
+  const progress = h('p.dim', 'Fix the cause first, or the consumer will fail again.');
   dialog({
-    title: letters.length ? 'Redrive this dead letter?' : `Redrive all dead letters of ${group}?`,
+    title,
     action: 'Redrive',
-    content: [
-      h('p', 'The group ', h('strong', group), ' gets ', what, ' again, with a fresh count of retries. No other group does.'),
-      h('p.dim', 'Fix the cause first, or it will fail again.'),
-    ],
+    content: [h('p', 'The group ', h('strong', request.group), ' gets ', what, ' again, with a fresh count of retries. No other group does.'), progress],
     async submit() {
-      const answer = await ask('Redrive', {group, ids: letters.map(letter => letter.offsetId)});
-      const done = `Redrove ${plural(answer.letters, 'dead letter')} to ${group}.`;
-      if (answer.missing.length) throw new Error(`${done} Some may be left: ${answer.missing.join('; ')}`);
-      if (answer.more) throw new Error(`${done} More are left: redrive again for those.`);
-      toast(done);
+      let answer, total = 0;
+      do {
+        answer = await ask('Redrive', request);
+        total += +answer.letters;
+        fill(progress, `Redrove ${plural(total, 'dead letter')} so far.`);
+      } while (answer.more && !answer.missing.length);
+      if (answer.missing.length) throw new Error(`Some may be left: ${answer.missing.join('; ')}`);
+      toast(`Redrove ${plural(total, 'dead letter')} to ${request.group}.`);
       return true;
     },
   });

@@ -16,7 +16,7 @@ export const groupTable = (groups, withTopics = true) => table(groups,
   ['Group', row => link('groups', row.name), 'name'],
   withTopics && ['Topics', row => [dim(row.topics.slice(0, 3).join(', ')), row.topics.length > 3 && dim(` and ${count(row.topics.length - 3)} more`)], 'name'],
   ['Members', row => row.members || badge('Offline', +row.lag ? 'warn' : ''), 'number'],
-  ['Lag', row => number(row.lag), 'number'],
+  ['Lag', row => (row.broadcast && !+row.lag ? badge('Broadcast') : number(row.lag)), 'number'],
   ['Behind by', waited, 'number'],
   ['Delivered/s', row => perSecond(row.outRate), 'number'],
   ['Retries', row => number(row.retries), 'number'],
@@ -49,7 +49,7 @@ export function group(name) {
 }
 
 function detail({summary, config, members, queues, conflicts}) {
-  const broadcast = members.some(member => member.consumer?.broadcast);
+  const {broadcast} = summary;
   const owner = queue => (queue.owner ? h('code', queue.owner) : broadcast ? dim('Every member') : badge('No owner', +queue.progress.lag ? 'warn' : ''));
   return [
     config?.consumeEnabled === false && h('p.notice.warn', h('strong', 'Consuming is switched off for this group.')),

@@ -2,7 +2,7 @@
 
 import {ask} from './api.js';
 import {bodyCard} from './body.js';
-import {redrive} from './deadletters.js';
+import {redriveSome} from './deadletters.js';
 import {h} from './dom.js';
 import {count} from './format.js';
 import {live} from './live.js';
@@ -19,19 +19,21 @@ const states = {
   BROADCAST: ['Broadcast', '', 'Each member keeps its own offsets.'],
 };
 
+const shownAbove = new Set(['KEYS', 'TAGS', 'UNIQ_KEY']);
+
 export function life(id) {
   const {topic} = here().query, body = bodyCard();
   return [
     heading('Message', {parent: ['messages', 'Messages']}),
-    live(signal => ask('ShowLetter', {topic, id}, signal), ({letter, held, readers, copies}) => [
-      h('div.pair', card('Where it is', whereabouts(letter, held)), body(letter)),
-      card('What became of it', fate(held, readers)),
+    live(signal => ask('ShowLetter', {topic, id}, signal), ({letter, held, readers, copies, timersUnseen}) => [
+      h('div.pair.uneven', card('Where it is', whereabouts(letter, held)), body(letter)),
+      card('What became of it', fate(held, readers), timersUnseen && dim('The broker has too many timers to search, so a retry may be waiting unseen.')),
       copies.length > 0 && card('Copies with the same id', table(copies,
         ['Stored', copy => link('messages', copy.offsetId, stamp(copy.storedMs))],
         ['Broker', copy => copy.brokerName],
         ['Queue', copy => copy.queueId, 'number'],
         ['Offset', copy => count(copy.queueOffset), 'number']), dim('A producer that repeats a send leaves these.')),
-      card('Properties', facts(Object.entries(letter.properties).map(([name, value]) => [h('code', name), h('code', value)]))),
+      card('Properties', facts(Object.entries(letter.properties).map(([name, value]) => !shownAbove.has(name) && [h('code', name), h('code', value)]))),
     ]),
   ];
 }
@@ -40,7 +42,7 @@ const whereabouts = (letter, held) => facts([
   ['Topic', link('topics', letter.topic)],
   ['Keys', letter.keys.length ? joined(letter.keys.map(q => h('a', {href: href('messages', '', {q, topic: letter.topic})}, q))) : none()],
   ['Tag', letter.tag || none()],
-  ['Place', held ? `${letter.brokerName}, in no queue yet` : `${letter.brokerName}, queue ${letter.queueId}, offset ${count(letter.queueOffset)}`],
+  ['Place', held ? `${letter.brokerName}, in no queue` : `${letter.brokerName}, queue ${letter.queueId}, offset ${count(letter.queueOffset)}`],
   ['Sent', [stamp(letter.bornMs), ' ', dim(`from ${letter.bornHost}`)]],
   ['Stored', stamp(letter.storedMs)],
   letter.uniqueId && ['Id', h('code', letter.uniqueId)],
@@ -48,19 +50,19 @@ const whereabouts = (letter, held) => facts([
 ]);
 
 function fate(held, readers) {
-  if (held) return empty('It is held back', 'It is delayed or in a transaction, so no group can read it yet.');
+  if (held) return empty('No group can read it', 'It is delayed, in a transaction, rolled back, or past its topic’s retention.');
   if (!readers.length) return empty('No group reads this topic', 'The message is kept until its retention ends.');
   return Object.keys(states).flatMap(state => readers.filter(one => one.state === state)).map(reader);
 }
 
-function reader({group, state, retries, deadLetters}) {
+function reader({group, state, retries, deadLetters, nextRetryMs}) {
   const [text, tone, meaning] = states[state], waiting = deadLetters.filter(letter => !letter.redriven);
   const steps = [
     ...retries.map(letter => (letter.retries ? [letter, 'warn', `Retry ${letter.retries}`, letter.failure] : [letter, 'accent', 'Redriven'])),
     ...deadLetters.map(letter => [letter, 'bad', 'Became a dead letter', letter.failure || dim('The consumer gave no reason: see its log at this time.')]),
   ].sort(([a], [b]) => a.storedMs - b.storedMs);
   return h('div.reader',
-    h('div.row', h('strong', link('groups', group)), badge(text, tone), dim(meaning),
-      waiting.length > 0 && h('button.small.primary', {onclick: () => redrive(group, waiting)}, 'Redrive')),
+    h('div.row', h('strong', link('groups', group)), badge(text, tone), dim(nextRetryMs > 0 ? ['The next retry is due at ', stamp(nextRetryMs), '.'] : meaning),
+      waiting.length > 0 && h('button.small.primary', {onclick: () => redriveSome(group, waiting)}, 'Redrive')),
     steps.length > 0 && h('ol.steps', steps.map(([letter, tone, what, why]) => h(`li.${tone}`, dim(stamp(letter.storedMs)), h('strong', what), h('span', why)))));
 }

@@ -16,17 +16,21 @@ export const overview = () => [
   live(signal => ask('ListGroups', {page: {count: 5}}, signal), behind),
 ];
 
-function verdict({findings, brokers, groups}) {
+function verdict({findings, omitted, missing, brokers, groups}) {
   const urgent = findings.filter(finding => finding.urgent).length;
   const [tone, text] = urgent ? ['bad', `${plural(urgent, 'problem')} to fix now`]
     : findings.length ? ['warn', `Working, with ${plural(findings.length, 'warning')}`]
+    : missing?.length ? ['warn', 'Not everything could be checked']
     : ['good', 'Healthy'];
   return h(`section.card.verdict.${tone}`, {'aria-label': 'Health'},
-    h('header', h('h2', text), dim(`Checked ${plural(brokers, 'broker')} and ${plural(groups, 'group')}`)),
+    h('header', h('h2', text), dim(`Checked ${plural(brokers, 'broker')} and ${plural(groups, 'group')}`), omitted > 0 && dim(`· ${count(omitted)} more findings are not listed`)),
     h('ul', findings.map(finding => h('li',
       finding.urgent ? badge('Urgent', 'bad') : badge('Warning', 'warn'),
-      h('div', h('p', h('strong', subject(finding)), ' · ', finding.problem), h('p.dim', finding.fix))))));
+      h('div', h('p', h('strong', subject(finding)), ' · ', finding.problem), h('p.dim', commands(finding.fix)))))));
 }
+
+// The doctor puts commands between backticks.
+const commands = text => text.split('`').map((part, i) => (i % 2 ? h('code', part) : part));
 
 function subject({kind, subject}) {
   const [, group] = subject.match(/^group (.+)$/) ?? [];
@@ -35,7 +39,7 @@ function subject({kind, subject}) {
 
 function cluster({brokers, history}) {
   if (!brokers.length) {
-    return card('Brokers', empty('No broker has registered', 'Start one with namesrvAddr set to this name server. It appears here within seconds.'));
+    return card('Brokers', empty('No broker has registered', 'One appears here within seconds of its start.'));
   }
   const now = history.at(-1), up = brokers.filter(broker => broker.runtime), masters = up.filter(broker => +broker.id === 0);
   return [
@@ -87,7 +91,7 @@ function replicaLag(broker, masters) {
 function disk({runtime}) {
   if (!(runtime?.diskBytes > 0)) return none();
   const used = 1 - runtime.diskFreeBytes / runtime.diskBytes;
-  return [meter(used, used >= 0.85 ? 'bad' : used >= 0.75 ? 'warn' : ''), `${Math.round(100 * used)}% `, dim(`· ${bytes(runtime.diskFreeBytes)} free`)];
+  return [meter(used, used >= 0.9 ? 'bad' : used >= 0.8 ? 'warn' : ''), `${Math.round(100 * used)}% `, dim(`· ${bytes(runtime.diskFreeBytes)} free`)];
 }
 
 function behind({groups, total}) {

@@ -35,7 +35,7 @@ export const meter = (share, tone = '') => h(`svg.meter.${tone}`, {'aria-hidden'
 
 // figures takes [label, value, unit, tone] for each.
 export const figures = (...all) =>
-  h('dl.card.figures', all.map(([label, value, unit, tone]) => h('div', h('dt', label), h(`dd.${tone || ''}`, value, unit && h('small', unit)))));
+  h('dl.card.figures', all.map(([label, value, unit, tone]) => h('div', h('dt', label), h(`dd.${tone || ''}`, value, unit && h('small', ` ${unit}`)))));
 
 export const facts = pairs => h('dl.facts', pairs.filter(Boolean).map(([label, value]) => [h('dt', label), h('dd', value)]));
 

@@ -50,7 +50,7 @@ function moves(answer, done) {
   const cells = (tag, ...texts) => h('tr', texts.map((text, i) => h(`${tag}.${i < 2 ? 'name' : 'number'}`, text)));
   return [
     missing(answer.missing),
-    h(`p.notice.${done ? 'good' : skipped ? 'warn' : 'accent'}`, h('strong', done ? 'The offsets are reset. ' : 'Nothing has changed yet. '),
+    h(`p.notice.${done ? 'good' : skipped ? 'warn' : 'accent'}`, h('strong', done ? 'The offsets are reset.' : 'Nothing has changed yet.'), h('br'),
       `The group ${done ? 'gets' : 'would get'} ${plural(again, 'message')} again, and ${done ? 'skips' : 'skip'} ${count(skipped)}.`),
     h('div.scroll', h('table',
       h('thead', cells('th', 'Topic', 'Broker', 'Queue', 'From', 'To')),

@@ -31,7 +31,7 @@ export function search() {
 
 function form(query) {
   const suggestions = h('datalist', {id: 'topics'});
-  const suggest = search => ask('ListTopics', {page: {search, count: 12}}).catch(() => ({topics: []})) // the search itself reports a failure
+  const suggest = search => ask('ListTopics', {page: {search, count: 12}, namesOnly: true}).catch(() => ({topics: []})) // the search itself reports a failure
     .then(({topics}) => fill(suggestions, topics.map(({name}) => h('option', {value: name}))));
   const moment = name => h('input', {name, type: 'datetime-local', step: 1, value: query[name]});
   const range = h('div.row', {hidden: query.span !== 'between'}, field(`From (${zone})`, moment('from')), field('To', moment('to')));
@@ -45,7 +45,7 @@ function form(query) {
   }
 
   return h('form.card.row.fields', {role: 'search', 'aria-label': 'Messages', onsubmit},
-    field('Key or id', h('input', {name: 'q', value: query.q, placeholder: 'order-42', autocomplete: 'off', spellcheck: 'false'})),
+    field('Key or id', h('input', {name: 'q', value: query.q, placeholder: 'Such as order-42', autocomplete: 'off', spellcheck: 'false'})),
     field('Topic', h('input', {name: 'topic', value: query.topic, list: 'topics', placeholder: 'Any topic', autocomplete: 'off', spellcheck: 'false',
       onfocus: ({target}) => suggest(target.value), oninput: settled(suggest)})),
     field('Stored', select({name: 'span', onchange: ({target}) => (range.hidden = target.value !== 'between')}, query.span, spans)),

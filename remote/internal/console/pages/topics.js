@@ -48,7 +48,7 @@ function detail({summary, brokers, groups}) {
       ['Messages kept', count(summary.messages)],
       ['Stored', rate(summary.inRate), '/s'],
       ['Queues', queues(summary), `on ${plural(brokers.length, 'broker')}`],
-      ['Retention', +summary.retentionMs ? duration(summary.retentionMs) : 'Broker’s'],
+      ['Retention', duration(+summary.retentionMs || brokers[0].brokerRetentionMs), !+summary.retentionMs && 'as the broker’s'],
       ['Last message', since(summary.lastTimeMs)]),
     card('Groups that read it', groups.length ? groupTable(groups, false) : empty('No group reads this topic', 'Its messages are kept all the same, until their retention ends.')),
     card('Queues', table(rows,
@@ -68,7 +68,7 @@ function create() {
     title: 'Create a topic',
     action: 'Create',
     content: [
-      field('Name', h('input', {name: 'name', required: true, autocomplete: 'off', spellcheck: 'false'}), 'Letters, digits, - and _. It is created on every broker.'),
+      field('Name', h('input', {name: 'name', required: true, autocomplete: 'off', spellcheck: 'false'}), 'Letters, digits, hyphens and underscores. It is created on every broker.'),
       h('div.row',
         field('Queues on each broker', h('input', {name: 'queues', type: 'number', min: 1, value: 8, required: true}), 'A queue has one reader in each group.'),
         field('Retention in hours', h('input', {name: 'hours', type: 'number', min: 1, placeholder: 'The broker’s'}), 'No longer than the broker’s.')),
