@@ -65,6 +65,9 @@ func (r *rig) storedIn(name string) (records []messages.Record) {
 		pull := newPull(offset, 0)
 		pull.Topic, pull.Subscription.Topic = name, name
 		pulled := result[*messages.Pulled](r.begin(pull))
+		if pulled.Status == messages.Pulled_OFFSET_RESET { // once after a power loss, if the queue now starts past its end then
+			pulled = result[*messages.Pulled](r.begin(pull))
+		}
 		require.Greater(r, pulled.NextOffset, offset)
 		for rest := pulled.Records; len(rest) > 0; {
 			record, next, err := messages.CutRecord(rest)

@@ -1911,9 +1911,7 @@ type Reopen struct {
 	// First cut the log here, keeping the rest in a side file.
 	CutAt *int64 `protobuf:"varint,2,opt,name=cut_at,json=cutAt,proto3,oneof" json:"cut_at,omitempty"`
 	// Then empty it, to go on from the start of this one.
-	ResetTo *LogShape `protobuf:"bytes,3,opt,name=reset_to,json=resetTo,proto3" json:"reset_to,omitempty"`
-	// Consumers may have seen more than this log has.
-	LostTail      bool `protobuf:"varint,4,opt,name=lost_tail,json=lostTail,proto3" json:"lost_tail,omitempty"`
+	ResetTo       *LogShape `protobuf:"bytes,3,opt,name=reset_to,json=resetTo,proto3" json:"reset_to,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1967,13 +1965,6 @@ func (x *Reopen) GetResetTo() *LogShape {
 		return x.ResetTo
 	}
 	return nil
-}
-
-func (x *Reopen) GetLostTail() bool {
-	if x != nil {
-		return x.LostTail
-	}
-	return false
 }
 
 // StandingChanged tells the broker actor that the view has a new Standing.
@@ -2219,12 +2210,11 @@ const file_troupe_v1_node_proto_rawDesc = "" +
 	"Replicated\x12\x1d\n" +
 	"\n" +
 	"log_offset\x18\x01 \x01(\x03R\tlogOffset\x12\x17\n" +
-	"\ain_step\x18\x02 \x01(\bR\x06inStep\"\x94\x01\n" +
+	"\ain_step\x18\x02 \x01(\bR\x06inStep\"w\n" +
 	"\x06Reopen\x12\x16\n" +
 	"\x06reason\x18\x01 \x01(\tR\x06reason\x12\x1a\n" +
 	"\x06cut_at\x18\x02 \x01(\x03H\x00R\x05cutAt\x88\x01\x01\x12.\n" +
-	"\breset_to\x18\x03 \x01(\v2\x13.troupe.v1.LogShapeR\aresetTo\x12\x1b\n" +
-	"\tlost_tail\x18\x04 \x01(\bR\blostTailB\t\n" +
+	"\breset_to\x18\x03 \x01(\v2\x13.troupe.v1.LogShapeR\aresetToB\t\n" +
 	"\a_cut_at\"\x11\n" +
 	"\x0fStandingChanged\"\n" +
 	"\n" +

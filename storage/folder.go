@@ -36,7 +36,9 @@ type Folder struct {
 	// has restarted since. It holds, on disk too, until an Open succeeds. So does
 	// endMoved, in memory, once an Open has found the log's end torn or missing.
 	cacheLost, endMoved bool
-	losses              losses
+	// rewindDue: the log has lost its tail, and no opening has had a sound ledger to take the queues' ends from.
+	rewindDue bool
+	losses    losses
 }
 
 // Claim locks a data folder, creating it if need be. A folder that is in use, is

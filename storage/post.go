@@ -85,6 +85,11 @@ func (s *Store) takePost(configured Role, ledger *Ledger) error {
 				"or first make it the only member with `troupe cluster remove` or `troupe cluster recover`", s.folder.dir)
 		case configured == Master && post.Role != Master:
 			post.Term = NextEpoch(post.Term)
+			if post.Role == Slave { // its master may have had more
+				if err := s.ExpectRewind(); err != nil {
+					return err
+				}
+			}
 		}
 		if post.Role = configured; configured == Voter {
 			post.Role = Joiner

@@ -60,7 +60,12 @@ func (f *Folder) Open(options Options, previous *Store) (*Store, *Ledger, error)
 	s.post.Store(known.post(false))
 	s.hasPeers.Store(known.expectsPeers(options.Role))
 	ledger, err := s.recover(checkpoint, found, previous, options.Role)
-	if err == nil && f.cacheLost {
+	if err == nil {
+		// Within one process the old end is known, and cutting a torn write past it loses nothing.
+		f.rewindDue = f.rewindDue || previous == nil && (f.cacheLost || f.endMoved) || previous != nil && s.End() < previous.End()
+		err = s.recallRewinds(ledger)
+	}
+	if err == nil && f.cacheLost && !s.spoilt {
 		err = f.recordBoot()
 	}
 	if err != nil {
@@ -68,7 +73,7 @@ func (f *Folder) Open(options Options, previous *Store) (*Store, *Ledger, error)
 		return nil, nil, err
 	}
 	s.lostTail = f.cacheLost || f.endMoved || previous != nil && s.End() < previous.End()
-	f.cacheLost, f.endMoved = false, false
+	f.cacheLost, f.endMoved, f.rewindDue = f.cacheLost && s.spoilt, false, f.rewindDue && s.spoilt
 	return s, ledger, nil
 }
 

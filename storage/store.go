@@ -29,6 +29,9 @@ type Store struct {
 	log      *commitLog
 	queues   *queueFiles
 	lostTail bool
+	// rewinds is nil once they are forgotten.
+	rewinds     atomic.Pointer[[]Rewind]
+	freshRewind bool
 	// openedAt is where the log ended when the store was opened.
 	openedAt int64
 	// recovered holds the queues that have messages, until their owners take them.

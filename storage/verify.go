@@ -111,6 +111,9 @@ func (v *verifier) checkFiles() {
 	if v.has(abortFile) {
 		v.note("the broker did not stop cleanly")
 	}
+	if data, err := vfs.ReadFile(v.folder.fsys, v.folder.path(rewindsFile)); err == nil && decodeRewinds(data, v.ID()) == nil {
+		v.note("%s is damaged, and will be written anew with the queues' present ends", v.folder.path(rewindsFile))
+	}
 	for _, path := range v.strays {
 		v.note("%s has a segment's name but no record of this log, and will be left alone", path)
 	}

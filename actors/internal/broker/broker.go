@@ -75,6 +75,7 @@ type kept struct {
 	groups                       int
 	// unsaved has the groups that clients have named and the log does not have yet.
 	unsaved map[string]*messages.Group
+	rewinds rewinds
 }
 
 // broker owns the catalog: it shows the log's topics and groups in the view, keeps
@@ -88,7 +89,9 @@ type broker struct {
 	routed bool
 	// retiring has a timer for each group that was deleted a short while ago.
 	retiring map[string]*kit.Timer
-	owed     kit.Debts
+	// forgetting ends the period of the rewinds.
+	forgetting *kit.Timer
+	owed       kit.Debts
 }
 
 func (b *broker) Receive(ctx *kit.Context) {
@@ -191,6 +194,7 @@ func (b *broker) start() {
 		b.First = nil
 	}
 	b.saveGroups()
+	b.forgetRewinds()
 	b.finishStart()
 }
 

@@ -98,7 +98,9 @@ func (b *broker) showStoredGroup(name string, config *messages.Group, stored *me
 		if _, stopping := b.ctx.ActorSystem().ProcessRegistry.GetLocal(b.ctx.Self().Id + "/" + child); stopping {
 			child += b.ctx.ActorSystem().ProcessRegistry.NextId()
 		}
-		shown.PID = b.spawn(group.Props(group.Config{Name: name, View: b.View, Live: shown.Live, Writer: b.Team.Writer, Stored: stored, Tenure: b.tenure, Log: b.Log}), child)
+		shown.Live.Watchful.Store(len(b.rewinds.losses) > 0)
+		shown.PID = b.spawn(group.Props(group.Config{Name: name, View: b.View, Live: shown.Live, Writer: b.Team.Writer, Stored: stored,
+			Tenure: b.tenure, Losses: b.rewinds.losses, Log: b.Log}), child)
 	}
 	if config != nil {
 		b.groups++
@@ -158,12 +160,14 @@ func (b *broker) reconcileGroups(msg *messages.Recovered, configs map[string]*me
 	b.opening, b.logID = msg.Opening, opened.Store.ID()
 	b.setTenure(tenure)
 	slices.Sort(names)
-	for _, name := range slices.Compact(names) {
-		if shown := b.showStoredGroup(name, configs[name], stored[name]); opened.LostTail {
-			b.ctx.Send(shown.PID, rewind)
-			shown.Live.Watchful.Store(true)
+	b.recallRewinds(opened, func(fresh bool) {
+		for _, name := range slices.Compact(names) {
+			if shown := b.showStoredGroup(name, configs[name], stored[name]); fresh && shown != nil {
+				b.ctx.Send(shown.PID, rewind)
+				shown.Live.Watchful.Store(true)
+			}
 		}
-	}
+	})
 }
 
 func (b *broker) changeTopic(name string, request proto.Message) {

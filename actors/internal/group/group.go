@@ -33,6 +33,8 @@ type Config struct {
 	Stored *messages.Change
 	// Tenure is the broker's, as the function of that name gives it. A Lead changes it.
 	Tenure uint64
+	// Losses are the lost tails from before the actor. It hears of a later one by a Rewind.
+	Losses []storage.Rewind
 	Log    *slog.Logger
 }
 
@@ -43,7 +45,8 @@ func Props(config Config) *actor.Props {
 	if kept.follow(config.Stored); config.Tenure != 0 {
 		kept.leases.takeOver(time.Now())
 	}
-	kept.Stored = nil
+	kept.rewind = recallRewind(config.Losses, kept.offsets.committed)
+	kept.Stored, kept.Losses = nil, nil
 	return kit.Props(config.Log, func() kit.Actor { return &group{kept: kept} })
 }
 

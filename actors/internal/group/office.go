@@ -133,10 +133,8 @@ func (g *group) adopt(msg *messages.AdoptOffsets) {
 		return
 	}
 	for _, offered := range msg.Offsets.Offsets {
-		id, offset := storage.QueueOf(offered), offered.Offset
-		if g.rewinding() {
-			offset = min(offset, g.rewind.ends[id])
-		}
+		id := storage.QueueOf(offered)
+		offset := g.limitForwarded(id, offered.Offset)
 		if g.View.Queue(id) != nil && g.moves[id] == nil && !time.Now().Before(g.resets[id]) && g.offsets.ahead(id, offset) {
 			g.offsets.commit(id, offset)
 		}

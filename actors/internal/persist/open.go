@@ -13,7 +13,7 @@ func (t *Team) Open() (*messages.Recovered, error) { return t.open(new(aftermath
 // aftermath is what a Reopen leaves for the next opening that succeeds.
 type aftermath struct {
 	// emptied: what the last store knew of the log no longer holds.
-	emptied, lostTail bool
+	emptied bool
 }
 
 func (t *Team) open(after *aftermath) (*messages.Recovered, error) {
@@ -28,11 +28,8 @@ func (t *Team) open(after *aftermath) (*messages.Recovered, error) {
 	if err != nil {
 		return nil, err
 	}
-	// Within one process the old end is known, and cutting a torn write past it loses nothing.
-	lostTail := store.LostTail() && (previous == nil || store.End() < previous.End())
 	role := store.Post().Role
-	t.View.Opened.Store(&view.Opened{Number: number, Store: store, LostTail: role == storage.Master && (lostTail || after.lostTail),
-		Role: role, Syncs: settings.SyncFlush || settings.SyncMaster || role != storage.Master})
+	t.View.Opened.Store(&view.Opened{Number: number, Store: store, Role: role, Syncs: settings.SyncFlush || settings.SyncMaster || role != storage.Master})
 	t.View.Standing.Store(replica.FirstStanding(settings, store.Post(), t.View.Standing.Load()))
 	*after = aftermath{}
 	return &messages.Recovered{Opening: number, State: ledger.Checkpoint()}, nil
@@ -41,7 +38,6 @@ func (t *Team) open(after *aftermath) (*messages.Recovered, error) {
 // reshape cuts or empties the log, as the replica has asked.
 func (t *Team) reshape(plan *messages.Reopen, after *aftermath) error {
 	store := t.View.Opened.Load().Store
-	after.lostTail = after.lostTail || plan.GetLostTail()
 	if plan != nil && plan.CutAt != nil {
 		bytes := store.End() - *plan.CutAt
 		sideFile, err := store.Cut(*plan.CutAt)

@@ -163,7 +163,7 @@ func (r *repair) next(from int64) {
 	case r.store.Repairing():
 		r.after(repairPause, r.round)
 	case r.store.Post().Spoilt:
-		r.reopen(&messages.Reopen{LostTail: r.opened.LostTail}, "it is reading its repaired log")
+		r.reopen(&messages.Reopen{}, "it is reading its repaired log")
 	default:
 		r.running = false
 	}

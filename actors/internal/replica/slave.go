@@ -192,6 +192,9 @@ func (s *slave) beginPromotion() {
 func (s *slave) promote(lostTail bool) {
 	post, node := s.store.Post(), s.node()
 	post.Role, post.Term, post.BrokerID = storage.Master, storage.NextEpoch(max(post.Term, s.seen.GetTerm())), node.Id
+	if lostTail {
+		s.check(s.store.ExpectRewind())
+	}
 	s.check(s.store.SetPost(post))
 	s.Log.Warn("this slave is promoted to master", "hasAllOfTheOldMaster", !lostTail)
 	if node.Id, node.FormerId, node.Term = 0, node.Id, post.Term; s.master != nil {
@@ -199,7 +202,7 @@ func (s *slave) promote(lostTail bool) {
 	}
 	s.complain("")
 	s.promotion.answer(&messages.Done{})
-	s.reopen(&messages.Reopen{LostTail: lostTail}, "it is becoming the master")
+	s.reopen(&messages.Reopen{}, "it is becoming the master")
 }
 
 func (s *slave) describe(report *messages.Replicas) {

@@ -51,8 +51,6 @@ type View struct {
 type Opened struct {
 	Number uint64
 	Store  *storage.Store
-	// LostTail: consumers may have seen offsets that the store no longer has.
-	LostTail bool
 	// Role holds for the whole opening. Syncs: an entry counts only once it is synced.
 	Role  storage.Role
 	Syncs bool
