@@ -26,6 +26,7 @@ type clean struct {
 	purging bool
 	// lastRound is the wall clock's reading at the last look at retention.
 	lastRound time.Time
+	tip       *messages.LogTip
 }
 
 func (c *clean) Receive(ctx *kit.Context) {
@@ -33,6 +34,7 @@ func (c *clean) Receive(ctx *kit.Context) {
 	switch ctx.Message().(type) {
 	case *actor.Started:
 		c.lastRound = c.View.Now().Round(0)
+		c.tip = &messages.LogTip{MessageLogOffset: -1, MessageTimeMs: c.lastRound.UnixMilli()}
 		c.measure()
 		ctx.Every(spaceInterval, c.measure)
 		ctx.Every(c.View.Settings.Load().CleanInterval, c.consider)
@@ -42,13 +44,15 @@ func (c *clean) Receive(ctx *kit.Context) {
 }
 
 func (c *clean) measure() {
-	store := c.View.Opened.Load().Store
+	opened := c.View.Opened.Load()
+	store := opened.Store
 	space, err := store.Space()
 	if err != nil {
 		return // the writer meets the fault itself, if it is one
 	}
+	space, spareBytes := c.shiftBallast(opened, space)
 	c.space = space
-	room := &messages.Room{Bytes: space.FreeBytes - reserveBytes(space), SpareBytes: reserveBytes(space) / 2,
+	room := &messages.Room{Bytes: space.FreeBytes - reserveBytes(space), SpareBytes: spareBytes,
 		Reason: fmt.Sprintf("the disk of %s is full: %d bytes are free, and %d are held back", store.Dir(), space.FreeBytes, reserveBytes(space))}
 	c.ctx.Send(c.Writer, room)
 	if room.Bytes <= 0 {
@@ -86,6 +90,7 @@ func (c *clean) consider() {
 	segments := opened.Store.Segments(0)
 	c.step(c.Writer, &messages.GetLogTip{}, func(answer proto.Message) {
 		tip := answer.(*messages.LogTip)
+		c.tip = tip
 		// The tip is newer than the first listing, so it covers every message before that listing's end.
 		if current := opened.Store.Segments(tip.MessageTimeMs); len(current) == len(segments) {
 			current[len(current)-1].End = segments[len(segments)-1].End
