@@ -37,11 +37,12 @@ func (f *flush) Receive(ctx *kit.Context) {
 	case *messages.Halt:
 		f.opened = nil
 		f.tick.Stop()
+		f.nudged.Store(false) // a panic may have taken the message
 		ctx.Respond(&messages.Done{})
 	case *messages.Recovered:
 		f.opened, f.committed, f.starts = f.openedFor(msg), 0, map[storage.QueueID]int64{}
 	case *messages.Unsynced:
-		if f.opened != nil {
+		if f.nudged.Store(false); f.opened != nil {
 			f.onUnsynced()
 		}
 	case *messages.WriteCheckpoint:

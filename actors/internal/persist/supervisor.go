@@ -4,6 +4,7 @@ package persist
 
 import (
 	"log/slog"
+	"sync/atomic"
 	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
@@ -29,6 +30,8 @@ type Team struct {
 
 	Broker, Supervisor, Transactions             *actor.PID
 	Writer, Flush, Reput, Clean, Timers, Replica *actor.PID
+	// nudged: the writer's Unsynced waits in flush's mailbox, so a stalled sync gathers no more of them.
+	nudged atomic.Bool
 }
 
 // Name is the supervisor's name under the broker actor.

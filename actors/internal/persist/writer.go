@@ -196,7 +196,9 @@ func (w *writer) appendEntry() error {
 	}
 	w.lent = append(w.lent, lentBuffer{bytes, w.opened.Store.End()})
 	w.ctx.Send(w.Reput, &messages.Written{Opening: w.opened.Number, Entry: bytes})
-	w.ctx.Send(w.Flush, &messages.Unsynced{})
+	if !w.nudged.Swap(true) {
+		w.ctx.Send(w.Flush, &messages.Unsynced{})
+	}
 	return nil
 }
 
