@@ -1,0 +1,344 @@
+package stage_test
+
+import (
+	"fmt"
+	"log/slog"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/troupemq/troupe/actors"
+	"github.com/troupemq/troupe/cmd/internal/audit"
+	"github.com/troupemq/troupe/cmd/internal/lean"
+	"github.com/troupemq/troupe/cmd/internal/stage"
+	"github.com/troupemq/troupe/messages"
+	"github.com/troupemq/troupe/storage"
+	"github.com/troupemq/troupe/storage/vfs"
+	"github.com/troupemq/troupe/storage/vfs/memfs"
+)
+
+// lone starts a broker by itself, under load.
+func (s *scene) lone(syncFlush bool, mix stage.Mix) *stage.Node {
+	s.Helper()
+	n := s.Add()
+	n.Settings.SyncFlush = syncFlush
+	s.ok(n.Start())
+	s.startLoad(mix)
+	return n
+}
+
+func eachFlushMode(t *testing.T, test func(s *scene, syncFlush bool)) {
+	for name, syncFlush := range map[string]bool{"ASYNC_FLUSH": false, "SYNC_FLUSH": true} {
+		t.Run(name, func(t *testing.T) { play(t, 1, func(s *scene) { test(s, syncFlush) }) })
+	}
+}
+
+// onDisk has hook called before each operation of one kind.
+func onDisk(n *stage.Node, kind memfs.Op, hook func(path string) error) {
+	n.Disk.SetHook(func(op memfs.Op, path string) error {
+		if op == kind {
+			return hook(path)
+		}
+		return nil
+	})
+}
+
+// stall holds up every operation of one kind until resume is called.
+func stall(n *stage.Node, kind memfs.Op) (resume func()) {
+	gate := make(chan struct{})
+	onDisk(n, kind, func(string) error { <-gate; return nil })
+	return sync.OnceFunc(func() { close(gate) })
+}
+
+// whyRefused is the reason that a send is given, or "".
+func whyRefused(n *stage.Node) string {
+	_, refusal := probe(n, []byte("probe"))
+	return refusal.GetText()
+}
+
+func (s *scene) failures(since time.Time) int {
+	return s.load.History.Count(audit.Refused, since) + s.load.History.Count(audit.Uncertain, since)
+}
+
+func (s *scene) contents(n *stage.Node) audit.Contents {
+	s.Helper()
+	contents, err := stage.Contents(n)
+	s.ok(err)
+	return contents
+}
+
+func TestAFailingWriteOrSyncBreaksNoPromise(t *testing.T) {
+	for _, op := range []memfs.Op{memfs.Write, memfs.Sync} {
+		t.Run(string(op), func(t *testing.T) {
+			eachFlushMode(t, func(s *scene, syncFlush bool) {
+				n, began := s.lone(syncFlush, stage.Mix{}), time.Now()
+				var failed atomic.Bool
+				onDisk(n, op, func(path string) error {
+					if strings.Contains(path, "commitlog") && !failed.Swap(true) {
+						return syscall.EIO
+					}
+					return nil
+				})
+				time.Sleep(time.Second)
+				require.Contains(s, s.log.String(), "takes writes again")
+				require.Zero(s, s.failures(began), "one fault has reached a producer")
+
+				onDisk(n, op, func(string) error { return syscall.EIO })
+				time.Sleep(4 * time.Second)
+				require.Regexp(s, "read-only.*"+syscall.EIO.Error(), whyRefused(n))
+				require.Regexp(s, "level=ERROR.*read-only.*"+syscall.EIO.Error(), s.log.String())
+				require.NotEmpty(s, s.contents(n).Messages)
+
+				n.Disk.SetHook(nil)
+				s.flows()
+				s.clean(strict)
+				time.Sleep(time.Second)
+				n.LosePower() // what the failed syncs dropped has been written again
+				s.ok(n.Start())
+				s.clean(strict)
+			})
+		})
+	}
+}
+
+// leaveFree has another program take the rest of a volume of 100 MiB.
+func (s *scene) leaveFree(n *stage.Node, freeBytes int64) {
+	const total = 100 << 20
+	n.Disk.SetSpace(total, 0)
+	space, err := n.Disk.Space(stage.DataDir)
+	s.ok(err)
+	n.Disk.SetSpace(total, space.FreeBytes-freeBytes)
+}
+
+func TestAFullDiskRefusesOnlySendsUntilRetentionHasMadeRoom(t *testing.T) {
+	for name, freeBytes := range map[string]int64{"the reserve is left": 4 << 20, "not a byte is left": 0} {
+		t.Run(name, func(t *testing.T) {
+			play(t, 1, func(s *scene) {
+				n := s.lone(false, stage.Mix{BodyBytes: 6000})
+				ask[*messages.Done](s, n, &messages.PutTopic{Topic: &messages.Topic{Name: "spare", ReadQueues: 1, WriteQueues: 1, Perm: messages.PermWrite}})
+				s.sendTo(n, "spare", 1, messages.PropertyDeliverMS, fmt.Sprint(time.Now().Add(100*time.Hour).UnixMilli()))
+				time.Sleep(6 * time.Second) // for more log than the reserve of 5 MiB
+				s.leaveFree(n, freeBytes)
+				time.Sleep(3 * time.Second)
+				require.Regexp(s, `the disk of /data/commitlog is full: \d+ bytes are free`, whyRefused(n))
+				require.NotEmpty(s, s.contents(n).Messages)
+				ask[*messages.Done](s, n, &messages.CommitOffset{Group: "late", Topic: stage.Topic, Offset: 7})
+				ask[*messages.Done](s, n, &messages.DeleteTopic{Name: "probes"})
+				ask[*messages.Done](s, n, &messages.DeleteGroup{Name: "unknown"})
+				time.Sleep(time.Second)
+				n.Kill()
+				s.ok(n.Start())
+				require.EqualValues(s, 7, ask[*messages.Offset](s, n, &messages.GetOffset{Group: "late", Topic: stage.Topic, CommittedOnly: true}).Offset)
+
+				if freeBytes == 0 { // it takes what the broker has let go of, too
+					s.leaveFree(n, 0)
+					ask[*messages.Done](s, n, &messages.CommitOffset{Group: "late", Topic: stage.Topic, Offset: 8})
+					time.Sleep(3 * time.Second)
+				}
+				require.Contains(s, whyRefused(n), "/data/commitlog")
+				n.SetClock(73 * time.Hour)
+				s.flows()
+				n.SetClock(28 * time.Hour)
+				s.clean(audit.Allowance{Expired: true})
+				require.EqualValues(s, 1, ask[*messages.QueueState](s, n, &messages.GetQueue{Topic: "spare"}).MaxOffset, "the timer was not carried")
+				ballast, err := vfs.ReadFile(n.Disk, stage.DataDir+"/ballast")
+				s.ok(err)
+				require.GreaterOrEqual(s, len(ballast), 192<<10)
+			})
+		})
+	}
+}
+
+// sendTo stores so many messages with one property.
+func (s *scene) sendTo(n *stage.Node, topic string, count int, name, value string) {
+	s.Helper()
+	send := &messages.Send{TemplateTopic: messages.TemplateTopic}
+	for range count {
+		send.Records = messages.AppendRecord(send.Records, &messages.Fields{Topic: topic, Body: []byte("x"), Properties: messages.Properties(nil).Append(name, value)})
+		send.Batches = append(send.Batches, 1)
+	}
+	require.Empty(s, ask[*messages.Sent](s, n, send).Refusals)
+}
+
+func TestSendsWaitOutAStallOfASecond(t *testing.T) {
+	for _, op := range []memfs.Op{memfs.Write, memfs.Sync} {
+		t.Run(string(op), func(t *testing.T) {
+			eachFlushMode(t, func(s *scene, syncFlush bool) {
+				n, began := s.lone(syncFlush, stage.Mix{}), time.Now()
+				time.AfterFunc(time.Second, stall(n, op))
+				time.Sleep(time.Second)
+				s.flows()
+				s.clean(strict)
+				require.Zero(s, s.failures(began))
+			})
+		})
+	}
+}
+
+// With ASYNC_FLUSH no sender waits for the sync, so no credit bounds what piles up behind it.
+func TestNoMailboxGrowsBehindAStalledSync(t *testing.T) {
+	play(t, 1, func(s *scene) {
+		n := s.lone(false, stage.Mix{})
+		resume := stall(n, memfs.Sync)
+		defer resume()
+		time.Sleep(10 * time.Second)
+		system, _ := n.Broker()
+		for _, row := range actors.Census(system).Rows {
+			require.Less(s, row.Mailbox, int64(20), row.Path)
+		}
+		resume()
+		s.clean(strict)
+	})
+}
+
+// This takes real sockets and real time, since it is a connection that admits sends.
+func TestASendThatALongStallTurnsAwayIsNotStored(t *testing.T) {
+	t.Parallel()
+	s := &scene{T: t}
+	s.Stage = stage.New(1, slog.New(slog.NewTextHandler(&s.log, nil)))
+	defer s.Close()
+	n := s.Add()
+	ports, err := n.Listen()
+	s.ok(err)
+	defer ports.Close()
+	conn, err := lean.Dial(ports.Broker)
+	s.ok(err)
+	defer conn.Close()
+	queue := lean.Queue{Topic: stage.Topic}
+	s.ok(conn.CreateTopic(queue.Topic, 1))
+
+	const sends = 12_000 // of 1 KiB each, which is more than one connection's credit
+	resume := stall(n, memfs.Write)
+	defer resume()
+	go func() {
+		stage.Await(time.Minute, func() bool { return strings.Contains(s.log.String(), "refusing sends") })
+		resume()
+	}()
+	result, err := lean.Load{Broker: ports.Broker, Queues: []lean.Queue{queue}, Connections: 1, InFlight: sends, MaxSends: sends, Duration: time.Minute}.Send(t.Context())
+	s.ok(err)
+	require.Positive(t, result.Refusals)
+	require.Len(t, result.Acks, sends-result.Refusals)
+	stored, err := conn.MaxOffset(queue)
+	s.ok(err)
+	require.EqualValues(t, len(result.Acks), stored)
+}
+
+func TestSyncFlushLosesNothingToPowerLosses(t *testing.T) {
+	play(t, 1, func(s *scene) {
+		n := s.lone(true, stage.Mix{})
+		for range 10 {
+			time.Sleep(time.Duration(s.Random.IntN(2000)) * time.Millisecond)
+			n.LosePower()
+			s.ok(n.Start())
+		}
+		s.flows()
+		s.clean(strict)
+	})
+}
+
+func TestAsyncFlushLosesOnlyItsLastHalfSecondAndNoConsumerSkipsWhatFollows(t *testing.T) {
+	play(t, 1, func(s *scene) {
+		n := s.lone(false, stage.Mix{})
+		// The consumer is away while new messages take the offsets that it has seen.
+		seen, offset, atRisk := map[string]bool{}, int64(0), 0
+		catchUp := func() {
+			for {
+				pulled := ask[*messages.Pulled](s, n, &messages.Pull{Group: "slow", Topic: stage.Topic, Offset: offset, MaxMessages: 1000,
+					Subscription: &messages.Subscription{Topic: stage.Topic, Expression: "*"}})
+				for rest := pulled.Records; len(rest) > 0; {
+					record, more, err := messages.CutRecord(rest)
+					s.ok(err)
+					seen[audit.MessageOf(record).ID], rest = true, more
+				}
+				if pulled.NextOffset == offset {
+					return
+				}
+				offset = pulled.NextOffset
+			}
+		}
+		for round := range 6 {
+			if time.Sleep(time.Duration(1000+s.Random.IntN(500)) * time.Millisecond); round%2 == 0 {
+				catchUp()
+			}
+			atRisk += s.load.History.Count(audit.Acknowledged, time.Now().Add(-n.Settings.FlushInterval))
+			n.LosePower()
+			s.ok(n.Start())
+		}
+		report := s.audit(strict)
+		require.NotEmpty(s, report.Found[audit.Lost])
+		require.LessOrEqual(s, len(report.Found[audit.Lost]), atRisk)
+		for _, fault := range []audit.Fault{audit.Invented, audit.Altered, audit.Reordered, audit.EarlyTimer, audit.AbortedDelivered} {
+			require.Empty(s, report.Found[fault])
+		}
+		catchUp()
+		for _, m := range s.contents(n).Messages {
+			require.True(s, m.Queue != 0 || seen[m.ID], "the consumer has skipped offset %d", m.Offset)
+		}
+	})
+}
+
+func TestTheAuditFailsADiskThatDropsItsSyncs(t *testing.T) {
+	play(t, 1, func(s *scene) {
+		n := s.lone(true, stage.Mix{})
+		onDisk(n, memfs.Sync, func(string) error { return memfs.ErrPretend })
+		time.Sleep(3 * time.Second)
+		n.LosePower()
+		s.ok(n.Start())
+		require.NotEmpty(s, s.audit(strict).Found[audit.Lost])
+	})
+}
+
+func TestTheAuditFailsAnAcknowledgementBeforeReplication(t *testing.T) {
+	for name, waits := range map[string]bool{"the master waits for its slave": true, "it does not": false} {
+		t.Run(name, func(t *testing.T) {
+			play(t, 1, func(s *scene) {
+				master, slave := s.pair(waits)
+				s.ok(slave.Start())
+				s.ok(s.Settle())
+				s.startLoad(stage.Mix{})
+				s.Isolate(slave)
+				time.Sleep(time.Second)
+				master.Wipe()
+				ask[*messages.Done](s, slave, &messages.Promote{})
+				s.flows()
+				report := s.audit(audit.Allowance{Unacknowledged: true})
+				require.Equal(s, waits, report.Clean(), report.String())
+				require.Equal(s, waits, len(report.Found[audit.Lost]) == 0)
+			})
+		})
+	}
+}
+
+func TestAPromotedSlaveSendsBackAConsumerThatWasAheadOfIt(t *testing.T) {
+	for name, promote := range map[string]func(*scene, *stage.Node){
+		"by a command":    func(s *scene, slave *stage.Node) { ask[*messages.Done](s, slave, &messages.Promote{}) },
+		"by its settings": func(s *scene, slave *stage.Node) { slave.Settings.Role, slave.Settings.ID = storage.Master, 0 },
+	} {
+		t.Run(name, func(t *testing.T) {
+			play(t, 1, func(s *scene) {
+				master, slave := s.pair(false)
+				s.ok(slave.Start())
+				s.sendTo(master, "probes", 1, messages.PropertyTags, "kept")
+				s.ok(s.Settle())
+				s.Isolate(slave)
+				s.sendTo(master, "probes", 2, messages.PropertyTags, "lost")
+				master.Wipe()
+				promote(s, slave)
+				for range 2 {
+					slave.Kill()
+					s.ok(slave.Start())
+					s.sendTo(s.leader(), "probes", 3, messages.PropertyTags, "new")
+				}
+				pulled := ask[*messages.Pulled](s, slave, &messages.Pull{Group: stage.Group, Topic: "probes", Offset: 3, MaxMessages: 1,
+					Subscription: &messages.Subscription{Topic: "probes", Expression: "*"}})
+				require.Equal(s, messages.Pulled_OFFSET_RESET, pulled.Status)
+				require.EqualValues(s, 1, pulled.NextOffset)
+			})
+		})
+	}
+}
