@@ -192,6 +192,8 @@ func (b *broker) start() {
 		b.spawn(admin.Props(admin.Config{View: b.View, Log: b.Log, Broker: b.ctx.ActorSystem().NewLocalPID(RouterName)}), "admin")
 		b.spawn(b.Team.Props(b.First), persist.Name)
 		b.First = nil
+	} else {
+		b.followStanding() // the last instance may have failed on the news
 	}
 	b.saveGroups()
 	b.forgetRewinds()

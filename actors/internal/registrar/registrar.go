@@ -89,6 +89,7 @@ func (r *registrar) Receive(ctx *kit.Context) {
 		r.onAnnounce(msg)
 	case *messages.StandingChanged:
 		node := r.node()
+		r.told = nil // a restart may have lost it
 		for _, s := range r.servers {
 			if !proto.Equal(s.node, node) {
 				r.hurry(s)

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/troupemq/troupe/actors"
 	"github.com/troupemq/troupe/cmd/internal/audit"
@@ -21,6 +22,7 @@ import (
 
 var (
 	panicShare = flag.Uint64("panic-share", 14, "panic at one in this many pairs of actor and message; 1 is the full sweep")
+	panicTwice = flag.Bool("panic-twice", false, "panic again at a message that is given once more, which loses it")
 	panicSeed  = flag.Uint64("panic-seed", 1, "picks the pairs, and the occurrence of each")
 )
 
@@ -50,9 +52,13 @@ type saboteur struct {
 	counts map[spot]int
 	target spot
 	nth    int
+	twice  bool
 	// again is the actor that also fails as it restarts, if the target is Started.
 	again    string
 	struckAt time.Time
+	// poison fails its actor again if it is given once more, and so is lost.
+	poison   proto.Message
+	poisoned string
 }
 
 func (b *saboteur) trace(actor string, message any) {
@@ -63,11 +69,15 @@ func (b *saboteur) trace(actor string, message any) {
 	switch {
 	case p == b.target && b.again == actor:
 		b.again = ""
+	case actor == b.poisoned && message == any(b.poison):
+		b.poisoned = ""
 	case !b.struckAt.IsZero() || p.actor != b.target.actor:
 		return
 	case p == b.target && b.counts[p] == b.nth:
 		if b.struckAt = time.Now(); p.message == started {
 			b.again = actor
+		} else if msg, ok := message.(proto.Message); ok && b.twice && p.message != "actor.Terminated" { // leases cover for that, after minutes
+			b.poison, b.poisoned = msg, actor
 		}
 	default:
 		return
@@ -86,7 +96,7 @@ func (b *saboteur) struck() time.Time {
 func TestAPanicInAnyActorAtAnyMessageIsHealed(t *testing.T) {
 	for _, setUp := range setUps {
 		t.Run(setUp.name, func(t *testing.T) {
-			survey := perform(t, setUp, spot{}, 0)
+			survey := perform(t, setUp, spot{}, 0, false)
 			require.Greater(t, len(survey.counts), 120)
 			tried, struck := 0, 0
 			for _, target := range slices.SortedFunc(maps.Keys(survey.counts), func(a, b spot) int { return strings.Compare(fmt.Sprint(a), fmt.Sprint(b)) }) {
@@ -100,7 +110,7 @@ func TestAPanicInAnyActorAtAnyMessageIsHealed(t *testing.T) {
 					tried++
 					// An occurrence that this run does not reach gives way to the first.
 					for _, nth := range []int{1 + random.IntN(survey.counts[target]), 1} {
-						if !perform(t, setUp, target, nth).struck().IsZero() {
+						if !perform(t, setUp, target, nth, *panicTwice).struck().IsZero() {
 							struck++
 							return
 						}
@@ -110,6 +120,22 @@ func TestAPanicInAnyActorAtAnyMessageIsHealed(t *testing.T) {
 			t.Logf("%d pairs, %d tried, %d struck", len(survey.counts), tried, struck)
 			require.GreaterOrEqual(t, struck, tried*3/4, "too many pairs did not come again")
 		})
+	}
+}
+
+func TestPanicsThatAreHardToHeal(t *testing.T) {
+	lone, slave, voting := setUps[0], setUps[1], setUps[2]
+	for name, c := range map[string]struct {
+		setUp
+		spot
+		nth int
+	}{
+		"a failed start asks actors that are not running": {lone, spot{"broker", started}, 1},
+		"a stop waits for the registrar":                  {lone, spot{"registrar", "Done"}, 1},
+		"a slave misses the news of its master":           {slave, spot{"replica", "MasterSeen"}, 2},
+		"a voter recovers with a new topic":               {voting, spot{"writer", "Retry"}, 1},
+	} {
+		t.Run(name, func(t *testing.T) { require.NotZero(t, perform(t, c.setUp, c.spot, c.nth, true).struck()) })
 	}
 }
 
@@ -123,8 +149,8 @@ type trial struct {
 	healed    bool
 }
 
-func perform(t *testing.T, setUp setUp, target spot, nth int) *saboteur {
-	b := &saboteur{counts: map[spot]int{}, target: target, nth: nth}
+func perform(t *testing.T, setUp setUp, target spot, nth int, twice bool) *saboteur {
+	b := &saboteur{counts: map[spot]int{}, target: target, nth: nth, twice: twice}
 	play(t, *panicSeed, func(s *scene) {
 		r := &trial{scene: s, setUp: setUp, saboteur: b}
 		names, _ := s.Registry()

@@ -213,18 +213,18 @@ func (r *trial) expire() {
 		try[*messages.Sent](r.leader(), &messages.Send{Records: messages.AppendRecord(nil, &messages.Fields{Topic: chores, Body: make([]byte, 256<<10)}), Batches: []uint32{1}})
 	})
 	r.pause(300 * time.Millisecond)
-	pass := func(hours time.Duration) {
+	pass := func(length time.Duration) {
 		for _, n := range r.Nodes() {
-			n.SetClock(hours * time.Hour)
+			n.SetClock(length)
 		}
 	}
-	pass(73)
+	pass(73 * time.Hour)
 	r.until("retention", func() {
 		for _, n := range r.Nodes() {
 			need(try[*messages.Replicas](n, &messages.GetReplicas{}).LogStart > 0, n.Name, " has deleted nothing")
 		}
 	})
-	pass(28)
+	pass(28 * time.Hour)
 }
 
 // setback is the panic with which a step gives up one try.
