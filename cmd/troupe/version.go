@@ -10,6 +10,9 @@ import (
 	"github.com/spf13/cobra"
 )
 
+// version is set by the linker in a release or an image. It beats the module's version.
+var version string
+
 // buildJSON is what the go command has stamped into the binary.
 type buildJSON struct {
 	Version  string `json:"version"`
@@ -21,7 +24,7 @@ type buildJSON struct {
 func thisBuild() buildJSON {
 	build := buildJSON{Version: "devel", Go: runtime.Version(), Platform: runtime.GOOS + "/" + runtime.GOARCH}
 	if info, ok := debug.ReadBuildInfo(); ok {
-		build.Version = cmp.Or(strings.Trim(info.Main.Version, "()"), build.Version)
+		build.Version = cmp.Or(version, strings.Trim(info.Main.Version, "()"), build.Version)
 		for _, setting := range info.Settings {
 			if setting.Key == "vcs.revision" {
 				build.Commit = setting.Value

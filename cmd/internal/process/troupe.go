@@ -65,6 +65,12 @@ func (s *Server) Set(settings ...string) {
 	}
 }
 
+// Under has a Troupe server started by another command, which must replace itself with the server.
+func (s *Server) Under(name string, args ...string) {
+	c := &s.commands[0]
+	c.path, c.args = name, slices.Concat(args, []string{c.path}, c.args)
+}
+
 // Flags are the --data and --set flags with which a Troupe server starts.
 func (s *Server) Flags() []string {
 	args := s.commands[0].args
