@@ -66,7 +66,7 @@ func Props(log *slog.Logger, produce func() Actor, options ...Option) *actor.Pro
 		s.options |= option
 	}
 	settings := []actor.PropsOption{actor.WithSupervisor(strategy{}), actor.WithMailbox(func() actor.Mailbox {
-		s.vitals.mailbox = actor.Unbounded()()
+		s.vitals.mailbox = newMailbox()
 		return s.vitals.mailbox
 	})}
 	if s.options&TopLevel != 0 {
