@@ -683,6 +683,78 @@ func (x *Admit) GetMember() *Member {
 	return nil
 }
 
+// CopyLog reads a broker's log for a backup, on its main port. Answered with Fetched.
+type CopyLog struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// 0 asks for the shape, whose end is that of all that was acknowledged.
+	LogId uint64 `protobuf:"varint,1,opt,name=log_id,json=logId,proto3" json:"log_id,omitempty"`
+	// Where entries begin and end.
+	LogOffset int64 `protobuf:"varint,2,opt,name=log_offset,json=logOffset,proto3" json:"log_offset,omitempty"`
+	End       int64 `protobuf:"varint,3,opt,name=end,proto3" json:"end,omitempty"`
+	// As in Fetch.
+	SkipBytes     int64 `protobuf:"varint,4,opt,name=skip_bytes,json=skipBytes,proto3" json:"skip_bytes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CopyLog) Reset() {
+	*x = CopyLog{}
+	mi := &file_troupe_v1_replica_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CopyLog) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CopyLog) ProtoMessage() {}
+
+func (x *CopyLog) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_replica_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CopyLog.ProtoReflect.Descriptor instead.
+func (*CopyLog) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_replica_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *CopyLog) GetLogId() uint64 {
+	if x != nil {
+		return x.LogId
+	}
+	return 0
+}
+
+func (x *CopyLog) GetLogOffset() int64 {
+	if x != nil {
+		return x.LogOffset
+	}
+	return 0
+}
+
+func (x *CopyLog) GetEnd() int64 {
+	if x != nil {
+		return x.End
+	}
+	return 0
+}
+
+func (x *CopyLog) GetSkipBytes() int64 {
+	if x != nil {
+		return x.SkipBytes
+	}
+	return 0
+}
+
 var File_troupe_v1_replica_proto protoreflect.FileDescriptor
 
 const file_troupe_v1_replica_proto_rawDesc = "" +
@@ -741,7 +813,14 @@ const file_troupe_v1_replica_proto_rawDesc = "" +
 	"\vbroker_name\x18\x06 \x01(\tR\n" +
 	"brokerName\"2\n" +
 	"\x05Admit\x12)\n" +
-	"\x06member\x18\x01 \x01(\v2\x11.troupe.v1.MemberR\x06memberB%Z#github.com/troupemq/troupe/messagesb\x06proto3"
+	"\x06member\x18\x01 \x01(\v2\x11.troupe.v1.MemberR\x06member\"p\n" +
+	"\aCopyLog\x12\x15\n" +
+	"\x06log_id\x18\x01 \x01(\x04R\x05logId\x12\x1d\n" +
+	"\n" +
+	"log_offset\x18\x02 \x01(\x03R\tlogOffset\x12\x10\n" +
+	"\x03end\x18\x03 \x01(\x03R\x03end\x12\x1d\n" +
+	"\n" +
+	"skip_bytes\x18\x04 \x01(\x03R\tskipBytesB%Z#github.com/troupemq/troupe/messagesb\x06proto3"
 
 var (
 	file_troupe_v1_replica_proto_rawDescOnce sync.Once
@@ -755,7 +834,7 @@ func file_troupe_v1_replica_proto_rawDescGZIP() []byte {
 	return file_troupe_v1_replica_proto_rawDescData
 }
 
-var file_troupe_v1_replica_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
+var file_troupe_v1_replica_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
 var file_troupe_v1_replica_proto_goTypes = []any{
 	(*LogShape)(nil),     // 0: troupe.v1.LogShape
 	(*Fetch)(nil),        // 1: troupe.v1.Fetch
@@ -767,21 +846,22 @@ var file_troupe_v1_replica_proto_goTypes = []any{
 	(*Hello)(nil),        // 7: troupe.v1.Hello
 	(*Greeting)(nil),     // 8: troupe.v1.Greeting
 	(*Admit)(nil),        // 9: troupe.v1.Admit
-	(*TermStart)(nil),    // 10: troupe.v1.TermStart
-	(*Membership)(nil),   // 11: troupe.v1.Membership
-	(*BrokerNode)(nil),   // 12: troupe.v1.BrokerNode
-	(*GroupOffsets)(nil), // 13: troupe.v1.GroupOffsets
-	(*Member)(nil),       // 14: troupe.v1.Member
+	(*CopyLog)(nil),      // 10: troupe.v1.CopyLog
+	(*TermStart)(nil),    // 11: troupe.v1.TermStart
+	(*Membership)(nil),   // 12: troupe.v1.Membership
+	(*BrokerNode)(nil),   // 13: troupe.v1.BrokerNode
+	(*GroupOffsets)(nil), // 14: troupe.v1.GroupOffsets
+	(*Member)(nil),       // 15: troupe.v1.Member
 }
 var file_troupe_v1_replica_proto_depIdxs = []int32{
-	10, // 0: troupe.v1.LogShape.terms:type_name -> troupe.v1.TermStart
-	11, // 1: troupe.v1.LogShape.membership:type_name -> troupe.v1.Membership
-	12, // 2: troupe.v1.Fetch.slave:type_name -> troupe.v1.BrokerNode
+	11, // 0: troupe.v1.LogShape.terms:type_name -> troupe.v1.TermStart
+	12, // 1: troupe.v1.LogShape.membership:type_name -> troupe.v1.Membership
+	13, // 2: troupe.v1.Fetch.slave:type_name -> troupe.v1.BrokerNode
 	0,  // 3: troupe.v1.Fetched.shape:type_name -> troupe.v1.LogShape
-	12, // 4: troupe.v1.MasterSeen.master:type_name -> troupe.v1.BrokerNode
-	13, // 5: troupe.v1.AdoptOffsets.offsets:type_name -> troupe.v1.GroupOffsets
+	13, // 4: troupe.v1.MasterSeen.master:type_name -> troupe.v1.BrokerNode
+	14, // 5: troupe.v1.AdoptOffsets.offsets:type_name -> troupe.v1.GroupOffsets
 	0,  // 6: troupe.v1.Greeting.shape:type_name -> troupe.v1.LogShape
-	14, // 7: troupe.v1.Admit.member:type_name -> troupe.v1.Member
+	15, // 7: troupe.v1.Admit.member:type_name -> troupe.v1.Member
 	8,  // [8:8] is the sub-list for method output_type
 	8,  // [8:8] is the sub-list for method input_type
 	8,  // [8:8] is the sub-list for extension type_name
@@ -802,7 +882,7 @@ func file_troupe_v1_replica_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_troupe_v1_replica_proto_rawDesc), len(file_troupe_v1_replica_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   10,
+			NumMessages:   11,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -26,6 +26,7 @@ var (
 	// mainPortAccepts adds the operator's requests about a group to those of clients.
 	mainPortAccepts = slices.Concat(brokerAccepts, []proto.Message{
 		&messages.GetActors{},
+		&messages.CopyLog{},
 		&messages.GetReplicas{},
 		&messages.Promote{},
 		&messages.AddMember{},

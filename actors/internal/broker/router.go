@@ -57,7 +57,7 @@ func (r *router) route(request proto.Message) (*actor.PID, proto.Message) {
 		return r.team.Writer, nil
 	case *messages.EndTransaction:
 		return r.team.Transactions, nil
-	case *messages.GetReplicas, *messages.Promote, *messages.AddMember, *messages.RemoveMember, *messages.TransferLeader:
+	case *messages.GetReplicas, *messages.CopyLog, *messages.Promote, *messages.AddMember, *messages.RemoveMember, *messages.TransferLeader:
 		return r.team.Replica, nil
 	case *messages.GetTimers:
 		return r.team.Timers, nil

@@ -1,7 +1,6 @@
 package replica
 
 import (
-	"bytes"
 	"cmp"
 	"maps"
 	"slices"
@@ -131,23 +130,8 @@ func (m *master) feed(f *follower) {
 	if f.answer == nil || f.fetch.LogOffset >= synced {
 		return
 	}
-	answer, result := f.take(), m.fetched()
 	f.fed = time.Now()
-	m.ctx.Go(func() error {
-		entries, err := m.store.Entries(f.fetch.LogOffset, synced, fetchBytes)
-		data := bytes.Join(entries, nil)
-		data = data[min(f.fetch.SkipBytes, int64(len(data))):]
-		result.Entries, result.More = data[:min(len(data), partBytes)], len(data) > partBytes
-		return err
-	}, func(err error) {
-		if m.over {
-			return
-		} else if err != nil {
-			answer(messages.Errorf(messages.Error_UNAVAILABLE, "the master cannot read its log: %v", err))
-		} else {
-			answer(result)
-		}
-	})
+	m.readEntries(m.fetched(), f.fetch.LogOffset, synced, f.fetch.SkipBytes, f.take())
 }
 
 func (f *follower) inTouch() bool { return time.Since(f.heard) < touchTime }

@@ -37,6 +37,8 @@ func (s *shift) receive(msg any) bool {
 		report.Epoch, report.Term = storage.SplitTerm(s.store.Post().Term)
 		s.role.describe(report)
 		s.ctx.Respond(report)
+	case *messages.CopyLog:
+		s.copyLog(msg)
 	case *messages.AdoptOffsets:
 		if standing := s.View.Standing.Load(); !standing.Leader {
 			s.ctx.Respond(standing.Refusal())

@@ -1,0 +1,50 @@
+package e2e
+
+import (
+	"path/filepath"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/troupemq/troupe/cmd/internal/lean"
+)
+
+func TestABrokerStartsFromABackupTakenUnderLoad(t *testing.T) {
+	parallel(t)
+	server := startTroupe(t, smallSegments, "maxMessageSize=12000000")
+	queue, busy, broker := newQueue(t, server), newQueue(t, server), dial(t, server.Broker)
+	bodies := []string{"first", strings.Repeat("larger than one answer", 450_000), "last"}
+	put(t, broker, queue, bodies...)
+
+	var acknowledged atomic.Int64
+	var done atomic.Bool
+	var sending sync.WaitGroup
+	sending.Go(func() {
+		for !done.Load() {
+			if _, err := broker.Send(busy, lean.Message{Body: []byte("busy")}); assert.NoError(t, err) {
+				acknowledged.Add(1)
+			}
+		}
+	})
+	eventually(t, func(c *assert.CollectT) { assert.Positive(c, acknowledged.Load()) })
+	before, restored := acknowledged.Load(), newTroupe(t, filepath.Join(t.TempDir(), "backups", "today"))
+	backup := newCommand(t, server.NameServer, "backup", restored.Dir)
+	err := backup.Run()
+	done.Store(true)
+	sending.Wait()
+	require.NoError(t, err, backup.stderr(t))
+	assert.Contains(t, backup.lines(t)[0], "of broker-a to "+restored.Dir)
+	assert.Contains(t, newCommand(t, server.NameServer, "backup", restored.Dir).fails(t), "a new folder")
+	assert.Len(t, must(filepath.Glob(filepath.Dir(restored.Dir)+"/*"))(t), 1)
+
+	store(t, "verify", restored.Dir).succeeds(t)
+	require.NoError(t, restored.Start())
+	copied := dial(t, restored.Broker)
+	awaitBodies(t, copied, queue, bodies...)
+	assert.GreaterOrEqual(t, must(copied.MaxOffset(busy))(t), before)
+	assert.EqualValues(t, len(bodies), put(t, copied, queue, "next"))
+}
