@@ -21,6 +21,7 @@ import (
 )
 
 func TestSomeoneOnCall(t *testing.T) {
+	t.Parallel()
 	const reason = "the card <b>4242</b> was declined"
 	s, b := openShop(t), openTab(t)
 	var billing, mail *consumer
@@ -202,17 +203,22 @@ func TestSomeoneOnCall(t *testing.T) {
 		b.see(toast, "Created orders-eu")
 	})
 
-	b.step("what is stale says so", func(t *testing.T) {
-		b.goTo("Actors")
-		b.see(page+"//tbody", "overseer")
+	b.step("what is partial or stale says so", func(t *testing.T) {
 		billing.stop()
 		mail.stop()
+		require.NoError(t, s.second.Close())
+		b.goTo("Overview")
+		b.see(card("Health"), "to fix now", "broker-b")
+		b.see(page+"//div[strong='This answer is incomplete.']", "broker-b")
+		b.goTo("Actors")
+		b.see(page+"//tbody", "overseer")
 		require.NoError(t, s.first.Close())
 		b.see(page, "This is how it was at", "does not answer", "overseer")
 	})
 }
 
 func TestAnotherSiteCannotUseTheConsole(t *testing.T) {
+	t.Parallel()
 	node, b := startNode(t, cluster.Config{}), openTab(t)
 	site := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		fmt.Fprintf(w, `<!doctype html><iframe src="%[1]s"></iframe><p></p>

@@ -65,7 +65,7 @@ function redrive(title, what, request) {
         answer = await ask('Redrive', request);
         total += +answer.letters;
         fill(progress, `Redrove ${plural(total, 'dead letter')} so far.`);
-      } while (answer.more && !answer.missing.length);
+      } while (answer.more && (answer.letters > 0 || !answer.missing.length));
       if (answer.missing.length) throw new Error(`Some may be left: ${answer.missing.join('; ')}`);
       toast(`Redrove ${plural(total, 'dead letter')} to ${request.group}.`);
       return true;

@@ -6,7 +6,7 @@ import {varied} from './place.js';
 
 // A slow answer is asked for less often: loading takes at most one part in this many of the time.
 const loadShare = 10;
-const lasting = {NO_TOPIC: 'No such topic', NO_GROUP: 'No such group', NOT_FOUND: 'Not found', BAD_REQUEST: 'That cannot be answered', NO_PERMISSION: 'Not allowed'};
+const lasting = {NO_TOPIC: 'No such topic', NO_GROUP: 'No such group', NOT_FOUND: 'Not found', BAD_REQUEST: 'The request needs a change', NO_PERMISSION: 'Not allowed'};
 
 let regions = [];
 
@@ -15,8 +15,12 @@ export function live(load, draw, pauseMs = 5000) {
   const element = h('div.live', h('p.card.loading', 'Loading…'));
   let data, failure, loadedMs, timer, loading;
   const region = {
+    gaps: () => data?.missing ?? [],
     paint() {
-      if (data || failure) fill(element, failure && trouble(failure, data && loadedMs), missing(data?.missing), data && draw(data));
+      // A broker that is missing is named once on a page.
+      const named = regions.slice(0, regions.indexOf(region)).flatMap(above => above.gaps()).map(brokerOf);
+      const gaps = region.gaps().filter(line => !named.includes(brokerOf(line)));
+      if (data || failure) fill(element, h('div.stack', failure && trouble(failure, data && loadedMs), missing(gaps)), data && draw(data));
     },
     stop() {
       clearTimeout(timer);
@@ -31,7 +35,7 @@ export function live(load, draw, pauseMs = 5000) {
       if (!failure) [data, loadedMs] = [result.value, Date.now()];
       else if (lasting[failure.code]) data = undefined;
       if (pauseMs) timer = setTimeout(again, Math.max(pauseMs, Math.min(loadShare * (performance.now() - began), 60000)));
-      region.paint();
+      repaint();
     },
   };
   const again = () => (document.hidden ? (timer = setTimeout(again, 500)) : region.load());
@@ -39,6 +43,8 @@ export function live(load, draw, pauseMs = 5000) {
   region.load();
   return element;
 }
+
+const brokerOf = line => line.split(': ')[0];
 
 function trouble(failure, loadedMs) {
   const text = capital(failure.message);

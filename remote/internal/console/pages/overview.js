@@ -20,7 +20,7 @@ function verdict({findings, omitted, missing, brokers, groups}) {
   const urgent = findings.filter(finding => finding.urgent).length;
   const [tone, text] = urgent ? ['bad', `${plural(urgent, 'problem')} to fix now`]
     : findings.length ? ['warn', `Working, with ${plural(findings.length, 'warning')}`]
-    : missing?.length ? ['warn', 'Not everything could be checked']
+    : missing.length ? ['warn', 'Not everything could be checked']
     : ['good', 'Healthy'];
   return h(`section.card.verdict.${tone}`, {'aria-label': 'Health'},
     h('header', h('h2', text), dim(`Checked ${plural(brokers, 'broker')} and ${plural(groups, 'group')}`), omitted > 0 && dim(`· ${count(omitted)} more findings are not listed`)),
@@ -37,14 +37,14 @@ function subject({kind, subject}) {
   return group ? link(kind === 'DEAD_LETTERS' ? 'dead-letters' : 'groups', group, capital(subject)) : capital(subject);
 }
 
-function cluster({brokers, history}) {
+function cluster({brokers, history, missing}) {
   if (!brokers.length) {
     return card('Brokers', empty('No broker has registered', 'One appears here within seconds of its start.'));
   }
   const now = history.at(-1), up = brokers.filter(broker => broker.runtime), masters = up.filter(broker => +broker.id === 0);
   return [
     figures(
-      ['Brokers answering', count(up.length), `of ${brokers.length}`, up.length < brokers.length && 'bad'],
+      ['Brokers answering', count(up.length), `of ${brokers.length}${missing.length ? ' in the routes' : ''}`, (up.length < brokers.length || missing.length > 0) && 'bad'],
       ['Stored', rate(now.inRate), '/s'],
       ['Delivered', rate(now.outRate), '/s'],
       ['Lag', count(now.lag), 'messages'],
