@@ -17,6 +17,10 @@ const (
 	maxPullBytes     = 4 << 20
 	maxPullMessages  = 4096
 	maxHold          = time.Minute
+	// Held pulls may cost a quarter of the memory. Each counts as heldPullBytes, and
+	// a filter that it brings as filterGrowth times its length, for its compiled form.
+	heldPullBytes, filterGrowth = 2 << 10, 32
+	leastHeldBytes              = 16 << 20
 	// A pull this close to the queue's end reads what was just written, from memory.
 	tailMessages = 512
 	// A slow reader that was sent to a slave which lacks its offset goes back to the master after this long.
@@ -31,6 +35,7 @@ type pull struct {
 	askedFor  int64
 	until     time.Time
 	wasHeld   bool
+	costBytes int64
 	// recentBytes is set if slow readers are sent to a slave.
 	recentBytes *int64
 	slow        bool
@@ -56,7 +61,7 @@ func (q *queue) onPull(asker *actor.PID, msg *messages.Pull) {
 		MaxBytes:    int(min(cmp.Or(max(msg.MaxBytes, 0), defaultPullBytes), maxPullBytes)),
 		Filter:      q.filter(asker, msg, subscription, settings),
 		Host:        settings.Host(),
-	}}
+	}, costBytes: heldPullBytes + filterGrowth*int64(len(msg.Subscription.GetExpression()))}
 	if group := q.View.Groups.Get(msg.Group); group != nil {
 		group.Live.NotePull(q.id, view.SessionOf(asker), p.until)
 	}
@@ -176,6 +181,11 @@ func (q *queue) hold(p *pull) {
 		q.ctx.Answer(p.asker, view.NoTopic(q.topic))
 		return
 	}
+	if limit := max(q.View.MemoryBytes/4, leastHeldBytes); !p.wasHeld && q.heldBytes.Load() >= limit {
+		q.ctx.Answer(p.asker, messages.Errorf(messages.Error_UNAVAILABLE, "the pulls that wait on this broker fill their limit of %d bytes", limit))
+		return
+	}
+	q.heldBytes.Add(p.costBytes)
 	p.wasHeld = true
 	q.held = append(q.held, p)
 	if !q.expiry.Pending() || p.until.Before(q.expiryAt) {
@@ -199,6 +209,7 @@ func (q *queue) release(group string) {
 func (q *queue) wake() {
 	for range len(q.held) {
 		q.try(q.held[0])
+		q.heldBytes.Add(-q.held[0].costBytes)
 		q.held[0], q.held = nil, q.held[1:]
 	}
 }

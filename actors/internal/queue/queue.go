@@ -4,6 +4,7 @@ package queue
 import (
 	"errors"
 	"log/slog"
+	"sync/atomic"
 	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
@@ -24,6 +25,8 @@ type Shared struct {
 	Log  *slog.Logger
 	// slowReads bounds the reads under way outside the queues' actors.
 	slowReads chan struct{}
+	// heldBytes is the cost of the pulls that all queues hold.
+	heldBytes atomic.Int64
 }
 
 // NewShared is called once for a broker.
@@ -167,6 +170,7 @@ func (q *queue) resume() {
 func (q *queue) retire() {
 	q.deleted = true
 	for _, p := range q.held {
+		q.heldBytes.Add(-p.costBytes)
 		q.ctx.Answer(p.asker, view.NoTopic(q.topic))
 	}
 	q.held = nil
