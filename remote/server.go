@@ -1,7 +1,7 @@
 // Package remote puts a broker or a name registry on the network. One port
 // serves RocketMQ's clients and Troupe's own link, told apart by their first
 // bytes. Requests become the types of package messages and go to one actor;
-// nothing else is decided here.
+// nothing is decided here but who may ask.
 //
 //	server := remote.Serve(remote.Options{System: system, Spawn: spawn, Broker: broker, Links: hub}, listener)
 //	defer server.Shutdown(ctx)
@@ -10,6 +10,7 @@ package remote
 import (
 	"cmp"
 	"context"
+	"crypto/tls"
 	"errors"
 	"log/slog"
 	"net"
@@ -37,6 +38,8 @@ type Options struct {
 	// Overseer may be served beside a Registry.
 	Overseer *actor.PID
 	Links    *link.Hub
+	// Security may be nil, for no access control and no TLS.
+	Security *Security
 	// Log defaults to slog.Default.
 	Log *slog.Logger
 }
@@ -45,6 +48,7 @@ type Options struct {
 type Server struct {
 	log       *slog.Logger
 	limits    limits
+	security  *Security
 	listeners []net.Listener
 	gateway   *gateway.Gateway // nil on a replication port
 	links     *link.Server
@@ -70,21 +74,25 @@ func serve(opts Options, limits limits, listeners []net.Listener) *Server {
 	if len(slices.DeleteFunc([]*actor.PID{opts.Registry, opts.Broker, opts.Replica}, func(pid *actor.PID) bool { return pid == nil })) != 1 {
 		panic("remote: exactly one of Options.Registry, Options.Broker and Options.Replica must be set")
 	}
-	s := &Server{log: cmp.Or(opts.Log, slog.Default()), limits: limits, listeners: listeners}
-	cfg := gateway.Config{System: opts.System, Spawn: opts.Spawn, Limits: gateway.DefaultLimits(), Log: s.log}
+	s := &Server{log: cmp.Or(opts.Log, slog.Default()), limits: limits, security: opts.Security.orOpen(), listeners: listeners}
+	cfg := gateway.Config{System: opts.System, Spawn: opts.Spawn, Limits: gateway.DefaultLimits(), Guard: s.security.guard, Log: s.log}
+	var guard func(link.Peer) link.Caller
+	if cfg.Guard != nil {
+		guard = s.security.linkCaller
+	}
 	switch {
 	case opts.Replica != nil:
-		s.links = opts.Links.NewServer(link.Targets{ReplicaTarget: {PID: opts.Replica, Accepts: replicaAccepts}})
+		s.links = opts.Links.NewGuardedServer(link.Targets{ReplicaTarget: {PID: opts.Replica, Accepts: replicaAccepts}}, guard)
 	case opts.Broker != nil:
 		cfg.Target, cfg.Codes = opts.Broker, gateway.BrokerCodes
-		s.links = opts.Links.NewServer(link.Targets{link.BrokerTarget: {PID: opts.Broker, Accepts: mainPortAccepts}})
+		s.links = opts.Links.NewGuardedServer(link.Targets{link.BrokerTarget: {PID: opts.Broker, Accepts: mainPortAccepts}}, guard)
 	default:
 		cfg.Target, cfg.Codes = opts.Registry, gateway.RegistryCodes
 		targets := link.Targets{link.RegistryTarget: {PID: opts.Registry, Accepts: registryAccepts}}
 		if opts.Overseer != nil {
 			targets[OverseerTarget] = link.Target{PID: opts.Overseer, Accepts: overseerAccepts}
 		}
-		s.links = opts.Links.NewServer(targets)
+		s.links = opts.Links.NewGuardedServer(targets, guard)
 	}
 	if cfg.Target != nil {
 		s.gateway = gateway.New(cfg)
@@ -143,19 +151,40 @@ func (s *Server) accept(listener net.Listener) {
 
 func (s *Server) serveConn(conn net.Conn) {
 	closed := sync.OnceFunc(func() { s.connections.Add(-1) })
-	first, err := sniff(s.drain, conn, s.limits.handshake)
+	conn, first, session, err := s.greet(conn)
 	switch {
 	case err != nil:
 	case string(first) == http2Start:
-		s.links.ServeConn(&replayed{Conn: conn, first: first, closed: closed})
+		s.links.ServeSession(&replayed{Conn: conn, first: first, closed: closed}, session)
 		return
-	case first[0] == tlsHandshake:
-		s.log.Warn("closing a connection", "peer", conn.RemoteAddr(), "reason", "TLS is not supported")
 	case s.gateway == nil:
 		s.log.Warn("closing a connection", "peer", conn.RemoteAddr(), "reason", "the replication port serves only other Troupe brokers")
+	case s.security.hasNodeCertificate(session):
+		s.gateway.ServeNode(s.drain, s.abort, conn, first)
 	default:
 		s.gateway.Serve(s.drain, s.abort, conn, first)
 	}
 	conn.Close()
 	closed()
+}
+
+// greet reads a connection's first bytes, which are those inside TLS if it has that.
+// It returns the connection to use, or to close if there is an error.
+func (s *Server) greet(conn net.Conn) (_ net.Conn, first []byte, session *tls.ConnectionState, err error) {
+	if first, err = sniff(s.drain, conn, s.limits.handshake); err != nil {
+		return conn, nil, nil, err
+	}
+	inner, err := s.security.secure(conn, first)
+	if inner != nil {
+		ctx, cancel := context.WithTimeout(s.drain, s.limits.handshake)
+		defer cancel()
+		if err = inner.HandshakeContext(ctx); err == nil {
+			first, err = sniff(s.drain, inner, s.limits.handshake)
+			return inner, first, new(inner.ConnectionState()), err
+		}
+	}
+	if err != nil && s.drain.Err() == nil {
+		s.log.Warn("closing a connection", "peer", conn.RemoteAddr(), "reason", err)
+	}
+	return conn, first, nil, err
 }

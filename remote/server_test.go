@@ -127,7 +127,7 @@ func TestTLSIsClosedWithAReason(t *testing.T) {
 	n := startBroker(t, roomy)
 	requireClosed(t, dial(t, n.addresses[0], []byte{0x16, 3, 1, 0, 5}))
 	n.Shutdown(context.Background())
-	require.Contains(t, n.logged.String(), "TLS is not supported")
+	require.Contains(t, n.logged.String(), "the peer wants TLS, which is off")
 }
 
 func TestASilentConnectionIsClosed(t *testing.T) {

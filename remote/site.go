@@ -36,6 +36,8 @@ type SiteOptions struct {
 	// Hosts are the names, besides localhost and IP addresses, by which a browser may address the console.
 	Hosts    []string
 	Profiles bool
+	// Security may be nil. With access control on, the console and the profiles are for admins.
+	Security *Security
 	Log      *slog.Logger
 }
 
@@ -47,17 +49,20 @@ type Site struct {
 
 // ServeSite starts to accept on the listener, which it now owns, and returns.
 func ServeSite(opts SiteOptions, listener net.Listener) *Site {
-	routes := http.NewServeMux()
+	routes, security := http.NewServeMux(), opts.Security.orOpen()
 	routes.Handle("GET /metrics", metrics.Handler(opts.Broker, opts.Registry, opts.Actors))
 	routes.Handle("GET /healthz", check(opts.alive))
 	routes.Handle("GET /readyz", check(opts.ready))
 	if opts.Profiles {
-		routes.HandleFunc("GET /debug/pprof/", pprof.Index)
-		routes.HandleFunc("GET /debug/pprof/profile", pprof.Profile)
-		routes.HandleFunc("GET /debug/pprof/trace", pprof.Trace)
+		routes.Handle("GET /debug/pprof/", security.forAdmins(http.HandlerFunc(pprof.Index)))
+		routes.Handle("GET /debug/pprof/profile", security.forAdmins(http.HandlerFunc(pprof.Profile)))
+		routes.Handle("GET /debug/pprof/trace", security.forAdmins(http.HandlerFunc(pprof.Trace)))
 	}
 	if opts.Overseer != nil {
-		routes.Handle("/", console.New(opts.Overseer, opts.Hosts))
+		routes.Handle("/", security.forAdmins(console.New(security.judged(opts.Overseer), opts.Hosts)))
+	}
+	if security.opts.TLS.Serves() {
+		listener = siteListener{listener, security}
 	}
 	s := &Site{server: http.Server{Handler: routes, ReadHeaderTimeout: 10 * time.Second, ReadTimeout: time.Minute, WriteTimeout: 2 * time.Minute,
 		IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 64 << 10, ErrorLog: slog.NewLogLogger(opts.Log.Handler(), slog.LevelDebug)}}

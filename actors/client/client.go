@@ -20,6 +20,7 @@ package client
 import (
 	"cmp"
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -72,6 +73,21 @@ func WithSendTimeout(timeout time.Duration) Option {
 	return func(c *Client) { c.sendTimeout = timeout }
 }
 
+// WithCredentials names the account for a cluster with access control on. The secret is never sent.
+func WithCredentials(accessKey, secretKey string) Option {
+	return func(c *Client) { c.credentials.AccessKey, c.credentials.SecretKey = accessKey, secretKey }
+}
+
+// WithTLS encrypts every connection. Unless config has a ServerName, each server's
+// certificate must be for the address that is dialled. A nil config means no TLS.
+func WithTLS(config *tls.Config) Option {
+	return func(c *Client) {
+		if c.credentials.TLS = nil; config != nil {
+			c.credentials.TLS = config.Clone().Clone
+		}
+	}
+}
+
 // Client is a connection to a Troupe cluster.
 type Client struct {
 	id            string
@@ -82,6 +98,7 @@ type Client struct {
 	leaseLength   time.Duration
 	flightTimeout time.Duration
 	codecs        *codecs
+	credentials   link.Credentials
 
 	system                            *actor.ActorSystem
 	links                             *link.Hub
@@ -115,6 +132,7 @@ func Dial(ctx context.Context, nameServers string, options ...Option) (*Client, 
 	}
 	c.system = kit.NewSystem()
 	c.links = link.NewHub(c.system, c.log)
+	c.links.SetCredentials(c.credentials)
 	c.consumers.open()
 	c.sends.open()
 	c.close = sync.OnceValue(c.stop)
@@ -133,6 +151,8 @@ func (c *Client) checkOptions() error {
 	switch {
 	case c.id == "" || len(c.id) > maxClientIDBytes || strings.ContainsAny(c.id, "\x01\x02"):
 		return fmt.Errorf("%w: a client id has 1 to %d bytes, none of them 0x01 or 0x02", ErrInvalid, maxClientIDBytes)
+	case (c.credentials.AccessKey == "") != (c.credentials.SecretKey == "") || len(c.credentials.AccessKey) > maxClientIDBytes:
+		return fmt.Errorf("%w: credentials are an access key of 1 to %d bytes and a secret key", ErrInvalid, maxClientIDBytes)
 	case c.compression < NoCompression || c.compression > Zstd:
 		return fmt.Errorf("%w: the compression %d is unknown", ErrInvalid, c.compression)
 	case c.namespace != "" && (messages.CheckTopicName(string(c.namespace)) != nil || strings.Contains(string(c.namespace), "%")):

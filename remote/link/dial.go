@@ -2,6 +2,7 @@ package link
 
 import (
 	"context"
+	"crypto/tls"
 	"fmt"
 	"net"
 	"sync"
@@ -11,6 +12,7 @@ import (
 	"github.com/asynkron/protoactor-go/actor"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/metadata"
 )
 
 // peer is the actor.Process behind a dialled address. It hands each message to
@@ -79,7 +81,7 @@ func (p *peer) stream() *stream {
 }
 
 // dialAndRun returns when the stream is over, with the cause if the dial failed.
-// Nothing leaves before the server's first parcel, so until then no request is in doubt.
+// Nothing leaves before the server has opened the link, so until then no request is in doubt.
 func (s *stream) dialAndRun() error {
 	limit := s.hub.limits.dial
 	timeout := time.AfterFunc(limit, func() { s.abort(fmt.Errorf("no connection within %v", limit)) })
@@ -92,18 +94,25 @@ func (s *stream) dialAndRun() error {
 	defer socket.Close()
 	// gRPC would wait for a blocked write to finish before it closed the socket.
 	defer context.AfterFunc(s.ctx, func() { _ = socket.Close() })()
-	conn := &heardConn{Conn: socket}
-	client, err := newClient(conn)
+	conn, credentials := &heardConn{Conn: socket}, s.hub.credentials
+	o := opening{nonce: newNonce(), accessKey: credentials.AccessKey}
+	var carrier net.Conn = conn
+	if credentials.TLS != nil {
+		if carrier, o.tls, err = encrypt(s.ctx, conn, s.peer, credentials.TLS()); err != nil {
+			return fmt.Errorf("no TLS: %w", err)
+		}
+	}
+	client, err := newClient(carrier)
 	if err != nil {
 		return err
 	}
 	defer client.Close()
-	t, err := client.NewStream(s.ctx, &grpc.StreamDesc{ServerStreams: true, ClientStreams: true}, "/"+serviceName+"/"+streamName,
+	t, err := client.NewStream(metadata.NewOutgoingContext(s.ctx, credentials.claim(o)), &grpc.StreamDesc{ServerStreams: true, ClientStreams: true}, "/"+serviceName+"/"+streamName,
 		grpc.ForceCodecV2(parcelCodec{&s.hub.buffers}), grpc.MaxCallRecvMsgSize(maxParcelBytes))
 	if err != nil {
 		return fmt.Errorf("no link is served there: %w", plainError(err))
 	}
-	if err := s.readParcel(t); err != nil {
+	if err := credentials.prove(t, o); err != nil {
 		return err
 	}
 	timeout.Stop()
@@ -119,6 +128,17 @@ func (s *stream) dialAndRun() error {
 	_ = socket.Close()
 	pumps.Wait()
 	return errEnded
+}
+
+func encrypt(ctx context.Context, conn net.Conn, address string, config *tls.Config) (net.Conn, *tls.ConnectionState, error) {
+	if config = config.Clone(); config.ServerName == "" {
+		config.ServerName, _, _ = net.SplitHostPort(address) // it has just been dialled
+	}
+	secured := tls.Client(conn, config)
+	if err := secured.HandshakeContext(ctx); err != nil {
+		return nil, nil, err
+	}
+	return secured, new(secured.ConnectionState()), nil
 }
 
 // newClient speaks gRPC on one connection. It resolves no name, uses no proxy and

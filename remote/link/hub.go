@@ -48,6 +48,8 @@ type Hub struct {
 	log     *slog.Logger
 	limits  limits
 	buffers bufferPool
+
+	credentials Credentials
 	// PID addresses begin with one of these, which no other hub shares. A dialled
 	// address outlives its streams; a stream's address is never used again.
 	dialledPrefix, streamPrefix string

@@ -74,15 +74,22 @@ func (s *stream) receiveRequest(h header, payload []byte) *messages.Error {
 		return refusal
 	}
 	d := debt{asker: h.sender, requestID: h.requestID}
+	passage := Passage{To: to, Message: request}
 	if s.server != nil {
 		stamp(request, s.peer, s.bornHost)
+		if s.caller != nil {
+			if passage, refusal = s.caller.Pass(to, request); refusal != nil {
+				return refusal
+			}
+			d.amend = passage.Amend
+		}
 		d.claim = claimOf(request, len(payload))
 		if refusal := s.server.admission.admit(s, d.claim); refusal != nil {
 			return refusal
 		}
 	}
 	if d.requestID == 0 && d.creditBytes == 0 {
-		s.hub.deliver(to, request, nil)
+		s.hub.deliver(passage.To, passage.Message, nil)
 		s.release(d.claim)
 		return nil
 	}
@@ -91,7 +98,7 @@ func (s *stream) receiveRequest(h header, payload []byte) *messages.Error {
 		s.release(d.claim)
 		return refusal
 	}
-	s.hub.deliver(to, request, &actor.PID{Address: s.address, Id: h.sender, RequestId: ticket})
+	s.hub.deliver(passage.To, passage.Message, &actor.PID{Address: s.address, Id: h.sender, RequestId: ticket})
 	return nil
 }
 

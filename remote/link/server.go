@@ -2,6 +2,7 @@ package link
 
 import (
 	"context"
+	"crypto/tls"
 	"maps"
 	"net"
 	"net/netip"
@@ -12,7 +13,6 @@ import (
 	"github.com/asynkron/protoactor-go/actor"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/mem"
 	grpcpeer "google.golang.org/grpc/peer"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
@@ -35,6 +35,7 @@ type Server struct {
 	hub       *Hub
 	targets   map[string]target
 	admission admission
+	guard     func(Peer) Caller // nil if every peer may ask anything
 	grpc      *grpc.Server
 	listener  handOver
 	stopping  chan struct{}
@@ -53,8 +54,12 @@ type target struct {
 }
 
 // NewServer serves the targets on the connections given to ServeConn.
-func (h *Hub) NewServer(targets Targets) *Server {
+func (h *Hub) NewServer(targets Targets) *Server { return h.NewGuardedServer(targets, nil) }
+
+// NewGuardedServer asks guard, as each stream opens, who decides for it.
+func (h *Hub) NewGuardedServer(targets Targets, guard func(Peer) Caller) *Server {
 	s := &Server{
+		guard:     guard,
 		hub:       h,
 		targets:   map[string]target{},
 		admission: admission{limits: &h.limits},
@@ -104,8 +109,11 @@ func (h *Hub) NewServer(targets Targets) *Server {
 
 // ServeConn takes over a connection on which the peer speaks HTTP/2, from its
 // first byte. It does not block, and after Shutdown it closes the connection.
-func (s *Server) ServeConn(conn net.Conn) {
-	c := &servedConn{heardConn: heardConn{Conn: conn}, closed: make(chan struct{}), opened: make(chan struct{})}
+func (s *Server) ServeConn(conn net.Conn) { s.ServeSession(conn, nil) }
+
+// ServeSession is ServeConn for a connection that may be the inside of a TLS session.
+func (s *Server) ServeSession(conn net.Conn, session *tls.ConnectionState) {
+	c := &servedConn{heardConn: heardConn{Conn: conn}, session: session, closed: make(chan struct{}), opened: make(chan struct{})}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.closed {
@@ -169,11 +177,16 @@ func (s *stream) owes() bool {
 
 func (s *Server) serveStream(t grpc.ServerStream) error {
 	from, _ := grpcpeer.FromContext(t.Context())
-	link, err := s.open(t.Context(), from.Addr.(connAddr).conn)
+	conn := from.Addr.(connAddr).conn
+	caller, token, err := s.identify(t, conn)
 	if err != nil {
 		return err
 	}
-	if err := t.SendMsg(mem.BufferSlice{}); err != nil {
+	link, err := s.open(t.Context(), conn, caller)
+	if err != nil {
+		return err
+	}
+	if err := sendToken(t, token); err != nil {
 		link.abort(plainError(err))
 		return err
 	}
@@ -184,7 +197,21 @@ func (s *Server) serveStream(t grpc.ServerStream) error {
 	return nil
 }
 
-func (s *Server) open(ctx context.Context, c *servedConn) (*stream, error) {
+// identify has only the time that a connection has to open its stream.
+func (s *Server) identify(t grpc.ServerStream, c *servedConn) (_ Caller, token []byte, _ error) {
+	if s.guard == nil {
+		return nil, nil, nil
+	}
+	peer, token, err := s.hub.credentials.challenge(t, c.session)
+	if err != nil {
+		return nil, nil, err
+	}
+	address, _ := netip.ParseAddrPort(c.RemoteAddr().String())
+	peer.Address = address.Addr()
+	return s.guard(peer), token, nil
+}
+
+func (s *Server) open(ctx context.Context, c *servedConn, caller Caller) (*stream, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.closed {
@@ -194,7 +221,7 @@ func (s *Server) open(ctx context.Context, c *servedConn) (*stream, error) {
 		return nil, status.Error(codes.FailedPrecondition, "a connection carries one link only")
 	}
 	link := newStream(ctx, s.hub, c.RemoteAddr().String(), func() { _ = c.Close() })
-	link.server = s
+	link.server, link.caller = s, caller
 	link.bornHost, _ = netip.ParseAddrPort(link.peer) // stays invalid, and unused, if it is not IP
 	s.hub.mu.Lock()
 	s.hub.register(link)
@@ -267,6 +294,7 @@ func (s *Server) stop(ctx context.Context) {
 // servedConn is a connection that gRPC has been given.
 type servedConn struct {
 	heardConn
+	session        *tls.ConnectionState
 	opened, closed chan struct{}
 	closeOnce      sync.Once
 

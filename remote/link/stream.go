@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/troupemq/troupe/messages"
 )
@@ -28,6 +29,7 @@ type stream struct {
 	address string  // of its PIDs
 	peer    string  // host:port
 	server  *Server // nil on the dialling side
+	caller  Caller  // nil unless the server has a guard
 	// ctx ends with the transport, and cut makes it end.
 	ctx  context.Context
 	cut  func()
@@ -70,6 +72,7 @@ type debt struct {
 	asker     string
 	requestID uint64 // 0 for a one-way Send, whose answer only returns its credit
 	expires   time.Time
+	amend     func(proto.Message) proto.Message
 	claim
 }
 
@@ -130,6 +133,12 @@ func (s *stream) SendSystemMessage(to *actor.PID, message any) {
 func (s *stream) Stop(*actor.PID) {}
 
 func (s *stream) send(target string, message any, asker *actor.PID) {
+	if push, ok := message.(proto.Message); ok && s.caller != nil {
+		if refusal := s.caller.Hear(push); refusal != nil {
+			s.hub.answer(asker, refusal)
+			return
+		}
+	}
 	e, refusal := encode(message, &s.hub.buffers)
 	if refusal == nil {
 		e.target = target
@@ -214,6 +223,9 @@ func (s *stream) settle(ticket uint32, answer any) {
 	}
 	if _, dead := answer.(*actor.DeadLetterResponse); dead {
 		answer = messages.Errorf(messages.Error_UNAVAILABLE, "the actor that takes this request has stopped")
+	}
+	if given, ok := answer.(proto.Message); ok && d.amend != nil {
+		answer = d.amend(given)
 	}
 	// In this order, so that a shutdown that has waited for the request flushes its answer.
 	s.reply(d.asker, d.requestID, answer)

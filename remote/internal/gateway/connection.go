@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/troupemq/troupe/messages"
+	"github.com/troupemq/troupe/remote/internal/access"
 	"github.com/troupemq/troupe/remote/internal/wire"
 )
 
@@ -30,6 +31,7 @@ type connection struct {
 	*Gateway
 	socket  net.Conn
 	peer    netip.AddrPort
+	node    bool // the peer has a node's certificate
 	reader  reader
 	outbox  outbox
 	pid     atomic.Pointer[actor.PID]
@@ -55,6 +57,9 @@ type connection struct {
 	refusing     bool
 	storeHost    storeHost
 	pushes       pending // that the client has yet to answer
+
+	// announced is who sent the last heartbeat, and so gets the pushes. It is nil with access control off.
+	announced *access.Caller
 
 	timer    *time.Timer
 	timerDue time.Time
@@ -217,15 +222,21 @@ func (c *connection) dispatch(row row) {
 		c.refuse(r.origin, r.err)
 		return
 	}
+	passage, refusal := c.pass(asked)
+	if refusal != nil {
+		c.refuse(r.origin, refusal)
+		return
+	}
+	k.amend = passage.Amend
 	c.busy = nil // from here the pending table answers for it
-	c.ask(k, r.hold)
+	c.ask(k, r.hold, passage.To, passage.Message)
 }
 
-func (c *connection) ask(k *call, hold time.Duration) {
+func (c *connection) ask(k *call, hold time.Duration, to *actor.PID, message any) {
 	k.deadline = c.now.Add(hold + c.Limits.Answer)
 	self := c.ctx.Self()
 	sender := &actor.PID{Address: self.Address, Id: self.Id, RequestId: c.pending.add(k)}
-	c.ctx.RequestWithCustomSender(c.Target, k.asked, sender)
+	c.ctx.RequestWithCustomSender(to, message, sender)
 }
 
 func (c *connection) onAnswer(id uint32, answer proto.Message) {
@@ -247,6 +258,9 @@ func (c *connection) settle(k *call, answer proto.Message) {
 		return
 	}
 	c.busy = &k.origin
+	if k.amend != nil {
+		answer = k.amend(answer)
+	}
 	if failure, ok := answer.(*messages.Error); ok {
 		c.refuse(k.origin, failure)
 	} else if !k.oneWay {

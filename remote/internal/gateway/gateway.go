@@ -16,6 +16,8 @@ import (
 	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
+
+	"github.com/troupemq/troupe/remote/internal/access"
 )
 
 // Config is what a Gateway is made from.
@@ -25,6 +27,8 @@ type Config struct {
 	// Target gets every request, and Codes says which there are.
 	Target *actor.PID
 	Codes  Codes
+	// Guard is nil with access control off.
+	Guard  *access.Guard
 	Limits Limits
 	Log    *slog.Logger
 }
@@ -86,7 +90,18 @@ func New(cfg Config) *Gateway { return &Gateway{Config: cfg} }
 // returns when its socket is closed and its actor has stopped. When drain ends
 // it stops reading and answers what is in flight; when abort ends it gives up.
 func (g *Gateway) Serve(drain, abort context.Context, socket net.Conn, first []byte) {
+	g.serve(drain, abort, newConnection(g, socket), first)
+}
+
+// ServeNode is Serve for a peer that has shown a node's certificate.
+func (g *Gateway) ServeNode(drain, abort context.Context, socket net.Conn, first []byte) {
 	c := newConnection(g, socket)
+	c.node = true
+	g.serve(drain, abort, c, first)
+}
+
+func (g *Gateway) serve(drain, abort context.Context, c *connection, first []byte) {
+	socket := c.socket
 	pid := g.Spawn("connection", func() actor.Actor { return c })
 	if pid == nil {
 		socket.Close()

@@ -24,6 +24,7 @@ type call struct {
 	origin   // unless it is a sendCall, whose frames are in sends
 	kind     callKind
 	asked    proto.Message
+	amend    func(proto.Message) proto.Message // access control's word on the answer
 	sends    *sendGroup
 	bytes    int64
 	deadline time.Time

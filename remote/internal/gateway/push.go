@@ -47,6 +47,9 @@ func pushOf(msg proto.Message) (push, *messages.Error) {
 // encoding that the client last used. The asker may be nil.
 func (c *connection) onPush(msg proto.Message, asker *actor.PID) {
 	p, refusal := pushOf(msg)
+	if c.announced != nil && refusal == nil {
+		refusal = c.announced.Hear(msg)
+	}
 	switch backlog := c.outbox.backlogBytes.Load(); {
 	case refusal != nil:
 	case len(p.frame.body) > 0 && backlog >= c.Limits.PullReplyBytes:

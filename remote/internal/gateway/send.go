@@ -77,6 +77,9 @@ func (c *connection) gatherSend(read func(*request) sendHeader) {
 	r := &c.request
 	h := read(r)
 	records, bytes := h.measure(r)
+	if c.Guard != nil && r.err == nil {
+		r.err = c.caller().Publish(h.topic) // which is that of every record in the frame
+	}
 	if r.err != nil {
 		c.refuse(r.origin, r.err)
 		return
@@ -120,7 +123,7 @@ func (c *connection) dispatchSends() {
 	}
 	k := &call{kind: sendCall, asked: send, sends: g, bytes: int64(cap(g.records.bytes))}
 	c.credits.take(k.bytes)
-	c.ask(k, 0)
+	c.ask(k, 0, c.Target, send)
 }
 
 // sendReplyBytes is about the size of the reply to one message.

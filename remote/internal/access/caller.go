@@ -1,0 +1,193 @@
+// Package access decides who may ask what. Each edge finds out who calls, and puts
+// the request, as the message that it has become, to one table:
+//
+//	caller := guard.Caller(address, accessKey, proves)
+//	passage, refusal := caller.Pass(broker, request)
+//
+// docs/security.md has the rules.
+package access
+
+import (
+	"crypto/subtle"
+	"log/slog"
+	"net/netip"
+	"sync/atomic"
+	"time"
+
+	"github.com/asynkron/protoactor-go/actor"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/troupemq/troupe/messages"
+)
+
+// logGap is the least time between two refusals in the log.
+const logGap = time.Second
+
+// Guard is a node's access control. It is safe for concurrent use.
+type Guard struct {
+	// Sentry runs NewSentry. A name server alone needs none.
+	Sentry *actor.PID
+	// Any account may publish to TraceTopic, and send a reply on ReplyTopic.
+	TraceTopic, ReplyTopic string
+	Log                    *slog.Logger
+
+	accounts atomic.Pointer[Accounts]
+	loggedMS atomic.Int64
+}
+
+// Use puts accounts in force, for callers that are known already too.
+func (g *Guard) Use(accounts *Accounts) { g.accounts.Store(accounts) }
+
+// Caller is who makes a request. Its rights are looked up for each one.
+type Caller struct {
+	guard             *Guard
+	address           netip.Addr
+	node, noWhiteList bool
+	key               string
+	// secret is the one that the caller has shown it knows.
+	secret string
+	proves func(secret string) bool
+}
+
+// Node is another node, which has proved that it is one.
+func (g *Guard) Node(address netip.Addr) Caller {
+	return Caller{guard: g, address: address, node: true}
+}
+
+// Caller is a client that names an access key, or none. proves is not kept.
+func (g *Guard) Caller(address netip.Addr, key string, proves func(secret string) bool) Caller {
+	c := Caller{guard: g, address: address, key: key}
+	if a := g.accounts.Load().byKey[key]; a != nil && proves(a.secret) {
+		c.secret = a.secret
+	}
+	return c
+}
+
+// LastingCaller keeps proves, and so gains an account that is added or mended later.
+func (g *Guard) LastingCaller(address netip.Addr, key string, proves func(secret string) bool) Caller {
+	c := g.Caller(address, key, proves)
+	c.proves = proves
+	return c
+}
+
+// PasswordCaller is a client that has sent the secret itself. No white list applies to it.
+func (g *Guard) PasswordCaller(address netip.Addr, key, password string) Caller {
+	c := g.Caller(address, key, func(secret string) bool { return subtle.ConstantTimeCompare([]byte(secret), []byte(password)) == 1 })
+	c.noWhiteList = true
+	return c
+}
+
+// rights are a caller's at one moment. Each method returns nil, or the refusal.
+type rights struct {
+	*account // nil if the caller has none
+	caller   *Caller
+}
+
+var trusted = &account{admin: true, unlimited: true}
+
+// rights follows the order of RocketMQ's PlainPermissionManager.
+func (c *Caller) rights() rights {
+	accounts := c.guard.accounts.Load()
+	switch a := accounts.byKey[c.key]; {
+	case c.node, !c.noWhiteList && (accounts.white.has(c.address) || a != nil && a.white.has(c.address)):
+		return rights{trusted, c}
+	case a != nil && (a.secret == c.secret || c.proves != nil && c.proves(a.secret)):
+		return rights{a, c}
+	}
+	return rights{nil, c}
+}
+
+func denied(format string, args ...any) *messages.Error {
+	return messages.Errorf(messages.Error_NO_PERMISSION, format, args...)
+}
+
+// known does not tell an unknown key from a wrong secret, nor repeat the key: people swap the two.
+func (r rights) known() *messages.Error {
+	switch {
+	case r.account != nil:
+		return nil
+	case r.caller.key == "":
+		return denied("access control is on, and the request has no access key")
+	}
+	return denied("the access key is unknown, or the secret key is wrong")
+}
+
+func (r rights) isAdmin() *messages.Error {
+	if r.account == nil || r.admin {
+		return r.known()
+	}
+	return denied("this needs an admin, and the account %s is not one", r.key)
+}
+
+func (r rights) isNode() *messages.Error {
+	if r.caller.node {
+		return nil
+	}
+	return denied("only a node may ask this, and must prove that it is one with clusterSecret or a certificate")
+}
+
+func (r rights) group(name string) *messages.Error {
+	if r.account == nil || r.unlimited {
+		return r.known()
+	}
+	granted, listed := r.groups[name]
+	if !listed {
+		granted = r.defaultGroup
+	}
+	if granted&sub == 0 {
+		return denied("the account %s lacks SUB on the group %.300q", r.key, name)
+	}
+	return nil
+}
+
+// topic wants any one of the rights. A retry or dead-letter topic is its group's, unless it is listed.
+func (r rights) topic(name string, wanted permission) *messages.Error {
+	if r.account == nil || r.unlimited {
+		return r.known()
+	}
+	granted, listed := r.topics[name]
+	if !listed {
+		if group, ok := messages.RetryGroup(name); ok {
+			return r.group(group)
+		}
+		if group, ok := messages.DeadLetterGroup(name); ok {
+			return r.group(group)
+		}
+		granted = r.defaultTopic
+	}
+	if granted&wanted == 0 {
+		return denied("the account %s lacks %v on the topic %.300q", r.key, wanted, name)
+	}
+	return nil
+}
+
+func (r rights) publish(topic string) *messages.Error {
+	if topic == r.caller.guard.TraceTopic {
+		return r.known()
+	}
+	return r.topic(topic, pub)
+}
+
+// record wants a right to the topic of the first of some records.
+func (r rights) record(records []byte, wanted permission) *messages.Error {
+	record, _, err := messages.CutRecord(records)
+	if err != nil {
+		return messages.Errorf(messages.Error_BAD_MESSAGE, "the message cannot be read: %v", err)
+	}
+	return r.topic(string(record.Topic()), wanted)
+}
+
+func (p permission) String() string {
+	return [...]string{0: "DENY", pub: "PUB", sub: "SUB", pub | sub: "PUB or SUB"}[p]
+}
+
+// noted logs a refusal, since the sender of a one-way request never hears of it.
+func (c *Caller) noted(refusal *messages.Error, request proto.Message) *messages.Error {
+	if refusal == nil {
+		return nil
+	}
+	if last, now := c.guard.loggedMS.Load(), time.Now().UnixMilli(); max(now-last, last-now) >= logGap.Milliseconds() && c.guard.loggedMS.CompareAndSwap(last, now) {
+		c.guard.Log.Warn("access denied; at most one refusal a second is logged", "peer", c.address, "request", proto.MessageName(request).Name(), "reason", refusal.Text)
+	}
+	return refusal
+}

@@ -1,0 +1,185 @@
+package remote
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"net/http"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+
+	"github.com/asynkron/protoactor-go/actor"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/troupemq/troupe/messages"
+	"github.com/troupemq/troupe/remote/internal/access"
+	"github.com/troupemq/troupe/remote/link"
+)
+
+// SecurityOptions say who may use a node, and how its connections are encrypted.
+// The zero value allows everything, in the clear.
+type SecurityOptions struct {
+	// ACL turns access control on. The accounts are in ACLFile, or else where RocketMQ has them under Home.
+	ACL           bool
+	ACLFile, Home string
+	ClusterSecret string
+	// NodeNames are the names that make a certificate a node's.
+	NodeNames []string
+	TLS       TLSOptions
+}
+
+// Security is a node's access control and TLS, which all its ports share.
+type Security struct {
+	opts  SecurityOptions
+	guard *access.Guard // nil with access control off
+	keys  keyring
+
+	stop      context.CancelFunc
+	following sync.WaitGroup
+}
+
+// LoadSecurity reads the files that the options name, and again when they change, until Close.
+func LoadSecurity(opts SecurityOptions, log *slog.Logger) (*Security, error) {
+	s := &Security{opts: opts}
+	var files []*watched
+	if opts.ACL {
+		s.guard = &access.Guard{Log: log}
+		files = append(files, &watched{what: "accounts", paths: opts.accountFiles, load: s.loadAccounts})
+	}
+	if paths := opts.TLS.paths(); len(paths) > 0 {
+		files = append(files, &watched{what: "certificates", paths: func() ([]string, error) { return paths, nil }, load: s.loadCertificates})
+	}
+	for _, w := range files {
+		if err := w.start(); err != nil {
+			return nil, err
+		}
+	}
+	var ctx context.Context
+	ctx, s.stop = context.WithCancel(context.Background())
+	for _, w := range files {
+		s.following.Go(func() { w.follow(ctx, log) })
+	}
+	return s, nil
+}
+
+// Close stops the reloading.
+func (s *Security) Close() {
+	s.stop()
+	s.following.Wait()
+}
+
+func (opts SecurityOptions) accountFiles() (paths []string, _ error) {
+	if opts.ACLFile != "" {
+		return []string{opts.ACLFile}, nil
+	}
+	main, folder := filepath.Join(opts.Home, "conf", "plain_acl.yml"), filepath.Join(opts.Home, "conf", "acl")
+	err := fs.WalkDir(os.DirFS(folder), ".", func(path string, entry fs.DirEntry, err error) error {
+		switch {
+		case err != nil:
+			return err
+		case entry.IsDir() && path != "." && entry.Name()[0] == '.': // Kubernetes keeps a second copy there
+			return fs.SkipDir
+		case slices.Contains([]string{".yml", ".yaml"}, filepath.Ext(path)):
+			paths = append(paths, filepath.Join(folder, path))
+		}
+		return nil
+	})
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("%s: %w", folder, err)
+	}
+	if _, err := os.Stat(main); len(paths) == 0 || !errors.Is(err, fs.ErrNotExist) {
+		paths = append(paths, main)
+	}
+	return paths, nil
+}
+
+func (s *Security) loadAccounts(files []file) error {
+	accounts := new(access.Accounts)
+	for _, f := range files {
+		if err := accounts.Add(f.path, f.content); err != nil {
+			return err
+		}
+	}
+	if accounts.Empty() {
+		return fmt.Errorf("%s has no account and no white address", files[0].path)
+	}
+	s.guard.Use(accounts)
+	return nil
+}
+
+// GuardBroker readies access control for the node's broker, before that is served.
+// It returns an actor to stop after the broker's ports, or nil.
+func (s *Security) GuardBroker(spawn func(name string, producer actor.Producer) *actor.PID, cluster, traceTopic string) *actor.PID {
+	if s.guard == nil {
+		return nil
+	}
+	s.guard.Sentry, s.guard.TraceTopic, s.guard.ReplyTopic = spawn("sentry", access.NewSentry()), traceTopic, cluster+"_REPLY_TOPIC"
+	return s.guard.Sentry
+}
+
+// Credentials are those with which the node dials others. One with no access control
+// of its own never claims to be a node: its overseer would lend those rights to anybody.
+func (s *Security) Credentials() (credentials link.Credentials) {
+	if s.opts.ACL {
+		credentials.Node, credentials.ClusterSecret = s.opts.ClusterSecret != "" || len(s.opts.NodeNames) > 0, s.opts.ClusterSecret
+	}
+	if s.opts.TLS.Dial {
+		credentials.TLS = s.dialling
+	}
+	return credentials
+}
+
+func (s *Security) linkCaller(peer link.Peer) link.Caller {
+	if peer.ProvesNode || peer.ClaimsNode && s.hasNodeCertificate(peer.TLS) {
+		return s.guard.Node(peer.Address)
+	}
+	return s.guard.LastingCaller(peer.Address, peer.AccessKey, peer.Proves)
+}
+
+func (s *Security) hasNodeCertificate(session *tls.ConnectionState) bool {
+	return session != nil && len(session.VerifiedChains) > 0 && s.namesNode(session.PeerCertificates[0])
+}
+
+// forAdmins asks for HTTP Basic. A white address is not enough here, since a browser
+// at one would lend it to whatever page it shows.
+func (s *Security) forAdmins(next http.Handler) http.Handler {
+	if s.guard == nil {
+		return next
+	}
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		key, secret, _ := r.BasicAuth()
+		peer, _ := netip.ParseAddrPort(r.RemoteAddr)
+		caller := s.guard.PasswordCaller(peer.Addr(), key, secret)
+		if refusal := caller.Judge(&messages.GetOverview{}); refusal != nil {
+			w.Header().Set("WWW-Authenticate", `Basic realm="Troupe", charset="UTF-8"`)
+			http.Error(w, "Sign in with an admin's access key and secret key: "+refusal.Text, http.StatusUnauthorized)
+			return
+		}
+		next.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), callerKey{}, caller)))
+	})
+}
+
+type callerKey struct{}
+
+// judged puts each request of a handler behind forAdmins to the rules.
+func (s *Security) judged(ask Asker) Asker {
+	if s.guard == nil {
+		return ask
+	}
+	return func(ctx context.Context, request proto.Message) (proto.Message, error) {
+		if refusal := ctx.Value(callerKey{}).(access.Caller).Judge(request); refusal != nil {
+			return nil, refusal
+		}
+		return ask(ctx, request)
+	}
+}
+
+// orOpen gives a Security for nil too.
+func (s *Security) orOpen() *Security { return cmp.Or(s, new(Security)) }

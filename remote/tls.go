@@ -1,0 +1,192 @@
+package remote
+
+import (
+	"bytes"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+)
+
+// TLSMode says which connections a port takes.
+type TLSMode int
+
+// The modes of RocketMQ's TlsMode. With no certificate a permissive port takes only plain connections.
+const (
+	TLSPermissive TLSMode = iota
+	TLSDisabled
+	TLSEnforcing
+)
+
+// TLSOptions are a node's TLS, as a server and as a client of other nodes.
+type TLSOptions struct {
+	Mode TLSMode
+	// ClientAuth is none, or one of the two that verify.
+	ClientAuth tls.ClientAuthType
+	// Dial encrypts the connections to other nodes, and Verify checks their certificates.
+	Dial, Verify   bool
+	Server, Client TLSFiles
+}
+
+// TLSFiles are paths of PEM files. Trust has the authorities for the other side's certificate.
+type TLSFiles struct{ Cert, Key, Trust string }
+
+// Serves reports whether the node's ports take TLS.
+func (o TLSOptions) Serves() bool { return o.Mode != TLSDisabled && o.Server.Cert != "" }
+
+// inUse leaves out the files that the other options make idle.
+func (o TLSOptions) inUse() (server, client TLSFiles) {
+	if o.Serves() {
+		if server = o.Server; o.ClientAuth == tls.NoClientCert {
+			server.Trust = ""
+		}
+	}
+	if o.Dial {
+		if client = o.Client; !o.Verify {
+			client.Trust = ""
+		}
+	}
+	return server, client
+}
+
+func (o TLSOptions) paths() []string {
+	server, client := o.inUse()
+	return slices.DeleteFunc([]string{server.Cert, server.Key, server.Trust, client.Cert, client.Key, client.Trust}, func(path string) bool { return path == "" })
+}
+
+// keyring holds the certificates last loaded.
+type keyring struct{ server, client atomic.Pointer[tls.Config] }
+
+func (s *Security) loadCertificates(files []file) error {
+	content := func(path string) []byte {
+		return files[slices.IndexFunc(files, func(f file) bool { return f.path == path })].content
+	}
+	serverFiles, clientFiles := s.opts.TLS.inUse()
+	server, serverErr := serverFiles.config(content)
+	client, clientErr := clientFiles.config(content)
+	if err := errors.Join(serverErr, clientErr); err != nil {
+		return err
+	}
+	server.ClientCAs, server.ClientAuth = server.RootCAs, s.opts.TLS.ClientAuth
+	s.keys.server.Store(server)
+	s.keys.client.Store(client)
+	return nil
+}
+
+func (f TLSFiles) config(content func(path string) []byte) (*tls.Config, error) {
+	config := new(tls.Config)
+	if f.Cert != "" {
+		if bytes.Contains(content(f.Key), []byte("ENCRYPTED")) {
+			return nil, fmt.Errorf("%s: a key with a password is not supported; decrypt it with openssl pkey", f.Key)
+		}
+		pair, err := tls.X509KeyPair(content(f.Cert), content(f.Key))
+		if err != nil {
+			return nil, fmt.Errorf("%s with %s: %w", f.Cert, f.Key, err)
+		}
+		config.Certificates = []tls.Certificate{pair}
+	}
+	if f.Trust != "" {
+		if config.RootCAs = x509.NewCertPool(); !config.RootCAs.AppendCertsFromPEM(content(f.Trust)) {
+			return nil, fmt.Errorf("%s has no certificate in PEM form", f.Trust)
+		}
+	}
+	return config, nil
+}
+
+// dialling checks a peer's name against the nodes' if those are given, and otherwise against the host that is dialled.
+func (s *Security) dialling() *tls.Config {
+	config := new(tls.Config)
+	if loaded := s.keys.client.Load(); loaded != nil {
+		config = loaded.Clone()
+	}
+	config.InsecureSkipVerify = !s.opts.TLS.Verify || len(s.opts.NodeNames) > 0
+	if len(s.opts.NodeNames) > 0 {
+		config.VerifyConnection = func(session tls.ConnectionState) error {
+			leaf, options := session.PeerCertificates[0], x509.VerifyOptions{Roots: config.RootCAs, Intermediates: x509.NewCertPool()}
+			for _, intermediate := range session.PeerCertificates[1:] {
+				options.Intermediates.AddCert(intermediate)
+			}
+			_, err := leaf.Verify(options)
+			if err == nil && !s.namesNode(leaf) {
+				return errors.New("the peer's certificate has none of the names in clusterCertNames")
+			}
+			return err
+		}
+	}
+	return config
+}
+
+func (s *Security) namesNode(certificate *x509.Certificate) bool {
+	return slices.ContainsFunc(s.opts.NodeNames, func(node string) bool {
+		same := func(name string) bool { return strings.EqualFold(name, node) }
+		return same(certificate.Subject.CommonName) || slices.ContainsFunc(certificate.DNSNames, same)
+	})
+}
+
+// secure looks at a connection's first bytes, and returns nil for a plain one that may stay so.
+func (s *Security) secure(conn net.Conn, first []byte) (*secured, error) {
+	switch encrypted := first[0] == tlsHandshake; {
+	case encrypted && s.opts.TLS.Serves():
+		return &secured{tls.Server(&replayed{Conn: conn, first: first, closed: func() {}}, s.keys.server.Load())}, nil
+	case encrypted:
+		return nil, errors.New("the peer wants TLS, which is off: see tls.server.mode and tls.server.certPath")
+	case s.opts.TLS.Mode == TLSEnforcing:
+		return nil, errors.New("the peer does not use TLS, and tls.server.mode is enforcing")
+	}
+	return nil, nil
+}
+
+type secured struct{ *tls.Conn }
+
+// Close sends no farewell, which would wait for a peer that does not read.
+func (c *secured) Close() error { return c.NetConn().Close() }
+
+// siteListener gives an HTTP server connections that are plain or TLS as their first byte says.
+type siteListener struct {
+	net.Listener
+	security *Security
+}
+
+func (l siteListener) Accept() (net.Conn, error) {
+	conn, err := l.Listener.Accept()
+	if err != nil {
+		return nil, err
+	}
+	// The first Read decides, under the server's own deadline.
+	return &siteConn{conn, sync.OnceValues(func() (net.Conn, error) {
+		first := make([]byte, 1)
+		if _, err := conn.Read(first); err != nil {
+			return nil, err
+		}
+		if inner, err := l.security.secure(conn, first); err != nil || inner != nil {
+			return inner, err
+		}
+		return &replayed{Conn: conn, first: first}, nil
+	})}, nil
+}
+
+type siteConn struct {
+	net.Conn
+	inner func() (net.Conn, error)
+}
+
+func (c *siteConn) Read(p []byte) (int, error) {
+	inner, err := c.inner()
+	if err != nil {
+		return 0, err
+	}
+	return inner.Read(p)
+}
+
+func (c *siteConn) Write(p []byte) (int, error) {
+	inner, err := c.inner()
+	if err != nil {
+		return 0, err
+	}
+	return inner.Write(p)
+}
