@@ -46,10 +46,12 @@ func operate(cmd *cobra.Command, least, most int, run func(ctx context.Context, 
 		}
 		return nil
 	}
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		o.Client = admin.Dial(servers.addresses())
+	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
+		if o.Client, err = dialAdmin(cmd, servers.addresses()); err != nil {
+			return err
+		}
 		defer o.Close()
-		err := run(cmd.Context(), o, args)
+		err = run(cmd.Context(), o, args)
 		if errors.Is(err, admin.ErrNoNameServer) {
 			return fmt.Errorf(`no server at %s: start one with "troupe start", or give its address with -n (%w)`, servers.addresses(), err)
 		}

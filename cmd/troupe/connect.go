@@ -20,6 +20,7 @@ type nameServers struct{ flag string }
 
 func (n *nameServers) addFlag(cmd *cobra.Command) {
 	cmd.Flags().StringVarP(&n.flag, "namesrv", "n", "", "name servers, as `host:port;host:port` (default $NAMESRV_ADDR, or else "+localNameServer+")")
+	addCredentialFlags(cmd)
 }
 
 func (n *nameServers) addresses() string {
@@ -28,7 +29,15 @@ func (n *nameServers) addresses() string {
 
 func (n *nameServers) dial(cmd *cobra.Command) (*client.Client, error) {
 	log := slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), &slog.HandlerOptions{Level: slog.LevelWarn}))
-	mq, err := client.Dial(cmd.Context(), n.addresses(), client.WithLogger(log))
+	credentials, err := credentialsOf(cmd)
+	if err != nil {
+		return nil, err
+	}
+	options := []client.Option{client.WithLogger(log), client.WithCredentials(credentials.AccessKey, credentials.SecretKey)}
+	if credentials.TLS != nil {
+		options = append(options, client.WithTLS(credentials.TLS()))
+	}
+	mq, err := client.Dial(cmd.Context(), n.addresses(), options...)
 	if errors.Is(err, client.ErrUnavailable) {
 		return nil, fmt.Errorf(`no server at %s: start one with "troupe start", or give its address with -n (%s)`, n.addresses(), reason(err))
 	}
