@@ -131,8 +131,8 @@ func (e estate) groupCommands() {
 func (e estate) timerCommands() {
 	topic, mq := e.topic(), dialSDK(e.T, e.a.NameServer)
 	var ids []any
-	for hours := range time.Duration(4) {
-		sent := must(mq.Send(e.Context(), client.Message{Topic: topic, Body: []byte("later"), Keys: []string{"k"}, Delay: (hours + 1) * time.Hour}))(e)
+	for hours := range 4 {
+		sent := must(mq.Send(e.Context(), client.Message{Topic: topic, Body: []byte("later"), Keys: []string{"k"}, Delay: time.Duration(hours+1) * time.Hour}))(e)
 		ids = append(ids, sent.ID)
 	}
 	e.await("timer list", func(t *assert.CollectT, rows []object) {

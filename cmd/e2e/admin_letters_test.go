@@ -166,6 +166,16 @@ func TestLifeOfAMessageThatWaitsForItsTime(t *testing.T) {
 	})
 }
 
+func TestOffsetIDOfAStoppedMasterLeadsToItsSlave(t *testing.T) {
+	parallel(t)
+	inWard(t, func(w *ward) {
+		sent := w.survey(&messages.SendLetter{Topic: "orders", Body: []byte("copied")}).(*messages.Letter)
+		w.startSlave()
+		require.NoError(w, w.master.Stop())
+		assert.Equal(w, sent.UniqueId, w.survey(&messages.ShowLetter{Id: sent.OffsetId}).(*messages.Life).Letter.UniqueId)
+	})
+}
+
 // The first round ends after ten seconds of a slow disk, and its letters die again before the next.
 func TestLongRedriveTakesEachLetterOnce(t *testing.T) {
 	parallel(t)

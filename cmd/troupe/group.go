@@ -239,7 +239,7 @@ A time is such as ` + when.Examples + ".",
 		}
 		return listing[moveRow]{moveHeader, moves, moveRow.cells, "", reset.Missing}.print(q, outcome)
 	})
-	cmd.Flags().StringVar(&to, "to", "", "`where` to: first, last or a time")
+	cmd.Flags().StringVar(&to, "to", "", "first, last or a `time`")
 	cmd.Flags().StringVarP(&topic, "topic", "t", "", "only in this `topic`")
 	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "show the moves, and make none")
 	completeFlag(cmd, "to", choices("first", "last"))

@@ -166,7 +166,7 @@ const maxListed = 1000
 
 // addLimit gives a command the flag --limit, and checks it.
 func addLimit(cmd *cobra.Command, limit *int32) *cobra.Command {
-	cmd.Flags().Int32Var(limit, "limit", 50, fmt.Sprintf("list at most this `many`, up to %d", maxListed))
+	cmd.Flags().Int32Var(limit, "limit", 50, fmt.Sprintf("the largest `number` to list, up to %d", maxListed))
 	cmd.PreRunE = func(*cobra.Command, []string) error {
 		if *limit < 1 || *limit > maxListed {
 			return fmt.Errorf("--limit is %d, and must be from 1 to %d", *limit, maxListed)

@@ -55,8 +55,11 @@ func (s *survey) diagnose() *messages.Diagnosis {
 		d.subject = "broker " + s.nodes[i].String()
 		foremost := s.brokers[slices.IndexFunc(s.brokers, func(b *broker) bool { return b.name == node.Name })]
 		if node.Error == "" && foremost == s.nodes[i] && node.Id != 0 {
-			d.find(messages.Diagnosis_Finding_NO_MASTER, true, node.Name+" has no master, so it takes no messages.",
-				"Start the master, or most of the voting group. If a master is gone for good, run `troupe cluster promote "+node.Name+"`.")
+			fix := "Start most of its voting group. If most are gone for good, see `troupe cluster recover --help`."
+			if node.Replicas.GetSelf().GetName() == "" {
+				fix = "Start the master. If it is gone for good, run `troupe cluster promote " + node.Name + "`."
+			}
+			d.find(messages.Diagnosis_Finding_NO_MASTER, true, node.Name+" has no master, so it takes no messages.", fix)
 		}
 		if d.checkBroker(node); foremost.id == 0 { // with no master, no replica can be in step
 			d.checkReplicas(node)
@@ -109,7 +112,7 @@ func plural[Count int | int64](count Count, noun string) string {
 
 func (d *doctor) checkBroker(node *messages.Overview_Broker) {
 	if node.Error != "" {
-		d.find(messages.Diagnosis_Finding_UNREACHABLE, true, "It is registered, and the name server gets no answer from it: "+node.Error+".",
+		d.find(messages.Diagnosis_Finding_UNREACHABLE, true, "It is registered, and the name server cannot reach it: "+node.Error+".",
 			"Check that it runs. Set brokerIP1 to an address that clients can reach (behind Docker or NAT, the outer one), and open its listenPort.")
 		return
 	}

@@ -207,8 +207,10 @@ func (s *survey) resetGroup(msg *messages.ResetGroup) (*messages.GroupReset, err
 			}
 		}
 	}
-	if reset.Missing = s.missing(); len(reset.Parts) == 0 {
-		return nil, s.notFound(messages.Error_NO_GROUP, "group %s is on no broker that has %s", msg.Group, strings.Join(names, " or "))
+	if reset.Missing = s.missing(); len(reset.Parts) == 0 && len(reset.Missing) > 0 {
+		return nil, messages.Errorf(messages.Error_UNCERTAIN, "no broker has confirmed the reset; %s", strings.Join(reset.Missing, "; "))
+	} else if len(reset.Parts) == 0 {
+		return nil, messages.Errorf(messages.Error_NO_GROUP, "group %s is on no broker that has %s", msg.Group, strings.Join(names, " or "))
 	}
 	return reset, nil
 }

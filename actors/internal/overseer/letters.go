@@ -3,7 +3,6 @@ package overseer
 import (
 	"cmp"
 	"math/rand/v2"
-	"net/netip"
 	"slices"
 	"strings"
 	"time"
@@ -120,13 +119,11 @@ func (s *survey) anywhere(name, id string) ([]stored, error) {
 	}), nil
 }
 
-// byID takes an id for an offset id first, if it names a broker in the routes.
+// byID takes an id for an offset id first, if it names a known broker.
 func (s *survey) byID(topic, id string) ([]stored, error) {
 	if host, logOffset, err := messages.ParseOffsetID(id); err == nil {
-		for _, b := range s.nodes {
-			if address, _ := netip.ParseAddrPort(b.address); address == host {
-				return cut(b, read[*messages.Found](s, b, &messages.GetMessage{LogOffset: logOffset}).GetRecords()), nil
-			}
+		if b := s.logOf(host.String()); b != nil {
+			return cut(b, read[*messages.Found](s, b, &messages.GetMessage{LogOffset: logOffset}).GetRecords()), nil
 		}
 	}
 	return s.search(topic, &messages.FindMessages{Key: id, Unique: true})

@@ -49,10 +49,11 @@ type kept struct {
 	Config
 	unpacker *unpack.Unpacker
 	history  []*messages.Overview_Sample
-	seen     map[string]sighting
+	// seen is by address.
+	seen map[string]sighting
 }
 
-// sighting is when a broker's name was last in the routes.
+// sighting is when a broker was last in the routes.
 type sighting struct {
 	*broker
 	at time.Time
@@ -108,7 +109,7 @@ func (o *overseer) run(request proto.Message, then func(proto.Message)) {
 	life, end := context.WithTimeout(o.life, surveyTime)
 	maps.DeleteFunc(o.seen, func(_ string, last sighting) bool { return time.Since(last.at) > missedTime })
 	began, s := time.Now(), &survey{Config: o.Config, life: life, system: o.ctx.ActorSystem(), unpacker: o.unpacker,
-		history: slices.Clip(o.history), gone: slices.Collect(maps.Values(o.seen))}
+		history: slices.Clip(o.history), seen: slices.Collect(maps.Values(o.seen))}
 	var result proto.Message
 	o.ctx.Go(func() (err error) {
 		defer end()
@@ -116,8 +117,8 @@ func (o *overseer) run(request proto.Message, then func(proto.Message)) {
 		return err
 	}, func(err error) {
 		for _, b := range s.nodes {
-			if o.seen[b.name].at.Before(began) {
-				o.seen[b.name] = sighting{b, began}
+			if o.seen[b.address].at.Before(began) {
+				o.seen[b.address] = sighting{b, began}
 			}
 		}
 		if o.running--; err != nil {

@@ -1,6 +1,7 @@
 package overseer
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -36,8 +37,8 @@ type survey struct {
 
 	// nodes are all the brokers in the routes. brokers has one for each name: the master, if there is one.
 	nodes, brokers []*broker
-	// gone are the names seen lately that the routes no longer have.
-	gone []sighting
+	// seen are the brokers that were in the routes lately. gone has the last of each name that no longer is.
+	seen, gone []sighting
 	// gaps has a refusal of each broker, by address. silent has those that are asked no more.
 	gaps, silent sync.Map
 	// cutShort: a look-up's answer was as large as one can be, so there may be older messages.
@@ -62,11 +63,27 @@ func (s *survey) findBrokers() error {
 			}
 		}
 	}
-	s.gone = slices.DeleteFunc(s.gone, func(last sighting) bool {
+	s.gone = slices.DeleteFunc(slices.Clone(s.seen), func(last sighting) bool {
 		return slices.ContainsFunc(s.nodes, func(b *broker) bool { return b.name == last.name || b.address == last.address })
 	})
-	slices.SortFunc(s.gone, func(a, b sighting) int { return strings.Compare(a.name, b.name) })
+	slices.SortFunc(s.gone, func(a, b sighting) int {
+		return cmp.Or(strings.Compare(a.name, b.name), b.at.Compare(a.at), cmp.Compare(a.id, b.id))
+	})
+	s.gone = slices.CompactFunc(s.gone, func(a, b sighting) bool { return a.name == b.name })
 	return err
+}
+
+// logOf finds the broker at an address or, after a failover, another replica of its log.
+func (s *survey) logOf(address string) *broker {
+	if i := slices.IndexFunc(s.nodes, func(b *broker) bool { return b.address == address }); i >= 0 {
+		return s.nodes[i]
+	}
+	for _, b := range s.brokers {
+		if slices.ContainsFunc(s.seen, func(last sighting) bool { return last.address == address && last.name == b.name }) {
+			return b
+		}
+	}
+	return nil
 }
 
 // ask returns a broker's answer, or its refusal.
