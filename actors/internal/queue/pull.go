@@ -19,8 +19,9 @@ const (
 	maxHold          = time.Minute
 	// Held pulls may cost a quarter of the memory. Each counts as heldPullBytes, and
 	// a filter that it brings as filterGrowth times its length, for its compiled form.
-	heldPullBytes, filterGrowth = 2 << 10, 32
-	leastHeldBytes              = 16 << 20
+	heldPullBytes  = 2 << 10
+	filterGrowth   = 32
+	leastHeldBytes = 16 << 20
 	// A pull this close to the queue's end reads what was just written, from memory.
 	tailMessages = 512
 	// A slow reader that was sent to a slave which lacks its offset goes back to the master after this long.
