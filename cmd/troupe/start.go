@@ -8,6 +8,7 @@ import (
 	"os"
 	"strings"
 
+	"github.com/KimMachineGun/automemlimit/memlimit"
 	"github.com/spf13/cobra"
 
 	"github.com/troupemq/troupe/cluster"
@@ -90,6 +91,10 @@ func newLogger(to io.Writer, format, levelName string) (*slog.Logger, error) {
 }
 
 func runNode(ctx context.Context, cmd *cobra.Command, config cluster.Config) error {
+	// Go does not see a cgroup's limit. The rest is for the file cache and the sockets, which count against it too.
+	if _, err := memlimit.Set(memlimit.WithRatio(0.75)); err != nil {
+		config.Log.Debug("no memory limit is known", "error", err)
+	}
 	node, err := cluster.Start(ctx, config)
 	if err != nil {
 		return err
