@@ -42,9 +42,12 @@ type Folder struct {
 }
 
 // Claim locks a data folder, creating it if need be. A folder that is in use, is
-// not writable, has a newer format or is RocketMQ's is refused and left as it was.
+// not writable, has a newer format, is RocketMQ's or is half imported is refused and left as it was.
 func Claim(fsys vfs.FS, dir string) (*Folder, error) {
 	f := &Folder{fsys: fsys, dir: dir}
+	if err := f.refuseUnfinishedImport(); err != nil {
+		return nil, err
+	}
 	if _, _, err := f.inspect(); err != nil {
 		return nil, err
 	}
@@ -163,8 +166,8 @@ func (f *Folder) refuseForeign(found []foundSegment) error {
 		return e.Name == checkpointFile || e.Name == "timerwheel" || strings.HasPrefix(e.Name, "dledger-")
 	})
 	if foreign {
-		return fmt.Errorf("the data folder %s holds a RocketMQ store, which Troupe does not open in place; choose an empty folder with --data "+
-			"(RocketMQ's config folder, copied into it, brings topics, groups and offsets along)", f.dir)
+		return fmt.Errorf("the data folder %s holds a RocketMQ store, which Troupe does not open in place; "+
+			"copy it into an empty folder with `troupe import %[1]s --data DIR`, and start with --data DIR", f.dir)
 	}
 	return nil
 }

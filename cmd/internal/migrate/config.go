@@ -1,0 +1,151 @@
+package migrate
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/troupemq/troupe/messages"
+	"github.com/troupemq/troupe/storage"
+)
+
+// config is what the store's JSON files say. Topics and groups stay as they are written, for storage to read as seeds.
+type config struct {
+	topics struct {
+		Version json.RawMessage            `json:"dataVersion,omitempty"`
+		Table   map[string]json.RawMessage `json:"topicConfigTable"`
+	}
+	groups struct {
+		Version   json.RawMessage            `json:"dataVersion,omitempty"`
+		Table     map[string]json.RawMessage `json:"subscriptionGroupTable"`
+		Forbidden map[string]map[string]int  `json:"forbiddenTable,omitempty"`
+	}
+	offsets struct {
+		// By "topic@group" and queue id.
+		Table map[string]map[int32]int64 `json:"offsetTable"`
+	}
+	delays struct {
+		// By level, which is a queue id plus one.
+		Table map[int32]int64 `json:"offsetTable"`
+	}
+}
+
+// bareKey finds the unquoted integer keys that RocketMQ writes in its tables of offsets.
+var bareKey = regexp.MustCompile(`([{,]\s*)(\d+)(\s*:)`)
+
+// readJSON falls back on the last version of a file that is missing or empty, as RocketMQ does.
+func readJSON[T any](s *source, name string, value *T) error {
+	for _, path := range []string{s.path("config", name), s.path("config", name+".bak")} {
+		data, err := os.ReadFile(path)
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+		if data = bytes.TrimSpace(bytes.TrimPrefix(data, []byte("\uFEFF"))); len(data) == 0 {
+			continue
+		}
+		if !json.Valid(data) {
+			data = bareKey.ReplaceAll(data, []byte(`$1"$2"$3`))
+		}
+		if err := json.Unmarshal(data, value); err != nil {
+			return fmt.Errorf("%s: %w", path, err)
+		}
+		break
+	}
+	return nil
+}
+
+func (s *source) readConfig() error {
+	var static struct {
+		Topics map[string]json.RawMessage `json:"topicQueueMappingInfoMap"`
+	}
+	c := &s.config
+	if err := errors.Join(readJSON(s, "topics.json", &c.topics), readJSON(s, "subscriptionGroup.json", &c.groups),
+		readJSON(s, "consumerOffset.json", &c.offsets), readJSON(s, "delayOffset.json", &c.delays),
+		readJSON(s, "topicQueueMapping.json", &static)); err != nil {
+		return err
+	}
+	if len(static.Topics) > 0 {
+		return s.refuse("static topics", slices.Min(slices.Collect(maps.Keys(static.Topics))))
+	}
+	for _, name := range slices.Sorted(maps.Keys(c.topics.Table)) {
+		var topic struct{ Attributes map[string]string }
+		switch err := json.Unmarshal(c.topics.Table[name], &topic); {
+		case err != nil:
+			return fmt.Errorf("%s: topic %s: %w", s.path("config", "topics.json"), name, err)
+		case strings.EqualFold(topic.Attributes["cleanup.policy"], "COMPACTION"):
+			return s.refuse("compacted topics", name)
+		case strings.EqualFold(topic.Attributes["queue.type"], "BatchCQ"):
+			return s.refuse("batch consume queues", name)
+		}
+	}
+	return nil
+}
+
+// seed makes the log's first change, by way of the seeds in the data folder's config.
+func (s *source) seed(folder *storage.Folder, dir string, report *Report) (*messages.Change, error) {
+	c := s.config
+	c.topics.Table = kept(c.topics.Table, func(name string) bool { return !internal(name) && report.accept(messages.CheckTopicName(name)) })
+	c.groups.Table = kept(c.groups.Table, func(name string) bool { return report.accept(messages.CheckGroupName(name)) })
+	c.offsets.Table = kept(c.offsets.Table, func(key string) bool {
+		topic, group, _ := strings.Cut(key, "@")
+		return c.topics.Table[topic] != nil && report.accept(messages.CheckGroupName(group))
+	})
+	for _, group := range slices.Sorted(maps.Keys(c.groups.Forbidden)) {
+		report.lose(int64(len(c.groups.Forbidden[group])), "bans on reading a topic, of group %s", group)
+	}
+	if err := errors.Join(writeSeed(dir, "topics.json", c.topics), writeSeed(dir, "subscriptionGroup.json", c.groups)); err != nil {
+		return nil, err
+	}
+	seed, err := folder.Seed()
+	if err != nil {
+		return nil, fmt.Errorf("in the copy of %s: %w", s.path("config"), err)
+	}
+	topics := map[string]*messages.Topic{}
+	for _, topic := range seed.Topics {
+		topics[topic.Name] = topic
+	}
+	for name := range s.queues { // a topic that was shrunk keeps its queues
+		if topic := topics[name.topic]; topic != nil && name.id < messages.MaxQueuesPerTopic {
+			topic.StoredQueues = max(topic.StoredQueues, name.id+1)
+		}
+	}
+	for _, key := range slices.Sorted(maps.Keys(c.offsets.Table)) {
+		topic, group, _ := strings.Cut(key, "@")
+		committed := &messages.GroupOffsets{Group: group}
+		for id, offset := range c.offsets.Table[key] {
+			if id >= 0 && id < topics[topic].StoredQueues && offset >= 0 {
+				committed.Offsets = append(committed.Offsets, storage.QueueID{Generation: topics[topic].Generation, Queue: id}.At(offset))
+			}
+		}
+		seed.Offsets = append(seed.Offsets, committed)
+		report.Offsets += len(committed.Offsets)
+	}
+	report.Topics, report.Groups = len(seed.Topics), len(seed.Groups)
+	return seed, nil
+}
+
+func kept[V any](table map[string]V, keep func(string) bool) map[string]V {
+	result := map[string]V{}
+	for _, name := range slices.Sorted(maps.Keys(table)) {
+		if keep(name) {
+			result[name] = table[name]
+		}
+	}
+	return result
+}
+
+func writeSeed[T any](dir, name string, value T) error {
+	data, err := json.Marshal(value)
+	if err != nil {
+		return err
+	}
+	return os.WriteFile(filepath.Join(dir, "config", name), data, 0o600)
+}

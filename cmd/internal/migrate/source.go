@@ -1,0 +1,177 @@
+package migrate
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"time"
+)
+
+const rebuildAdvice = "move consumequeue away, start RocketMQ so that it rebuilds its queues, and stop it again"
+
+// source is a stopped RocketMQ store. Nothing opens a file of it for writing.
+type source struct {
+	dir    string
+	config config
+	log    series
+	queues map[queueName]*queue
+	// The last record that a queue refers to lies from lastQueued to queuedTo.
+	lastQueued, queuedTo int64
+	// stoppedAt is when RocketMQ last wrote its checkpoint.
+	stoppedAt time.Time
+}
+
+// otherKinds gives what shows that a store keeps a part of itself where an import does not look.
+var otherKinds = []struct{ pattern, kind string }{
+	{"dledger-*", "a DLedger commit log"},
+	{"dledger_store/*", "a DLedger commit log"},
+	{"consumequeue/CURRENT", "RocksDB consume queues"},
+	{"consumequeue_rocksdb/CURRENT", "RocksDB consume queues"},
+	{"config/*/CURRENT", "its configuration in RocksDB"},
+	{"config/tieredStoreMetadata.json", "tiered storage"},
+	{"compaction/compactionLog/*", "compacted topics"},
+	{"batchconsumequeue/*", "batch consume queues"},
+	{"consumequeue/%LMQ%*", "light message queues (LMQ)"},
+	{"consumequeue/RMQ_SYS_ROCKSDB_TRANS_*", "its transactions in RocksDB"},
+}
+
+func openSource(ctx context.Context, dir string) (*source, error) {
+	s := &source{dir: dir, queues: map[queueName]*queue{}}
+	if _, err := os.ReadDir(dir); err != nil {
+		return nil, fmt.Errorf("cannot read the RocketMQ store: %w", err)
+	}
+	if s.has("state") != "" || s.has("importing") != "" {
+		return nil, fmt.Errorf("%s is a Troupe data folder, not a RocketMQ store", dir)
+	}
+	var err error
+	if s.stoppedAt, err = s.stopped(); err != nil {
+		return nil, err
+	}
+	for _, other := range otherKinds {
+		if name := s.has(other.pattern); name != "" {
+			return nil, s.refuse(other.kind, name)
+		}
+	}
+	if s.has("config/topics.json*") == "" {
+		return nil, fmt.Errorf("%s has no config/topics.json; name the folder that is RocketMQ's storePathRootDir", dir)
+	}
+	if err := s.readConfig(); err != nil {
+		return nil, err
+	}
+	if s.log, err = openSeries(s.path("commitlog")); errors.Is(err, errGap) {
+		return nil, s.refuseSpreadLog(err.Error())
+	} else if err != nil {
+		return nil, err
+	}
+	if err := s.openQueues(ctx); err != nil {
+		return nil, err
+	}
+	if s.queuedTo > s.log.end {
+		return nil, s.refuseSpreadLog(fmt.Sprintf("its queues refer to offset %d, and its files end at %d", s.queuedTo, s.log.end))
+	}
+	if first, err := recordAt(&window{series: s.log}, s.log.start); err != nil {
+		return nil, err
+	} else if first.bytes > 0 && s.has("consumequeue") == "" {
+		return nil, fmt.Errorf("%s has messages and no consumequeue folder; start RocketMQ so that it rebuilds its queues, and stop it again", dir)
+	}
+	return s, nil
+}
+
+func (s *source) path(names ...string) string {
+	return filepath.Join(append([]string{s.dir}, names...)...)
+}
+
+// has returns the first name in the store that matches, or "".
+func (s *source) has(pattern string) string {
+	if names, _ := fs.Glob(os.DirFS(s.dir), pattern); len(names) > 0 { // only a bad pattern is an error
+		return names[0]
+	}
+	return ""
+}
+
+func (s *source) refuse(kind, evidence string) error {
+	return fmt.Errorf("the store %s has %s (%s), which Troupe cannot import; drain that broker instead, as docs/migrating.md describes", s.dir, kind, evidence)
+}
+
+func (s *source) refuseSpreadLog(evidence string) error {
+	return fmt.Errorf("the commit log is not whole in %s (%s); a multi-path commit log, or one that storePathCommitLog "+
+		"puts elsewhere, is not imported unless all its segments are linked into that folder", s.path("commitlog"), evidence)
+}
+
+// stopped requires a clean stop, after which the queues and all offsets on disk agree with the log.
+func (s *source) stopped() (at time.Time, err error) {
+	if s.has("abort") != "" {
+		return at, fmt.Errorf("the broker of %s is running, or did not stop cleanly (it has an abort file); "+
+			"stop it with `mqshutdown broker`, after starting it if it crashed", s.dir)
+	}
+	if info, err := os.Stat(s.path("checkpoint")); err == nil {
+		at = info.ModTime()
+	}
+	return at, nil
+}
+
+func (s *source) openQueues(ctx context.Context) error {
+	topics, err := list(s.path("consumequeue"))
+	if err != nil {
+		return err
+	}
+	for _, topic := range topics {
+		if topic.Type().IsRegular() {
+			continue
+		}
+		ids, err := list(s.path("consumequeue", topic.Name()))
+		if err := errors.Join(err, ctx.Err()); err != nil {
+			return err
+		}
+		for _, entry := range ids {
+			id, err := strconv.ParseUint(entry.Name(), 10, 31)
+			if err != nil {
+				continue
+			}
+			q, err := openQueue(s.path("consumequeue", topic.Name(), entry.Name()), s.log.start)
+			if err != nil {
+				return err
+			}
+			last, err := q.line(q.end - 1)
+			if err != nil {
+				return err
+			}
+			if q.start < q.end && last.logOffset >= s.queuedTo {
+				s.lastQueued, s.queuedTo = last.logOffset, last.logOffset+int64(last.size)
+			}
+			s.queues[queueName{topic.Name(), int32(id)}] = q
+		}
+	}
+	return nil
+}
+
+// queued reports whether a record is in its queue. Those of a deleted topic stay in
+// the log, with offsets that a new topic of that name gives out again.
+func (s *source) queued(f found) (bool, error) {
+	q := s.queues[f.queue]
+	if q == nil {
+		return false, nil
+	}
+	l, err := q.line(f.queueOffset)
+	return l.logOffset == f.logOffset && int64(l.size) == f.bytes, err
+}
+
+// The topics in which RocketMQ keeps its own books.
+const (
+	delayTopic     = "SCHEDULE_TOPIC_XXXX"
+	timerTopic     = "rmq_sys_wheel_timer"
+	halfTopic      = "RMQ_SYS_TRANS_HALF_TOPIC"
+	opTopic        = "RMQ_SYS_TRANS_OP_HALF_TOPIC"
+	abandonedTopic = "TRANS_CHECK_MAX_TIME_TOPIC"
+	revivePrefix   = "rmq_sys_REVIVE_LOG_"
+)
+
+func internal(topic string) bool {
+	return topic == delayTopic || topic == halfTopic || topic == opTopic || topic == abandonedTopic ||
+		strings.HasPrefix(topic, "rmq_sys_") || strings.HasPrefix(topic, "RMQ_SYS_ROCKSDB_")
+}
