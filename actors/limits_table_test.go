@@ -1,0 +1,117 @@
+package actors_test
+
+import (
+	"go/constant"
+	"go/token"
+	"go/types"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+// limitRows give, for each row of docs/limits.md, the source of each figure in its Limit
+// column as PACKAGE.NAME, and the tests that try it.
+var limitRows = map[string]struct{ figures, tests string }{
+	"Frame":                                     {"wire.MaxFrameBytes", "AFrameOfTheLargestSizeIsRead OversizedFramesOnManyConnectionsCostNoMemory"},
+	"Body, or a batch's bodies together":        {"config.maxMessageSize", "LargestMessageFitsTheSmallestSegments ASendIsTakenUpToItsLimits"},
+	"Properties, with the tag and keys":         {"messages.MaxPropertiesBytes-persist.stampBytes", "TheLargestPropertiesLeaveRoomForAllThatTheBrokerAdds"},
+	"Batch":                                     {"messages.MaxBatchMessages messages.MaxSendBytes", "ASendIsTakenUpToItsLimits MessagesPastTheLimitsAreRefusedUnderAMemoryCap"},
+	"Delay":                                     {"config.timerMaxDelaySec", "WhenAMessageIsDue AYearLongTimerAndAnUndecidedTransactionOutliveRetention"},
+	"Undecided transactions":                    {"persist.maxTransactions", "TheLimitsOnHalfMessages"},
+	"Replies under way to a client":             {"producers.maxPushes producers.maxPushBytes", "ASilentRequesterHoldsUpNobodyElse"},
+	"Replies under way on a broker":             {"producers.maxReplies producers.maxReplyBytes", "ABrokerIsFilledToItsLargestCounts RepliesUnderWayOnABrokerAreLimitedInBytes"},
+	"Topic name":                                {"messages.MaxTopicBytes", "NamesIDsAndAttributesAreTakenUpToTheirLimits NoNameReachesTheFileSystem"},
+	"Group name":                                {"messages.MaxGroupBytes", "NamesIDsAndAttributesAreTakenUpToTheirLimits NoNameReachesTheFileSystem"},
+	"A topic's attributes":                      {"messages.maxAttributesBytes", "NamesIDsAndAttributesAreTakenUpToTheirLimits"},
+	"Queues of a topic":                         {"messages.MaxQueuesPerTopic", "ABrokerIsFilledToItsLargestCounts"},
+	"Queues on a broker":                        {"view.MaxQueues", "ABrokerIsFilledToItsLargestCounts"},
+	"Topics on a broker":                        {"view.MaxTopics", "ABrokerIsFilledToItsLargestCounts"},
+	"Consumer groups on a broker":               {"view.MaxGroups", "ABrokerIsFilledToItsLargestCounts"},
+	"Producer groups":                           {"producers.maxSessionGroups producers.maxMemberships", "OneSessionHasALimitOnItsProducerGroups ABrokerIsFilledToItsLargestCounts"},
+	"Filter length":                             {"filter.maxExpressionBytes", "FiltersAtTheLimitWorkAndHugeOnesAreRefusedUnderAMemoryCap"},
+	"Filter depth":                              {"filter.maxDepth", "SQLIsLimitedInLengthAndDepth FiltersAtTheLimitWorkAndHugeOnesAreRefusedUnderAMemoryCap"},
+	"A pull's answer":                           {"queue.maxPullMessages queue.maxPullBytes", "ASendIsTakenUpToItsLimits"},
+	"A pull's wait":                             {"queue.maxHold", "APullIsHeldForItsTimeWithinTheLimit"},
+	"Held pulls of a connection":                {"gateway.HeldPulls gateway.HeldPullBytes", "HeldPullsBlockNothingAndHaveACap"},
+	"Held pulls on a broker":                    {"queue.heldPullBytes queue.filterGrowth", "HeldPullsMayCostAQuarterOfTheMemory HeldPullsOnManyConnectionsStayUnderAMemoryCap"},
+	"A look-up's answer":                        {"lookup.maxMessages lookup.maxFoundBytes", "ALookUpGivesTheNewestMessagesWithinItsLimits"},
+	"Look-ups at once":                          {"lookup.maxReads lookup.maxWaiting lookup.patience", "LookUpsOnAStalledDiskAreBoundedAndARestartAnswersThem"},
+	"Tools' requests at once":                   {"admin.maxJobs", "ToolsPastTheLimitAreRefusedAtOnce"},
+	"Connections":                               {"remote.connections", "AServerTakesItsStatedNumberOfConnections ConnectionsAreLimitedAcrossPorts"},
+	"Handshake time":                            {"remote.handshake", "HandshakeAndIdleTimeAreTheStatedOnes"},
+	"Idle time":                                 {"gateway.Idle", "HandshakeAndIdleTimeAreTheStatedOnes"},
+	"Client id":                                 {"broker.maxClientIDBytes", "NamesIDsAndAttributesAreTakenUpToTheirLimits"},
+	"A group member's silence":                  {"group.memberLease", "ASilentMemberLeavesItsGroup"},
+	"Unanswered sends":                          {"gateway.SendBytes gateway.ServerSendBytes gateway.SendWait", "ASendWaitsForCredit ConnectionsShareTheServersCredit SendsAreRefusedUnstoredAfterTheWaitAndTheRestIsServed"},
+	"Other unanswered requests of a connection": {"gateway.Requests gateway.RequestBytes", "RequestsPastTheCapWaitTheirTurn"},
+	"Unread replies of a connection":            {"gateway.PauseReplyBytes gateway.PullReplyBytes gateway.CloseReplyBytes", "APeerThatDoesNotReadCostsBoundedMemory"},
+}
+
+func TestTheTableOfLimitsAgreesWithTheCode(t *testing.T) {
+	sources, tests := readSources(t)
+	page, err := os.ReadFile("../docs/limits.md")
+	require.NoError(t, err)
+	rows := regexp.MustCompile(`(?m)^\| ([^*|]+) \| ([^|]+) \|`).FindAllStringSubmatch(string(page), -1)[1:]
+	assert.Len(t, rows, len(limitRows))
+	for _, row := range rows {
+		var figures []int64
+		for figure := range strings.FieldsSeq(limitRows[row[1]].figures) {
+			figures = append(figures, evaluate(t, sources, figure))
+		}
+		assert.Equal(t, figures, figuresIn(row[2]), row[1])
+		for name := range strings.FieldsSeq(limitRows[row[1]].tests) {
+			assert.True(t, strings.Contains(tests, "\nfunc Test"+name+"("), "%s: there is no Test%s", row[1], name)
+		}
+	}
+}
+
+// readSources returns the code by the name of its folder, and all the tests.
+func readSources(t *testing.T) (sources map[string]string, tests string) {
+	sources = map[string]string{}
+	var all strings.Builder
+	for _, top := range []string{"actors", "cluster", "cmd/e2e", "messages", "remote"} {
+		require.NoError(t, filepath.WalkDir("../"+top, func(path string, _ fs.DirEntry, err error) error {
+			if err != nil || filepath.Ext(path) != ".go" {
+				return err
+			}
+			text, err := os.ReadFile(path)
+			if strings.HasSuffix(path, "_test.go") {
+				all.Write(text)
+			} else {
+				sources[filepath.Base(filepath.Dir(path))] += string(text)
+			}
+			return err
+		}))
+	}
+	return sources, all.String()
+}
+
+// evaluate works out an expression in which PACKAGE.NAME is a constant, a field's value or a key's default. Times are in seconds.
+func evaluate(t *testing.T, sources map[string]string, expression string) int64 {
+	numbers := regexp.MustCompile(`\w+\.\w+`).ReplaceAllStringFunc(expression, func(name string) string {
+		folder, name, _ := strings.Cut(name, ".")
+		found := regexp.MustCompile(`\b` + name + `(?: +=|:|", \w+,) +"?(\d[^,}"/\n]*|time\.Minute)`).FindStringSubmatch(sources[folder])
+		require.NotNil(t, found, "package %s gives %s no value", folder, name)
+		return "(" + strings.NewReplacer("time.Second", "1", "time.Minute", "60").Replace(found[1]) + ")"
+	})
+	evaluated, err := types.Eval(token.NewFileSet(), nil, token.NoPos, numbers)
+	require.NoError(t, err)
+	value, _ := constant.Int64Val(evaluated.Value)
+	return value
+}
+
+func figuresIn(text string) (figures []int64) {
+	units := map[string]int64{"": 1, " KiB": 1 << 10, " MiB": 1 << 20, " days": 24 * 60 * 60}
+	for _, found := range regexp.MustCompile(`(\d[\d,]*)( KiB| MiB| days)?`).FindAllStringSubmatch(text, -1) {
+		number, _ := strconv.ParseInt(strings.ReplaceAll(found[1], ",", ""), 10, 64)
+		figures = append(figures, number*units[found[2]])
+	}
+	return figures
+}
