@@ -73,6 +73,8 @@ type Node struct {
 	log      *slog.Logger
 	system   *actor.ActorSystem
 	links    *link.Hub
+	security *remote.Security
+	sentry   *actor.PID // nil unless a broker has access control on
 	// folder is claimed, and not yet the broker's.
 	folder *storage.Folder
 
@@ -98,14 +100,19 @@ func Start(ctx context.Context, cfg Config) (*Node, error) {
 	if n.settings, err = load(cfg, n.log); err != nil {
 		return nil, err
 	}
-	// The folder comes first: a second start of one node should hear of that, which no other port would cure.
+	if n.security, err = remote.LoadSecurity(n.settings.Security, n.log); err != nil {
+		return nil, err
+	}
+	// The folder comes before the ports: a second start of one node should hear of that, which no other port would cure.
 	if cfg.Role != NameServerOnly {
 		if n.folder, err = storage.Claim(vfs.OS{}, n.settings.DataDir); err != nil {
+			n.security.Close()
 			return nil, err
 		}
 	}
 	n.system = actors.NewSystem()
 	n.links = link.NewHub(n.system, n.log)
+	n.links.SetCredentials(n.security.Credentials())
 	n.close = sync.OnceValue(n.stop)
 	ports, err := listen(&n.settings)
 	if err == nil {
@@ -120,9 +127,11 @@ func Start(ctx context.Context, cfg Config) (*Node, error) {
 	}
 	serve := func(options remote.Options, listeners []net.Listener) *remote.Server {
 		options.System, options.Spawn, options.Links, options.Log = n.system, n.spawn, n.links, n.log
+		options.Security = n.security
 		return remote.Serve(options, listeners...)
 	}
 	if n.broker != nil {
+		n.sentry = n.security.GuardBroker(n.spawn, n.settings.Broker.ClusterName, n.settings.Broker.TraceTopicName)
 		n.replicaPort = serve(remote.Options{Replica: n.broker.Replica}, ports.replica)
 		n.brokerPorts = serve(remote.Options{Broker: n.broker.PID}, ports.broker)
 	}
@@ -130,6 +139,7 @@ func Start(ctx context.Context, cfg Config) (*Node, error) {
 		n.registryPort = serve(remote.Options{Registry: n.registry.PID, Overseer: n.overseer.PID}, ports.nameServer)
 	}
 	n.serveHTTP(ports)
+	n.warnIfOpen()
 	return n, nil
 }
 
@@ -265,6 +275,10 @@ func (n *Node) stop() error {
 	if n.folder != nil {
 		errs = append(errs, n.folder.Release(false))
 	}
+	if n.sentry != nil {
+		errs = append(errs, n.system.Root.StopFuture(n.sentry).Wait())
+	}
+	n.security.Close()
 	n.links.Close()
 	n.system.Shutdown()
 	return errors.Join(errs...)

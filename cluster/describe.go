@@ -1,12 +1,16 @@
 package cluster
 
 import (
+	"cmp"
+	"crypto/tls"
 	"fmt"
 	"net/netip"
+	"path/filepath"
 	"strings"
 	"time"
 
 	"github.com/troupemq/troupe/messages"
+	"github.com/troupemq/troupe/remote"
 	"github.com/troupemq/troupe/storage"
 )
 
@@ -34,6 +38,14 @@ func (n *Node) String() string {
 		line("Metrics", "%s/metrics", site)
 	}
 	line("Listening on", "%s", reach(bound))
+	if security := n.settings.Security; security.ACL {
+		line("Accounts", "%s", cmp.Or(security.ACLFile, filepath.Join(security.Home, "conf")))
+	}
+	if encryption := n.settings.Security.TLS; encryption.Mode == remote.TLSEnforcing {
+		line("TLS", "required on every port")
+	} else if encryption.Serves() {
+		line("TLS", "offered on every port, which takes plain connections too")
+	}
 	line("Data", "%s", n.settings.DataDir)
 	if n.broker != nil {
 		role := n.role()
@@ -41,6 +53,20 @@ func (n *Node) String() string {
 		line("SEND_OK", "%s", n.describePromise(role))
 	}
 	return text.String()
+}
+
+// warnIfOpen takes certificates that every peer must have for a kind of access control.
+func (n *Node) warnIfOpen() {
+	s := &n.settings
+	if s.Security.ACL || s.Security.TLS.Mode == remote.TLSEnforcing && s.Security.TLS.ClientAuth == tls.RequireAndVerifyClientCert {
+		return
+	}
+	for _, bound := range []netip.Addr{s.BindAddress, s.Replication.Bind} {
+		if bound.IsValid() && !bound.IsLoopback() {
+			n.log.Warn("this node listens beyond loopback with no access control: whoever reaches it can read, change and delete everything; see aclEnable", "address", bound)
+			return
+		}
+	}
 }
 
 func reach(bound netip.Addr) string {

@@ -20,7 +20,7 @@ func (n *Node) serveHTTP(p ports) {
 			return actors.Ask(ctx, n.system, target, request)
 		}
 	}
-	options := remote.SiteOptions{Actors: func() *messages.Actors { return actors.Census(n.system) }, Profiles: n.settings.HTTP.Profiles, Log: n.log}
+	options := remote.SiteOptions{Actors: func() *messages.Actors { return actors.Census(n.system) }, Profiles: n.settings.HTTP.Profiles, Security: n.security, Log: n.log}
 	if n.broker != nil {
 		options.Broker = asker(n.broker.PID)
 	}
@@ -45,5 +45,9 @@ func (n *Node) siteOf(address string) string {
 	if err != nil || !n.settings.HTTP.Enabled {
 		return ""
 	}
-	return "http://" + netip.AddrPortFrom(server.Addr(), server.Port()+httpPortOffset).String()
+	scheme := "http://"
+	if n.settings.Security.TLS.Serves() {
+		scheme = "https://"
+	}
+	return scheme + netip.AddrPortFrom(server.Addr(), server.Port()+httpPortOffset).String()
 }

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"errors"
 	"fmt"
 	"math"
 	"net/netip"
@@ -108,19 +109,31 @@ var keys = []key{
 	{"rocketmq.namesrv.domain.subgroup", broker, "nsaddr", name(func(s *Settings) *string { return &s.AddressServer.Subgroup })},
 	{"fetchNamesrvAddrInterval", broker, "10000", millis(10, func(s *Settings) *time.Duration { return &s.AddressServer.Interval })},
 
+	{"aclEnable", node, "false", boolean(func(s *Settings) *bool { return &s.Security.ACL })},
+	{"aclConfigFile", node, "", path(func(s *Settings) *string { return &s.Security.ACLFile })},
+	{"rocketmqHome", node, "", path(func(s *Settings) *string { return &s.Security.Home })},
+	{"clusterSecret", node, "", clusterSecret()},
+	{"clusterCertNames", node, "", nodeNames()},
+	{"tls.server.mode", node, "permissive", tlsMode()},
+	{"tls.server.need.client.auth", node, "none", clientAuth()},
+	{"tls.server.certPath", node, "", path(func(s *Settings) *string { return &s.Security.TLS.Server.Cert })},
+	{"tls.server.keyPath", node, "", path(func(s *Settings) *string { return &s.Security.TLS.Server.Key })},
+	{"tls.server.trustCertPath", node, "", path(func(s *Settings) *string { return &s.Security.TLS.Server.Trust })},
+	{"tls.client.certPath", node, "", path(func(s *Settings) *string { return &s.Security.TLS.Client.Cert })},
+	{"tls.client.keyPath", node, "", path(func(s *Settings) *string { return &s.Security.TLS.Client.Key })},
+	{"tls.client.trustCertPath", node, "", path(func(s *Settings) *string { return &s.Security.TLS.Client.Trust })},
+	{"tls.client.authServer", node, "", boolean(func(s *Settings) *bool { return &s.Security.TLS.Verify })},
+	{"useTLS", node, "", boolean(func(s *Settings) *bool { return &s.Security.TLS.Dial })},
+	{"tls.enable", node, "", boolean(func(s *Settings) *bool { return &s.Security.TLS.Dial })},
+
 	{"inSyncReplicas", broker, "", seeVotingGroups(onlyNumber("a count of replicas in step", 1))},
 	{"minInSyncReplicas", broker, "", seeVotingGroups(onlyNumber("a count of replicas in step", 1))},
 	{"enableControllerMode", broker, "", seeVotingGroups(off("a controller"))},
 	{"enableControllerInNamesrv", nameServer, "", seeVotingGroups(off("a controller"))},
-	{"aclEnable", node, "", off("access control")},
-	{"authenticationEnabled", node, "", off("access control")},
-	{"authorizationEnabled", node, "", off("access control")},
+	{"authenticationEnabled", node, "", off("ACL 2.0 (rather than the accounts of aclEnable)")},
+	{"authorizationEnabled", node, "", off("ACL 2.0 (rather than the accounts of aclEnable)")},
 	{"enableLmq", broker, "", off("light message queues")},
 	{"enableMultiDispatch", broker, "", off("light message queues")},
-	{"useTLS", node, "", off("TLS")},
-	{"tls.enable", node, "", off("TLS")},
-	{"tls.server.mode", node, "", only("TLS", []string{"disabled", "permissive"}, "enforcing")},
-	{"tls.server.need.client.auth", node, "", only("TLS", []string{"none", "optional"}, "require")},
 }
 
 func listenPort(s *Settings) *int {
@@ -145,6 +158,9 @@ func (k *key) serves(role Role) bool {
 // value came from and what is allowed.
 func (k *key) apply(s *Settings, e entry) error {
 	err := e.checkSpelling(k.value.isPath)
+	if err == nil && k.value.isSecret && strings.Contains(e.line, `\`) {
+		err = errors.New("a backslash is an escape in this format: choose a secret without one")
+	}
 	if err == nil {
 		err = k.value.parse(s, e.value)
 		if err != nil && e.line != "" && strings.Contains(e.value, "#") {
@@ -158,5 +174,13 @@ func (k *key) apply(s *Settings, e entry) error {
 }
 
 func (k *key) refuse(e entry, cause error) error {
-	return fmt.Errorf("%s=%s (%s): %w", k.name, quote(e.value), e.origin, cause)
+	return fmt.Errorf("%s=%s (%s): %w", k.name, k.show(e), e.origin, cause)
+}
+
+// show is e's value as a message may have it.
+func (k *key) show(e entry) string {
+	if k.value.isSecret {
+		return "..."
+	}
+	return quote(e.value)
 }

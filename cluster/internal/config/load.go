@@ -60,10 +60,13 @@ func (s Sources) layers() ([][]entry, error) {
 		text = trim(text)
 		switch keyName, ours := strings.CutPrefix(name, variablePrefix); {
 		case text == "": // container templates leave unused variables empty
+		case slices.Contains(commandVariables, name):
+		case name == "ROCKETMQ_HOME":
+			fallback = append(fallback, entry{name: "rocketmqHome", value: text, origin: "variable " + quote(name)})
 		case ours:
 			variables = append(variables, entry{name: keyName, value: text, origin: "variable " + quote(name)})
 		case name == "NAMESRV_ADDR" && s.Role != NameServerOnly:
-			fallback = []entry{{name: "namesrvAddr", value: text, origin: "variable " + quote(name)}}
+			fallback = append(fallback, entry{name: "namesrvAddr", value: text, origin: "variable " + quote(name)})
 		}
 	}
 	if s.FreePorts {
@@ -77,7 +80,7 @@ func (s Sources) layers() ([][]entry, error) {
 	for _, pair := range s.Set {
 		name, text, ok := strings.Cut(pair, "=")
 		if !ok || trim(name) == "" {
-			return nil, fmt.Errorf("--set %s: expected KEY=VALUE", quote(pair))
+			return nil, fmt.Errorf("--set %s: expected KEY=VALUE", quoteKey(pair))
 		}
 		set = append(set, entry{name: trim(name), value: trim(text), origin: "--set"})
 	}
@@ -125,7 +128,7 @@ func (l *loader) collect(layers [][]entry) {
 		for _, e := range layer {
 			if k := findKey(e.name); k != nil {
 				if earlier, twice := seen[k]; twice {
-					l.warn("%s is given twice: %s (%s) replaces %s (%s)", k.name, quote(e.value), e.origin, quote(earlier.value), earlier.origin)
+					l.warn("%s is given twice: %s (%s) replaces %s (%s)", k.name, k.show(e), e.origin, k.show(earlier), earlier.origin)
 				}
 				seen[k] = e
 				l.given[k] = append(l.given[k], e)
@@ -190,7 +193,7 @@ func (l *loader) settle() error {
 		}
 	}
 
-	problems := []error{l.settleNameServers(), l.settleReplication(bindGiven)}
+	problems := []error{l.settleNameServers(), l.settleReplication(bindGiven), l.settleSecurity()}
 	if err := s.checkBrokerPort(); err != nil {
 		k := findKey("listenPort")
 		if len(l.given[k]) == 0 {

@@ -163,10 +163,9 @@ traceOn="yes" (variable "TROUPE_TRACE_ON"): must be false or true`)
 
 func TestPromisesTroupeCannotKeepStopTheStart(t *testing.T) {
 	for _, pair := range []string{
-		"inSyncReplicas=2", "minInSyncReplicas=2", "enableControllerMode=TRUE", "enableControllerInNamesrv=true", "aclEnable=true",
+		"inSyncReplicas=2", "minInSyncReplicas=2", "enableControllerMode=TRUE", "enableControllerInNamesrv=true",
 		"authenticationEnabled=true", "authorizationEnabled=true",
-		"enableLmq=true", "enableMultiDispatch=true", "useTLS=true", "tls.enable=true",
-		"tls.server.mode=enforcing", "tls.server.need.client.auth=require",
+		"enableLmq=true", "enableMultiDispatch=true",
 	} {
 		for _, role := range []Role{Both, NameServerOnly, BrokerOnly} {
 			_, _, err := Load(Sources{Role: role, Set: []string{pair}})

@@ -37,7 +37,16 @@ func findInert(name string) string { return inertByFold[fold(name)] }
 
 // unknownKey leaves the value out, as it may be a secret.
 func unknownKey(e entry) string {
-	return fmt.Sprintf("unknown key %s (%s); the nearest is %s", quote(e.name), e.origin, nearestKey(e.name))
+	return fmt.Sprintf("unknown key %s (%s); the nearest is %s", quoteKey(e.name), e.origin, nearestKey(e.name))
+}
+
+// quoteKey is for what should be a key, and may have a secret run into it for want of an equals sign.
+func quoteKey(text string) string {
+	const secret = "clusterSecret"
+	if strings.HasPrefix(fold(text), fold(secret)) {
+		return quote(secret + "...")
+	}
+	return quote(text)
 }
 
 func nearestKey(name string) string {

@@ -15,6 +15,7 @@ import (
 	"github.com/magiconair/properties"
 
 	"github.com/troupemq/troupe/actors"
+	"github.com/troupemq/troupe/remote"
 )
 
 // Role says which servers a process runs.
@@ -39,6 +40,7 @@ type Settings struct {
 	Replication   Replication
 	AddressServer AddressServer
 	HTTP          HTTP
+	Security      remote.SecurityOptions
 }
 
 // HTTP holds the settings of each server's HTTP port.
@@ -77,7 +79,7 @@ func (s Settings) properties() string {
 	list.DisableExpansion = true
 	list.WriteSeparator = "="
 	for _, k := range keys {
-		if k.serves(s.Role) {
+		if k.serves(s.Role) && !k.value.isSecret {
 			list.MustSet(k.name, k.value.print(&s)) // only expansion can fail
 		}
 	}

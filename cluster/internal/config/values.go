@@ -20,6 +20,8 @@ type value struct {
 	print func(s *Settings) string
 
 	isPath bool
+	// isSecret keeps the value out of every message and listing.
+	isSecret bool
 	// place is the name in the data folder that the key must point at, if any.
 	place string
 }

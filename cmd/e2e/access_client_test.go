@@ -1,0 +1,49 @@
+//go:build !race
+
+package e2e
+
+import (
+	"testing"
+
+	"github.com/apache/rocketmq-client-go/v2"
+	"github.com/apache/rocketmq-client-go/v2/consumer"
+	"github.com/apache/rocketmq-client-go/v2/primitive"
+	"github.com/apache/rocketmq-client-go/v2/producer"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+func TestAccessBindsTheGoClientOverTLS(t *testing.T) {
+	parallel(t)
+	authority := issue(t, nil, "authority")
+	server, _ := startGuarded(t, append(issue(t, authority, "node").on("server", authority), "messageDelayLevel=0s")...)
+	shop := primitive.Credentials{AccessKey: shopKey, SecretKey: shopSecret, SecurityToken: "a token"}
+	signed := []producer.Option{producer.WithCredentials(shop), producer.WithTls(true)}
+	order, raise := primitive.NewMessage("orders", []byte("forged")), primitive.NewMessage("payroll", []byte("raise"))
+
+	_, err := newProducer(t, server).SendSync(t.Context(), order)
+	assert.ErrorContains(t, err, "no access key")
+	_, err = newProducer(t, server, producer.WithCredentials(primitive.Credentials{AccessKey: shopKey, SecretKey: operatorSecret})).SendSync(t.Context(), order)
+	assert.ErrorContains(t, err, "secret key is wrong")
+	p := newProducer(t, server, signed...)
+	for _, batch := range [][]*primitive.Message{{raise}, {raise, raise}} {
+		_, err = p.SendSync(t.Context(), batch...)
+		assert.ErrorContains(t, err, `lacks PUB on the topic "payroll"`)
+	}
+
+	produce(t, p, "orders", "", "fails once")
+	must(p.SendSync(t.Context(), primitive.NewMessage("orders", []byte("one")), primitive.NewMessage("orders", []byte("two"))))(t)
+	transactor := must(rocketmq.NewTransactionProducer(&script{checks: map[string]int{}}, producerOptions(server, signed...)...))(t)
+	require.NoError(t, transactor.Start())
+	t.Cleanup(func() { assert.NoError(t, transactor.Shutdown()) })
+	must(transactor.SendMessageInTransaction(t.Context(), primitive.NewMessage("orders", []byte("commit"))))(t)
+
+	in := &inbox{judge: func(m *primitive.MessageExt) consumer.ConsumeResult {
+		if string(m.Body) == "fails once" && m.ReconsumeTimes == 0 {
+			return consumer.ConsumeRetryLater
+		}
+		return consumer.ConsumeSuccess
+	}}
+	in.start(t, server, "billing", "orders", byTags("*"), consumer.WithCredentials(shop), consumer.WithTls(true))
+	in.await(t, "first of orders", "first of %RETRY%billing", "fails once", "fails once", "one", "two", "commit")
+}

@@ -1,0 +1,127 @@
+package e2e
+
+import (
+	"crypto/tls"
+	"net/http"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/troupemq/troupe/actors/client"
+	"github.com/troupemq/troupe/cmd/internal/admin"
+	"github.com/troupemq/troupe/cmd/internal/process"
+	"github.com/troupemq/troupe/messages"
+	"github.com/troupemq/troupe/remote/link"
+)
+
+// reaches reports whether the SDK and HTTP get through, which must be both or neither.
+func reaches(t *testing.T, server *process.Server, config *tls.Config) bool {
+	t.Helper()
+	c := admin.DialAs(server.NameServer, over(config, link.Credentials{}))
+	defer c.Close()
+	served := visit(t, server, config, "/healthz") == http.StatusOK
+	eventually(t, func(collect *assert.CollectT) { // a busy machine may fail one dial
+		_, err := admin.AskRegistry[*messages.Cluster](t.Context(), c, &messages.GetCluster{})
+		assert.Equal(collect, served, err == nil, "%v", err)
+	})
+	return served
+}
+
+func over(config *tls.Config, credentials link.Credentials) link.Credentials {
+	if config != nil {
+		credentials.TLS = config.Clone
+	}
+	return credentials
+}
+
+func startNameServerWith(t *testing.T, settings ...string) *process.Server {
+	server := must(process.TroupeNameServer(binary, t.TempDir(), settings...))(t)
+	closeAfter(t, server)
+	require.NoError(t, server.Start())
+	return server
+}
+
+func TestTLSModes(t *testing.T) {
+	parallel(t)
+	authority := issue(t, nil, "authority")
+	for mode, want := range map[string][2]bool{"disabled": {true, false}, "permissive": {true, true}, "enforcing": {false, true}} {
+		server := startNameServerWith(t, append(issue(t, authority, "node").on("server", authority), "tls.server.mode="+mode)...)
+		assert.Equal(t, want, [2]bool{reaches(t, server, nil), reaches(t, server, authority.trusted())}, mode)
+		_, err := dial(t, server.NameServer).Call(106, nil, nil)
+		assert.Equal(t, want[0], err == nil, "%s: %v", mode, err)
+	}
+}
+
+func TestTLSCertificatesAreReloaded(t *testing.T) {
+	parallel(t)
+	old, next := issue(t, nil, "old authority"), issue(t, nil, "next authority")
+	served, renewed := issue(t, old, "node"), issue(t, next, "node")
+	server := startNameServerWith(t, served.on("server", old)...)
+	require.False(t, reaches(t, server, next.trusted()))
+
+	require.NoError(t, os.Rename(renewed.certFile, served.certFile))
+	awaitLogged(t, server, "cannot reload the certificates")
+	require.True(t, reaches(t, server, old.trusted()), "a certificate without its key changes nothing")
+	require.NoError(t, os.Rename(renewed.keyFile, served.keyFile))
+	awaitLogged(t, server, "reloaded the certificates")
+	assert.True(t, reaches(t, server, next.trusted()))
+}
+
+func TestTLSCertificateIsANodesOnlyByName(t *testing.T) {
+	takeTurn(t)
+	authority := issue(t, nil, "authority")
+	node, shop, forged := issue(t, authority, "troupe-node"), issue(t, authority, "shop"), issue(t, issue(t, nil, "authority"), "troupe-node")
+	settings, _ := withAccounts(t)
+	settings = slices.Concat(settings, node.on("server", authority), node.on("client", authority),
+		[]string{"tls.server.mode=enforcing", "tls.server.need.client.auth=require", "clusterCertNames=troupe-node"})
+	nameServer := startNameServerWith(t, settings...)
+	assert.False(t, reaches(t, nameServer, authority.trusted()))
+	assert.False(t, reaches(t, nameServer, authority.trusted(forged.Certificate)))
+
+	impostor := admin.DialAs(nameServer.NameServer, over(authority.trusted(shop.Certificate), link.Credentials{Node: true}))
+	defer impostor.Close()
+	_, err := admin.AskRegistry[*messages.Done](t.Context(), impostor, &messages.Unregister{})
+	assert.ErrorContains(t, err, "only a node")
+
+	b := newBrokers(t, nameServer.NameServer)
+	b.start(b.add(settings...))
+	mutual := []string{"TROUPE_TLS_CA=" + authority.certFile, "TROUPE_TLS_CERT=" + shop.certFile, "TROUPE_TLS_KEY=" + shop.keyFile}
+	newCommand(t, nameServer.NameServer, "send", "orders", "order").with(mutual...).byOperator().succeeds(t)
+	assert.Contains(t, strings.Join(newCommand(t, nameServer.NameServer, "topic", "list").with(mutual...).byOperator().succeeds(t), "\n"), "orders")
+}
+
+func TestTLSAndAccessInAVotingGroup(t *testing.T) {
+	takeTurn(t)
+	authority := issue(t, nil, "authority")
+	settings, _ := withAccounts(t)
+	settings = slices.Concat(settings, issue(t, authority, "node").on("server", authority),
+		[]string{"tls.server.mode=enforcing", "tls.client.trustCertPath=" + authority.certFile, "clusterSecret=" + clusterSecret})
+	b := newBrokers(t, startNameServerWith(t, settings...).NameServer)
+	b.admin = admin.DialAs(b.nameServer, over(authority.trusted(), link.Credentials{AccessKey: operatorKey, SecretKey: operatorSecret}))
+	t.Cleanup(b.admin.Close)
+	b.enlist(b.add(settings...), b.add(settings...), b.add(settings...))
+	b.start(b.all...)
+	leader := b.settled(b.all...)
+
+	shop := dialSDK(t, b.nameServer, asShop, client.WithTLS(authority.trusted()), client.WithSendTimeout(settlePatience))
+	before := must(shop.Send(t.Context(), note("orders", "before")))(t)
+	leader.Kill()
+	must(shop.Send(t.Context(), note("orders", "after")))(t)
+	assert.Equal(t, "before", string(stored(t, shop, "orders", before).Body))
+	assert.Contains(t, strings.Join(newCommand(t, b.nameServer, "topic", "list", "--tls-ca", authority.certFile).byOperator().succeeds(t), "\n"), "orders")
+
+	leader.Set("clusterSecret=that-of-another-cluster")
+	b.start(leader)
+	awaitLogged(t, leader, "give both the same clusterSecret")
+	group := must(b.admin.Group(t.Context(), brokerName))(t)
+	for _, replica := range group.Replicas {
+		assert.False(t, replica.Host == leader.Broker && replica.InTouch, "%+v", replica)
+	}
+	for _, member := range b.all {
+		assertNoSecret(t, member.Stdout()+member.Stderr())
+	}
+}
