@@ -37,7 +37,7 @@ func rootCommand() *cobra.Command {
 	cobra.EnableCommandSorting = false
 	addSection(root, "Run and try:", startCommand(), sendCommand(), consumeCommand(), demoCommand())
 	addSection(root, "Topics, groups and messages:", topicCommand(), groupCommand(), messageCommand(), dlqCommand(), timerCommand(), txCommand())
-	addSection(root, "Health and repair:", doctorCommand(), clusterCommand(), actorsCommand(), storeCommand(), backupCommand())
+	addSection(root, "Health and repair:", doctorCommand(), clusterCommand(), actorsCommand(), storeCommand(), backupCommand(), importCommand())
 	root.AddCommand(versionCommand())
 	return root
 }
