@@ -157,7 +157,7 @@ func TestOutsideModuleBuildsOnTheSDKWithoutTheServer(t *testing.T) {
 
 // serverPackages picks out what a program that only uses the SDK must not have to compile.
 func serverPackages(packages []string) []string {
-	sdk := []string{"actors/client", "actors/internal/guard", "actors/internal/kit", "messages", "remote/link"}
+	sdk := []string{"actors/client", "actors/internal/guard", "actors/internal/kit", "actors/internal/unpack", "messages", "remote/link"}
 	return slices.DeleteFunc(packages, func(name string) bool {
 		if own, ok := strings.CutPrefix(name, module+"/"); ok {
 			return slices.Contains(sdk, own)
