@@ -437,9 +437,11 @@ type Raft struct {
 	FromAddress string                 `protobuf:"bytes,2,opt,name=from_address,json=fromAddress,proto3" json:"from_address,omitempty"`
 	Part        []byte                 `protobuf:"bytes,3,opt,name=part,proto3" json:"part,omitempty"`
 	// Where in the message the part belongs.
-	PartOffset    int64  `protobuf:"varint,4,opt,name=part_offset,json=partOffset,proto3" json:"part_offset,omitempty"`
-	More          bool   `protobuf:"varint,5,opt,name=more,proto3" json:"more,omitempty"`
-	From          uint64 `protobuf:"varint,6,opt,name=from,proto3" json:"from,omitempty"`
+	PartOffset int64  `protobuf:"varint,4,opt,name=part_offset,json=partOffset,proto3" json:"part_offset,omitempty"`
+	More       bool   `protobuf:"varint,5,opt,name=more,proto3" json:"more,omitempty"`
+	From       uint64 `protobuf:"varint,6,opt,name=from,proto3" json:"from,omitempty"`
+	// The sender's disk has no room for sends.
+	Full          bool `protobuf:"varint,7,opt,name=full,proto3" json:"full,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -514,6 +516,13 @@ func (x *Raft) GetFrom() uint64 {
 		return x.From
 	}
 	return 0
+}
+
+func (x *Raft) GetFull() bool {
+	if x != nil {
+		return x.Full
+	}
+	return false
 }
 
 // Hello is how a broker finds its voting group. Answered with Greeting.
@@ -794,7 +803,7 @@ const file_troupe_v1_replica_proto_rawDesc = "" +
 	"\x04term\x18\x02 \x01(\x04R\x04term\"X\n" +
 	"\fAdoptOffsets\x12\x15\n" +
 	"\x06log_id\x18\x01 \x01(\x04R\x05logId\x121\n" +
-	"\aoffsets\x18\x02 \x01(\v2\x17.troupe.v1.GroupOffsetsR\aoffsets\"\x9d\x01\n" +
+	"\aoffsets\x18\x02 \x01(\v2\x17.troupe.v1.GroupOffsetsR\aoffsets\"\xb1\x01\n" +
 	"\x04Raft\x12\x15\n" +
 	"\x06log_id\x18\x01 \x01(\x04R\x05logId\x12!\n" +
 	"\ffrom_address\x18\x02 \x01(\tR\vfromAddress\x12\x12\n" +
@@ -802,7 +811,8 @@ const file_troupe_v1_replica_proto_rawDesc = "" +
 	"\vpart_offset\x18\x04 \x01(\x03R\n" +
 	"partOffset\x12\x12\n" +
 	"\x04more\x18\x05 \x01(\bR\x04more\x12\x12\n" +
-	"\x04from\x18\x06 \x01(\x04R\x04from\"\a\n" +
+	"\x04from\x18\x06 \x01(\x04R\x04from\x12\x12\n" +
+	"\x04full\x18\a \x01(\bR\x04full\"\a\n" +
 	"\x05Hello\"\xb0\x01\n" +
 	"\bGreeting\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +

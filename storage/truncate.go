@@ -120,6 +120,10 @@ func (f *Folder) Reset(post Post, to *messages.LogShape) error {
 	if post.Role == Voter {
 		blank.role = uint64(Joiner)
 	}
+	// The disk may have no room for a new state file. These can go while the log still counts.
+	if err := f.remove(ballastFile, queueDir); err != nil {
+		return err
+	}
 	between := blank
 	between.start, between.synced = known.start, known.start
 	if err := between.create(f.fsys, f.path(stateFile)); err != nil {

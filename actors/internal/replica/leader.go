@@ -26,6 +26,9 @@ type leadership struct {
 	offers                 int
 	handing                *handing
 	appliedIndex           uint64
+	// staysUntil is when it may next look for a fitter leader. It leaves only once for a repair that fails.
+	staysUntil    time.Time
+	leftForRepair bool
 	// changing: a change of members is on its way. caughtUpAt is the index that a learner must have.
 	changing   bool
 	caughtUpAt uint64
@@ -53,7 +56,7 @@ func (m *member) takeLead() {
 	offer := m.offers
 	m.ask(m.Reput, &messages.Lead{Opening: m.opened.Number, Term: term}, 0, func(proto.Message) {
 		if m.offered > 0 && m.offers == offer {
-			m.term = term
+			m.term, m.staysUntil = term, time.Now().Add(settlingTime)
 			m.Log.Info("this member leads its voting group", "member", m.settings.Member)
 			m.show()
 		}
@@ -101,14 +104,17 @@ func (m *member) tend() {
 		m.giveWay(nil, func(proto.Message) {})
 		return
 	}
+	m.seekFitter()
 	m.promoteLearners()
 }
 
 // successor is the other voter that is furthest ahead, or nil if none is in touch.
-func (m *member) successor() (best *messages.Member) {
+func (m *member) successor() *messages.Member { return m.furthest((*peer).inTouch) }
+
+func (m *member) furthest(fit func(*peer) bool) (best *messages.Member) {
 	progress := m.node.Status().Progress
 	for _, one := range m.log.membership.Members {
-		if one.Voter && one.Id != m.id && m.peers[one.Id].inTouch() && (best == nil || progress[one.Id].Match > progress[best.Id].Match ||
+		if one.Voter && one.Id != m.id && m.peers[one.Id] != nil && fit(m.peers[one.Id]) && (best == nil || progress[one.Id].Match > progress[best.Id].Match ||
 			progress[one.Id].Match == progress[best.Id].Match && m.peers[one.Id].heard.After(m.peers[best.Id].heard)) {
 			best = one
 		}

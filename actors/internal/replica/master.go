@@ -88,12 +88,12 @@ func (m *master) consider(seen *messages.MasterSeen) {
 
 func (m *master) onFetch(msg *messages.Fetch) {
 	answer, id := m.owed.Take(m.ctx), msg.Slave.GetId()
-	if m.consider(&messages.MasterSeen{Term: msg.Slave.GetTerm()}); m.over {
-		return
-	}
 	if msg.Slave.GetName() != m.settings.Name || id <= 0 || msg.SkipBytes < 0 || m.slaves[id] == nil && len(m.slaves) >= maxSlaves {
 		answer(messages.Errorf(messages.Error_BAD_REQUEST, "the master at %s takes up to %d slaves, named %s and with a brokerId above 0",
 			m.settings.ReplicaAddress, maxSlaves, m.settings.Name))
+		return
+	}
+	if m.consider(&messages.MasterSeen{Term: msg.Slave.GetTerm()}); m.over {
 		return
 	}
 	shape := m.shape()

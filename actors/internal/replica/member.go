@@ -17,7 +17,7 @@ import (
 )
 
 // A follower stands for election after 0.7 to 1.4 s of silence, and a leader that
-// hears no majority steps down after as long.
+// hears no majority steps down after 0.7 s.
 const (
 	tick           = 50 * time.Millisecond
 	heartbeatTicks = 2
@@ -38,6 +38,7 @@ type member struct {
 	// node is nil for a joiner, which takes no part in Raft yet.
 	node  *raft.RawNode
 	peers peers
+	ticks int64
 
 	// syncs and applies hold what Raft may hear once the log is synced, or applied, up to an offset.
 	syncs, applies  []waiting
@@ -99,7 +100,9 @@ func (m *member) startRaft() {
 		m.check(m.node.Campaign())
 	}
 	m.every(tick, func() {
+		m.ticks++
 		m.node.Tick()
+		m.checkQuorum()
 		m.onSynced()
 		m.tend()
 		m.work()

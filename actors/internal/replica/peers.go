@@ -31,6 +31,9 @@ type peer struct {
 	pid     *actor.PID
 	heard   time.Time
 	watched bool
+	// heardTick is when it was heard, by the member's ticks. full is what it then said of its disk.
+	heardTick int64
+	full      bool
 	// partial is the start of a message that is too large for one part.
 	partial []byte
 }
@@ -60,7 +63,7 @@ func (m *member) send(msg *raftpb.Message) {
 	data, err := proto.Marshal(msg)
 	m.check(err)
 	for at := 0; at < len(data) && to.pid != nil; at += partBytes {
-		m.ctx.Send(to.pid, &messages.Raft{LogId: m.store.ID(), From: m.id, FromAddress: m.settings.ReplicaAddress,
+		m.ctx.Send(to.pid, &messages.Raft{LogId: m.store.ID(), From: m.id, FromAddress: m.settings.ReplicaAddress, Full: m.full(),
 			Part: data[at:min(at+partBytes, len(data))], PartOffset: int64(at), More: at+partBytes < len(data)})
 	}
 	if msg.GetType() == raftpb.MsgSnap { // if it is lost, the next probe leads to another
@@ -100,7 +103,7 @@ func (m *member) onRaft(envelope *messages.Raft) {
 		return
 	}
 	m.locate(from, envelope.FromAddress)
-	from.heard = time.Now()
+	from.heard, from.heardTick, from.full = time.Now(), m.ticks, envelope.Full
 	if last, _ := m.spine.Last(); msg.GetType() == raftpb.MsgHeartbeat && msg.GetTerm() >= term && msg.GetCommit() > last {
 		m.rejoin(new(messages.Reopen), "its log lacks entries that it had acknowledged")
 		return

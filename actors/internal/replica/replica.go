@@ -47,6 +47,9 @@ type kept struct {
 	problem string
 	// slaveAddresses has those that have copied from this broker, by broker id.
 	slaveAddresses map[int64]string
+	// promoters wait until the supervisor has begun.
+	promoters []*actor.PID
+	begun     bool
 }
 
 // replica plays the role of the store's present opening. Another role takes another
@@ -74,20 +77,35 @@ func (r *replica) Receive(ctx *kit.Context) {
 	case *actor.Restarting, *actor.Stopping:
 		r.halt("the store is being recovered")
 	case *messages.Halt:
+		r.begin(ctx)
 		r.halt(msg.Reason)
 		ctx.Respond(&messages.Done{})
 	case *messages.Recovered:
+		r.begin(ctx)
 		r.resume(ctx, msg)
 	default:
 		if seen, ok := msg.(*messages.MasterSeen); ok {
+			if seen.Master != nil && seen.Master.Name != r.View.Settings.Load().Name { // from a slave with a wrong haMasterAddress
+				return
+			}
 			r.seen = seen
 		}
-		if r.shift == nil || r.shift.over {
+		if _, promote := msg.(*messages.Promote); promote && !r.begun {
+			r.promoters = append(r.promoters, ctx.Sender())
+		} else if r.shift == nil || r.shift.over {
 			ctx.Respond(messages.Errorf(messages.Error_UNAVAILABLE, "the broker is opening its store"))
 		} else if !r.shift.receive(msg) && !r.shift.role.receive(msg) {
 			ctx.Respond(r.shift.wrongRole(msg))
 		}
 	}
+}
+
+// begin lets in the promotions that came between the broker's start and the first word of its store.
+func (r *replica) begin(ctx *kit.Context) {
+	for _, asker := range r.promoters {
+		ctx.RequestWithCustomSender(ctx.Self(), &messages.Promote{}, asker)
+	}
+	r.begun, r.promoters = true, nil
 }
 
 func (r *replica) halt(reason string) {

@@ -30,6 +30,8 @@ type slave struct {
 	masterEnd int64
 	heard     time.Time
 	promotion *promotion
+	// inLine: the master has found this log to be a part of its own. apart: one of the two refuses the other.
+	inLine, apart bool
 }
 
 // promotion waits for the end of the log of a master that has yielded.
@@ -74,6 +76,7 @@ func (s *slave) findMaster() {
 	}
 	if address != "" && address != s.address {
 		s.address, s.master, s.partial = address, s.Dial(address), nil
+		s.inLine, s.apart = false, false
 	}
 	s.show()
 	s.fetch()
@@ -92,8 +95,8 @@ func (s *slave) node() *messages.BrokerNode {
 }
 
 func (s *slave) fetch() {
-	if p := s.promotion; p != nil && p.logEnd >= 0 && s.applied >= p.logEnd {
-		s.promote(false)
+	if p := s.promotion; p != nil && !s.over && (s.apart || p.logEnd >= 0 && s.inLine && s.applied >= p.logEnd) {
+		s.promote(s.apart)
 	}
 	if s.over || s.fetching || s.master == nil || s.applied < s.store.End() {
 		return
@@ -107,7 +110,7 @@ func (s *slave) fetch() {
 	s.ask(master, request, fetchTimeout, func(answer proto.Message) {
 		pause := fetchPause
 		if fetched, refusal := kit.As[*messages.Fetched](answer); refusal != nil {
-			s.partial = nil
+			s.partial, s.apart = nil, master == s.master && refusal.Code == messages.Error_BAD_REQUEST
 			s.complain("cannot copy from the master: " + refusal.Text)
 		} else if master != s.master || s.take(fetched) {
 			pause = 0
@@ -127,15 +130,21 @@ func (s *slave) fetch() {
 // take reports whether the answer let the slave go on.
 func (s *slave) take(fetched *messages.Fetched) bool {
 	post := s.store.Post()
-	if storage.LaterEpoch(post.Term, fetched.Term) {
+	if s.inLine, s.apart = false, true; storage.LaterEpoch(post.Term, fetched.Term) {
 		s.complain("the master at " + s.address + " is of an earlier epoch")
 		return false
 	}
 	if s.heard, s.masterEnd = time.Now(), fetched.LogEnd; fetched.Shape != nil {
 		s.partial = nil
-		s.lineUp(fetched.Shape)
+		if s.outlasts(fetched) {
+			s.complain("the master at " + s.address + " has lost a part of the log that this slave has; to keep that part, run: troupe cluster promote " +
+				s.settings.Name + "; to give it up, start the slave on an empty folder")
+		} else {
+			s.apart = !s.lineUp(fetched.Shape)
+		}
 		return false
 	}
+	s.inLine, s.apart = true, false
 	if fetched.Term > post.Term {
 		post.Term = fetched.Term
 		s.check(s.store.SetPost(post))
@@ -163,13 +172,23 @@ func (s *slave) take(fetched *messages.Fetched) bool {
 	return true
 }
 
+// outlasts reports whether the master lacks entries of its own epoch. A slave gets only what
+// is synced, so the master's disk has gone back in time, and this may be the only copy.
+func (s *slave) outlasts(fetched *messages.Fetched) bool {
+	own := s.shape()
+	_, lastTerm := s.spine.Last()
+	plan := storage.LineUp(own, fetched.Shape)
+	return own.LogId == fetched.Shape.LogId && plan != nil && plan.CutAt != nil && !storage.LaterEpoch(fetched.Term, lastTerm)
+}
+
+// beginPromotion asks even a master that has not been heard, since the slave may have just started.
 func (s *slave) beginPromotion() {
 	if s.promotion != nil {
 		s.ctx.Respond(messages.Errorf(messages.Error_UNAVAILABLE, "the slave is being promoted already"))
 		return
 	}
 	p := &promotion{answer: s.owed.Take(s.ctx), logEnd: -1}
-	if s.promotion = p; s.master == nil || time.Since(s.heard) > touchTime {
+	if s.promotion = p; s.master == nil || s.apart {
 		s.promote(true)
 		return
 	}
@@ -182,7 +201,7 @@ func (s *slave) beginPromotion() {
 		p.logEnd = end.Offset
 		s.after(yieldTime-yieldTimeout, func() {
 			s.promotion = nil
-			p.answer(messages.Errorf(messages.Error_UNAVAILABLE, "the master is running and the slave still lacks %d bytes of its log; try again when it has caught up", p.logEnd-s.applied))
+			p.answer(messages.Errorf(messages.Error_UNAVAILABLE, "the master is running and the slave still lacks %d bytes of its log; try again when it has caught up", max(0, p.logEnd-s.applied)))
 		})
 		s.fetch()
 	})
