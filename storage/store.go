@@ -42,7 +42,7 @@ type Store struct {
 	// Every message before applied has been offered to its queue, and every one
 	// before checkpointed is in its queue's synced files.
 	applied, checkpointed atomic.Int64
-	expiredTo             atomic.Int64
+	committed, expiredTo  atomic.Int64
 	// post is the state's, for readers that must not wait for its sync.
 	post atomic.Pointer[Post]
 
@@ -110,9 +110,16 @@ func (s *Store) Sync() error { return s.log.sync() }
 func (s *Store) Mark() error {
 	return s.updateState(func(next *state) {
 		if next.synced = uint64(s.Synced()); Role(next.role).InGroup() {
-			next.committed = uint64(s.Applied())
+			next.committed = uint64(max(s.Applied(), s.committed.Load()))
 		}
 	})
+}
+
+// MarkCommitted is Mark for a voter that knows a synced part of its log to be committed,
+// and must know it after a crash too.
+func (s *Store) MarkCommitted(logOffset int64) error {
+	s.committed.Store(logOffset)
+	return s.Mark()
 }
 
 func (s *Store) updateState(update func(*state)) error {

@@ -224,10 +224,12 @@ func (m *member) apply(msg *raftpb.Message) {
 			m.check(err)
 			data = stored[0].Data
 		}
+		m.handed, m.appliedIndex = m.handed+int64(len(data)), entry.GetIndex()
 		if entry.GetType() == raftpb.EntryConfChange {
+			// Members that forgot their last change would wait for a majority of the voters before it.
+			m.check(m.store.MarkCommitted(m.handed))
 			m.adopt(storage.MembershipOf(data))
 		}
-		m.handed, m.appliedIndex = m.handed+int64(len(data)), entry.GetIndex()
 		m.ctx.Send(m.Reput, &messages.Written{Opening: m.opened.Number, Entry: data, Foreign: entry.GetTerm() != m.ledTerm})
 	}
 	if !m.timedAt.IsZero() && m.appliedIndex >= m.timed {
