@@ -34,6 +34,7 @@ type routeWatcher struct {
 	addresses []string
 	children  []*actor.PID
 	failing   []bool
+	answered  bool
 	atlas     *atlas
 	watchers  map[string]map[string]*actor.PID // by topic and actor id
 	// awaited has the topics whose first route waits for stragglers.
@@ -67,10 +68,11 @@ func (w *routeWatcher) Receive(ctx *kit.Context) {
 	case heard:
 		w.hear(msg)
 	case reached:
+		w.answered = true
 		w.failing[msg.server], w.atlas.witness(msg.server).settled = false, msg.settled
 		w.revise(true)
 	case lost:
-		if !w.failing[msg.server] {
+		if !w.failing[msg.server] && (w.answered || len(w.addresses) > 1) { // otherwise Dial's error says it
 			w.client.log.Warn("troupe: lost a name server; going on with the routes known", "address", w.addresses[msg.server], "reason", msg.reason)
 		}
 		if w.failing[msg.server] = true; w.atlas.forget(msg.server) {
