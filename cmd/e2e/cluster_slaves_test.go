@@ -29,8 +29,10 @@ func TestClusterSlaveHasAllThatASyncMasterAcknowledged(t *testing.T) {
 	assert.Contains(t, master.Stdout(), "synced here and on a slave")
 	assert.Contains(t, slave.Stdout(), "slave 1 of the master at "+master.Replica)
 	queue, group, fromSlave := newTopicOn(t, master), unique("group"), dial(t, slave.Broker)
-	require.NoError(t, dial(t, master.Broker).CommitOffset(group, queue, 0))
-	awaitSettled(t, func(t *assert.CollectT) { assert.Zero(t, must(fromSlave.GroupOffset(group, queue))(t)) })
+	toMaster := dial(t, master.Broker)
+	must(toMaster.Send(queue, lean.Message{Body: []byte("consumed")}))(t)
+	require.NoError(t, toMaster.CommitOffset(group, queue, 1)) // a group with no offset is told 0 too
+	awaitSettled(t, func(t *assert.CollectT) { assert.EqualValues(t, 1, must(fromSlave.GroupOffset(group, queue))(t)) })
 	load := startSendLoad(t, master, []lean.Queue{queue})
 	master.Kill()
 	acks := load()
@@ -42,7 +44,7 @@ func TestClusterSlaveHasAllThatASyncMasterAcknowledged(t *testing.T) {
 	// The group goes on from the slave, and its offsets reach the master later.
 	count := must(fromSlave.MaxOffset(queue))(t)
 	inbox := consumeSDK(t, dialSDK(t, b.nameServer), group, queue.Topic)
-	awaitSettled(t, func(t *assert.CollectT) { assert.EqualValues(t, count, len(inbox.deliveries())) })
+	awaitSettled(t, func(t *assert.CollectT) { assert.EqualValues(t, count-1, len(inbox.deliveries())) })
 	inbox.leave()
 	b.start(master)
 	fromMaster := dial(t, master.Broker)
