@@ -74,7 +74,7 @@ func TestProducersAreListedUntilTheyLeave(t *testing.T) {
 		require.Equal(r, []string{"bank polite", "shop abrupt", "shop polite", "shop silent"}, r.producersOf(""))
 
 		abrupt.disconnect()
-		polite.tell(&messages.Goodbye{ClientId: "polite", ProducerGroup: "bank"})
+		polite.tell(&messages.Goodbye{ProducerGroup: "bank"})
 		require.Equal(r, []string{"shop polite", "shop silent"}, r.producersOf("shop"))
 		r.begin(&messages.GetProducers{Group: "bank"}).refused(messages.Error_OFFLINE)
 

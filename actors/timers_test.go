@@ -178,7 +178,7 @@ func TestPendingTimersAreCountedAndListed(t *testing.T) {
 		r.clock.jump(5 * time.Minute)
 		require.EqualValues(r, 4*time.Minute/time.Millisecond, r.timerList().OverdueMs)
 		time.Sleep(time.Second)
-		require.EqualValues(r, 5, r.timerList().Delivered)
+		require.Len(r, r.all(), 5)
 		for _, restart := range []func(){r.kill, r.restart, func() { r.restartWithout("checkpoint") }} {
 			restart()
 			list := r.timerList()

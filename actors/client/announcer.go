@@ -118,7 +118,7 @@ func (a *announcer) drop(checker *checker, asker *actor.PID) {
 	delete(a.checkers, checker.group)
 	kit.Gather(func(expect func() func(proto.Message)) {
 		for address := range a.brokers {
-			a.ctx.Ask(a.client.broker(address), &messages.Goodbye{ClientId: a.client.id, ProducerGroup: checker.group}, askTimeout, expect())
+			a.ctx.Ask(a.client.broker(address), &messages.Goodbye{ProducerGroup: checker.group}, askTimeout, expect())
 		}
 	}, func(proto.Message) { reply(a.ctx, asker, nil) })
 }

@@ -191,7 +191,7 @@ func (m *member) heartbeat(then func()) {
 			if !needed[address] {
 				delete(m.brokers, address)
 				m.ctx.Unwatch(m.client.broker(address))
-				m.ctx.Ask(m.client.broker(address), &messages.Goodbye{ClientId: m.client.id, ConsumerGroup: m.group}, askTimeout, expect())
+				m.ctx.Ask(m.client.broker(address), &messages.Goodbye{ConsumerGroup: m.group}, askTimeout, expect())
 			}
 		}
 		for address := range needed {

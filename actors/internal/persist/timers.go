@@ -153,9 +153,6 @@ func (t *timers) deliver() {
 		if t.schedule != s {
 			return
 		}
-		if kit.Refusal(answer) == nil {
-			t.View.TimersDelivered.Add(int64(len(request.Timers)))
-		}
 		t.delivered(kit.Refusal(answer))
 	})
 }
@@ -226,7 +223,7 @@ func (t *timers) list(msg *messages.GetTimers) proto.Message {
 	if err != nil {
 		return messages.AsError(err)
 	}
-	list := &messages.Timers{Delivered: t.View.TimersDelivered.Load()}
+	list := new(messages.Timers)
 	if len(next) > 0 {
 		list.Pending, list.OverdueMs = max(t.pending, int64(len(next))), max(0, t.View.Now().UnixMilli()-next[0].DueMS)
 	}
@@ -235,7 +232,7 @@ func (t *timers) list(msg *messages.GetTimers) proto.Message {
 		if err != nil {
 			return messages.AsError(err)
 		}
-		waiting := &messages.Timers_Waiting{DueMs: timer.DueMS, Handle: timer.Handle}
+		waiting := &messages.Timers_Waiting{DueMs: timer.DueMS}
 		if record := messages.Record(held.Record); len(record) > 0 {
 			text := func(name string) string { return strings.ToValidUTF8(string(record.Properties().Get(name)), "?") }
 			waiting.Topic, waiting.UniqueId, waiting.Keys = string(record.Topic()), text(messages.PropertyUniqueID), text(messages.PropertyKeys)

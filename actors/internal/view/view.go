@@ -39,8 +39,6 @@ type View struct {
 	Opened atomic.Pointer[Opened]
 	// The replica publishes this, or the persistence supervisor while that is halted.
 	Standing atomic.Pointer[Standing]
-	// The timers actor counts these, since the broker started.
-	TimersDelivered atomic.Int64
 	// The writer, flush and the replica add to one each.
 	SendTime, SyncTime, ReplicationTime Latency
 	// Why sends are refused, or nil: from the persistence supervisor, and from clean.

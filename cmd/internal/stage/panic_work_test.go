@@ -189,7 +189,7 @@ func (r *trial) transact(c *session) {
 	case <-time.After(2 * time.Second):
 		need(false, "nobody asks for the decision")
 	}
-	c.ask(&messages.Goodbye{ClientId: clientID, ProducerGroup: crew, ConsumerGroup: crew})
+	c.ask(&messages.Goodbye{ProducerGroup: crew, ConsumerGroup: crew})
 }
 
 func (r *trial) administer(c *session) {

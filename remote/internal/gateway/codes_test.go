@@ -96,7 +96,7 @@ func brokerExchanges() []exchange {
 			}},
 			done, frame{},
 		},
-		{req(35, fields{"clientID": "c1", "consumerGroup": "billing"}, ""), &m.Goodbye{ClientId: "c1", ConsumerGroup: "billing"}, done, frame{}},
+		{req(35, fields{"clientID": "c1", "consumerGroup": "billing"}, ""), &m.Goodbye{ConsumerGroup: "billing"}, done, frame{}},
 		{req(38, queueFields, ""), &m.GetMembers{Group: "billing"}, &m.Members{ClientIds: []string{"a", "b"}}, frame{body: `{"consumerIdList":["a","b"]}`}},
 		{req(38, queueFields, ""), &m.GetMembers{Group: "billing"}, m.Errorf(m.Error_OFFLINE, "nobody"), frame{Code: 1, Remark: "nobody"}},
 		{

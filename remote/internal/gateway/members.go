@@ -83,7 +83,6 @@ func heartbeat(r *request) *messages.Heartbeat {
 
 func goodbye(r *request) *messages.Goodbye {
 	return &messages.Goodbye{
-		ClientId:      r.text("clientID"),
 		ProducerGroup: r.optionalText("producerGroup"),
 		ConsumerGroup: r.optionalText("consumerGroup"),
 	}
