@@ -284,9 +284,8 @@ func (x *Heartbeat) GetConsumers() []*Consumer {
 // Goodbye takes the sender out of the groups named. Answered with Done.
 type Goodbye struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
-	ClientId      string                 `protobuf:"bytes,1,opt,name=client_id,json=clientId,proto3" json:"client_id,omitempty"`
-	ProducerGroup string                 `protobuf:"bytes,2,opt,name=producer_group,json=producerGroup,proto3" json:"producer_group,omitempty"`
-	ConsumerGroup string                 `protobuf:"bytes,3,opt,name=consumer_group,json=consumerGroup,proto3" json:"consumer_group,omitempty"`
+	ProducerGroup string                 `protobuf:"bytes,1,opt,name=producer_group,json=producerGroup,proto3" json:"producer_group,omitempty"`
+	ConsumerGroup string                 `protobuf:"bytes,2,opt,name=consumer_group,json=consumerGroup,proto3" json:"consumer_group,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -319,13 +318,6 @@ func (x *Goodbye) ProtoReflect() protoreflect.Message {
 // Deprecated: Use Goodbye.ProtoReflect.Descriptor instead.
 func (*Goodbye) Descriptor() ([]byte, []int) {
 	return file_troupe_v1_members_proto_rawDescGZIP(), []int{3}
-}
-
-func (x *Goodbye) GetClientId() string {
-	if x != nil {
-		return x.ClientId
-	}
-	return ""
 }
 
 func (x *Goodbye) GetProducerGroup() string {
@@ -1191,11 +1183,10 @@ const file_troupe_v1_members_proto_rawDesc = "" +
 	"\tHeartbeat\x12)\n" +
 	"\x06client\x18\x01 \x01(\v2\x11.troupe.v1.ClientR\x06client\x12'\n" +
 	"\x0fproducer_groups\x18\x02 \x03(\tR\x0eproducerGroups\x121\n" +
-	"\tconsumers\x18\x03 \x03(\v2\x13.troupe.v1.ConsumerR\tconsumers\"t\n" +
-	"\aGoodbye\x12\x1b\n" +
-	"\tclient_id\x18\x01 \x01(\tR\bclientId\x12%\n" +
-	"\x0eproducer_group\x18\x02 \x01(\tR\rproducerGroup\x12%\n" +
-	"\x0econsumer_group\x18\x03 \x01(\tR\rconsumerGroup\"\"\n" +
+	"\tconsumers\x18\x03 \x03(\v2\x13.troupe.v1.ConsumerR\tconsumers\"W\n" +
+	"\aGoodbye\x12%\n" +
+	"\x0eproducer_group\x18\x01 \x01(\tR\rproducerGroup\x12%\n" +
+	"\x0econsumer_group\x18\x02 \x01(\tR\rconsumerGroup\"\"\n" +
 	"\n" +
 	"GetMembers\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\"(\n" +

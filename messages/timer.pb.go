@@ -135,10 +135,8 @@ type Timers struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Pending int64                  `protobuf:"varint,1,opt,name=pending,proto3" json:"pending,omitempty"`
 	// How long the first is past its time; 0 if it is not.
-	OverdueMs int64 `protobuf:"varint,2,opt,name=overdue_ms,json=overdueMs,proto3" json:"overdue_ms,omitempty"`
-	// Since the broker started.
-	Delivered     int64             `protobuf:"varint,3,opt,name=delivered,proto3" json:"delivered,omitempty"`
-	Next          []*Timers_Waiting `protobuf:"bytes,4,rep,name=next,proto3" json:"next,omitempty"`
+	OverdueMs     int64             `protobuf:"varint,2,opt,name=overdue_ms,json=overdueMs,proto3" json:"overdue_ms,omitempty"`
+	Next          []*Timers_Waiting `protobuf:"bytes,3,rep,name=next,proto3" json:"next,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -187,13 +185,6 @@ func (x *Timers) GetOverdueMs() int64 {
 	return 0
 }
 
-func (x *Timers) GetDelivered() int64 {
-	if x != nil {
-		return x.Delivered
-	}
-	return 0
-}
-
 func (x *Timers) GetNext() []*Timers_Waiting {
 	if x != nil {
 		return x.Next
@@ -204,10 +195,9 @@ func (x *Timers) GetNext() []*Timers_Waiting {
 type Timers_Waiting struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	DueMs         int64                  `protobuf:"varint,1,opt,name=due_ms,json=dueMs,proto3" json:"due_ms,omitempty"`
-	Handle        int64                  `protobuf:"varint,2,opt,name=handle,proto3" json:"handle,omitempty"`
-	Topic         string                 `protobuf:"bytes,3,opt,name=topic,proto3" json:"topic,omitempty"`
-	UniqueId      string                 `protobuf:"bytes,4,opt,name=unique_id,json=uniqueId,proto3" json:"unique_id,omitempty"`
-	Keys          string                 `protobuf:"bytes,5,opt,name=keys,proto3" json:"keys,omitempty"`
+	Topic         string                 `protobuf:"bytes,2,opt,name=topic,proto3" json:"topic,omitempty"`
+	UniqueId      string                 `protobuf:"bytes,3,opt,name=unique_id,json=uniqueId,proto3" json:"unique_id,omitempty"`
+	Keys          string                 `protobuf:"bytes,4,opt,name=keys,proto3" json:"keys,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -249,13 +239,6 @@ func (x *Timers_Waiting) GetDueMs() int64 {
 	return 0
 }
 
-func (x *Timers_Waiting) GetHandle() int64 {
-	if x != nil {
-		return x.Handle
-	}
-	return 0
-}
-
 func (x *Timers_Waiting) GetTopic() string {
 	if x != nil {
 		return x.Topic
@@ -289,19 +272,17 @@ const file_troupe_v1_timer_proto_rawDesc = "" +
 	"log_offset\x18\x03 \x01(\x03R\tlogOffset\"*\n" +
 	"\tGetTimers\x12\x1d\n" +
 	"\n" +
-	"max_timers\x18\x01 \x01(\x05R\tmaxTimers\"\x8f\x02\n" +
+	"max_timers\x18\x01 \x01(\x05R\tmaxTimers\"\xd9\x01\n" +
 	"\x06Timers\x12\x18\n" +
 	"\apending\x18\x01 \x01(\x03R\apending\x12\x1d\n" +
 	"\n" +
-	"overdue_ms\x18\x02 \x01(\x03R\toverdueMs\x12\x1c\n" +
-	"\tdelivered\x18\x03 \x01(\x03R\tdelivered\x12-\n" +
-	"\x04next\x18\x04 \x03(\v2\x19.troupe.v1.Timers.WaitingR\x04next\x1a\x7f\n" +
+	"overdue_ms\x18\x02 \x01(\x03R\toverdueMs\x12-\n" +
+	"\x04next\x18\x03 \x03(\v2\x19.troupe.v1.Timers.WaitingR\x04next\x1ag\n" +
 	"\aWaiting\x12\x15\n" +
-	"\x06due_ms\x18\x01 \x01(\x03R\x05dueMs\x12\x16\n" +
-	"\x06handle\x18\x02 \x01(\x03R\x06handle\x12\x14\n" +
-	"\x05topic\x18\x03 \x01(\tR\x05topic\x12\x1b\n" +
-	"\tunique_id\x18\x04 \x01(\tR\buniqueId\x12\x12\n" +
-	"\x04keys\x18\x05 \x01(\tR\x04keysB%Z#github.com/troupemq/troupe/messagesb\x06proto3"
+	"\x06due_ms\x18\x01 \x01(\x03R\x05dueMs\x12\x14\n" +
+	"\x05topic\x18\x02 \x01(\tR\x05topic\x12\x1b\n" +
+	"\tunique_id\x18\x03 \x01(\tR\buniqueId\x12\x12\n" +
+	"\x04keys\x18\x04 \x01(\tR\x04keysB%Z#github.com/troupemq/troupe/messagesb\x06proto3"
 
 var (
 	file_troupe_v1_timer_proto_rawDescOnce sync.Once
