@@ -82,17 +82,17 @@ func serve(opts Options, limits limits, listeners []net.Listener) *Server {
 	}
 	switch {
 	case opts.Replica != nil:
-		s.links = opts.Links.NewGuardedServer(link.Targets{ReplicaTarget: {PID: opts.Replica, Accepts: replicaAccepts}}, guard)
+		s.links = opts.Links.NewServer(link.Targets{ReplicaTarget: {PID: opts.Replica, Accepts: replicaAccepts}}, guard)
 	case opts.Broker != nil:
 		cfg.Target, cfg.Codes = opts.Broker, gateway.BrokerCodes
-		s.links = opts.Links.NewGuardedServer(link.Targets{link.BrokerTarget: {PID: opts.Broker, Accepts: mainPortAccepts}}, guard)
+		s.links = opts.Links.NewServer(link.Targets{link.BrokerTarget: {PID: opts.Broker, Accepts: mainPortAccepts}}, guard)
 	default:
 		cfg.Target, cfg.Codes = opts.Registry, gateway.RegistryCodes
 		targets := link.Targets{link.RegistryTarget: {PID: opts.Registry, Accepts: registryAccepts}}
 		if opts.Overseer != nil {
 			targets[OverseerTarget] = link.Target{PID: opts.Overseer, Accepts: overseerAccepts}
 		}
-		s.links = opts.Links.NewGuardedServer(targets, guard)
+		s.links = opts.Links.NewServer(targets, guard)
 	}
 	if cfg.Target != nil {
 		s.gateway = gateway.New(cfg)
@@ -155,7 +155,7 @@ func (s *Server) serveConn(conn net.Conn) {
 	switch {
 	case err != nil:
 	case string(first) == http2Start:
-		s.links.ServeSession(&replayed{Conn: conn, first: first, closed: closed}, session)
+		s.links.ServeConn(&replayed{Conn: conn, first: first, closed: closed}, session)
 		return
 	case s.gateway == nil:
 		s.log.Warn("closing a connection", "peer", conn.RemoteAddr(), "reason", "the replication port serves only other Troupe brokers")

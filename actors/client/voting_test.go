@@ -251,10 +251,10 @@ func (s *sink) listen(t *testing.T) string {
 	system := kit.NewSystem()
 	hub := link.NewHub(system, slog.Default())
 	pid := system.Root.Spawn(kit.Props(slog.Default(), func() kit.Actor { return s }, kit.TopLevel))
-	server := hub.NewServer(link.Targets{link.BrokerTarget: {PID: pid, Accepts: []proto.Message{&messages.Send{}, &messages.GetTopics{}}}})
+	server := hub.NewServer(link.Targets{link.BrokerTarget: {PID: pid, Accepts: []proto.Message{&messages.Send{}, &messages.GetTopics{}}}}, nil)
 	go func() {
 		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
-			server.ServeConn(conn)
+			server.ServeConn(conn, nil)
 		}
 	}()
 	t.Cleanup(func() {

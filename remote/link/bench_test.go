@@ -19,7 +19,7 @@ func BenchmarkSend(b *testing.B) {
 				if _, ok := ctx.Message().(*messages.Send); ok {
 					ctx.Respond(&messages.Sent{})
 				}
-			})))))
+			}))), nil))
 			send := &messages.Send{}
 			for range c.batch {
 				send.Records = messages.AppendRecord(send.Records, &messages.Fields{Topic: "t", Body: make([]byte, 1024)})

@@ -63,7 +63,7 @@ func TestAPIDOutlivesARestartAndOldAnswersCompleteNothing(t *testing.T) {
 	p.client.ask(p.remote, 1, &messages.GetOffset{})
 	p.client.refused(1, messages.Error_UNAVAILABLE)
 
-	p.server.Store(p.broker.hub.NewServer(brokerTargets(p.broker.pid)))
+	p.server.Store(p.broker.hub.NewServer(brokerTargets(p.broker.pid), nil))
 	p.client.ask(p.remote, 1, &messages.GetOffset{})
 	_, asker := expect[*messages.GetOffset](p.broker)
 	require.NotEqual(t, oldAsker.Address, asker.Address)
@@ -245,7 +245,7 @@ func TestEveryRequestIsAnsweredOnceWhileServersComeAndGo(t *testing.T) {
 		}
 	}))
 	for round := range rounds {
-		server := node.NewServer(brokerTargets(echo))
+		server := node.NewServer(brokerTargets(echo), nil)
 		p.server.Swap(server).stop(context.Background())
 		stopped := make(chan struct{})
 		go func() {

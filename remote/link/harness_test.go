@@ -161,14 +161,14 @@ type pair struct {
 func newPair(t testing.TB, tweaks ...tweak) *pair {
 	p := &pair{t: t, client: newProbe(t, newHub(t, tweaks...))}
 	p.startNode(tweaks...)
-	p.address = listen(t, func(conn net.Conn) { p.server.Load().ServeConn(conn) }).Addr().String()
+	p.address = listen(t, func(conn net.Conn) { p.server.Load().ServeConn(conn, nil) }).Addr().String()
 	p.remote = p.client.hub.PID(p.address, BrokerTarget)
 	return p
 }
 
 func (p *pair) startNode(tweaks ...tweak) {
 	p.broker = newProbe(p.t, newHub(p.t, tweaks...))
-	p.server.Store(p.broker.hub.NewServer(brokerTargets(p.broker.pid)))
+	p.server.Store(p.broker.hub.NewServer(brokerTargets(p.broker.pid), nil))
 }
 
 // roundTrip shows that the link works and that nothing else was on its way. It

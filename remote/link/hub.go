@@ -3,8 +3,8 @@
 //
 //	server := link.NewHub(nodeSystem, log).NewServer(link.Targets{
 //		link.BrokerTarget: {PID: broker, Accepts: []proto.Message{&messages.Send{}}},
-//	})
-//	server.ServeConn(conn)
+//	}, nil)
+//	server.ServeConn(conn, nil)
 //
 //	hub := link.NewHub(clientSystem, log)
 //	ctx.Request(hub.PID("127.0.0.1:10911", link.BrokerTarget), send)

@@ -54,10 +54,8 @@ type target struct {
 }
 
 // NewServer serves the targets on the connections given to ServeConn.
-func (h *Hub) NewServer(targets Targets) *Server { return h.NewGuardedServer(targets, nil) }
-
-// NewGuardedServer asks guard, as each stream opens, who decides for it.
-func (h *Hub) NewGuardedServer(targets Targets, guard func(Peer) Caller) *Server {
+// It asks guard, as each stream opens, who decides for it. A nil guard allows everything.
+func (h *Hub) NewServer(targets Targets, guard func(Peer) Caller) *Server {
 	s := &Server{
 		guard:     guard,
 		hub:       h,
@@ -109,10 +107,8 @@ func (h *Hub) NewGuardedServer(targets Targets, guard func(Peer) Caller) *Server
 
 // ServeConn takes over a connection on which the peer speaks HTTP/2, from its
 // first byte. It does not block, and after Shutdown it closes the connection.
-func (s *Server) ServeConn(conn net.Conn) { s.ServeSession(conn, nil) }
-
-// ServeSession is ServeConn for a connection that may be the inside of a TLS session.
-func (s *Server) ServeSession(conn net.Conn, session *tls.ConnectionState) {
+// session is nil unless the connection is the inside of a TLS session.
+func (s *Server) ServeConn(conn net.Conn, session *tls.ConnectionState) {
 	c := &servedConn{heardConn: heardConn{Conn: conn}, session: session, closed: make(chan struct{}), opened: make(chan struct{})}
 	s.mu.Lock()
 	defer s.mu.Unlock()

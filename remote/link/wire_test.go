@@ -159,7 +159,7 @@ func FuzzParcel(f *testing.F) {
 	}
 	hub := newHub(f)
 	pid, _ := hub.system.ProcessRegistry.Add(answering{newProbe(f, hub)}, "answering")
-	server := hub.NewServer(brokerTargets(pid))
+	server := hub.NewServer(brokerTargets(pid), nil)
 
 	f.Fuzz(func(t *testing.T, parcel []byte) {
 		s := newStream(context.Background(), hub, "127.0.0.1:1", func() {})
