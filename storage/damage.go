@@ -20,8 +20,8 @@ const (
 // ErrRepairing is the result of a read that must wait for damage to be repaired from a peer.
 var ErrRepairing = errors.New("the commit log is damaged, and is being repaired from another broker")
 
-// Damage is a stretch of the log that should hold records and does not.
-type Damage struct {
+// damagedPlace is a stretch of the log that should hold records and does not.
+type damagedPlace struct {
 	// Segment is the file's path, and Byte the position in it.
 	Segment string
 	Byte    int64
@@ -30,23 +30,23 @@ type Damage struct {
 	Missing bool
 }
 
-func (d Damage) String() string {
+func (d damagedPlace) String() string {
 	if d.Missing {
 		return fmt.Sprintf("segment %s is missing, and %d bytes with it", d.Segment, d.Length)
 	}
 	return fmt.Sprintf("segment %s, byte %d: %d bytes are damaged or missing", d.Segment, d.Byte, d.Length)
 }
 
-func (l *commitLog) damageAt(logOffset, length int64) Damage {
+func (l *commitLog) damageAt(logOffset, length int64) damagedPlace {
 	segments := l.list()
 	if i := segmentIndex(segments, logOffset); i >= 0 {
-		return Damage{Segment: segments[i].path, Byte: segments[i].position(logOffset), Length: length}
+		return damagedPlace{Segment: segments[i].path, Byte: segments[i].position(logOffset), Length: length}
 	}
-	return Damage{Segment: filepath.Join(l.dir, offsetName(logOffset)), Length: length}
+	return damagedPlace{Segment: filepath.Join(l.dir, offsetName(logOffset)), Length: length}
 }
 
 // describe also looks whether the file is there.
-func (l *commitLog) describe(bad extent) Damage {
+func (l *commitLog) describe(bad extent) damagedPlace {
 	damage := l.damageAt(bad.from, bad.length())
 	file, err := l.fsys.Open(damage.Segment, false)
 	if damage.Missing = errors.Is(err, fs.ErrNotExist); err == nil {

@@ -51,10 +51,7 @@ func Claim(fsys vfs.FS, dir string) (*Folder, error) {
 	if _, _, err := f.inspect(); err != nil {
 		return nil, err
 	}
-	err := fsys.MkdirAll(dir)
-	if err == nil {
-		f.lock, err = fsys.Lock(f.path(lockFile))
-	}
+	err := f.takeLock()
 	if errors.Is(err, vfs.ErrLocked) {
 		return nil, fmt.Errorf("the data folder %s is in use by another broker; stop that one, or choose another folder with --data", dir)
 	}
@@ -67,6 +64,13 @@ func Claim(fsys vfs.FS, dir string) (*Folder, error) {
 		return nil, f.unwritable(err)
 	}
 	return f, nil
+}
+
+func (f *Folder) takeLock() (err error) {
+	if err = f.fsys.MkdirAll(f.dir); err == nil {
+		f.lock, err = f.fsys.Lock(f.path(lockFile))
+	}
+	return err
 }
 
 func (f *Folder) path(names ...string) string {

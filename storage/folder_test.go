@@ -69,7 +69,7 @@ func TestAStoreWorksOnTheRealFileSystem(t *testing.T) {
 		_, err = Claim(vfs.OS{}, dir)
 		require.ErrorContains(t, err, "in use")
 		r.ok(r.open(nil))
-		require.Equal(t, round == 2 && vfs.OS{}.Boot() == "", r.store.LostTail())
+		require.Equal(t, round == 2 && vfs.OS{}.Boot() == "", r.store.freshRewind)
 		r.ok(r.change(newTopic("orders", 1)))
 		r.send(10)
 		r.ok(r.checkpoint())

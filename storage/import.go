@@ -19,10 +19,7 @@ func ClaimForImport(fsys vfs.FS, dir string) (*Folder, error) {
 	if err := f.refuseOccupied(); err != nil {
 		return nil, err
 	}
-	err := fsys.MkdirAll(dir)
-	if err == nil {
-		f.lock, err = fsys.Lock(f.path(lockFile))
-	}
+	err := f.takeLock()
 	if errors.Is(err, vfs.ErrLocked) {
 		return nil, fmt.Errorf("the data folder %s is in use by a broker or another import; choose another folder with --data", dir)
 	} else if err != nil {

@@ -229,7 +229,7 @@ func TestAFaultAtAnyWriteOrSyncLosesNothingSynced(t *testing.T) {
 					m.fs.SetHook(nil)
 				}
 				if m.store.End() < written {
-					require.True(t, fault == "power loss" && m.store.LostTail(), where)
+					require.True(t, fault == "power loss" && m.store.freshRewind, where)
 				}
 				require.NoError(t, m.audit(), where)
 				require.NoError(t, m.run(8), where)

@@ -72,7 +72,6 @@ func (f *Folder) Open(options Options, previous *Store) (*Store, *Ledger, error)
 		s.Close()
 		return nil, nil, err
 	}
-	s.lostTail = f.cacheLost || f.endMoved || previous != nil && s.End() < previous.End()
 	f.cacheLost, f.endMoved, f.rewindDue = f.cacheLost && s.spoilt, false, f.rewindDue && s.spoilt
 	return s, ledger, nil
 }

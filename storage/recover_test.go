@@ -25,7 +25,7 @@ func TestATornTailIsCutAtAnyByte(t *testing.T) {
 		r.sent = r.sent[:18]
 		r.kill()
 		require.Equal(t, end, r.store.End())
-		require.True(t, r.store.LostTail())
+		require.True(t, r.store.freshRewind)
 		r.send(2)
 		r.kill()
 		r.requireAll()
@@ -35,10 +35,10 @@ func TestATornTailIsCutAtAnyByte(t *testing.T) {
 
 func TestOnlyALostCacheOrACutCountsAsALostTail(t *testing.T) {
 	r := newRig(t)
-	require.False(t, r.store.LostTail(), "new")
+	require.False(t, r.store.freshRewind, "new")
 	r.send(9)
 	r.kill()
-	require.False(t, r.store.LostTail(), "killed")
+	require.False(t, r.store.freshRewind, "killed")
 	r.requireAll()
 
 	r.fs = r.fs.Crash(nil)
@@ -46,23 +46,23 @@ func TestOnlyALostCacheOrACutCountsAsALostTail(t *testing.T) {
 	r.ok(err)
 	r.ok(folder.Release(true))
 	r.kill()
-	require.True(t, r.store.LostTail(), "a power loss, then a start that never opened the store")
+	require.True(t, r.store.freshRewind, "a power loss, then a start that never opened the store")
 	r.ok(r.open(r.store))
-	require.False(t, r.store.LostTail(), "opened again")
+	require.False(t, r.store.freshRewind, "opened again")
 	r.kill()
-	require.False(t, r.store.LostTail(), "killed after that")
+	require.False(t, r.store.freshRewind, "killed after that")
 
 	r.store.Close()
 	r.ok(r.folder.Release(true))
 	r.losePower(nil)
-	require.False(t, r.store.LostTail(), "stopped cleanly")
+	require.False(t, r.store.freshRewind, "stopped cleanly")
 
 	path, at := r.place(r.store.End())
 	r.store.log.segmentBytes = 1 << 20
 	r.send(1)
 	r.put(path, r.get(path)[:at])
 	r.ok(r.open(r.store))
-	require.True(t, r.store.LostTail(), "shorter than the store it replaces")
+	require.True(t, r.store.freshRewind, "shorter than the store it replaces")
 }
 
 func TestDamageBeforeTheMarkCostsOnlyTheDamagedRecords(t *testing.T) {
@@ -114,7 +114,7 @@ func TestDamageBeforeTheMarkCostsOnlyTheDamagedRecords(t *testing.T) {
 				}
 				r.kill()
 				require.Equal(t, end, r.store.End())
-				require.False(t, r.store.LostTail())
+				require.False(t, r.store.freshRewind)
 				r.requireAllBut(from, to)
 				if derived == "deleted" || name != "entry header" && name != "topic's record" { // nothing else reads those
 					require.Regexp(t, `level=ERROR.*segment /data/commitlog/\d{20}(, byte \d+| is missing)`, r.logged.String())
@@ -149,7 +149,7 @@ func TestAMissingLastSegmentIsReportedAndKeepsItsOffsets(t *testing.T) {
 	r.ok(r.fs.RemoveAll(last.path))
 	r.kill()
 	require.Contains(t, r.logged.String(), fmt.Sprintf("segment %s is missing, and %d bytes with it", last.path, end-last.base))
-	require.True(t, r.store.LostTail())
+	require.True(t, r.store.freshRewind)
 	require.Equal(t, end, r.store.End())
 	r.send(2)
 	r.ok(r.mark())
@@ -256,7 +256,7 @@ func TestStrayFilesHideNothingAndAreKept(t *testing.T) {
 		}
 		r.kill()
 		require.Equal(t, end, r.store.End())
-		require.False(t, r.store.LostTail())
+		require.False(t, r.store.freshRewind)
 		r.roll()
 		r.send(10)
 		r.kill()
@@ -281,7 +281,7 @@ func TestWhatAFailedSyncDroppedIsWrittenAgain(t *testing.T) {
 	require.ErrorIs(t, r.store.Sync(), syscall.EIO, "a second sync proves nothing")
 	previous := r.store
 	r.ok(r.open(previous))
-	require.False(t, r.store.LostTail())
+	require.False(t, r.store.freshRewind)
 	require.ErrorIs(t, previous.log.roll(-1), ErrClosed)
 	r.losePower(nil)
 	r.requireAll()

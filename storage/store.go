@@ -24,11 +24,10 @@ type Options struct {
 // Store is an opened data folder. After an error from Append or Sync it can still
 // be read, and must be opened again before it is written.
 type Store struct {
-	folder   *Folder
-	logger   *slog.Logger
-	log      *commitLog
-	queues   *queueFiles
-	lostTail bool
+	folder *Folder
+	logger *slog.Logger
+	log    *commitLog
+	queues *queueFiles
 	// rewinds is nil once they are forgotten.
 	rewinds     atomic.Pointer[[]Rewind]
 	freshRewind bool
@@ -79,10 +78,6 @@ func (s *Store) ExpiredTo() int64 { return s.expiredTo.Load() }
 
 // ID tells this log, and its replicas, from all others.
 func (s *Store) ID() uint64 { return s.log.id }
-
-// LostTail reports whether entries that were appended but not synced may have been
-// lost when the store was opened. A killed process alone loses none.
-func (s *Store) LostTail() bool { return s.lostTail }
 
 // Dir is the commit log's folder.
 func (s *Store) Dir() string { return s.log.dir }

@@ -150,7 +150,8 @@ func (r *rocket) finish() imported {
 		store.Close()
 		require.NoError(r.t, folder.Release(true))
 	})
-	require.False(r.t, store.LostTail())
+	_, lostTail := store.Rewinds()
+	require.False(r.t, lostTail)
 	return imported{report, r.t, store, ledger}
 }
 
