@@ -35,7 +35,7 @@ func rootCommand() *cobra.Command {
 		return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
 	})
 	cobra.EnableCommandSorting = false
-	addSection(root, "Run and try:", startCommand(), sendCommand(), consumeCommand(), demoCommand())
+	addSection(root, "Run and try:", startCommand(), sendCommand(), consumeCommand(), benchCommand(), demoCommand())
 	addSection(root, "Topics, groups and messages:", topicCommand(), groupCommand(), messageCommand(), dlqCommand(), timerCommand(), txCommand())
 	addSection(root, "Health and repair:", doctorCommand(), clusterCommand(), actorsCommand(), storeCommand(), backupCommand(), importCommand())
 	root.AddCommand(versionCommand())

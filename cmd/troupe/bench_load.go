@@ -1,0 +1,183 @@
+package main
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/troupemq/troupe/actors/client"
+)
+
+const (
+	// A body begins with the message's number, and its time since the load began. A probe's is shorter.
+	benchStampBytes = 16
+	benchMostProbes = 1024
+	// benchPatience is how long the consumer may get nothing before the rest counts as missing.
+	benchPatience = 10 * time.Second
+	// benchFailurePause keeps a sender from hammering a cluster that refuses at once.
+	benchFailurePause = 100 * time.Millisecond
+	benchPoll         = 5 * time.Millisecond
+)
+
+// benchLoad is one run.
+type benchLoad struct {
+	*benchFlags
+	// name is that of the run's group and tag, and of its topic unless that exists already.
+	name, topic string
+	// room is how many messages may be written.
+	room int64
+
+	origin       time.Time
+	next, probes atomic.Int64
+	tally        benchTally
+}
+
+func (l *benchLoad) run(cmd *cobra.Command, mq *client.Client) (benchResult, error) {
+	ctx, abort := context.WithCancelCause(cmd.Context())
+	var helpers sync.WaitGroup
+	defer helpers.Wait()
+	defer abort(nil)
+	if l.origin = time.Now(); l.consume {
+		from := client.FromFirst()
+		if l.existing != "" {
+			from = client.FromTime(l.origin.Add(-time.Minute)) // the brokers' clocks may be behind
+		}
+		helpers.Go(func() {
+			abort(mq.Consume(ctx, l.name, l.topic, l.receive, from, client.Tags(l.name), client.MaxCached(1000, 4<<20)))
+		})
+	}
+	if err := l.warmUp(ctx, mq); cmd.Context().Err() != nil {
+		return benchResult{}, errors.New("interrupted before the load began")
+	} else if err != nil {
+		return benchResult{}, err
+	}
+
+	began := time.Now()
+	helpers.Go(func() { l.showProgress(ctx, cmd, began) })
+	sending, stop := context.WithTimeout(ctx, l.duration)
+	defer stop()
+	var senders sync.WaitGroup
+	for range l.concurrency {
+		senders.Go(func() {
+			if err := l.send(sending, mq, began); err != nil {
+				abort(err)
+			}
+		})
+	}
+	senders.Wait()
+	sendTime, endedBy := time.Since(began), benchEndedByTime
+	if sending.Err() == nil {
+		endedBy = benchEndedByRoom
+	}
+	awaitNone(ctx, func() int64 { return l.tally.counts().awaited })
+	if cmd.Context().Err() != nil {
+		endedBy = benchEndedByUser
+	} else if ctx.Err() != nil {
+		return benchResult{}, context.Cause(ctx)
+	}
+	return l.result(endedBy, sendTime, time.Since(began)), nil
+}
+
+// warmUp sends a probe to each queue, so that connecting and joining the group are not measured.
+func (l *benchLoad) warmUp(ctx context.Context, mq *client.Client) error {
+	queues, err := mq.Queues(ctx, l.topic)
+	if err != nil && !errors.Is(err, client.ErrNoTopic) { // a send waits for the route
+		return err
+	}
+	pending := make([]*client.Pending, min(max(len(queues), 1), benchMostProbes))
+	for i := range pending {
+		pending[i] = mq.SendAsync(context.WithoutCancel(ctx), client.Message{Topic: l.topic, Tag: l.name, Body: []byte("probe")})
+	}
+	for _, probe := range pending {
+		if _, err := probe.Result(); err != nil {
+			return err
+		}
+	}
+	if l.consume && !awaitNone(ctx, func() int64 { return int64(len(pending)) - l.probes.Load() }) && ctx.Err() == nil {
+		return fmt.Errorf(`the first messages were stored, but not consumed within %v; try "troupe doctor"`, benchPatience)
+	}
+	return context.Cause(ctx)
+}
+
+// awaitNone reports whether a count falls to 0. It waits for as long as the count keeps falling.
+func awaitNone(ctx context.Context, count func() int64) bool {
+	for last, moved := count(), time.Now(); last > 0; {
+		if !sleepFor(ctx, benchPoll) || time.Since(moved) > benchPatience {
+			return false
+		}
+		if now := count(); now < last {
+			last, moved = now, time.Now()
+		}
+	}
+	return true
+}
+
+// sleepFor reports whether ctx is still going on afterwards.
+func sleepFor(ctx context.Context, d time.Duration) bool {
+	if d > 0 {
+		select {
+		case <-time.After(d):
+		case <-ctx.Done():
+		}
+	}
+	return ctx.Err() == nil
+}
+
+// send sends one message at a time until ctx ends. It returns only an error that every send would meet.
+func (l *benchLoad) send(ctx context.Context, mq *client.Client, began time.Time) error {
+	message := client.Message{Topic: l.topic, Tag: l.name, Body: make([]byte, l.sizeBytes)}
+	rand.Read(message.Body)
+	lasting := context.WithoutCancel(ctx) // so that each send's fate is known
+	for {
+		number, wait := l.next.Add(1)-1, time.Duration(0)
+		if l.rate > 0 {
+			wait = time.Until(began.Add(time.Duration(float64(number) / float64(l.rate) * float64(time.Second))))
+		}
+		if number >= l.room || !sleepFor(ctx, wait) {
+			return nil
+		}
+		if l.consume {
+			l.tally.expect(number)
+		}
+		sentAt := time.Since(l.origin)
+		binary.BigEndian.PutUint64(message.Body, uint64(number))
+		binary.BigEndian.PutUint64(message.Body[8:], uint64(sentAt))
+		_, err := mq.Send(lasting, message)
+		switch {
+		case err == nil:
+			l.tally.acknowledge(time.Since(l.origin) - sentAt)
+		case errors.Is(err, client.ErrInvalid):
+			return err
+		default:
+			l.tally.fail(number, reason(err))
+			sleepFor(ctx, benchFailurePause)
+		}
+	}
+}
+
+func (l *benchLoad) receive(_ context.Context, d *client.Delivery) error {
+	if len(d.Body) < benchStampBytes {
+		l.probes.Add(1)
+	} else {
+		number, sentAt := binary.BigEndian.Uint64(d.Body), binary.BigEndian.Uint64(d.Body[8:])
+		l.tally.arrive(int64(number), time.Since(l.origin)-time.Duration(sentAt))
+	}
+	return nil
+}
+
+func (l *benchLoad) showProgress(ctx context.Context, cmd *cobra.Command, began time.Time) {
+	var last benchCounts
+	for second := time.Second; sleepFor(ctx, time.Until(began.Add(second))); second += time.Second {
+		now := l.tally.counts()
+		fmt.Fprintf(cmd.ErrOrStderr(), "%5s  sent %d/s%s, %s\n", second, now.sent-last.sent,
+			onlyIf(l.consume, fmt.Sprintf(", consumed %d/s, %d to come", now.consumed-last.consumed, now.awaited)), counted(now.failed, "error"))
+		last = now
+	}
+}

@@ -1,0 +1,60 @@
+package main
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+)
+
+func TestPercentilesAreWithinAPercent(t *testing.T) {
+	var h latencies
+	assert.Zero(t, h.quantile(0.5))
+	for i := range 1000 {
+		h.add(time.Duration(i+1) * time.Millisecond)
+	}
+	assert.InEpsilon(t, 500*time.Millisecond, h.quantile(0.5), 0.011)
+	assert.InEpsilon(t, 990*time.Millisecond, h.quantile(0.99), 0.011)
+	assert.Equal(t, time.Second, h.quantile(1))
+}
+
+func TestADuplicateDoesNotHideAMissingMessage(t *testing.T) {
+	l := &benchLoad{benchFlags: &benchFlags{consume: true}}
+	for _, number := range []int64{0, 700} {
+		l.tally.expect(number)
+		l.tally.acknowledge(time.Millisecond)
+	}
+	l.tally.arrive(700, time.Millisecond)
+	l.tally.arrive(700, time.Millisecond)
+	result := l.result(benchEndedByTime, time.Second, time.Second)
+	assert.EqualValues(t, 1, result.Extra)
+	assert.ErrorContains(t, result.verdict(), "1 acknowledged message did not arrive")
+}
+
+func TestFailedSendsAreCountedUnderFewTextsAndAreNotMissing(t *testing.T) {
+	l := &benchLoad{benchFlags: &benchFlags{consume: true}}
+	for number := range int64(100) {
+		l.tally.expect(number)
+		l.tally.fail(number, fmt.Sprint("error ", number))
+	}
+	result := l.result(benchEndedByTime, time.Second, time.Second)
+	assert.EqualError(t, result.verdict(), "100 sends failed")
+	assert.Len(t, result.Errors, benchErrorKinds+1)
+	assert.EqualValues(t, 100-benchErrorKinds, result.Errors["other errors"])
+}
+
+func TestBenchRefusesBadFlags(t *testing.T) {
+	for complaint, args := range map[string][]string{
+		"--size is 0, and must be from 16":  {"--size", "0"},
+		"--rate is -1":                      {"--rate", "-1"},
+		"--duration is 0s":                  {"--duration", "0"},
+		"must be at most 32":                {"--size", "4194304", "--concurrency", "33"},
+		"--topic is empty":                  {"--topic", ""},
+		"--queues does not go with --topic": {"--topic", "orders", "--queues", "2"},
+	} {
+		cmd := benchCommand()
+		assert.NoError(t, cmd.ParseFlags(args))
+		assert.ErrorContains(t, cmd.PreRunE(cmd, nil), complaint)
+	}
+}
