@@ -1,6 +1,7 @@
 package storage
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -9,6 +10,9 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/troupemq/troupe/storage/internal/handles"
 	"github.com/troupemq/troupe/storage/vfs"
@@ -17,6 +21,9 @@ import (
 const (
 	linesPerFile      = 300_000
 	maxOpenQueueFiles = 512
+	// A checkpoint of few queues syncs one file at a time, to stay out of the log's way.
+	filesPerSyncer = 64
+	maxSyncers     = 64
 )
 
 // queueFiles are the files of all consume queues. A topic's folder is named after
@@ -114,16 +121,39 @@ func (f *queueFiles) sync() (err error) {
 	dirs := map[string]bool{}
 	for path := range paths {
 		dirs[filepath.Dir(path)], dirs[f.dir] = true, true
-		if err := f.cache.With(path, false, vfs.File.Sync); err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return err
-		}
 	}
-	for dir := range dirs {
-		if err := f.fsys.SyncDir(dir); err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return err
-		}
+	if err := syncEach(paths, func(path string) error { return f.cache.With(path, false, vfs.File.Sync) }); err != nil {
+		return err
 	}
-	return nil
+	return syncEach(dirs, f.fsys.SyncDir)
+}
+
+// syncEach syncs the paths that still exist. With many it has several syncs under way,
+// which then share the disk's flushes. A panic in one is the caller's.
+func syncEach(paths map[string]bool, syncOne func(path string) error) error {
+	syncs, failed := errgroup.WithContext(context.Background())
+	syncs.SetLimit(min(1+len(paths)/filesPerSyncer, maxSyncers))
+	var panicked atomic.Pointer[any]
+	for path := range paths {
+		syncs.Go(func() error {
+			defer func() {
+				if reason := recover(); reason != nil {
+					panicked.Store(&reason)
+				}
+			}()
+			if failed.Err() != nil {
+				return nil
+			} else if err := syncOne(path); !errors.Is(err, fs.ErrNotExist) {
+				return err
+			}
+			return nil
+		})
+	}
+	err := syncs.Wait()
+	if reason := panicked.Load(); reason != nil {
+		panic(*reason)
+	}
+	return err
 }
 
 // sizes lists a topic's files. A folder that cannot be read counts as empty, and is rebuilt.
