@@ -19,7 +19,12 @@ type Timers struct {
 	marks   TimerMarks
 	runs    []*timerRun
 	nextRun uint64
-	fresh   []Timer // sorted
+	// lined: the runs are in the order of their heads, and none lies wholly before linedFrom.
+	lined     bool
+	linedFrom int64
+	// fresh is sorted, but for the last unsorted of them.
+	fresh    []Timer
+	unsorted int
 	// carried is a log offset before which no record is needed any more.
 	carried int64
 }
@@ -42,29 +47,47 @@ func (s *Store) TakeTimers() *Timers { return s.timers }
 
 // Add takes in a timer that the log has applied.
 func (t *Timers) Add(timer Timer) {
-	i, found := slices.BinarySearchFunc(t.fresh, timer, Timer.compare)
-	if found || t.over(timer) {
+	if t.over(timer) {
 		return
 	}
-	if t.fresh = slices.Insert(t.fresh, i, timer); len(t.fresh)%maxFreshTimers == 0 {
+	if t.fresh, t.unsorted = append(t.fresh, timer), t.unsorted+1; len(t.fresh)%maxFreshTimers == 0 {
 		t.spill()
 	}
 }
 
+// sortFresh merges the timers added since its last call into the others, moving each of those at most once.
+func (t *Timers) sortFresh() {
+	end := len(t.fresh) - t.unsorted
+	added := slices.Clone(t.fresh[end:])
+	slices.SortFunc(added, Timer.compare)
+	for i, timer := range slices.Backward(added) {
+		at, _ := slices.BinarySearchFunc(t.fresh[:end], timer, Timer.compare)
+		copy(t.fresh[at+i+1:], t.fresh[at:end])
+		t.fresh[at+i], end = timer, at
+	}
+	t.unsorted = 0
+}
+
 // spill makes a run of the fresh timers, of which there is at least one.
 func (t *Timers) spill() {
+	t.sortFresh()
+	t.fresh = slices.Compact(t.fresh) // mending adds some again
 	run, err := writeRun(t.store, t.nextRun, t.fresh)
 	if err != nil {
 		t.store.logger.Warn("cannot write the timers' index; keeping it in memory", "error", err)
 		return
 	}
-	t.runs, t.nextRun, t.fresh = append(t.runs, run), t.nextRun+1, nil
+	t.runs, t.nextRun, t.fresh, t.lined = append(t.runs, run), t.nextRun+1, nil, false
 }
 
 // Follow takes in the marks that the log has applied.
 func (t *Timers) Follow(marks TimerMarks) {
 	t.marks = marks
-	for len(t.fresh) > 0 && t.over(t.fresh[0]) {
+	t.trimFresh()
+}
+
+func (t *Timers) trimFresh() {
+	for len(t.fresh) > t.unsorted && t.over(t.fresh[0]) {
 		t.fresh = t.fresh[1:]
 	}
 }
@@ -87,7 +110,8 @@ func (t *Timers) Index() *messages.TimerIndex {
 		index.Runs = append(index.Runs, &messages.TimerIndex_Run{Number: run.number, Timers: run.count, Passed: run.next,
 			FirstLogOffset: run.first, LastLogOffset: run.last})
 	}
-	t.fresh = slices.DeleteFunc(t.fresh, t.over)
+	t.sortFresh()
+	t.fresh = slices.Compact(slices.DeleteFunc(t.fresh, t.over))
 	for _, timer := range t.fresh {
 		index.Fresh = append(index.Fresh, timer.Stored())
 	}
@@ -129,45 +153,91 @@ func (t *Timers) Before(logOffset int64, after Timer, count int) (found []Timer,
 	return found, err
 }
 
-// trim moves each run past the timers that are over, and forgets the runs that have no others.
+// trim moves each run past the timers that are over, forgets the runs that have no others, and lines up the rest.
 func (t *Timers) trim() error {
+	t.lined, t.linedFrom = false, t.start()
 	for _, run := range t.runs {
-		if run.last < t.start() {
+		if run.last < t.linedFrom {
 			run.next = run.count
 		}
-		for ; run.next < run.count; run.next++ {
-			if timer, err := run.at(run.next); err != nil {
-				return err
-			} else if !t.over(timer) {
-				break
-			}
+		if err := t.pass(run); err != nil {
+			return err
 		}
 	}
 	t.runs = slices.DeleteFunc(t.runs, func(run *timerRun) bool { return run.next == run.count })
+	slices.SortFunc(t.runs, byHead)
+	t.lined = true
 	return nil
 }
 
-// walk merges the fresh timers with the runs that are wanted, and visits each pending timer once.
-func (t *Timers) walk(after Timer, wanted func(*timerRun) bool, visit func(Timer) bool) error {
-	if err := t.trim(); err != nil {
-		return err
+// trimFront is trim for only the runs that come first, so that a delivery costs no more with many runs.
+func (t *Timers) trimFront() error {
+	if !t.lined || t.linedFrom != t.start() {
+		return t.trim()
 	}
-	var merge runHeap
-	for _, run := range append([]*timerRun{{count: int64(len(t.fresh)), block: t.fresh}}, t.runs...) {
-		if reader := *run; run.store == nil || wanted(run) {
-			if more, err := reader.seek(after); err != nil {
-				return err
-			} else if more {
-				merge = append(merge, &reader)
-			}
+	for len(t.runs) > 0 && t.over(t.runs[0].head()) {
+		run := t.runs[0]
+		t.lined = false
+		if err := t.pass(run); err != nil {
+			return err
+		}
+		if t.runs = slices.Delete(t.runs, 0, 1); run.next < run.count {
+			at, _ := slices.BinarySearchFunc(t.runs, run, byHead)
+			t.runs = slices.Insert(t.runs, at, run)
+		}
+		t.lined = true
+	}
+	return nil
+}
+
+// pass moves a run on to its first timer that is not over.
+func (t *Timers) pass(run *timerRun) error {
+	for ; run.next < run.count; run.next++ {
+		if timer, err := run.at(run.next); err != nil || !t.over(timer) {
+			return err
 		}
 	}
-	heap.Init(&merge)
-	for len(merge) > 0 {
+	return nil
+}
+
+func byHead(a, b *timerRun) int { return a.head().compare(b.head()) }
+
+// walk merges the fresh timers with the runs that are wanted, and visits each pending
+// timer once. A run joins the merge only when that has come as far as its head.
+func (t *Timers) walk(after Timer, wanted func(*timerRun) bool, visit func(Timer) bool) error {
+	if err := t.trimFront(); err != nil {
+		return err
+	}
+	t.sortFresh()
+	t.trimFresh()
+	var merge runHeap
+	from, waiting := after, t.runs
+	join := func(reader timerRun) error {
+		more, err := reader.seek(from)
+		if more && err == nil {
+			heap.Push(&merge, &reader)
+		}
+		return err
+	}
+	if err := join(timerRun{count: int64(len(t.fresh)), block: t.fresh}); err != nil {
+		return err
+	}
+	for {
+		for ; len(waiting) > 0 && (len(merge) == 0 || byHead(waiting[0], merge[0]) <= 0); waiting = waiting[1:] {
+			if !wanted(waiting[0]) {
+				continue
+			}
+			if err := join(*waiting[0]); err != nil {
+				return err
+			}
+		}
+		if len(merge) == 0 {
+			return nil
+		}
 		run := merge[0]
 		if timer := run.head(); timer.Handle != after.Handle && !t.over(timer) {
 			if after = timer; !visit(timer) {
-				break
+				return nil
 			}
 		}
 		if run.next++; run.next == run.count {
@@ -178,7 +248,6 @@ func (t *Timers) walk(after Timer, wanted func(*timerRun) bool, visit func(Timer
 			heap.Fix(&merge, 0)
 		}
 	}
-	return nil
 }
 
 // mending runs work again after rebuilding, from its stretch of the log, each run that it finds damaged.
@@ -212,7 +281,7 @@ var errEnough = errors.New("the scan has gone far enough")
 type runHeap []*timerRun
 
 func (h runHeap) Len() int           { return len(h) }
-func (h runHeap) Less(i, j int) bool { return h[i].head().compare(h[j].head()) < 0 }
+func (h runHeap) Less(i, j int) bool { return byHead(h[i], h[j]) < 0 }
 func (h runHeap) Swap(i, j int)      { h[i], h[j] = h[j], h[i] }
 func (h *runHeap) Push(run any)      { *h = append(*h, run.(*timerRun)) }
 func (h *runHeap) Pop() any          { *h = (*h)[:len(*h)-1]; return nil }

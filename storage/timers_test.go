@@ -258,3 +258,21 @@ func TestOnlyAWholeFrameOfTheRightKindIsFetched(t *testing.T) {
 		require.Empty(t, held.Record)
 	}
 }
+
+func TestFindingTheNextTimerTakesUpOnlyTheRunsThatComeFirst(t *testing.T) {
+	r := newRig(t)
+	const runs = 100
+	var want []Timer
+	for i := range int64(runs) {
+		want = append(want, r.hold(runs-i, 2*runs+i)...)
+		r.store.timers.spill()
+	}
+	slices.SortFunc(want, Timer.compare)
+	require.Less(t, testing.AllocsPerRun(5, func() { _, _ = r.store.timers.Next(1, 0) }), float64(runs/10))
+	for pair := range slices.Chunk(want, 2) {
+		require.Equal(t, pair, r.nextTimers(2, math.MaxInt64))
+		r.deliver(pair)
+	}
+	require.Empty(t, r.nextTimers(1, math.MaxInt64))
+	require.Empty(t, r.store.timers.runs)
+}
