@@ -2,12 +2,14 @@ package access
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
 	"maps"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"unicode/utf8"
 
@@ -54,7 +56,7 @@ func (a *Accounts) Empty() bool { return len(a.byKey)+len(a.white) == 0 }
 // These are the parser's errors that would repeat a value, or do not say what to do.
 var (
 	unknownAlias = regexp.MustCompile(`unknown anchor '(.*)' referenced`)
-	lineNumber   = regexp.MustCompile(`^yaml: (unmarshal errors:\s*)?(line \d+)?:? ?`)
+	lineNumber   = regexp.MustCompile(`(?s)^(?:yaml: )?(?:unmarshal errors:\s*)?(?:line (\d+): )?(.*)`)
 )
 
 // Add reads one file. Its error names the line and the rule, and never holds a secret.
@@ -108,11 +110,19 @@ func (r *reader) fail(at *yaml.Node, format string, args ...any) {
 }
 
 func (r *reader) syntaxError(err error, content []byte) error {
+	lineOf := func(offset int) int { return 1 + bytes.Count(content[:max(offset, 0)], []byte("\n")) }
 	if alias := unknownAlias.FindStringSubmatch(err.Error()); alias != nil {
-		before, _, _ := bytes.Cut(content, []byte("*"+alias[1]))
-		return fmt.Errorf("%s line %d: a value that begins with * needs quotes", r.path, 1+bytes.Count(before, []byte("\n")))
+		return fmt.Errorf("%s line %d: a value that begins with * needs quotes", r.path, lineOf(bytes.Index(content, []byte("*"+alias[1]))))
 	}
-	return errors.New(r.path + " " + strings.TrimPrefix(lineNumber.ReplaceAllString(err.Error(), "$2: is not valid YAML: "), ": "))
+	parts := lineNumber.FindStringSubmatch(err.Error())
+	line, fault := cmp.Or(parts[1], "1"), parts[2] // the parser names no first line
+	switch {
+	case strings.Contains(fault, "control characters"):
+		line = strconv.Itoa(lineOf(bytes.IndexFunc(content, func(c rune) bool { return c < ' ' && !strings.ContainsRune("\t\r\n", c) || c >= 0x7f && c <= 0x9f })))
+	case strings.Contains(fault, "cannot start any token"):
+		fault += "; indent with spaces, not tabs, and put quotes round a value that begins with a sign"
+	}
+	return fmt.Errorf("%s line %s: is not valid YAML: %s", r.path, line, fault)
 }
 
 func (r *reader) account(item *yaml.Node) *account {

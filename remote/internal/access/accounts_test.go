@@ -52,6 +52,9 @@ func TestBrokenFileNamesItsLineAndNoSecret(t *testing.T) {
 		{"01234567", "*01234567", "line 7: a value that begins with * needs quotes"},
 		{"01234567", "{01234567}", "line 7: secretKey must be one value"},
 		{"01234567", "@01234567", "line 7: is not valid YAML"},
+		{"global", "```yaml\nglobal", "line 1: is not valid YAML"},
+		{"01234567", "01234567\x1b", "line 7: is not valid YAML: control characters"},
+		{"    admin: false", "\tadmin: false", "line 9: is not valid YAML: found character that cannot start any token; indent with spaces"},
 		{"secretKey: 01234567", "secretKey:01234567", "is not valid YAML"},
 	} {
 		err := new(Accounts).Add("acl.yml", []byte(strings.Replace(sample(t), c.old, c.new, 1)))
