@@ -45,5 +45,5 @@ func TestAccessBindsTheGoClientOverTLS(t *testing.T) {
 		return consumer.ConsumeSuccess
 	}}
 	in.start(t, server, "billing", "orders", byTags("*"), consumer.WithCredentials(shop), consumer.WithTls(true))
-	in.await(t, "first of orders", "first of %RETRY%billing", "fails once", "fails once", "one", "two", "commit")
+	in.await(t, "first of orders", "fails once", "fails once", "one", "two", "commit")
 }

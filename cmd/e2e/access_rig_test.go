@@ -22,7 +22,10 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/troupemq/troupe/actors/client"
+	"github.com/troupemq/troupe/cmd/internal/admin"
 	"github.com/troupemq/troupe/cmd/internal/process"
+	"github.com/troupemq/troupe/messages"
+	"github.com/troupemq/troupe/remote/link"
 )
 
 const (
@@ -64,8 +67,12 @@ func startGuarded(t *testing.T, more ...string) (server *process.Server, file st
 	settings, file := withAccounts(t)
 	server = startTroupe(t, append(settings, more...)...)
 	t.Cleanup(func() { assertNoSecret(t, server.Stdout()+server.Stderr()) })
+	raw := admin.DialAs(server.NameServer, link.Credentials{AccessKey: operatorKey, SecretKey: operatorSecret})
+	defer raw.Close()
+	must(admin.AskBroker[*messages.Done](t.Context(), raw, server.Broker, &messages.PutTopic{
+		Topic: &messages.Topic{Name: "%RETRY%billing", ReadQueues: 1, WriteQueues: 1, Perm: messages.PermRead | messages.PermWrite}}))(t)
 	operator := dialSDK(t, server.NameServer, asOperator)
-	for _, topic := range []string{"orders", "payroll", "%RETRY%billing"} {
+	for _, topic := range []string{"orders", "payroll"} {
 		must(operator.Send(t.Context(), client.Message{Topic: topic, Body: []byte("first of " + topic)}))(t)
 	}
 	return server, file

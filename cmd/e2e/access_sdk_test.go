@@ -54,11 +54,8 @@ func TestAccessBindsTheSDK(t *testing.T) {
 	wages := stored(t, operator, "payroll", must(operator.Send(ctx, note("payroll", "wages")))(t))
 	_, err := shop.Get(ctx, wages.OffsetID())
 	assert.ErrorIs(t, err, client.ErrDenied)
-	idle := func(context.Context, *client.Delivery) error { return nil }
-	limited, cancel := context.WithTimeout(ctx, patience)
-	defer cancel()
-	assert.ErrorIs(t, shop.Consume(limited, "billing", "payroll", idle), client.ErrDenied)
-	assert.ErrorIs(t, shop.Consume(limited, "wages", "orders", idle), client.ErrDenied)
+	_, err = shop.Find(ctx, client.Query{Topic: "payroll", ID: wages.ID})
+	assert.ErrorIs(t, err, client.ErrDenied)
 
 	must(shop.SendInTransaction(ctx, "checkout", note("orders", "paid"), func(context.Context, string) error { return nil }))(t)
 	consuming, retried := context.WithTimeoutCause(ctx, settlePatience, errors.New("the message did not come back"))
@@ -79,6 +76,22 @@ func TestAccessBindsTheSDK(t *testing.T) {
 	_, logOffset, _ := messages.ParseOffsetID(wages.OffsetID())
 	_, err = admin.AskBroker[*messages.Done](ctx, raw, server.Broker, &messages.SendBack{Group: "billing", LogOffset: logOffset})
 	assert.ErrorContains(t, err, `lacks SUB on the topic "payroll"`)
+
+	// Nor can the shop decide another's transaction, though it knows all that names it.
+	rawOperator := admin.DialAs(server.NameServer, link.Credentials{AccessKey: operatorKey, SecretKey: operatorSecret})
+	defer rawOperator.Close()
+	must(operator.SendInTransaction(ctx, "wages", note("payroll", "bonus"), func(ctx context.Context, _ string) error {
+		undecided := must(admin.AskBroker[*messages.Transactions](ctx, rawOperator, server.Broker, &messages.ListTransactions{}))(t).Transactions
+		require.Len(t, undecided, 1)
+		_, err := admin.AskBroker[*messages.Done](ctx, raw, server.Broker, &messages.EndTransaction{Handle: undecided[0].Handle,
+			Stamp: undecided[0].TimeMs, ProducerGroup: undecided[0].ProducerGroup, Outcome: messages.EndTransaction_ROLLBACK})
+		assert.ErrorContains(t, err, `lacks PUB on the topic "payroll"`)
+		return nil
+	}))(t)
+	_, err = admin.AskBroker[*messages.Pulled](ctx, raw, server.Broker, &messages.Pull{Group: "billing", Topic: "payroll"})
+	assert.ErrorContains(t, err, `lacks SUB on the topic "payroll"`)
+	_, err = admin.AskBroker[*messages.Fetched](ctx, raw, server.Broker, &messages.CopyLog{})
+	assert.ErrorContains(t, err, "needs an admin")
 }
 
 func TestAccessFollowsItsFile(t *testing.T) {
