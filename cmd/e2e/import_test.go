@@ -97,14 +97,20 @@ type move struct {
 
 func importFromRocketMQ(t *testing.T, program, classPath string, hasTimers bool) {
 	const segmentBytes, heapMiB = 65536, 256
-	rocket := must(process.RocketMQ(classPath, t.TempDir(), heapMiB, "mappedFileSizeCommitLog="+strconv.Itoa(segmentBytes),
+	// A move begins with the name servers.
+	nameServer := must(process.TroupeNameServer(program, t.TempDir()))(t)
+	closeAfter(t, nameServer)
+	require.NoError(t, nameServer.Start())
+	rocket := must(process.RocketMQ(classPath, t.TempDir(), heapMiB, "namesrvAddr="+nameServer.NameServer, "mappedFileSizeCommitLog="+strconv.Itoa(segmentBytes),
 		"mappedFileSizeConsumeQueue=1000", "maxHashSlotNum=1000", "maxIndexNum=10000", "mappedFileSizeTimerLog=1048576",
 		"messageDelayLevel=1s 20s 1h", "timerRollWindowSlot=2", "transactionTimeOut=100", "transactionCheckInterval=300",
 		"transactionCheckMax=1", "waitTimeMillsInSendQueue=60000", "osPageCacheBusyTimeOutMills=60000"))(t)
 	closeAfter(t, rocket)
 	require.NoError(t, rocket.Start())
+	rocket.NameServer = nameServer.NameServer
 	m := &move{T: t, broker: dial(t, rocket.Broker), orders: lean.Queues("orders", 2), delayed: lean.Queue{Topic: "delayed"}, paid: lean.Queue{Topic: "paid"}}
 	m.fillQueues()
+	awaitRoute(t, rocket, "orders", 2)
 	m.fillTransactions()
 	m.fillDelays(hasTimers)
 	want := map[lean.Queue][]lean.Record{}
@@ -127,7 +133,8 @@ func importFromRocketMQ(t *testing.T, program, classPath string, hasTimers bool)
 	assert.Equal(t, 1, strings.Count(output, "not carried:"))
 	assert.Contains(t, output, "undecided transactions: 2, of which abandoned: 1")
 
-	server := must(process.Troupe(program, to, "transactionTimeOut=100", "transactionCheckInterval=300", "transactionCheckMax=1000"))(t)
+	awaitNoRoute(t, rocket, "orders")
+	server := must(process.TroupeBroker(program, to, nameServer.NameServer, "transactionTimeOut=100", "transactionCheckInterval=300", "transactionCheckMax=1000"))(t)
 	closeAfter(t, server)
 	require.NoError(t, server.Start())
 	m.broker = dial(t, server.Broker)
