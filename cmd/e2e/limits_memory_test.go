@@ -1,4 +1,4 @@
-//go:build linux && !race
+//go:build memory && linux && !race
 
 package e2e
 
@@ -24,7 +24,7 @@ import (
 	"github.com/troupemq/troupe/cmd/internal/process"
 )
 
-var backlogMiB = flag.Int("backlog", 64, "the MiB with which a broker under a memory cap is filled; .ci/run asks for 2048")
+var backlogMiB = flag.Int("backlog", 2048, "the MiB with which a broker under a memory cap is filled")
 
 const (
 	capMiB        = 256
