@@ -28,21 +28,15 @@ func FetchRocketMQ(dir string) (classPath string, err error) {
 		return "", err
 	}
 	dir = filepath.Join(dir, "rocketmq")
-	list := filepath.Join(dir, "classpath")
-	if err := runTool("mvn", "--batch-mode", "--quiet", "--file", filepath.Join(dir, "pom.xml"),
-		"-Drocketmq.version="+RocketMQVersion, "-Dmdep.outputFile="+list,
-		"org.apache.maven.plugins:maven-dependency-plugin:3.6.1:build-classpath"); err != nil {
-		return "", err
-	}
-	jars, err := os.ReadFile(list)
+	jars, err := FetchJars(filepath.Join(dir, "pom.xml"), "rocketmq.version="+RocketMQVersion)
 	if err != nil {
 		return "", err
 	}
-	if err := runTool("javac", "-proc:none", "-cp", string(jars), filepath.Join(dir, "LoopbackReplication.java")); err != nil {
+	if err := RunTool("javac", "-proc:none", "-cp", jars, filepath.Join(dir, "LoopbackReplication.java")); err != nil {
 		return "", err
 	}
 	service := filepath.Join(dir, "META-INF", "service", "org.apache.rocketmq.store.ha.HAService")
-	return dir + string(filepath.ListSeparator) + string(jars), writeLines(service, "LoopbackReplication")
+	return dir + string(filepath.ListSeparator) + jars, writeLines(service, "LoopbackReplication")
 }
 
 // RocketMQ prepares Apache RocketMQ's name server and broker, each in its own JVM.

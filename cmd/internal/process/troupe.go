@@ -16,7 +16,7 @@ var troupeReady = regexp.MustCompile(`(?m)^Troupe is ready`)
 func Build(dir string, flags ...string) (string, error) {
 	binary := filepath.Join(dir, "troupe")
 	args := slices.Concat([]string{"build", "-buildvcs=false", "-o", binary}, flags, []string{"github.com/troupemq/troupe/cmd/troupe"})
-	return binary, runTool("go", args...)
+	return binary, RunTool("go", args...)
 }
 
 // Troupe prepares a name server and a broker in one process. Settings are KEY=VALUE.
@@ -77,7 +77,8 @@ func (s *Server) Flags() []string {
 	return slices.Clone(args[slices.Index(args, "--data"):])
 }
 
-func runTool(name string, args ...string) error {
+// RunTool runs a program to its end. An error holds all that it printed.
+func RunTool(name string, args ...string) error {
 	cmd := exec.Command(name, args...)
 	if output, err := cmd.CombinedOutput(); err != nil {
 		return fmt.Errorf("%s: %w\n%s", cmd, err, output)

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"strconv"
+	"syscall"
 	"time"
 )
 
@@ -30,6 +31,16 @@ func (s *Server) BrokerCPU() (time.Duration, error) {
 		total += time.Duration(ticks) * clockTick
 	}
 	return total, nil
+}
+
+// CPUWithOwn is BrokerCPU, and the same for the calling process.
+func (s *Server) CPUWithOwn() (broker, own time.Duration, err error) {
+	var usage syscall.Rusage
+	if err := syscall.Getrusage(syscall.RUSAGE_SELF, &usage); err != nil {
+		return 0, 0, err
+	}
+	broker, err = s.BrokerCPU()
+	return broker, time.Duration(usage.Utime.Nano() + usage.Stime.Nano()), err
 }
 
 // AnonymousBytes is the resident memory that no file backs, summed over the server's processes.
