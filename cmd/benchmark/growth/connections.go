@@ -1,0 +1,118 @@
+//go:build linux
+
+package main
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/troupemq/troupe/cmd/internal/lean"
+)
+
+// longestHold outlasts the case, so that no pull comes back empty.
+const longestHold = time.Minute
+
+var nudge = lean.Message{Body: make([]byte, lean.BodyBytes)}
+
+// waiter is a connection with a held pull.
+type waiter struct {
+	conn   *lean.Conn
+	answer func() (lean.Pulled, error)
+}
+
+// hold returns once the queue has the pull, since it answers its requests in order.
+func (w *waiter) hold(queue lean.Queue, offset int64) (err error) {
+	if w.answer, err = w.conn.BeginPull(queue, offset, longestHold); err == nil {
+		_, err = w.conn.MaxOffset(queue)
+	}
+	return err
+}
+
+func (w *waiter) woken() error {
+	pulled, err := w.answer()
+	if err == nil && len(pulled.Records) != 1 {
+		err = fmt.Errorf("a held pull was answered with code %d and %d messages", pulled.Code, len(pulled.Records))
+	}
+	return err
+}
+
+func manyConnections(ctx context.Context, l *lab) (table, error) {
+	usual := l.scaled(1_000)
+	return l.tenfold("Connections, each with a pull held on a queue of its own", usual, func(n *node, count int, c *column) error {
+		queues, err := createQueues(ctx, n.Broker, "held", count+1)
+		if err != nil {
+			return err
+		}
+		waiters, common := make([]waiter, count), queues[count]
+		began := time.Now()
+		for i := range waiters {
+			if waiters[i].conn, err = lean.Dial(n.Broker); err != nil {
+				return err
+			}
+			defer waiters[i].conn.Close()
+			if err := waiters[i].hold(queues[i], 0); err != nil {
+				return err
+			}
+		}
+		c.time("connect and hold", time.Since(began), proportional)
+		waiting, err := n.costOf(func() error { return pause(ctx, l.lasting(3*time.Second)) })
+		if err != nil {
+			return err
+		}
+		c.number("CPU while they wait", "%.2f%%", waiting.percentOfCore(), proportional)
+		if err := n.noteMemory(c, "memory", proportional); err != nil {
+			return err
+		}
+		return call(n.Broker, func(producer *lean.Conn) error {
+			if err := wakeInTurn(n, producer, waiters, queues, c); err != nil {
+				return err
+			}
+			return wakeTogether(producer, waiters, common, c)
+		})
+	})
+}
+
+// wakeInTurn has each waiter wait again, so that as many pulls are held throughout.
+func wakeInTurn(n *node, producer *lean.Conn, waiters []waiter, queues []lean.Queue, c *column) error {
+	latencies := make([]time.Duration, len(waiters))
+	waking, err := n.costOf(func() error {
+		for i := range waiters {
+			began := time.Now()
+			if _, err := producer.Send(queues[i], nudge); err != nil {
+				return err
+			}
+			if err := waiters[i].woken(); err != nil {
+				return err
+			}
+			latencies[i] = time.Since(began)
+			if err := waiters[i].hold(queues[i], 1); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	c.time("wake one, p50", percentile(latencies, 50), level)
+	c.time("wake one, p99", percentile(latencies, 99), level)
+	c.time("CPU to wake one and hold again", waking.cpu/time.Duration(len(waiters)), level)
+	return err
+}
+
+func wakeTogether(producer *lean.Conn, waiters []waiter, queue lean.Queue, c *column) error {
+	for i := range waiters {
+		if err := waiters[i].hold(queue, 0); err != nil {
+			return err
+		}
+	}
+	began := time.Now()
+	if _, err := producer.Send(queue, nudge); err != nil {
+		return err
+	}
+	for i := range waiters {
+		if err := waiters[i].woken(); err != nil {
+			return err
+		}
+	}
+	c.time("wake all, held on one queue", time.Since(began), proportional)
+	return nil
+}
