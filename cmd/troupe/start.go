@@ -6,6 +6,7 @@ import (
 	"io"
 	"log/slog"
 	"os"
+	"runtime"
 	"strings"
 
 	"github.com/KimMachineGun/automemlimit/memlimit"
@@ -18,6 +19,8 @@ const (
 	readyLine = "Troupe is ready. Press Ctrl-C to stop it."
 	// stopAtEOF is the flag with which troupe start cluster ties its members' lives to its own.
 	stopAtEOF = "stop-at-end-of-input"
+
+	heapFloorBytes = 24 << 20
 )
 
 func startCommand() *cobra.Command {
@@ -95,6 +98,9 @@ func runNode(ctx context.Context, cmd *cobra.Command, config cluster.Config) err
 	if _, err := memlimit.Set(memlimit.WithRatio(0.75)); err != nil {
 		config.Log.Debug("no memory limit is known", "error", err)
 	}
+	// A node keeps so little that it would collect garbage hundreds of times a second. This
+	// counts as live but is never touched, so it takes no memory itself.
+	defer runtime.KeepAlive(make([]byte, heapFloorBytes))
 	node, err := cluster.Start(ctx, config)
 	if err != nil {
 		return err

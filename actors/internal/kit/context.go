@@ -149,10 +149,10 @@ func (c *Context) Later(run func()) { c.Send(c.Self(), &callback{c.instance, run
 // work is logged and becomes its error.
 func (c *Context) Go(work func() error, then func(error)) {
 	post, log, name := c.poster(then), c.log, c.Self().Id
-	go func() {
+	goRoomy(func() {
 		err := guard.Run(log, name, work)
 		post(func() { then(err) })
-	}()
+	})
 }
 
 // Timer is a call to come. A nil Timer is one that is not pending.

@@ -31,7 +31,7 @@ type Actor interface {
 type Option uint8
 
 const (
-	// Pinned keeps a goroutine for the actor, which makes waking it several times cheaper.
+	// Pinned keeps a goroutine for the actor, which makes waking it cheaper.
 	Pinned Option = 1 << iota
 	// Parent keeps the actor's children running through its own restart.
 	Parent
@@ -72,10 +72,12 @@ func Props(log *slog.Logger, produce func() Actor, options ...Option) *actor.Pro
 	if s.options&TopLevel != 0 {
 		settings = append(settings, actor.WithGuardian(strategy{}))
 	}
+	var dispatcher actor.Dispatcher = roomy{}
 	if s.options&Pinned != 0 {
 		s.pin = newPin()
-		settings = append(settings, actor.WithDispatcher(s.pin))
+		dispatcher = s.pin
 	}
+	settings = append(settings, actor.WithDispatcher(dispatcher))
 	return actor.PropsFromProducer(func() actor.Actor { return s }, settings...)
 }
 
