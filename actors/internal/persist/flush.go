@@ -42,7 +42,10 @@ func (f *flush) Receive(ctx *kit.Context) {
 	case *messages.Recovered:
 		f.opened, f.committed, f.starts = f.openedFor(msg), 0, map[storage.QueueID]int64{}
 	case *messages.Unsynced:
-		if f.nudged.Store(false); f.opened != nil {
+		if f.opened == nil || f.opened.Syncs { // otherwise one nudge is enough for each tick
+			f.nudged.Store(false)
+		}
+		if f.opened != nil {
 			f.onUnsynced()
 		}
 	case *messages.WriteCheckpoint:
@@ -67,6 +70,9 @@ func (f *flush) onUnsynced() {
 	}
 	if !f.tick.Pending() {
 		f.tick = f.ctx.After(interval, func() {
+			if !f.opened.Syncs {
+				f.nudged.Store(false)
+			}
 			f.sync()
 			if err := f.opened.Store.Mark(); err != nil {
 				f.ctx.Fail(err)
