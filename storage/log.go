@@ -1,10 +1,6 @@
 package storage
 
 import (
-	"errors"
-	"fmt"
-	"io"
-	"io/fs"
 	"path/filepath"
 	"slices"
 	"sort"
@@ -143,59 +139,4 @@ func (l *commitLog) dropBefore(start int64) error {
 		}
 	}
 	return nil
-}
-
-// errExpired means that retention has deleted the bytes.
-var errExpired = errors.New("deleted by retention")
-
-// logReader reads at log offsets, holding on to one segment at a time.
-type logReader struct {
-	log     *commitLog
-	file    *handles.Handle
-	segment segment
-	limit   int64 // how far the segment is known to reach
-	buffer  []byte
-}
-
-// read returns up to length bytes, which are good until the next call. They are
-// fewer if a file is short or missing.
-func (r *logReader) read(logOffset int64, length int) ([]byte, error) {
-	if r.file == nil || logOffset < r.segment.base || logOffset >= r.limit {
-		if err := r.seek(logOffset); err != nil || r.file == nil {
-			return nil, err
-		}
-	}
-	r.buffer = slices.Grow(r.buffer[:0], length)[:length]
-	n, err := r.file.ReadAt(r.buffer, r.segment.position(logOffset))
-	if err != nil && !errors.Is(err, io.EOF) {
-		return nil, fmt.Errorf("storage: segment %s, byte %d: %w", r.segment.path, r.segment.position(logOffset), err)
-	}
-	return r.buffer[:n], nil
-}
-
-func (r *logReader) seek(logOffset int64) error {
-	r.close()
-	r.limit = r.log.written.Load() // before the list, which then has every segment up to here
-	segments := r.log.list()
-	var err error
-	if i := segmentIndex(segments, logOffset); i >= 0 {
-		if r.segment = segments[i]; i+1 < len(segments) {
-			r.limit = segments[i+1].base
-		}
-		r.file, err = r.log.files.Get(r.segment.path, false)
-	}
-	if logOffset < r.log.start.Load() {
-		return errExpired
-	}
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	}
-	return err
-}
-
-func (r *logReader) close() {
-	if r.file != nil {
-		r.file.Release()
-		r.file = nil
-	}
 }

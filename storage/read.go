@@ -3,9 +3,9 @@ package storage
 import (
 	"errors"
 	"net/netip"
-	"slices"
 
 	"github.com/troupemq/troupe/messages"
+	"github.com/troupemq/troupe/storage/vfs"
 )
 
 // Filter chooses messages.
@@ -39,7 +39,7 @@ const (
 // Holes are passed over, and so are damaged messages that no peer can repair.
 func (q *Queue) Read(s Selection) (records []byte, count int, next int64, err error) {
 	reader := logReader{log: q.store.log}
-	defer reader.close()
+	defer reader.borrow()()
 	next, scannedBytes := s.Offset, 0
 	end := min(q.End(), s.Offset+maxScanLines)
 	var lines []byte
@@ -51,6 +51,9 @@ func (q *Queue) Read(s Selection) (records []byte, count int, next int64, err er
 			}
 			if lines, err = q.lines(next, want); err != nil {
 				return nil, 0, 0, err
+			}
+			if count == 0 {
+				q.prefetch(&reader, next, lines, s)
 			}
 		}
 		l, intact := parseLine(lines, q.id, next)
@@ -73,12 +76,30 @@ func (q *Queue) Read(s Selection) (records []byte, count int, next int64, err er
 		}
 		if records == nil {
 			likely := int(l.size) * int(min(int64(s.MaxMessages), end-next))
-			records = slices.Grow(records, min(likely, max(s.MaxBytes, int(l.size))))
+			records = messages.PullBuffer(min(likely, max(s.MaxBytes, int(l.size))))
 		}
 		records = record.AppendServed(records, l.logOffset, s.Host)
 		count++
 	}
 	return records, count, next, nil
+}
+
+// prefetch has the reader gather the messages that a selection is likely to take.
+func (q *Queue) prefetch(reader *logReader, offset int64, lines []byte, s Selection) {
+	if len(lines) < leastGathered*lineBytes || s.MaxMessages < leastGathered {
+		return
+	}
+	spans, bytes := make([]vfs.Span, 0, min(s.MaxMessages, len(lines)/lineBytes)), 0
+	for ; len(lines) > 0 && len(spans) < s.MaxMessages; offset, lines = offset+1, lines[lineBytes:] {
+		l, intact := parseLine(lines, q.id, offset)
+		if !intact || bytes+int(l.size) > s.MaxBytes {
+			break
+		}
+		if l.size > 0 && (s.Filter == nil || s.Filter.MayMatch(l.tagHash)) {
+			spans, bytes = append(spans, vfs.Span{At: l.logOffset, Bytes: int(l.size)}), bytes+int(l.size)
+		}
+	}
+	reader.gather(spans)
 }
 
 // fetch reads and checks a line's message. It returns nil for one that is lost or expired.

@@ -79,7 +79,7 @@ func (w *window) nextFrame(logOffset, limit int64) (f frame, at int64, err error
 // between them. A frame is good only during its visit.
 func (l *commitLog) traverse(from, to int64, visit func(frame, int64) error, damaged func(extent) error) error {
 	w := window{reader: logReader{log: l}}
-	defer w.reader.close()
+	defer w.reader.borrow()()
 	soundTo := from
 	for soundTo < to {
 		f, at, err := w.nextFrame(soundTo, to)

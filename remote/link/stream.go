@@ -230,6 +230,9 @@ func (s *stream) settle(ticket uint32, answer any) {
 	// In this order, so that a shutdown that has waited for the request flushes its answer.
 	s.reply(d.asker, d.requestID, answer)
 	s.release(d.claim)
+	if pulled, ok := answer.(*messages.Pulled); ok {
+		messages.Recycle(pulled.GetRecords())
+	}
 }
 
 func (s *stream) release(c claim) {

@@ -14,7 +14,10 @@ type OS struct {
 	ReadOnly bool
 }
 
-type osFile struct{ *os.File }
+type osFile struct {
+	*os.File
+	mapping mapping
+}
 
 func (o OS) open(path string, create bool) (*os.File, error) {
 	flags := os.O_RDWR
@@ -31,7 +34,7 @@ func (o OS) Open(path string, create bool) (File, error) {
 	if err != nil {
 		return nil, err
 	}
-	return osFile{file}, nil
+	return &osFile{File: file}, nil
 }
 
 func (OS) List(dir string) ([]Entry, error) {
@@ -73,7 +76,12 @@ func (OS) Boot() string {
 	return strings.TrimSpace(string(id))
 }
 
-func (f osFile) Size() (int64, error) {
+func (f *osFile) Close() error {
+	defer f.mapping.release()
+	return f.File.Close()
+}
+
+func (f *osFile) Size() (int64, error) {
 	info, err := f.Stat()
 	if err != nil {
 		return 0, err

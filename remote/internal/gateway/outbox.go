@@ -7,6 +7,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/troupemq/troupe/messages"
 )
 
 const (
@@ -40,11 +42,12 @@ type outbox struct {
 type parcel struct {
 	segments net.Buffers
 	buffers  []*buffer // behind the segments that are copies
-	sealed   int       // how much of the last buffer is in segments
+	borrowed [][]byte
+	sealed   int // how much of the last buffer is in segments
 	bytes    int64
 }
 
-// add queues a copy of head and then body, which must never change.
+// add queues a copy of head and then body, which must not change, and is recycled once it is written.
 func (o *outbox) add(head, body []byte) {
 	size := int64(len(head) + len(body))
 	o.backlogBytes.Add(size)
@@ -59,7 +62,7 @@ func (o *outbox) add(head, body []byte) {
 		return
 	}
 	p.seal()
-	p.segments = append(p.segments, body)
+	p.segments, p.borrowed = append(p.segments, body), append(p.borrowed, body)
 }
 
 func (p *parcel) copy(data []byte) {
@@ -85,9 +88,13 @@ func (p *parcel) reset() {
 	for _, b := range p.buffers {
 		b.release()
 	}
+	for _, body := range p.borrowed {
+		messages.Recycle(body)
+	}
+	clear(p.borrowed)
 	clear(p.segments)
 	clear(p.buffers)
-	*p = parcel{segments: p.segments[:0], buffers: p.buffers[:0]}
+	*p = parcel{segments: p.segments[:0], buffers: p.buffers[:0], borrowed: p.borrowed[:0]}
 }
 
 // flush has what was added written.
