@@ -120,30 +120,50 @@ var reservedProperties = map[string]bool{
 // properties encodes all of a message but its topic and body.
 func (m *Message) properties(dst messages.Properties, id string) (messages.Properties, error) {
 	delayName, delay, err := m.delay()
-	add := func(name, value string) {
-		if strings.ContainsAny(name, "\x01\x02") || strings.ContainsAny(value, "\x01\x02") {
-			err = fmt.Errorf("%w: %.60q holds the byte 0x01 or 0x02, which RocketMQ's format cannot carry", ErrInvalid, name)
-		} else if value != "" {
-			dst = dst.Append(name, value)
-		}
+	if err != nil {
+		return nil, err
 	}
-	add(messages.PropertyUniqueID, id)
-	add(messages.PropertyTags, m.Tag)
-	add(messages.PropertyKeys, strings.Join(m.Keys, " "))
-	add(propertyOrderKey, m.OrderKey)
-	add(delayName, delay)
 	if i := slices.IndexFunc(m.Keys, func(key string) bool { return key == "" || strings.Contains(key, " ") }); i >= 0 {
 		return nil, fmt.Errorf("%w: the key %.60q is empty or has a space", ErrInvalid, m.Keys[i])
+	}
+	pairs := []struct{ name, value string }{
+		{messages.PropertyUniqueID, id}, {messages.PropertyTags, m.Tag}, {messages.PropertyKeys, strings.Join(m.Keys, " ")},
+		{propertyOrderKey, m.OrderKey}, {delayName, delay},
+	}
+	for _, pair := range pairs {
+		if pair.value == "" {
+			continue
+		}
+		if dst, err = appendProperty(dst, pair.name, pair.value); err != nil {
+			return nil, err
+		}
 	}
 	if len(m.Properties) > 0 {
 		for _, name := range slices.Sorted(maps.Keys(m.Properties)) {
 			if name == "" || reservedProperties[name] {
 				return nil, fmt.Errorf("%w: the property name %q is reserved", ErrInvalid, name)
 			}
-			add(name, m.Properties[name])
+			if dst, err = appendProperty(dst, name, m.Properties[name]); err != nil {
+				return nil, err
+			}
 		}
 	}
-	return dst, err
+	return dst, nil
+}
+
+func appendProperty(dst messages.Properties, name, value string) (messages.Properties, error) {
+	if hasSeparator(name) || hasSeparator(value) {
+		return nil, fmt.Errorf("%w: %.60q holds the byte 0x01 or 0x02, which RocketMQ's format cannot carry", ErrInvalid, name)
+	}
+	if value == "" {
+		return dst, nil
+	}
+	return dst.Append(name, value), nil
+}
+
+// hasSeparator is several times faster than strings.ContainsAny.
+func hasSeparator(text string) bool {
+	return strings.IndexByte(text, 1) >= 0 || strings.IndexByte(text, 2) >= 0
 }
 
 // appendRecord encodes a message, with extra properties of the SDK's own.
@@ -159,10 +179,11 @@ func (c *Client) appendRecord(dst []byte, topic string, m *Message, id string, e
 	if len(m.Body) > maxBodyBytes {
 		return nil, fmt.Errorf("%w: the body has %d bytes; the limit before compression is %d", ErrInvalid, len(m.Body), maxBodyBytes)
 	}
-	fields := messages.Fields{Topic: topic, BornTimeMS: time.Now().UnixMilli(), Properties: properties}
-	if fields.Body, fields.SysFlag, err = c.codecs.compress(c.compression, m.Body); err != nil {
+	body, sysFlag, err := c.codecs.compress(c.compression, m.Body)
+	if err != nil {
 		return nil, err
 	}
+	fields := messages.Fields{Topic: topic, SysFlag: sysFlag, BornTimeMS: time.Now().UnixMilli(), Body: body, Properties: properties}
 	const recordOverhead = 91
 	return messages.AppendRecord(slices.Grow(dst, recordOverhead+len(topic)+len(properties)+len(fields.Body)), &fields), nil
 }

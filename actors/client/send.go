@@ -76,6 +76,7 @@ type outgoing struct {
 	deadline           time.Time
 	topic, orderKey    string
 	records            []byte
+	buffer             *recordBuffer // nil unless the records began in one
 	unwatched, delayed bool
 	one                [1]Receipt
 
@@ -126,6 +127,10 @@ func (c *Client) encode(o *outgoing, batch []Message, extra messages.Properties)
 	o.orderKey, o.delayed = batch[0].OrderKey, batch[0].delayed()
 	if o.topic, err = c.namespace.topic(batch[0].Topic); err != nil {
 		return err
+	}
+	if len(batch) == 1 && (c.compression == NoCompression || len(batch[0].Body) < compressFromBytes) {
+		o.buffer = newRecordBuffer(len(batch[0].Body))
+		o.records = o.buffer.bytes
 	}
 	for i := range batch {
 		if batch[i].Topic != batch[0].Topic || batch[i].OrderKey != o.orderKey {
@@ -178,7 +183,10 @@ func (c *Client) finish(o *outgoing, err error) {
 		}
 	}
 	c.unsent.Release(int64(len(o.records)))
-	o.records = nil
+	if o.buffer != nil {
+		o.buffer.release() // a flight has its own copy
+	}
+	o.records, o.buffer = nil, nil
 	close(o.done)
 	c.sends.leave()
 }
