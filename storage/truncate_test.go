@@ -141,6 +141,7 @@ func TestResetSurvivesAFaultAtAnyStep(t *testing.T) {
 		source.ok(source.retain(source.roll()))
 		source.send(3)
 		shape := source.shape()
+		post.Term = max(post.Term, shape.StartTerm) // another log's terms may be ahead
 		interrupt(t, r, func(r *rig) error {
 			r.store.Close()
 			return r.folder.Reset(r.store.Post(), shape)
