@@ -20,7 +20,6 @@ import (
 	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
-	"github.com/pbnjay/memory"
 
 	"github.com/troupemq/troupe/actors"
 	"github.com/troupemq/troupe/cluster/internal/config"
@@ -176,7 +175,7 @@ func (n *Node) startActors(ctx context.Context) (err error) {
 			return live.Broker, err
 		},
 		Dial:   func(address string) *actor.PID { return n.links.PID(address, remote.ReplicaTarget) },
-		Folder: n.folder, Now: time.Now, MemoryBytes: int64(memory.TotalMemory()), NameServers: n.registries(nameServers), Log: n.log})
+		Folder: n.folder, Now: time.Now, MemoryBytes: memoryBytes(), NameServers: n.registries(nameServers), Log: n.log})
 	if n.folder = nil; err == nil && lister.Enabled {
 		following, cancel := context.WithCancel(context.Background())
 		var running sync.WaitGroup
