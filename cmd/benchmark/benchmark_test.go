@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/troupemq/troupe/cmd/benchmark/internal/table"
 	"github.com/troupemq/troupe/cmd/internal/lean"
 )
 
@@ -39,7 +40,7 @@ func TestRunFailsWhenAnEarlierRunsOffsetIsGivenOutAgain(t *testing.T) {
 
 func TestReportGivesMediansAndRatios(t *testing.T) {
 	var out strings.Builder
-	require.NoError(t, report(&out, "Send", []column{
+	require.NoError(t, table.Print(&out, "Send", rows, []column{
 		{title: "A", samples: []sample{{perSecond: 900}, {perSecond: 100}, {perSecond: 300}}},
 		{title: "B", samples: []sample{{perSecond: 100, refusals: 1}, {perSecond: 140, refusals: 2}}},
 	}))

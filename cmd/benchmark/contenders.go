@@ -8,22 +8,28 @@ type contender struct {
 	prepare     func(plan) (launcher, error) // builds or fetches it, before anything is timed
 }
 
-// launcher makes a server with default settings but for the given lines of broker.conf.
-type launcher func(dir string, settings ...string) (*process.Server, error)
+// launcher makes the servers of a workload, with default settings but for its own.
+type launcher func(dir string, w workload) (deployment, error)
 
 func (c contender) String() string { return c.name }
 
 var contenders = []contender{
 	{"troupe", "Troupe", func(p plan) (launcher, error) {
 		binary, err := process.Build(p.dir)
-		return func(dir string, settings ...string) (*process.Server, error) {
-			return process.Troupe(binary, dir, settings...)
+		return func(dir string, w workload) (deployment, error) {
+			if w.voting {
+				return votingGroup(process.TroupeGroup(binary, dir, w.settings...))
+			}
+			return loneBroker(process.Troupe(binary, dir, w.settings...))
 		}, err
 	}},
 	{"rocketmq", "RocketMQ " + process.RocketMQVersion, func(p plan) (launcher, error) {
-		classPath, err := process.FetchRocketMQ(p.dir)
-		return func(dir string, settings ...string) (*process.Server, error) {
-			return process.RocketMQ(classPath, dir, p.heapMiB, settings...)
+		classPath, err := p.classPath()
+		return func(dir string, w workload) (deployment, error) {
+			if w.voting {
+				return votingGroup(process.RocketMQGroup(classPath, dir, p.heapMiB, w.settings...))
+			}
+			return loneBroker(process.RocketMQ(classPath, dir, p.heapMiB, w.settings...))
 		}, err
 	}},
 }

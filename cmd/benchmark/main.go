@@ -5,8 +5,11 @@
 //	go run ./cmd/benchmark -workloads all
 //	go run ./cmd/benchmark -servers troupe -warmup 2s
 //
-// It needs Linux, about 22 GB of free disk and an otherwise quiet machine, and for RocketMQ
-// Maven and a JDK. Every workload gets a new server, whose data is deleted afterwards.
+// The workload group sends to a voting group of three, and sums CPU and memory over it. The
+// workload java uses RocketMQ's Java client instead, and its latency is from send to consumer.
+//
+// It needs Linux, about 22 GB of free disk and an otherwise quiet machine, and for RocketMQ or
+// java Maven and a JDK. Every workload gets a new server, whose data is deleted afterwards.
 package main
 
 import (
@@ -18,10 +21,13 @@ import (
 	"os"
 	"os/signal"
 	"runtime"
-	"slices"
-	"strings"
+	"sync"
 	"syscall"
 	"time"
+
+	"github.com/troupemq/troupe/cmd/benchmark/internal/choice"
+	"github.com/troupemq/troupe/cmd/benchmark/internal/table"
+	"github.com/troupemq/troupe/cmd/internal/process"
 )
 
 // plan is what the flags ask for.
@@ -32,6 +38,8 @@ type plan struct {
 	runs             int
 	heapMiB          int
 	dir              string
+	// classPath is that of RocketMQ's servers and client, fetched on first use.
+	classPath func() (string, error)
 }
 
 func main() {
@@ -53,6 +61,7 @@ func run(ctx context.Context, args []string, out, progress io.Writer) error {
 		return err
 	}
 	defer os.RemoveAll(p.dir)
+	p.classPath = sync.OnceValues(func() (string, error) { return process.FetchRocketMQ(p.dir) })
 
 	launchers := make([]launcher, len(p.contenders))
 	for i, c := range p.contenders {
@@ -72,7 +81,7 @@ func run(ctx context.Context, args []string, out, progress io.Writer) error {
 			}
 			columns[i].title = c.title
 		}
-		if err := report(out, w.title, columns); err != nil {
+		if err := table.Print(out, w.title, rows, columns); err != nil {
 			return err
 		}
 	}
@@ -82,12 +91,12 @@ func run(ctx context.Context, args []string, out, progress io.Writer) error {
 func parsePlan(args []string, usage io.Writer) (p plan, err error) {
 	flags := flag.NewFlagSet("benchmark", flag.ContinueOnError)
 	flags.SetOutput(usage)
-	workloadNames := flags.String("workloads", workloads[0].name, "all, or some of "+namesOf(workloads))
-	serverNames := flags.String("servers", "all", "all, or some of "+namesOf(contenders))
+	workloadNames := flags.String("workloads", workloads[0].name, "all, or some of "+choice.Names(workloads))
+	serverNames := flags.String("servers", "all", "all, or some of "+choice.Names(contenders))
 	flags.DurationVar(&p.warmup, "warmup", 20*time.Second, "load before the first run")
 	flags.DurationVar(&p.duration, "duration", 5*time.Second, "length of a run")
 	flags.IntVar(&p.runs, "runs", 3, "runs to take the median of")
-	flags.IntVar(&p.heapMiB, "heap", 2048, "heap of RocketMQ's broker in MiB")
+	flags.IntVar(&p.heapMiB, "heap", 2048, "heap of each RocketMQ broker in MiB")
 	flags.StringVar(&p.dir, "dir", os.TempDir(), "folder on the disk to measure")
 	if err := flags.Parse(args); err != nil {
 		return p, err
@@ -98,32 +107,9 @@ func parsePlan(args []string, usage io.Writer) (p plan, err error) {
 	if p.runs < 1 || p.duration <= 0 || p.warmup <= 0 || p.heapMiB < 1 {
 		return p, errors.New("-runs, -duration, -warmup and -heap must be above zero")
 	}
-	if p.workloads, err = pick(workloads, *workloadNames); err != nil {
+	if p.workloads, err = choice.Pick(workloads, *workloadNames); err != nil {
 		return p, err
 	}
-	p.contenders, err = pick(contenders, *serverNames)
+	p.contenders, err = choice.Pick(contenders, *serverNames)
 	return p, err
-}
-
-// pick finds the choices that a comma-separated list names.
-func pick[T fmt.Stringer](choices []T, list string) (picked []T, err error) {
-	if list == "all" {
-		return choices, nil
-	}
-	for name := range strings.SplitSeq(list, ",") {
-		i := slices.IndexFunc(choices, func(choice T) bool { return strings.EqualFold(choice.String(), strings.TrimSpace(name)) })
-		if i < 0 {
-			return nil, fmt.Errorf("%q is none of %s", name, namesOf(choices))
-		}
-		picked = append(picked, choices[i])
-	}
-	return picked, nil
-}
-
-func namesOf[T fmt.Stringer](choices []T) string {
-	names := make([]string, len(choices))
-	for i, choice := range choices {
-		names[i] = choice.String()
-	}
-	return strings.Join(names, ",")
 }

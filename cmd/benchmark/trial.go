@@ -8,17 +8,18 @@ import (
 	"os"
 	"runtime"
 	"slices"
-	"syscall"
 	"time"
 
 	"github.com/troupemq/troupe/cmd/internal/lean"
-	"github.com/troupemq/troupe/cmd/internal/process"
 )
 
 // trial is one workload on one server.
 type trial struct {
-	server *process.Server
+	servers deployment
+	// broker is the address that takes sends.
+	broker string
 	ledger ledger
+	java   *javaClient // if the workload uses it
 }
 
 // sample is the figures of one run.
@@ -38,32 +39,42 @@ func measure(ctx context.Context, p plan, w workload, launch launcher, progress 
 		return c, err
 	}
 	defer os.RemoveAll(dir)
-	server, err := launch(dir, w.settings...)
+	servers, err := launch(dir, w)
 	if err != nil {
 		return c, err
 	}
-	defer server.Close()
+	defer servers.Close()
 
 	began := time.Now()
-	if err := server.Start(); err != nil {
+	if err := servers.Start(); err != nil {
+		return c, err
+	}
+	t := &trial{servers: servers}
+	if t.broker, err = servers.awaitLeader(ctx); err != nil {
 		return c, err
 	}
 	c.start = time.Since(began)
-	if c.idleBytes, err = server.AnonymousBytes(); err != nil {
+	if c.idleBytes, err = servers.anonymousBytes(); err != nil {
 		return c, err
 	}
-	queues, err := createTopics(server.Broker, w)
+	queues, err := createTopics(t.broker, w)
 	if err != nil {
 		return c, err
 	}
-	t := &trial{server, newLedger(queues)}
+	t.ledger = newLedger(queues)
+	if w.java {
+		if t.java, err = startJavaClient(ctx, p, dir, servers.nameServer.NameServer, queues[0].Topic); err != nil {
+			return c, err
+		}
+		defer t.java.close()
+	}
 	for _, warm := range w.warmup {
-		if _, err := t.sample(ctx, warm, p.warmup/time.Duration(len(w.warmup))); err != nil {
+		if _, err := warm(ctx, t, p.warmup/time.Duration(len(w.warmup))); err != nil {
 			return c, fmt.Errorf("warm-up: %w", err)
 		}
 	}
 	for run := 1; run <= p.runs; run++ {
-		s, err := t.sample(ctx, w.run, p.duration)
+		s, err := w.run(ctx, t, p.duration)
 		if err != nil {
 			return c, fmt.Errorf("run %d: %w", run, err)
 		}
@@ -92,26 +103,25 @@ func createTopics(broker string, w workload) (queues []lean.Queue, err error) {
 	return queues, nil
 }
 
-func (t *trial) load(duration time.Duration) lean.Load {
-	return lean.Load{
-		Broker: t.server.Broker, Queues: t.ledger.queues, Connections: connections, InFlight: inFlight, Duration: duration,
+// sample times the lean generator and then, off the clock, checks what it was promised.
+func (t *trial) sample(ctx context.Context, duration time.Duration, generate func(lean.Load) (lean.Result, error)) (_ sample, err error) {
+	if t.broker, err = t.servers.awaitLeader(ctx); err != nil {
+		return sample{}, err
 	}
-}
-
-// sample times one step and then, off the clock, checks what it was promised.
-func (t *trial) sample(ctx context.Context, load step, duration time.Duration) (sample, error) {
 	runtime.GC()
-	brokerBefore, generatorBefore, beforeErr := t.cpu()
-	result, loadErr := load(ctx, t, duration)
-	brokerAfter, generatorAfter, afterErr := t.cpu()
-	anonymousBytes, memoryErr := t.server.AnonymousBytes()
+	brokerBefore, generatorBefore, beforeErr := t.servers.cpu()
+	result, loadErr := generate(lean.Load{
+		Broker: t.broker, Queues: t.ledger.queues, Connections: connections, InFlight: inFlight, Duration: duration,
+	})
+	brokerAfter, generatorAfter, afterErr := t.servers.cpu()
+	anonymousBytes, memoryErr := t.servers.anonymousBytes()
 	if err := errors.Join(ctx.Err(), beforeErr, loadErr, afterErr, memoryErr); err != nil {
 		return sample{}, err
 	}
 	if result.Messages == 0 {
 		return sample{}, errors.Join(errors.New("no message got through"), result.Refusal)
 	}
-	conn, err := lean.Dial(t.server.Broker)
+	conn, err := lean.Dial(t.broker)
 	if err != nil {
 		return sample{}, err
 	}
@@ -130,14 +140,4 @@ func (t *trial) sample(ctx context.Context, load step, duration time.Duration) (
 		refusals:       result.Refusals,
 		refusal:        result.Refusal,
 	}, nil
-}
-
-// cpu is the processor time used so far, the kernel's share included.
-func (t *trial) cpu() (broker, generator time.Duration, err error) {
-	var own syscall.Rusage
-	if err := syscall.Getrusage(syscall.RUSAGE_SELF, &own); err != nil {
-		return 0, 0, err
-	}
-	broker, err = t.server.BrokerCPU()
-	return broker, time.Duration(own.Utime.Nano() + own.Stime.Nano()), err
 }

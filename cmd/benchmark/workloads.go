@@ -18,13 +18,14 @@ const (
 	backlogSends = 1_000_000
 )
 
-// step loads a trial's server for a while.
-type step func(ctx context.Context, t *trial, duration time.Duration) (lean.Result, error)
+// step loads a trial's server for a while, and checks the outcome.
+type step func(ctx context.Context, t *trial, duration time.Duration) (sample, error)
 
 // workload is one row of the comparison.
 type workload struct {
 	name, title            string
 	settings               []string
+	voting, java           bool // it needs a group of three; it needs the Java client
 	topics, queuesPerTopic int
 	warmup                 []step // which share the time of the warm-up
 	run                    step
@@ -55,20 +56,29 @@ var workloads = []workload{
 		name: "wake", title: "Send to a waiting consumer, one at a time",
 		topics: 1, queuesPerTopic: 16, warmup: []step{send(backlogSends), drain, wake}, run: wake,
 	},
+	{
+		name: "group", title: "Send 1 KiB to a group of three, 4 connections × 64 in flight, 16 queues", voting: true,
+		topics: 1, queuesPerTopic: 16, warmup: []step{send(maxWarmupSends / 3)}, run: send(maxRunSends / 3),
+	},
+	{
+		name: "java", title: "Send and consume 1 KiB with the Java client, 256 in flight, 16 queues", java: true,
+		topics: 1, queuesPerTopic: 16, warmup: []step{sendAndConsume}, run: sendAndConsume,
+	},
 }
 
 func send(maxSends int) step {
-	return func(ctx context.Context, t *trial, duration time.Duration) (lean.Result, error) {
-		load := t.load(duration)
-		load.MaxSends = maxSends
-		return load.Send(ctx)
+	return func(ctx context.Context, t *trial, duration time.Duration) (sample, error) {
+		return t.sample(ctx, duration, func(load lean.Load) (lean.Result, error) {
+			load.MaxSends = maxSends
+			return load.Send(ctx)
+		})
 	}
 }
 
-func drain(ctx context.Context, t *trial, duration time.Duration) (lean.Result, error) {
-	return t.load(duration).Drain(ctx, t.ledger.ends)
+func drain(ctx context.Context, t *trial, duration time.Duration) (sample, error) {
+	return t.sample(ctx, duration, func(load lean.Load) (lean.Result, error) { return load.Drain(ctx, t.ledger.ends) })
 }
 
-func wake(ctx context.Context, t *trial, duration time.Duration) (lean.Result, error) {
-	return t.load(duration).Wake(ctx, t.ledger.ends[0])
+func wake(ctx context.Context, t *trial, duration time.Duration) (sample, error) {
+	return t.sample(ctx, duration, func(load lean.Load) (lean.Result, error) { return load.Wake(ctx, t.ledger.ends[0]) })
 }

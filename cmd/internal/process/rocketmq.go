@@ -1,12 +1,16 @@
 package process
 
 import (
+	"archive/zip"
+	"bytes"
 	"embed"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -35,6 +39,9 @@ func FetchRocketMQ(dir string) (classPath string, err error) {
 	if err := RunTool("javac", "-proc:none", "-cp", jars, filepath.Join(dir, "LoopbackReplication.java")); err != nil {
 		return "", err
 	}
+	if err := bindLoopback(dir, jars); err != nil {
+		return "", err
+	}
 	service := filepath.Join(dir, "META-INF", "service", "org.apache.rocketmq.store.ha.HAService")
 	return dir + string(filepath.ListSeparator) + jars, writeLines(service, "LoopbackReplication")
 }
@@ -46,32 +53,68 @@ func RocketMQ(classPath, dir string, heapMiB int, settings ...string) (*Server, 
 	if err != nil {
 		return nil, err
 	}
-	nameServerFile, brokerFile := filepath.Join(dir, "namesrv.properties"), filepath.Join(dir, "broker.conf")
-	if err := errors.Join(
-		writeLines(nameServerFile, "bindAddress=127.0.0.1", "listenPort="+strconv.Itoa(s.ports.nameServer)),
-		writeLines(brokerFile, append([]string{
-			"bindAddress=127.0.0.1", "listenPort=" + strconv.Itoa(s.ports.broker),
-			"brokerIP1=127.0.0.1", "brokerIP2=127.0.0.1", "brokerName=broker-a",
-			"namesrvAddr=" + s.NameServer, "storePathRootDir=" + dir,
-		}, settings...)...),
-	); err != nil {
+	if err := errors.Join(s.addRocketMQNameServer(classPath), s.addRocketMQBroker(classPath, heapMiB, settings)); err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
-	java := func(mainClass, file string, heapMiB int) command {
-		return command{"java", []string{
-			fmt.Sprintf("-Xms%dm", heapMiB), fmt.Sprintf("-Xmx%dm", heapMiB),
-			"--add-opens=java.base/java.nio=ALL-UNNAMED",
-			"--add-opens=java.base/sun.nio.ch=ALL-UNNAMED",
-			"--add-opens=java.base/jdk.internal.ref=ALL-UNNAMED",
-			"-Duser.home=" + dir, "-Drocketmq.home.dir=" + dir, "-Djava.io.tmpdir=" + dir,
-			"-cp", classPath, mainClass, "-c", file,
-		}, rocketMQReady}
-	}
-	s.commands = []command{
-		java("org.apache.rocketmq.namesrv.NamesrvStartup", nameServerFile, nameServerHeapMiB),
-		java("org.apache.rocketmq.broker.BrokerStartup", brokerFile, heapMiB),
-	}
 	return s, nil
+}
+
+func (s *Server) addRocketMQNameServer(classPath string) error {
+	file := filepath.Join(s.Dir, "namesrv.properties")
+	s.addRocketMQ(classPath, "org.apache.rocketmq.namesrv.NamesrvStartup", file, nameServerHeapMiB)
+	return writeLines(file, "bindAddress=127.0.0.1", "listenPort="+strconv.Itoa(s.ports.nameServer))
+}
+
+func (s *Server) addRocketMQBroker(classPath string, heapMiB int, settings []string) error {
+	file := filepath.Join(s.Dir, "broker.conf")
+	s.addRocketMQ(classPath, "org.apache.rocketmq.broker.BrokerStartup", file, heapMiB)
+	return writeLines(file, append([]string{
+		"bindAddress=127.0.0.1", "listenPort=" + strconv.Itoa(s.ports.broker),
+		"brokerIP1=127.0.0.1", "brokerIP2=127.0.0.1", "brokerName=broker-a",
+		"namesrvAddr=" + s.NameServer, "storePathRootDir=" + s.Dir,
+	}, settings...)...)
+}
+
+func (s *Server) addRocketMQ(classPath, mainClass, file string, heapMiB int) {
+	s.Add(rocketMQReady, "java",
+		fmt.Sprintf("-Xms%dm", heapMiB), fmt.Sprintf("-Xmx%dm", heapMiB),
+		"--add-opens=java.base/java.nio=ALL-UNNAMED",
+		"--add-opens=java.base/sun.nio.ch=ALL-UNNAMED",
+		"--add-opens=java.base/jdk.internal.ref=ALL-UNNAMED",
+		"-Duser.home="+s.Dir, "-Drocketmq.home.dir="+s.Dir, "-Djava.io.tmpdir="+s.Dir,
+		"-cp", classPath, mainClass, "-c", file)
+}
+
+// bindLoopback puts in dir a copy of the class NettyServerConfig whose default address is loopback.
+// DLedger listens on that default, and has no setting for it.
+func bindLoopback(dir, jars string) error {
+	const (
+		class = "org/apache/rocketmq/remoting/netty/NettyServerConfig.class"
+		// A string constant in a class file is the tag 1, a length and the text.
+		everywhere, loopbackOnly = "\x01\x00\x070.0.0.0", "\x01\x00\x09127.0.0.1"
+	)
+	list := filepath.SplitList(jars)
+	i := slices.IndexFunc(list, func(jar string) bool { return strings.HasPrefix(filepath.Base(jar), "rocketmq-remoting-") })
+	if i < 0 {
+		return errors.New("rocketmq-remoting is not on the class path")
+	}
+	jar, err := zip.OpenReader(list[i])
+	if err != nil {
+		return err
+	}
+	defer jar.Close()
+	code, err := fs.ReadFile(jar, class)
+	if err != nil {
+		return err
+	}
+	if bytes.Count(code, []byte(everywhere)) != 1 {
+		return fmt.Errorf("%s does not have the default address that was expected", class)
+	}
+	file := filepath.Join(dir, class)
+	if err := os.MkdirAll(filepath.Dir(file), 0o755); err != nil {
+		return err
+	}
+	return os.WriteFile(file, bytes.Replace(code, []byte(everywhere), []byte(loopbackOnly), 1), 0o644)
 }
 
 func writeLines(file string, lines ...string) error {
