@@ -177,8 +177,7 @@ func TestPendingTimersAreCountedAndListed(t *testing.T) {
 		synctest.Wait()
 		r.clock.jump(5 * time.Minute)
 		require.EqualValues(r, 4*time.Minute/time.Millisecond, r.timerList().OverdueMs)
-		time.Sleep(time.Second)
-		require.Len(r, r.all(), 5)
+		r.holdsAfter(time.Second, "a", "a", "a", "a", "a")
 		for _, restart := range []func(){r.kill, r.restart, func() { r.restartWithout("checkpoint") }} {
 			restart()
 			list := r.timerList()
@@ -354,6 +353,7 @@ func TestRetentionGoesOnCarryingOnceTheDiskHasRoom(t *testing.T) {
 		r.restartWithout("checkpoint")
 		r.clock.jump(7*wholeDay + time.Hour)
 		time.Sleep(time.Second)
+		synctest.Wait()
 		require.Len(r, r.storedIn(topic), timers)
 	}, func(r *rig) { r.settings.CleanForcibly = false })
 }

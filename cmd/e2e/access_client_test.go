@@ -13,8 +13,9 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
+// WithTls changes a setting that all clients in a process share, so this test runs alone and puts it back.
 func TestAccessBindsTheGoClientOverTLS(t *testing.T) {
-	parallel(t)
+	t.Cleanup(func() { newProducer(t, shared, producer.WithTls(false)) })
 	authority := issue(t, nil, "authority")
 	server, _ := startGuarded(t, append(issue(t, authority, "node").on("server", authority), "messageDelayLevel=0s")...)
 	shop := primitive.Credentials{AccessKey: shopKey, SecretKey: shopSecret, SecurityToken: "a token"}

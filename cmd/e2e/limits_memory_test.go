@@ -33,26 +33,60 @@ const (
 	badFilterCode = 23
 )
 
-// newCapped prepares a server that the kernel gives no more than so much private writable memory,
-// in use or not: past it, the process dies. Unlike a cgroup this needs no rights, but the server cannot
-// see it, so GOMEMLIMIT says what the server would make of a cgroup. The C library's threads get small stacks.
-func newCapped(t *testing.T, mib int) *process.Server {
-	server := newTroupe(t, t.TempDir())
-	server.Under("sh", "-c", fmt.Sprintf(`ulimit -d %d && ulimit -s 256 && GOMEMLIMIT=%dMiB exec "$@"`, mib<<10, mib*3/4), "sh")
-	return server
+// capped is a server that must keep to so much anonymous memory. A cgroup would need special rights, so
+// GOMEMLIMIT says what the server would make of one, and its memory is read every millisecond.
+type capped struct {
+	*process.Server
+	mib int64
+	// audit ends the watch over this start of the server, and fails if that passed the cap.
+	audit func() error
 }
 
-// startCapped also requires, after the test, that the server still works and stops cleanly.
-func startCapped(t *testing.T) (*process.Server, lean.Queue) {
+func newCapped(t *testing.T, mib int64) *capped {
+	server := newTroupe(t, t.TempDir())
+	// The kernel's limit is for what happens between two readings. It also counts pages that are never touched.
+	server.Under("sh", "-c", fmt.Sprintf(`ulimit -d %d && ulimit -s 256 && GOMEMLIMIT=%dMiB exec "$@"`, 2*capMiB<<10, mib*3/4), "sh")
+	return &capped{Server: server, mib: mib}
+}
+
+func (c *capped) start(t *testing.T) {
+	require.NoError(t, c.Start())
+	stop, peak := make(chan struct{}), make(chan int64)
+	go func() {
+		var most int64
+		for {
+			now, _ := c.AnonymousBytes() // a server that has died fails its test anyway
+			most = max(most, now>>20)
+			select {
+			case <-stop:
+				peak <- most
+				return
+			case <-time.After(time.Millisecond):
+			}
+		}
+	}()
+	c.audit = sync.OnceValue(func() error {
+		close(stop)
+		most := <-peak
+		if t.Logf("the server had up to %d MiB", most); most >= c.mib {
+			return fmt.Errorf("the server had %d MiB, past its cap of %d", most, c.mib)
+		}
+		return nil
+	})
+}
+
+// startCapped also requires, after the test, that the server kept to its cap, still works and stops cleanly.
+func startCapped(t *testing.T) (*capped, lean.Queue) {
 	server := newCapped(t, capMiB)
-	require.NoError(t, server.Start())
+	server.start(t)
 	t.Cleanup(func() {
-		queue, broker := newQueue(t, server), dial(t, server.Broker)
+		require.NoError(t, server.audit())
+		queue, broker := newQueue(t, server.Server), dial(t, server.Broker)
 		put(t, broker, queue, "after")
 		awaitBodies(t, broker, queue, "after")
 		require.NoError(t, server.Stop())
 	})
-	return server, newQueue(t, server)
+	return server, newQueue(t, server.Server)
 }
 
 // atOnce runs work on so many goroutines, and requires that it succeeds on each.
@@ -87,10 +121,11 @@ func frameStart(frameBytes uint32, header string) []byte {
 	return append(byteorder.BigEndian.AppendUint32(start, uint32(len(header))), header...)
 }
 
-func TestAServerDiesUnderAMemoryCapThatIsTooSmall(t *testing.T) {
+func TestAMemoryCapThatIsTooSmallIsSeenToBePassed(t *testing.T) {
 	parallel(t)
-	var died *process.StartError
-	require.ErrorAs(t, newCapped(t, 2).Start(), &died)
+	server := newCapped(t, 2)
+	server.start(t)
+	require.ErrorContains(t, server.audit(), "past its cap")
 }
 
 func TestOversizedFramesOnManyConnectionsCostNoMemory(t *testing.T) {
@@ -213,7 +248,7 @@ func TestABrokerUnderAMemoryCapFillsAndDrainsABacklog(t *testing.T) {
 	server, _ := startCapped(t)
 	// Each queue has its own size of message, from the largest down, and an equal share of the backlog.
 	bodyBytes := []int{4 << 20, 4 << 20, 1 << 20, 256 << 10, 64 << 10, 64 << 10, 16 << 10, 8 << 10}
-	queues := lean.Queues(newTopic(t, server, len(bodyBytes)), len(bodyBytes))
+	queues := lean.Queues(newTopic(t, server.Server, len(bodyBytes)), len(bodyBytes))
 	count := func(i int) int64 { return int64(*backlogMiB<<20) / int64(len(queues)*bodyBytes[i]) }
 	body := func(i int, offset int64) []byte {
 		return bytes.Repeat(fmt.Appendf(nil, "%d/%14d", i, offset), bodyBytes[i]/16)
@@ -228,10 +263,10 @@ func TestABrokerUnderAMemoryCapFillsAndDrainsABacklog(t *testing.T) {
 		}
 		return nil
 	})
-	t.Logf("filled with %d MiB, the broker has %d MiB", *backlogMiB, must(server.AnonymousBytes())(t)>>20)
+	require.NoError(t, server.audit())
 
 	server.Kill() // recovery has to fit too
-	require.NoError(t, server.Start())
+	server.start(t)
 	conns = dialMany(t, server.Broker, len(queues))
 	atOnce(t, len(queues), func(i int) error {
 		for offset := int64(0); offset < count(i); {
@@ -248,5 +283,4 @@ func TestABrokerUnderAMemoryCapFillsAndDrainsABacklog(t *testing.T) {
 		}
 		return nil
 	})
-	t.Logf("drained, it has %d MiB", must(server.AnonymousBytes())(t)>>20)
 }
