@@ -5,7 +5,7 @@ import (
 	"sync"
 )
 
-// A recyclable buffer has a capacity of one less than a power of two, which no slice gets by growing.
+// A recyclable buffer has a capacity of one less than a power of two.
 const smallestRecycled, largestRecycled = 13, 22
 
 var recycled [largestRecycled + 1]sync.Pool
@@ -23,7 +23,7 @@ func PullBuffer(size int) []byte {
 }
 
 // Recycle takes back the records of a Pulled, from the one receiver that has passed them
-// out of the process. Bytes that are not from PullBuffer are left alone.
+// out of the process. Nothing else may refer to them.
 func Recycle(records []byte) {
 	if class := bits.Len(uint(cap(records))); class >= smallestRecycled && class <= largestRecycled && cap(records) == 1<<class-1 {
 		recycled[class].Put(new(records))

@@ -21,7 +21,7 @@ var RegistryCodes = Codes{
 	100: on(putValue, done),
 	101: on(getValue, valueReply),
 	102: on(deleteValue, done),
-	103: on(register, registeredReply),
+	103: on(register, registeredReply).judgedFirst(new(messages.Register)),
 	104: on(unregister, done),
 	105: on(getRoute, routeReply),
 	106: on(getCluster, clusterReply),
@@ -97,6 +97,13 @@ type row struct {
 	encode func(*call, proto.Message) reply
 	// send is set instead for sends, many of which make one message.
 	send func(*request) sendHeader
+	// costly is set where decoding can take far more memory than the frame: access control judges it beforehand.
+	costly proto.Message
+}
+
+func (r row) judgedFirst(empty proto.Message) row {
+	r.costly = empty
+	return r
 }
 
 // on pairs the function that makes a frame's message with the one that makes

@@ -210,6 +210,12 @@ func (c *connection) dispatch(row row) {
 		c.refuse(r.origin, messages.Errorf(messages.Error_NOT_SUPPORTED, "request code %d is not supported", r.Code))
 		return
 	}
+	if row.costly != nil {
+		if _, refusal := c.pass(row.costly); refusal != nil {
+			c.refuse(r.origin, refusal)
+			return
+		}
+	}
 	asked := row.decode(r)
 	k := &call{origin: r.origin, asked: asked, bytes: int64(r.frameBytes)}
 	if r.hold > 0 {
@@ -343,13 +349,13 @@ func (c *connection) reply(to origin, rep reply) {
 func (c *connection) write(encoding wire.Encoding, opaque, flag int32, rep reply) {
 	head := getBuffer(0)
 	head.bytes = rep.appendHead(head.bytes, encoding, opaque, flag)
-	c.enqueue(head.bytes, rep.body)
+	c.enqueue(head.bytes, rep.body, rep.pulled)
 	head.release()
 }
 
-func (c *connection) enqueue(head, body []byte) {
+func (c *connection) enqueue(head, body []byte, pulled bool) {
 	if c.outbox.backlogBytes.Load() < c.Limits.CloseReplyBytes {
-		c.outbox.add(head, body)
+		c.outbox.add(head, body, pulled)
 	} else if c.socket.Close() == nil {
 		c.logClosing(errors.New("the peer does not read its replies"))
 	}

@@ -42,13 +42,13 @@ type outbox struct {
 type parcel struct {
 	segments net.Buffers
 	buffers  []*buffer // behind the segments that are copies
-	borrowed [][]byte
-	sealed   int // how much of the last buffer is in segments
+	pulled   [][]byte  // the segments to recycle
+	sealed   int       // how much of the last buffer is in segments
 	bytes    int64
 }
 
-// add queues a copy of head and then body, which must not change, and is recycled once it is written.
-func (o *outbox) add(head, body []byte) {
+// add queues a copy of head and then body, which must not change. One that is pulled is recycled once it is written.
+func (o *outbox) add(head, body []byte, pulled bool) {
 	size := int64(len(head) + len(body))
 	o.backlogBytes.Add(size)
 	o.serverBytes.Add(size)
@@ -62,7 +62,9 @@ func (o *outbox) add(head, body []byte) {
 		return
 	}
 	p.seal()
-	p.segments, p.borrowed = append(p.segments, body), append(p.borrowed, body)
+	if p.segments = append(p.segments, body); pulled {
+		p.pulled = append(p.pulled, body)
+	}
 }
 
 func (p *parcel) copy(data []byte) {
@@ -88,13 +90,13 @@ func (p *parcel) reset() {
 	for _, b := range p.buffers {
 		b.release()
 	}
-	for _, body := range p.borrowed {
+	for _, body := range p.pulled {
 		messages.Recycle(body)
 	}
-	clear(p.borrowed)
+	clear(p.pulled)
 	clear(p.segments)
 	clear(p.buffers)
-	*p = parcel{segments: p.segments[:0], buffers: p.buffers[:0], borrowed: p.borrowed[:0]}
+	*p = parcel{segments: p.segments[:0], buffers: p.buffers[:0], pulled: p.pulled[:0]}
 }
 
 // flush has what was added written.

@@ -62,6 +62,8 @@ type reply struct {
 	remark string
 	fields []field
 	body   []byte
+	// pulled: the body is a Pulled's records, which nobody else has, and is recycled once it is written.
+	pulled bool
 }
 
 type field struct {

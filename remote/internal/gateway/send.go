@@ -180,7 +180,7 @@ func (c *connection) answerSends(g *sendGroup, answer proto.Message) {
 		out.bytes = b.End(0)
 	}
 	if len(out.bytes) > 0 {
-		c.enqueue(out.bytes, nil)
+		c.enqueue(out.bytes, nil, false)
 	}
 	out.release()
 	ids.release()

@@ -10,6 +10,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/troupemq/troupe/remote/internal/access"
 	"github.com/troupemq/troupe/remote/internal/wire"
@@ -35,6 +36,15 @@ func TestEveryCodeHasARuleAndOnlyRoutesAreOpen(t *testing.T) {
 		}
 	}
 	assert.ElementsMatch(t, []int32{105, 106}, open)
+}
+
+func TestAStrangersRegistrationIsRefusedBeforeItIsUnpacked(t *testing.T) {
+	guard := &access.Guard{Log: slog.New(slog.DiscardHandler)}
+	guard.Use(new(access.Accounts))
+	c, row := &connection{Gateway: New(Config{Guard: guard})}, RegistryCodes[103]
+	c.request.oneWay = true
+	row.decode = func(*request) proto.Message { panic("it was unpacked") }
+	assert.NotPanics(t, func() { c.dispatch(row) })
 }
 
 func TestSignatureCoversFieldsAndBody(t *testing.T) {
