@@ -47,6 +47,7 @@ var limitRows = map[string]struct{ figures, tests string }{
 	"Connections":                               {"remote.connections", "AServerTakesItsStatedNumberOfConnections ConnectionsAreLimitedAcrossPorts"},
 	"Handshake time":                            {"remote.handshake", "HandshakeAndIdleTimeAreTheStatedOnes"},
 	"Idle time":                                 {"gateway.Idle", "HandshakeAndIdleTimeAreTheStatedOnes"},
+	"Routes that SDK clients watch":             {"view.MaxTopics registry.maxWatches", "WatchesAreLimitedForAConnectionAndInAll"},
 	"Client id":                                 {"broker.maxClientIDBytes", "NamesIDsAndAttributesAreTakenUpToTheirLimits"},
 	"A group member's silence":                  {"group.memberLease", "ASilentMemberLeavesItsGroup"},
 	"Unanswered sends":                          {"gateway.SendBytes gateway.ServerSendBytes gateway.SendWait", "ASendWaitsForCredit ConnectionsShareTheServersCredit SendsAreRefusedUnstoredAfterTheWaitAndTheRestIsServed"},
