@@ -13,6 +13,16 @@ import (
 	"github.com/troupemq/troupe/cmd/internal/lean"
 )
 
+func TestABackupOfADamagedLogSaysWhatItLacks(t *testing.T) {
+	parallel(t)
+	server, queue := startWithDamage(t, "damaged-body")
+	dir := filepath.Join(t.TempDir(), "today")
+	backup := newCommand(t, server.NameServer, "backup", dir)
+	assert.EqualError(t, backup.Run(), "exit status 2")
+	assert.Contains(t, backup.stderr(t), "lost: topic "+queue.Topic+", queue 0: offset 1")
+	assert.DirExists(t, dir)
+}
+
 func TestABrokerStartsFromABackupTakenUnderLoad(t *testing.T) {
 	parallel(t)
 	server := startTroupe(t, smallSegments, "maxMessageSize=12000000")

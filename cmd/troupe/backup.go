@@ -32,10 +32,11 @@ func backupCommand() *cobra.Command {
 		Long: `Copy a running broker to a new folder that a broker can start from.
 
 The copy is the broker as it was at one moment, with all that it had acknowledged
-when the command began. The folder appears only when the copy is whole.`,
+when the command began. The folder appears only when the copy is whole. The exit
+status is 2 if the broker's log is damaged, so that the copy lacks what is listed.`,
 		Example: `  troupe backup /backups/2026-01-05
   troupe backup /backups/broker-b --broker broker-b -n 10.0.0.1:9876
-  troupe start --data /backups/2026-01-05`,
+  troupe store verify /backups/2026-01-05`,
 	}, 1, 1, func(ctx context.Context, o *operator, args []string) error {
 		return backUp(ctx, o, name, filepath.Clean(args[0]))
 	})
@@ -61,6 +62,10 @@ func backUp(ctx context.Context, o *operator, name, dir string) error {
 	}
 	defer os.RemoveAll(partial)
 	copied, err := copyLog(ctx, o, source.Head.Host, partial)
+	var verdict *storage.Verdict
+	if err == nil {
+		verdict, err = storage.Verify(ctx, vfs.OS{}, partial)
+	}
 	if err == nil {
 		err = os.Rename(partial, dir)
 	}
@@ -79,6 +84,12 @@ func backUp(ctx context.Context, o *operator, name, dir string) error {
 		}{source.Name, dir, copied})
 	}
 	fmt.Fprintln(o.cmd.OutOrStdout(), strings.TrimSuffix(line, "\n"))
+	if err == nil && len(verdict.Damage) > 0 {
+		for _, lost := range verdict.Lost {
+			note(o.cmd, "lost: %s", lost)
+		}
+		return incomplete{fmt.Errorf("the broker's log is damaged, so the backup lacks records; keep the earlier ones, and see troupe store verify %s", dir)}
+	}
 	return err
 }
 

@@ -4,16 +4,12 @@ import (
 	"bufio"
 	"fmt"
 	"io"
-	"os"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/troupemq/troupe/cmd/internal/migrate"
 )
-
-// exitIncomplete tells a script that an import has finished without something.
-const exitIncomplete = 2
 
 func importCommand() *cobra.Command {
 	var data string
@@ -40,9 +36,7 @@ and 1 if the import failed.`,
 			if err := printImport(cmd.OutOrStdout(), report); err != nil || len(report.Losses) == 0 {
 				return err
 			}
-			note(cmd, "%s is ready, but lacks what is listed as not carried", data)
-			os.Exit(exitIncomplete)
-			return nil
+			return incomplete{fmt.Errorf("%s is ready, but lacks what is listed as not carried", data)}
 		},
 	}
 	cmd.Flags().StringVar(&data, "data", "", "the new data folder, which is empty or does not exist")

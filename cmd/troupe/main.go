@@ -3,6 +3,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"os/signal"
@@ -19,9 +20,15 @@ func main() {
 		for line := range strings.Lines("troupe: " + reason(err)) {
 			fmt.Fprintln(os.Stderr, printable(strings.TrimSuffix(line, "\n")))
 		}
+		if _, done := errors.AsType[incomplete](err); done {
+			os.Exit(2)
+		}
 		os.Exit(1)
 	}
 }
+
+// incomplete is the error of a command that has finished, but without something. Scripts tell it by its exit status.
+type incomplete struct{ error }
 
 func rootCommand() *cobra.Command {
 	root := &cobra.Command{
