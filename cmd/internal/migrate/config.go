@@ -89,6 +89,19 @@ func (s *source) readConfig() error {
 	return nil
 }
 
+// hasOwnPolicy is false for a group that cannot be read, which the seeding reports.
+func hasOwnPolicy(written json.RawMessage) bool {
+	var group struct {
+		Attributes       map[string]string
+		GroupRetryPolicy struct {
+			Type                  string
+			CustomizedRetryPolicy *struct{}
+		}
+	}
+	return json.Unmarshal(written, &group) == nil &&
+		(len(group.Attributes) > 0 || group.GroupRetryPolicy.Type == "EXPONENTIAL" || group.GroupRetryPolicy.CustomizedRetryPolicy != nil)
+}
+
 // seed makes the log's first change, by way of the seeds in the data folder's config.
 func (s *source) seed(folder *storage.Folder, dir string, report *Report) (*messages.Change, error) {
 	c := s.config
@@ -100,6 +113,14 @@ func (s *source) seed(folder *storage.Folder, dir string, report *Report) (*mess
 	})
 	for _, group := range slices.Sorted(maps.Keys(c.groups.Forbidden)) {
 		report.lose(int64(len(c.groups.Forbidden[group])), "bans on reading a topic, of group %s", group)
+	}
+	for _, name := range slices.Sorted(maps.Keys(c.groups.Table)) {
+		if hasOwnPolicy(c.groups.Table[name]) {
+			report.lose(1, "retry policy or attributes of group %s", name)
+		}
+	}
+	if s.has("kvStore/CURRENT") != "" {
+		report.lose(1, "store of POP consumption in RocksDB; what POP consumers had taken and not acknowledged will not come back")
 	}
 	if err := errors.Join(writeSeed(dir, "topics.json", c.topics), writeSeed(dir, "subscriptionGroup.json", c.groups)); err != nil {
 		return nil, err

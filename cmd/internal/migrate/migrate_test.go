@@ -86,7 +86,9 @@ func TestAStoreWithNoMessagesIsImported(t *testing.T) {
 func TestWhatIsNotCarriedIsListed(t *testing.T) {
 	r, long := newRocket(t), "%RETRY%"+strings.Repeat("g", 130)
 	r.files["config/topics.json"] = `{"topicConfigTable":{"orders":{},"` + long + `":{}}}`
-	r.files["config/subscriptionGroup.json"] = `{"forbiddenTable":{"billing":{"orders":4}}}`
+	r.files["config/subscriptionGroup.json"] = `{"forbiddenTable":{"billing":{"orders":4}},"subscriptionGroupTable":{
+		"usual":{"attributes":{},"groupRetryPolicy":{"type":"CUSTOMIZED"}},"eager":{"groupRetryPolicy":{"type":"EXPONENTIAL"}}}}`
+	r.files["kvStore/CURRENT"] = "MANIFEST-000005"
 	r.put(message("orders", 0, "before the topic was deleted"))
 	delete(r.queues, queueName{"orders", 0})
 	r.put(message("gone", 0, "x"))
@@ -109,6 +111,8 @@ func TestWhatIsNotCarriedIsListed(t *testing.T) {
 	assert.ElementsMatch(t, []Loss{
 		{"entries in config, because " + messages.CheckTopicName(long).Error(), 1},
 		{"bans on reading a topic, of group billing", 1},
+		{"retry policy or attributes of group eager", 1},
+		{"store of POP consumption in RocksDB; what POP consumers had taken and not acknowledged will not come back", 1},
 		{"messages of topic orders that are in no queue, as after a topic is deleted", 1},
 		{"messages of topic gone, which is deleted or was not carried", 1},
 		{"messages of topic " + long + ", whose name is longer than 127 bytes", 1},
