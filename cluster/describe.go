@@ -2,7 +2,6 @@ package cluster
 
 import (
 	"cmp"
-	"crypto/tls"
 	"fmt"
 	"net/netip"
 	"path/filepath"
@@ -55,15 +54,14 @@ func (n *Node) String() string {
 	return text.String()
 }
 
-// warnIfOpen takes certificates that every peer must have for a kind of access control.
 func (n *Node) warnIfOpen() {
 	s := &n.settings
-	if s.Security.ACL || s.Security.TLS.Mode == remote.TLSEnforcing && s.Security.TLS.ClientAuth == tls.RequireAndVerifyClientCert {
+	if s.Security.ACL {
 		return
 	}
 	for _, bound := range []netip.Addr{s.BindAddress, s.Replication.Bind} {
 		if bound.IsValid() && !bound.IsLoopback() {
-			n.log.Warn("this node listens beyond loopback with no access control: whoever reaches it can read, change and delete everything; see aclEnable", "address", bound)
+			n.log.Warn("this node listens beyond loopback with no access control: whoever can connect can read, change and delete everything; see aclEnable", "address", bound)
 			return
 		}
 	}

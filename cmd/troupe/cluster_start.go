@@ -97,9 +97,12 @@ func (t *trial) say(format string, args ...any) {
 }
 
 func (t *trial) awaitLeader(ctx context.Context) bool {
-	const pause = 50 * time.Millisecond
+	const pause, patience = 50 * time.Millisecond, 10 * time.Second
 	c := admin.Dial(t.NameServers)
 	defer c.Close()
+	defer time.AfterFunc(patience, func() {
+		t.say("No leader is seen yet. This trial does not work with access control or enforced TLS.")
+	}).Stop()
 	for ; ctx.Err() == nil; time.Sleep(pause) {
 		if group, err := c.Group(ctx, trialBroker); err == nil && group.Head != nil && group.Head.RouteID == 0 {
 			return true

@@ -131,7 +131,10 @@ func brokerNames(_ context.Context, o *admin.Overseer, _ string) (found []string
 func (n names) complete(cmd *cobra.Command, _ []string, typed string) (offered []cobra.Completion, _ cobra.ShellCompDirective) {
 	ctx, cancel := context.WithTimeout(cmd.Context(), completionTime)
 	defer cancel()
-	c := admin.Dial((&nameServers{cmd.Flag("namesrv").Value.String()}).addresses())
+	c, err := dialAdmin(cmd, (&nameServers{cmd.Flag("namesrv").Value.String()}).addresses())
+	if err != nil {
+		return nil, cobra.ShellCompDirectiveNoFileComp
+	}
 	defer c.Close()
 	if overseer, err := c.Overseer(ctx); err == nil {
 		for _, name := range n(ctx, overseer, typed) {
