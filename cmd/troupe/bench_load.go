@@ -36,6 +36,7 @@ type benchLoad struct {
 
 	origin       time.Time
 	next, probes atomic.Int64
+	pace         pace
 	tally        benchTally
 }
 
@@ -119,6 +120,23 @@ func awaitNone(ctx context.Context, count func() int64) bool {
 	return true
 }
 
+// pace gives out the moments at which to send. Those that a stall has let pass are not made up for.
+type pace struct{ next atomic.Int64 }
+
+// paceSlack lets senders make up for a sleep that was a little long.
+const paceSlack = 50 * time.Millisecond
+
+// wait takes the next moment, and says how far that is from now. A rate of 0 is no limit.
+func (p *pace) wait(now time.Duration, rate int) time.Duration {
+	for rate > 0 {
+		next := p.next.Load()
+		if turn := max(time.Duration(next), now-paceSlack); p.next.CompareAndSwap(next, int64(turn+time.Second/time.Duration(rate))) {
+			return turn - now
+		}
+	}
+	return 0
+}
+
 // sleepFor reports whether ctx is still going on afterwards.
 func sleepFor(ctx context.Context, d time.Duration) bool {
 	if d > 0 {
@@ -136,11 +154,8 @@ func (l *benchLoad) send(ctx context.Context, mq *client.Client, began time.Time
 	rand.Read(message.Body)
 	lasting := context.WithoutCancel(ctx) // so that each send's fate is known
 	for {
-		number, wait := l.next.Add(1)-1, time.Duration(0)
-		if l.rate > 0 {
-			wait = time.Until(began.Add(time.Duration(float64(number) / float64(l.rate) * float64(time.Second))))
-		}
-		if number >= l.room || !sleepFor(ctx, wait) {
+		number := l.next.Add(1) - 1
+		if number >= l.room || !sleepFor(ctx, l.pace.wait(time.Since(began), l.rate)) {
 			return nil
 		}
 		if l.consume {

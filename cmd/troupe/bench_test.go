@@ -58,3 +58,14 @@ func TestBenchRefusesBadFlags(t *testing.T) {
 		assert.ErrorContains(t, cmd.PreRunE(cmd, nil), complaint)
 	}
 }
+
+func TestAStallIsNotMadeUpForByABurst(t *testing.T) {
+	var p pace
+	assert.Zero(t, p.wait(0, 100))
+	assert.Equal(t, 10*time.Millisecond, p.wait(0, 100))
+	atOnce := 0
+	for p.wait(5*time.Second, 100) <= 0 {
+		atOnce++
+	}
+	assert.Equal(t, 6, atOnce)
+}

@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"os"
 	"runtime"
+	"runtime/debug"
 	"strings"
 
 	"github.com/KimMachineGun/automemlimit/memlimit"
@@ -99,8 +100,8 @@ func runNode(ctx context.Context, cmd *cobra.Command, config cluster.Config) err
 		config.Log.Debug("no memory limit is known", "error", err)
 	}
 	// A node keeps so little that it would collect garbage hundreds of times a second. This
-	// counts as live but is never touched, so it takes no memory itself.
-	defer runtime.KeepAlive(make([]byte, heapFloorBytes))
+	// counts as live but is never touched, so it takes no memory itself. It does count against a limit.
+	defer runtime.KeepAlive(make([]byte, min(heapFloorBytes, debug.SetMemoryLimit(-1)/16)))
 	node, err := cluster.Start(ctx, config)
 	if err != nil {
 		return err
