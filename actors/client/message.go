@@ -166,8 +166,9 @@ func hasSeparator(text string) bool {
 	return strings.IndexByte(text, 1) >= 0 || strings.IndexByte(text, 2) >= 0
 }
 
-// appendRecord encodes a message, with extra properties of the SDK's own.
-func (c *Client) appendRecord(dst []byte, topic string, m *Message, id string, extra messages.Properties) ([]byte, error) {
+// appendRecord encodes a message, with extra properties of the SDK's own. It
+// appends to what room gives for the record's size.
+func (c *Client) appendRecord(room func(size int) []byte, topic string, m *Message, id string, extra messages.Properties) ([]byte, error) {
 	var scratch [256]byte
 	properties, err := m.properties(append(scratch[:0], extra...), id)
 	if err != nil {
@@ -185,7 +186,7 @@ func (c *Client) appendRecord(dst []byte, topic string, m *Message, id string, e
 	}
 	fields := messages.Fields{Topic: topic, SysFlag: sysFlag, BornTimeMS: time.Now().UnixMilli(), Body: body, Properties: properties}
 	const recordOverhead = 91
-	return messages.AppendRecord(slices.Grow(dst, recordOverhead+len(topic)+len(properties)+len(fields.Body)), &fields), nil
+	return messages.AppendRecord(room(recordOverhead+len(topic)+len(properties)+len(fields.Body)), &fields), nil
 }
 
 // decode makes a Delivery of a record. With an error, its body is still compressed.

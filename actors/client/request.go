@@ -73,7 +73,7 @@ func (c *Client) Reply(ctx context.Context, request *Delivery, m Message) error 
 	to := request.replyTo
 	extra := messages.Properties(nil).Append(propertyType, "reply").Append(messages.PropertyCorrelationID, to.correlationID).
 		Append(messages.PropertyReplyTo, to.client).Append(propertyTTL, to.ttl)
-	record, err := c.appendRecord(nil, replyTopic(to.cluster), &m, messages.NewUniqueID(), extra)
+	record, err := c.appendRecord(func(size int) []byte { return make([]byte, 0, size) }, replyTopic(to.cluster), &m, messages.NewUniqueID(), extra)
 	if err != nil {
 		return err
 	}

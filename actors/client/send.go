@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/troupemq/troupe/messages"
@@ -76,7 +77,7 @@ type outgoing struct {
 	deadline           time.Time
 	topic, orderKey    string
 	records            []byte
-	buffer             *recordBuffer // nil unless the records began in one
+	buffer             *recordBuffer // nil unless the records are in one
 	unwatched, delayed bool
 	one                [1]Receipt
 
@@ -128,9 +129,12 @@ func (c *Client) encode(o *outgoing, batch []Message, extra messages.Properties)
 	if o.topic, err = c.namespace.topic(batch[0].Topic); err != nil {
 		return err
 	}
-	if len(batch) == 1 && (c.compression == NoCompression || len(batch[0].Body) < compressFromBytes) {
-		o.buffer = newRecordBuffer(len(batch[0].Body))
-		o.records = o.buffer.bytes
+	room := func(size int) []byte {
+		if len(batch) > 1 || size > maxPooledBytes {
+			return slices.Grow(o.records, size)
+		}
+		o.buffer = newRecordBuffer(size)
+		return o.buffer.bytes
 	}
 	for i := range batch {
 		if batch[i].Topic != batch[0].Topic || batch[i].OrderKey != o.orderKey {
@@ -140,7 +144,7 @@ func (c *Client) encode(o *outgoing, batch []Message, extra messages.Properties)
 			return fmt.Errorf("%w: a delayed message cannot be in a batch", ErrInvalid)
 		}
 		id := messages.NewUniqueID()
-		if o.records, err = c.appendRecord(o.records, o.topic, &batch[i], id, extra); err != nil {
+		if o.records, err = c.appendRecord(room, o.topic, &batch[i], id, extra); err != nil {
 			return err
 		}
 		if o.receipts = append(o.receipts, Receipt{ID: id}); len(o.records) > messages.MaxSendBytes {
