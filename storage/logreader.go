@@ -8,8 +8,8 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/troupemq/troupe/storage/internal/gather"
 	"github.com/troupemq/troupe/storage/internal/handles"
-	"github.com/troupemq/troupe/storage/vfs"
 )
 
 // Gathering pays from this many messages on, if they are on average no further apart than this.
@@ -32,7 +32,7 @@ type logReader struct {
 	// buffer is the reader's own, unless it has borrowed one.
 	buffer *[]byte
 	// ahead has the log offsets of what is in gathered, a part of the buffer.
-	ahead    []vfs.Span
+	ahead    []gather.Span
 	gathered []byte
 }
 
@@ -54,17 +54,17 @@ func (r *logReader) room(bytes int) []byte {
 }
 
 // gather fetches at once, where that is cheaper, spans of the log that are about to be read in turn.
-func (r *logReader) gather(spans []vfs.Span) {
+func (r *logReader) gather(spans []gather.Span) {
 	if len(spans) < leastGathered || r.seek(spans[0].At) != nil || r.file == nil {
 		return
 	}
-	gatherer, able := r.file.File.(vfs.Gatherer)
-	inFile, end, bytes := make([]vfs.Span, 0, len(spans)), spans[0].At, 0
+	gatherer, able := r.file.File.(gather.File)
+	inFile, end, bytes := make([]gather.Span, 0, len(spans)), spans[0].At, 0
 	for _, span := range spans {
 		if span.At < end || span.At+int64(span.Bytes) > r.limit {
 			break
 		}
-		inFile = append(inFile, vfs.Span{At: r.segment.position(span.At), Bytes: span.Bytes})
+		inFile = append(inFile, gather.Span{At: r.segment.position(span.At), Bytes: span.Bytes})
 		end, bytes = span.At+int64(span.Bytes), bytes+span.Bytes
 	}
 	if !able || len(inFile) < leastGathered || end-spans[0].At > int64(len(inFile))*mostApartBytes {
@@ -78,7 +78,7 @@ func (r *logReader) gather(spans []vfs.Span) {
 // read returns up to length bytes, which are good until the next call. They are
 // fewer if a file is short or missing.
 func (r *logReader) read(logOffset int64, length int) ([]byte, error) {
-	if len(r.ahead) > 0 && r.ahead[0] == (vfs.Span{At: logOffset, Bytes: length}) {
+	if len(r.ahead) > 0 && r.ahead[0] == (gather.Span{At: logOffset, Bytes: length}) {
 		data := r.gathered[:length]
 		r.ahead, r.gathered = r.ahead[1:], r.gathered[length:]
 		return data, nil

@@ -5,7 +5,7 @@ import (
 	"net/netip"
 
 	"github.com/troupemq/troupe/messages"
-	"github.com/troupemq/troupe/storage/vfs"
+	"github.com/troupemq/troupe/storage/internal/gather"
 )
 
 // Filter chooses messages.
@@ -89,14 +89,14 @@ func (q *Queue) prefetch(reader *logReader, offset int64, lines []byte, s Select
 	if len(lines) < leastGathered*lineBytes || s.MaxMessages < leastGathered {
 		return
 	}
-	spans, bytes := make([]vfs.Span, 0, min(s.MaxMessages, len(lines)/lineBytes)), 0
+	spans, bytes := make([]gather.Span, 0, min(s.MaxMessages, len(lines)/lineBytes)), 0
 	for ; len(lines) > 0 && len(spans) < s.MaxMessages; offset, lines = offset+1, lines[lineBytes:] {
 		l, intact := parseLine(lines, q.id, offset)
 		if !intact || bytes+int(l.size) > s.MaxBytes {
 			break
 		}
 		if l.size > 0 && (s.Filter == nil || s.Filter.MayMatch(l.tagHash)) {
-			spans, bytes = append(spans, vfs.Span{At: l.logOffset, Bytes: int(l.size)}), bytes+int(l.size)
+			spans, bytes = append(spans, gather.Span{At: l.logOffset, Bytes: int(l.size)}), bytes+int(l.size)
 		}
 	}
 	reader.gather(spans)

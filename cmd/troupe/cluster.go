@@ -1,9 +1,7 @@
 package main
 
 import (
-	"bufio"
 	"context"
-	"errors"
 	"fmt"
 	"net"
 	"slices"
@@ -25,72 +23,6 @@ func clusterCommand() *cobra.Command {
 	}
 	parent.AddCommand(statusCommand(), promoteCommand(), addCommand(), removeCommand(), transferCommand(), recoverCommand())
 	return parent
-}
-
-// operator is a run of a command that talks to a cluster's brokers.
-type operator struct {
-	*admin.Client
-	cmd  *cobra.Command
-	json bool
-}
-
-// operate gives a command from least to most arguments, the flags -n and --json, and a client.
-func operate(cmd *cobra.Command, least, most int, run func(ctx context.Context, o *operator, args []string) error) *cobra.Command {
-	var servers nameServers
-	o := &operator{cmd: cmd}
-	servers.addFlag(cmd)
-	cmd.Flags().BoolVar(&o.json, "json", false, "print a line of JSON for each replica, instead of a table")
-	cmd.Args = func(cmd *cobra.Command, args []string) error {
-		if len(args) < least || len(args) > most {
-			return fmt.Errorf("usage: %s", cmd.UseLine())
-		}
-		return nil
-	}
-	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
-		if o.Client, err = dialAdmin(cmd, servers.addresses()); err != nil {
-			return err
-		}
-		defer o.Close()
-		err = run(cmd.Context(), o, args)
-		if errors.Is(err, admin.ErrNoNameServer) {
-			return fmt.Errorf(`no server at %s: start one with "troupe start", or give its address with -n (%w)`, servers.addresses(), err)
-		}
-		return err
-	}
-	return cmd
-}
-
-// consent is the --yes flag of a command that can lose something.
-type consent struct{ given bool }
-
-func (c *consent) addFlag(cmd *cobra.Command) *cobra.Command {
-	cmd.Flags().BoolVarP(&c.given, "yes", "y", false, "go ahead without asking")
-	return cmd
-}
-
-// ask shows a command's effects, and fails unless the user agrees to them.
-func (c *consent) ask(cmd *cobra.Command, effects ...string) error {
-	for _, effect := range effects {
-		fmt.Fprintln(cmd.ErrOrStderr(), printable(effect))
-	}
-	if c.given {
-		return nil
-	}
-	fmt.Fprint(cmd.ErrOrStderr(), "Go ahead? [y/N] ")
-	typed := make(chan string, 1)
-	go func() {
-		input := bufio.NewScanner(cmd.InOrStdin())
-		input.Scan()
-		typed <- strings.ToLower(strings.TrimSpace(input.Text()))
-	}()
-	select {
-	case answer := <-typed:
-		if answer == "y" || answer == "yes" {
-			return nil
-		}
-	case <-cmd.Context().Done():
-	}
-	return errors.New("nothing was changed; answer y, or pass --yes")
 }
 
 func promoteCommand() *cobra.Command {

@@ -9,6 +9,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/troupemq/troupe/storage/internal/gather"
 )
 
 const (
@@ -27,9 +29,9 @@ type mapping struct {
 	expiry *time.Timer
 }
 
-// Gather implements Gatherer. It touches only pages that are in memory, since a
+// Gather implements gather.File. It touches only pages that are in memory, since a
 // goroutine that waits for a page keeps its processor from all the others.
-func (f *osFile) Gather(into []byte, spans []Span) bool {
+func (f *osFile) Gather(into []byte, spans []gather.Span) bool {
 	last := spans[len(spans)-1]
 	from, to := spans[0].At&^(pageBytes-1), last.At+int64(last.Bytes)
 	m := &f.mapping
@@ -50,7 +52,7 @@ func inMemory(pages []byte) bool {
 }
 
 // copySpans fails if the file is cut, or a page is dropped and cannot be read again, meanwhile.
-func copySpans(into, file []byte, spans []Span) (copied bool) {
+func copySpans(into, file []byte, spans []gather.Span) (copied bool) {
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	defer func() { copied = recover() == nil }()
 	for _, span := range spans {

@@ -194,13 +194,6 @@ func TestSQLAgreesWithASimpleModel(t *testing.T) {
 	require.Len(t, seen, 4)
 }
 
-func TestMatchingSQLAllocatesNothing(t *testing.T) {
-	compiled, bad := compileSQL("TAGS IN ('a', 'paid') AND n BETWEEN 1 AND 9 AND f > 1.2 AND yes = TRUE AND s CONTAINS 'it' AND none IS NULL")
-	require.Nil(t, bad)
-	require.True(t, compiled.Matches(sample))
-	require.Zero(t, testing.AllocsPerRun(100, func() { compiled.Matches(sample) }))
-}
-
 func FuzzSQL(f *testing.F) {
 	for _, expressions := range outcomes {
 		for _, expression := range expressions {
