@@ -6,8 +6,12 @@ import (
 )
 
 const (
-	maxFlights  = 4
-	flightBytes = 1 << 20
+	// Past eagerFlights, one leaves only when it is full. That makes the sends of a busy client travel together.
+	eagerFlights, maxFlights = 4, 16
+	// portionBytes is the size of a flight or a pull. It fits the processor's cache, and the link need not cut it up.
+	portionBytes = 240 << 10
+	// A keyed flight is larger, since it travels alone.
+	keyedFlightBytes = 512 << 10
 	// After a failure a broker gets nothing for restPeriod, and for shunPeriod only what no other can take.
 	restPeriod = 40 * time.Millisecond
 	shunPeriod = 3 * time.Second
@@ -51,7 +55,16 @@ func (l *lane) full() bool {
 			count++
 		}
 	}
-	return count >= maxFlights
+	return count >= maxFlights || count >= eagerFlights && !fills(l.free)
+}
+
+// fills reports whether the sends make a whole flight.
+func fills(sends []*outgoing) bool {
+	bytes := 0
+	return slices.ContainsFunc(sends, func(o *outgoing) bool {
+		bytes += len(o.records)
+		return bytes >= portionBytes
+	})
 }
 
 func (l *lane) shunned(now time.Time) bool { return l.down || now.Sub(l.failedAt) < shunPeriod }
@@ -81,10 +94,10 @@ func (l *lane) nextFlight(now time.Time) *flight {
 	}
 	f := &flight{address: l.address}
 	if !slices.ContainsFunc(l.flights, func(other *flight) bool { return other.keyed }) {
-		l.keyed = f.board(l.keyed, flightBytes/2) // leaves room, so that neither kind starves the other
+		l.keyed = f.board(l.keyed, keyedFlightBytes)
 		f.keyed = len(f.sends) > 0
 	}
-	if l.free = f.board(l.free, flightBytes); len(f.sends) == 0 {
+	if l.free = f.board(l.free, portionBytes); len(f.sends) == 0 {
 		return nil
 	}
 	l.flights = append(l.flights, f)

@@ -55,16 +55,27 @@ func admitted(t *testing.T, orderKey string, count int) (*Client, []*outgoing) {
 func TestWaitingSendsTravelTogetherAndALoneOneAtOnce(t *testing.T) {
 	_, sends := admitted(t, "", 100)
 	var l lane
-	for _, o := range sends[:maxFlights] {
+	for _, o := range sends[:eagerFlights] {
 		l.add(o)
 		require.Len(t, l.nextFlight(time.Now()).sends, 1)
 	}
-	for _, o := range sends[maxFlights:] {
+	for _, o := range sends[eagerFlights:] {
 		l.add(o)
 	}
 	require.Nil(t, l.nextFlight(time.Now()))
 	l.land(l.flights[0])
-	require.Equal(t, sends[maxFlights:], l.nextFlight(time.Now()).sends)
+	require.Equal(t, sends[eagerFlights:], l.nextFlight(time.Now()).sends)
+}
+
+func TestMoreFlightsLeaveIfTheyAreFull(t *testing.T) {
+	var l lane
+	for range 2*maxFlights + 2 {
+		l.add(&outgoing{records: make([]byte, portionBytes/2)})
+	}
+	for range maxFlights {
+		require.Len(t, l.nextFlight(time.Now()).sends, 2)
+	}
+	require.Nil(t, l.nextFlight(time.Now()))
 }
 
 func TestSendsRefusedOneByOneKeepTheirOrder(t *testing.T) {

@@ -208,7 +208,7 @@ func (p *producer) launch(l *lane, f *flight) {
 			p.schedule()
 		}
 	})
-	if cap(send.Records) <= 2*flightBytes {
+	if cap(send.Records) <= 2*keyedFlightBytes {
 		p.buffer = send.Records // the link has encoded it already
 	}
 }

@@ -100,7 +100,7 @@ func (w *window) room(l limits) (count, bytes int) {
 	if len(w.items) > 0 && (count <= l.count/4 || bytes <= l.bytes/4 || bytes < w.nextBytes || span <= l.span/4) {
 		return 0, 0
 	}
-	return min(count, int(span), l.count/2+1), min(bytes, 1<<20)
+	return min(count, int(span), l.count/2+1), min(bytes, portionBytes)
 }
 
 func (w *window) full(l limits) bool {

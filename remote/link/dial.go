@@ -12,6 +12,7 @@ import (
 	"github.com/asynkron/protoactor-go/actor"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/experimental"
 	"google.golang.org/grpc/metadata"
 )
 
@@ -102,7 +103,7 @@ func (s *stream) dialAndRun() error {
 			return fmt.Errorf("no TLS: %w", err)
 		}
 	}
-	client, err := newClient(carrier)
+	client, err := newClient(carrier, &s.hub.buffers)
 	if err != nil {
 		return err
 	}
@@ -143,7 +144,7 @@ func encrypt(ctx context.Context, conn net.Conn, address string, config *tls.Con
 
 // newClient speaks gRPC on one connection. It resolves no name, uses no proxy and
 // never reconnects.
-func newClient(conn net.Conn) (*grpc.ClientConn, error) {
+func newClient(conn net.Conn, buffers *bufferPool) (*grpc.ClientConn, error) {
 	var used atomic.Bool
 	return grpc.NewClient("passthrough:///troupe",
 		grpc.WithContextDialer(func(context.Context, string) (net.Conn, error) {
@@ -153,6 +154,7 @@ func newClient(conn net.Conn) (*grpc.ClientConn, error) {
 			return conn, nil
 		}),
 		grpc.WithTransportCredentials(insecure.NewCredentials()),
+		experimental.WithBufferPool(buffers),
 		grpc.WithNoProxy(),
 		grpc.WithDisableRetry(),
 		grpc.WithIdleTimeout(0),

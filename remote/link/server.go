@@ -13,6 +13,7 @@ import (
 	"github.com/asynkron/protoactor-go/actor"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/experimental"
 	grpcpeer "google.golang.org/grpc/peer"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
@@ -66,6 +67,7 @@ func (h *Hub) NewServer(targets Targets, guard func(Peer) Caller) *Server {
 		conns:     map[*servedConn]struct{}{},
 		grpc: grpc.NewServer(
 			grpc.ForceServerCodecV2(parcelCodec{&h.buffers}),
+			experimental.BufferPool(&h.buffers),
 			grpc.MaxRecvMsgSize(maxParcelBytes),
 			grpc.MaxConcurrentStreams(1),
 			grpc.MaxHeaderListSize(16<<10),
