@@ -27,6 +27,7 @@ type Shared struct {
 	slowReads chan struct{}
 	// heldBytes is the cost of the pulls that all queues hold.
 	heldBytes atomic.Int64
+	crew      kit.Crew
 }
 
 // NewShared is called once for a broker.
@@ -37,7 +38,7 @@ func NewShared(v *view.View, log *slog.Logger) *Shared {
 // Props describe the actor of a queue.
 func (s *Shared) Props(topic string, id storage.QueueID) *actor.Props {
 	kept := &kept{Shared: s, topic: topic, id: id}
-	return kit.Props(s.Log, func() kit.Actor { return &queue{kept: kept} })
+	return s.crew.Props(s.Log, func() kit.Actor { return &queue{kept: kept} })
 }
 
 // kept is the part of a queue that outlives a restart.
