@@ -1,3 +1,4 @@
+import java.io.PrintStream;
 import java.nio.ByteBuffer;
 import java.util.Arrays;
 import java.util.Random;
@@ -42,6 +43,8 @@ public class JavaLoad {
     }
 
     static void serve(String nameServer, String topic) throws Exception {
+        PrintStream results = System.out;
+        System.setOut(System.err); // the client's libraries print there too
         new Random().nextBytes(BODY);
         DefaultMQPushConsumer consumer = new DefaultMQPushConsumer("benchmark-consumers");
         consumer.setNamesrvAddr(nameServer);
@@ -62,7 +65,7 @@ public class JavaLoad {
         for (int id = 0; orders.hasNextLong(); id++) {
             long length = orders.nextLong();
             current = new Run(id, orders.nextInt());
-            System.out.println(current.measure(producer, topic, length, orders.nextInt()));
+            results.println(current.measure(producer, topic, length, orders.nextInt()));
         }
     }
 
