@@ -19,13 +19,11 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"os/signal"
 	"runtime"
 	"sync"
-	"syscall"
 	"time"
 
-	"github.com/troupemq/troupe/cmd/benchmark/internal/choice"
+	"github.com/troupemq/troupe/cmd/benchmark/internal/cli"
 	"github.com/troupemq/troupe/cmd/benchmark/internal/table"
 	"github.com/troupemq/troupe/cmd/internal/process"
 )
@@ -42,15 +40,7 @@ type plan struct {
 	classPath func() (string, error)
 }
 
-func main() {
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	err := run(ctx, os.Args[1:], os.Stdout, os.Stderr)
-	stop()
-	if err != nil && !errors.Is(err, flag.ErrHelp) {
-		fmt.Fprintln(os.Stderr, "benchmark:", err)
-		os.Exit(1)
-	}
-}
+func main() { cli.Main("benchmark", run) }
 
 func run(ctx context.Context, args []string, out, progress io.Writer) error {
 	p, err := parsePlan(args, progress)
@@ -91,8 +81,8 @@ func run(ctx context.Context, args []string, out, progress io.Writer) error {
 func parsePlan(args []string, usage io.Writer) (p plan, err error) {
 	flags := flag.NewFlagSet("benchmark", flag.ContinueOnError)
 	flags.SetOutput(usage)
-	workloadNames := flags.String("workloads", workloads[0].name, "all, or some of "+choice.Names(workloads))
-	serverNames := flags.String("servers", "all", "all, or some of "+choice.Names(contenders))
+	workloadNames := flags.String("workloads", workloads[0].name, "all, or some of "+cli.Names(workloads))
+	serverNames := flags.String("servers", "all", "all, or some of "+cli.Names(contenders))
 	flags.DurationVar(&p.warmup, "warmup", 20*time.Second, "load before the first run")
 	flags.DurationVar(&p.duration, "duration", 5*time.Second, "length of a run")
 	flags.IntVar(&p.runs, "runs", 3, "runs to take the median of")
@@ -107,9 +97,9 @@ func parsePlan(args []string, usage io.Writer) (p plan, err error) {
 	if p.runs < 1 || p.duration <= 0 || p.warmup <= 0 || p.heapMiB < 1 {
 		return p, errors.New("-runs, -duration, -warmup and -heap must be above zero")
 	}
-	if p.workloads, err = choice.Pick(workloads, *workloadNames); err != nil {
+	if p.workloads, err = cli.Pick(workloads, *workloadNames); err != nil {
 		return p, err
 	}
-	p.contenders, err = choice.Pick(contenders, *serverNames)
+	p.contenders, err = cli.Pick(contenders, *serverNames)
 	return p, err
 }

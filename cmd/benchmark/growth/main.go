@@ -18,13 +18,10 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"os/signal"
 	"runtime"
-	"slices"
-	"strings"
-	"syscall"
 	"time"
 
+	"github.com/troupemq/troupe/cmd/benchmark/internal/cli"
 	"github.com/troupemq/troupe/cmd/internal/process"
 )
 
@@ -34,20 +31,14 @@ type growthCase struct {
 	measure func(context.Context, *lab) (table, error)
 }
 
+func (c growthCase) String() string { return c.name }
+
 var cases = []growthCase{
 	{"queues", manyQueues}, {"connections", manyConnections}, {"timers", manyTimers}, {"log", longLog},
 	{"cold", coldReader}, {"commit", groupCommit}, {"idle", idleNodes},
 }
 
-func main() {
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	err := run(ctx, os.Args[1:], os.Stdout, os.Stderr)
-	stop()
-	if err != nil && !errors.Is(err, flag.ErrHelp) {
-		fmt.Fprintln(os.Stderr, "growth:", err)
-		os.Exit(1)
-	}
-}
+func main() { cli.Main("growth", run) }
 
 func run(ctx context.Context, args []string, out, progress io.Writer) error {
 	l, chosen, err := parseFlags(args, progress)
@@ -83,14 +74,9 @@ func run(ctx context.Context, args []string, out, progress io.Writer) error {
 }
 
 func parseFlags(args []string, usage io.Writer) (l lab, chosen []growthCase, err error) {
-	var names []string
-	for _, c := range cases {
-		names = append(names, c.name)
-	}
-	all := strings.Join(names, ",")
 	flags := flag.NewFlagSet("growth", flag.ContinueOnError)
 	flags.SetOutput(usage)
-	list := flags.String("cases", all, "the cases to run")
+	list := flags.String("cases", "all", "all, or some of "+cli.Names(cases))
 	flags.Float64Var(&l.scale, "scale", 1, "the share of the full sizes and times to use, above 0 and up to 1")
 	flags.StringVar(&l.dir, "dir", os.TempDir(), "folder on the disk to measure")
 	flags.StringVar(&l.binary, "troupe", "", "the binary to measure (default: build one)")
@@ -103,12 +89,6 @@ func parseFlags(args []string, usage io.Writer) (l lab, chosen []growthCase, err
 	if valid := l.scale > 0 && l.scale <= 1; !valid {
 		return l, nil, fmt.Errorf("-scale is %g, and must be above 0 and at most 1", l.scale)
 	}
-	for name := range strings.SplitSeq(*list, ",") {
-		i := slices.Index(names, strings.TrimSpace(name))
-		if i < 0 {
-			return l, nil, fmt.Errorf("%q is none of %s", name, all)
-		}
-		chosen = append(chosen, cases[i])
-	}
-	return l, chosen, nil
+	chosen, err = cli.Pick(cases, *list)
+	return l, chosen, err
 }

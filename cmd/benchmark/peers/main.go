@@ -19,13 +19,11 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"os/signal"
 	"runtime"
 	"runtime/pprof"
-	"syscall"
 	"time"
 
-	"github.com/troupemq/troupe/cmd/benchmark/internal/choice"
+	"github.com/troupemq/troupe/cmd/benchmark/internal/cli"
 	"github.com/troupemq/troupe/cmd/benchmark/internal/table"
 )
 
@@ -39,15 +37,7 @@ type plan struct {
 	dir, profile                string
 }
 
-func main() {
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	err := run(ctx, os.Args[1:], os.Stdout, os.Stderr)
-	stop()
-	if err != nil && !errors.Is(err, flag.ErrHelp) {
-		fmt.Fprintln(os.Stderr, "peers:", err)
-		os.Exit(1)
-	}
-}
+func main() { cli.Main("peers", run) }
 
 func run(ctx context.Context, args []string, out, progress io.Writer) error {
 	p, err := parsePlan(args, progress)
@@ -98,8 +88,8 @@ func run(ctx context.Context, args []string, out, progress io.Writer) error {
 func parsePlan(args []string, usage io.Writer) (p plan, err error) {
 	flags := flag.NewFlagSet("peers", flag.ContinueOnError)
 	flags.SetOutput(usage)
-	workloadNames := flags.String("workloads", "all", "all, or some of "+choice.Names(workloads))
-	serverNames := flags.String("servers", "all", "all, or some of "+choice.Names(peers))
+	workloadNames := flags.String("workloads", "all", "all, or some of "+cli.Names(workloads))
+	serverNames := flags.String("servers", "all", "all, or some of "+cli.Names(peers))
 	flags.IntVar(&p.messages, "messages", 1_500_000, "messages in a round")
 	flags.DurationVar(&p.duration, "duration", 4*time.Second, "ends a round's producing sooner")
 	flags.IntVar(&p.bodyBytes, "size", 1024, "bytes in a body")
@@ -120,9 +110,9 @@ func parsePlan(args []string, usage io.Writer) (p plan, err error) {
 	if p.warmups < 0 || p.bodyBytes < wordBytes {
 		return p, fmt.Errorf("-warmups must be at least 0, and -size at least %d", wordBytes)
 	}
-	if p.workloads, err = choice.Pick(workloads, *workloadNames); err != nil {
+	if p.workloads, err = cli.Pick(workloads, *workloadNames); err != nil {
 		return p, err
 	}
-	p.peers, err = choice.Pick(peers, *serverNames)
+	p.peers, err = cli.Pick(peers, *serverNames)
 	return p, err
 }

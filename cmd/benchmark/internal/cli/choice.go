@@ -1,5 +1,4 @@
-// Package choice reads the flags that pick workloads and servers by name.
-package choice
+package cli
 
 import (
 	"fmt"
