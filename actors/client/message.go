@@ -131,9 +131,6 @@ func (m *Message) properties(dst messages.Properties, id string) (messages.Prope
 		{propertyOrderKey, m.OrderKey}, {delayName, delay},
 	}
 	for _, pair := range pairs {
-		if pair.value == "" {
-			continue
-		}
 		if dst, err = appendProperty(dst, pair.name, pair.value); err != nil {
 			return nil, err
 		}
