@@ -120,6 +120,7 @@ func (s *Store) meet(bad extent) error {
 		s.report(bad)
 		return nil
 	}
+	s.markPast(bad)
 	if s.want(open) {
 		s.logger.Warn("the commit log is damaged; asking the other brokers of the group for their copy", "where", s.log.describe(bad).String())
 	}
@@ -201,6 +202,7 @@ func (s *Store) Losses(count int) (places []string) {
 
 // report says that a stretch is lost.
 func (s *Store) report(bad extent) {
+	s.markPast(bad)
 	if s.reports.Load() >= maxDamageReports {
 		return
 	}

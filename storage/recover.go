@@ -14,6 +14,11 @@ import (
 // append to it or sync it any more. It stays readable until the disk has shown
 // that it can be written, and is closed then.
 func (f *Folder) Open(options Options, previous *Store) (*Store, *Ledger, error) {
+	if previous != nil {
+		previous.stateMu.Lock()
+		previous.replaced = true
+		previous.stateMu.Unlock()
+	}
 	known, found, err := f.inspect()
 	if err != nil {
 		return nil, nil, err
@@ -51,7 +56,7 @@ func (f *Folder) Open(options Options, previous *Store) (*Store, *Ledger, error)
 	if previous != nil {
 		marked.synced = max(marked.synced, uint64(previous.Synced()))
 	}
-	log, err := openLog(f.fsys, f.path(logDir), found, marked, options, func() { f.endMoved = true })
+	log, err := f.openLog(found, marked, options)
 	if err != nil {
 		return nil, nil, fmt.Errorf("recovering the commit log in %s: %w", f.dir, err)
 	}

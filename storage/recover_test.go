@@ -1,6 +1,7 @@
 package storage
 
 import (
+	"errors"
 	"fmt"
 	"strings"
 	"syscall"
@@ -26,6 +27,7 @@ func TestATornTailIsCutAtAnyByte(t *testing.T) {
 		r.kill()
 		require.Equal(t, end, r.store.End())
 		require.True(t, r.store.freshRewind)
+		require.NotContains(t, r.files(testDir), testDir+"/cut/")
 		r.send(2)
 		r.kill()
 		r.requireAll()
@@ -125,6 +127,69 @@ func TestDamageBeforeTheMarkCostsOnlyTheDamagedRecords(t *testing.T) {
 				r.requireAllBut(from, to)
 			})
 		}
+	}
+}
+
+func TestDamageThatAReaderHasMetIsNotCutAsATornWrite(t *testing.T) {
+	for _, peers := range []bool{false, true} {
+		r := newRig(t)
+		r.send(10)
+		r.ok(r.store.Sync())
+		m, end := r.sent[15], r.store.End()
+		r.flipInPlace(m.end - 20)
+		r.store.hasPeers.Store(peers)
+		_, _, _, err := r.queue(orders).Read(Selection{Offset: m.offset, MaxMessages: 1, MaxBytes: 1 << 20})
+		require.Equal(t, peers, errors.Is(err, ErrRepairing))
+		r.losePower(nil)
+		require.Equal(t, end, r.store.End())
+		r.requireAllBut(m.logOffset, m.end)
+	}
+}
+
+func TestAReaderOfAReplacedStoreLeavesTheStateFileAlone(t *testing.T) {
+	r := newRig(t)
+	r.send(10)
+	r.ok(r.store.Sync())
+	r.fs.SetHook(failing(memfs.Write, stateFile, syscall.EIO))
+	require.Error(t, r.open(r.store))
+	r.fs.SetHook(nil)
+	before := r.get(testDir + "/state")
+	r.flipInPlace(r.sent[15].end - 20)
+	require.Len(t, r.consume(orders), 19)
+	require.Equal(t, before, r.get(testDir+"/state"))
+}
+
+// Nothing tells such damage from writes that reached the disk out of order.
+func TestIntactRecordsAfterABadOnePastTheMarkAreKeptAside(t *testing.T) {
+	for name, room := range map[string]bool{"with room": true, "on a full disk": false} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t)
+			r.send(5)
+			r.ok(r.mark())
+			end := r.store.End()
+			r.send(10)
+			r.ok(r.store.Sync())
+			r.spoil(r.sent[16].end-20, flip)
+			if r.fs = r.fs.Crash(nil); !room {
+				r.fs.SetSpace(1<<30, 1<<30-1<<20)
+			}
+			r.ok(r.start())
+			require.Equal(t, end, r.store.End())
+			require.Contains(t, r.logged.String(), "may have been acknowledged")
+			if !room {
+				require.Contains(t, r.logged.String(), `notCopied="the disk is full"`)
+				require.NotContains(t, r.files(testDir), testDir+"/cut/")
+				return
+			}
+			aside := r.files(testDir + "/cut")
+			require.Len(t, aside, 1)
+			for path, kept := range aside {
+				require.Contains(t, r.logged.String(), path)
+				for i, m := range r.sent {
+					require.Equal(t, i == 15 || i > 16, strings.Contains(kept, m.body), m.body)
+				}
+			}
+		})
 	}
 }
 

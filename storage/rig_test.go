@@ -2,6 +2,7 @@ package storage
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"log/slog"
 	"maps"
@@ -260,6 +261,17 @@ func (r *rig) spoil(logOffset int64, edit func([]byte)) {
 	data := r.get(path)
 	edit(data[at:])
 	r.put(path, data)
+}
+
+// flipInPlace is seen through files that are already open, unlike spoil.
+func (r *rig) flipInPlace(logOffset int64) {
+	path, at := r.place(logOffset)
+	data := r.get(path)[at : at+1]
+	flip(data)
+	file, err := r.fs.Open(path, false)
+	r.ok(err)
+	_, err = file.WriteAt(data, at)
+	r.ok(errors.Join(err, file.Sync(), file.Close()))
 }
 
 func flip(data []byte) { data[0] ^= 0x10 }

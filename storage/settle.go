@@ -14,11 +14,10 @@ import (
 //
 // Before the synced mark nothing is cut. Past it, whole entries are kept up to
 // the first bad one, and each is written again: after a failed fsync the page
-// cache can hold bytes that the disk never got. endMoved is called before the end is
-// cut, or found missing.
-func openLog(fsys vfs.FS, dir string, found []foundSegment, known state, options Options, endMoved func()) (*commitLog, error) {
-	l := &commitLog{fsys: fsys, dir: dir, id: known.logID, segmentBytes: options.SegmentBytes, namedTo: -1,
-		files: handles.New(fsys, maxOpenSegments)}
+// cache can hold bytes that the disk never got.
+func (f *Folder) openLog(found []foundSegment, known state, options Options) (*commitLog, error) {
+	l := &commitLog{fsys: f.fsys, dir: f.path(logDir), id: known.logID, segmentBytes: options.SegmentBytes, namedTo: -1,
+		files: handles.New(f.fsys, maxOpenSegments)}
 	mark, filesEnd := int64(known.synced), int64(known.synced)
 	segments := make([]segment, len(found))
 	for i, s := range found {
@@ -32,7 +31,10 @@ func openLog(fsys vfs.FS, dir string, found []foundSegment, known state, options
 	end, err := l.rewriteTail(mark, filesEnd)
 	if err == nil {
 		if end > 0 && len(found) == 0 || len(found) > 0 && found[len(found)-1].end != end {
-			endMoved()
+			f.endMoved = true
+		}
+		if l.resumes(end) {
+			l.keepDoubtfulTail(f.sideFile(end, known.term), end, options.Log)
 		}
 		err = l.cut(found, mark, end, options.Log)
 	}

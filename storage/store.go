@@ -48,6 +48,8 @@ type Store struct {
 	stateMu   sync.Mutex
 	state     state
 	stateFile vfs.File
+	// replaced: the state file is another opening's to write, though readers remain.
+	replaced bool
 
 	// hasPeers: damage waits for another broker's copy. spoilt: recovery met such damage.
 	hasPeers atomic.Bool
@@ -115,6 +117,16 @@ func (s *Store) Mark() error {
 func (s *Store) MarkCommitted(logOffset int64) error {
 	s.committed.Store(logOffset)
 	return s.Mark()
+}
+
+// markPast saves the mark at once if damage lies beyond it. Recovery would take that
+// for a torn write, and cut what follows. If it fails, so does the next timed flush.
+func (s *Store) markPast(bad extent) {
+	_ = s.updateState(func(next *state) {
+		if !s.replaced && next.synced < uint64(bad.to) {
+			next.synced = uint64(s.Synced())
+		}
+	})
 }
 
 func (s *Store) updateState(update func(*state)) error {

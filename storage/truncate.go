@@ -2,7 +2,6 @@ package storage
 
 import (
 	"errors"
-	"fmt"
 	"math"
 	"slices"
 
@@ -59,8 +58,8 @@ func (s *Store) Cut(end int64) (sideFile string, err error) {
 	if end >= s.End() {
 		return "", nil
 	}
-	sideFile = s.folder.path(cutDir, fmt.Sprintf("%s-term-%d", offsetName(end), s.Post().Term))
-	if err := s.keepAside(sideFile, end); err != nil {
+	sideFile = s.folder.sideFile(end, s.Post().Term)
+	if err := s.log.keepAside(sideFile, end); err != nil {
 		return "", err
 	}
 	if s.folder.readCheckpoint(s.ID(), s.logger).GetLogOffset() > end {
@@ -70,29 +69,6 @@ func (s *Store) Cut(end int64) (sideFile string, err error) {
 	}
 	s.folder.losses.update(extents.without, extent{end, s.End()})
 	return sideFile, s.truncate(end)
-}
-
-// keepAside writes the log's end as a segment. One from an attempt that a crash
-// interrupted is longer, and stays as it is.
-func (s *Store) keepAside(path string, from int64) (err error) {
-	fsys := s.folder.fsys
-	if err := fsys.MkdirAll(s.folder.path(cutDir)); err != nil {
-		return err
-	}
-	file, err := fsys.Open(path, true)
-	if err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, file.Close()) }()
-	side := segment{base: from, earlierMessageMS: -1}
-	if _, err := file.WriteAt(side.encodeHeader(s.ID()), 0); err != nil {
-		return err
-	}
-	err = s.log.traverse(from, s.End(), func(f frame, logOffset int64) error {
-		_, err := file.WriteAt(f, side.position(logOffset))
-		return err
-	}, func(extent) error { return nil })
-	return errors.Join(err, file.Sync(), fsys.SyncDir(s.folder.path(cutDir)), fsys.SyncDir(s.folder.dir))
 }
 
 func (f *Folder) remove(names ...string) error {
