@@ -14,12 +14,18 @@ import (
 
 	"github.com/chromedp/cdproto/input"
 	"github.com/chromedp/cdproto/network"
+	cdppage "github.com/chromedp/cdproto/page"
 	"github.com/chromedp/chromedp"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 )
 
 const patience, pause = time.Minute, 50 * time.Millisecond
+
+// A busy Chromium handles clicks and keys ahead of hashchange, so a view can outlive its URL
+// for long enough to be used. watchLeaving keeps window.leaving true meanwhile.
+const watchLeaving = `navigation.addEventListener('navigate', event => { window.leaving ||= event.hashChange; });
+	addEventListener('hashchange', () => { window.leaving = false; });`
 
 // tab is a browser, used as a person uses it. Elements are named in XPath.
 type tab struct {
@@ -48,6 +54,8 @@ func openTab(t *testing.T) *tab {
 			b.note(&b.requests, sent.Request.URL)
 		}
 	}))
+	_, err := chromedp.Call(ctx, cdppage.AddScriptToEvaluateOnNewDocument, cdppage.AddScriptToEvaluateOnNewDocumentParams{Source: watchLeaving})
+	require.NoError(t, err)
 	console := chromedp.Console(ctx)
 	go func() {
 		for message, err := range console {
@@ -109,7 +117,7 @@ func run[T any](b *tab, action chromedp.Action[T]) T {
 // await applies a function to an element, until there is one and the result is not null.
 func await[T any](b *tab, element, function string) T {
 	b.t.Helper()
-	script := fmt.Sprintf(`(e => e?.checkVisibility() ? (%s)(e) : null)(document.evaluate(%q, document, null, 9).singleNodeValue)`, function, element)
+	script := fmt.Sprintf(`(e => !window.leaving && e?.checkVisibility() ? (%s)(e) : null)(document.evaluate(%q, document, null, 9).singleNodeValue)`, function, element)
 	for deadline := time.Now().Add(patience); time.Now().Before(deadline); time.Sleep(pause) {
 		if result, err := chromedp.Run(b.ctx, chromedp.Evaluate[*T](script)); err == nil && result != nil { // an error: it is navigating
 			return *result
