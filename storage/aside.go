@@ -7,9 +7,10 @@ import (
 	"path/filepath"
 )
 
-// sideFile is the path that keeps what is cut from a log offset on.
-func (f *Folder) sideFile(from int64, term uint64) string {
-	return f.path(cutDir, fmt.Sprintf("%s-term-%d", offsetName(from), term))
+// sideFile is the path that keeps what is cut from a log offset on. The occasion and
+// its number tell it from other cuts at that offset.
+func (f *Folder) sideFile(from int64, occasion string, number uint64) string {
+	return f.path(cutDir, fmt.Sprintf("%s-%s-%d", offsetName(from), occasion, number))
 }
 
 // keepAside writes the log's end as a segment. One from an attempt that a crash

@@ -16,7 +16,7 @@ import (
 func (f *Folder) Open(options Options, previous *Store) (*Store, *Ledger, error) {
 	if previous != nil {
 		previous.stateMu.Lock()
-		previous.replaced = true
+		previous.current = false
 		previous.stateMu.Unlock()
 	}
 	known, found, err := f.inspect()
@@ -77,6 +77,7 @@ func (f *Folder) Open(options Options, previous *Store) (*Store, *Ledger, error)
 		s.Close()
 		return nil, nil, err
 	}
+	s.current = true
 	f.cacheLost, f.endMoved, f.rewindDue = f.cacheLost && s.spoilt, false, f.rewindDue && s.spoilt
 	return s, ledger, nil
 }

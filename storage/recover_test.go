@@ -193,6 +193,23 @@ func TestIntactRecordsAfterABadOnePastTheMarkAreKeptAside(t *testing.T) {
 	}
 }
 
+func TestEachCutAtOneOffsetKeepsItsOwnSideFile(t *testing.T) {
+	r := newRig(t)
+	r.ok(r.mark())
+	end := r.store.End()
+	r.send(2)
+	_, err := r.store.Cut(end)
+	r.ok(err)
+	r.kill()
+	for range 2 {
+		r.send(2)
+		r.spoil(end, flip)
+		r.kill()
+		require.Equal(t, end, r.store.End())
+	}
+	require.Len(t, r.files(testDir+"/cut"), 3)
+}
+
 func TestDamageIsReportedOnceWithItsSegmentAndByte(t *testing.T) {
 	r := newRig(t)
 	r.send(10)

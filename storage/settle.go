@@ -34,7 +34,7 @@ func (f *Folder) openLog(found []foundSegment, known state, options Options) (*c
 			f.endMoved = true
 		}
 		if l.resumes(end) {
-			l.keepDoubtfulTail(f.sideFile(end, known.term), end, options.Log)
+			l.keepDoubtfulTail(f.sideFile(end, "recovery", known.sequence), end, options.Log)
 		}
 		err = l.cut(found, mark, end, options.Log)
 	}

@@ -5,11 +5,13 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/troupemq/troupe/messages"
+	"github.com/troupemq/troupe/storage/vfs"
 	"github.com/troupemq/troupe/storage/vfs/memfs"
 )
 
@@ -225,6 +227,22 @@ func TestAVoterAppliesOnlyWhatIsCommitted(t *testing.T) {
 	require.ErrorContains(t, r.store.spine.Found(new(messages.Membership)), "choose another member")
 }
 
+func TestAVoterRepairsTheDamageThatAReaderMetJustBeforeACrash(t *testing.T) {
+	source := history(t)
+	r, all := source.replica(Voter), source.entries(0)
+	r.copy(all, 0)
+	for _, entry := range all {
+		r.ok(r.store.Apply(r.followed, entry, r))
+	}
+	m := source.sent[len(source.sent)-1]
+	r.flipInPlace(m.end - 5)
+	_, err := r.store.Message(m.logOffset)
+	require.ErrorIs(t, err, ErrRepairing)
+	r.losePower(nil)
+	require.Equal(t, source.store.End(), r.store.Applied())
+	require.True(t, r.store.Repairing())
+}
+
 func TestARoleChangesOnlyWithTheConfiguration(t *testing.T) {
 	r := history(t)
 	restart := func(configured Role) Post {
@@ -348,7 +366,7 @@ func TestAnyTwoHistoriesEndUpIdentical(t *testing.T) {
 				r.requireSpine(r.entries(r.store.Start()))
 				r.requireNoDamage()
 				cut, _ := r.fs.List(testDir + "/cut")
-				sideFiles += len(cut)
+				sideFiles += len(slices.DeleteFunc(cut, func(e vfs.Entry) bool { return !strings.Contains(e.Name, "-term-") }))
 			}
 		})
 	}

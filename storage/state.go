@@ -45,6 +45,14 @@ func (s *state) fields() []*uint64 {
 		&s.role, &s.configured, &s.brokerID, &s.hasSlaves}
 }
 
+// settled is the log offset before which recovery takes a bad record for damage, and cuts nothing.
+func (s *state) settled() int64 {
+	if Role(s.role).InGroup() {
+		return int64(min(s.synced, s.committed))
+	}
+	return int64(s.synced)
+}
+
 func (s *state) encode() []byte {
 	slot := be.AppendUint32([]byte(stateMagic), format)
 	for _, field := range s.fields() {

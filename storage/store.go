@@ -48,8 +48,10 @@ type Store struct {
 	stateMu   sync.Mutex
 	state     state
 	stateFile vfs.File
-	// replaced: the state file is another opening's to write, though readers remain.
-	replaced bool
+	// current: the store is recovered, and no later opening has taken over the state file.
+	current bool
+	// settled is the state's, for readers that must not wait for its sync.
+	settled atomic.Int64
 
 	// hasPeers: damage waits for another broker's copy. spoilt: recovery met such damage.
 	hasPeers atomic.Bool
@@ -104,12 +106,12 @@ func (s *Store) Append(entry *Entry) ([]byte, error) {
 func (s *Store) Sync() error { return s.log.sync() }
 
 // Mark records how far the log is synced. Recovery cuts nothing before the mark.
-func (s *Store) Mark() error {
-	return s.updateState(func(next *state) {
-		if next.synced = uint64(s.Synced()); Role(next.role).InGroup() {
-			next.committed = uint64(max(s.Applied(), s.committed.Load()))
-		}
-	})
+func (s *Store) Mark() error { return s.updateState(s.mark) }
+
+func (s *Store) mark(next *state) {
+	if next.synced = uint64(s.Synced()); Role(next.role).InGroup() {
+		next.committed = uint64(max(s.Applied(), s.committed.Load()))
+	}
 }
 
 // MarkCommitted is Mark for a voter that knows a synced part of its log to be committed,
@@ -122,9 +124,12 @@ func (s *Store) MarkCommitted(logOffset int64) error {
 // markPast saves the mark at once if damage lies beyond it. Recovery would take that
 // for a torn write, and cut what follows. If it fails, so does the next timed flush.
 func (s *Store) markPast(bad extent) {
+	if bad.to <= s.settled.Load() {
+		return
+	}
 	_ = s.updateState(func(next *state) {
-		if !s.replaced && next.synced < uint64(bad.to) {
-			next.synced = uint64(s.Synced())
+		if s.current {
+			s.mark(next)
 		}
 	})
 }
@@ -142,6 +147,7 @@ func (s *Store) updateState(update func(*state)) error {
 	err := next.save(s.stateFile)
 	if err == nil {
 		s.state = next
+		s.settled.Store(next.settled())
 		s.post.Store(next.post(s.spoilt))
 	}
 	return err

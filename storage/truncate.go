@@ -58,7 +58,7 @@ func (s *Store) Cut(end int64) (sideFile string, err error) {
 	if end >= s.End() {
 		return "", nil
 	}
-	sideFile = s.folder.sideFile(end, s.Post().Term)
+	sideFile = s.folder.sideFile(end, "term", s.Post().Term)
 	if err := s.log.keepAside(sideFile, end); err != nil {
 		return "", err
 	}
