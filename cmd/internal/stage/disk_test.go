@@ -154,6 +154,26 @@ func TestAFullDiskRefusesOnlySendsUntilRetentionHasMadeRoom(t *testing.T) {
 	}
 }
 
+func TestTheAuditAllowsForWhatExpiresWhileItReads(t *testing.T) {
+	play(t, 1, func(s *scene) {
+		n := s.lone(false, stage.Mix{})
+		s.load.Stop()
+		s.ok(s.Settle())
+		ask[*messages.Done](s, n, &messages.PutTopic{Topic: &messages.Topic{Name: stage.Topic, ReadQueues: stage.Queues, WriteQueues: stage.Queues,
+			Perm: messages.PermRead, Attributes: map[string]string{messages.RetentionAttribute: "1h"}}})
+		system, _ := n.Broker()
+		expire := sync.OnceFunc(func() { n.SetClock(2 * time.Hour) })
+		actors.Trace(system, func(_ string, message any) {
+			if _, reads := message.(*messages.Pull); reads {
+				expire()
+			}
+		})
+		defer actors.Trace(system, nil)
+		s.clean(audit.Allowance{Expired: true})
+		require.Empty(s, s.contents(n).Messages)
+	})
+}
+
 // sendTo stores so many messages with one property.
 func (s *scene) sendTo(n *stage.Node, topic string, count int, name, value string) {
 	s.Helper()

@@ -31,11 +31,11 @@ func pull(n *Node, queue int32, offset int64) (seen []audit.Message, next int64,
 func Contents(n *Node) (audit.Contents, error) {
 	contents := audit.Contents{Name: n.Name, Starts: map[int32]int64{}, Offsets: map[int32]int64{}}
 	for queue := range int32(Queues) {
-		state, refusal := Ask[*messages.QueueState](n, &messages.GetQueue{Topic: Topic, QueueId: queue})
+		bounds := &messages.GetQueue{Topic: Topic, QueueId: queue}
+		state, refusal := Ask[*messages.QueueState](n, bounds)
 		if refusal != nil {
 			return contents, refusal
 		}
-		contents.Starts[queue] = state.MinOffset
 		for offset := state.MinOffset; offset < state.MaxOffset; {
 			seen, next, refusal := pull(n, queue, offset)
 			if refusal != nil || next <= offset {
@@ -43,6 +43,11 @@ func Contents(n *Node) (audit.Contents, error) {
 			}
 			contents.Messages, offset = append(contents.Messages, seen...), next
 		}
+		// Retention may have moved the start meanwhile.
+		if state, refusal = Ask[*messages.QueueState](n, bounds); refusal != nil {
+			return contents, refusal
+		}
+		contents.Starts[queue] = state.MinOffset
 		committed, _ := Ask[*messages.Offset](n, &messages.GetOffset{Group: Group, Topic: Topic, QueueId: queue, CommittedOnly: true})
 		contents.Offsets[queue] = committed.GetOffset()
 	}

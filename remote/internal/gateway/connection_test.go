@@ -222,8 +222,8 @@ func TestAPeerThatDoesNotReadCostsBoundedMemory(t *testing.T) {
 	for _, a := range held {
 		g.answer(a, &messages.Pulled{NextOffset: 8, Records: records})
 	}
-	_, err := g.system.Root.RequestFuture(held[0].sender, &actor.Touch{}, patience).Result()
-	require.NoError(t, err)
+	// Its refusal comes after those. An actor.Touch would be answered twice, which a future cannot take.
+	require.NoError(t, g.system.Root.RequestFuture(held[0].sender, &messages.Done{}, patience).Wait())
 	require.Less(t, g.gateway.replyBytes.Load(), int64(capBytes+2*replyBytes))
 	g.dial().barrier()
 
