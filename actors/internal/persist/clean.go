@@ -43,6 +43,11 @@ func (c *clean) Receive(ctx *kit.Context) {
 	}
 }
 
+func roomIn(dir string, space vfs.Space) *messages.Room {
+	return &messages.Room{Bytes: space.FreeBytes - reserveBytes(space),
+		Reason: fmt.Sprintf("the disk of %s is full: %d bytes are free, and %d are held back", dir, space.FreeBytes, reserveBytes(space))}
+}
+
 func (c *clean) measure() {
 	opened := c.View.Opened.Load()
 	store := opened.Store
@@ -52,8 +57,8 @@ func (c *clean) measure() {
 	}
 	space, spareBytes := c.shiftBallast(opened, space)
 	c.space = space
-	room := &messages.Room{Bytes: space.FreeBytes - reserveBytes(space), SpareBytes: spareBytes,
-		Reason: fmt.Sprintf("the disk of %s is full: %d bytes are free, and %d are held back", store.Dir(), space.FreeBytes, reserveBytes(space))}
+	room := roomIn(store.Dir(), space)
+	room.SpareBytes = spareBytes
 	c.ctx.Send(c.Writer, room)
 	if room.Bytes <= 0 {
 		c.View.NoRoom.Store(&room.Reason)

@@ -216,6 +216,7 @@ func (r *reput) handOver() {
 	}
 	clear(r.lines)
 	r.tellTimers()
+	r.opened.Readable.Store(r.ledger.LogOffset())
 	applied := &messages.Applied{Opening: r.opened.Number, LogOffset: r.ledger.LogOffset()}
 	if r.ctx.Send(r.Writer, applied); r.opened.Role != storage.Master {
 		r.ctx.Send(r.Replica, applied)

@@ -312,6 +312,11 @@ func (w *writer) resume(msg *messages.Recovered) {
 
 func (w *writer) begin(state *messages.Checkpoint) {
 	w.clerk = clerk{view: w.View, log: w.Log, ledger: storage.LedgerAt(state), begin: w.newEntry, room: math.MaxInt64}
+	if w.room == nil { // the first sends may come before clean's first word
+		if space, err := w.opened.Store.Space(); err == nil {
+			w.room = roomIn(w.opened.Store.Dir(), space)
+		}
+	}
 	if w.room != nil {
 		w.clerk.room = w.room.Bytes
 	}

@@ -32,7 +32,7 @@ type shift struct {
 func (s *shift) receive(msg any) bool {
 	switch msg := msg.(type) {
 	case *messages.GetReplicas:
-		report := &messages.Replicas{LogStart: s.store.Start(), LogEnd: s.store.End(), LogApplied: s.store.Applied(), Problem: cmp.Or(s.problem, s.repair.trouble()),
+		report := &messages.Replicas{LogStart: s.store.Start(), LogEnd: s.store.End(), LogApplied: s.opened.Readable.Load(), Problem: cmp.Or(s.problem, s.repair.trouble()),
 			Self: &messages.Replica{Name: s.settings.Member, BrokerId: s.View.Standing.Load().BrokerID, Address: s.settings.ReplicaAddress, InTouch: true}}
 		report.Epoch, report.Term = storage.SplitTerm(s.store.Post().Term)
 		s.role.describe(report)

@@ -52,6 +52,8 @@ type Opened struct {
 	// Role holds for the whole opening. Syncs: an entry counts only once it is synced.
 	Role  storage.Role
 	Syncs bool
+	// Readable is the log offset before which the queues have been sent every message.
+	Readable atomic.Int64
 
 	busy  sync.RWMutex
 	fence sync.Once

@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/asynkron/protoactor-go/actor"
 	"github.com/stretchr/testify/require"
 
 	"github.com/troupemq/troupe/actors"
@@ -152,6 +153,30 @@ func TestAFullDiskRefusesOnlySendsUntilRetentionHasMadeRoom(t *testing.T) {
 			})
 		})
 	}
+}
+
+// holdUp keeps an actor from taking any message of a type, until resume is called.
+func holdUp[T any](n *stage.Node, kind string) (resume func()) {
+	gate := make(chan struct{})
+	n.Trace(func(id string, message any) {
+		if _, held := message.(T); held && strings.Contains("/"+id+"/", "/"+kind+"/") {
+			<-gate
+		}
+	})
+	return sync.OnceFunc(func() { close(gate) })
+}
+
+func TestABrokerThatStartsOnAFullDiskRefusesItsFirstSend(t *testing.T) {
+	play(t, 1, func(s *scene) {
+		n := s.Add()
+		s.ok(n.Start())
+		require.Empty(s, whyRefused(n))
+		n.Kill()
+		s.leaveFree(n, 4<<20)
+		defer holdUp[*actor.Started](n, "clean")()
+		s.ok(n.Start())
+		require.Contains(s, whyRefused(n), "is full")
+	})
 }
 
 func TestTheAuditAllowsForWhatExpiresWhileItReads(t *testing.T) {

@@ -78,6 +78,22 @@ func TestALeaderWhoseDiskStallsGivesWay(t *testing.T) {
 	})
 }
 
+func TestAMemberReportsAsAppliedOnlyWhatConsumersCanRead(t *testing.T) {
+	play(t, 1, func(s *scene) {
+		s.ok(s.StartGroup(3))
+		s.ok(s.Settle())
+		follower := s.others(s.leader())[0]
+		before, resume := s.replicas(follower).LogApplied, holdUp[*messages.CatalogChanged](follower, "broker")
+		defer resume()
+		require.Empty(s, whyRefused(s.leader())) // which makes the topic
+		time.Sleep(100 * time.Millisecond)
+		require.Equal(s, before, s.replicas(follower).LogApplied)
+		resume()
+		s.ok(s.Settle())
+		require.EqualValues(s, 1, ask[*messages.QueueState](s, follower, &messages.GetQueue{Topic: "probes"}).MaxOffset)
+	})
+}
+
 func TestAGroupSurvivesThePowerLossOfAll(t *testing.T) {
 	play(t, 1, func(s *scene) {
 		s.group(3)
