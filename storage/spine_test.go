@@ -227,6 +227,14 @@ func TestAVoterAppliesOnlyWhatIsCommitted(t *testing.T) {
 	require.ErrorContains(t, r.store.spine.Found(new(messages.Membership)), "choose another member")
 }
 
+func TestACheckpointRightAfterFoundingLeavesTheGroupFounded(t *testing.T) {
+	r := blankRig(t, Voter)
+	r.ok(r.store.spine.Found(r.members(3)))
+	r.ok(r.checkpoint())
+	r.ok(r.open(r.store))
+	require.Len(t, r.ledger.Membership().GetMembers(), 3)
+}
+
 func TestAVoterRepairsTheDamageThatAReaderMetJustBeforeACrash(t *testing.T) {
 	source := history(t)
 	r, all := source.replica(Voter), source.entries(0)

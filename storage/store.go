@@ -110,7 +110,7 @@ func (s *Store) Mark() error { return s.updateState(s.mark) }
 
 func (s *Store) mark(next *state) {
 	if next.synced = uint64(s.Synced()); Role(next.role).InGroup() {
-		next.committed = uint64(max(s.Applied(), s.committed.Load()))
+		next.committed = max(next.committed, uint64(s.Applied()), uint64(s.committed.Load()))
 	}
 }
 
