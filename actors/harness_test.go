@@ -207,10 +207,15 @@ func (c *call) answered() bool {
 // wait gives the broker as long as RocketMQ's clients do.
 func (c *call) wait() proto.Message {
 	c.r.Helper()
+	return c.waitFor(3 * time.Second)
+}
+
+func (c *call) waitFor(patience time.Duration) proto.Message {
+	c.r.Helper()
 	select {
 	case answer := <-c.answers:
 		return answer
-	case <-time.After(3 * time.Second):
+	case <-time.After(patience):
 		require.FailNow(c.r, "the request was not answered")
 		return nil
 	}

@@ -60,7 +60,8 @@ func (m *promises) decide(p *promise, outcome messages.EndTransaction_Outcome) {
 	if p.half == nil {
 		return
 	}
-	answer := p.half.end(outcome).wait()
+	// For a half message that was carried the writer is asked twice, and may be 2 s in recovery each time.
+	answer := p.half.end(outcome).waitFor(5 * time.Second)
 	confirmed, possible := confirmedOrPossible(answer)
 	require.False(m, confirmed && p.decided, "a second decision was taken")
 	if kit.Refusal(answer).GetCode() == messages.Error_NOT_FOUND {

@@ -2,6 +2,7 @@ package client
 
 import (
 	"cmp"
+	"slices"
 	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
@@ -99,7 +100,7 @@ func (l *pullLoop) start() {
 	for _, it := range l.window.items {
 		it.state.CompareAndSwap(resting, failed) // its timer has gone with the last instance
 		it.state.CompareAndSwap(returning, failed)
-		if l.located && !l.releasing && !l.ordered && it.state.Load() == held {
+		if l.located && !l.releasing && it.state.Load() == held && !l.inTurn(it) {
 			l.submit(it)
 		}
 	}
@@ -135,8 +136,8 @@ func (l *pullLoop) advance() {
 	if !l.leased() {
 		return
 	}
-	if items := l.window.items; l.ordered && l.located && len(items) > 0 && items[0].state.Load() == held {
-		l.submit(items[0])
+	if l.located && (l.ordered || l.targets != nil) {
+		l.submitNextInTurn()
 	}
 	switch {
 	case l.asking || l.pause.Pending():
@@ -157,6 +158,18 @@ func (l *pullLoop) advance() {
 		l.locate()
 	default:
 		l.pull()
+	}
+}
+
+// submitNextInTurn starts the first of the messages that go one at a time, unless it is under way.
+func (l *pullLoop) submitNextInTurn() {
+	for _, it := range l.window.items {
+		if state := it.state.Load(); state != settled && l.inTurn(it) {
+			if state == held {
+				l.submit(it)
+			}
+			return
+		}
 	}
 }
 
@@ -282,6 +295,9 @@ func (l *pullLoop) onPulled(pulled *messages.Pulled) {
 		}
 	}
 	items, err := l.window.add(l.source, pulled, l.limits)
+	if l.targets != nil {
+		items = slices.DeleteFunc(slices.Clone(items), l.inTurn)
+	}
 	if !l.ordered {
 		l.submit(items...)
 	}

@@ -52,6 +52,12 @@ func (s *subscription) owner(it *item) *subscription {
 	return s.targets[s.client.namespace.wrap(string(it.record.Properties().Get(messages.PropertyRetryTopic)))]
 }
 
+// inTurn reports whether a message is for an ordered handler, as one in the retry topic may be.
+func (s *subscription) inTurn(it *item) bool {
+	owner := s.owner(it)
+	return owner != nil && owner.ordered
+}
+
 // submit hands messages to their handlers.
 func (s *subscription) submit(items ...*item) {
 	if s.targets == nil {
@@ -98,7 +104,7 @@ func (l *pullLoop) onFailure(it *item) {
 	case owner.spent(it):
 		request.DelayLevel = -1
 		l.sendBack(it, request)
-	case l.ordered || l.broadcast || !canRetry(l.group) || l.misdirected(it):
+	case owner.ordered || l.broadcast || !canRetry(l.group) || l.misdirected(it):
 		l.rest(it)
 	default:
 		request.MaxRetries = owner.maxRetries
@@ -142,14 +148,14 @@ func (l *pullLoop) sendBack(it *item, request *messages.SendBack) {
 func (l *pullLoop) rest(it *item) {
 	it.state.Store(resting)
 	delay := time.Second
-	if !l.ordered {
+	if !l.inTurn(it) {
 		delay <<= min(it.failures-1, 6)
 	}
 	l.ctx.After(delay, func() {
 		if l.releasing || !l.located || !l.window.holds(it) {
 			return
 		}
-		if it.state.Store(held); !l.ordered {
+		if it.state.Store(held); !l.inTurn(it) {
 			l.submit(it)
 		}
 		l.advance()
