@@ -21,6 +21,8 @@ type destination struct {
 	borrowed *messages.Route
 	queues   []Queue
 	turn     int
+	// listBy ends the wait for the topic's own route. It runs from the first acknowledgement.
+	listBy time.Time
 
 	keyed      []Queue
 	keyedUntil time.Time
@@ -58,6 +60,11 @@ func (d *destination) borrow(template *messages.Route) {
 	d.borrowed = template
 	d.queues = slices.DeleteFunc(queuesOf(template, messages.PermWrite), func(q Queue) bool { return q.ID >= templateQueues })
 	d.keyed = slices.DeleteFunc(slices.Clone(d.queues), func(q Queue) bool { return q.Broker != d.queues[0].Broker })
+}
+
+// awaits reports whether a broker that has created the topic may still come into its route.
+func (d *destination) awaits(broker string, now time.Time) bool {
+	return brokerGroup(d.route, broker) == nil && now.Before(d.listBy)
 }
 
 func (d *destination) hasOtherBroker(than []string) bool {

@@ -27,3 +27,6 @@ func WithLeaseLength(length time.Duration) Option { return func(c *Client) { c.l
 func WithFlightTimeout(timeout time.Duration) Option {
 	return func(c *Client) { c.flightTimeout = timeout }
 }
+
+// WithListingWait changes how long sends wait for the route of a topic that they have created.
+func WithListingWait(wait time.Duration) Option { return func(c *Client) { c.listingWait = wait } }

@@ -5,7 +5,6 @@ import (
 	"context"
 	"flag"
 	"fmt"
-	"io"
 	"log/slog"
 	"maps"
 	"net"
@@ -250,6 +249,8 @@ type relay struct {
 	deaf, refusing atomic.Bool
 	// down counts the bytes from the broker.
 	down atomic.Int64
+	// lag is how many nanoseconds late the broker hears everything.
+	lag atomic.Int64
 
 	mu    sync.Mutex
 	conns map[net.Conn]bool
@@ -318,7 +319,11 @@ func (r *relay) serve(near net.Conn, target string) {
 		return
 	}
 	go func() {
-		_, _ = io.Copy(far, near)
+		buffer := make([]byte, 32<<10)
+		for n, err := near.Read(buffer); err == nil; n, err = near.Read(buffer) {
+			time.Sleep(time.Duration(r.lag.Load()))
+			_, _ = far.Write(buffer[:n])
+		}
 		_ = far.Close()
 	}()
 	buffer := make([]byte, 32<<10)

@@ -1,7 +1,9 @@
 package client_test
 
 import (
+	"context"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -113,4 +115,52 @@ func TestEveryQueueHasAnOwnerWhenAMasterReturns(t *testing.T) {
 	b.startAgain()
 	f.reach(b)
 	f.reach(a)
+}
+
+func TestQueueOfAReceiptIsInTheRouteOfANewTopic(t *testing.T) {
+	t.Parallel()
+	names := startNameServer(t)
+	front := newRelay(t, names.NameServer())
+	startBroker(t, front.address, "brokerName=a")
+	startBroker(t, front.address, "brokerName=b")
+	mq := dial(t, names.NameServer(), client.WithListingWait(patience))
+	front.lag.Store(int64(100 * time.Millisecond))
+	var pending []*client.Pending
+	for range 8 {
+		pending = append(pending, mq.SendAsync(t.Context(), text("first")))
+	}
+	for _, p := range pending {
+		receipt, err := p.Result()
+		require.NoError(t, err)
+		queues, err := mq.Queues(t.Context(), topic)
+		require.NoError(t, err)
+		require.Contains(t, queues, receipt.Queue)
+	}
+}
+
+func TestStoredSendSucceedsThoughItsNewTopicIsNeverListed(t *testing.T) {
+	t.Parallel()
+	names := startNameServer(t)
+	front := newRelay(t, names.NameServer())
+	s := startBroker(t, front.address, "defaultTopicQueueNums=1")
+	brief, patient := dial(t, names.NameServer()), dial(t, names.NameServer(), client.WithListingWait(time.Hour))
+	sendElsewhere := func(mq *client.Client, topic string) {
+		_, err := mq.Send(t.Context(), client.Message{Topic: topic, Body: []byte("x")})
+		require.NoError(t, err)
+	}
+	// Both now keep the route of the template.
+	sendElsewhere(brief, "one")
+	sendElsewhere(patient, "another")
+	front.refusing.Store(true)
+	front.cut()
+
+	send(t, brief, "its wait ends")
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	pending := patient.SendAsync(ctx, text("its context ends"))
+	eventually(t, "both are stored", func() bool { return s.stored(0) == 2 })
+	sendElsewhere(patient, "another") // answers come in order
+	cancel()
+	receive(t, pending.Done())
+	await(t, []*client.Pending{pending})
 }

@@ -20,6 +20,8 @@ const (
 	flightTimeout = 5 * time.Second
 	// A topic with no route gets this long, since the name server may have just started.
 	routePatience = 2 * time.Second
+	// The first sends to a topic that they create wait this long for the name servers to show it.
+	listingWait = time.Second
 	// templateQueues is how many queues RocketMQ's clients ask for in a topic they create.
 	templateQueues = 4
 )
@@ -36,6 +38,8 @@ type producer struct {
 	lanes  map[string]*lane // by broker name
 	// unplaced sends wait for a route, in the order of their calls.
 	unplaced []*outgoing
+	// unlisted sends are stored in a new topic, and wait until its route shows their broker.
+	unlisted []*outgoing
 	buffer   []byte
 	// closeBy is when a client that is closing gives up on its sends.
 	closeBy time.Time
@@ -62,7 +66,9 @@ func (p *producer) Receive(ctx *kit.Context) {
 	case *outgoing:
 		p.unplaced = append(p.unplaced, msg)
 	case giveUp:
-		p.expire(msg.outgoing)
+		if !slices.Contains(p.unlisted, msg.outgoing) {
+			p.expire(msg.outgoing)
+		}
 	case *messages.Route:
 		p.onRoute(msg)
 	default:
@@ -85,7 +91,13 @@ func (p *producer) schedule() {
 func (p *producer) pump() {
 	now := time.Now()
 	p.unplaced = slices.DeleteFunc(p.unplaced, func(o *outgoing) bool { return o.finished || p.place(o, now) })
-	busy := len(p.unplaced) > 0
+	p.unlisted = slices.DeleteFunc(p.unlisted, func(o *outgoing) bool {
+		if !p.topics[o.topic].awaits(o.queue.Broker, now) || o.ctx.Err() != nil || now.After(o.deadline) {
+			p.client.finish(o, nil)
+		}
+		return o.finished
+	})
+	busy := len(p.unplaced)+len(p.unlisted) > 0
 	for _, l := range p.lanes {
 		if l.needsProbe(now) {
 			p.probe(l)
@@ -187,7 +199,7 @@ func (p *producer) place(o *outgoing, now time.Time) bool {
 		}
 		return false
 	}
-	o.queue = queue
+	o.queue, o.creates = queue, d.borrowed != nil
 	p.lanes[queue.Broker].add(o)
 	return true
 }
@@ -266,7 +278,11 @@ func (p *producer) settle(l *lane, f *flight, answer proto.Message) {
 			if o.address, o.logOffset = f.address, sent.LogOffsets[at]; o.delayed {
 				o.receipts[0].Offset = -1
 			}
-			p.client.finish(o, shortfall)
+			if o.creates && shortfall == nil {
+				p.awaitListing(o)
+			} else {
+				p.client.finish(o, shortfall)
+			}
 		}
 		at += len(o.receipts)
 	}
@@ -274,6 +290,14 @@ func (p *producer) settle(l *lane, f *flight, answer proto.Message) {
 	for _, refused := range slices.Backward(sent.Refusals[:len(sent.Refusals)-len(refusals)]) {
 		p.refuse(l, f.sends[refused.Batch:][:1], cmp.Or(refused.Error, new(messages.Error)))
 	}
+}
+
+// awaitListing holds a receipt back, so that whoever has one can look its topic and queue up.
+func (p *producer) awaitListing(o *outgoing) {
+	if d := p.topics[o.topic]; d.listBy.IsZero() {
+		d.listBy = time.Now().Add(p.client.listingWait)
+	}
+	p.unlisted = append(p.unlisted, o)
 }
 
 func (p *producer) refuse(l *lane, sends []*outgoing, refusal *messages.Error) {

@@ -83,6 +83,8 @@ type outgoing struct {
 
 	queue Queue
 	pin   *pin
+	// creates: its queue is borrowed from the template, since the topic has no route yet.
+	creates bool
 	// address and logOffset say where its first message is stored.
 	address   string
 	logOffset int64
