@@ -163,4 +163,9 @@ func TestStoredSendSucceedsThoughItsNewTopicIsNeverListed(t *testing.T) {
 	cancel()
 	receive(t, pending.Done())
 	await(t, []*client.Pending{pending})
+
+	ctx, cancel = context.WithTimeout(t.Context(), 4*time.Second)
+	defer cancel()
+	_, err := patient.SendInTransaction(ctx, "shop", text("it leaves its caller time"), func(ctx context.Context, _ string) error { return ctx.Err() })
+	require.NoError(t, err)
 }

@@ -39,6 +39,7 @@ type producer struct {
 	// unplaced sends wait for a route, in the order of their calls.
 	unplaced []*outgoing
 	// unlisted sends are stored in a new topic, and wait until its route shows their broker.
+	// They leave half of their time to the caller, who may have a local transaction to run.
 	unlisted []*outgoing
 	buffer   []byte
 	// closeBy is when a client that is closing gives up on its sends.
@@ -92,7 +93,7 @@ func (p *producer) pump() {
 	now := time.Now()
 	p.unplaced = slices.DeleteFunc(p.unplaced, func(o *outgoing) bool { return o.finished || p.place(o, now) })
 	p.unlisted = slices.DeleteFunc(p.unlisted, func(o *outgoing) bool {
-		if !p.topics[o.topic].awaits(o.queue.Broker, now) || o.ctx.Err() != nil || now.After(o.deadline) {
+		if !p.topics[o.topic].awaits(o.queue.Broker, now) || o.ctx.Err() != nil || now.Sub(o.since) > o.deadline.Sub(now) {
 			p.client.finish(o, nil)
 		}
 		return o.finished
