@@ -74,7 +74,7 @@ func (s *Store) End() int64 { return s.log.written.Load() }
 // Synced is the log offset before which everything is durable.
 func (s *Store) Synced() int64 { return s.log.synced.Load() }
 
-// Applied is the log offset before which consumers can read everything.
+// Applied is the log offset before which Queue.CatchUp covers everything.
 func (s *Store) Applied() int64 { return s.applied.Load() }
 
 // ExpiredTo is the log offset before which the log itself says that segments may be deleted.

@@ -44,7 +44,7 @@ func (c *clean) Receive(ctx *kit.Context) {
 }
 
 func roomIn(dir string, space vfs.Space) *messages.Room {
-	return &messages.Room{Bytes: space.FreeBytes - reserveBytes(space),
+	return &messages.Room{Bytes: space.FreeBytes - reserveBytes(space), SpareBytes: reserveBytes(space) / 2,
 		Reason: fmt.Sprintf("the disk of %s is full: %d bytes are free, and %d are held back", dir, space.FreeBytes, reserveBytes(space))}
 }
 

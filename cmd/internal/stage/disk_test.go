@@ -166,16 +166,20 @@ func holdUp[T any](n *stage.Node, kind string) (resume func()) {
 	return sync.OnceFunc(func() { close(gate) })
 }
 
-func TestABrokerThatStartsOnAFullDiskRefusesItsFirstSend(t *testing.T) {
+func TestABrokerThatStartsOnAFullDiskRefusesItsFirstSendAndTakesACommit(t *testing.T) {
 	play(t, 1, func(s *scene) {
 		n := s.Add()
 		s.ok(n.Start())
-		require.Empty(s, whyRefused(n))
+		properties := messages.Properties(nil).Append(messages.PropertyTransactional, "true").Append(messages.PropertyProducerGroup, stage.Group)
+		half := ask[*messages.Sent](s, n, &messages.Send{TemplateTopic: messages.TemplateTopic, Batches: []uint32{1},
+			Records: messages.AppendRecord(nil, &messages.Fields{Topic: "probes", Body: []byte("x"), Properties: properties})})
 		n.Kill()
 		s.leaveFree(n, 4<<20)
 		defer holdUp[*actor.Started](n, "clean")()
 		s.ok(n.Start())
 		require.Contains(s, whyRefused(n), "is full")
+		ask[*messages.Done](s, n, &messages.EndTransaction{Handle: half.LogOffsets[0], Stamp: half.QueueOffsets[0], ProducerGroup: stage.Group,
+			Outcome: messages.EndTransaction_COMMIT})
 	})
 }
 
