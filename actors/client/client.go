@@ -98,6 +98,7 @@ type Client struct {
 	leaseLength   time.Duration
 	flightTimeout time.Duration
 	listingWait   time.Duration
+	attemptPause  time.Duration
 	codecs        *codecs
 	credentials   link.Credentials
 
@@ -119,7 +120,8 @@ type Client struct {
 func Dial(ctx context.Context, nameServers string, options ...Option) (*Client, error) {
 	host, _ := os.Hostname()
 	c := &Client{id: fmt.Sprintf("%s@%d#%08x", host, os.Getpid(), rand.Uint32()), codecs: newCodecs(),
-		leaseLength: leaseLength, flightTimeout: flightTimeout, listingWait: listingWait, unsent: semaphore.NewWeighted(maxUnsentBytes)}
+		leaseLength: leaseLength, flightTimeout: flightTimeout, listingWait: listingWait, attemptPause: attemptPause,
+		unsent: semaphore.NewWeighted(maxUnsentBytes)}
 	for _, option := range options {
 		option(c)
 	}

@@ -50,7 +50,7 @@ func (c *Client) Consume(ctx context.Context, group, topic string, handler Handl
 	handling, interrupt := context.WithCancel(context.WithoutCancel(ctx))
 	defer interrupt()
 	s.end = func(cause error) { end(fatal{cause}) }
-	s.pool = newPool(running, s.concurrency, func(it *item) error { return c.handle(handling, handler, s.topic, it) })
+	s.pool = newPool(running, s.concurrency, s.ordered, func(it *item) error { return c.handle(handling, handler, s.topic, it) })
 
 	if _, err := c.ask(context.Background(), c.root, subscribe{s}); err != nil {
 		return err

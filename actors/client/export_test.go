@@ -30,3 +30,6 @@ func WithFlightTimeout(timeout time.Duration) Option {
 
 // WithListingWait changes how long sends wait for the route of a topic that they have created.
 func WithListingWait(wait time.Duration) Option { return func(c *Client) { c.listingWait = wait } }
+
+// WithAttemptPause changes how long a message rests before it is tried again in the client.
+func WithAttemptPause(pause time.Duration) Option { return func(c *Client) { c.attemptPause = pause } }

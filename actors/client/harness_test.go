@@ -351,7 +351,9 @@ func (r *relay) cut() {
 }
 
 // stored is how many messages a queue of the topic has had.
-func (s *server) stored(queueID int32) int64 {
+func (s *server) stored(queueID int32) int64 { return s.storedOn(topic, queueID) }
+
+func (s *server) storedOn(topic string, queueID int32) int64 {
 	answer, _ := exchange(s.t, s.Broker(), link.BrokerTarget, &messages.GetQueue{Topic: topic, QueueId: queueID})
 	state, _ := answer.(*messages.QueueState)
 	return state.GetMaxOffset()

@@ -27,7 +27,7 @@ func (l *pullLoop) leased() bool { return !l.shared() || time.Now().Before(l.tru
 // only a loop that keeps order waits.
 func (l *pullLoop) lease() {
 	asked, address := time.Now(), addressOf(l.home)
-	request := &messages.LockQueues{Group: l.group, ClientId: l.client.id, Queues: l.names(), LeaseMs: l.client.leaseLength.Milliseconds(), Handover: !l.ordered}
+	request := &messages.LockQueues{Group: l.group, ClientId: l.client.id, Queues: l.names(), LeaseMs: l.client.leaseLength.Milliseconds(), Handover: !l.keepsOrder()}
 	l.tell(request, func(answer proto.Message) {
 		switch locked, refusal := kit.As[*messages.Locked](answer); {
 		case address != addressOf(l.home):
@@ -35,7 +35,7 @@ func (l *pullLoop) lease() {
 		case refusal.GetCode() == messages.Error_NO_GROUP && !l.masterless():
 			l.end(publicError(refusal))
 			l.leaseAfter(retryPause)
-		case refusal != nil && (l.ordered || !l.masterless()):
+		case refusal != nil && (l.keepsOrder() || !l.masterless()):
 			l.leaseAfter(retryPause)
 		case refusal == nil && len(locked.Queues) == 0: // another client has the queue
 			l.trusted, l.seek = time.Time{}, nil
@@ -58,9 +58,7 @@ func (l *pullLoop) leaseAfter(pause time.Duration) {
 
 func (l *pullLoop) trust(asked time.Time) {
 	l.trusted = asked.Add(l.client.leaseLength * 2 / 3)
-	if l.ordered {
-		l.source.startBy.Store(new(l.trusted))
-	}
+	l.source.startBy.Store(new(l.trusted))
 	l.leaseAfter(l.client.leaseLength / 5)
 }
 

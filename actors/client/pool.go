@@ -14,6 +14,8 @@ type pool struct {
 	// Once running has ended, no more handlers start.
 	running context.Context
 	limit   int
+	// An ordered pool starts no message without its queue's lease.
+	ordered bool
 	handle  func(*item) error
 	added   chan struct{}
 
@@ -23,8 +25,8 @@ type pool struct {
 	idle    sync.Cond
 }
 
-func newPool(running context.Context, limit int, handle func(*item) error) *pool {
-	p := &pool{running: running, limit: limit, handle: handle, added: make(chan struct{}, 1)}
+func newPool(running context.Context, limit int, ordered bool, handle func(*item) error) *pool {
+	p := &pool{running: running, limit: limit, ordered: ordered, handle: handle, added: make(chan struct{}, 1)}
 	p.idle.L = &p.mu
 	return p
 }
@@ -64,7 +66,7 @@ func (p *pool) take() *item {
 	defer p.mu.Unlock()
 	for len(p.waiting) > 0 && p.running.Err() == nil {
 		it := p.waiting[0]
-		if p.waiting[0], p.waiting = nil, p.waiting[1:]; it.source.mayStart() {
+		if p.waiting[0], p.waiting = nil, p.waiting[1:]; !p.ordered || it.source.mayStart() {
 			it.state.Store(started)
 			return it
 		}

@@ -55,7 +55,7 @@ func (c *Client) NewReader(ctx context.Context, group, topic string, options ...
 		return nil, err
 	}
 	running, end := context.WithCancelCause(context.Background())
-	s.manual, s.end, s.pool = true, end, newPool(running, 0, nil)
+	s.manual, s.end, s.pool = true, end, newPool(running, 0, false, nil)
 	keeper, err := c.ask(context.Background(), c.root, openReader{s})
 	if err != nil {
 		c.consumers.leave()

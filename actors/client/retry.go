@@ -19,8 +19,14 @@ var ErrGiveUp = errors.New("troupe: giving up on the message")
 // errStranger is the failure of a retry whose topic this client does not consume.
 var errStranger = errors.New("this client does not consume its topic")
 
-// yieldPause is how long a retry queue is left to the group's other clients.
-const yieldPause = time.Second
+const (
+	// yieldPause is how long a retry queue is left to the group's other clients.
+	yieldPause = time.Second
+	// attemptPause comes before a message is tried again in the client.
+	attemptPause = time.Second
+	// sharedTurnRetries bounds how long an ordered handler holds back the retry topic, which all the group's topics share.
+	sharedTurnRetries = 16
+)
 
 // retrySubscription reads a group's retry topic for the subscriptions given by topic,
 // whose pools handle its messages. It is nil if the group can have no such topic.
@@ -56,6 +62,16 @@ func (s *subscription) owner(it *item) *subscription {
 func (s *subscription) inTurn(it *item) bool {
 	owner := s.owner(it)
 	return owner != nil && owner.ordered
+}
+
+// keepsOrder reports whether any of the subscription's messages may be for an ordered handler.
+func (s *subscription) keepsOrder() bool {
+	for _, target := range s.targets {
+		if target.ordered {
+			return true
+		}
+	}
+	return s.ordered
 }
 
 // submit hands messages to their handlers.
@@ -101,7 +117,7 @@ func (l *pullLoop) onFailure(it *item) {
 		l.client.log.Warn("troupe: passing over a broadcast message", "topic", l.topic, "queue", l.source.queue, "offset", it.offset, "error", it.err)
 		it.finish(nil)
 	case owner.pool.running.Err() != nil && !errors.Is(it.err, ErrGiveUp): // the stop may be why it failed
-	case owner.spent(it):
+	case owner.spent(it), owner.ordered && l.targets != nil && it.failures > sharedTurnRetries:
 		request.DelayLevel = -1
 		l.sendBack(it, request)
 	case owner.ordered || l.broadcast || !canRetry(l.group) || l.misdirected(it):
@@ -147,7 +163,7 @@ func (l *pullLoop) sendBack(it *item, request *messages.SendBack) {
 // rest brings a message back later, and meanwhile keeps the offset from passing it.
 func (l *pullLoop) rest(it *item) {
 	it.state.Store(resting)
-	delay := time.Second
+	delay := l.client.attemptPause
 	if !l.inTurn(it) {
 		delay <<= min(it.failures-1, 6)
 	}

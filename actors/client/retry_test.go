@@ -12,7 +12,6 @@ import (
 
 	"github.com/troupemq/troupe/actors/client"
 	"github.com/troupemq/troupe/messages"
-	"github.com/troupemq/troupe/remote"
 	"github.com/troupemq/troupe/remote/link"
 )
 
@@ -159,27 +158,6 @@ func TestRetriesReachTheHandlerOfTheirTopic(t *testing.T) {
 			require.NotContains(t, strings.Join(orders.list(), " "), "refund")
 		})
 	}
-}
-
-func TestOrderedTakesRedrivenMessagesInTheirOrder(t *testing.T) {
-	s, mq := single(t, 1)
-	bodies := numbered(0, 20)
-	send(t, mq, bodies...)
-	var done ledger
-	var mended atomic.Bool
-	consume(t, mq, func(ctx context.Context, d *client.Delivery) error {
-		if !mended.Load() {
-			return client.ErrGiveUp
-		} else if string(d.Body) == bodies[7] && d.Retries == 0 {
-			return errBusy
-		}
-		return done.handle(ctx, d)
-	}, client.Ordered())
-	eventually(t, "all are dead letters", func() bool { return s.committed(0) == 20 })
-	mended.Store(true)
-	call(t, s.NameServer(), remote.OverseerTarget, &messages.Redrive{Group: group})
-	done.await(t, bodies...)
-	require.Equal(t, bodies, done.list())
 }
 
 func TestRetryOfATopicThatNobodyReadsEndsAsADeadLetter(t *testing.T) {

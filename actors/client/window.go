@@ -39,7 +39,7 @@ type item struct {
 // source is a pull loop as its items know it.
 type source struct {
 	queue Queue
-	// startBy, if set, is when the lease of an ordered queue can no longer be trusted.
+	// startBy, if set, is when the queue's lease can no longer be trusted.
 	startBy atomic.Pointer[time.Time]
 	// moves counts the times that the broker has sent the loop elsewhere.
 	moves atomic.Int64

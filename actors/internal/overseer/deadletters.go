@@ -1,6 +1,7 @@
 package overseer
 
 import (
+	"cmp"
 	"slices"
 	"strconv"
 	"time"
@@ -161,7 +162,7 @@ func (s *survey) redrive(msg *messages.Redrive) (*messages.Redriven, error) {
 	return result, nil
 }
 
-// chooseLetters finds all the letters named, or none.
+// chooseLetters finds all the letters named, or none, and gives each queue's oldest first.
 func (s *survey) chooseLetters(msg *messages.Redrive) (chosen []stored, _ error) {
 	if len(msg.Ids) > maxLetters {
 		return nil, messages.Errorf(messages.Error_BAD_REQUEST, "name at most %d dead letters at a time", maxLetters)
@@ -177,6 +178,7 @@ func (s *survey) chooseLetters(msg *messages.Redrive) (chosen []stored, _ error)
 		}
 		chosen = append(chosen, found...)
 	}
+	slices.SortFunc(chosen, func(a, b stored) int { return cmp.Compare(a.QueueOffset(), b.QueueOffset()) })
 	return chosen, nil
 }
 

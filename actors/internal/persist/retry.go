@@ -112,8 +112,8 @@ func (c *clerk) retry(msg *messages.Retry) proto.Message {
 		return refusal
 	}
 	fields.Topic, fields.Retries = config.Name, max(fields.Retries, fields.Retries+1)
-	if request.Redrive {
-		fields.Retries = 0
+	if request.Redrive { // one queue keeps them in order
+		fields.Retries, queueID = 0, 0
 	}
 	if record := messages.AppendRecord(nil, &fields); dead || request.Redrive {
 		c.open().AddMessage(topic, queueID, record, nil)
