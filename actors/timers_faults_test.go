@@ -18,6 +18,10 @@ import (
 	"github.com/troupemq/troupe/storage/vfs/memfs"
 )
 
+// stormPatience allows for faults that come on top of each other. A request waits up to 500 ms for each
+// restart of an actor on its way, and 2 s for recovery each time that the writer is asked.
+const stormPatience = 15 * time.Second
+
 // promise is what the broker's answers say of one timer or half message.
 type promise struct {
 	// must and may: it has to reach the topic, and it is allowed to.
@@ -44,13 +48,13 @@ func confirmedOrPossible(answer proto.Message) (confirmed, possible bool) {
 
 func (m *promises) addTimer(delay time.Duration) {
 	p := &promise{earliest: m.clock.now().Add(delay)}
-	p.must, p.may = confirmedOrPossible(m.begin(markedSend(strconv.Itoa(len(m.all)), delayOf(delay))).wait())
+	p.must, p.may = confirmedOrPossible(m.begin(markedSend(strconv.Itoa(len(m.all)), delayOf(delay))).waitFor(stormPatience))
 	m.all = append(m.all, p)
 }
 
 func (m *promises) addHalf(pairs ...string) {
 	p := new(promise)
-	if sent, ok := m.begin(halfSend(strconv.Itoa(len(m.all)), pairs...)).wait().(*messages.Sent); ok {
+	if sent, ok := m.begin(halfSend(strconv.Itoa(len(m.all)), pairs...)).waitFor(stormPatience).(*messages.Sent); ok {
 		p.half = &halfMessage{m.rig, sent.LogOffsets[0], sent.QueueOffsets[0], shop}
 	}
 	m.all = append(m.all, p)
@@ -60,8 +64,7 @@ func (m *promises) decide(p *promise, outcome messages.EndTransaction_Outcome) {
 	if p.half == nil {
 		return
 	}
-	// For a half message that was carried the writer is asked twice, and may be 2 s in recovery each time.
-	answer := p.half.end(outcome).waitFor(5 * time.Second)
+	answer := p.half.end(outcome).waitFor(stormPatience)
 	confirmed, possible := confirmedOrPossible(answer)
 	require.False(m, confirmed && p.decided, "a second decision was taken")
 	if kit.Refusal(answer).GetCode() == messages.Error_NOT_FOUND {
