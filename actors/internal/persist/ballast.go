@@ -10,7 +10,7 @@ import (
 // until retention has something to delete. It returns the space, and how much of the
 // reserve retention may use to carry what is pending.
 func (c *clean) shiftBallast(opened *view.Opened, space vfs.Space) (_ vfs.Space, spareBytes int64) {
-	spareBytes = reserveBytes(space) / 2
+	spareBytes = usualSpareBytes(space)
 	have, full, err := opened.Store.Ballast(space)
 	if err != nil {
 		return space, spareBytes

@@ -43,8 +43,11 @@ func (c *clean) Receive(ctx *kit.Context) {
 	}
 }
 
+// usualSpareBytes is the part of the reserve that may be used while retention has nothing to delete.
+func usualSpareBytes(space vfs.Space) int64 { return reserveBytes(space) / 2 }
+
 func roomIn(dir string, space vfs.Space) *messages.Room {
-	return &messages.Room{Bytes: space.FreeBytes - reserveBytes(space), SpareBytes: reserveBytes(space) / 2,
+	return &messages.Room{Bytes: space.FreeBytes - reserveBytes(space), SpareBytes: usualSpareBytes(space),
 		Reason: fmt.Sprintf("the disk of %s is full: %d bytes are free, and %d are held back", dir, space.FreeBytes, reserveBytes(space))}
 }
 
