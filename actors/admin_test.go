@@ -19,16 +19,16 @@ func (c *caller) consume(group string, broadcast bool) *caller {
 }
 
 // sendSpaced sends a message after each pause, and returns their store times.
-func (r *rig) sendSpaced(pauses ...time.Duration) (timesMS []int64) {
+func (r *testNode) sendSpaced(pauses ...time.Duration) (timesMS []int64) {
 	for _, pause := range pauses {
 		time.Sleep(pause)
 		r.send("m")
-		timesMS = append(timesMS, r.clock.now().UnixMilli())
+		timesMS = append(timesMS, r.clock.Wall().UnixMilli())
 	}
 	return timesMS
 }
 
-func (r *rig) readings(request *messages.GetProgress) (found []string) {
+func (r *testNode) readings(request *messages.GetProgress) (found []string) {
 	r.Helper()
 	for _, reading := range result[*messages.Progress](r.begin(request)).Readings {
 		var lag int64
@@ -40,13 +40,13 @@ func (r *rig) readings(request *messages.GetProgress) (found []string) {
 	return found
 }
 
-func (r *rig) runtimeFigures() *messages.Runtime {
+func (r *testNode) runtimeFigures() *messages.Runtime {
 	r.Helper()
 	return result[*messages.Runtime](r.begin(&messages.GetRuntime{}))
 }
 
 func TestProgressHasTheLagAndTheTimesAroundEveryOffset(t *testing.T) {
-	run(t, func(r *rig) {
+	run(t, func(r *testNode) {
 		times := r.sendSpaced(0, time.Millisecond, 7*time.Second, 0, 0, time.Millisecond, time.Minute)
 		around := append(append([]int64{0}, times...), 0)
 		for offset := range int64(len(times)) + 3 {
@@ -63,7 +63,7 @@ func TestProgressHasTheLagAndTheTimesAroundEveryOffset(t *testing.T) {
 }
 
 func TestProgressAndReadersCoverOffsetsAndMembers(t *testing.T) {
-	run(t, func(r *rig) {
+	run(t, func(r *testNode) {
 		ordered := newTopic("ledger", 40)
 		ordered.Topic.Ordered = true
 		result[*messages.Done](r.begin(ordered))
@@ -84,7 +84,7 @@ func TestProgressAndReadersCoverOffsetsAndMembers(t *testing.T) {
 }
 
 func TestTopicStateListsEveryQueue(t *testing.T) {
-	run(t, func(r *rig) {
+	run(t, func(r *testNode) {
 		r.putTopic(topic, 40)
 		times := r.sendSpaced(time.Second, time.Second)
 		state := result[*messages.TopicState](r.begin(&messages.GetTopicState{Topic: topic}))
@@ -96,7 +96,7 @@ func TestTopicStateListsEveryQueue(t *testing.T) {
 }
 
 func TestOffsetsAreClonedAndKept(t *testing.T) {
-	run(t, func(r *rig) {
+	run(t, func(r *testNode) {
 		r.putTopic("other", 1)
 		r.send("a", "b", "c")
 		r.commit(2)
@@ -115,7 +115,7 @@ func TestOffsetsAreClonedAndKept(t *testing.T) {
 }
 
 func TestTrafficLeavesEachSpanInTurn(t *testing.T) {
-	run(t, func(r *rig) {
+	run(t, func(r *testNode) {
 		counts := func(request *messages.GetTraffic) [4]int64 {
 			traffic := result[*messages.Traffic](r.begin(request))
 			return [4]int64{traffic.TenSeconds.Messages, traffic.Minute.Messages, traffic.TenMinutes.Messages, traffic.SinceStart.Messages}
@@ -143,7 +143,7 @@ func TestTrafficLeavesEachSpanInTurn(t *testing.T) {
 }
 
 func TestRuntimeFiguresFollowTheCalendarAndTheOldestMessage(t *testing.T) {
-	run(t, func(r *rig) {
+	run(t, func(r *testNode) {
 		days := func(totals *messages.Runtime_Totals) [3]int64 {
 			return [3]int64{totals.Yesterday, totals.Today, totals.Traffic.SinceStart.Messages}
 		}
@@ -174,7 +174,7 @@ func TestRuntimeFiguresFollowTheCalendarAndTheOldestMessage(t *testing.T) {
 }
 
 func TestRequestsAreRelayedToTheMemberNamed(t *testing.T) {
-	run(t, func(r *rig) {
+	run(t, func(r *testNode) {
 		r.begin(&messages.InspectConsumer{Group: group, ClientId: "reporter"}).refused(messages.Error_OFFLINE)
 		report, handled := &messages.ConsumerReport{Stacks: "main"}, &messages.Handled{Outcome: messages.Handled_LATER}
 		r.newCaller("reporter", report).consume(group, false)
@@ -194,7 +194,7 @@ func TestRequestsAreRelayedToTheMemberNamed(t *testing.T) {
 }
 
 func TestMembersThatCannotReportTheirOffsetsSayWhy(t *testing.T) {
-	run(t, func(r *rig) {
+	run(t, func(r *testNode) {
 		held := &messages.HeldOffsets{Queues: []*messages.HeldOffsets_Queue{{Offset: 5}}}
 		r.newCaller("a", held).consume(group, false)
 		r.newCaller("b", nil).consume(group, false)
@@ -219,7 +219,7 @@ func TestMembersThatCannotReportTheirOffsetsSayWhy(t *testing.T) {
 }
 
 func TestToolsPastTheLimitAreRefusedAtOnce(t *testing.T) {
-	run(t, func(r *rig) {
+	run(t, func(r *testNode) {
 		r.newCaller("silent", nil).consume(group, false)
 		for range 1024 {
 			r.begin(&messages.InspectConsumer{Group: group, ClientId: "silent"})

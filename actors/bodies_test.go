@@ -12,10 +12,11 @@ import (
 	compressed "github.com/troupemq/troupe/actors/internal/unpack"
 	"github.com/troupemq/troupe/messages"
 	"github.com/troupemq/troupe/storage"
+	"github.com/troupemq/troupe/storage/datadir"
 )
 
 func TestAnEmptyBodyIsRefusedInEveryKindOfSend(t *testing.T) {
-	run(t, func(r *rig) {
+	run(t, func(r *testNode) {
 		batch := &messages.Send{Records: slices.Concat(newSend("a").Records, newSend("").Records), Batches: []uint32{2}}
 		for _, send := range []*messages.Send{newSend(""), batch, markedSend("", "DELAY=1"), halfSend("")} {
 			require.Contains(r, r.begin(send).batchRefused(messages.Error_BAD_MESSAGE), "the body is empty")
@@ -25,20 +26,20 @@ func TestAnEmptyBodyIsRefusedInEveryKindOfSend(t *testing.T) {
 }
 
 // importBodies puts messages in the log of a stopped broker, past the limits of a send.
-func (r *rig) importBodies(bodies ...[]byte) {
+func (r *testNode) importBodies(bodies ...[]byte) {
 	r.Helper()
 	require.NoError(r, r.stop())
-	folder, err := storage.Claim(r.disk, "/data")
+	folder, err := datadir.Claim(r.disk, "/data")
 	require.NoError(r, err)
-	store, ledger, err := folder.Open(storage.Options{SegmentBytes: r.settings.SegmentBytes, Log: slog.New(slog.DiscardHandler)}, nil)
+	store, ledger, err := storage.Open(folder, storage.Options{SegmentBytes: r.settings.SegmentBytes, Random: rand.Uint64, Log: slog.New(slog.DiscardHandler)}, nil)
 	require.NoError(r, err)
 	for _, body := range bodies {
-		entry := store.NewEntry(ledger, nil, r.clock.now().UnixMilli())
+		entry := store.NewEntry(ledger, nil, r.clock.Wall().UnixMilli())
 		entry.AddMessage(ledger.Topic(topic), 0, messages.AppendRecord(nil, &messages.Fields{Topic: topic, Body: body}), nil)
 		_, err = store.Append(entry)
 		require.NoError(r, err)
 	}
-	require.NoError(r, store.Sync())
+	require.NoError(r, store.Log.Sync())
 	store.Close()
 	require.NoError(r, folder.Release(true))
 	r.start()
@@ -46,7 +47,7 @@ func (r *rig) importBodies(bodies ...[]byte) {
 
 func TestAnImportedRecordTooLargeForAFrameHoldsUpNoOther(t *testing.T) {
 	t.Parallel()
-	run(t, func(r *rig) {
+	run(t, func(r *testNode) {
 		text, noise := bytes.Repeat([]byte("line\n"), 4<<20), make([]byte, 17<<20)
 		_, _ = rand.NewChaCha8([32]byte{}).Read(noise)
 		r.importBodies([]byte("before"), text, noise, []byte("after"))
@@ -54,7 +55,7 @@ func TestAnImportedRecordTooLargeForAFrameHoldsUpNoOther(t *testing.T) {
 
 		packed := messages.Record(r.pull(1).Records)
 		require.LessOrEqual(r, len(packed), messages.MaxServedBytes)
-		body, err := compressed.New().Body(packed.SysFlag(), packed.Body())
+		body, err := compressed.Body(packed.SysFlag(), packed.Body())
 		require.NoError(r, err)
 		require.True(r, bytes.Equal(text, body))
 

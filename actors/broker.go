@@ -6,44 +6,38 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
 
+	"github.com/troupemq/troupe/actors/brokerconfig"
+	"github.com/troupemq/troupe/actors/internal/actorkit"
 	"github.com/troupemq/troupe/actors/internal/broker"
-	"github.com/troupemq/troupe/actors/internal/kit"
-	"github.com/troupemq/troupe/actors/internal/livesettings"
 	"github.com/troupemq/troupe/actors/internal/persist"
+	"github.com/troupemq/troupe/actors/internal/replica"
 	"github.com/troupemq/troupe/actors/internal/view"
 	"github.com/troupemq/troupe/messages"
-	"github.com/troupemq/troupe/storage"
+	"github.com/troupemq/troupe/messages/local"
+	"github.com/troupemq/troupe/messages/rpc"
+	"github.com/troupemq/troupe/storage/commitlog"
+	"github.com/troupemq/troupe/storage/configjson"
+	"github.com/troupemq/troupe/storage/datadir"
+	"github.com/troupemq/troupe/storage/ledger"
 )
 
-// BrokerSettings are a broker's settings, as docs/configuration.md describes them.
-type BrokerSettings = view.Settings
-
-// LiveKeys describes the settings that may change while a broker runs.
-type LiveKeys = livesettings.Keys
-
-// Peer is a member of a voting group, as the configuration lists it.
-type Peer = view.Peer
-
-// BrokerConfig is what a broker starts with. Its disk, clock and peers are all here.
+// BrokerConfig is what a broker starts with. Its clocks are those of the system's runtime.
 type BrokerConfig struct {
-	Settings BrokerSettings
+	Settings brokerconfig.Settings
 	// Properties lists the settings as key=value lines.
 	Properties func() string
 	// Update returns Settings as changed by key=value lines, which Properties then lists.
 	// Each call has all of the changes that are in force.
-	Update func(properties string) (BrokerSettings, error)
+	Update func(properties string) (brokerconfig.Settings, error)
 	// LiveKeys says what may be changed. Without it, and Update, the settings are fixed.
-	LiveKeys LiveKeys
+	LiveKeys brokerconfig.LiveKeys
 	// Folder passes to the broker, which releases it when it stops or fails to start.
-	Folder *storage.Folder
-	// Now is the wall clock.
-	Now func() time.Time
-	// Uptime is the monotonic clock of the Folder's machine, by which messages age. If nil, it is this machine's.
-	Uptime func() time.Duration
+	Folder *datadir.Dir
 	// MemoryBytes is the machine's memory.
 	MemoryBytes int64
 	NameServers []*actor.PID
@@ -57,34 +51,37 @@ type Broker struct {
 	// PID takes every request that a client can make of a broker.
 	PID *actor.PID
 	// Replica takes what the other brokers of its group send.
-	Replica *actor.PID
-	system  *actor.ActorSystem
-	team    *persist.Team
+	Replica     *actor.PID
+	system      *actor.ActorSystem
+	persistence *persist.Persistence
+	// nameServers are those that the broker registers with at present.
+	nameServers atomic.Pointer[[]*actor.PID]
 }
 
 // StartBroker recovers the data folder and starts the one broker of an actor
 // system. When it returns, the name servers that answer have the broker's routes.
 func StartBroker(ctx context.Context, system *actor.ActorSystem, config BrokerConfig) (*Broker, error) {
-	v := &view.View{Wall: middleOfThree(config.Now), Uptime: config.Uptime, MemoryBytes: config.MemoryBytes}
-	v.Now = v.GroupTime
-	if v.Uptime == nil {
-		v.Uptime = machineUptime()
-	}
-	settings := &broker.Settings{View: v, Log: config.Log, Folder: config.Folder, Keys: config.LiveKeys, Update: config.Update}
+	clock := actorkit.RuntimeOf(system).Clock
+	v, publishers := view.New(view.Machine{Wall: middleOfThree(clock.Wall), Monotonic: clock.Now, Uptime: clock.Uptime, MemoryBytes: config.MemoryBytes})
+	settings := &broker.Settings{Publisher: publishers.Catalog, Now: v.Monotonic, Log: config.Log, Folder: config.Folder, Keys: config.LiveKeys, Update: config.Update}
 	if err := settings.Start(config.Settings); err != nil {
 		return nil, errors.Join(err, config.Folder.Release(false))
 	}
-	b := &Broker{system: system, team: persist.NewTeam(v, config.Log, config.Folder, system.NewLocalPID("broker"))}
-	b.team.Dial, b.Replica = config.Dial, b.team.Replica
-	b.team.NameServers.Store(&config.NameServers)
+	b := &Broker{system: system, persistence: persist.New(v, publishers.Store, publishers.Disk, config.Log, config.Folder, system.NewLocalPID("broker"))}
+	p := b.persistence
+	b.Replica = p.Replica
+	b.nameServers.Store(&config.NameServers)
+	p.OpeningLeadership = replica.OpeningLeadership
+	p.ReplicaProps = replica.Props(replica.Config{View: v, OpenStore: publishers.Store.Current, Log: config.Log, Dial: config.Dial, NameServers: func() []*actor.PID { return *b.nameServers.Load() },
+		Broker: p.Broker, Supervisor: p.Supervisor, Writer: p.Writer, Flush: p.Flush, Reput: p.Reput})
 	first, err := b.open()
 	if err != nil {
 		return nil, errors.Join(err, b.release(false))
 	}
 	settings.Restore(first.State)
-	props, router := broker.New(system, broker.Config{View: v, Log: config.Log, Team: b.team, First: first,
+	props, router := broker.New(system, broker.Config{View: v, Publisher: publishers.Catalog, Log: config.Log, Persistence: b.persistence, First: first,
 		NameServers: config.NameServers, Properties: config.Properties, Settings: settings})
-	if _, err := system.Root.SpawnNamed(props, b.team.Broker.Id); err != nil {
+	if _, err := system.Root.SpawnNamed(props, b.persistence.Broker.Id); err != nil {
 		return nil, errors.Join(err, b.release(false))
 	}
 	b.PID, _ = system.ProcessRegistry.Add(router, broker.RouterName)
@@ -105,72 +102,86 @@ func middleOfThree(now func() time.Time) func() time.Time {
 }
 
 // open recovers the store, first seeding an empty log from the files in config/.
-func (b *Broker) open() (*messages.Recovered, error) {
-	first, err := b.team.Open()
-	if err != nil || first.State.LogOffset > 0 || b.team.View.Opened.Load().Role != storage.Master {
+func (b *Broker) open() (*local.Recovered, error) {
+	random := actorkit.RuntimeOf(b.system).Random
+	first, err := b.persistence.Open(random.Uint64)
+	if err != nil || first.State.LogOffset > 0 || b.persistence.Stores.Current().Role != commitlog.Master {
 		return first, err
 	}
-	seed, err := b.team.Folder.Seed()
+	seed, err := configjson.Seed(b.persistence.Folder)
 	if err != nil || len(seed.Topics)+len(seed.Groups) == 0 {
 		return first, err
 	}
-	store, ledger := b.team.View.Opened.Load().Store, storage.LedgerAt(first.State)
-	entry := store.NewEntry(ledger, nil, b.team.View.Now().UnixMilli())
-	if err := errors.Join(entry.JumpIDs(entry.TimeMS()), entry.AddChange(seed)); err != nil {
+	store, ledger := b.persistence.Stores.Current().Store, ledger.Restore(first.State)
+	entry := store.NewEntry(ledger, nil, b.persistence.View.Now().UnixMilli())
+	if err := errors.Join(entry.JumpIDs(entry.TimeMS(), random.Int64N), entry.AddChange(seed)); err != nil {
 		return nil, err
 	}
 	if _, err := store.Append(entry); err != nil {
 		return nil, err
 	}
-	b.team.Log.Info("took topics, groups and offsets from the config folder", "topics", len(seed.Topics), "groups", len(seed.Groups))
-	return b.team.Open()
+	b.persistence.Log.Info("took topics, groups and offsets from the config folder", "topics", len(seed.Topics), "groups", len(seed.Groups))
+	return b.persistence.Open(random.Uint64)
+}
+
+// logCheckTimeout bounds a start's wait for a master's check of its log, which goes on afterwards.
+const logCheckTimeout = 5 * time.Second
+
+// awaitStart waits until the broker is in the routes, or is known not to belong there yet.
+func (b *Broker) awaitStart(ctx context.Context) error {
+	if _, err := rpc.Call[*messages.Done](ctx, b.system, b.persistence.Broker, &local.AwaitStart{}); err != nil {
+		return err
+	}
+	// The replica exists by now. A master is listed only once that has checked its log.
+	checking, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer actorkit.RuntimeOf(b.system).Clock.AfterFunc(logCheckTimeout, cancel).Stop()
+	_, _ = rpc.Call[*messages.Done](checking, b.system, b.persistence.Replica, &local.AwaitLogCheck{})
+	_, err := rpc.Call[*messages.Done](ctx, b.system, b.persistence.Broker, &local.AwaitStart{})
+	return err
 }
 
 // SetNameServers replaces the name servers. The broker registers with those that are
 // new, and leaves the routes of those that are gone.
 func (b *Broker) SetNameServers(nameServers []*actor.PID) {
-	b.team.NameServers.Store(&nameServers)
-	list := new(messages.SetNameServers)
+	b.nameServers.Store(&nameServers)
+	list := new(local.SetNameServers)
 	for _, pid := range nameServers {
-		list.NameServers = append(list.NameServers, &messages.SetNameServers_NameServer{Address: pid.Address, Id: pid.Id})
+		list.NameServers = append(list.NameServers, &local.SetNameServers_NameServer{Address: pid.Address, Id: pid.Id})
 	}
-	b.system.Root.Send(b.team.Broker, list)
+	b.system.Root.Send(b.persistence.Broker, list)
 }
 
 // Leave takes the broker out of the routes, so that clients turn to others. A voting
 // group's leader first hands over, if it can. The broker goes on serving.
 func (b *Broker) Leave(ctx context.Context) error {
-	if standing := b.team.View.Standing.Load(); standing.Voting && standing.Leader {
-		_, _ = kit.Call[*messages.Done](ctx, b.system, b.team.Replica, &messages.HandOver{})
+	if leadership := b.persistence.View.Leadership(); leadership.Voting && leadership.Leader {
+		_, _ = rpc.Call[*messages.Done](ctx, b.system, b.persistence.Replica, &local.HandOver{})
 	}
-	_, err := kit.Call[*messages.Done](ctx, b.system, b.team.Broker, &messages.Unregister{})
+	_, err := rpc.Call[*messages.Done](ctx, b.system, b.persistence.Broker, &messages.Unregister{})
 	return err
 }
 
 // Stop puts the groups' offsets in the log, syncs it, ends the actors and unlocks the folder.
 func (b *Broker) Stop(ctx context.Context) error {
-	_, drained := kit.Call[*messages.Done](ctx, b.system, b.team.Broker, &messages.Drain{})
+	_, drainErr := rpc.Call[*messages.Done](ctx, b.system, b.persistence.Broker, &local.Drain{})
 	b.system.ProcessRegistry.Remove(b.PID)
-	if err := kit.Stop(ctx, b.system, b.team.Broker); err != nil {
+	if err := actorkit.Stop(ctx, b.system, b.persistence.Broker); err != nil {
 		return fmt.Errorf("the broker did not stop: %w", err)
 	}
 	// With the actors gone, nothing is appended after this sync.
-	store := b.team.View.Opened.Load().Store
-	err := store.Sync()
-	if err == nil {
-		err = store.Mark()
+	err := b.persistence.Stores.Current().Store.SyncAndMark()
+	b.persistence.SaveClock(b.persistence.Stores.Current())
+	if drainErr != nil {
+		drainErr = fmt.Errorf("the last offsets and checkpoint may not be saved: %w", drainErr)
 	}
-	b.team.SaveClock(b.team.View.Opened.Load())
-	if drained != nil {
-		drained = fmt.Errorf("the last offsets and checkpoint may not be saved: %w", drained)
-	}
-	return errors.Join(drained, err, b.release(err == nil))
+	return errors.Join(drainErr, err, b.release(err == nil))
 }
 
 func (b *Broker) release(clean bool) error {
-	if opened := b.team.View.Opened.Load(); opened != nil {
+	if opened := b.persistence.Stores.Current(); opened != nil {
 		opened.Fence()
 		opened.Store.Close()
 	}
-	return b.team.Folder.Release(clean)
+	return b.persistence.Folder.Release(clean)
 }

@@ -10,7 +10,7 @@ import (
 )
 
 func TestAKillLosesNothingAndSendsNoConsumerBack(t *testing.T) {
-	run(t, func(r *rig) {
+	run(t, func(r *testNode) {
 		r.commit(0)
 		time.Sleep(time.Second)
 		r.send("a")
@@ -22,7 +22,7 @@ func TestAKillLosesNothingAndSendsNoConsumerBack(t *testing.T) {
 }
 
 func TestAStopSavesTheLastCommit(t *testing.T) {
-	run(t, func(r *rig) {
+	run(t, func(r *testNode) {
 		r.send("a")
 		r.commit(1)
 		require.NoError(r, r.stop())
@@ -33,7 +33,7 @@ func TestAStopSavesTheLastCommit(t *testing.T) {
 
 func TestAPullIsHeldForItsTimeWithinTheLimit(t *testing.T) {
 	for holdMS, want := range map[int64]time.Duration{0: 0, 15_000: 15 * time.Second, 1 << 62: time.Minute, -1: 0, -1e13: 0} {
-		run(t, func(r *rig) {
+		run(t, func(r *testNode) {
 			pull := newPull(0, 0)
 			pull.HoldMs = holdMS
 			held := r.begin(pull)
@@ -47,14 +47,14 @@ func TestAPullIsHeldForItsTimeWithinTheLimit(t *testing.T) {
 }
 
 func TestADeletedTopicTakesItsRouteOffsetsAndHeldPulls(t *testing.T) {
-	run(t, func(r *rig) {
+	run(t, func(r *testNode) {
 		r.send("a")
 		r.commit(1)
 		held := r.begin(newPull(1, time.Minute))
-		result[*messages.Route](r.beginAt(r.registry.PID, &messages.GetRoute{Topic: topic}))
+		result[*messages.Route](r.beginAt(r.registry, &messages.GetRoute{Topic: topic}))
 		result[*messages.Done](r.begin(&messages.DeleteTopic{Name: topic}))
 		held.refused(messages.Error_NO_TOPIC)
-		r.beginAt(r.registry.PID, &messages.GetRoute{Topic: topic}).refused(messages.Error_NO_TOPIC)
+		r.beginAt(r.registry, &messages.GetRoute{Topic: topic}).refused(messages.Error_NO_TOPIC)
 		r.putTopic(topic, 1)
 		r.restart()
 		require.Empty(r, r.all())
@@ -63,7 +63,7 @@ func TestADeletedTopicTakesItsRouteOffsetsAndHeldPulls(t *testing.T) {
 }
 
 func TestASilentMemberLeavesItsGroup(t *testing.T) {
-	run(t, func(r *rig) {
+	run(t, func(r *testNode) {
 		r.begin(&messages.Heartbeat{Client: &messages.Client{Id: "one"}, Consumers: []*messages.Consumer{{Group: group}}})
 		time.Sleep(110 * time.Second)
 		require.Equal(r, []string{"one"}, result[*messages.Members](r.begin(&messages.GetMembers{Group: group})).ClientIds)
@@ -73,11 +73,11 @@ func TestASilentMemberLeavesItsGroup(t *testing.T) {
 }
 
 func TestASilentBrokerLeavesTheRoutes(t *testing.T) {
-	run(t, func(r *rig) {
+	run(t, func(r *testNode) {
 		brokers := func() []*messages.BrokerGroup {
-			return result[*messages.Cluster](r.beginAt(r.registry.PID, &messages.GetCluster{})).Brokers
+			return result[*messages.Cluster](r.beginAt(r.registry, &messages.GetCluster{})).Brokers
 		}
-		result[*messages.Registered](r.beginAt(r.registry.PID, &messages.Register{Scope: messages.Register_ALL, LeaseMs: 5000,
+		result[*messages.Registered](r.beginAt(r.registry, &messages.Register{Scope: messages.Register_ALL, LeaseMs: 5000,
 			Node: &messages.BrokerNode{Name: "silent", Address: "127.0.0.1:1"}}))
 		time.Sleep(4 * time.Second)
 		require.Len(r, brokers(), 2)

@@ -9,7 +9,7 @@ import (
 )
 
 func TestACopyFromTheMiddleOfAnEntryIsRefusedAndIsNoDamage(t *testing.T) {
-	run(t, func(r *rig) {
+	run(t, func(r *testNode) {
 		at := result[*messages.Sent](r.begin(newSend("a"))).LogOffsets[0]
 		r.send("b")
 		shape := result[*messages.Fetched](r.begin(&messages.CopyLog{})).Shape

@@ -10,29 +10,29 @@ import (
 )
 
 // addBroker starts a broker with the topic, and lets it hear from the name server.
-func (f *fleet) addBroker(name string, nameServer *host) *host {
-	h := f.lone(name, nameServer).startBroker()
+func (f *testCluster) addBroker(name string, nameServer *host) *host {
+	h := f.loneBroker(name, nameServer).startBroker()
 	h.putTopic(topic, 1)
-	settle()
+	awaitStable()
 	return h
 }
 
 func TestABrokerKeepsMessagesForAFilterThatItHasNeverMet(t *testing.T) {
 	// Each returns a broker with an empty topic, after visit has had a member with filter B come and go.
-	scenes := map[string]func(f *fleet, names, old *host, visit func()) *host{
-		"it was added": func(f *fleet, names, _ *host, visit func()) *host {
+	scenes := map[string]func(f *testCluster, names, old *host, visit func()) *host{
+		"it was added": func(f *testCluster, names, _ *host, visit func()) *host {
 			visit()
 			return f.addBroker("added", names)
 		},
-		"it was down": func(f *fleet, names, _ *host, visit func()) *host {
+		"it was down": func(f *testCluster, names, _ *host, visit func()) *host {
 			away := f.addBroker("away", names)
-			require.NoError(f, away.halt())
+			require.NoError(f, away.stopNode())
 			visit()
 			away.startBroker()
-			settle()
+			awaitStable()
 			return away
 		},
-		"its topic was made again": func(_ *fleet, _, old *host, visit func()) *host {
+		"its topic was made again": func(_ *testCluster, _, old *host, visit func()) *host {
 			visit()
 			result[*messages.Done](old.begin(&messages.DeleteTopic{Name: topic}))
 			old.putTopic(topic, 1)
@@ -42,12 +42,12 @@ func TestABrokerKeepsMessagesForAFilterThatItHasNeverMet(t *testing.T) {
 	for name, scene := range scenes {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			runFleet(t, func(f *fleet) {
+			runCluster(t, func(f *testCluster) {
 				names := f.nameServer()
 				old := f.addBroker("old", names)
 				h := scene(f, names, old, func() {
 					old.consumer("b", "orders=B").leave()
-					settle()
+					awaitStable()
 				})
 				h.sendTagged("B1", "A1")
 				a := h.consumer("a", "orders=A")
@@ -62,9 +62,9 @@ func TestABrokerKeepsMessagesForAFilterThatItHasNeverMet(t *testing.T) {
 
 func TestAnAddedBrokerTakesAFilterAsTheOthersHaveIt(t *testing.T) {
 	t.Parallel()
-	runFleet(t, func(f *fleet) {
+	runCluster(t, func(f *testCluster) {
 		names := f.nameServer()
-		old := f.lone("old", names)
+		old := f.loneBroker("old", names)
 		old.settings.Retention = 10 * time.Minute
 		old.startBroker().putTopic(topic, 1)
 		old.consumer("b", "orders=B").leave()
@@ -84,7 +84,7 @@ func TestAnAddedBrokerTakesAFilterAsTheOthersHaveIt(t *testing.T) {
 
 func TestASecondConnectionListsAndLocksAsItsMember(t *testing.T) {
 	t.Parallel()
-	run(t, func(r *rig) {
+	run(t, func(r *testNode) {
 		join := func(id, address, tags string) {
 			consumer := &messages.Consumer{Group: group, Subscriptions: []*messages.Subscription{{Topic: topic, Expression: tags}}}
 			beat := &messages.Heartbeat{Client: &messages.Client{Id: id, Address: address}, Consumers: []*messages.Consumer{consumer}}

@@ -22,7 +22,7 @@ type pushConsumer struct {
 }
 
 // consumer joins with subscriptions written "topic=tags" or "topic?sql", and reads the first one's topic.
-func (r *rig) consumer(id string, wants ...string) *pushConsumer {
+func (r *testNode) consumer(id string, wants ...string) *pushConsumer {
 	c := &pushConsumer{groupClient: r.newGroupClient(), id: id, next: -1}
 	c.subscribe(wants...)
 	c.reads = c.subscriptions[0].Topic
@@ -30,7 +30,7 @@ func (r *rig) consumer(id string, wants ...string) *pushConsumer {
 }
 
 // retryReader is a consumer that reads the retry topic.
-func (r *rig) retryReader(id string, wants ...string) *pushConsumer {
+func (r *testNode) retryReader(id string, wants ...string) *pushConsumer {
 	c := r.consumer(id, wants...)
 	c.reads = messages.RetryTopic(group)
 	return c
@@ -54,7 +54,7 @@ func (c *pushConsumer) heartbeat() {
 }
 
 // reconnect keeps the consumer's position, and leaves its old connection as it is.
-func (c *pushConsumer) reconnect(to *rig) { c.groupClient = to.newGroupClient() }
+func (c *pushConsumer) reconnect(to *testNode) { c.groupClient = to.newGroupClient() }
 
 func (c *pushConsumer) leave() {
 	result[*messages.Done](c.ask(&messages.Goodbye{ConsumerGroup: group}))
@@ -117,14 +117,14 @@ func together(seconds int, consumers ...*pushConsumer) [][]string {
 }
 
 // sendTagged gives each message its body's first letter as its tag.
-func (r *rig) sendTagged(bodies ...string) { r.sendFrom(topic, "", bodies...) }
+func (r *testNode) sendTagged(bodies ...string) { r.sendFrom(topic, "", bodies...) }
 
 // sendRetries puts tagged messages in the retry topic, as if they had been sent back from another.
-func (r *rig) sendRetries(origin string, bodies ...string) {
+func (r *testNode) sendRetries(origin string, bodies ...string) {
 	r.sendFrom(messages.RetryTopic(group), origin, bodies...)
 }
 
-func (r *rig) sendFrom(to, origin string, bodies ...string) {
+func (r *testNode) sendFrom(to, origin string, bodies ...string) {
 	r.Helper()
 	for _, body := range bodies {
 		properties := messages.Properties(nil).Append(messages.PropertyTags, body[:1])
@@ -135,8 +135,8 @@ func (r *rig) sendFrom(to, origin string, bodies ...string) {
 	}
 }
 
-// filters describes the group's filters on the rig's topic.
-func (r *rig) filters() (described []string) {
+// filters describes the group's filters on the node's topic.
+func (r *testNode) filters() (described []string) {
 	for _, f := range result[*messages.GroupState](r.begin(&messages.GetGroupState{Group: group})).Filters {
 		text := f.Subscription.Expression
 		if f.Stranded {
@@ -156,7 +156,7 @@ func TestEachFilterGetsItsMessagesThroughLeavingAndRestarts(t *testing.T) {
 	for name, wants := range map[string][2]string{"tags": {"orders=A", "orders=B"}, "SQL": {"orders?TAGS = 'A'", "orders?TAGS = 'B'"}} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			run(t, func(r *rig) {
+			run(t, func(r *testNode) {
 				a, b := r.consumer("a", wants[0]), r.consumer("b", wants[1])
 				require.Equal(r, [][]string{{"a"}, {"b"}}, [][]string{a.listed(), b.listed()})
 				r.sendTagged("A1", "B1")
@@ -186,7 +186,7 @@ func TestEachFilterGetsItsMessagesThroughLeavingAndRestarts(t *testing.T) {
 
 func TestAFilterThatChangesWhileAllRestartKeepsTheOldOnesMessages(t *testing.T) {
 	t.Parallel()
-	run(t, func(r *rig) {
+	run(t, func(r *testNode) {
 		a := r.consumer("a", "orders=A")
 		r.sendTagged("A1", "B1")
 		a.gets("A1")
@@ -212,7 +212,7 @@ func TestAFilterThatChangesWhileAllRestartKeepsTheOldOnesMessages(t *testing.T) 
 
 func TestAMemberThatReachesABrokerLateMissesNothing(t *testing.T) {
 	t.Parallel()
-	run(t, func(r *rig) {
+	run(t, func(r *testNode) {
 		a := r.consumer("a", "orders=A")
 		r.sendTagged("B1", "A1")
 		a.gets("A1")
@@ -231,19 +231,19 @@ func TestAMemberThatReachesABrokerLateMissesNothing(t *testing.T) {
 
 func TestAFilterIsForgottenWhenItsMessagesWouldHaveExpired(t *testing.T) {
 	t.Parallel()
-	run(t, func(r *rig) {
+	run(t, func(r *testNode) {
 		r.consumer("a", "orders=A").leave()
 		b := r.consumer("b", "orders=B")
 		b.stay(69 * time.Minute)
 		require.Equal(r, []string{"A retired", "B"}, r.filters())
 		b.stay(2 * time.Minute)
 		require.Equal(r, []string{"B"}, r.filters())
-	}, func(r *rig) { r.settings.Retention = 10 * time.Minute })
+	}, func(r *testNode) { r.settings.Retention = 10 * time.Minute })
 }
 
 func TestAWiderFilterTakesOverWithNoLagAndNoRepeats(t *testing.T) {
 	t.Parallel()
-	run(t, func(r *rig) {
+	run(t, func(r *testNode) {
 		a, c := r.consumer("a", "orders=A"), r.consumer("c", "orders=C")
 		r.sendTagged("A1")
 		a.gets("A1")
@@ -269,7 +269,7 @@ func TestAWiderFilterTakesOverWithNoLagAndNoRepeats(t *testing.T) {
 
 func TestAMemberThatChangesToAKnownFilterIsSentToItsOffset(t *testing.T) {
 	t.Parallel()
-	run(t, func(r *rig) {
+	run(t, func(r *testNode) {
 		a, b := r.consumer("a", "orders=A"), r.consumer("b", "orders=B")
 		b.gets()
 		b.leave()
@@ -288,7 +288,7 @@ func TestAMemberThatChangesToAKnownFilterIsSentToItsOffset(t *testing.T) {
 
 func TestAResetMovesEveryFilter(t *testing.T) {
 	t.Parallel()
-	run(t, func(r *rig) {
+	run(t, func(r *testNode) {
 		a, b := r.consumer("a", "orders=A"), r.consumer("b", "orders=B")
 		r.sendTagged("A1", "B1", "A2", "B2")
 		a.gets("A1", "A2")
@@ -310,7 +310,7 @@ func TestAResetMovesEveryFilter(t *testing.T) {
 
 func TestAFilterPastTheLimitWaitsForRoom(t *testing.T) {
 	t.Parallel()
-	run(t, func(r *rig) {
+	run(t, func(r *testNode) {
 		var members []*pushConsumer
 		for i := range 32 {
 			members = append(members, r.consumer(fmt.Sprint(i), fmt.Sprint("orders=T", i)))
@@ -326,7 +326,7 @@ func TestAFilterPastTheLimitWaitsForRoom(t *testing.T) {
 
 func TestABroadcastingMemberTakesNothingFromTheOthers(t *testing.T) {
 	t.Parallel()
-	run(t, func(r *rig) {
+	run(t, func(r *testNode) {
 		shares, broadcasts := r.consumer("a", "orders=*"), r.joinGroup("b", true)
 		require.Equal(r, []string{"a"}, shares.listed())
 		r.sendTagged("A1")
@@ -337,7 +337,7 @@ func TestABroadcastingMemberTakesNothingFromTheOthers(t *testing.T) {
 
 func TestFiltersOffsetsAndLocksPassToTheNextLeader(t *testing.T) {
 	t.Parallel()
-	runFleet(t, func(f *fleet) {
+	runCluster(t, func(f *testCluster) {
 		names, members := f.voters()
 		first := names.leaderOf(members)
 		a, b := first.consumer("a", "orders=A"), first.consumer("b", "orders=B")
@@ -348,10 +348,10 @@ func TestFiltersOffsetsAndLocksPassToTheNextLeader(t *testing.T) {
 		a.gets("A1")
 		time.Sleep(time.Second)
 		first.cutOff.Store(true)
-		settle()
+		awaitStable()
 
 		second := names.leaderOf(members)
-		b.reconnect(second.rig)
+		b.reconnect(second.testNode)
 		require.True(f, b.locks(), "a lock is renewed before the first heartbeat")
 		require.False(f, second.grants(lockFor("stranger")))
 		a, b = second.consumer("a2", "orders=A"), second.consumer("b2", "orders=B")
@@ -364,19 +364,19 @@ func TestFiltersOffsetsAndLocksPassToTheNextLeader(t *testing.T) {
 
 func TestASlaveTakesCommitsForEachFilter(t *testing.T) {
 	t.Parallel()
-	runFleet(t, func(f *fleet) {
+	runCluster(t, func(f *testCluster) {
 		_, master, slave := f.pair()
 		master.sendTagged("A1")
 		master.consumer("a", "orders=A").gets("A1")
 		master.sendTagged("B1", "A2", "B2")
-		settle()
-		require.NoError(f, master.halt())
+		awaitStable()
+		require.NoError(f, master.stopNode())
 
 		a, b := slave.consumer("a", "orders=A"), slave.consumer("b", "orders=B") // the master has never met B
 		a.gets("A2")
 		b.commit(2)
 		master.startBroker()
-		settle()
+		awaitStable()
 		master.consumer("a", "orders=A").gets()
 		master.consumer("b", "orders=B").gets("B2")
 	})
@@ -384,7 +384,7 @@ func TestASlaveTakesCommitsForEachFilter(t *testing.T) {
 
 func TestARetryGoesToAMemberOfItsTopicAndFilterEvenIfThatIsAway(t *testing.T) {
 	t.Parallel()
-	run(t, func(r *rig) {
+	run(t, func(r *testNode) {
 		r.putTopic("refunds", 1)
 		a, b, refunds := r.retryReader("a", "orders=A"), r.retryReader("b", "orders=B"), r.retryReader("r", "refunds=*")
 		r.sendRetries(topic, "A1", "B1", "C1")
@@ -407,7 +407,7 @@ func TestARetryGoesToAMemberOfItsTopicAndFilterEvenIfThatIsAway(t *testing.T) {
 
 func TestARetryWaitsForATopicOnWhichTheGroupHasOnlyOffsets(t *testing.T) {
 	t.Parallel()
-	run(t, func(r *rig) {
+	run(t, func(r *testNode) {
 		r.commit(0) // as after an upgrade or an import
 		refunds := r.retryReader("r", "refunds=*")
 		r.sendRetries(topic, "A1")
@@ -418,7 +418,7 @@ func TestARetryWaitsForATopicOnWhichTheGroupHasOnlyOffsets(t *testing.T) {
 
 func TestAMemberThatHasNotAnnouncedTheRetryTopicSkipsNoOthersRetries(t *testing.T) {
 	t.Parallel()
-	run(t, func(r *rig) {
+	run(t, func(r *testNode) {
 		r.retryReader("o", "orders=*").leave()
 		r.sendRetries(topic, "A1")
 		skip := &messages.CommitOffset{Group: group, Topic: messages.RetryTopic(group), Offset: 1}
@@ -429,7 +429,7 @@ func TestAMemberThatHasNotAnnouncedTheRetryTopicSkipsNoOthersRetries(t *testing.
 
 func TestMembersThatShareSomeTopicsGetEachMessageAndRetryOnce(t *testing.T) {
 	t.Parallel()
-	run(t, func(r *rig) {
+	run(t, func(r *testNode) {
 		r.putTopic("refunds", 1)
 		one, both := r.consumer("one", "orders=*"), r.consumer("both", "orders=*", "refunds=*")
 		require.Equal(r, []string{"both"}, both.listed(), "or half of refunds would have no reader")
@@ -450,7 +450,7 @@ func TestMembersThatShareSomeTopicsGetEachMessageAndRetryOnce(t *testing.T) {
 
 func TestTwoConnectionsWithOneIDGetEachMessageOnce(t *testing.T) {
 	t.Parallel()
-	run(t, func(r *rig) {
+	run(t, func(r *testNode) {
 		first := r.consumer("twin", "orders=*")
 		r.sendTagged("A1")
 		inHand, _ := first.fetch()
@@ -475,7 +475,7 @@ func TestAHalfOpenConnectionLosesItsQueues(t *testing.T) {
 	}{{false, 12}, {true, 35}} {
 		t.Run(fmt.Sprint("ordered ", c.ordered), func(t *testing.T) {
 			t.Parallel()
-			run(t, func(r *rig) {
+			run(t, func(r *testNode) {
 				member := r.consumer("twin", "orders=*")
 				require.True(r, !c.ordered || member.locks())
 				member.gets()
@@ -493,7 +493,7 @@ func TestAHalfOpenConnectionLosesItsQueues(t *testing.T) {
 
 func TestAnOrderedTwinTakesOverAtOnceOnlyAfterAnUnlock(t *testing.T) {
 	t.Parallel()
-	run(t, func(r *rig) {
+	run(t, func(r *testNode) {
 		first, second := r.consumer("twin", "orders=*"), r.consumer("twin", "orders=*")
 		unlock := &messages.UnlockQueues{Group: group, ClientId: "twin", Queues: lockFor("").Queues}
 		require.True(r, first.locks() && second.locks())

@@ -6,7 +6,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/troupemq/troupe/actors"
+	"github.com/troupemq/troupe/actors/brokerconfig"
 	"github.com/troupemq/troupe/actors/internal/view"
 	"github.com/troupemq/troupe/messages"
 )
@@ -20,30 +20,30 @@ func oneWaySend(body string) *messages.Send {
 	return send
 }
 
-func (r *rig) setPermission(perm int32) {
+func (r *testNode) setPermission(perm int32) {
 	r.Helper()
 	put := newTopic(topic, 1)
 	put.Topic.Perm = perm
 	result[*messages.Done](r.begin(put))
 }
 
-func (r *rig) routedPermission() int32 {
+func (r *testNode) routedPermission() int32 {
 	r.Helper()
-	return result[*messages.Route](r.beginAt(r.registry.PID, &messages.GetRoute{Topic: topic})).Queues[0].Perm
+	return result[*messages.Route](r.beginAt(r.registry, &messages.GetRoute{Topic: topic})).Queues[0].Perm
 }
 
 func TestAClosedBrokerTakesSendsUntilClientsHaveReadItsRoute(t *testing.T) {
-	run(t, func(r *rig) {
+	run(t, func(r *testNode) {
 		update := r.updatable()
 		logOffset := r.failedTimes(0)
 		time.Sleep(time.Hour)
-		update(func(s *actors.BrokerSettings) { s.Permission = messages.PermRead })
+		update(func(s *brokerconfig.Settings) { s.Permission = messages.PermRead })
 		require.EqualValues(r, messages.PermRead, r.routedPermission())
 		r.send("at once")
 		time.Sleep(routePoll + time.Second)
 		r.send("after a poll")
 
-		update(func(s *actors.BrokerSettings) { s.TimerMaxDelay = time.Hour }) // which does not begin the time again
+		update(func(s *brokerconfig.Settings) { s.TimerMaxDelay = time.Hour }) // which does not begin the time again
 		time.Sleep(view.RouteGrace - routePoll)
 		r.begin(newSend("late")).refused(messages.Error_NO_PERMISSION)
 		r.begin(oneWaySend("late")).refused(messages.Error_NO_PERMISSION)
@@ -56,7 +56,7 @@ func TestAClosedBrokerTakesSendsUntilClientsHaveReadItsRoute(t *testing.T) {
 }
 
 func TestAClosedTopicTakesSendsUntilClientsHaveReadItsRoute(t *testing.T) {
-	run(t, func(r *rig) {
+	run(t, func(r *testNode) {
 		time.Sleep(time.Hour)
 		for range 2 {
 			r.setPermission(messages.PermRead | messages.PermWrite)
@@ -73,7 +73,7 @@ func TestAClosedTopicTakesSendsUntilClientsHaveReadItsRoute(t *testing.T) {
 }
 
 func TestAfterAStartOnlyOneWaySendsAreTakenOnAnOldRoute(t *testing.T) {
-	run(t, func(r *rig) {
+	run(t, func(r *testNode) {
 		r.setPermission(messages.PermRead)
 		r.settings.Permission = messages.PermRead
 		r.restart()
@@ -86,7 +86,7 @@ func TestAfterAStartOnlyOneWaySendsAreTakenOnAnOldRoute(t *testing.T) {
 }
 
 func TestWhatIsMeantForAQueueThatIsGivenUpGoesToOneThatIsRead(t *testing.T) {
-	run(t, func(r *rig) {
+	run(t, func(r *testNode) {
 		toLast := func(body string, pairs ...string) *call {
 			return r.begin(sendOfFields(messages.Fields{Topic: topic, QueueID: 3, Body: []byte(body), Properties: propertiesOf(pairs...)}))
 		}

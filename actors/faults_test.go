@@ -13,6 +13,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/troupemq/troupe/actors"
 	"github.com/troupemq/troupe/messages"
 	"github.com/troupemq/troupe/storage/vfs/memfs"
 )
@@ -21,16 +22,16 @@ func failing() error   { return syscall.EIO }
 func panicking() error { panic(syscall.EIO) }
 
 // eachFault runs a test with SYNC_FLUSH for each way in which the log can break.
-func eachFault(t *testing.T, test func(r *rig, op memfs.Op, fault func() error)) {
+func eachFault(t *testing.T, test func(r *testNode, op memfs.Op, fault func() error)) {
 	for _, op := range []memfs.Op{memfs.Write, memfs.Sync} {
 		for name, fault := range map[string]func() error{"fails": failing, "panics": panicking} {
-			t.Run(string(op)+" "+name, func(t *testing.T) { run(t, func(r *rig) { test(r, op, fault) }, syncFlush) })
+			t.Run(string(op)+" "+name, func(t *testing.T) { run(t, func(r *testNode) { test(r, op, fault) }, syncFlush) })
 		}
 	}
 }
 
 func TestSendsShareASyncAndNoneIsAnsweredOrReadBeforeIt(t *testing.T) {
-	run(t, func(r *rig) {
+	run(t, func(r *testNode) {
 		held := r.begin(newPull(0, time.Minute))
 		time.Sleep(10 * time.Second)
 		var syncs atomic.Int32
@@ -61,7 +62,7 @@ func TestOneFaultCostsTheSenderNothing(t *testing.T) {
 	// A large send is written while it is the message in hand, and a small one later.
 	for name, body := range map[string]string{"small": "b", "large": strings.Repeat("b", 1<<20)} {
 		t.Run(name, func(t *testing.T) {
-			eachFault(t, func(r *rig, op memfs.Op, fault func() error) {
+			eachFault(t, func(r *testNode, op memfs.Op, fault func() error) {
 				r.send("a")
 				held := r.begin(newPull(1, time.Minute))
 				time.Sleep(time.Second)
@@ -79,7 +80,7 @@ func TestOneFaultCostsTheSenderNothing(t *testing.T) {
 }
 
 func TestALastingFaultMakesTheBrokerReadOnlyUntilItEnds(t *testing.T) {
-	eachFault(t, func(r *rig, op memfs.Op, fault func() error) {
+	eachFault(t, func(r *testNode, op memfs.Op, fault func() error) {
 		r.send("a")
 		held := r.begin(newPull(1, time.Minute))
 		time.Sleep(time.Second)
@@ -112,7 +113,7 @@ func TestALastingFaultMakesTheBrokerReadOnlyUntilItEnds(t *testing.T) {
 func TestAnswersStayTrueUnderRandomFaults(t *testing.T) {
 	for seed := range uint64(8) {
 		t.Run(strconv.FormatUint(seed, 10), func(t *testing.T) {
-			run(t, func(r *rig) {
+			run(t, func(r *testNode) {
 				var mu sync.Mutex
 				rng := rand.New(rand.NewPCG(seed, 0))
 				r.disk.SetHook(func(op memfs.Op, _ string) error {
@@ -153,7 +154,7 @@ func TestAnswersStayTrueUnderRandomFaults(t *testing.T) {
 }
 
 func TestAFullDiskRefusesSendsButTakesOffsets(t *testing.T) {
-	run(t, func(r *rig) {
+	run(t, func(r *testNode) {
 		r.send("a")
 		r.disk.SetSpace(100<<20, 97<<20)
 		time.Sleep(time.Second)
@@ -170,7 +171,7 @@ func TestAFullDiskRefusesSendsButTakesOffsets(t *testing.T) {
 }
 
 func TestAWriteTornByAFullDiskSendsNoConsumerBack(t *testing.T) {
-	run(t, func(r *rig) {
+	run(t, func(r *testNode) {
 		r.send("a")
 		held := r.begin(newPull(1, time.Minute))
 		time.Sleep(10*time.Second + time.Millisecond)
@@ -187,7 +188,7 @@ func TestAWriteTornByAFullDiskSendsNoConsumerBack(t *testing.T) {
 }
 
 func TestAReadThatKeepsPanickingIsAnsweredAndStopsNothingElse(t *testing.T) {
-	run(t, func(r *rig) {
+	run(t, func(r *testNode) {
 		held := r.begin(newPull(0, time.Minute))
 		require.False(r, held.answered())
 		r.onLog(memfs.Read, panicking)
@@ -201,8 +202,8 @@ func TestAReadThatKeepsPanickingIsAnsweredAndStopsNothingElse(t *testing.T) {
 	})
 }
 
-func TestARestartedQueueKeepsItsLinesAndHeldPulls(t *testing.T) {
-	run(t, func(r *rig) {
+func TestARestartedQueueKeepsItsEntriesAndHeldPulls(t *testing.T) {
+	run(t, func(r *testNode) {
 		r.send("a")
 		held, fault := r.begin(newPull(1, time.Minute)), once(panicking)
 		r.disk.SetHook(func(op memfs.Op, path string) error {
@@ -221,22 +222,27 @@ func TestARestartedQueueKeepsItsLinesAndHeldPulls(t *testing.T) {
 }
 
 func TestAPanicInTheBrokerActorAnswersAllThatItHeld(t *testing.T) {
-	run(t, func(r *rig) {
+	run(t, func(r *testNode) {
 		held := r.begin(newPull(0, time.Minute))
 		time.Sleep(10 * time.Second)
 		r.onLog(memfs.Sync, once(func() error { time.Sleep(100 * time.Millisecond); return nil }))
 		change := r.begin(newTopic("refunds", 1))
 		require.False(r, change.answered())
+		actors.Trace(r.system, func(id string, message any) {
+			if _, ok := message.(*messages.GetSettings); ok && id == "broker" {
+				panic("a bug")
+			}
+		})
 		r.begin(&messages.GetSettings{}).refused(messages.Error_UNCERTAIN)
 		change.refused(messages.Error_UNCERTAIN)
 		r.send("a")
 		require.Equal(r, []string{"a"}, r.bodies(result[*messages.Pulled](held)))
 		result[*messages.Topics](r.begin(&messages.GetTopics{Name: new("refunds")}))
-	}, syncFlush, func(r *rig) { r.properties = func() string { panic("a bug") } })
+	}, syncFlush)
 }
 
-func TestAPullRepairsADamagedQueueLine(t *testing.T) {
-	run(t, func(r *rig) {
+func TestAPullRepairsADamagedQueueEntry(t *testing.T) {
+	run(t, func(r *testNode) {
 		r.send("a", "b", "c")
 		var written atomic.Pointer[string]
 		r.disk.SetHook(func(op memfs.Op, path string) error {

@@ -9,8 +9,8 @@ import (
 	"github.com/troupemq/troupe/messages"
 )
 
-func sqlFilters(on, onRetries bool) func(*rig) {
-	return func(r *rig) { r.settings.PropertyFilter, r.settings.FilterRetries = on, onRetries }
+func sqlFilters(on, onRetries bool) func(*testNode) {
+	return func(r *testNode) { r.settings.PropertyFilter, r.settings.FilterRetries = on, onRetries }
 }
 
 func sqlOn(name, expression string) *messages.Subscription {
@@ -18,7 +18,7 @@ func sqlOn(name, expression string) *messages.Subscription {
 }
 
 // sendAmounts sends messages whose body is also their property "amount".
-func (r *rig) sendAmounts(to string, amounts ...string) {
+func (r *testNode) sendAmounts(to string, amounts ...string) {
 	r.Helper()
 	for _, amount := range amounts {
 		properties := messages.Properties(nil).Append("amount", amount).Append(messages.PropertyRetryTopic, topic)
@@ -27,7 +27,7 @@ func (r *rig) sendAmounts(to string, amounts ...string) {
 }
 
 func TestSQLChoosesWhatAPullGetsAndWhatWakesIt(t *testing.T) {
-	run(t, func(r *rig) {
+	run(t, func(r *testNode) {
 		r.sendAmounts(topic, "5", "50", "many", "500")
 		pull := newPull(0, 0)
 		pull.Subscription = sqlOn(topic, "amount > 10")
@@ -51,7 +51,7 @@ func TestAWrongOrDisabledSQLFilterIsRefusedWhereverItComes(t *testing.T) {
 		{true, "amount > 10 20", "at character 13", messages.Error_BAD_FILTER},
 		{false, "amount > 10", "enablePropertyFilter", messages.Error_NOT_SUPPORTED},
 	} {
-		run(t, func(r *rig) {
+		run(t, func(r *testNode) {
 			subscription := sqlOn(topic, c.expression)
 			member := r.joinGroup("one", false, subscription)
 			require.Contains(r, member.ask(&messages.Pull{Group: group, Topic: topic}).refused(c.code), c.reason)
@@ -64,7 +64,7 @@ func TestAWrongOrDisabledSQLFilterIsRefusedWhereverItComes(t *testing.T) {
 func TestRetriesAreFilteredOnlyIfTheSettingsSaySo(t *testing.T) {
 	retries := messages.RetryTopic(group)
 	for filtered, want := range map[bool][]string{false: {"5", "50"}, true: {"50"}} {
-		run(t, func(r *rig) {
+		run(t, func(r *testNode) {
 			member := r.joinGroup("one", false, sqlOn(topic, "amount > 10"), &messages.Subscription{Topic: retries, Expression: "*"})
 			r.sendAmounts(retries, "5", "50")
 			for _, inPull := range []*messages.Subscription{nil, sqlOn(retries, "amount > 10")} {

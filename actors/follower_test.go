@@ -27,77 +27,77 @@ func resetTo(offset int64) *messages.ResetOffsets {
 }
 
 func TestOffsetsCommittedOnASlaveReachTheMasterWhenItReturns(t *testing.T) {
-	runFleet(t, func(f *fleet) {
+	runCluster(t, func(f *testCluster) {
 		_, master, slave := f.pair()
 		master.send("a", "b", "c")
 		master.commit(1)
-		settle()
+		awaitStable()
 		require.EqualValues(f, 1, slave.committed())
-		require.NoError(f, master.halt())
+		require.NoError(f, master.stopNode())
 		require.Equal(f, []string{"a", "b", "c"}, slave.all())
 		slave.commit(2)
-		settle()
+		awaitStable()
 		require.EqualValues(f, 2, slave.committed())
 		master.startBroker()
-		settle()
+		awaitStable()
 		require.EqualValues(f, 2, master.committed())
 
 		slave.commit(1)
-		settle()
+		awaitStable()
 		require.EqualValues(f, 2, master.committed(), "only offsets that are ahead are taken")
 		require.EqualValues(f, 2, slave.committed())
 		slave.commit(3)
-		require.NoError(f, slave.halt())
+		require.NoError(f, slave.stopNode())
 		require.EqualValues(f, 3, master.committed(), "a slave forwards as it stops")
 	})
 }
 
 func TestASlaveStopsWithoutItsMasterAndAPromotedOneSavesItsOffsets(t *testing.T) {
-	runFleet(t, func(f *fleet) {
+	runCluster(t, func(f *testCluster) {
 		_, master, slave := f.pair()
 		master.send("a", "b", "c")
-		settle()
-		require.NoError(f, master.halt())
+		awaitStable()
+		require.NoError(f, master.stopNode())
 		slave.commit(1)
 		began := time.Now()
-		require.NoError(f, slave.halt())
+		require.NoError(f, slave.stopNode())
 		require.Less(f, time.Since(began), time.Second)
 		slave.startBroker().commit(2)
 		synctest.Wait() // for the replica, which takes the store after the broker actor
 		result[*messages.Done](slave.begin(&messages.Promote{}))
-		settle()
-		require.NoError(f, slave.halt())
+		awaitStable()
+		require.NoError(f, slave.stopNode())
 		require.EqualValues(f, 2, slave.startBroker().committed())
 	})
 }
 
 func TestASlavesOffsetDoesNotUndoAReset(t *testing.T) {
-	runFleet(t, func(f *fleet) {
+	runCluster(t, func(f *testCluster) {
 		_, master, slave := f.pair()
 		master.send("a", "b", "c")
 		master.commit(1)
-		settle()
+		awaitStable()
 		slave.cutOff.Store(true)
 		slave.commit(3)
 		result[*messages.Moved](master.begin(resetTo(0)))
-		settle()
+		awaitStable()
 		slave.cutOff.Store(false)
-		settle()
+		awaitStable()
 		require.Zero(f, master.committed())
 		require.Zero(f, slave.committed())
 
 		result[*messages.Done](master.begin(&messages.DeleteGroup{Name: group, WithOffsets: true}))
-		settle()
+		awaitStable()
 		require.Empty(f, result[*messages.GroupState](slave.begin(&messages.GetGroupState{Group: group})).Offsets)
 	})
 }
 
 func TestASlaveCorrectsNoOffsetAndChangesNothing(t *testing.T) {
-	runFleet(t, func(f *fleet) {
-		noneYoung(f.rig)
+	runCluster(t, func(f *testCluster) {
+		noQueueIsYoung(f.testNode)
 		_, master, slave := f.pair()
 		master.send(strings.Repeat("x", 1<<20))
-		settle()
+		awaitStable()
 		master.begin(&messages.GetOffset{Group: group, Topic: topic}).refused(messages.Error_NOT_FOUND)
 		slave.begin(&messages.GetOffset{Group: group, Topic: topic}).refused(messages.Error_NOT_FOUND)
 		slave.begin(&messages.GetOffset{Group: group, Topic: topic, CommittedOnly: true}).refused(messages.Error_UNAVAILABLE)
@@ -107,7 +107,7 @@ func TestASlaveCorrectsNoOffsetAndChangesNothing(t *testing.T) {
 		require.EqualValues(f, 2, pulled.NextOffset)
 		ahead := slave.begin(newPull(2, time.Minute))
 		master.send("b")
-		settle()
+		awaitStable()
 		require.False(f, ahead.answered())
 		master.send("c")
 		require.Equal(f, []string{"c"}, f.bodies(result[*messages.Pulled](ahead)))
@@ -127,11 +127,11 @@ func TestASlaveCorrectsNoOffsetAndChangesNothing(t *testing.T) {
 }
 
 func TestADeletedGroupKeepsItsActorOnlyForItsOffsets(t *testing.T) {
-	runFleet(t, func(f *fleet) {
+	runCluster(t, func(f *testCluster) {
 		_, master, slave := f.pair()
 		for _, withOffsets := range []bool{true, false} {
 			master.commit(1)
-			settle()
+			awaitStable()
 			result[*messages.Done](master.begin(&messages.DeleteGroup{Name: group, WithOffsets: withOffsets}))
 			time.Sleep(4 * time.Minute)
 			for _, h := range []*host{master, slave} {
@@ -145,12 +145,12 @@ func TestADeletedGroupKeepsItsActorOnlyForItsOffsets(t *testing.T) {
 
 func TestSlowReadersAreSentToTheSlaveAndComeBack(t *testing.T) {
 	for _, slaveReads := range []bool{false, true} {
-		runFleet(t, func(f *fleet) {
+		runCluster(t, func(f *testCluster) {
 			f.settings.SlaveReads = slaveReads
 			_, master, slave := f.pair()
 			large := strings.Repeat("x", 300<<10) // a pull takes one, and memory holds less than two
 			master.send(large, large, large)
-			settle()
+			awaitStable()
 			for _, h := range []*host{master, slave} {
 				require.Equal(f, slaveReads, h.pull(0).SuggestedBrokerId == 1)
 				require.Zero(f, h.pull(1).SuggestedBrokerId)
@@ -161,14 +161,14 @@ func TestSlowReadersAreSentToTheSlaveAndComeBack(t *testing.T) {
 }
 
 func TestOffsetsAndLocksPassToTheNextLeaderAndNotBack(t *testing.T) {
-	runFleet(t, func(f *fleet) {
+	runCluster(t, func(f *testCluster) {
 		names, members := f.voters()
 		first := names.leaderOf(members)
 		first.send("a", "b", "c")
 		first.commit(1)
 		require.True(f, first.grants(lockFor("a")))
 		for range 10 { // renewals are not in the log
-			settle()
+			awaitStable()
 			require.True(f, first.grants(lockFor("a")))
 		}
 		follower := members[(slices.Index(members, first)+1)%3]
@@ -178,7 +178,7 @@ func TestOffsetsAndLocksPassToTheNextLeaderAndNotBack(t *testing.T) {
 		first.commit(3)
 		result[*messages.Done](first.begin(&messages.UnlockQueues{Group: group, ClientId: "a", Queues: lockFor("a").Queues}))
 		first.begin(lockFor("b")).refused(messages.Error_UNAVAILABLE)
-		settle()
+		awaitStable()
 		second := names.leaderOf(members)
 		require.EqualValues(f, 1, second.committed())
 		require.False(f, second.grants(lockFor("b")))
@@ -186,10 +186,10 @@ func TestOffsetsAndLocksPassToTheNextLeaderAndNotBack(t *testing.T) {
 		second.commit(2)
 
 		first.cutOff.Store(false)
-		settle()
+		awaitStable()
 		require.Len(f, names.listed(topic), 3)
 		result[*messages.Done](second.begin(&messages.TransferLeader{Name: first.settings.Member}))
-		settle()
+		awaitStable()
 		require.Equal(f, first.address, names.listed(topic)[0])
 		require.False(f, first.grants(lockFor("b")))
 		require.True(f, first.grants(lockFor("a")))

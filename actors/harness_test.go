@@ -16,39 +16,43 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/troupemq/troupe/actors"
-	"github.com/troupemq/troupe/actors/internal/kit"
+	"github.com/troupemq/troupe/actors/brokerconfig"
+	"github.com/troupemq/troupe/actors/internal/actorkit"
+	"github.com/troupemq/troupe/actors/runtime"
+	"github.com/troupemq/troupe/cluster/config"
+	"github.com/troupemq/troupe/cluster/node"
 	"github.com/troupemq/troupe/messages"
-	"github.com/troupemq/troupe/storage"
 	"github.com/troupemq/troupe/storage/vfs/memfs"
 )
 
-// Every rig has this topic, with one queue. The short helpers use it and this group.
+// Every node has this topic, with one queue. The short helpers use it and this group.
 const (
 	topic = "orders"
 	group = "billing"
 )
 
-// rig is a real name registry and broker on a disk in memory, in a synctest bubble.
+// testNode is a real name registry and broker on a disk in memory, in a synctest bubble.
 // Time there is free: time.Sleep returns as soon as all that it covers has happened.
 // A goroutine that ends neither with the test nor with the broker fails it.
-type rig struct {
+type testNode struct {
 	*testing.T
-	settings actors.BrokerSettings
-	disk     *memfs.FS
-	clock    clock
-	log      logBook
-	// properties answers GetSettings, inside the broker actor.
-	properties func() string
+	settings    brokerconfig.Settings
+	disk        *memfs.FS
+	memoryBytes int64
+	clock       clock
+	log         logBuffer
 
+	// node is nil while it is stopped. The rest are its parts.
+	node     *node.Node
 	system   *actor.ActorSystem
-	registry *actors.Registry
+	registry *actor.PID
 	broker   *actors.Broker
 }
 
-// run starts a rig, with the default settings as changed by the options, and stops it after the test.
-func run(t *testing.T, test func(*rig), options ...func(*rig)) {
+// run starts a testNode, with the default settings as changed by the options, and stops it after the test.
+func run(t *testing.T, test func(*testNode), options ...func(*testNode)) {
 	synctest.Test(t, func(t *testing.T) {
-		r := &rig{T: t, disk: memfs.New(), properties: func() string { return "" }, settings: actors.BrokerSettings{
+		r := &testNode{T: t, disk: memfs.New(), memoryBytes: 1 << 30, settings: brokerconfig.Settings{
 			Region: "DefaultRegion", ClusterName: "DefaultCluster", Name: "broker-a", Advertise: netip.MustParseAddr("127.0.0.1"), Port: 10911,
 			Permission: messages.PermRead | messages.PermWrite, FlushInterval: 500 * time.Millisecond,
 			SegmentBytes: 4 << 20, MaxMessageBytes: 4 << 20, Retention: 72 * time.Hour, DeleteHours: []int{4},
@@ -74,50 +78,68 @@ func run(t *testing.T, test func(*rig), options ...func(*rig)) {
 	})
 }
 
-func syncFlush(r *rig) { r.settings.SyncFlush = true }
+func syncFlush(r *testNode) { r.settings.SyncFlush = true }
 
-func (r *rig) start() {
+func (r *testNode) start() {
 	r.Helper()
-	log := slog.New(slog.NewTextHandler(&r.log, nil))
-	r.system = actors.NewSystem()
+	r.startNode(config.Both, noNetwork{}, slog.New(slog.NewTextHandler(&r.log, nil)))
+}
+
+func (r *testNode) startNode(role config.Role, network node.Network, log *slog.Logger) {
+	r.Helper()
+	settings := config.Settings{Role: role, DataDir: "/data", Broker: r.settings,
+		NameServer: config.NameServer{KVConfigPath: "/namesrv/kvConfig.json", ListsTopics: true, ListsAllTopics: true}}
+	rt := runtime.Real()
+	rt.Clock = &r.clock
 	var err error
-	r.registry, err = actors.StartRegistry(r.system, actors.RegistryConfig{FS: r.disk, ValuesPath: "/namesrv/kvConfig.json", Log: log})
+	r.node, err = node.Start(r.Context(), settings, node.Env{Runtime: rt, Disk: r.disk, Network: network, MemoryBytes: r.memoryBytes, Log: log})
 	require.NoError(r, err)
-	folder, err := storage.Claim(r.disk, "/data")
-	require.NoError(r, err)
-	r.broker, err = actors.StartBroker(r.Context(), r.system, actors.BrokerConfig{Settings: r.settings, Folder: folder, Now: r.clock.now, Uptime: r.clock.uptime,
-		Properties: func() string { return r.properties() }, MemoryBytes: 1 << 30, NameServers: []*actor.PID{r.registry.PID}, Log: log})
-	require.NoError(r, err)
+	r.system, r.registry, r.broker = r.node.System, r.node.Registry, r.node.Broker
+	// No test here asks the cluster admin, and it would sample the broker through every simulated day.
+	if r.node.ClusterAdmin != nil {
+		require.NoError(r, actors.Stop(r.Context(), r.system, r.node.ClusterAdmin))
+		r.node.ClusterAdmin = nil
+	}
 }
 
-func (r *rig) stop() (err error) {
-	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
-	defer cancel()
-	if r.broker != nil {
-		err = r.broker.Stop(ctx)
-	}
-	if r.registry != nil {
-		require.NoError(r, r.registry.Stop(ctx))
-		r.system.Shutdown()
-	}
-	r.broker, r.registry = nil, nil
-	time.Sleep(time.Second) // for the last back-offs and dead letters
-	return err
+// noNetwork is that of a node which is alone.
+type noNetwork struct{}
+
+func (noNetwork) Open(_ context.Context, _ *actor.ActorSystem, settings *config.Settings) ([]string, error) {
+	return settings.Broker.NameServers, nil
+}
+func (noNetwork) Dial(address, target string) *actor.PID { return actor.NewPID(address, target) }
+func (noNetwork) Serve(*node.Node)                       {}
+func (noNetwork) Shutdown(context.Context, node.Traffic) {}
+func (noNetwork) Close() error                           { return nil }
+
+func (r *testNode) stop() error {
+	defer time.Sleep(time.Second) // for the last back-offs and dead letters
+	return r.stopNode()
 }
 
-func (r *rig) restart() {
+func (r *testNode) stopNode() error {
+	running := r.node
+	if running == nil {
+		return nil
+	}
+	r.node, r.broker, r.registry = nil, nil, nil
+	return running.Stop()
+}
+
+func (r *testNode) restart() {
 	r.Helper()
 	require.NoError(r, r.stop())
 	r.start()
 }
 
 // losePower starts again with only what was synced.
-func (r *rig) losePower() { r.startOn(r.disk.Crash(nil)) }
+func (r *testNode) losePower() { r.startOn(r.disk.Crash(nil)) }
 
 // kill starts again as after kill -9.
-func (r *rig) kill() { r.startOn(r.disk.Kill()) }
+func (r *testNode) kill() { r.startOn(r.disk.Kill()) }
 
-func (r *rig) startOn(remains *memfs.FS) {
+func (r *testNode) startOn(remains *memfs.FS) {
 	r.Helper()
 	r.disk.SetHook(nil)
 	_ = r.stop() // its disk is gone
@@ -126,7 +148,7 @@ func (r *rig) startOn(remains *memfs.FS) {
 }
 
 // onLog has hook called before each operation of one kind on the commit log's segments.
-func (r *rig) onLog(kind memfs.Op, hook func() error) {
+func (r *testNode) onLog(kind memfs.Op, hook func() error) {
 	r.disk.SetHook(func(op memfs.Op, path string) error {
 		if op == kind && strings.Contains(path, "commitlog") {
 			return hook()
@@ -146,14 +168,20 @@ func once(hook func() error) func() error {
 	}
 }
 
-// clock is the broker's wall clock: the bubble's, which begins at midnight UTC, plus a lead.
+// clock is the node's runtime.Clock. Its wall clock is the bubble's, which begins at midnight UTC, plus a lead.
 type clock struct{ lead, glitch, skipped atomic.Int64 }
 
-func (c *clock) now() time.Time {
+func (*clock) Now() time.Time { return time.Now() }
+
+func (*clock) AfterFunc(delay time.Duration, run func()) runtime.Timer {
+	return time.AfterFunc(delay, run)
+}
+
+func (c *clock) Wall() time.Time {
 	return time.Now().UTC().Add(time.Duration(c.lead.Load() + c.glitch.Swap(0)))
 }
 
-func (c *clock) uptime() time.Duration {
+func (c *clock) Uptime() time.Duration {
 	return time.Duration(time.Now().UnixNano() + c.skipped.Load())
 }
 
@@ -169,18 +197,18 @@ func (c *clock) set(by time.Duration) { c.lead.Add(int64(by)) }
 // misreadOnce makes the next reading wrong.
 func (c *clock) misreadOnce(by time.Duration) { c.glitch.Store(int64(by)) }
 
-type logBook struct {
+type logBuffer struct {
 	mu   sync.Mutex
 	text strings.Builder
 }
 
-func (l *logBook) Write(line []byte) (int, error) {
+func (l *logBuffer) Write(line []byte) (int, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.text.Write(line)
 }
 
-func (l *logBook) String() string {
+func (l *logBuffer) String() string {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.text.String()
@@ -188,7 +216,7 @@ func (l *logBook) String() string {
 
 // call is a request under way. It collects every answer.
 type call struct {
-	r       *rig
+	r       *testNode
 	answers chan proto.Message
 }
 
@@ -199,9 +227,9 @@ func (c *call) SendSystemMessage(*actor.PID, any) {}
 func (c *call) Stop(*actor.PID)                   {}
 
 // begin sends the broker a request and does not wait.
-func (r *rig) begin(request proto.Message) *call { return r.beginAt(r.broker.PID, request) }
+func (r *testNode) begin(request proto.Message) *call { return r.beginAt(r.broker.PID, request) }
 
-func (r *rig) beginAt(target *actor.PID, request proto.Message) *call {
+func (r *testNode) beginAt(target *actor.PID, request proto.Message) *call {
 	c := &call{r, make(chan proto.Message, 16)}
 	pid, _ := r.system.ProcessRegistry.Add(c, "test"+r.system.ProcessRegistry.NextId())
 	r.system.Root.RequestWithCustomSender(target, request, pid)
@@ -233,7 +261,7 @@ func (c *call) waitFor(patience time.Duration) proto.Message {
 
 func result[T proto.Message](c *call) T {
 	c.r.Helper()
-	answer, refusal := kit.As[T](c.wait())
+	answer, refusal := actorkit.As[T](c.wait())
 	require.Nil(c.r, refusal)
 	return answer
 }
@@ -242,16 +270,16 @@ func result[T proto.Message](c *call) T {
 func (c *call) refused(code messages.Error_Code) string {
 	c.r.Helper()
 	answer := c.wait()
-	require.NotNil(c.r, kit.Refusal(answer), "the answer is %T %v", answer, answer)
-	require.Equal(c.r, code, kit.Refusal(answer).Code, kit.Refusal(answer).Text)
-	return kit.Refusal(answer).Text
+	require.NotNil(c.r, actorkit.Refusal(answer), "the answer is %T %v", answer, answer)
+	require.Equal(c.r, code, actorkit.Refusal(answer).Code, actorkit.Refusal(answer).Text)
+	return actorkit.Refusal(answer).Text
 }
 
 func newTopic(name string, queues int32) *messages.PutTopic {
 	return &messages.PutTopic{Topic: &messages.Topic{Name: name, ReadQueues: queues, WriteQueues: queues, Perm: messages.PermRead | messages.PermWrite}}
 }
 
-func (r *rig) putTopic(name string, queues int32) {
+func (r *testNode) putTopic(name string, queues int32) {
 	r.Helper()
 	result[*messages.Done](r.begin(newTopic(name, queues)))
 }
@@ -268,7 +296,7 @@ func (c *call) stored() int64 {
 	return sent.QueueOffsets[0]
 }
 
-func (r *rig) send(bodies ...string) {
+func (r *testNode) send(bodies ...string) {
 	r.Helper()
 	for _, body := range bodies {
 		r.begin(newSend(body)).stored()
@@ -280,12 +308,12 @@ func newPull(offset int64, hold time.Duration) *messages.Pull {
 		Subscription: &messages.Subscription{Topic: topic, Expression: "*"}}
 }
 
-func (r *rig) pull(offset int64) *messages.Pulled {
+func (r *testNode) pull(offset int64) *messages.Pulled {
 	r.Helper()
 	return result[*messages.Pulled](r.begin(newPull(offset, 0)))
 }
 
-func (r *rig) bodies(pulled *messages.Pulled) (bodies []string) {
+func (r *testNode) bodies(pulled *messages.Pulled) (bodies []string) {
 	r.Helper()
 	for rest := pulled.Records; len(rest) > 0; {
 		record, next, err := messages.CutRecord(rest)
@@ -295,13 +323,13 @@ func (r *rig) bodies(pulled *messages.Pulled) (bodies []string) {
 	return bodies
 }
 
-func (r *rig) queue() *messages.QueueState {
+func (r *testNode) queue() *messages.QueueState {
 	r.Helper()
 	return result[*messages.QueueState](r.begin(&messages.GetQueue{Topic: topic}))
 }
 
 // all reads the queue from its start to its end.
-func (r *rig) all() (bodies []string) {
+func (r *testNode) all() (bodies []string) {
 	r.Helper()
 	for offset, end := r.queue().MinOffset, r.queue().MaxOffset; offset < end; {
 		pulled := r.pull(offset)
@@ -311,12 +339,12 @@ func (r *rig) all() (bodies []string) {
 	return bodies
 }
 
-func (r *rig) commit(offset int64) {
+func (r *testNode) commit(offset int64) {
 	r.Helper()
 	result[*messages.Done](r.begin(&messages.CommitOffset{Group: group, Topic: topic, Offset: offset}))
 }
 
-func (r *rig) committed() int64 {
+func (r *testNode) committed() int64 {
 	r.Helper()
 	return result[*messages.Offset](r.begin(&messages.GetOffset{Group: group, Topic: topic, CommittedOnly: true})).Offset
 }

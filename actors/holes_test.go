@@ -11,11 +11,12 @@ import (
 
 	"github.com/troupemq/troupe/messages"
 	"github.com/troupemq/troupe/storage"
+	"github.com/troupemq/troupe/storage/datadir"
 	"github.com/troupemq/troupe/storage/vfs/memfs"
 )
 
-// seeATail leaves the queue with one synced message and two that are not, and a consumer at offset 3.
-func (r *rig) seeATail() {
+// readUnsyncedTail leaves the queue with one synced message and two that are not, and a consumer at offset 3.
+func (r *testNode) readUnsyncedTail() {
 	r.Helper()
 	r.send("a")
 	r.commit(1)
@@ -25,14 +26,14 @@ func (r *rig) seeATail() {
 }
 
 // sendSynced stores three messages that a power loss leaves.
-func (r *rig) sendSynced() {
+func (r *testNode) sendSynced() {
 	r.Helper()
 	r.send("b", "c", "d")
 	time.Sleep(time.Second)
 }
 
 // requireNext checks what one pull finds, and returns where it leads.
-func (r *rig) requireNext(offset int64, bodies ...string) int64 {
+func (r *testNode) requireNext(offset int64, bodies ...string) int64 {
 	r.Helper()
 	pulled := r.pull(offset)
 	require.Equal(r, messages.Pulled_FOUND, pulled.Status)
@@ -40,31 +41,31 @@ func (r *rig) requireNext(offset int64, bodies ...string) int64 {
 	return pulled.NextOffset
 }
 
-func (r *rig) lag() int64 {
+func (r *testNode) lag() int64 {
 	r.Helper()
 	progress := result[*messages.Progress](r.begin(&messages.GetProgress{Group: group, Topics: []string{topic}, WithTimes: true}))
 	return progress.Readings[0].Queues[0].Lag
 }
 
 // inThisCentury lets the offsets jump by the clock. Without it they jump blindly.
-func inThisCentury(r *rig) { r.clock.jump(27 * 365 * 24 * time.Hour) }
+func inThisCentury(r *testNode) { r.clock.jump(27 * 365 * 24 * time.Hour) }
 
 func TestAConsumerOfALostTailMissesNothingThatFollows(t *testing.T) {
-	for name, meanwhile := range map[string]func(*rig){
-		"nothing":                func(*rig) {},
-		"a restart":              (*rig).restart,
-		"a kill":                 (*rig).kill,
-		"another power loss":     (*rig).losePower,
-		"a reply that is lost":   func(r *rig) { r.pull(3) },
-		"a look at its offset":   func(r *rig) { r.committed() },
-		"an hour away":           func(*rig) { time.Sleep(time.Hour) },
-		"a lost checkpoint":      func(r *rig) { r.restartWithout("checkpoint") },
-		"lost consume queues":    func(r *rig) { r.restartWithout("consumequeue") },
-		"a commit of its offset": func(r *rig) { r.commit(3); r.restart(); require.EqualValues(r, 3, r.lag()) },
+	for name, meanwhile := range map[string]func(*testNode){
+		"nothing":                func(*testNode) {},
+		"a restart":              (*testNode).restart,
+		"a kill":                 (*testNode).kill,
+		"another power loss":     (*testNode).losePower,
+		"a reply that is lost":   func(r *testNode) { r.pull(3) },
+		"a look at its offset":   func(r *testNode) { r.committed() },
+		"an hour away":           func(*testNode) { time.Sleep(time.Hour) },
+		"a lost checkpoint":      func(r *testNode) { r.restartWithout("checkpoint") },
+		"lost consume queues":    func(r *testNode) { r.restartWithout("consumequeue") },
+		"a commit of its offset": func(r *testNode) { r.commit(3); r.restart(); require.EqualValues(r, 3, r.lag()) },
 	} {
 		t.Run(name, func(t *testing.T) {
-			run(t, func(r *rig) {
-				r.seeATail()
+			run(t, func(r *testNode) {
+				r.readUnsyncedTail()
 				r.losePower()
 				r.sendSynced()
 				meanwhile(r)
@@ -77,8 +78,8 @@ func TestAConsumerOfALostTailMissesNothingThatFollows(t *testing.T) {
 }
 
 func TestAPullInALostTailWaitsForTheNextMessage(t *testing.T) {
-	run(t, func(r *rig) {
-		r.seeATail()
+	run(t, func(r *testNode) {
+		r.readUnsyncedTail()
 		r.losePower()
 		require.Equal(r, messages.Pulled_OFFSET_OVERFLOW_ONE, r.pull(3).Status)
 		waiting := r.begin(newPull(3, time.Minute))
@@ -89,8 +90,8 @@ func TestAPullInALostTailWaitsForTheNextMessage(t *testing.T) {
 }
 
 func TestAJumpThatIsLostItselfIsJumpedOver(t *testing.T) {
-	run(t, func(r *rig) {
-		r.seeATail()
+	run(t, func(r *testNode) {
+		r.readUnsyncedTail()
 		r.losePower()
 		r.send("lost again")
 		next := r.requireNext(3, "lost again")
@@ -101,7 +102,7 @@ func TestAJumpThatIsLostItselfIsJumpedOver(t *testing.T) {
 }
 
 func TestATopicThatWasMadeInTheLostTailGoesOnPastIt(t *testing.T) {
-	run(t, func(r *rig) {
+	run(t, func(r *testNode) {
 		time.Sleep(10 * time.Second)
 		r.putTopic("late", 1)
 		r.losePower()
@@ -112,8 +113,8 @@ func TestATopicThatWasMadeInTheLostTailGoesOnPastIt(t *testing.T) {
 }
 
 func TestAKillLeavesNoHole(t *testing.T) {
-	run(t, func(r *rig) {
-		r.seeATail()
+	run(t, func(r *testNode) {
+		r.readUnsyncedTail()
 		r.kill()
 		require.EqualValues(r, 3, r.begin(newSend("b")).stored())
 		r.losePower()
@@ -126,8 +127,8 @@ func TestAKillLeavesNoHole(t *testing.T) {
 
 func TestAStartThatIsCutShortAnywhereStillJumps(t *testing.T) {
 	for nth, reached := int64(1), true; reached; nth++ {
-		run(t, func(r *rig) {
-			r.seeATail()
+		run(t, func(r *testNode) {
+			r.readUnsyncedTail()
 			remains := r.disk.Crash(nil)
 			var changes atomic.Int64
 			remains.SetHook(func(op memfs.Op, _ string) error {
@@ -136,10 +137,11 @@ func TestAStartThatIsCutShortAnywhereStillJumps(t *testing.T) {
 				}
 				return nil
 			})
-			if folder, err := storage.Claim(remains, "/data"); err == nil {
-				_, _, _ = folder.Open(storage.Options{SegmentBytes: r.settings.SegmentBytes, Log: slog.New(slog.DiscardHandler)}, nil)
+			if folder, err := datadir.Claim(remains, "/data"); err == nil {
+				_, _, _ = storage.Open(folder, storage.Options{SegmentBytes: r.settings.SegmentBytes, Random: rand.Uint64, Log: slog.New(slog.DiscardHandler)}, nil)
 			}
-			if reached = changes.Load() >= nth; nth%2 == 0 {
+			reached = changes.Load() >= nth
+			if nth%2 == 0 {
 				r.startOn(remains.Kill())
 			} else {
 				r.startOn(remains.Crash(rand.New(rand.NewPCG(uint64(nth), 0))))
@@ -151,17 +153,17 @@ func TestAStartThatIsCutShortAnywhereStillJumps(t *testing.T) {
 }
 
 func TestATopicThatIsMadeAgainGoesOnFromItsNamesake(t *testing.T) {
-	for name, between := range map[string]func(*rig){
-		"at once":                     func(*rig) {},
-		"after a restart":             (*rig).restart,
-		"after its log has been read": func(r *rig) { r.restartWithout("checkpoint") },
-		"twice": func(r *rig) {
+	for name, between := range map[string]func(*testNode){
+		"at once":                     func(*testNode) {},
+		"after a restart":             (*testNode).restart,
+		"after its log has been read": func(r *testNode) { r.restartWithout("checkpoint") },
+		"twice": func(r *testNode) {
 			r.putTopic(topic, 1)
 			result[*messages.Done](r.begin(&messages.DeleteTopic{Name: topic}))
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			run(t, func(r *rig) {
+			run(t, func(r *testNode) {
 				r.send("1", "2", "3")
 				result[*messages.Done](r.begin(&messages.DeleteTopic{Name: topic}))
 				between(r)
@@ -178,7 +180,7 @@ func TestATopicThatIsMadeAgainGoesOnFromItsNamesake(t *testing.T) {
 }
 
 func TestAnIDFromALostTailNamesNoMessage(t *testing.T) {
-	run(t, func(r *rig) {
+	run(t, func(r *testNode) {
 		r.send("a")
 		time.Sleep(10 * time.Second)
 		idOf := func(body string) int64 { return result[*messages.Sent](r.begin(newSend(body))).LogOffsets[0] }
@@ -202,7 +204,7 @@ func TestAnIDFromALostTailNamesNoMessage(t *testing.T) {
 }
 
 func TestATransactionIsDecidedByItsIDAfterAJump(t *testing.T) {
-	run(t, func(r *rig) {
+	run(t, func(r *testNode) {
 		time.Sleep(time.Second)
 		r.losePower()
 		properties := messages.Properties(nil).Append(messages.PropertyTransactional, "true").Append(messages.PropertyProducerGroup, "shop")
@@ -218,7 +220,7 @@ func TestATransactionIsDecidedByItsIDAfterAJump(t *testing.T) {
 }
 
 func TestASendBackThatNamesAnotherMessageIsRefused(t *testing.T) {
-	run(t, func(r *rig) {
+	run(t, func(r *testNode) {
 		r.send("a")
 		record := messages.Record(r.pull(0).Records)
 		r.begin(&messages.SendBack{Group: group, LogOffset: record.LogOffset(), UniqueId: messages.NewUniqueID()}).refused(messages.Error_NOT_FOUND)
@@ -227,7 +229,7 @@ func TestASendBackThatNamesAnotherMessageIsRefused(t *testing.T) {
 }
 
 func TestAConsumerOfAnotherLogGoesToTheQueuesStart(t *testing.T) {
-	run(t, func(r *rig) {
+	run(t, func(r *testNode) {
 		r.send("a", "b")
 		pull := newPull(50, 0)
 		pull.Resumes = true
@@ -238,8 +240,8 @@ func TestAConsumerOfAnotherLogGoesToTheQueuesStart(t *testing.T) {
 }
 
 func TestAResetCountsNoHole(t *testing.T) {
-	run(t, func(r *rig) {
-		r.seeATail()
+	run(t, func(r *testNode) {
+		r.readUnsyncedTail()
 		r.losePower()
 		r.sendSynced()
 		require.EqualValues(r, 3, r.lag())

@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/troupemq/troupe/messages"
+	"github.com/troupemq/troupe/messages/local"
 	"github.com/troupemq/troupe/storage/vfs/memfs"
 )
 
@@ -21,13 +22,13 @@ func (c *call) granted() bool {
 	return len(result[*messages.Locked](c).Queues) > 0
 }
 
-func (r *rig) lock(client string) bool {
+func (r *testNode) lock(client string) bool {
 	r.Helper()
 	return r.begin(newLock(client)).granted()
 }
 
 // stallLog holds up every write to the log until resume is called.
-func (r *rig) stallLog() (resume func()) {
+func (r *testNode) stallLog() (resume func()) {
 	synctest.Wait()
 	gate := make(chan struct{})
 	r.onLog(memfs.Write, func() error {
@@ -38,15 +39,15 @@ func (r *rig) stallLog() (resume func()) {
 }
 
 // crashGroup makes the group's actor panic, with a message that only the broker may send, and waits for its restart.
-func (r *rig) crashGroup() {
+func (r *testNode) crashGroup() {
 	r.Helper()
 	synctest.Wait()
-	r.beginAt(actor.NewPID(r.system.Address(), "broker/group/"+group), &messages.Join{}).refused(messages.Error_UNCERTAIN)
+	r.beginAt(actor.NewPID(r.system.Address(), "broker/group/"+group), &local.Join{}).refused(messages.Error_UNCERTAIN)
 	time.Sleep(50 * time.Millisecond)
 }
 
 func TestAnOrderedLeaseSurvivesAKillAndGetsItsFullLengthAgain(t *testing.T) {
-	run(t, func(r *rig) {
+	run(t, func(r *testNode) {
 		require.True(r, r.lock("a"))
 		r.kill()
 		require.False(r, r.lock("b"))
@@ -64,23 +65,23 @@ func TestAnOrderedLeaseSurvivesAKillAndGetsItsFullLengthAgain(t *testing.T) {
 }
 
 func TestOnlyALiveOrderedLeaseComesBack(t *testing.T) {
-	for name, before := range map[string]func(*rig){
-		"unlocked": func(r *rig) {
+	for name, before := range map[string]func(*testNode){
+		"unlocked": func(r *testNode) {
 			require.True(r, r.lock("a"))
 			result[*messages.Done](r.begin(&messages.UnlockQueues{Group: group, ClientId: "a", Queues: newLock("a").Queues}))
 		},
-		"lapsed": func(r *rig) {
+		"lapsed": func(r *testNode) {
 			require.True(r, r.lock("a"))
 			time.Sleep(time.Minute)
 		},
-		"hand-over": func(r *rig) {
+		"hand-over": func(r *testNode) {
 			lock := newLock("a")
 			lock.Handover = true
 			require.True(r, r.begin(lock).granted())
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			run(t, func(r *rig) {
+			run(t, func(r *testNode) {
 				before(r)
 				synctest.Wait()
 				r.kill()
@@ -91,7 +92,7 @@ func TestOnlyALiveOrderedLeaseComesBack(t *testing.T) {
 }
 
 func TestAGrantWaitsBrieflyForAStalledLogAndARenewalNotAtAll(t *testing.T) {
-	run(t, func(r *rig) {
+	run(t, func(r *testNode) {
 		r.putTopic("other", 1)
 		require.True(r, r.lock("a"))
 		resume := r.stallLog()
@@ -110,7 +111,7 @@ func TestAGrantWaitsBrieflyForAStalledLogAndARenewalNotAtAll(t *testing.T) {
 }
 
 func TestALeaseGrantedWhileReadOnlyIsSavedLater(t *testing.T) {
-	run(t, func(r *rig) {
+	run(t, func(r *testNode) {
 		r.onLog(memfs.Write, failing)
 		require.True(r, r.lock("a"))
 		time.Sleep(15 * time.Second)
@@ -122,7 +123,7 @@ func TestALeaseGrantedWhileReadOnlyIsSavedLater(t *testing.T) {
 }
 
 func TestALockNeedsAClientID(t *testing.T) {
-	run(t, func(r *rig) {
+	run(t, func(r *testNode) {
 		for _, id := range []string{"", "\xff", string(make([]byte, 1025))} {
 			r.begin(newLock(id)).refused(messages.Error_BAD_REQUEST)
 		}
@@ -130,7 +131,7 @@ func TestALockNeedsAClientID(t *testing.T) {
 }
 
 func TestAGroupThatRestartsAnswersWhatItHadInHand(t *testing.T) {
-	run(t, func(r *rig) {
+	run(t, func(r *testNode) {
 		r.send("a", "b")
 		r.commit(2)
 		resume := r.stallLog()

@@ -21,43 +21,44 @@ import (
 var limitRows = map[string]struct{ figures, tests string }{
 	"Frame":                                      {"wire.MaxFrameBytes", "AFrameOfTheLargestSizeIsRead OversizedFramesOnManyConnectionsCostNoMemory"},
 	"Body, or a batch's bodies together":         {"config.maxMessageSize", "LargestMessageFitsTheSmallestSegments ASendIsTakenUpToItsLimits"},
-	"Properties, with the tag and keys":          {"messages.MaxPropertiesBytes-persist.stampBytes", "TheLargestPropertiesLeaveRoomForAllThatTheBrokerAdds"},
+	"Properties, with the tag and keys":          {"messages.MaxPropertiesBytes-decide.stampBytes", "TheLargestPropertiesLeaveRoomForAllThatTheBrokerAdds"},
 	"Batch":                                      {"messages.MaxBatchMessages messages.MaxSendBytes", "ASendIsTakenUpToItsLimits MessagesPastTheLimitsAreRefusedUnderAMemoryCap"},
 	"Delay":                                      {"config.timerMaxDelaySec", "WhenAMessageIsDue AYearLongTimerAndAnUndecidedTransactionOutliveRetention"},
-	"`TIMER_DEL_UNIQKEY`":                        {"persist.maxCancelKeyBytes", "AnOrderThatCannotBeHonouredIsRefused"},
-	"Undecided transactions":                     {"persist.maxTransactions", "TheLimitsOnHalfMessages"},
+	"`TIMER_DEL_UNIQKEY`":                        {"decide.maxCancelKeyBytes", "AnOrderThatCannotBeHonouredIsRefused"},
+	"Undecided transactions":                     {"decide.maxTransactions", "TheLimitsOnHalfMessages"},
+	"Redrives that a broker keeps in memory":     {"decide.maxRedrives", "ADeadLetterIsRedrivenOnce"},
 	"Replies under way to a client":              {"producers.maxPushes producers.maxPushBytes", "ASilentRequesterHoldsUpNobodyElse"},
 	"Replies under way on a broker":              {"producers.maxReplies producers.maxReplyBytes", "ABrokerIsFilledToItsLargestCounts RepliesUnderWayOnABrokerAreLimitedInBytes"},
 	"Topic name":                                 {"messages.MaxTopicBytes", "NamesIDsAndAttributesAreTakenUpToTheirLimits NoNameReachesTheFileSystem"},
 	"Group name":                                 {"messages.MaxGroupBytes", "NamesIDsAndAttributesAreTakenUpToTheirLimits NoNameReachesTheFileSystem"},
 	"A topic's attributes":                       {"messages.maxAttributesBytes", "NamesIDsAndAttributesAreTakenUpToTheirLimits"},
 	"Queues of a topic":                          {"messages.MaxQueuesPerTopic", "ABrokerIsFilledToItsLargestCounts"},
-	"Queues on a broker":                         {"view.MaxQueues", "ABrokerIsFilledToItsLargestCounts"},
-	"Topics on a broker":                         {"view.MaxTopics", "ABrokerIsFilledToItsLargestCounts"},
-	"Consumer groups on a broker":                {"view.MaxGroups", "ABrokerIsFilledToItsLargestCounts"},
-	"Pairs of a group and a topic that it reads": {"subscribers.MaxRecords subscribers.deletionMemory", "SubscribersAreKeptUpToTheirLimits"},
+	"Queues on a broker":                         {"catalog.MaxQueues", "ABrokerIsFilledToItsLargestCounts"},
+	"Topics on a broker":                         {"catalog.MaxTopics", "ABrokerIsFilledToItsLargestCounts"},
+	"Consumer groups on a broker":                {"catalog.MaxGroups", "ABrokerIsFilledToItsLargestCounts"},
+	"Pairs of a group and a topic that it reads": {"knowngroups.MaxRecords knowngroups.deletionMemory", "SubscribersAreKeptUpToTheirLimits"},
 	"Producer groups":                            {"producers.maxSessionGroups producers.maxMemberships", "OneSessionHasALimitOnItsProducerGroups ABrokerIsFilledToItsLargestCounts"},
 	"Filter length":                              {"filter.maxExpressionBytes", "FiltersAtTheLimitWorkAndHugeOnesAreRefusedUnderAMemoryCap"},
 	"Filter depth":                               {"filter.maxDepth", "SQLIsLimitedInLengthAndDepth FiltersAtTheLimitWorkAndHugeOnesAreRefusedUnderAMemoryCap"},
 	"A group's filters on one topic":             {"group.maxFilters", "AFilterPastTheLimitWaitsForRoom"},
-	"Filters that brokers tell each other of":    {"subscribers.maxFilters subscribers.maxFilterBytes", "FiltersAreListedUpToTheirLimits"},
+	"Filters that brokers tell each other of":    {"knowngroups.maxFilters knowngroups.maxFilterBytes", "FiltersAreListedUpToTheirLimits"},
 	"A pull's answer":                            {"queue.maxPullMessages queue.maxPullBytes", "ASendIsTakenUpToItsLimits"},
 	"A pull's wait":                              {"queue.maxHold", "APullIsHeldForItsTimeWithinTheLimit"},
-	"Held pulls of a connection":                 {"gateway.HeldPulls gateway.HeldPullBytes", "HeldPullsBlockNothingAndHaveACap"},
+	"Held pulls of a connection":                 {"remoting.HeldPulls remoting.HeldPullBytes", "HeldPullsBlockNothingAndHaveACap"},
 	"Held pulls on a broker":                     {"queue.heldPullBytes queue.filterGrowth", "HeldPullsMayCostAQuarterOfTheMemory HeldPullsOnManyConnectionsStayUnderAMemoryCap"},
 	"A look-up's answer":                         {"lookup.maxMessages lookup.maxFoundBytes", "ALookUpGivesTheNewestMessagesWithinItsLimits"},
-	"Look-ups at once":                           {"lookup.maxReads lookup.maxWaiting lookup.patience", "LookUpsOnAStalledDiskAreBoundedAndARestartAnswersThem"},
+	"Look-ups at once":                           {"lookup.maxReads lookup.maxWaiting lookup.waitTimeout", "LookUpsOnAStalledDiskAreBoundedAndARestartAnswersThem"},
 	"Tools' requests at once":                    {"admin.maxJobs", "ToolsPastTheLimitAreRefusedAtOnce"},
 	"The log's scrub":                            {"replica.scrubBytesPerSecond", "TheScrubKeepsToItsRate"},
 	"Connections":                                {"remote.connections", "AServerTakesItsStatedNumberOfConnections ConnectionsAreLimitedAcrossPorts"},
 	"Handshake time":                             {"remote.handshake", "HandshakeAndIdleTimeAreTheStatedOnes"},
-	"Idle time":                                  {"gateway.Idle", "HandshakeAndIdleTimeAreTheStatedOnes"},
-	"Routes that SDK clients watch":              {"view.MaxTopics registry.maxWatches", "WatchesAreLimitedForAConnectionAndInAll"},
+	"Idle time":                                  {"remoting.Idle", "HandshakeAndIdleTimeAreTheStatedOnes"},
+	"Routes that SDK clients watch":              {"catalog.MaxTopics registry.maxWatches", "WatchesAreLimitedForAConnectionAndInAll"},
 	"Client id":                                  {"broker.maxClientIDBytes", "NamesIDsAndAttributesAreTakenUpToTheirLimits"},
 	"A group member's silence":                   {"group.memberLease", "ASilentMemberLeavesItsGroup"},
-	"Unanswered sends":                           {"gateway.SendBytes gateway.ServerSendBytes gateway.SendWait", "ASendWaitsForCredit ConnectionsShareTheServersCredit SendsAreRefusedUnstoredAfterTheWaitAndTheRestIsServed"},
-	"Other unanswered requests of a connection":  {"gateway.Requests gateway.RequestBytes", "RequestsPastTheCapWaitTheirTurn"},
-	"Unread replies of a connection":             {"gateway.PauseReplyBytes gateway.PullReplyBytes gateway.CloseReplyBytes", "APeerThatDoesNotReadCostsBoundedMemory"},
+	"Unanswered sends":                           {"remoting.SendBytes remoting.ServerSendBytes remoting.SendWait", "ASendWaitsForCredit ConnectionsShareTheServersCredit SendsAreRefusedUnstoredAfterTheWaitAndTheRestIsServed"},
+	"Other unanswered requests of a connection":  {"remoting.Requests remoting.RequestBytes", "RequestsPastTheCapWaitTheirTurn"},
+	"Unread replies of a connection":             {"remoting.PauseReplyBytes remoting.PullReplyBytes remoting.CloseReplyBytes", "APeerThatDoesNotReadCostsBoundedMemory"},
 }
 
 func TestTheTableOfLimitsAgreesWithTheCode(t *testing.T) {
@@ -82,7 +83,7 @@ func TestTheTableOfLimitsAgreesWithTheCode(t *testing.T) {
 func readSources(t *testing.T) (sources map[string]string, tests string) {
 	sources = map[string]string{}
 	var all strings.Builder
-	for _, top := range []string{"actors", "cluster", "cmd/e2e", "cmd/internal/stage", "messages", "remote"} {
+	for _, top := range []string{"actors", "cluster", "cmd/e2e", "cmd/internal/sim", "messages", "remote"} {
 		require.NoError(t, filepath.WalkDir("../"+top, func(path string, _ fs.DirEntry, err error) error {
 			if err != nil || filepath.Ext(path) != ".go" {
 				return err

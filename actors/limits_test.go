@@ -17,7 +17,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/troupemq/troupe/actors"
-	"github.com/troupemq/troupe/actors/internal/kit"
+	"github.com/troupemq/troupe/actors/internal/actorkit"
 	"github.com/troupemq/troupe/messages"
 	"github.com/troupemq/troupe/remote"
 	"github.com/troupemq/troupe/remote/link"
@@ -36,7 +36,7 @@ func TestNamesIDsAndAttributesAreTakenUpToTheirLimits(t *testing.T) {
 			return put
 		},
 	} {
-		run(t, func(r *rig) {
+		run(t, func(r *testNode) {
 			require.Contains(r, r.begin(request(strings.Repeat("a", limit+1))).refused(messages.Error_BAD_REQUEST), fmt.Sprint(limit))
 			result[*messages.Done](r.begin(request(strings.Repeat("a", limit))))
 		})
@@ -44,7 +44,7 @@ func TestNamesIDsAndAttributesAreTakenUpToTheirLimits(t *testing.T) {
 }
 
 func TestASendIsTakenUpToItsLimits(t *testing.T) {
-	run(t, func(r *rig) {
+	run(t, func(r *testNode) {
 		sendOf := func(count, bodyBytes int) *messages.Send {
 			record := newSend(strings.Repeat("a", bodyBytes)).Records
 			return &messages.Send{Records: []byte(strings.Repeat(string(record), count)), Batches: []uint32{uint32(count)}}
@@ -72,8 +72,8 @@ func TestASendIsTakenUpToItsLimits(t *testing.T) {
 }
 
 func TestHeldPullsMayCostAQuarterOfTheMemory(t *testing.T) {
-	run(t, func(r *rig) {
-		// With this filter a pull counts as 1 MiB, and the rig has 1 GiB.
+	run(t, func(r *testNode) {
+		// With this filter a pull counts as 1 MiB, and the node has 1 GiB.
 		hold := func(name string, offset int64) *call {
 			pull := newPull(offset, time.Minute)
 			pull.Topic, pull.Subscription.Expression = name, "*"+strings.Repeat(" ", (1<<20-2<<10)/32-1)
@@ -106,7 +106,7 @@ func TestHeldPullsMayCostAQuarterOfTheMemory(t *testing.T) {
 }
 
 func TestRepliesUnderWayOnABrokerAreLimitedInBytes(t *testing.T) {
-	run(t, func(r *rig) {
+	run(t, func(r *testNode) {
 		replyOf := func(id string) *messages.SendReply {
 			fields := messages.Record(replyFor(id).Record).Fields()
 			fields.Body = make([]byte, 4<<20)
@@ -126,52 +126,52 @@ func TestRepliesUnderWayOnABrokerAreLimitedInBytes(t *testing.T) {
 }
 
 // fillTo has the broker take so many requests, a thousand at a time.
-func (r *rig) fillTo(count int, request func(name string) proto.Message) {
+func (r *testNode) fillTo(count int, request func(name string) proto.Message) {
 	for first := 0; first < count; first += 1000 {
 		var calls []*call
 		for i := first; i < min(first+1000, count); i++ {
 			calls = append(calls, r.begin(request(fmt.Sprint("n", i))))
 		}
 		for _, c := range calls {
-			require.Nil(r, kit.Refusal(c.wait()))
+			require.Nil(r, actorkit.Refusal(c.wait()))
 		}
 	}
 }
 
 func TestABrokerIsFilledToItsLargestCounts(t *testing.T) {
-	run(t, func(r *rig) {
+	run(t, func(r *testNode) {
 		require.Contains(r, r.begin(newTopic("wide", 131_073)).refused(messages.Error_BAD_REQUEST), "0 to 131072")
 	})
 	if !*fullSize {
 		return
 	}
-	topics := func(r *rig) (count, queues int) {
+	topics := func(r *testNode) (count, queues int) {
 		for _, t := range result[*messages.Topics](r.begin(&messages.GetTopics{})).Topics {
 			count, queues = count+1, queues+int(t.StoredQueues)
 		}
 		return count, queues
 	}
-	for name, test := range map[string]func(*rig){
-		"queues": func(r *rig) {
+	for name, test := range map[string]func(*testNode){
+		"queues": func(r *testNode) {
 			for _, queues := topics(r); queues < 1_000_000; _, queues = topics(r) {
 				r.putTopic(fmt.Sprint("n", queues), int32(min(131_072, 1_000_000-queues)))
 			}
 			require.Contains(r, r.begin(newTopic("more", 1)).refused(messages.Error_BAD_REQUEST), "1000000 queues")
 		},
-		"topics": func(r *rig) {
+		"topics": func(r *testNode) {
 			count, _ := topics(r)
 			r.fillTo(200_000-count, func(name string) proto.Message { return newTopic(name, 0) })
 			require.Contains(r, r.begin(newTopic("more", 0)).refused(messages.Error_BAD_REQUEST), "200000 topics")
 			r.putTopic(topic, 2) // one that exists can still change
 		},
-		"groups": func(r *rig) {
+		"groups": func(r *testNode) {
 			count := len(result[*messages.Groups](r.begin(&messages.GetGroups{})).Groups)
 			put := func(name string) proto.Message { return &messages.PutGroup{Group: messages.DefaultGroup(name)} }
 			r.fillTo(100_000-count, put)
 			require.Contains(r, r.begin(put("more")).refused(messages.Error_BAD_REQUEST), "100000 groups")
 			require.Contains(r, r.begin(newPull(0, 0)).refused(messages.Error_BAD_REQUEST), "100000 groups")
 		},
-		"replies": func(r *rig) {
+		"replies": func(r *testNode) {
 			for i := range 25 {
 				id := fmt.Sprint("silent", i)
 				r.newCaller(id, nil).produce("shop")
@@ -182,7 +182,7 @@ func TestABrokerIsFilledToItsLargestCounts(t *testing.T) {
 			}
 			require.Contains(r, r.begin(replyFor("silent0")).refused(messages.Error_UNAVAILABLE), "100000 replies")
 		},
-		"producer groups": func(r *rig) {
+		"producer groups": func(r *testNode) {
 			groups := make([]string, 10_000)
 			for i := range groups {
 				groups[i] = fmt.Sprint("g", i)
@@ -218,8 +218,8 @@ func (p pipes) dial() net.Conn {
 	return near
 }
 
-func runServed(t *testing.T, test func(*rig, pipes)) {
-	run(t, func(r *rig) {
+func runServed(t *testing.T, test func(*testNode, pipes)) {
+	run(t, func(r *testNode) {
 		log, listener := slog.New(slog.DiscardHandler), make(pipes)
 		hub := link.NewHub(r.system, log)
 		defer hub.Close()
@@ -239,7 +239,7 @@ func lasts(conn net.Conn) time.Duration {
 }
 
 func TestHandshakeAndIdleTimeAreTheStatedOnes(t *testing.T) {
-	runServed(t, func(r *rig, listener pipes) {
+	runServed(t, func(r *testNode, listener pipes) {
 		require.Equal(r, 30*time.Second, lasts(listener.dial()))
 
 		punctual := listener.dial()
@@ -256,7 +256,7 @@ func TestHandshakeAndIdleTimeAreTheStatedOnes(t *testing.T) {
 }
 
 func TestAServerTakesItsStatedNumberOfConnections(t *testing.T) {
-	runServed(t, func(r *rig, listener pipes) {
+	runServed(t, func(r *testNode, listener pipes) {
 		var last net.Conn
 		for range 20_000 {
 			last = listener.dial()

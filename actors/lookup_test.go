@@ -19,7 +19,7 @@ import (
 )
 
 // sendKeyed gives a message the unique id "ID-" and its body.
-func (r *rig) sendKeyed(body, keys string) {
+func (r *testNode) sendKeyed(body, keys string) {
 	r.Helper()
 	properties := messages.Properties(nil).Append(messages.PropertyKeys, keys).Append(messages.PropertyUniqueID, "ID-"+body)
 	r.begin(&messages.Send{Batches: []uint32{1},
@@ -27,7 +27,7 @@ func (r *rig) sendKeyed(body, keys string) {
 }
 
 // fillKeyFile sends more keys than the index keeps in memory, between two messages with the key "edge".
-func (r *rig) fillKeyFile() {
+func (r *testNode) fillKeyFile() {
 	r.Helper()
 	r.sendKeyed("first", "edge")
 	for range 20 {
@@ -37,7 +37,7 @@ func (r *rig) fillKeyFile() {
 	time.Sleep(3 * time.Second)
 }
 
-func (r *rig) keyFiles() int {
+func (r *testNode) keyFiles() int {
 	entries, _ := r.disk.List("/data/index")
 	return len(entries)
 }
@@ -50,7 +50,7 @@ func (c *call) found() []string {
 }
 
 // stallLogReads holds up reads of the commit log until release, and counts them.
-func (r *rig) stallLogReads() (stalled *atomic.Int32, release func()) {
+func (r *testNode) stallLogReads() (stalled *atomic.Int32, release func()) {
 	gate, stalled := make(chan struct{}), new(atomic.Int32)
 	r.onLog(memfs.Read, func() error {
 		stalled.Add(1)
@@ -61,8 +61,8 @@ func (r *rig) stallLogReads() (stalled *atomic.Int32, release func()) {
 }
 
 func TestAnAcknowledgedMessageIsFoundAtOnceByEachKeyAndByItsID(t *testing.T) {
-	run(t, func(r *rig) {
-		began := r.clock.now().UnixMilli()
+	run(t, func(r *testNode) {
+		began := r.clock.Wall().UnixMilli()
 		r.sendKeyed("a", "order-1  客户")
 		at := r.begin(byKey("order-1"))
 		require.True(r, at.answered())
@@ -88,7 +88,7 @@ func TestAnAcknowledgedMessageIsFoundAtOnceByEachKeyAndByItsID(t *testing.T) {
 }
 
 func TestALookUpGivesTheNewestMessagesWithinItsLimits(t *testing.T) {
-	run(t, func(r *rig) {
+	run(t, func(r *testNode) {
 		for i := range 1100 {
 			r.sendKeyed(fmt.Sprint(i), "hot")
 		}
@@ -101,7 +101,7 @@ func TestALookUpGivesTheNewestMessagesWithinItsLimits(t *testing.T) {
 }
 
 func TestATopicMadeAgainFindsNothingOld(t *testing.T) {
-	run(t, func(r *rig) {
+	run(t, func(r *testNode) {
 		r.sendKeyed("old", "k")
 		result[*messages.Done](r.begin(&messages.DeleteTopic{Name: topic}))
 		r.putTopic(topic, 1)
@@ -112,7 +112,7 @@ func TestATopicMadeAgainFindsNothingOld(t *testing.T) {
 }
 
 func TestOnlyAMessagesOwnLogOffsetFindsIt(t *testing.T) {
-	run(t, func(r *rig) {
+	run(t, func(r *testNode) {
 		r.send("a")
 		first := messages.Record(r.pull(0).Records)
 		require.Equal(r, []byte(first), result[*messages.Found](r.begin(&messages.GetMessage{LogOffset: first.LogOffset()})).Records)
@@ -134,19 +134,19 @@ func TestOnlyAMessagesOwnLogOffsetFindsIt(t *testing.T) {
 }
 
 func TestWithTheKeyIndexOffNothingIsIndexed(t *testing.T) {
-	run(t, func(r *rig) {
+	run(t, func(r *testNode) {
 		r.fillKeyFile()
 		require.Contains(r, r.begin(byKey("edge")).refused(messages.Error_NOT_SUPPORTED), "messageIndexEnable")
 		require.Zero(r, r.keyFiles())
 		r.settings.KeyIndex = true
 		r.restart()
 		require.Equal(r, []string{"first", "last"}, r.begin(byKey("edge")).found())
-	}, func(r *rig) { r.settings.KeyIndex = false })
+	}, func(r *testNode) { r.settings.KeyIndex = false })
 }
 
 func TestKeyFilesGoWithRetentionWithTheIndexOnOrOff(t *testing.T) {
 	for _, on := range []bool{true, false} {
-		run(t, func(r *rig) {
+		run(t, func(r *testNode) {
 			r.fillKeyFile()
 			r.settings.KeyIndex = on
 			r.restart()
@@ -160,7 +160,7 @@ func TestKeyFilesGoWithRetentionWithTheIndexOnOrOff(t *testing.T) {
 }
 
 func TestALostKeyIndexIsRebuiltAndMeanwhileSaysHowFarItIs(t *testing.T) {
-	run(t, func(r *rig) {
+	run(t, func(r *testNode) {
 		r.fillKeyFile()
 		require.NoError(r, r.disk.RemoveAll("/data/index"))
 		require.Equal(r, []string{"first", "last"}, r.begin(byKey("edge")).found())
@@ -178,7 +178,7 @@ func TestALostKeyIndexIsRebuiltAndMeanwhileSaysHowFarItIs(t *testing.T) {
 }
 
 func TestAKeyIndexThatCannotBeWrittenIsOnlyDelayed(t *testing.T) {
-	run(t, func(r *rig) {
+	run(t, func(r *testNode) {
 		r.disk.SetHook(func(op memfs.Op, path string) error {
 			if op == memfs.Write && strings.HasPrefix(path, "/data/index") {
 				return syscall.ENOSPC
@@ -197,7 +197,7 @@ func TestAKeyIndexThatCannotBeWrittenIsOnlyDelayed(t *testing.T) {
 }
 
 func TestLookUpsGoOnWhileTheStoreIsReadOnlyAndAfterIt(t *testing.T) {
-	run(t, func(r *rig) {
+	run(t, func(r *testNode) {
 		r.sendKeyed("a", "k")
 		r.disk.SetHook(func(op memfs.Op, _ string) error {
 			if op == memfs.Write {
@@ -216,7 +216,7 @@ func TestLookUpsGoOnWhileTheStoreIsReadOnlyAndAfterIt(t *testing.T) {
 }
 
 func TestAnIdleKeyIndexLeavesTheDiskAlone(t *testing.T) {
-	run(t, func(r *rig) {
+	run(t, func(r *testNode) {
 		r.fillKeyFile()
 		time.Sleep(time.Minute)
 		var touched, reads atomic.Int32
@@ -235,7 +235,7 @@ func TestAnIdleKeyIndexLeavesTheDiskAlone(t *testing.T) {
 }
 
 func TestLookUpsOnAStalledDiskAreBoundedAndARestartAnswersThem(t *testing.T) {
-	run(t, func(r *rig) {
+	run(t, func(r *testNode) {
 		r.sendKeyed("a", "k")
 		require.Len(r, r.begin(byKey("k")).found(), 1)
 		stalled, release := r.stallLogReads()
@@ -266,7 +266,7 @@ func TestLookUpsOnAStalledDiskAreBoundedAndARestartAnswersThem(t *testing.T) {
 }
 
 func TestADelayedMessageIsFoundByKeyOnceItIsDelivered(t *testing.T) {
-	run(t, func(r *rig) {
+	run(t, func(r *testNode) {
 		properties := messages.Properties(nil).Append(messages.PropertyKeys, "k").Append(messages.PropertyDelaySeconds, "5")
 		r.begin(&messages.Send{Batches: []uint32{1},
 			Records: messages.AppendRecord(nil, &messages.Fields{Topic: topic, Body: []byte("late"), Properties: properties})}).stored()

@@ -10,27 +10,27 @@ import (
 	"github.com/stretchr/testify/require"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/troupemq/troupe/actors/internal/kit"
+	"github.com/troupemq/troupe/actors/internal/actorkit"
 	"github.com/troupemq/troupe/messages"
 )
 
 // caller is a client's session. It keeps what the broker pushes, and answers as told.
 type caller struct {
-	r      *rig
+	r      *testNode
 	id     string
 	pid    *actor.PID
 	pushed chan proto.Message
 }
 
 // newCaller answers every push that asks with answer, or never if that is nil.
-func (r *rig) newCaller(id string, answer proto.Message) *caller {
+func (r *testNode) newCaller(id string, answer proto.Message) *caller {
 	c := &caller{r: r, id: id, pushed: make(chan proto.Message, 1<<13)}
 	c.pid = r.system.Root.Spawn(actor.PropsFromFunc(func(ctx actor.Context) {
 		switch msg := ctx.Message().(type) {
 		case *messages.CheckTransaction, *messages.PushReply, *messages.InspectConsumer, *messages.GetHeldOffsets, *messages.HandleMessage:
 			c.pushed <- msg.(proto.Message)
 			if answer != nil {
-				kit.Answer(r.system, ctx.Sender(), answer)
+				actorkit.Answer(r.system, ctx.Sender(), answer)
 			}
 		}
 	}))
@@ -52,7 +52,7 @@ func (c *caller) disconnect() {
 	synctest.Wait()
 }
 
-func (r *rig) producersOf(group string) (found []string) {
+func (r *testNode) producersOf(group string) (found []string) {
 	r.Helper()
 	for _, p := range result[*messages.Producers](r.begin(&messages.GetProducers{Group: group})).Producers {
 		found = append(found, p.Group+" "+p.Client.Id)
@@ -65,10 +65,10 @@ func replyFor(clientID string) *messages.SendReply {
 		Properties: messages.Properties(nil).Append(messages.PropertyReplyTo, clientID)})}
 }
 
-func storingReplies(r *rig) { r.settings.StoreReplies = true }
+func storingReplies(r *testNode) { r.settings.StoreReplies = true }
 
 func TestProducersAreListedUntilTheyLeave(t *testing.T) {
-	run(t, func(r *rig) {
+	run(t, func(r *testNode) {
 		polite, silent := r.newCaller("polite", nil).produce("shop", "bank"), r.newCaller("silent", nil).produce("shop")
 		abrupt := r.newCaller("abrupt", nil).produce("shop")
 		require.Equal(r, []string{"bank polite", "shop abrupt", "shop polite", "shop silent"}, r.producersOf(""))
@@ -92,7 +92,7 @@ func TestProducersAreListedUntilTheyLeave(t *testing.T) {
 }
 
 func TestOneSessionHasALimitOnItsProducerGroups(t *testing.T) {
-	run(t, func(r *rig) {
+	run(t, func(r *testNode) {
 		groups := make([]string, 10_001)
 		for i := range groups {
 			groups[i] = fmt.Sprint("g", i)
@@ -104,7 +104,7 @@ func TestOneSessionHasALimitOnItsProducerGroups(t *testing.T) {
 }
 
 func TestChecksGoToAGroupsProducersInTurn(t *testing.T) {
-	run(t, func(r *rig) {
+	run(t, func(r *testNode) {
 		check := func(group string, times int) {
 			for range times {
 				r.system.Root.Send(r.system.NewLocalPID("broker/producers"), &messages.CheckTransaction{ProducerGroup: group})
@@ -122,7 +122,7 @@ func TestChecksGoToAGroupsProducersInTurn(t *testing.T) {
 }
 
 func TestAReplyReachesItsRequesterAndIsStored(t *testing.T) {
-	run(t, func(r *rig) {
+	run(t, func(r *testNode) {
 		asker, other := r.newCaller("asker", &messages.Done{}).produce("shop"), r.newCaller("other", &messages.Done{}).produce("shop")
 		require.Zero(r, r.begin(replyFor("asker")).stored())
 		require.Equal(r, []string{"pong"}, r.all())
@@ -141,15 +141,15 @@ func TestAReplyReachesItsRequesterAndIsStored(t *testing.T) {
 }
 
 func TestAReplyIsNotStoredIfThatIsOff(t *testing.T) {
-	run(t, func(r *rig) {
+	run(t, func(r *testNode) {
 		r.newCaller("asker", &messages.Done{}).produce("shop")
 		require.EqualValues(r, -1, r.begin(replyFor("asker")).stored())
 		require.Empty(r, r.all())
-	}, func(r *rig) { r.settings.StoreReplies = false })
+	}, func(r *testNode) { r.settings.StoreReplies = false })
 }
 
 func TestRepliesThatCannotBeDeliveredAreRefusedAndNotStored(t *testing.T) {
-	run(t, func(r *rig) {
+	run(t, func(r *testNode) {
 		r.newCaller("broken", messages.Errorf(messages.Error_INTERNAL, "boom")).produce("shop")
 		require.Contains(r, r.begin(replyFor("broken")).refused(messages.Error_INTERNAL), "boom")
 		r.begin(replyFor("nobody")).refused(messages.Error_OFFLINE)
@@ -160,7 +160,7 @@ func TestRepliesThatCannotBeDeliveredAreRefusedAndNotStored(t *testing.T) {
 }
 
 func TestASilentRequesterHoldsUpNobodyElse(t *testing.T) {
-	run(t, func(r *rig) {
+	run(t, func(r *testNode) {
 		r.newCaller("silent", nil).produce("shop")
 		r.newCaller("alert", &messages.Done{}).produce("shop")
 		var waiting *call
@@ -184,7 +184,7 @@ func TestASilentRequesterHoldsUpNobodyElse(t *testing.T) {
 }
 
 func TestAnIDOnSeveralConnectionsGetsTheReplyOnEach(t *testing.T) {
-	run(t, func(r *rig) {
+	run(t, func(r *testNode) {
 		twins := []*caller{r.newCaller("twin", nil), r.newCaller("twin", &messages.Done{}), r.newCaller("twin", &messages.Done{}), r.newCaller("twin", nil)}
 		for _, twin := range twins {
 			twin.produce("shop")

@@ -16,9 +16,9 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/troupemq/troupe/actors"
+	"github.com/troupemq/troupe/actors/brokerconfig"
 	"github.com/troupemq/troupe/messages"
-	"github.com/troupemq/troupe/storage"
+	"github.com/troupemq/troupe/storage/commitlog"
 	"github.com/troupemq/troupe/storage/vfs"
 	"github.com/troupemq/troupe/storage/vfs/memfs"
 )
@@ -37,8 +37,8 @@ func writeSample(t *testing.T) {
 	}
 	var data bytes.Buffer
 	archive := zip.NewWriter(&data)
-	run(t, func(r *rig) {
-		result[*messages.Done](r.beginAt(r.registry.PID, &messages.PutValue{Namespace: "shop", Key: "colour", Value: "grün"}))
+	run(t, func(r *testNode) {
+		result[*messages.Done](r.beginAt(r.registry, &messages.PutValue{Namespace: "shop", Key: "colour", Value: "grün"}))
 		r.sendKeyed("a", "order-1")
 		failed := result[*messages.Sent](r.begin(newSend("failed"))).LogOffsets[0]
 		result[*messages.Done](r.prepareHalf("committed").end(commitIt))
@@ -53,10 +53,10 @@ func writeSample(t *testing.T) {
 		require.NoError(r, r.stop())
 		r.pack(archive, "node", "/")
 	})
-	runFleet(t, func(f *fleet) {
+	runCluster(t, func(f *testCluster) {
 		names, members := f.voters()
 		names.leaderOf(members).send("replicated")
-		settle()
+		awaitStable()
 		for _, h := range members {
 			h.cutOff.Store(true)
 		}
@@ -70,7 +70,7 @@ func writeSample(t *testing.T) {
 }
 
 // pack leaves out the ballast, which is large and random, and the boot id, which another disk may share.
-func (r *rig) pack(archive *zip.Writer, disk, dir string) {
+func (r *testNode) pack(archive *zip.Writer, disk, dir string) {
 	entries, err := r.disk.List(dir)
 	require.NoError(r, err)
 	for _, entry := range entries {
@@ -110,9 +110,9 @@ func withAndWithoutDerivedFiles(t *testing.T, test func(t *testing.T, without []
 
 func TestAReleasedNodeGoesOnWhereItStopped(t *testing.T) {
 	withAndWithoutDerivedFiles(t, func(t *testing.T, without []string) {
-		run(t, func(r *rig) {
+		run(t, func(r *testNode) {
 			r.startOn(unpack(t, "node", without))
-			values := result[*messages.Values](r.beginAt(r.registry.PID, &messages.GetValues{Namespace: "shop"}))
+			values := result[*messages.Values](r.beginAt(r.registry, &messages.GetValues{Namespace: "shop"}))
 			require.Equal(r, map[string]string{"colour": "grün"}, values.Values)
 			require.Equal(r, []string{"a", "failed", "committed"}, r.all())
 			require.Equal(r, []string{"a"}, r.begin(byKey("order-1")).found())
@@ -136,7 +136,7 @@ func TestAReleasedNodeGoesOnWhereItStopped(t *testing.T) {
 	})
 }
 
-func (r *rig) failuresIn(name string) (found []string) {
+func (r *testNode) failuresIn(name string) (found []string) {
 	for _, m := range r.storedIn(name) {
 		found = append(found, fmt.Sprintf("%s from %s: %s", m.Body(), m.Properties().Get("RETRY_TOPIC"), m.Properties().Get("FAILURE")))
 	}
@@ -146,17 +146,17 @@ func (r *rig) failuresIn(name string) (found []string) {
 // Only two come back, which could not found a new group: they must know each other from their disks.
 func TestAReleasedVotingGroupElectsALeader(t *testing.T) {
 	withAndWithoutDerivedFiles(t, func(t *testing.T, without []string) {
-		runFleet(t, func(f *fleet) {
+		runCluster(t, func(f *testCluster) {
 			names := f.nameServer()
 			var members []*host
 			for port := 2; port <= 3; port++ {
-				h := f.newBroker(port, storage.Voter, 0, names)
+				h := f.newBroker(port, commitlog.Voter, 0, names)
 				h.settings.Member = fmt.Sprint("n", port)
-				h.settings.Peers = []actors.Peer{{Name: "n1", Address: "127.0.0.1:1"}, {Name: "n2", Address: "127.0.0.1:2"}, {Name: "n3", Address: "127.0.0.1:3"}}
+				h.settings.Peers = []brokerconfig.Peer{{Name: "n1", Address: "127.0.0.1:1"}, {Name: "n2", Address: "127.0.0.1:2"}, {Name: "n3", Address: "127.0.0.1:3"}}
 				h.disk = unpack(t, h.settings.Member, without)
 				members = append(members, h.startBroker())
 			}
-			settle()
+			awaitStable()
 			names.leaderOf(members).send("new")
 			for _, h := range members {
 				h.holdsAfter(time.Second, "replicated", "new")

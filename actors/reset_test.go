@@ -21,7 +21,7 @@ func (c *call) moved() (moves [][2]int64) {
 	return moves
 }
 
-func (r *rig) resetTo(offset int64) {
+func (r *testNode) resetTo(offset int64) {
 	r.Helper()
 	r.begin(&messages.ResetOffsets{Group: group, Topic: topic, QueueId: new(int32(0)), Offset: &offset}).moved()
 }
@@ -32,7 +32,7 @@ type groupClient struct {
 	pid *actor.PID
 }
 
-func (r *rig) newGroupClient() groupClient {
+func (r *testNode) newGroupClient() groupClient {
 	c := &call{r, make(chan proto.Message, 64)}
 	pid, _ := r.system.ProcessRegistry.Add(listener{c}, "client"+r.system.ProcessRegistry.NextId())
 	return groupClient{c, pid}
@@ -47,7 +47,7 @@ func (l listener) SendUserMessage(pid *actor.PID, envelope any) {
 	}
 }
 
-func (r *rig) joinGroup(id string, broadcast bool, subscriptions ...*messages.Subscription) groupClient {
+func (r *testNode) joinGroup(id string, broadcast bool, subscriptions ...*messages.Subscription) groupClient {
 	c := r.newGroupClient()
 	if subscriptions == nil {
 		subscriptions = []*messages.Subscription{{Topic: topic}}
@@ -93,7 +93,7 @@ func (c groupClient) reads(from int64, bodies ...string) {
 }
 
 func TestAnOfflineResetIsInTheLogWhenItIsAnswered(t *testing.T) {
-	const second = 946684800_000 + 5000 // the rig's clock, between "a" and "b"
+	const second = 946684800_000 + 5000 // the node's clock, between "a" and "b"
 	for name, c := range map[string]struct {
 		reset     *messages.ResetOffsets
 		moved     [][2]int64
@@ -110,7 +110,7 @@ func TestAnOfflineResetIsInTheLogWhenItIsAnswered(t *testing.T) {
 		"dry run":         {&messages.ResetOffsets{DryRun: true}, [][2]int64{{2, 0}, {-1, 0}}, 2},
 	} {
 		t.Run(name, func(t *testing.T) {
-			run(t, func(r *rig) {
+			run(t, func(r *testNode) {
 				r.putTopic(topic, 2)
 				r.send("a")
 				r.commit(2)
@@ -126,7 +126,7 @@ func TestAnOfflineResetIsInTheLogWhenItIsAnswered(t *testing.T) {
 }
 
 func TestABadResetMovesNothing(t *testing.T) {
-	run(t, func(r *rig) {
+	run(t, func(r *testNode) {
 		r.send("a")
 		r.commit(1)
 		r.begin(&messages.ResetOffsets{Group: "nobody", Topic: topic}).refused(messages.Error_NO_GROUP)
@@ -141,7 +141,7 @@ func TestABadResetMovesNothing(t *testing.T) {
 }
 
 func TestAResetOnAReadOnlyBrokerSaysSoAndIsSavedLater(t *testing.T) {
-	run(t, func(r *rig) {
+	run(t, func(r *testNode) {
 		r.send("a")
 		r.commit(1)
 		time.Sleep(time.Second)
@@ -155,7 +155,7 @@ func TestAResetOnAReadOnlyBrokerSaysSoAndIsSavedLater(t *testing.T) {
 }
 
 func TestAResetSticksThroughAConsumersStaleCommits(t *testing.T) {
-	run(t, func(r *rig) {
+	run(t, func(r *testNode) {
 		r.send("a", "b", "c")
 		c := r.joinGroup("one", false)
 		c.commit(3)
@@ -183,7 +183,7 @@ func TestAResetSticksThroughAConsumersStaleCommits(t *testing.T) {
 }
 
 func TestASkipDropsWhatAConsumerHadInHand(t *testing.T) {
-	run(t, func(r *rig) {
+	run(t, func(r *testNode) {
 		r.send("a", "b", "c")
 		c := r.joinGroup("one", false)
 		c.reads(0, "a", "b", "c")
@@ -196,7 +196,7 @@ func TestASkipDropsWhatAConsumerHadInHand(t *testing.T) {
 }
 
 func TestAQueuesEarlierReaderCannotUndoAReset(t *testing.T) {
-	run(t, func(r *rig) {
+	run(t, func(r *testNode) {
 		r.send("a", "b", "c")
 		earlier := r.joinGroup("one", false)
 		r.resetTo(0)
@@ -210,7 +210,7 @@ func TestAQueuesEarlierReaderCannotUndoAReset(t *testing.T) {
 }
 
 func TestAResetWaitsForASlowConsumerAcrossConnectionsAndRestarts(t *testing.T) {
-	run(t, func(r *rig) {
+	run(t, func(r *testNode) {
 		r.send("a", "b")
 		r.joinGroup("one", false)
 		r.resetTo(0)
@@ -229,7 +229,7 @@ func TestAResetWaitsForASlowConsumerAcrossConnectionsAndRestarts(t *testing.T) {
 }
 
 func TestAReaderThatKeepsItsOwnOffsetsIsLetBe(t *testing.T) {
-	run(t, func(r *rig) {
+	run(t, func(r *testNode) {
 		r.send("a", "b")
 		c := r.joinGroup("one", false)
 		r.resetTo(0)
@@ -241,7 +241,7 @@ func TestAReaderThatKeepsItsOwnOffsetsIsLetBe(t *testing.T) {
 }
 
 func TestEachBroadcastingClientFollowsAReset(t *testing.T) {
-	run(t, func(r *rig) {
+	run(t, func(r *testNode) {
 		r.send("a", "b")
 		one, two := r.joinGroup("one", true), r.joinGroup("two", true)
 		r.joinGroup("sdk", true)
@@ -261,7 +261,7 @@ func TestEachBroadcastingClientFollowsAReset(t *testing.T) {
 }
 
 func TestAGroupsStateListsMembersOffsetsAndConflicts(t *testing.T) {
-	run(t, func(r *rig) {
+	run(t, func(r *testNode) {
 		r.joinGroup("two", true)
 		one := r.joinGroup("one", false)
 		one.commit(7)

@@ -15,17 +15,17 @@ import (
 // A few rounds of retention fit in this time.
 const rounds = 40 * time.Second
 
-func smallSegments(r *rig) { r.settings.SegmentBytes = 64 << 10 }
+func smallSegments(r *testNode) { r.settings.SegmentBytes = 64 << 10 }
 
 // fillSegments puts one message in each of so many small segments.
-func (r *rig) fillSegments(count int) {
+func (r *testNode) fillSegments(count int) {
 	for range count {
 		r.send(strings.Repeat("x", 60<<10))
 	}
 }
 
 func TestAQuietBrokerDeletesExpiredMessagesAtTheDeleteHour(t *testing.T) {
-	run(t, func(r *rig) {
+	run(t, func(r *testNode) {
 		r.send("a", "b")
 		r.commit(1)
 		for _, jump := range []time.Duration{52 * time.Hour, 23 * time.Hour} { // the hour but not the age, then the reverse
@@ -50,7 +50,7 @@ func TestAQuietBrokerDeletesExpiredMessagesAtTheDeleteHour(t *testing.T) {
 }
 
 func TestOneWrongClockReadingDeletesNothing(t *testing.T) {
-	run(t, func(r *rig) {
+	run(t, func(r *testNode) {
 		r.send("a")
 		time.Sleep(time.Second)
 		r.clock.misreadOnce(1000*24*time.Hour + 4*time.Hour)
@@ -61,7 +61,7 @@ func TestOneWrongClockReadingDeletesNothing(t *testing.T) {
 }
 
 func TestALargeDiskThatOthersFilledLosesOnlyWhatHasExpired(t *testing.T) {
-	run(t, func(r *rig) {
+	run(t, func(r *testNode) {
 		r.fillSegments(3)
 		r.disk.SetSpace(1000<<30, 980<<30)
 		time.Sleep(rounds)
@@ -76,7 +76,7 @@ func TestALargeDiskThatOthersFilledLosesOnlyWhatHasExpired(t *testing.T) {
 func TestRetentionGoesOnAfterAFaultInItsSnapshot(t *testing.T) {
 	for name, op := range map[string]memfs.Op{"the new segment": memfs.Create, "its header": memfs.Write} {
 		t.Run(name, func(t *testing.T) {
-			run(t, func(r *rig) {
+			run(t, func(r *testNode) {
 				r.send("a")
 				r.onLog(op, once(failing))
 				r.clock.jump(76 * time.Hour)
@@ -87,14 +87,15 @@ func TestRetentionGoesOnAfterAFaultInItsSnapshot(t *testing.T) {
 		})
 	}
 	t.Run("a snapshot of several entries", func(t *testing.T) {
-		run(t, func(r *rig) {
+		run(t, func(r *testNode) {
 			for i := range 6000 {
 				r.begin(&messages.PutGroup{Group: messages.DefaultGroup(strings.Repeat("g", 200) + strconv.Itoa(i))})
 			}
 			r.send("a")
 			writes := 0
 			r.onLog(memfs.Write, func() error {
-				if writes++; writes == 2 { // the first is the new segment's header
+				writes++
+				if writes == 2 { // the first is the new segment's header
 					return failing()
 				}
 				return nil
@@ -108,7 +109,7 @@ func TestRetentionGoesOnAfterAFaultInItsSnapshot(t *testing.T) {
 }
 
 func TestRetentionFreesAFullDiskThatCannotTakeAllItsTimersAtOnce(t *testing.T) {
-	run(t, func(r *rig) {
+	run(t, func(r *testNode) {
 		for range 40 {
 			r.sendLater(strings.Repeat("t", 20<<10), 100*wholeDay)
 			r.fillSegments(2)

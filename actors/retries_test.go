@@ -3,6 +3,7 @@ package actors_test
 import (
 	"math"
 	"net/netip"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -17,7 +18,7 @@ var (
 	deadLetterTopic = messages.DeadLetterTopic(group)
 )
 
-func (r *rig) limitRetries(queues, most int32) {
+func (r *testNode) limitRetries(queues, most int32) {
 	r.Helper()
 	config := messages.DefaultGroup(group)
 	config.RetryQueues, config.MaxRetries = queues, most
@@ -25,13 +26,13 @@ func (r *rig) limitRetries(queues, most int32) {
 }
 
 // failedTimes stores a message that has been retried so often, and returns its log offset.
-func (r *rig) failedTimes(retries int32) int64 {
+func (r *testNode) failedTimes(retries int32) int64 {
 	r.Helper()
 	return result[*messages.Sent](r.begin(sendOfFields(messages.Fields{Topic: topic, Retries: retries, Body: []byte("a")}))).LogOffsets[0]
 }
 
 // comesBackAfter requires that the retry topic gains one message after exactly this time.
-func (r *rig) comesBackAfter(delay time.Duration) messages.Record {
+func (r *testNode) comesBackAfter(delay time.Duration) messages.Record {
 	r.Helper()
 	time.Sleep(delay - time.Millisecond)
 	before := len(r.storedIn(retryTopic))
@@ -42,14 +43,14 @@ func (r *rig) comesBackAfter(delay time.Duration) messages.Record {
 }
 
 func TestAMessageComesBackEverLaterAndEndsAsADeadLetter(t *testing.T) {
-	run(t, func(r *rig) {
+	run(t, func(r *testNode) {
 		r.limitRetries(1, 4)
 		r.begin(sendOfFields(messages.Fields{Topic: topic, Body: []byte("\x28\xb5\x2f\xfd squeezed"), UserFlag: 7, BornTimeMS: 42,
 			SysFlag: messages.FlagCompressed | messages.FlagZstd, BornHost: netip.MustParseAddrPort("[::1]:5000"),
 			Properties: propertiesOf("TAGS=red", "colour=blue")})).stored()
 		record := r.storedIn(topic)[0]
 		want := record.Fields()
-		want.Properties = want.Properties.Concat(propertiesOf("RETRY_TOPIC="+topic,
+		want.Properties = slices.Concat(want.Properties, propertiesOf("RETRY_TOPIC="+topic,
 			"ORIGIN_MESSAGE_ID="+string(messages.AppendOffsetID(nil, r.settings.Host(), record.LogOffset()))))
 		for _, delay := range []time.Duration{10 * time.Second, 30 * time.Second, time.Minute, time.Minute} {
 			result[*messages.Done](r.begin(&messages.SendBack{Group: group, LogOffset: record.LogOffset()}))
@@ -66,7 +67,7 @@ func TestAMessageComesBackEverLaterAndEndsAsADeadLetter(t *testing.T) {
 }
 
 func TestTheClientMayChooseTheLevelAndTheLimit(t *testing.T) {
-	run(t, func(r *rig) {
+	run(t, func(r *testNode) {
 		r.limitRetries(1, 2)
 		for _, c := range []struct {
 			retries, level int32
@@ -92,7 +93,7 @@ func TestTheClientMayChooseTheLevelAndTheLimit(t *testing.T) {
 }
 
 func TestARetryOfADelayedTransactionWaitsForItsLevelAlone(t *testing.T) {
-	run(t, func(r *rig) {
+	run(t, func(r *testNode) {
 		result[*messages.Done](r.prepareHalf("a", "TIMER_DELAY_SEC=20").end(commitIt))
 		r.holdsAfter(20*time.Second, "a")
 		result[*messages.Done](r.begin(&messages.SendBack{Group: group, LogOffset: r.storedIn(topic)[0].LogOffset(), DelayLevel: 1}))
@@ -105,7 +106,7 @@ func TestARetryOfADelayedTransactionWaitsForItsLevelAlone(t *testing.T) {
 }
 
 func TestAPlainSendToARetryTopicIsDivertedPastTheLimitOrUnderALock(t *testing.T) {
-	run(t, func(r *rig) {
+	run(t, func(r *testNode) {
 		r.limitRetries(1, 2)
 		plain := func(retries int32, limit *int32) *messages.Send {
 			send := sendOfFields(messages.Fields{Topic: retryTopic, Retries: retries, Body: []byte("a"), Properties: propertiesOf("DELAY=1", "RETRY_TOPIC="+topic)})
@@ -136,7 +137,7 @@ func TestAPlainSendToARetryTopicIsDivertedPastTheLimitOrUnderALock(t *testing.T)
 }
 
 func TestASendBackThatCannotBeStoredIsRefused(t *testing.T) {
-	run(t, func(r *rig) {
+	run(t, func(r *testNode) {
 		sendBack := func(group string, logOffset int64, level int32) *call {
 			return r.begin(&messages.SendBack{Group: group, LogOffset: logOffset, DelayLevel: level})
 		}
@@ -162,7 +163,7 @@ func TestASendBackThatCannotBeStoredIsRefused(t *testing.T) {
 }
 
 func TestTheLargestPropertiesLeaveRoomForAllThatTheBrokerAdds(t *testing.T) {
-	run(t, func(r *rig) {
+	run(t, func(r *testNode) {
 		filler := func(bytes int) string {
 			return "x=" + strings.Repeat("x", bytes-len(propertiesOf("x=", "TIMER_DELAY_SEC=1", "TRAN_MSG=true", "PGROUP="+shop)))
 		}

@@ -9,17 +9,17 @@ import (
 	"github.com/stretchr/testify/require"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/troupemq/troupe/actors/internal/subscribers"
+	"github.com/troupemq/troupe/actors/internal/knowngroups"
 	"github.com/troupemq/troupe/messages"
-	"github.com/troupemq/troupe/storage"
+	"github.com/troupemq/troupe/storage/commitlog"
 	"github.com/troupemq/troupe/storage/vfs/memfs"
 )
 
-// noneYoung makes every queue with a message an old one.
-func noneYoung(r *rig) { r.settings.InMemoryPercent, r.settings.InMemoryPercentSet = 0, true }
+// noQueueIsYoung makes every queue with a message an old one.
+func noQueueIsYoung(r *testNode) { r.settings.InMemoryPercent, r.settings.InMemoryPercentSet = 0, true }
 
 // visit has a member of the group subscribe to the topic and leave, without a pull or a commit.
-func (r *rig) visit(start messages.Consumer_Start) {
+func (r *testNode) visit(start messages.Consumer_Start) {
 	r.Helper()
 	consumer := &messages.Consumer{Group: group, Start: start, Subscriptions: []*messages.Subscription{{Topic: topic, Expression: "*"}}}
 	member, _ := r.system.ProcessRegistry.Add(&call{r, make(chan proto.Message, 64)}, "visitor"+r.system.ProcessRegistry.NextId())
@@ -30,7 +30,7 @@ func (r *rig) visit(start messages.Consumer_Start) {
 }
 
 // fillQueue stores messages in one queue of the topic, some time after and before anything else.
-func (r *rig) fillQueue(queueID int32, count int) {
+func (r *testNode) fillQueue(queueID int32, count int) {
 	r.Helper()
 	time.Sleep(10 * time.Millisecond)
 	for range count {
@@ -44,7 +44,7 @@ func (r *rig) fillQueue(queueID int32, count int) {
 const leftOpen = -1
 
 // toRead asks where the group starts, and counts the messages from there on.
-func (r *rig) toRead(request *messages.GetOffset) int64 {
+func (r *testNode) toRead(request *messages.GetOffset) int64 {
 	r.Helper()
 	request.Group, request.Topic = group, topic
 	answer := r.begin(request).wait()
@@ -57,13 +57,13 @@ func (r *rig) toRead(request *messages.GetOffset) int64 {
 	return state.Count(start.Offset, state.MaxOffset)
 }
 
-func (r *rig) unread(queueID int32) int64 {
+func (r *testNode) unread(queueID int32) int64 {
 	r.Helper()
 	return r.toRead(&messages.GetOffset{QueueId: queueID})
 }
 
 // reportedLag is the group's lag as the metrics ask for it.
-func (r *rig) reportedLag() (lag int64) {
+func (r *testNode) reportedLag() (lag int64) {
 	r.Helper()
 	for _, reading := range result[*messages.Progress](r.begin(&messages.GetProgress{})).Readings {
 		for _, queue := range reading.Queues {
@@ -75,36 +75,36 @@ func (r *rig) reportedLag() (lag int64) {
 	return lag
 }
 
-// lone prepares a broker that is a group of its own, with no young queues.
-func (f *fleet) lone(name string, nameServers ...*host) *host {
-	h := f.newBroker(len(f.all), storage.Master, 0, nameServers...)
+// loneBroker prepares a broker that is a group of its own, with no young queues.
+func (f *testCluster) loneBroker(name string, nameServers ...*host) *host {
+	h := f.newBroker(len(f.all), commitlog.Master, 0, nameServers...)
 	h.settings.Name = name
-	noneYoung(h.rig)
+	noQueueIsYoung(h.testNode)
 	return h
 }
 
 func TestAKnownGroupReadsEachNewQueueFromItsStart(t *testing.T) {
-	changes := map[string]func(*rig){
-		"more queues": func(r *rig) {
+	changes := map[string]func(*testNode){
+		"more queues": func(r *testNode) {
 			r.putTopic(topic, 3)
 			r.fillQueue(2, 5)
 		},
-		"queues that were written before they could be read": func(r *rig) { r.putTopic(topic, 3) },
-		"the topic made again": func(r *rig) {
+		"queues that were written before they could be read": func(r *testNode) { r.putTopic(topic, 3) },
+		"the topic made again": func(r *testNode) {
 			result[*messages.Done](r.begin(&messages.DeleteTopic{Name: topic}))
 			r.putTopic(topic, 3)
 			r.fillQueue(2, 5)
 		},
 	}
-	signs := map[string]func(*rig){
-		"from the last": func(r *rig) { r.visit(messages.Consumer_LAST) },
-		"from a time":   func(r *rig) { r.visit(messages.Consumer_TIME) },
-		"only a commit": func(r *rig) { r.commit(0) },
+	signs := map[string]func(*testNode){
+		"from the last": func(r *testNode) { r.visit(messages.Consumer_LAST) },
+		"from a time":   func(r *testNode) { r.visit(messages.Consumer_TIME) },
+		"only a commit": func(r *testNode) { r.commit(0) },
 	}
 	for change, apply := range changes {
 		for sign, show := range signs {
 			t.Run(change+"/"+sign, func(t *testing.T) {
-				run(t, func(r *rig) {
+				run(t, func(r *testNode) {
 					if strings.Contains(change, "before") {
 						wide := newTopic(topic, 3)
 						wide.Topic.ReadQueues = 1
@@ -122,14 +122,14 @@ func TestAKnownGroupReadsEachNewQueueFromItsStart(t *testing.T) {
 						require.EqualValues(r, 5, r.reportedLag())
 						r.kill()
 					}
-				}, noneYoung)
+				}, noQueueIsYoung)
 			})
 		}
 	}
 }
 
 func TestAGroupThatNeverCommittedGetsWhatCameAfterItAndNoHistory(t *testing.T) {
-	run(t, func(r *rig) {
+	run(t, func(r *testNode) {
 		r.fillQueue(0, 7)
 		require.EqualValues(r, leftOpen, r.unread(0))
 		r.visit(messages.Consumer_LAST)
@@ -143,11 +143,11 @@ func TestAGroupThatNeverCommittedGetsWhatCameAfterItAndNoHistory(t *testing.T) {
 
 		r.visit(messages.Consumer_FIRST)
 		require.EqualValues(r, 10, r.unread(0), "it now wants the history too")
-	}, noneYoung)
+	}, noQueueIsYoung)
 }
 
 func TestAQueueStaysYoungForAGroupThatFoundItSo(t *testing.T) {
-	run(t, func(r *rig) {
+	run(t, func(r *testNode) {
 		r.fillQueue(0, 2)
 		r.visit(messages.Consumer_LAST)
 		for range 4 {
@@ -155,11 +155,11 @@ func TestAQueueStaysYoungForAGroupThatFoundItSo(t *testing.T) {
 		}
 		require.EqualValues(r, 6, r.unread(0))
 		r.begin(&messages.GetOffset{Group: "newer", Topic: topic}).refused(messages.Error_NOT_FOUND)
-	}, func(r *rig) { r.settings.InMemoryPercent, r.settings.InMemoryPercentSet = 1, true })
+	}, func(r *testNode) { r.settings.InMemoryPercent, r.settings.InMemoryPercentSet = 1, true })
 }
 
 func TestTheChoiceOfANewGroupsClientIsKept(t *testing.T) {
-	run(t, func(r *rig) {
+	run(t, func(r *testNode) {
 		r.putTopic(topic, 2)
 		r.fillQueue(0, 7)
 		r.fillQueue(1, 7)
@@ -178,24 +178,24 @@ func TestTheChoiceOfANewGroupsClientIsKept(t *testing.T) {
 		time.Sleep(time.Hour)
 		require.EqualValues(r, 4, r.unread(0))
 		require.EqualValues(r, 8, r.unread(1), "nobody chose here, and a time that is chosen now could skip")
-	}, noneYoung)
+	}, noQueueIsYoung)
 }
 
 func TestOnlyADeletionWithItsOffsetsMakesAGroupNewAgain(t *testing.T) {
-	runFleet(t, func(f *fleet) {
+	runCluster(t, func(f *testCluster) {
 		names := f.nameServer()
-		a, away := f.lone("a", names).startBroker(), f.lone("away", names).startBroker()
+		a, away := f.loneBroker("a", names).startBroker(), f.loneBroker("away", names).startBroker()
 		a.putTopic(topic, 1)
 		a.visit(messages.Consumer_LAST)
 		a.fillQueue(0, 3)
-		settle()
-		require.NoError(f, away.halt())
+		awaitStable()
+		require.NoError(f, away.stopNode())
 
 		result[*messages.Done](a.begin(&messages.DeleteGroup{Name: group}))
-		b := f.lone("b", names).startBroker()
+		b := f.loneBroker("b", names).startBroker()
 		b.putTopic(topic, 1)
 		b.fillQueue(0, 2)
-		settle()
+		awaitStable()
 		b.begin(&messages.GetGroups{Name: new(group)}).refused(messages.Error_NO_GROUP)
 		require.Zero(f, b.reportedLag())
 		require.EqualValues(f, 2, b.unread(0))
@@ -217,14 +217,14 @@ func TestOnlyADeletionWithItsOffsetsMakesAGroupNewAgain(t *testing.T) {
 }
 
 func TestAGroupWithOffsetsStaysKnownWhenAnotherBrokerDeletesIt(t *testing.T) {
-	runFleet(t, func(f *fleet) {
+	runCluster(t, func(f *testCluster) {
 		names := f.nameServer()
-		a, b := f.lone("a", names).startBroker(), f.lone("b", names).startBroker()
+		a, b := f.loneBroker("a", names).startBroker(), f.loneBroker("b", names).startBroker()
 		for _, h := range []*host{a, b} {
 			h.putTopic(topic, 1)
 			h.commit(0)
 		}
-		settle()
+		awaitStable()
 		result[*messages.Done](a.begin(&messages.DeleteGroup{Name: group, WithOffsets: true}))
 		time.Sleep(2 * time.Minute)
 		b.putTopic(topic, 2)
@@ -235,31 +235,31 @@ func TestAGroupWithOffsetsStaysKnownWhenAnotherBrokerDeletesIt(t *testing.T) {
 
 func TestANewBrokerKnowsTheGroupThroughAnyOutage(t *testing.T) {
 	// Each brings the new broker up, after the group has come to the old one.
-	outages := map[string]func(f *fleet, names, old, added *host){
-		"none": func(_ *fleet, _, _, added *host) { added.startBroker() },
-		"the old broker is down": func(f *fleet, _, old, added *host) {
-			require.NoError(f, old.halt())
+	outages := map[string]func(f *testCluster, names, old, added *host){
+		"none": func(_ *testCluster, _, _, added *host) { added.startBroker() },
+		"the old broker is down": func(f *testCluster, _, old, added *host) {
+			require.NoError(f, old.stopNode())
 			added.startBroker()
 		},
-		"the old broker is down and the name server has restarted": func(f *fleet, names, old, added *host) {
-			require.NoError(f, old.halt())
+		"the old broker is down and the name server has restarted": func(f *testCluster, names, old, added *host) {
+			require.NoError(f, old.stopNode())
 			names.disk = names.disk.Crash(nil)
-			require.NoError(f, names.halt())
+			require.NoError(f, names.stopNode())
 			names.startNames()
 			added.startBroker()
 		},
-		"the name server has lost its disk": func(f *fleet, names, _, added *host) {
-			require.NoError(f, names.halt())
+		"the name server has lost its disk": func(f *testCluster, names, _, added *host) {
+			require.NoError(f, names.stopNode())
 			names.disk = memfs.New()
 			names.startNames()
 			added.startBroker()
-			settle()
+			awaitStable()
 		},
-		"only the new broker's own log is left": func(f *fleet, names, old, added *host) {
+		"only the new broker's own log is left": func(f *testCluster, names, old, added *host) {
 			added.startBroker()
-			settle()
+			awaitStable()
 			for _, h := range []*host{old, names, added} {
-				require.NoError(f, h.halt())
+				require.NoError(f, h.stopNode())
 			}
 			names.disk = memfs.New()
 			names.startNames()
@@ -268,9 +268,9 @@ func TestANewBrokerKnowsTheGroupThroughAnyOutage(t *testing.T) {
 	}
 	for name, outage := range outages {
 		t.Run(name, func(t *testing.T) {
-			runFleet(t, func(f *fleet) {
+			runCluster(t, func(f *testCluster) {
 				names := f.nameServer()
-				old, added := f.lone("old", names).startBroker(), f.lone("added", names)
+				old, added := f.loneBroker("old", names).startBroker(), f.loneBroker("added", names)
 				added.clock.jump(-48 * time.Hour)
 				old.putTopic(topic, 1)
 				old.visit(messages.Consumer_LAST)
@@ -289,31 +289,31 @@ func TestANewBrokerKnowsTheGroupThroughAnyOutage(t *testing.T) {
 }
 
 func TestABrokerThatHasReachedNoNameServerLetsNoGroupSkip(t *testing.T) {
-	runFleet(t, func(f *fleet) {
+	runCluster(t, func(f *testCluster) {
 		names := f.nameServer()
-		old, added := f.lone("old", names).startBroker(), f.lone("added", names).startBroker()
+		old, added := f.loneBroker("old", names).startBroker(), f.loneBroker("added", names).startBroker()
 		added.putTopic("other", 1)
 		added.begin(&messages.Send{Records: messages.AppendRecord(nil, &messages.Fields{Topic: "other", Body: []byte("m")}), Batches: []uint32{1}}).stored()
-		require.NoError(f, added.halt())
+		require.NoError(f, added.stopNode())
 		old.putTopic(topic, 1)
 		old.visit(messages.Consumer_LAST)
-		require.NoError(f, names.halt())
+		require.NoError(f, names.stopNode())
 		added.startBroker().putTopic(topic, 1)
 		added.fillQueue(0, 4)
 		added.visit(messages.Consumer_LAST)
 		require.EqualValues(f, 4, added.unread(0))
 		added.begin(&messages.GetOffset{Group: group, Topic: topic, CommittedOnly: true, Starting: true}).refused(messages.Error_UNAVAILABLE)
 		names.startNames()
-		settle()
+		awaitStable()
 		require.EqualValues(f, 4, added.unread(0))
 	})
 }
 
 func TestANewGroupReadsNoHistoryOnAnyBrokerWhateverTheirClocks(t *testing.T) {
 	for _, skew := range []time.Duration{-time.Hour, time.Hour} {
-		runFleet(t, func(f *fleet) {
+		runCluster(t, func(f *testCluster) {
 			names := f.nameServer()
-			a, b := f.lone("a", names), f.lone("b", names)
+			a, b := f.loneBroker("a", names), f.loneBroker("b", names)
 			b.clock.jump(skew)
 			for _, h := range []*host{a, b} {
 				h.startBroker().putTopic(topic, 2)
@@ -326,7 +326,7 @@ func TestANewGroupReadsNoHistoryOnAnyBrokerWhateverTheirClocks(t *testing.T) {
 			b.fillQueue(1, 2)
 			time.Sleep(5 * time.Second)
 			b.cutOff.Store(false)
-			settle()
+			awaitStable()
 			require.EqualValues(f, 2, b.reportedLag())
 			require.Equal(f, []int64{0, 0, 0, 2}, []int64{a.unread(0), a.unread(1), b.unread(0), b.unread(1)})
 		})
@@ -334,28 +334,28 @@ func TestANewGroupReadsNoHistoryOnAnyBrokerWhateverTheirClocks(t *testing.T) {
 }
 
 func TestAGroupThatCameWhileTheNameServerWasDownSkipsNothing(t *testing.T) {
-	runFleet(t, func(f *fleet) {
+	runCluster(t, func(f *testCluster) {
 		names := f.nameServer()
-		a, b := f.lone("a", names).startBroker(), f.lone("b", names).startBroker()
+		a, b := f.loneBroker("a", names).startBroker(), f.loneBroker("b", names).startBroker()
 		a.putTopic(topic, 1)
 		a.fillQueue(0, 7)
-		require.NoError(f, names.halt())
-		settle()
+		require.NoError(f, names.stopNode())
+		awaitStable()
 		a.visit(messages.Consumer_LAST)
 		a.fillQueue(0, 1)
 		require.EqualValues(f, 1, a.unread(0))
 		b.putTopic(topic, 1)
 		b.fillQueue(0, 2)
 		names.startNames()
-		settle()
+		awaitStable()
 		require.Equal(f, []int64{1, 2}, []int64{a.unread(0), b.unread(0)})
 	})
 }
 
 func TestTheLagCountsWhereTheGroupMayNotBeCreated(t *testing.T) {
-	runFleet(t, func(f *fleet) {
+	runCluster(t, func(f *testCluster) {
 		names := f.nameServer()
-		a, b := f.lone("a", names).startBroker(), f.lone("b", names)
+		a, b := f.loneBroker("a", names).startBroker(), f.loneBroker("b", names)
 		a.visit(messages.Consumer_LAST)
 		b.settings.AutoCreateGroups = false
 		b.startBroker().putTopic(topic, 1)
@@ -368,48 +368,48 @@ func TestTheLagCountsWhereTheGroupMayNotBeCreated(t *testing.T) {
 }
 
 func TestAFollowerAnswersAsItsMasterAndSkipsNothingWhenBehind(t *testing.T) {
-	runFleet(t, func(f *fleet) {
-		noneYoung(f.rig)
+	runCluster(t, func(f *testCluster) {
+		noQueueIsYoung(f.testNode)
 		names, master, slave := f.pair()
 		master.fillQueue(0, 7)
-		settle()
+		awaitStable()
 		both := func() []int64 { return []int64{master.unread(0), slave.unread(0)} }
 		require.Equal(f, []int64{leftOpen, leftOpen}, both())
 
 		slave.cutOff.Store(true)
 		master.visit(messages.Consumer_LAST)
 		require.Equal(f, []int64{0, 7}, both(), "it cannot tell, so it repeats")
-		require.NoError(f, master.halt())
+		require.NoError(f, master.stopNode())
 		slave.cutOff.Store(false)
-		settle()
+		awaitStable()
 		require.Zero(f, slave.unread(0), "its log lacks the group, but the name server has it")
 
 		master.startBroker().fillQueue(0, 2)
-		settle()
-		require.NoError(f, names.halt())
+		awaitStable()
+		require.NoError(f, names.stopNode())
 		require.Equal(f, []int64{2, 2}, both())
 	})
 }
 
 func TestAQueueIsYoungForFourGiBOnAnyMachine(t *testing.T) {
-	runFleet(t, func(f *fleet) {
+	runCluster(t, func(f *testCluster) {
 		_, master, slave := f.pair() // each has 1 MiB of memory
 		master.send("a", strings.Repeat("x", 2<<20))
-		settle()
+		awaitStable()
 		require.Equal(f, []int64{2, 2}, []int64{master.unread(0), slave.unread(0)})
 	})
 }
 
 func TestMoreSubscribersThanAPageReachANewBroker(t *testing.T) {
-	runFleet(t, func(f *fleet) {
+	runCluster(t, func(f *testCluster) {
 		names := f.nameServer()
 		sync := new(messages.SyncSubscribers)
-		for i := range 2*subscribers.PageRecords + 1 {
+		for i := range 2*knowngroups.PageRecords + 1 {
 			sync.Subscribers = append(sync.Subscribers, &messages.Subscriber{Group: group, Topic: fmt.Sprint("t", i), Life: 1})
 		}
 		sync.Subscribers = append(sync.Subscribers, &messages.Subscriber{Group: group, Topic: topic, Life: 1})
-		result[*messages.SubscribersSynced](names.beginAt(names.registry.PID, sync))
-		added := f.lone("added", names).startBroker()
+		result[*messages.SubscribersSynced](names.beginAt(names.registry, sync))
+		added := f.loneBroker("added", names).startBroker()
 		added.putTopic(topic, 1)
 		added.fillQueue(0, 1)
 		require.EqualValues(f, 1, added.reportedLag())

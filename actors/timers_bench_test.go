@@ -3,25 +3,25 @@ package actors_test
 import (
 	"log/slog"
 	"math/rand/v2"
-	"net/netip"
-	"runtime"
+	goruntime "runtime"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/troupemq/troupe/actors"
-	"github.com/troupemq/troupe/actors/internal/kit"
+	"github.com/troupemq/troupe/actors/runtime"
+	"github.com/troupemq/troupe/cluster/config"
+	"github.com/troupemq/troupe/cluster/node"
 	"github.com/troupemq/troupe/messages"
-	"github.com/troupemq/troupe/storage"
+	"github.com/troupemq/troupe/messages/rpc"
 	"github.com/troupemq/troupe/storage/vfs"
 )
 
 func liveHeapMiB() float64 {
-	var stats runtime.MemStats
-	runtime.GC()
-	runtime.ReadMemStats(&stats)
+	var stats goruntime.MemStats
+	goruntime.GC()
+	goruntime.ReadMemStats(&stats)
 	return float64(stats.HeapAlloc) / (1 << 20)
 }
 
@@ -30,19 +30,17 @@ func liveHeapMiB() float64 {
 func BenchmarkAMillionTimers(b *testing.B) {
 	const timers, perSend = 1_000_000, 1000
 	for b.Loop() {
-		folder, err := storage.Claim(vfs.OS{}, b.TempDir())
+		settings, _, err := config.Load(config.Sources{DataDir: b.TempDir(), Set: []string{"flushDiskType=ASYNC_FLUSH", "diskMaxUsedSpaceRatio=95"}})
 		require.NoError(b, err)
-		system, wall := actors.NewSystem(), new(clock)
-		broker, err := actors.StartBroker(b.Context(), system, actors.BrokerConfig{Folder: folder, Now: wall.now, Log: slog.New(slog.DiscardHandler),
-			Settings: actors.BrokerSettings{ClusterName: "DefaultCluster", Name: "broker-a", Advertise: netip.MustParseAddr("127.0.0.1"),
-				Permission: messages.PermRead | messages.PermWrite, FlushInterval: 500 * time.Millisecond, SegmentBytes: 1 << 30,
-				MaxMessageBytes: 4 << 20, Retention: 72 * time.Hour, DiskMaxUsedPercent: 95, CleanInterval: 10 * time.Second,
-				TimerMaxDelay: 366 * wholeDay, TransactionCheckInterval: 30 * time.Second, KeyIndex: true}})
+		rt, wall := runtime.Real(), new(clock)
+		rt.Clock = wall
+		n, err := node.Start(b.Context(), settings, node.Env{Runtime: rt, Disk: vfs.OS{}, Network: noNetwork{}, Log: slog.New(slog.DiscardHandler)})
 		require.NoError(b, err)
-		_, err = kit.Call[*messages.Done](b.Context(), system, broker.PID, newTopic(topic, 1))
+		system, broker := n.System, n.Broker
+		_, err = rpc.Call[*messages.Done](b.Context(), system, broker.PID, newTopic(topic, 1))
 		require.NoError(b, err)
 		pending := func() int64 {
-			list, err := kit.Call[*messages.Timers](b.Context(), system, broker.PID, &messages.GetTimers{})
+			list, err := rpc.Call[*messages.Timers](b.Context(), system, broker.PID, &messages.GetTimers{})
 			require.NoError(b, err)
 			return list.Pending
 		}
@@ -54,7 +52,7 @@ func BenchmarkAMillionTimers(b *testing.B) {
 				record := markedSend(body, delayOf(time.Hour+time.Duration(rng.Int64N(int64(wholeDay))))).Records
 				send.Records, send.Batches = append(send.Records, record...), append(send.Batches, 1)
 			}
-			_, err := kit.Call[*messages.Sent](b.Context(), system, broker.PID, send)
+			_, err := rpc.Call[*messages.Sent](b.Context(), system, broker.PID, send)
 			require.NoError(b, err)
 		}
 		require.EqualValues(b, timers, pending())
@@ -65,10 +63,9 @@ func BenchmarkAMillionTimers(b *testing.B) {
 		began = time.Now()
 		require.Eventually(b, func() bool { return pending() == 0 }, 10*time.Minute, 20*time.Millisecond)
 		b.ReportMetric(time.Since(began).Seconds(), "s-to-deliver")
-		queue, err := kit.Call[*messages.QueueState](b.Context(), system, broker.PID, &messages.GetQueue{Topic: topic})
+		queue, err := rpc.Call[*messages.QueueState](b.Context(), system, broker.PID, &messages.GetQueue{Topic: topic})
 		require.NoError(b, err)
 		require.EqualValues(b, timers, queue.MaxOffset)
-		require.NoError(b, broker.Stop(b.Context()))
-		system.Shutdown()
+		require.NoError(b, n.Close())
 	}
 }

@@ -25,8 +25,8 @@ func cancelOf(key string, due time.Time) *messages.Send {
 }
 
 func TestNeitherACancelledTimerNorItsOrderIsDelivered(t *testing.T) {
-	run(t, func(r *rig) {
-		due, ms := r.clock.now().Add(time.Minute), time.Millisecond
+	run(t, func(r *testNode) {
+		due, ms := r.clock.Wall().Add(time.Minute), time.Millisecond
 		r.putTopic("other", 1)
 		for _, send := range []*messages.Send{
 			timerAt("bare", due), timerAt("bare", due), cancelOf("bare", due),
@@ -51,8 +51,8 @@ func TestNeitherACancelledTimerNorItsOrderIsDelivered(t *testing.T) {
 }
 
 func TestAnOrderThatCannotBeHonouredIsRefused(t *testing.T) {
-	run(t, func(r *rig) {
-		now := r.clock.now()
+	run(t, func(r *testNode) {
+		now := r.clock.Wall()
 		require.Contains(r, r.begin(cancelOf("a", now)).batchRefused(messages.Error_BAD_MESSAGE), "has passed")
 		r.begin(cancelOf(strings.Repeat("k", 384), now.Add(time.Second))).stored()
 		require.Contains(r, r.begin(cancelOf(strings.Repeat("k", 385), now.Add(time.Second))).batchRefused(messages.Error_BAD_MESSAGE), "the limit is 384")
@@ -65,15 +65,15 @@ func TestAnOrderThatCannotBeHonouredIsRefused(t *testing.T) {
 }
 
 func TestACancellationOutlastsRestartsAndRetention(t *testing.T) {
-	for name, upset := range map[string]func(*rig){
-		"restart":       (*rig).restart,
-		"kill":          (*rig).kill,
-		"power loss":    (*rig).losePower,
-		"no checkpoint": func(r *rig) { r.restartWithout("checkpoint", "timers") },
+	for name, upset := range map[string]func(*testNode){
+		"restart":       (*testNode).restart,
+		"kill":          (*testNode).kill,
+		"power loss":    (*testNode).losePower,
+		"no checkpoint": func(r *testNode) { r.restartWithout("checkpoint", "timers") },
 	} {
 		t.Run(name, func(t *testing.T) {
-			run(t, func(r *rig) {
-				due := r.clock.now().Add(10 * wholeDay)
+			run(t, func(r *testNode) {
+				due := r.clock.Wall().Add(10 * wholeDay)
 				r.begin(timerAt("cancelled", due)).stored()
 				r.begin(timerAt("kept", due)).stored()
 				r.begin(cancelOf("cancelled", due)).stored()
@@ -81,7 +81,7 @@ func TestACancellationOutlastsRestartsAndRetention(t *testing.T) {
 				upset(r)
 
 				// Now the order has left the timers for the ledger, and its timer is not due yet.
-				r.clock.jump(due.Sub(r.clock.now()) - time.Hour)
+				r.clock.jump(due.Sub(r.clock.Wall()) - time.Hour)
 				time.Sleep(time.Hour - 900*time.Millisecond)
 				require.EqualValues(r, 2, r.timerList().Pending)
 				upset(r)

@@ -12,8 +12,9 @@ import (
 	"github.com/stretchr/testify/require"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/troupemq/troupe/actors/internal/kit"
+	"github.com/troupemq/troupe/actors/internal/actorkit"
 	"github.com/troupemq/troupe/messages"
+	"github.com/troupemq/troupe/messages/local"
 	"github.com/troupemq/troupe/storage/vfs"
 	"github.com/troupemq/troupe/storage/vfs/memfs"
 )
@@ -22,8 +23,8 @@ import (
 // restart of an actor on its way, and 2 s for recovery each time that the writer is asked.
 const stormPatience = 15 * time.Second
 
-// promise is what the broker's answers say of one timer or half message.
-type promise struct {
+// expectation is what the broker's answers say of one timer or half message.
+type expectation struct {
 	// must and may: it has to reach the topic, and it is allowed to.
 	must, may bool
 	earliest  time.Time
@@ -32,42 +33,42 @@ type promise struct {
 	decided, unsure bool
 }
 
-// promises is the model of a broker that holds messages back. A body is an index into all.
-type promises struct {
-	*rig
-	all []*promise
+// expectations is the model of a broker that holds messages back. A body is an index into all.
+type expectations struct {
+	*testNode
+	all []*expectation
 	// offsets has where each body was seen.
 	offsets map[string]int64
 }
 
 // confirmedOrPossible says whether a request surely took effect, and whether it may have.
 func confirmedOrPossible(answer proto.Message) (confirmed, possible bool) {
-	refusal := kit.Refusal(answer)
+	refusal := actorkit.Refusal(answer)
 	return refusal == nil, refusal == nil || refusal.Code == messages.Error_UNCERTAIN
 }
 
-func (m *promises) addTimer(delay time.Duration) {
-	p := &promise{earliest: m.clock.now().Add(delay)}
+func (m *expectations) addTimer(delay time.Duration) {
+	p := &expectation{earliest: m.clock.Wall().Add(delay)}
 	p.must, p.may = confirmedOrPossible(m.begin(markedSend(strconv.Itoa(len(m.all)), delayOf(delay))).waitFor(stormPatience))
 	m.all = append(m.all, p)
 }
 
-func (m *promises) addHalf(pairs ...string) {
-	p := new(promise)
+func (m *expectations) addHalf(pairs ...string) {
+	p := new(expectation)
 	if sent, ok := m.begin(halfSend(strconv.Itoa(len(m.all)), pairs...)).waitFor(stormPatience).(*messages.Sent); ok {
-		p.half = &halfMessage{m.rig, sent.LogOffsets[0], sent.QueueOffsets[0], shop}
+		p.half = &halfMessage{m.testNode, sent.LogOffsets[0], sent.QueueOffsets[0], shop}
 	}
 	m.all = append(m.all, p)
 }
 
-func (m *promises) decide(p *promise, outcome messages.EndTransaction_Outcome) {
+func (m *expectations) decide(p *expectation, outcome messages.EndTransaction_Outcome) {
 	if p.half == nil {
 		return
 	}
 	answer := p.half.end(outcome).waitFor(stormPatience)
 	confirmed, possible := confirmedOrPossible(answer)
 	require.False(m, confirmed && p.decided, "a second decision was taken")
-	if kit.Refusal(answer).GetCode() == messages.Error_NOT_FOUND {
+	if actorkit.Refusal(answer).GetCode() == messages.Error_NOT_FOUND {
 		require.True(m, p.decided || p.unsure, "a transaction is lost")
 	}
 	if confirmed {
@@ -78,7 +79,7 @@ func (m *promises) decide(p *promise, outcome messages.EndTransaction_Outcome) {
 }
 
 // observe ends the faults and checks what the topic has, before retention may take it.
-func (m *promises) observe() {
+func (m *expectations) observe() {
 	m.disk.SetHook(nil)
 	time.Sleep(4 * time.Second)
 	for _, record := range m.storedIn(topic) {
@@ -91,8 +92,8 @@ func (m *promises) observe() {
 	}
 }
 
-// settle commits what is undecided, lets every timer come due, and checks that each promise was kept.
-func (m *promises) settle() {
+// finish commits what is undecided, lets every timer come due, and checks that each promise was kept.
+func (m *expectations) finish() {
 	m.observe()
 	for _, p := range m.all {
 		m.decide(p, commitIt)
@@ -115,20 +116,20 @@ func (m *promises) settle() {
 	require.Zero(m, m.timerList().Pending)
 }
 
-func (m *promises) checkCount() {
+func (m *expectations) checkCount() {
 	list := result[*messages.Timers](m.begin(&messages.GetTimers{MaxTimers: 1000}))
 	require.EqualValues(m, len(list.Next), list.Pending)
 }
 
 // crashOne makes one of the actors panic, with a message that it cannot read.
-func (m *promises) crashOne(rng *rand.Rand) {
+func (m *expectations) crashOne(rng *rand.Rand) {
 	i := rng.IntN(4)
 	name := []string{"persistence/writer", "persistence/reput", "persistence/timers", "transactions"}[i]
 	m.system.Root.Send(m.system.NewLocalPID("broker/"+name),
-		[]proto.Message{(*messages.Room)(nil), (*messages.Written)(nil), (*messages.TimersApplied)(nil), (*messages.EndTransaction)(nil)}[i])
+		[]proto.Message{(*local.DiskSpace)(nil), (*local.Written)(nil), (*local.TimersApplied)(nil), (*messages.EndTransaction)(nil)}[i])
 }
 
-func (m *promises) failAtRandom(seed uint64) {
+func (m *expectations) failAtRandom(seed uint64) {
 	var mu sync.Mutex
 	rng := rand.New(rand.NewPCG(seed, 0))
 	m.disk.SetHook(func(memfs.Op, string) error {
@@ -141,7 +142,7 @@ func (m *promises) failAtRandom(seed uint64) {
 	})
 }
 
-func (m *promises) crashAndHarm(rng *rand.Rand) {
+func (m *expectations) crashAndDamage(rng *rand.Rand) {
 	remains := m.disk.Kill()
 	if rng.IntN(2) == 0 {
 		remains = m.disk.Crash(rng)
@@ -161,15 +162,15 @@ func (m *promises) crashAndHarm(rng *rand.Rand) {
 }
 
 // hourlyRetention deletes, within seconds, what a jump of a day has left behind.
-func hourlyRetention(r *rig) {
+func hourlyRetention(r *testNode) {
 	r.settings.Retention, r.settings.DeleteHours, r.settings.CleanInterval = time.Hour, []int{0}, time.Second
 }
 
 func TestTimersAndTransactionsAreDeliveredOnceWhateverFails(t *testing.T) {
 	for seed := range uint64(3) {
 		t.Run(strconv.FormatUint(seed, 10), func(t *testing.T) {
-			run(t, func(r *rig) {
-				m, rng := &promises{rig: r, offsets: map[string]int64{}}, rand.New(rand.NewPCG(seed, 0))
+			run(t, func(r *testNode) {
+				m, rng := &expectations{testNode: r, offsets: map[string]int64{}}, rand.New(rand.NewPCG(seed, 0))
 				m.addHalf()
 				for range 250 {
 					switch n := rng.IntN(100); {
@@ -186,7 +187,7 @@ func TestTimersAndTransactionsAreDeliveredOnceWhateverFails(t *testing.T) {
 					case n < 94:
 						m.crashOne(rng)
 					case n < 97:
-						m.crashAndHarm(rng)
+						m.crashAndDamage(rng)
 						m.failAtRandom(rng.Uint64())
 					default:
 						m.observe()
@@ -195,10 +196,10 @@ func TestTimersAndTransactionsAreDeliveredOnceWhateverFails(t *testing.T) {
 						m.failAtRandom(rng.Uint64())
 					}
 				}
-				m.settle()
+				m.finish()
 				require.Greater(r, len(m.offsets), 30)
 				require.Contains(r, r.log.String(), "deleted expired segments")
-			}, syncFlush, hourlyRetention, checkingOften(3), func(r *rig) { r.settings.SegmentBytes = 2048 })
+			}, syncFlush, hourlyRetention, checkingOften(3), func(r *testNode) { r.settings.SegmentBytes = 2048 })
 		})
 	}
 }
@@ -208,8 +209,8 @@ func TestAFaultAtAnyWriteOfADeliveryOrOfRetentionLosesNothing(t *testing.T) {
 		for nth, reached := int64(1), true; reached; nth++ {
 			reached = false
 			t.Run(fmt.Sprint("power loss ", powerLoss, " at ", nth), func(t *testing.T) {
-				run(t, func(r *rig) {
-					m := &promises{rig: r, offsets: map[string]int64{}}
+				run(t, func(r *testNode) {
+					m := &expectations{testNode: r, offsets: map[string]int64{}}
 					m.addTimer(wholeDay + 6500*time.Millisecond)
 					m.addTimer(9 * wholeDay)
 					m.addHalf()
@@ -230,13 +231,14 @@ func TestAFaultAtAnyWriteOfADeliveryOrOfRetentionLosesNothing(t *testing.T) {
 					time.Sleep(3 * time.Second)
 					m.decide(m.all[2], commitIt)
 					disk.SetHook(nil)
-					if reached = writes.Load() >= nth; reached && powerLoss {
+					reached = writes.Load() >= nth
+					if reached && powerLoss {
 						r.startOn(<-remains)
 					} else if !reached {
 						require.Contains(r, r.log.String(), "deleted expired segments")
 						require.EqualValues(r, 2, r.queue().MaxOffset)
 					}
-					m.settle()
+					m.finish()
 				}, syncFlush, hourlyRetention)
 			})
 		}

@@ -17,7 +17,7 @@ import (
 
 const (
 	wholeDay = 24 * time.Hour
-	// expiry takes the rig's clock from midnight to the first delete hour past the retention time.
+	// expiry takes the node's clock from midnight to the first delete hour past the retention time.
 	expiry = 76 * time.Hour
 )
 
@@ -42,7 +42,7 @@ func delayOf(delay time.Duration) string {
 	return messages.PropertyDelayMS + "=" + strconv.FormatInt(delay.Milliseconds(), 10)
 }
 
-func (r *rig) sendLater(body string, delay time.Duration) {
+func (r *testNode) sendLater(body string, delay time.Duration) {
 	r.Helper()
 	r.begin(markedSend(body, delayOf(delay))).stored()
 }
@@ -57,7 +57,7 @@ func (c *call) batchRefused(code messages.Error_Code) string {
 }
 
 // storedIn reads a topic's first queue, once the broker has done all it can without time passing.
-func (r *rig) storedIn(name string) (records []messages.Record) {
+func (r *testNode) storedIn(name string) (records []messages.Record) {
 	r.Helper()
 	synctest.Wait()
 	state := result[*messages.QueueState](r.begin(&messages.GetQueue{Topic: name}))
@@ -80,21 +80,21 @@ func (r *rig) storedIn(name string) (records []messages.Record) {
 }
 
 // holdsAfter lets time pass, and requires that the topic then has exactly these bodies.
-func (r *rig) holdsAfter(pause time.Duration, bodies ...string) {
+func (r *testNode) holdsAfter(pause time.Duration, bodies ...string) {
 	r.Helper()
 	time.Sleep(pause)
 	synctest.Wait()
 	require.Equal(r, bodies, r.all())
 }
 
-func (r *rig) timerList() *messages.Timers {
+func (r *testNode) timerList() *messages.Timers {
 	r.Helper()
 	synctest.Wait()
 	return result[*messages.Timers](r.begin(&messages.GetTimers{MaxTimers: 10}))
 }
 
 // restartWithout kills the broker and deletes some of what is in its folder.
-func (r *rig) restartWithout(names ...string) {
+func (r *testNode) restartWithout(names ...string) {
 	r.Helper()
 	remains := r.disk.Kill()
 	for _, name := range names {
@@ -104,7 +104,7 @@ func (r *rig) restartWithout(names ...string) {
 }
 
 // expireAll jumps the clock and requires that retention deletes something.
-func (r *rig) expireAll(jump time.Duration) {
+func (r *testNode) expireAll(jump time.Duration) {
 	r.Helper()
 	before := strings.Count(r.log.String(), "deleted expired segments")
 	r.clock.jump(jump)
@@ -112,8 +112,8 @@ func (r *rig) expireAll(jump time.Duration) {
 	require.Greater(r, strings.Count(r.log.String(), "deleted expired segments"), before)
 }
 
-// spoilBody damages the record that has a body in the log's first segment.
-func (r *rig) spoilBody(body string) {
+// corruptBody damages the record that has a body in the log's first segment.
+func (r *testNode) corruptBody(body string) {
 	r.Helper()
 	const path = "/data/commitlog/00000000000000000000"
 	data, err := vfs.ReadFile(r.disk, path)
@@ -126,8 +126,8 @@ func (r *rig) spoilBody(body string) {
 }
 
 func TestADelayedMessageComesAtItsMillisecondAndInOrder(t *testing.T) {
-	run(t, func(r *rig) {
-		start := r.clock.now()
+	run(t, func(r *testNode) {
+		start := r.clock.Wall()
 		for _, send := range []*messages.Send{
 			markedSend("60000", "DELAY=99"), markedSend("5000", "DELAY=2", "TIMER_DELAY_SEC=1"), markedSend("5000", "TIMER_DELAY_SEC=5", "KEYS=second"),
 			markedSend("1234", "TIMER_DELIVER_MS="+strconv.FormatInt(start.UnixMilli()+1234, 10)), markedSend("1", "TIMER_DELAY_MS=1"),
@@ -138,7 +138,7 @@ func TestADelayedMessageComesAtItsMillisecondAndInOrder(t *testing.T) {
 		want := []string{"0", "0"}
 		for _, group := range [][]string{{"1"}, {"1234"}, {"5000", "5000"}, {"60000"}} {
 			due, _ := time.ParseDuration(group[0] + "ms")
-			r.holdsAfter(start.Add(due-time.Microsecond).Sub(r.clock.now()), want...)
+			r.holdsAfter(start.Add(due-time.Microsecond).Sub(r.clock.Wall()), want...)
 			want = append(want, group...)
 			r.holdsAfter(time.Microsecond, want...)
 		}
@@ -153,7 +153,7 @@ func TestADelayedMessageComesAtItsMillisecondAndInOrder(t *testing.T) {
 }
 
 func TestABadDelayStoresNothing(t *testing.T) {
-	run(t, func(r *rig) {
+	run(t, func(r *testNode) {
 		for _, pair := range []string{"DELAY=soon", "TIMER_DELAY_MS=9223372036854775807", delayOf(366*wholeDay + time.Millisecond)} {
 			r.begin(markedSend("a", pair)).batchRefused(messages.Error_BAD_MESSAGE)
 		}
@@ -170,7 +170,7 @@ func TestABadDelayStoresNothing(t *testing.T) {
 }
 
 func TestPendingTimersAreCountedAndListed(t *testing.T) {
-	run(t, func(r *rig) {
+	run(t, func(r *testNode) {
 		for i := range 25 {
 			r.begin(markedSend("a", delayOf(time.Duration(25-i)*time.Minute), "KEYS=k\xff"+strconv.Itoa(i))).stored()
 		}
@@ -191,7 +191,7 @@ func TestPendingTimersAreCountedAndListed(t *testing.T) {
 }
 
 func TestTimersFollowTheClockEitherWay(t *testing.T) {
-	run(t, func(r *rig) {
+	run(t, func(r *testNode) {
 		r.sendLater("a", time.Hour)
 		r.sendLater("c", 2*time.Hour)
 		r.clock.misreadOnce(3 * time.Hour)
@@ -214,7 +214,7 @@ func TestTimersFollowTheClockEitherWay(t *testing.T) {
 }
 
 func TestADeletedTopicTakesItsTimersAndHalves(t *testing.T) {
-	run(t, func(r *rig) {
+	run(t, func(r *testNode) {
 		r.sendLater("due", time.Minute)
 		r.sendLater("expired", 10*wholeDay)
 		half := r.prepareHalf("half")
@@ -248,18 +248,18 @@ func TestADeletedTopicTakesItsTimersAndHalves(t *testing.T) {
 }
 
 func TestADamagedTimerHoldsUpNoOther(t *testing.T) {
-	run(t, func(r *rig) {
+	run(t, func(r *testNode) {
 		r.sendLater("spoilt", time.Second)
 		r.sendLater("sound", time.Second)
-		r.spoilBody("spoilt")
+		r.corruptBody("spoilt")
 		r.holdsAfter(time.Second, "sound")
 		require.Equal(r, 1, strings.Count(r.log.String(), "message is lost"))
 		require.Zero(r, r.timerList().Pending)
 	})
 }
 
-func TestANearlySpentReserveHoldsTimersBackButTakesDecisions(t *testing.T) {
-	run(t, func(r *rig) {
+func TestANearlyUsedUpReserveHoldsTimersBackButTakesDecisions(t *testing.T) {
+	run(t, func(r *testNode) {
 		r.sendLater("timer", 5*time.Second)
 		half := r.prepareHalf("half")
 		r.disk.SetSpace(100<<20, 96<<20+512<<10)
@@ -275,8 +275,8 @@ func TestANearlySpentReserveHoldsTimersBackButTakesDecisions(t *testing.T) {
 }
 
 func TestAYearLongTimerAndAnUndecidedTransactionOutliveRetention(t *testing.T) {
-	run(t, func(r *rig) {
-		due := r.clock.now().Add(366 * wholeDay)
+	run(t, func(r *testNode) {
+		due := r.clock.Wall().Add(366 * wholeDay)
 		r.sendLater("timer", 366*wholeDay)
 		r.sendLater("delivered", time.Second)
 		half, refused := r.prepareHalf("half"), r.prepareHalf("refused")
@@ -297,7 +297,7 @@ func TestAYearLongTimerAndAnUndecidedTransactionOutliveRetention(t *testing.T) {
 		second.refused(messages.Error_NOT_FOUND)
 		require.Equal(r, half.handle, r.storedIn(topic)[0].Fields().PreparedOffset)
 
-		r.clock.jump(due.Sub(r.clock.now()) - 2*time.Second)
+		r.clock.jump(due.Sub(r.clock.Wall()) - 2*time.Second)
 		r.holdsAfter(2*time.Second-time.Millisecond, "half")
 		r.holdsAfter(time.Millisecond, "half", "timer")
 		r.restartWithout("checkpoint")
@@ -307,7 +307,7 @@ func TestAYearLongTimerAndAnUndecidedTransactionOutliveRetention(t *testing.T) {
 }
 
 func TestManyTimersAndHalvesAreCarriedAndTheirIndexIsRebuilt(t *testing.T) {
-	run(t, func(r *rig) {
+	run(t, func(r *testNode) {
 		const timers, halves = 17_000, 1200
 		send, want := new(messages.Send), make([]string, timers)
 		for i := range timers + halves {
@@ -334,7 +334,7 @@ func TestManyTimersAndHalvesAreCarriedAndTheirIndexIsRebuilt(t *testing.T) {
 }
 
 func TestRetentionGoesOnCarryingOnceTheDiskHasRoom(t *testing.T) {
-	run(t, func(r *rig) {
+	run(t, func(r *testNode) {
 		const timers = 2500
 		record := markedSend(strings.Repeat("t", 500), delayOf(10*wholeDay)).Records
 		r.begin(&messages.Send{Records: slices.Repeat(record, timers), Batches: slices.Repeat([]uint32{1}, timers)}).stored()

@@ -10,7 +10,7 @@ import (
 )
 
 func TestATopicsOwnRetentionHidesItsOldMessages(t *testing.T) {
-	run(t, func(r *rig) {
+	run(t, func(r *testNode) {
 		retain := func(retention string) *call {
 			request := newTopic(topic, 1)
 			request.Topic.Attributes = map[string]string{messages.RetentionAttribute: retention}

@@ -22,7 +22,7 @@ const (
 
 // halfMessage is what a producer knows of its transaction.
 type halfMessage struct {
-	r             *rig
+	r             *testNode
 	handle, stamp int64
 	group         string
 }
@@ -32,7 +32,7 @@ func halfSend(body string, pairs ...string) *messages.Send {
 		Properties: propertiesOf(append(pairs, "TRAN_MSG=true", "PGROUP="+shop)...)})
 }
 
-func (r *rig) prepareHalf(body string, pairs ...string) halfMessage {
+func (r *testNode) prepareHalf(body string, pairs ...string) halfMessage {
 	r.Helper()
 	sent := result[*messages.Sent](r.begin(halfSend(body, pairs...)))
 	require.Empty(r, sent.Refusals)
@@ -40,12 +40,12 @@ func (r *rig) prepareHalf(body string, pairs ...string) halfMessage {
 }
 
 // prepareHalves stores many in one send.
-func (r *rig) prepareHalves(count int) *messages.Sent {
+func (r *testNode) prepareHalves(count int) *messages.Sent {
 	record := halfSend("a", "UNIQ_KEY=1").Records
 	return result[*messages.Sent](r.begin(&messages.Send{Records: slices.Repeat(record, count), Batches: slices.Repeat([]uint32{1}, count)}))
 }
 
-func (r *rig) halfOf(listed *messages.Transaction) halfMessage {
+func (r *testNode) halfOf(listed *messages.Transaction) halfMessage {
 	return halfMessage{r, listed.Handle, listed.TimeMs, listed.ProducerGroup}
 }
 
@@ -54,7 +54,7 @@ func (h halfMessage) end(outcome messages.EndTransaction_Outcome) *call {
 }
 
 // undecided reads every page of the list.
-func (r *rig) undecided(abandonedOnly bool) (all []*messages.Transaction) {
+func (r *testNode) undecided(abandonedOnly bool) (all []*messages.Transaction) {
 	r.Helper()
 	synctest.Wait()
 	for page := (&messages.Transactions{More: true}); page.More; {
@@ -66,7 +66,7 @@ func (r *rig) undecided(abandonedOnly bool) (all []*messages.Transaction) {
 }
 
 // joinShop returns a producer's session, which collects the checks.
-func (r *rig) joinShop() *call {
+func (r *testNode) joinShop() *call {
 	r.Helper()
 	session := r.begin(&messages.Heartbeat{Client: &messages.Client{Id: "till"}, ProducerGroups: []string{shop}})
 	result[*messages.Done](session)
@@ -82,14 +82,14 @@ func (c *call) checksAfter(pause time.Duration) (checks []string) {
 	return checks
 }
 
-func checkingOften(times int) func(*rig) {
-	return func(r *rig) {
+func checkingOften(times int) func(*testNode) {
+	return func(r *testNode) {
 		r.settings.TransactionCheckInterval, r.settings.TransactionCheckMax = 5*time.Second, times
 	}
 }
 
 func TestTheFirstDecisionStands(t *testing.T) {
-	run(t, func(r *rig) {
+	run(t, func(r *testNode) {
 		var want []string
 		outcomes := []messages.EndTransaction_Outcome{commitIt, rollItBack}
 		for _, between := range []func(){func() {}, synctest.Wait, r.restart, r.losePower, func() { r.restartWithout("checkpoint") }} {
@@ -121,7 +121,7 @@ func TestTheFirstDecisionStands(t *testing.T) {
 }
 
 func TestADecisionMustNameItsTransactionExactly(t *testing.T) {
-	run(t, func(r *rig) {
+	run(t, func(r *testNode) {
 		half := r.prepareHalf("half")
 		plain := result[*messages.Sent](r.begin(newSend("plain"))).LogOffsets[0]
 		timer := result[*messages.Sent](r.begin(markedSend("timer", delayOf(time.Hour)))).LogOffsets[0]
@@ -140,7 +140,7 @@ func TestADecisionMustNameItsTransactionExactly(t *testing.T) {
 }
 
 func TestChecksComeAfterTheTimeoutOrImmunityUntilTheyAreUsedUp(t *testing.T) {
-	run(t, func(r *rig) {
+	run(t, func(r *testNode) {
 		r.prepareHalf("a", "CHECK_IMMUNITY_TIME_IN_SECONDS=junk")
 		r.prepareHalf("eager", "CHECK_IMMUNITY_TIME_IN_SECONDS=1")
 		r.prepareHalf("immune", "CHECK_IMMUNITY_TIME_IN_SECONDS=18")
@@ -173,7 +173,7 @@ func TestChecksComeAfterTheTimeoutOrImmunityUntilTheyAreUsedUp(t *testing.T) {
 }
 
 func TestAClockThatGoesBackNeitherHastensNorStopsChecks(t *testing.T) {
-	run(t, func(r *rig) {
+	run(t, func(r *testNode) {
 		producer := r.joinShop()
 		r.prepareHalf("a", "CHECK_IMMUNITY_TIME_IN_SECONDS=60")
 		r.clock.jump(-10 * time.Second)
@@ -184,7 +184,7 @@ func TestAClockThatGoesBackNeitherHastensNorStopsChecks(t *testing.T) {
 }
 
 func TestAbandonedTransactionsAreListedInPages(t *testing.T) {
-	run(t, func(r *rig) {
+	run(t, func(r *testNode) {
 		handles := r.prepareHalves(1500).LogOffsets
 		r.prepareHalf("immune", "CHECK_IMMUNITY_TIME_IN_SECONDS=3600")
 		handles = append(handles, r.prepareHalves(1000).LogOffsets...)
@@ -201,7 +201,7 @@ func TestAbandonedTransactionsAreListedInPages(t *testing.T) {
 }
 
 func TestATransactionsDelayRunsFromItsCommit(t *testing.T) {
-	run(t, func(r *rig) {
+	run(t, func(r *testNode) {
 		r.begin(halfSend("refused", "TIMER_DELAY_SEC=junk")).batchRefused(messages.Error_BAD_MESSAGE)
 		level, timed := r.prepareHalf("level", "DELAY=2"), r.prepareHalf("timed", delayOf(20*time.Second))
 		r.holdsAfter(time.Minute)
@@ -217,9 +217,9 @@ func TestATransactionsDelayRunsFromItsCommit(t *testing.T) {
 }
 
 func TestTheCommitOfADamagedHalfSaysSo(t *testing.T) {
-	run(t, func(r *rig) {
+	run(t, func(r *testNode) {
 		half := r.prepareHalf("spoilt")
-		r.spoilBody("spoilt")
+		r.corruptBody("spoilt")
 		require.Contains(r, half.end(commitIt).refused(messages.Error_INTERNAL), "damaged")
 		require.Empty(r, r.undecided(false))
 		require.Empty(r, r.all())
@@ -227,7 +227,7 @@ func TestTheCommitOfADamagedHalfSaysSo(t *testing.T) {
 }
 
 func TestTheLimitsOnHalfMessages(t *testing.T) {
-	run(t, func(r *rig) {
+	run(t, func(r *testNode) {
 		for _, name := range []string{"", "a b", strings.Repeat("g", messages.MaxGroupBytes+1)} {
 			require.Contains(r, r.begin(markedSend("a", "TRAN_MSG=true", "PGROUP="+name)).batchRefused(messages.Error_BAD_MESSAGE), "PGROUP")
 		}

@@ -1,4 +1,4 @@
-// Package cluster puts a Troupe node together. The troupe command uses it, and so
+// Package cluster runs a Troupe node. The troupe command uses it, and so
 // can a program or a test that wants a broker of its own:
 //
 //	node, err := cluster.Start(ctx, cluster.Config{Dir: t.TempDir(), FreePorts: true})
@@ -10,23 +10,17 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"fmt"
+	"io"
 	"log/slog"
 	"net"
-	"net/netip"
-	"sync"
-	"time"
+	"net/http"
+	"strings"
 
-	"github.com/asynkron/protoactor-go/actor"
-
-	"github.com/troupemq/troupe/actors"
-	"github.com/troupemq/troupe/cluster/internal/config"
-	"github.com/troupemq/troupe/remote"
-	"github.com/troupemq/troupe/remote/link"
-	"github.com/troupemq/troupe/storage"
-	"github.com/troupemq/troupe/storage/vfs"
+	"github.com/troupemq/troupe/cluster/config"
+	"github.com/troupemq/troupe/cluster/node"
 )
 
 // Role says which servers a node runs.
@@ -60,87 +54,26 @@ type Config struct {
 	Log *slog.Logger
 }
 
-// These bound a stop: the wait for clients' requests, and for the disk.
-const (
-	drainTimeout = 5 * time.Second
-	stopTimeout  = time.Minute
-)
-
 // Node is a running name server, broker, or both.
-type Node struct {
-	settings config.Settings
-	log      *slog.Logger
-	system   *actor.ActorSystem
-	links    *link.Hub
-	security *remote.Security
-	sentry   *actor.PID // nil unless a broker has access control on
-	// folder is claimed, and not yet the broker's.
-	folder *storage.Folder
-
-	registry                               *actors.Registry
-	overseer                               *actors.Overseer
-	broker                                 *actors.Broker
-	registryPort, brokerPorts, replicaPort *remote.Server
-
-	sites []*remote.Site
-
-	// stopFollowing is set while an address server is being asked.
-	stopFollowing func()
-	close         func() error
-}
+type Node struct{ node *node.Node }
 
 // Start returns once the node serves clients. ctx bounds the start only.
 func Start(ctx context.Context, cfg Config) (*Node, error) {
-	n := &Node{log: cfg.Log}
-	if n.log == nil {
-		n.log = slog.Default()
-	}
-	var err error
-	if n.settings, err = load(cfg, n.log); err != nil {
-		return nil, err
-	}
-	if n.security, err = remote.LoadSecurity(n.settings.Security, n.log); err != nil {
-		return nil, err
-	}
-	// The folder comes before the ports: a second start of one node should hear of that, which no other port would cure.
-	if cfg.Role != NameServerOnly {
-		if n.folder, err = storage.Claim(vfs.OS{}, n.settings.DataDir); err != nil {
-			n.security.Close()
-			return nil, err
-		}
-	}
-	n.system = actors.NewSystem()
-	n.links = link.NewHub(n.system, n.log)
-	n.links.SetCredentials(n.security.Credentials())
-	n.close = sync.OnceValue(n.stop)
-	ports, err := listen(&n.settings)
-	if err == nil {
-		err = n.startActors(ctx)
-	}
-	if err == nil && n.registry != nil {
-		n.overseer, err = actors.StartOverseer(n.system, actors.OverseerConfig{Registry: n.registry.PID, Dial: n.dialBroker, Log: n.log})
-	}
+	log := cmp.Or(cfg.Log, slog.Default())
+	settings, err := load(cfg, log)
 	if err != nil {
-		ports.close()
-		return nil, errors.Join(err, n.Close())
+		return nil, err
 	}
-	serve := func(options remote.Options, listeners []net.Listener) *remote.Server {
-		options.System, options.Spawn, options.Links, options.Log = n.system, n.spawn, n.links, n.log
-		options.Security = n.security
-		return remote.Serve(options, listeners...)
+	env, err := node.RealEnv(&settings, log)
+	if err != nil {
+		return nil, err
 	}
-	if n.broker != nil {
-		n.sentry = n.security.GuardBroker(n.spawn, n.settings.Broker.ClusterName, n.settings.Broker.TraceTopicName)
-		n.replicaPort = serve(remote.Options{Replica: n.broker.Replica}, ports.replica)
-		n.brokerPorts = serve(remote.Options{Broker: n.broker.PID}, ports.broker)
+	started, err := node.Start(ctx, settings, env)
+	if err != nil {
+		return nil, err
 	}
-	if n.registry != nil {
-		n.registryPort = serve(remote.Options{Registry: n.registry.PID, Overseer: n.overseer.PID}, ports.nameServer)
-	}
-	n.serveHTTP(ports)
-	n.serveHealth(healthSocket(cfg.Env))
-	n.warnIfOpen()
-	return n, nil
+	warnIfOpen(&settings, log)
+	return &Node{started}, nil
 }
 
 func load(cfg Config, log *slog.Logger) (config.Settings, error) {
@@ -153,137 +86,41 @@ func load(cfg Config, log *slog.Logger) (config.Settings, error) {
 	return settings, err
 }
 
-func (n *Node) startActors(ctx context.Context) (err error) {
-	if n.settings.Role != config.BrokerOnly {
-		nameServer := n.settings.NameServer
-		n.registry, err = actors.StartRegistry(n.system, actors.RegistryConfig{FS: vfs.OS{}, ValuesPath: nameServer.KVConfigPath,
-			HideAllTopics: !nameServer.ListsTopics || !nameServer.ListsAllTopics, HideClusterTopics: !nameServer.ListsTopics,
-			OrderedRoutes: nameServer.OrderMessageEnable, Properties: n.settings.NameServerProperties(), Log: n.log})
-		if err != nil {
-			return err
-		}
-	}
-	if n.settings.Role == config.NameServerOnly {
-		return nil
-	}
-	nameServers, lister := n.settings.Broker.NameServers, &addressServer{AddressServer: n.settings.AddressServer, log: n.log}
-	if lister.Enabled && lister.refresh(ctx) {
-		nameServers = lister.list
-	}
-	configured := n.settings
-	live := configured // only the broker actor reads and changes this copy
-	n.broker, err = actors.StartBroker(ctx, n.system, actors.BrokerConfig{Settings: live.Broker,
-		Properties: func() string { return live.BrokerProperties() },
-		LiveKeys:   configured.LiveKeys(),
-		Update: func(properties string) (_ actors.BrokerSettings, err error) {
-			live, err = configured.Update(properties)
-			return live.Broker, err
-		},
-		Dial:   func(address string) *actor.PID { return n.links.PID(address, remote.ReplicaTarget) },
-		Folder: n.folder, Now: time.Now, MemoryBytes: memoryBytes(), NameServers: n.registries(nameServers), Log: n.log})
-	if n.folder = nil; err == nil && lister.Enabled {
-		following, cancel := context.WithCancel(context.Background())
-		var running sync.WaitGroup
-		running.Go(func() { lister.follow(following, func(list []string) { n.broker.SetNameServers(n.registries(list)) }) })
-		n.stopFollowing = func() { cancel(); running.Wait() }
-	}
-	return err
-}
-
-// dialBroker reaches this process's own broker directly, whatever address it gives to clients.
-func (n *Node) dialBroker(address string) *actor.PID {
-	if n.broker != nil && address == n.Broker() {
-		return n.broker.PID
-	}
-	return n.links.PID(address, link.BrokerTarget)
-}
-
-// registries addresses the name servers in a list, and the one in this process.
-func (n *Node) registries(addresses []string) (pids []*actor.PID) {
-	if n.registry != nil {
-		pids = append(pids, n.registry.PID)
-	}
-	for _, address := range addresses {
-		if !n.isOwnNameServer(address) {
-			pids = append(pids, n.links.PID(address, link.RegistryTarget))
-		}
-	}
-	return pids
-}
-
-// isOwnNameServer recognises the name server in this process, which a broker.conf often lists.
-func (n *Node) isOwnNameServer(address string) bool {
-	port := n.settings.NameServer.Port
-	return n.registry != nil && (address == n.NameServer() || address == fmt.Sprintf("localhost:%d", port) || address == fmt.Sprintf("127.0.0.1:%d", port))
-}
-
-func (n *Node) spawn(name string, producer actor.Producer) *actor.PID {
-	return n.system.Root.SpawnPrefix(actors.Supervised(n.log, producer), name)
-}
-
 // NameServer is the address to give to clients. It is empty for a node without one.
-func (n *Node) NameServer() string {
-	if n.settings.Role == config.BrokerOnly {
-		return ""
-	}
-	host := n.settings.BindAddress
-	if host.IsUnspecified() {
-		host = n.settings.Broker.Advertise
-	}
-	return netip.AddrPortFrom(host, uint16(n.settings.NameServer.Port)).String()
-}
+func (n *Node) NameServer() string { return n.node.Settings.NameServerAddress() }
 
 // Broker is the broker's address as routes give it. It is empty for a node without one.
-func (n *Node) Broker() string {
-	if n.settings.Role == config.NameServerOnly {
-		return ""
-	}
-	return n.settings.Broker.Host().String()
-}
+func (n *Node) Broker() string { return n.node.Settings.BrokerAddress() }
+
+// Console is the URL of the web console. It is empty for a node without a name server, or with HTTP off.
+func (n *Node) Console() string { return n.node.Settings.HTTPURL(n.NameServer()) }
 
 // Close leaves the routes, answers the requests in flight, syncs the store and
 // ends every goroutine. Calling it again returns the same result.
-func (n *Node) Close() error { return n.close() }
+func (n *Node) Close() error { return n.node.Close() }
 
-func (n *Node) stop() error {
-	drain, cancelDrain := context.WithTimeout(context.Background(), drainTimeout)
-	defer cancelDrain()
-	ctx, cancel := context.WithTimeout(context.Background(), stopTimeout)
-	defer cancel()
-	var errs []error
-	for _, site := range n.sites {
-		site.Close()
+// CheckHealth asks the node that was started with the same TROUPE_HEALTH_SOCKET in its Env for /healthz.
+func CheckHealth(ctx context.Context, env []string) error {
+	path := config.HealthSocket(env)
+	if path == "" {
+		return fmt.Errorf("%s is not set; give it the same path for the node and for this check", config.HealthSocketVariable)
 	}
-	if n.overseer != nil {
-		errs = append(errs, n.overseer.Stop(ctx))
+	dial := func(ctx context.Context, _, _ string) (net.Conn, error) {
+		return new(net.Dialer).DialContext(ctx, "unix", path)
 	}
-	if n.stopFollowing != nil {
-		n.stopFollowing()
+	client := http.Client{Transport: &http.Transport{DialContext: dial, DisableKeepAlives: true}}
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://localhost/healthz", nil)
+	if err != nil {
+		return err
 	}
-	if n.broker != nil {
-		_ = n.broker.Leave(drain) // closing the links says the same, a little later
-		if n.brokerPorts != nil {
-			n.brokerPorts.Shutdown(drain)
-		}
-		errs = append(errs, n.broker.Stop(ctx))
+	response, err := client.Do(request)
+	if err != nil {
+		return err
 	}
-	// The hand-over and the last offsets needed the other replicas until now.
-	for _, port := range []*remote.Server{n.replicaPort, n.registryPort} {
-		if port != nil {
-			port.Shutdown(drain)
-		}
+	defer func() { _ = response.Body.Close() }()
+	if response.StatusCode != http.StatusOK {
+		reason, _ := io.ReadAll(io.LimitReader(response.Body, 1<<10))
+		return fmt.Errorf("the node is not healthy: %s", strings.TrimSpace(string(reason)))
 	}
-	if n.registry != nil {
-		errs = append(errs, n.registry.Stop(ctx))
-	}
-	if n.folder != nil {
-		errs = append(errs, n.folder.Release(false))
-	}
-	if n.sentry != nil {
-		errs = append(errs, n.system.Root.StopFuture(n.sentry).Wait())
-	}
-	n.security.Close()
-	n.links.Close()
-	n.system.Shutdown()
-	return errors.Join(errs...)
+	return nil
 }

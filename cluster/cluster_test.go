@@ -15,6 +15,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/troupemq/troupe/actors"
+	"github.com/troupemq/troupe/actors/runtime"
 	"github.com/troupemq/troupe/cluster"
 	"github.com/troupemq/troupe/messages"
 	"github.com/troupemq/troupe/remote/link"
@@ -39,7 +40,7 @@ func start(t *testing.T, cfg cluster.Config) *cluster.Node {
 // ask makes one request over a link of its own.
 func ask(t *testing.T, address, target string, request proto.Message) proto.Message {
 	t.Helper()
-	system, answers := actors.NewSystem(), make(chan proto.Message, 1)
+	system, answers := actors.NewSystem(runtime.Real()), make(chan proto.Message, 1)
 	defer system.Shutdown()
 	hub := link.NewHub(system, quiet)
 	defer hub.Close()

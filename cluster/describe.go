@@ -2,19 +2,26 @@ package cluster
 
 import (
 	"cmp"
+	"context"
 	"fmt"
+	"log/slog"
 	"net/netip"
 	"path/filepath"
 	"strings"
 	"time"
 
+	"google.golang.org/protobuf/proto"
+
+	"github.com/troupemq/troupe/cluster/config"
+	"github.com/troupemq/troupe/cluster/node"
 	"github.com/troupemq/troupe/messages"
+	"github.com/troupemq/troupe/messages/rpc"
 	"github.com/troupemq/troupe/remote"
-	"github.com/troupemq/troupe/storage"
+	"github.com/troupemq/troupe/storage/commitlog"
 )
 
-// patience bounds the wait for the broker's part of a description.
-const patience = 5 * time.Second
+// describeTimeout bounds the wait for the broker's part of a description.
+const describeTimeout = 5 * time.Second
 
 // String says where the node listens, where its data is, what an acknowledgement means,
 // and which live changes beat its configuration.
@@ -23,58 +30,59 @@ func (n *Node) String() string {
 	line := func(label, format string, args ...any) {
 		fmt.Fprintf(&text, "%-13s%s\n", label, fmt.Sprintf(format, args...))
 	}
-	broker, bound := &n.settings.Broker, n.settings.BindAddress
-	if n.registry != nil {
+	broker, bound := &n.node.Settings.Broker, n.node.Settings.BindAddress
+	if n.node.Registry != nil {
 		line("Name server", "%s", n.NameServer())
 	}
-	if n.broker != nil {
-		line("Broker", "%s (%s in %s; VIP port %d)", n.Broker(), broker.Name, broker.ClusterName, broker.Port+vipPortOffset)
-		if n.settings.AddressServer.Enabled {
-			line("Registers at", "the name servers that %s lists", n.settings.AddressServer.URL)
-		} else if n.registry == nil {
+	if n.node.Broker != nil {
+		line("Broker", "%s (%s in %s; VIP port %d)", n.Broker(), broker.Name, broker.ClusterName, broker.Port+config.VIPPortOffset)
+		if n.node.Settings.AddressServer.Enabled {
+			line("Registers at", "the name servers that %s lists", n.node.Settings.AddressServer.URL)
+		} else if n.node.Registry == nil {
 			line("Registers at", "%s", strings.Join(broker.NameServers, ", "))
 		}
 	}
-	if console, site := n.Console(), n.siteOf(n.Broker()); console != "" {
+	if console, site := n.Console(), n.node.Settings.HTTPURL(n.Broker()); console != "" {
 		line("Console", "%s (metrics at /metrics)", console)
 	} else if site != "" {
 		line("Metrics", "%s/metrics", site)
 	}
-	line("Listening on", "%s", reach(bound))
-	if security := n.settings.Security; security.ACL {
+	line("Listening on", "%s", describeReach(bound))
+	if security := n.node.Settings.Security; security.ACL {
 		line("Accounts", "%s", cmp.Or(security.ACLFile, filepath.Join(security.Home, "conf")))
 	}
-	if encryption := n.settings.Security.TLS; encryption.Mode == remote.TLSEnforcing {
+	if encryption := n.node.Settings.Security.TLS; encryption.Mode == remote.TLSEnforcing {
 		line("TLS", "required on every port")
 	} else if encryption.Serves() {
 		line("TLS", "offered on every port, which takes plain connections too")
 	}
-	line("Data", "%s", n.settings.DataDir)
-	if n.broker != nil {
+	line("Data", "%s", n.node.Settings.DataDir)
+	if n.node.Broker != nil {
 		role := n.role()
 		line("Role", "%s", n.describeRole(role))
 		line("SEND_OK", "%s", n.describePromise(role))
-		for _, change := range n.liveChanges() {
+		inForce := askBroker[*messages.Settings](n.node, &messages.GetSettings{})
+		for _, change := range n.node.Settings.LiveChanges(inForce.GetProperties()) {
 			line("Changed live", "%s", change)
 		}
 	}
 	return text.String()
 }
 
-func (n *Node) warnIfOpen() {
-	s := &n.settings
+// warnIfOpen warns of a node that other machines can use without an account.
+func warnIfOpen(s *config.Settings, log *slog.Logger) {
 	if s.Security.ACL {
 		return
 	}
 	for _, bound := range []netip.Addr{s.BindAddress, s.Replication.Bind} {
 		if bound.IsValid() && !bound.IsLoopback() {
-			n.log.Warn("this node listens beyond loopback with no access control: whoever can connect can read, change and delete everything; see aclEnable", "address", bound)
+			log.Warn("this node listens beyond loopback with no access control: whoever can connect can read, change and delete everything; see aclEnable", "address", bound)
 			return
 		}
 	}
 }
 
-func reach(bound netip.Addr) string {
+func describeReach(bound netip.Addr) string {
 	switch {
 	case bound.IsLoopback():
 		return "loopback only; set brokerIP1 or bindAddress to serve other machines"
@@ -84,38 +92,39 @@ func reach(bound netip.Addr) string {
 	return bound.String()
 }
 
-func (n *Node) liveChanges() []string {
-	answer, _ := n.system.Root.RequestFuture(n.broker.PID, &messages.GetSettings{}, patience).Result()
-	inForce, _ := answer.(*messages.Settings)
-	return n.settings.LiveChanges(inForce.GetProperties())
+// askBroker returns nil if the broker refuses, or does not answer in time.
+func askBroker[T proto.Message](n *node.Node, request proto.Message) T {
+	ctx, cancel := context.WithTimeout(context.Background(), describeTimeout)
+	defer cancel()
+	answer, _ := rpc.Call[T](ctx, n.System, n.Broker.PID, request)
+	return answer
 }
 
 // role asks the broker, since a promotion overrides the configuration.
-func (n *Node) role() storage.Role {
-	configured := n.settings.Broker.Role
-	if configured == storage.Voter {
+func (n *Node) role() commitlog.Role {
+	configured := n.node.Settings.Broker.Role
+	if configured == commitlog.Voter {
 		return configured
 	}
-	answer, _ := n.system.Root.RequestFuture(n.broker.PID, &messages.GetReplicas{}, patience).Result()
-	switch report, ok := answer.(*messages.Replicas); {
-	case !ok:
+	switch report := askBroker[*messages.Replicas](n.node, &messages.GetReplicas{}); {
+	case report == nil:
 		return configured
 	case report.Self.Role == messages.Replica_SLAVE:
-		return storage.Slave
+		return commitlog.Slave
 	}
-	return storage.Master
+	return commitlog.Master
 }
 
-func (n *Node) describeRole(role storage.Role) string {
-	broker := &n.settings.Broker
+func (n *Node) describeRole(role commitlog.Role) string {
+	broker := &n.node.Settings.Broker
 	switch {
-	case role == storage.Voter:
+	case role == commitlog.Voter:
 		return fmt.Sprintf("member %s of a voting group; the others reach it at %s", broker.Member, broker.ReplicaAddress)
-	case role == storage.Master && broker.Role == storage.Slave:
+	case role == commitlog.Master && broker.Role == commitlog.Slave:
 		return "master, by promotion, though brokerRole says SLAVE; slaves reach it at " + broker.ReplicaAddress
-	case role == storage.Master:
+	case role == commitlog.Master:
 		return "master; slaves reach it at " + broker.ReplicaAddress
-	case broker.Role == storage.Master:
+	case broker.Role == commitlog.Master:
 		return "slave, though brokerRole says master: another broker of its group was promoted"
 	case broker.MasterAddress != "":
 		return fmt.Sprintf("slave %d of the master at %s", broker.ID, broker.MasterAddress)
@@ -123,12 +132,12 @@ func (n *Node) describeRole(role storage.Role) string {
 	return fmt.Sprintf("slave %d of the master that the name servers give for %s", broker.ID, broker.Name)
 }
 
-func (n *Node) describePromise(role storage.Role) string {
+func (n *Node) describePromise(role commitlog.Role) string {
 	const trailing = "; a slave, if there is one, follows behind"
-	switch broker := &n.settings.Broker; {
-	case role == storage.Voter:
+	switch broker := &n.node.Settings.Broker; {
+	case role == commitlog.Voter:
 		return "means synced on a majority of the group: it survives the loss of a minority, and power loss of all"
-	case role == storage.Slave:
+	case role == commitlog.Slave:
 		return "comes from the master: a slave takes no sends, and serves consumers"
 	case broker.SyncMaster:
 		return "means synced here and on a slave, and readable there (SYNC_MASTER): it survives the loss of either machine"

@@ -16,11 +16,10 @@ func TestNodeBeyondLoopbackWithNoAccessControlWarns(t *testing.T) {
 		"bindAddress=0.0.0.0 aclEnable=true aclConfigFile=acl.yml": false,
 	} {
 		var logged strings.Builder
-		n := &Node{log: slog.New(slog.NewTextHandler(&logged, nil))}
-		var err error
-		n.settings, err = load(Config{Set: strings.Fields(settings)}, n.log)
+		log := slog.New(slog.NewTextHandler(&logged, nil))
+		loaded, err := load(Config{Set: strings.Fields(settings)}, log)
 		require.NoError(t, err)
-		n.warnIfOpen()
+		warnIfOpen(&loaded, log)
 		assert.Equal(t, want, strings.Contains(logged.String(), "no access control"), settings)
 	}
 }

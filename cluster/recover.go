@@ -5,10 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"math/rand/v2"
 	"os"
 
 	"github.com/troupemq/troupe/messages"
 	"github.com/troupemq/troupe/storage"
+	"github.com/troupemq/troupe/storage/commitlog"
+	"github.com/troupemq/troupe/storage/datadir"
 	"github.com/troupemq/troupe/storage/vfs"
 )
 
@@ -33,31 +36,31 @@ func Recover(cfg Config, confirm func(Survivor) error) (err error) {
 		return err
 	}
 	broker := &settings.Broker
-	if broker.Role != storage.Voter {
+	if broker.Role != commitlog.Voter {
 		return errors.New("these settings are not those of a member of a voting group; give the file and flags that the member starts with")
 	}
 	if _, err := os.Stat(settings.DataDir); err != nil {
 		return fmt.Errorf("there is no data to recover: %w", err)
 	}
-	folder, err := storage.Claim(vfs.OS{}, settings.DataDir)
+	folder, err := datadir.Claim(vfs.OS{}, settings.DataDir)
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, folder.Release(false)) }()
-	store, ledger, err := folder.Open(storage.Options{SegmentBytes: broker.SegmentBytes, Log: log, Role: storage.Voter}, nil)
+	store, ledger, err := storage.Open(folder, storage.Options{SegmentBytes: broker.SegmentBytes, Random: rand.Uint64, Log: log, Role: commitlog.Voter}, nil)
 	if err != nil {
 		return err
 	}
 	defer store.Close()
-	spine, members := store.TakeSpine(), ledger.Membership().GetMembers()
-	if len(members) == 0 && len(spine.Unapplied) == 0 {
+	replicationLog, members := store.Log.Replication, ledger.Membership().GetMembers()
+	if len(members) == 0 && len(replicationLog.Unapplied) == 0 {
 		return fmt.Errorf("the data folder %s has no log of a voting group; choose another member", settings.DataDir)
 	}
 
-	survivor := Survivor{BrokerName: broker.Name, Member: broker.Member, Dir: settings.DataDir, LogEnd: store.End()}
-	_, lastTerm := spine.Last()
-	survivor.Epoch, survivor.Term = storage.SplitTerm(lastTerm)
-	self := &messages.Member{Name: broker.Member, Address: broker.ReplicaAddress, Id: store.Post().MemberID, Voter: true, BrokerId: 1}
+	survivor := Survivor{BrokerName: broker.Name, Member: broker.Member, Dir: settings.DataDir, LogEnd: store.Log.End()}
+	_, lastTerm := replicationLog.Last()
+	survivor.Epoch, survivor.Term = messages.SplitTerm(lastTerm)
+	self := &messages.Member{Name: broker.Member, Address: broker.ReplicaAddress, Id: store.Log.ReplicaState().MemberID, Voter: true, BrokerId: 1}
 	for _, member := range members {
 		if member.Name == self.Name {
 			self.BrokerId = member.BrokerId
@@ -71,5 +74,5 @@ func Recover(cfg Config, confirm func(Survivor) error) (err error) {
 	if err := store.MarkTailLost(); err != nil { // the lost members may have had more
 		return err
 	}
-	return spine.Found(&messages.Membership{Members: []*messages.Member{self}})
+	return replicationLog.FoundGroup(&messages.Membership{Members: []*messages.Member{self}})
 }

@@ -214,8 +214,10 @@ var File_troupe_v1_actors_proto protoreflect.FileDescriptor
 
 const file_troupe_v1_actors_proto_rawDesc = "" +
 	"\n" +
-	"\x16troupe/v1/actors.proto\x12\ttroupe.v1\"\v\n" +
-	"\tGetActors\"\x92\x02\n" +
+	"\x16troupe/v1/actors.proto\x12\ttroupe.v1\x1a\x17troupe/v1/request.proto\"\x18\n" +
+	"\tGetActors:\v\x8a\xb5\x18\a\n" +
+	"\x01\x03\x10\n" +
+	" \x05\"\x92\x02\n" +
 	"\x06Actors\x12)\n" +
 	"\x04rows\x18\x01 \x03(\v2\x15.troupe.v1.Actors.RowR\x04rows\x1a\xdc\x01\n" +
 	"\x03Row\x12\x12\n" +
@@ -260,6 +262,7 @@ func file_troupe_v1_actors_proto_init() {
 	if File_troupe_v1_actors_proto != nil {
 		return
 	}
+	file_troupe_v1_request_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

@@ -2588,11 +2588,13 @@ var File_troupe_v1_admin_proto protoreflect.FileDescriptor
 
 const file_troupe_v1_admin_proto_rawDesc = "" +
 	"\n" +
-	"\x15troupe/v1/admin.proto\x12\ttroupe.v1\x1a\x16troupe/v1/common.proto\x1a\x17troupe/v1/consume.proto\x1a\x17troupe/v1/members.proto\x1a\x19troupe/v1/retention.proto\"8\n" +
+	"\x15troupe/v1/admin.proto\x12\ttroupe.v1\x1a\x16troupe/v1/common.proto\x1a\x17troupe/v1/consume.proto\x1a\x17troupe/v1/members.proto\x1a\x17troupe/v1/request.proto\x1a\x19troupe/v1/retention.proto\"G\n" +
 	"\n" +
 	"GetTraffic\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x14\n" +
-	"\x05group\x18\x02 \x01(\tR\x05group\"\xab\x03\n" +
+	"\x05group\x18\x02 \x01(\tR\x05group:\r\x8a\xb5\x18\t\n" +
+	"\x01\x03\x10\n" +
+	"\x18\x04 \x02\"\xab\x03\n" +
 	"\aTraffic\x128\n" +
 	"\vten_seconds\x18\x01 \x01(\v2\x17.troupe.v1.Traffic.SpanR\n" +
 	"tenSeconds\x12/\n" +
@@ -2607,9 +2609,11 @@ const file_troupe_v1_admin_proto_rawDesc = "" +
 	"\bmessages\x18\x01 \x01(\x03R\bmessages\x12\x14\n" +
 	"\x05bytes\x18\x02 \x01(\x03R\x05bytes\x12\x1b\n" +
 	"\tlength_ms\x18\x03 \x01(\x03R\blengthMs\x12\x12\n" +
-	"\x04rate\x18\x04 \x01(\x01R\x04rate\"\f\n" +
+	"\x04rate\x18\x04 \x01(\x01R\x04rate\"\x19\n" +
 	"\n" +
-	"GetRuntime\"\xbc\x06\n" +
+	"GetRuntime:\v\x8a\xb5\x18\a\n" +
+	"\x01\x03\x10\n" +
+	" \x05\"\xbc\x06\n" +
 	"\aRuntime\x12\x1d\n" +
 	"\n" +
 	"started_ms\x18\x01 \x01(\x03R\tstartedMs\x12\x15\n" +
@@ -2639,9 +2643,10 @@ const file_troupe_v1_admin_proto_rawDesc = "" +
 	"\atraffic\x18\x01 \x01(\v2\x12.troupe.v1.TrafficR\atraffic\x12\x14\n" +
 	"\x05today\x18\x02 \x01(\x03R\x05today\x12\x1c\n" +
 	"\tyesterday\x18\x03 \x01(\x03R\tyesterdayB\x11\n" +
-	"\x0f_timers_pending\"&\n" +
+	"\x0f_timers_pending\".\n" +
 	"\tGetMeters\x12\x19\n" +
-	"\bmax_rows\x18\x01 \x01(\x05R\amaxRows\"\xac\x04\n" +
+	"\bmax_rows\x18\x01 \x01(\x05R\amaxRows:\x06\x8a\xb5\x18\x02\x10\n" +
+	"\"\xac\x04\n" +
 	"\x06Meters\x12-\n" +
 	"\x04send\x18\x01 \x01(\v2\x19.troupe.v1.Meters.LatencyR\x04send\x12-\n" +
 	"\x04sync\x18\x02 \x01(\v2\x19.troupe.v1.Meters.LatencyR\x04sync\x12;\n" +
@@ -2660,26 +2665,32 @@ const file_troupe_v1_admin_proto_rawDesc = "" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x14\n" +
 	"\x05group\x18\x02 \x01(\tR\x05group\x12\x1a\n" +
 	"\bmessages\x18\x03 \x01(\x03R\bmessages\x12\x14\n" +
-	"\x05bytes\x18\x04 \x01(\x03R\x05bytes\"%\n" +
+	"\x05bytes\x18\x04 \x01(\x03R\x05bytes\"4\n" +
 	"\rGetTopicState\x12\x14\n" +
-	"\x05topic\x18\x01 \x01(\tR\x05topic\"\x88\x01\n" +
+	"\x05topic\x18\x01 \x01(\tR\x05topic:\r\x8a\xb5\x18\t\n" +
+	"\x01\x03\x10\n" +
+	"\x18\x01 \x02\"\x88\x01\n" +
 	"\n" +
 	"TopicState\x12\x1f\n" +
 	"\vbroker_name\x18\x01 \x01(\tR\n" +
 	"brokerName\x12-\n" +
 	"\x06queues\x18\x02 \x03(\v2\x15.troupe.v1.QueueStateR\x06queues\x12*\n" +
-	"\x06stored\x18\x03 \x01(\v2\x12.troupe.v1.TrafficR\x06stored\"\"\n" +
+	"\x06stored\x18\x03 \x01(\v2\x12.troupe.v1.TrafficR\x06stored\"1\n" +
 	"\n" +
 	"GetReaders\x12\x14\n" +
-	"\x05topic\x18\x01 \x01(\tR\x05topic\"!\n" +
+	"\x05topic\x18\x01 \x01(\tR\x05topic:\r\x8a\xb5\x18\t\n" +
+	"\x01\x03\x10\n" +
+	"\x18\x01 \x02\"!\n" +
 	"\aReaders\x12\x16\n" +
-	"\x06groups\x18\x01 \x03(\tR\x06groups\"}\n" +
+	"\x06groups\x18\x01 \x03(\tR\x06groups\"\x8c\x01\n" +
 	"\vGetProgress\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x16\n" +
 	"\x06topics\x18\x02 \x03(\tR\x06topics\x12!\n" +
 	"\fordered_only\x18\x03 \x01(\bR\vorderedOnly\x12\x1d\n" +
 	"\n" +
-	"with_times\x18\x04 \x01(\bR\twithTimes\"\xb8\x04\n" +
+	"with_times\x18\x04 \x01(\bR\twithTimes:\r\x8a\xb5\x18\t\n" +
+	"\x01\x03\x10\n" +
+	"\x18\x04 \x04\"\xb8\x04\n" +
 	"\bProgress\x12\x1f\n" +
 	"\vbroker_name\x18\x01 \x01(\tR\n" +
 	"brokerName\x12%\n" +
@@ -2700,26 +2711,31 @@ const file_troupe_v1_admin_proto_rawDesc = "" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x14\n" +
 	"\x05topic\x18\x02 \x01(\tR\x05topic\x121\n" +
 	"\x06queues\x18\x03 \x03(\v2\x19.troupe.v1.Progress.QueueR\x06queues\x12*\n" +
-	"\x06pulled\x18\x04 \x01(\v2\x12.troupe.v1.TrafficR\x06pulled\"\x87\x01\n" +
+	"\x06pulled\x18\x04 \x01(\v2\x12.troupe.v1.TrafficR\x06pulled\"\x94\x01\n" +
 	"\fCloneOffsets\x12\x1d\n" +
 	"\n" +
 	"from_group\x18\x01 \x01(\tR\tfromGroup\x12\x19\n" +
 	"\bto_group\x18\x02 \x01(\tR\atoGroup\x12\x14\n" +
 	"\x05topic\x18\x03 \x01(\tR\x05topic\x12'\n" +
-	"\x0fsubscribed_only\x18\x04 \x01(\bR\x0esubscribedOnly\"$\n" +
+	"\x0fsubscribed_only\x18\x04 \x01(\bR\x0esubscribedOnly:\v\x8a\xb5\x18\a\n" +
+	"\x01\x03\x10\n" +
+	" \x05\"1\n" +
 	"\fGetProducers\x12\x14\n" +
-	"\x05group\x18\x01 \x01(\tR\x05group\"\xb0\x01\n" +
+	"\x05group\x18\x01 \x01(\tR\x05group:\v\x8a\xb5\x18\a\n" +
+	"\x01\x03\x10\t \x05\"\xb0\x01\n" +
 	"\tProducers\x12;\n" +
 	"\tproducers\x18\x01 \x03(\v2\x1d.troupe.v1.Producers.ProducerR\tproducers\x1af\n" +
 	"\bProducer\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12)\n" +
 	"\x06client\x18\x02 \x01(\v2\x11.troupe.v1.ClientR\x06client\x12\x19\n" +
-	"\bheard_ms\x18\x03 \x01(\x03R\aheardMs\"e\n" +
+	"\bheard_ms\x18\x03 \x01(\x03R\aheardMs\"r\n" +
 	"\x0fInspectConsumer\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x1b\n" +
 	"\tclient_id\x18\x02 \x01(\tR\bclientId\x12\x1f\n" +
 	"\vwith_stacks\x18\x03 \x01(\bR\n" +
-	"withStacks\"\xb5\t\n" +
+	"withStacks:\v\x8a\xb5\x18\a\n" +
+	"\x01\x03\x10\n" +
+	" \x05\"\xb5\t\n" +
 	"\x0eConsumerReport\x12C\n" +
 	"\bsettings\x18\x01 \x03(\v2'.troupe.v1.ConsumerReport.SettingsEntryR\bsettings\x12:\n" +
 	"\x05notes\x18\x02 \x03(\v2$.troupe.v1.ConsumerReport.NotesEntryR\x05notes\x12=\n" +
@@ -2763,11 +2779,13 @@ const file_troupe_v1_admin_proto_rawDesc = "" +
 	"\n" +
 	"NotesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"[\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"j\n" +
 	"\x10GetMemberOffsets\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x14\n" +
 	"\x05topic\x18\x02 \x01(\tR\x05topic\x12\x1b\n" +
-	"\tclient_id\x18\x03 \x01(\tR\bclientId\"\xcb\x01\n" +
+	"\tclient_id\x18\x03 \x01(\tR\bclientId:\r\x8a\xb5\x18\t\n" +
+	"\x01\x03\x10\n" +
+	"\x18\x03 \x04\"\xcb\x01\n" +
 	"\rMemberOffsets\x129\n" +
 	"\amembers\x18\x01 \x03(\v2\x1f.troupe.v1.MemberOffsets.MemberR\amembers\x1a\x7f\n" +
 	"\x06Member\x12\x1b\n" +
@@ -2781,12 +2799,14 @@ const file_troupe_v1_admin_proto_rawDesc = "" +
 	"\x06queues\x18\x01 \x03(\v2\x1c.troupe.v1.HeldOffsets.QueueR\x06queues\x1aI\n" +
 	"\x05Queue\x12(\n" +
 	"\x04name\x18\x01 \x01(\v2\x14.troupe.v1.QueueNameR\x04name\x12\x16\n" +
-	"\x06offset\x18\x02 \x01(\x03R\x06offset\"c\n" +
+	"\x06offset\x18\x02 \x01(\x03R\x06offset\"p\n" +
 	"\x0fConsumeDirectly\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x1b\n" +
 	"\tclient_id\x18\x02 \x01(\tR\bclientId\x12\x1d\n" +
 	"\n" +
-	"log_offset\x18\x03 \x01(\x03R\tlogOffset\"{\n" +
+	"log_offset\x18\x03 \x01(\x03R\tlogOffset:\v\x8a\xb5\x18\a\n" +
+	"\x01\x03\x10\n" +
+	" \x05\"{\n" +
 	"\rHandleMessage\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x1b\n" +
 	"\tclient_id\x18\x02 \x01(\tR\bclientId\x12\x1f\n" +
@@ -2926,6 +2946,7 @@ func file_troupe_v1_admin_proto_init() {
 	file_troupe_v1_common_proto_init()
 	file_troupe_v1_consume_proto_init()
 	file_troupe_v1_members_proto_init()
+	file_troupe_v1_request_proto_init()
 	file_troupe_v1_retention_proto_init()
 	file_troupe_v1_admin_proto_msgTypes[3].OneofWrappers = []any{}
 	file_troupe_v1_admin_proto_msgTypes[29].OneofWrappers = []any{}

@@ -420,25 +420,31 @@ var File_troupe_v1_catalog_proto protoreflect.FileDescriptor
 
 const file_troupe_v1_catalog_proto_rawDesc = "" +
 	"\n" +
-	"\x17troupe/v1/catalog.proto\x12\ttroupe.v1\x1a\x16troupe/v1/common.proto\"a\n" +
+	"\x17troupe/v1/catalog.proto\x12\ttroupe.v1\x1a\x16troupe/v1/common.proto\x1a\x17troupe/v1/request.proto\"n\n" +
 	"\bPutTopic\x12&\n" +
 	"\x05topic\x18\x01 \x01(\v2\x10.troupe.v1.TopicR\x05topic\x12-\n" +
-	"\x12removed_attributes\x18\x02 \x03(\tR\x11removedAttributes\"!\n" +
+	"\x12removed_attributes\x18\x02 \x03(\tR\x11removedAttributes:\v\x8a\xb5\x18\a\n" +
+	"\x01\x03\x10\x01 \x05\".\n" +
 	"\vDeleteTopic\x12\x12\n" +
-	"\x04name\x18\x01 \x01(\tR\x04name\"-\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name:\v\x8a\xb5\x18\a\n" +
+	"\x01\x03\x10\x01 \x05\"<\n" +
 	"\tGetTopics\x12\x17\n" +
-	"\x04name\x18\x01 \x01(\tH\x00R\x04name\x88\x01\x01B\a\n" +
+	"\x04name\x18\x01 \x01(\tH\x00R\x04name\x88\x01\x01:\r\x8a\xb5\x18\t\n" +
+	"\x01\x03\x10\x01\x18\x04 \x02B\a\n" +
 	"\x05_name\"d\n" +
 	"\x06Topics\x12(\n" +
 	"\x06topics\x18\x01 \x03(\v2\x10.troupe.v1.TopicR\x06topics\x120\n" +
-	"\aversion\x18\x02 \x01(\v2\x16.troupe.v1.DataVersionR\aversion\"2\n" +
+	"\aversion\x18\x02 \x01(\v2\x16.troupe.v1.DataVersionR\aversion\"?\n" +
 	"\bPutGroup\x12&\n" +
-	"\x05group\x18\x01 \x01(\v2\x10.troupe.v1.GroupR\x05group\"D\n" +
+	"\x05group\x18\x01 \x01(\v2\x10.troupe.v1.GroupR\x05group:\v\x8a\xb5\x18\a\n" +
+	"\x01\x03\x10\x02 \x05\"Q\n" +
 	"\vDeleteGroup\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12!\n" +
-	"\fwith_offsets\x18\x02 \x01(\bR\vwithOffsets\"-\n" +
+	"\fwith_offsets\x18\x02 \x01(\bR\vwithOffsets:\v\x8a\xb5\x18\a\n" +
+	"\x01\x03\x10\x04 \x05\"<\n" +
 	"\tGetGroups\x12\x17\n" +
-	"\x04name\x18\x01 \x01(\tH\x00R\x04name\x88\x01\x01B\a\n" +
+	"\x04name\x18\x01 \x01(\tH\x00R\x04name\x88\x01\x01:\r\x8a\xb5\x18\t\n" +
+	"\x01\x03\x10\x01\x18\x04 \x02B\a\n" +
 	"\x05_name\"d\n" +
 	"\x06Groups\x12(\n" +
 	"\x06groups\x18\x01 \x03(\v2\x10.troupe.v1.GroupR\x06groups\x120\n" +
@@ -490,6 +496,7 @@ func file_troupe_v1_catalog_proto_init() {
 		return
 	}
 	file_troupe_v1_common_proto_init()
+	file_troupe_v1_request_proto_init()
 	file_troupe_v1_catalog_proto_msgTypes[2].OneofWrappers = []any{}
 	file_troupe_v1_catalog_proto_msgTypes[6].OneofWrappers = []any{}
 	type x struct{}

@@ -523,8 +523,9 @@ var File_troupe_v1_cluster_proto protoreflect.FileDescriptor
 
 const file_troupe_v1_cluster_proto_rawDesc = "" +
 	"\n" +
-	"\x17troupe/v1/cluster.proto\x12\ttroupe.v1\x1a\x16troupe/v1/repair.proto\"\r\n" +
-	"\vGetReplicas\"\x8c\x02\n" +
+	"\x17troupe/v1/cluster.proto\x12\ttroupe.v1\x1a\x16troupe/v1/repair.proto\x1a\x17troupe/v1/request.proto\"\x1a\n" +
+	"\vGetReplicas:\v\x8a\xb5\x18\a\n" +
+	"\x01\x03\x10\v \x05\"\x8c\x02\n" +
 	"\aReplica\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1b\n" +
 	"\tbroker_id\x18\x02 \x01(\x03R\bbrokerId\x12\x18\n" +
@@ -553,15 +554,19 @@ const file_troupe_v1_cluster_proto_rawDesc = "" +
 	"logApplied\x12#\n" +
 	"\rclock_problem\x18\x14 \x01(\tR\fclockProblem\x12&\n" +
 	"\x05scrub\x18< \x01(\v2\x10.troupe.v1.ScrubR\x05scrub\x12'\n" +
-	"\x0fstranded_advice\x18= \x01(\tR\x0estrandedAdvice\"\t\n" +
-	"\aPromote\"9\n" +
+	"\x0fstranded_advice\x18= \x01(\tR\x0estrandedAdvice\"\x16\n" +
+	"\aPromote:\v\x8a\xb5\x18\a\n" +
+	"\x01\x03\x10\v \x05\"F\n" +
 	"\tAddMember\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
-	"\aaddress\x18\x02 \x01(\tR\aaddress\"\"\n" +
+	"\aaddress\x18\x02 \x01(\tR\aaddress:\v\x8a\xb5\x18\a\n" +
+	"\x01\x03\x10\v \x05\"/\n" +
 	"\fRemoveMember\x12\x12\n" +
-	"\x04name\x18\x01 \x01(\tR\x04name\"$\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name:\v\x8a\xb5\x18\a\n" +
+	"\x01\x03\x10\v \x05\"1\n" +
 	"\x0eTransferLeader\x12\x12\n" +
-	"\x04name\x18\x01 \x01(\tR\x04nameB%Z#github.com/troupemq/troupe/messagesb\x06proto3"
+	"\x04name\x18\x01 \x01(\tR\x04name:\v\x8a\xb5\x18\a\n" +
+	"\x01\x03\x10\v \x05B%Z#github.com/troupemq/troupe/messagesb\x06proto3"
 
 var (
 	file_troupe_v1_cluster_proto_rawDescOnce sync.Once
@@ -606,6 +611,7 @@ func file_troupe_v1_cluster_proto_init() {
 		return
 	}
 	file_troupe_v1_repair_proto_init()
+	file_troupe_v1_request_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

@@ -45,6 +45,8 @@ const (
 	Error_UNCERTAIN Error_Code = 12
 	// The group, or the client that was named, has no connection.
 	Error_OFFLINE Error_Code = 13
+	// The request had no effect, since what it asks for happens once and has happened.
+	Error_ALREADY_DONE Error_Code = 14
 )
 
 // Enum value maps for Error_Code.
@@ -64,6 +66,7 @@ var (
 		11: "UNAVAILABLE",
 		12: "UNCERTAIN",
 		13: "OFFLINE",
+		14: "ALREADY_DONE",
 	}
 	Error_Code_value = map[string]int32{
 		"INTERNAL":           0,
@@ -80,6 +83,7 @@ var (
 		"UNAVAILABLE":        11,
 		"UNCERTAIN":          12,
 		"OFFLINE":            13,
+		"ALREADY_DONE":       14,
 	}
 )
 
@@ -643,11 +647,11 @@ var File_troupe_v1_common_proto protoreflect.FileDescriptor
 
 const file_troupe_v1_common_proto_rawDesc = "" +
 	"\n" +
-	"\x16troupe/v1/common.proto\x12\ttroupe.v1\"\x06\n" +
-	"\x04Done\"\xba\x02\n" +
+	"\x16troupe/v1/common.proto\x12\ttroupe.v1\x1a\x17troupe/v1/request.proto\"\x06\n" +
+	"\x04Done\"\xcc\x02\n" +
 	"\x05Error\x12)\n" +
 	"\x04code\x18\x01 \x01(\x0e2\x15.troupe.v1.Error.CodeR\x04code\x12\x12\n" +
-	"\x04text\x18\x02 \x01(\tR\x04text\"\xf1\x01\n" +
+	"\x04text\x18\x02 \x01(\tR\x04text\"\x83\x02\n" +
 	"\x04Code\x12\f\n" +
 	"\bINTERNAL\x10\x00\x12\x11\n" +
 	"\rNOT_SUPPORTED\x10\x01\x12\x0f\n" +
@@ -664,7 +668,8 @@ const file_troupe_v1_common_proto_rawDesc = "" +
 	"\x12\x0f\n" +
 	"\vUNAVAILABLE\x10\v\x12\r\n" +
 	"\tUNCERTAIN\x10\f\x12\v\n" +
-	"\aOFFLINE\x10\r\"J\n" +
+	"\aOFFLINE\x10\r\x12\x10\n" +
+	"\fALREADY_DONE\x10\x0e\"J\n" +
 	"\vDataVersion\x12!\n" +
 	"\ftimestamp_ms\x18\x01 \x01(\x03R\vtimestampMs\x12\x18\n" +
 	"\acounter\x18\x02 \x01(\x03R\acounter\"\xae\x03\n" +
@@ -701,17 +706,19 @@ const file_troupe_v1_common_proto_rawDesc = "" +
 	"\x0eslow_broker_id\x18\b \x01(\x03R\fslowBrokerId\x12%\n" +
 	"\x0enotify_members\x18\t \x01(\bR\rnotifyMembers\x12\x18\n" +
 	"\aordered\x18\n" +
-	" \x01(\bR\aordered\"\r\n" +
-	"\vGetSettings\"\\\n" +
+	" \x01(\bR\aordered\"\x1b\n" +
+	"\vGetSettings:\f\x8a\xb5\x18\b\n" +
+	"\x02\x01\x03\x10\x01 \x05\"\\\n" +
 	"\bSettings\x12\x1e\n" +
 	"\n" +
 	"properties\x18\x01 \x01(\tR\n" +
 	"properties\x120\n" +
-	"\aversion\x18\x02 \x01(\v2\x16.troupe.v1.DataVersionR\aversion\"0\n" +
+	"\aversion\x18\x02 \x01(\v2\x16.troupe.v1.DataVersionR\aversion\"=\n" +
 	"\x0eUpdateSettings\x12\x1e\n" +
 	"\n" +
 	"properties\x18\x01 \x01(\tR\n" +
-	"propertiesB%Z#github.com/troupemq/troupe/messagesb\x06proto3"
+	"properties:\v\x8a\xb5\x18\a\n" +
+	"\x01\x03\x10\x01 \x05B%Z#github.com/troupemq/troupe/messagesb\x06proto3"
 
 var (
 	file_troupe_v1_common_proto_rawDescOnce sync.Once
@@ -755,6 +762,7 @@ func file_troupe_v1_common_proto_init() {
 	if File_troupe_v1_common_proto != nil {
 		return
 	}
+	file_troupe_v1_request_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

@@ -347,6 +347,8 @@ type Pulled struct {
 	Records       []byte `protobuf:"bytes,6,opt,name=records,proto3" json:"records,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
+
+	pooled pooledRecords
 }
 
 func (x *Pulled) Reset() {
@@ -851,6 +853,7 @@ type SendBack struct {
 	// Why the consumer failed. Up to 1 KiB of it goes into the copy's property FAILURE.
 	Reason string `protobuf:"bytes,5,opt,name=reason,proto3" json:"reason,omitempty"`
 	// The message is a dead letter of the group, and comes back at once as a first delivery.
+	// A second redrive of it is answered ALREADY_DONE.
 	Redrive bool `protobuf:"varint,6,opt,name=redrive,proto3" json:"redrive,omitempty"`
 	// If set, the message must have this unique id or none.
 	UniqueId      string `protobuf:"bytes,7,opt,name=unique_id,json=uniqueId,proto3" json:"unique_id,omitempty"`
@@ -1214,7 +1217,7 @@ var File_troupe_v1_consume_proto protoreflect.FileDescriptor
 
 const file_troupe_v1_consume_proto_rawDesc = "" +
 	"\n" +
-	"\x17troupe/v1/consume.proto\x12\ttroupe.v1\"\xbd\x01\n" +
+	"\x17troupe/v1/consume.proto\x12\ttroupe.v1\x1a\x17troupe/v1/request.proto\"\xbd\x01\n" +
 	"\fSubscription\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12<\n" +
 	"\blanguage\x18\x02 \x01(\x0e2 .troupe.v1.Subscription.LanguageR\blanguage\x12\x1e\n" +
@@ -1224,7 +1227,7 @@ const file_troupe_v1_consume_proto_rawDesc = "" +
 	"\aversion\x18\x04 \x01(\x03R\aversion\"\x1f\n" +
 	"\bLanguage\x12\b\n" +
 	"\x04TAGS\x10\x00\x12\t\n" +
-	"\x05SQL92\x10\x01\"\x84\x03\n" +
+	"\x05SQL92\x10\x01\"\x93\x03\n" +
 	"\x04Pull\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x14\n" +
 	"\x05topic\x18\x02 \x01(\tR\x05topic\x12\x19\n" +
@@ -1237,7 +1240,8 @@ const file_troupe_v1_consume_proto_rawDesc = "" +
 	"\fsubscription\x18\t \x01(\v2\x17.troupe.v1.SubscriptionR\fsubscription\x121\n" +
 	"\x14subscription_version\x18\n" +
 	" \x01(\x03R\x13subscriptionVersion\x12\x18\n" +
-	"\aresumes\x18\v \x01(\bR\aresumesB\x10\n" +
+	"\aresumes\x18\v \x01(\bR\aresumes:\r\x8a\xb5\x18\t\n" +
+	"\x01\x03\x10\x03\x18\x03 \x04B\x10\n" +
 	"\x0e_commit_offset\"\x86\x03\n" +
 	"\x06Pulled\x120\n" +
 	"\x06status\x18\x01 \x01(\x0e2\x18.troupe.v1.Pulled.StatusR\x06status\x12\x1f\n" +
@@ -1256,12 +1260,13 @@ const file_troupe_v1_consume_proto_rawDesc = "" +
 	"\x13NO_MESSAGE_IN_QUEUE\x10\x03\x12\x14\n" +
 	"\x10OFFSET_TOO_SMALL\x10\x04\x12\x19\n" +
 	"\x15OFFSET_OVERFLOW_BADLY\x10\x05\x12\x10\n" +
-	"\fOFFSET_RESET\x10\x06\"Z\n" +
+	"\fOFFSET_RESET\x10\x06\"i\n" +
 	"\bGetQueue\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x19\n" +
 	"\bqueue_id\x18\x02 \x01(\x05R\aqueueId\x12\x1d\n" +
 	"\n" +
-	"with_times\x18\x03 \x01(\bR\twithTimes\"\xee\x01\n" +
+	"with_times\x18\x03 \x01(\bR\twithTimes:\r\x8a\xb5\x18\t\n" +
+	"\x01\x03\x10\x03\x18\x01 \x02\"\xee\x01\n" +
 	"\n" +
 	"QueueState\x12\x1d\n" +
 	"\n" +
@@ -1274,12 +1279,13 @@ const file_troupe_v1_consume_proto_rawDesc = "" +
 	"\x05holes\x18\x05 \x03(\v2\x1a.troupe.v1.QueueState.HoleR\x05holes\x1a*\n" +
 	"\x04Hole\x12\x12\n" +
 	"\x04from\x18\x01 \x01(\x03R\x04from\x12\x0e\n" +
-	"\x02to\x18\x02 \x01(\x03R\x02to\"n\n" +
+	"\x02to\x18\x02 \x01(\x03R\x02to\"}\n" +
 	"\fSearchOffset\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x19\n" +
 	"\bqueue_id\x18\x02 \x01(\x05R\aqueueId\x12\x17\n" +
 	"\atime_ms\x18\x03 \x01(\x03R\x06timeMs\x12\x14\n" +
-	"\x05upper\x18\x04 \x01(\bR\x05upper\"\xcd\x01\n" +
+	"\x05upper\x18\x04 \x01(\bR\x05upper:\r\x8a\xb5\x18\t\n" +
+	"\x01\x03\x10\x03\x18\x01 \x02\"\xdc\x01\n" +
 	"\tGetOffset\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x14\n" +
 	"\x05topic\x18\x02 \x01(\tR\x05topic\x12\x19\n" +
@@ -1287,15 +1293,17 @@ const file_troupe_v1_consume_proto_rawDesc = "" +
 	"\x0ecommitted_only\x18\x04 \x01(\bR\rcommittedOnly\x12\x1a\n" +
 	"\bstarting\x18\x05 \x01(\bR\bstarting\x12%\n" +
 	"\ffrom_time_ms\x18\x06 \x01(\x03H\x00R\n" +
-	"fromTimeMs\x88\x01\x01B\x0f\n" +
+	"fromTimeMs\x88\x01\x01:\r\x8a\xb5\x18\t\n" +
+	"\x01\x03\x10\x04\x18\x03 \x04B\x0f\n" +
 	"\r_from_time_ms\" \n" +
 	"\x06Offset\x12\x16\n" +
-	"\x06offset\x18\x01 \x01(\x03R\x06offset\"m\n" +
+	"\x06offset\x18\x01 \x01(\x03R\x06offset\"|\n" +
 	"\fCommitOffset\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x14\n" +
 	"\x05topic\x18\x02 \x01(\tR\x05topic\x12\x19\n" +
 	"\bqueue_id\x18\x03 \x01(\x05R\aqueueId\x12\x16\n" +
-	"\x06offset\x18\x04 \x01(\x03R\x06offset\"\xe5\x01\n" +
+	"\x06offset\x18\x04 \x01(\x03R\x06offset:\r\x8a\xb5\x18\t\n" +
+	"\x01\x03\x10\x04\x18\x03 \x04\"\xf4\x01\n" +
 	"\bSendBack\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x1d\n" +
 	"\n" +
@@ -1306,8 +1314,9 @@ const file_troupe_v1_consume_proto_rawDesc = "" +
 	"maxRetries\x88\x01\x01\x12\x16\n" +
 	"\x06reason\x18\x05 \x01(\tR\x06reason\x12\x18\n" +
 	"\aredrive\x18\x06 \x01(\bR\aredrive\x12\x1b\n" +
-	"\tunique_id\x18\a \x01(\tR\buniqueIdB\x0e\n" +
-	"\f_max_retries\"\xde\x01\n" +
+	"\tunique_id\x18\a \x01(\tR\buniqueId:\r\x8a\xb5\x18\t\n" +
+	"\x01\x03\x10\x06\x18\x02 \x04B\x0e\n" +
+	"\f_max_retries\"\xed\x01\n" +
 	"\fResetOffsets\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x14\n" +
 	"\x05topic\x18\x02 \x01(\tR\x05topic\x12\x17\n" +
@@ -1315,7 +1324,8 @@ const file_troupe_v1_consume_proto_rawDesc = "" +
 	"\bqueue_id\x18\x04 \x01(\x05H\x00R\aqueueId\x88\x01\x01\x12\x1b\n" +
 	"\x06offset\x18\x05 \x01(\x03H\x01R\x06offset\x88\x01\x01\x12\x1b\n" +
 	"\tonly_back\x18\x06 \x01(\bR\bonlyBack\x12\x17\n" +
-	"\adry_run\x18\a \x01(\bR\x06dryRunB\v\n" +
+	"\adry_run\x18\a \x01(\bR\x06dryRun:\r\x8a\xb5\x18\t\n" +
+	"\x01\x03\x10\x04\x18\x03 \x04B\v\n" +
 	"\t_queue_idB\t\n" +
 	"\a_offset\"\xba\x01\n" +
 	"\x05Moved\x12\x1f\n" +
@@ -1378,6 +1388,7 @@ func file_troupe_v1_consume_proto_init() {
 	if File_troupe_v1_consume_proto != nil {
 		return
 	}
+	file_troupe_v1_request_proto_init()
 	file_troupe_v1_consume_proto_msgTypes[1].OneofWrappers = []any{}
 	file_troupe_v1_consume_proto_msgTypes[6].OneofWrappers = []any{}
 	file_troupe_v1_consume_proto_msgTypes[9].OneofWrappers = []any{}

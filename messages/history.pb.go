@@ -138,59 +138,21 @@ func (x *History) GetSlaves() []*BrokerNode {
 	return nil
 }
 
-// AwaitLogCheck is answered with Done once a starting master has asked its
-// group about its log for the first time. It passes only within a process.
-type AwaitLogCheck struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *AwaitLogCheck) Reset() {
-	*x = AwaitLogCheck{}
-	mi := &file_troupe_v1_history_proto_msgTypes[2]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *AwaitLogCheck) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*AwaitLogCheck) ProtoMessage() {}
-
-func (x *AwaitLogCheck) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_history_proto_msgTypes[2]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use AwaitLogCheck.ProtoReflect.Descriptor instead.
-func (*AwaitLogCheck) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_history_proto_rawDescGZIP(), []int{2}
-}
-
 var File_troupe_v1_history_proto protoreflect.FileDescriptor
 
 const file_troupe_v1_history_proto_rawDesc = "" +
 	"\n" +
-	"\x17troupe/v1/history.proto\x12\ttroupe.v1\x1a\x18troupe/v1/registry.proto\"-\n" +
+	"\x17troupe/v1/history.proto\x12\ttroupe.v1\x1a\x18troupe/v1/registry.proto\x1a\x17troupe/v1/request.proto\"8\n" +
 	"\n" +
 	"GetHistory\x12\x1f\n" +
 	"\vbroker_name\x18\x01 \x01(\tR\n" +
-	"brokerName\"\x94\x01\n" +
+	"brokerName:\t\x8a\xb5\x18\x05\n" +
+	"\x01\x01 \x06\"\x94\x01\n" +
 	"\aHistory\x12\x15\n" +
 	"\x06log_id\x18\x01 \x01(\x04R\x05logId\x12\x12\n" +
 	"\x04term\x18\x02 \x01(\x04R\x04term\x12/\n" +
 	"\arunning\x18\x03 \x03(\v2\x15.troupe.v1.BrokerNodeR\arunning\x12-\n" +
-	"\x06slaves\x18\x04 \x03(\v2\x15.troupe.v1.BrokerNodeR\x06slaves\"\x0f\n" +
-	"\rAwaitLogCheckB%Z#github.com/troupemq/troupe/messagesb\x06proto3"
+	"\x06slaves\x18\x04 \x03(\v2\x15.troupe.v1.BrokerNodeR\x06slavesB%Z#github.com/troupemq/troupe/messagesb\x06proto3"
 
 var (
 	file_troupe_v1_history_proto_rawDescOnce sync.Once
@@ -204,16 +166,15 @@ func file_troupe_v1_history_proto_rawDescGZIP() []byte {
 	return file_troupe_v1_history_proto_rawDescData
 }
 
-var file_troupe_v1_history_proto_msgTypes = make([]protoimpl.MessageInfo, 3)
+var file_troupe_v1_history_proto_msgTypes = make([]protoimpl.MessageInfo, 2)
 var file_troupe_v1_history_proto_goTypes = []any{
-	(*GetHistory)(nil),    // 0: troupe.v1.GetHistory
-	(*History)(nil),       // 1: troupe.v1.History
-	(*AwaitLogCheck)(nil), // 2: troupe.v1.AwaitLogCheck
-	(*BrokerNode)(nil),    // 3: troupe.v1.BrokerNode
+	(*GetHistory)(nil), // 0: troupe.v1.GetHistory
+	(*History)(nil),    // 1: troupe.v1.History
+	(*BrokerNode)(nil), // 2: troupe.v1.BrokerNode
 }
 var file_troupe_v1_history_proto_depIdxs = []int32{
-	3, // 0: troupe.v1.History.running:type_name -> troupe.v1.BrokerNode
-	3, // 1: troupe.v1.History.slaves:type_name -> troupe.v1.BrokerNode
+	2, // 0: troupe.v1.History.running:type_name -> troupe.v1.BrokerNode
+	2, // 1: troupe.v1.History.slaves:type_name -> troupe.v1.BrokerNode
 	2, // [2:2] is the sub-list for method output_type
 	2, // [2:2] is the sub-list for method input_type
 	2, // [2:2] is the sub-list for extension type_name
@@ -227,13 +188,14 @@ func file_troupe_v1_history_proto_init() {
 		return
 	}
 	file_troupe_v1_registry_proto_init()
+	file_troupe_v1_request_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_troupe_v1_history_proto_rawDesc), len(file_troupe_v1_history_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   3,
+			NumMessages:   2,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

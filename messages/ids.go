@@ -1,10 +1,12 @@
 package messages
 
 import (
+	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
 	"math/rand/v2"
 	"net/netip"
+	"strings"
 )
 
 // AppendOffsetID appends the id that names a message by its broker and log
@@ -17,11 +19,14 @@ func AppendOffsetID(dst []byte, broker netip.AddrPort, logOffset int64) []byte {
 // NewUniqueID makes a value for PropertyUniqueID: 32 hex digits, 120 bits of them random.
 // mqadmin first tries any id as an offset id, and dials the address in it. Here
 // the port's place holds no port, so it moves on at once.
-func NewUniqueID() string {
+func NewUniqueID() string { return UniqueIDFrom(rand.Uint64) }
+
+// UniqueIDFrom is NewUniqueID with its source of chance handed in.
+func UniqueIDFrom(random func() uint64) string {
 	var raw [16]byte
 	var text [32]byte
-	be.PutUint64(raw[:], rand.Uint64()|0xFF<<24)
-	be.PutUint64(raw[8:], rand.Uint64())
+	be.PutUint64(raw[:], random()|0xFF<<24)
+	be.PutUint64(raw[8:], random())
 	return string(appendHex(text[:0], raw[:]))
 }
 
@@ -65,3 +70,26 @@ func readHost(raw []byte) netip.AddrPort {
 }
 
 func isIPv6(host netip.AddrPort) bool { return host.Addr().Unmap().Is6() }
+
+const (
+	accountIDBytes = 8
+	accountMarker  = ";account="
+)
+
+// AccountID names an account where other accounts can read it. It is a digest, so that it does not show the access key.
+func AccountID(accessKey string) string {
+	digest := sha256.Sum256([]byte("troupe account\n" + accessKey))
+	return hex.EncodeToString(digest[:accountIDBytes])
+}
+
+// ReplyAddress is the value of PropertyReplyTo for a client of one account.
+func ReplyAddress(clientID, accountID string) string { return clientID + accountMarker + accountID }
+
+// SplitReplyAddress undoes ReplyAddress. For a bare client id the account id is empty.
+func SplitReplyAddress(address string) (clientID, accountID string) {
+	at := len(address) - len(accountMarker) - hex.EncodedLen(accountIDBytes)
+	if at < 0 || !strings.HasPrefix(address[at:], accountMarker) {
+		return address, ""
+	}
+	return address[:at], address[at+len(accountMarker):]
+}

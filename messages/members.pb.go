@@ -781,68 +781,6 @@ func (x *UnlockQueues) GetQueues() []*QueueName {
 	return nil
 }
 
-// CommitOfPull is the commit that a Pull carries, on its way to the group. It is not answered.
-type CommitOfPull struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	// The PID that the pull came from.
-	SessionAddress string        `protobuf:"bytes,1,opt,name=session_address,json=sessionAddress,proto3" json:"session_address,omitempty"`
-	SessionId      string        `protobuf:"bytes,2,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
-	Commit         *CommitOffset `protobuf:"bytes,3,opt,name=commit,proto3" json:"commit,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
-}
-
-func (x *CommitOfPull) Reset() {
-	*x = CommitOfPull{}
-	mi := &file_troupe_v1_members_proto_msgTypes[12]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *CommitOfPull) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*CommitOfPull) ProtoMessage() {}
-
-func (x *CommitOfPull) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_members_proto_msgTypes[12]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use CommitOfPull.ProtoReflect.Descriptor instead.
-func (*CommitOfPull) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_members_proto_rawDescGZIP(), []int{12}
-}
-
-func (x *CommitOfPull) GetSessionAddress() string {
-	if x != nil {
-		return x.SessionAddress
-	}
-	return ""
-}
-
-func (x *CommitOfPull) GetSessionId() string {
-	if x != nil {
-		return x.SessionId
-	}
-	return ""
-}
-
-func (x *CommitOfPull) GetCommit() *CommitOffset {
-	if x != nil {
-		return x.Commit
-	}
-	return nil
-}
-
 // GetGroupState is answered with GroupState, which is empty for an unknown group.
 type GetGroupState struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -853,7 +791,7 @@ type GetGroupState struct {
 
 func (x *GetGroupState) Reset() {
 	*x = GetGroupState{}
-	mi := &file_troupe_v1_members_proto_msgTypes[13]
+	mi := &file_troupe_v1_members_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -865,7 +803,7 @@ func (x *GetGroupState) String() string {
 func (*GetGroupState) ProtoMessage() {}
 
 func (x *GetGroupState) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_members_proto_msgTypes[13]
+	mi := &file_troupe_v1_members_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -878,7 +816,7 @@ func (x *GetGroupState) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetGroupState.ProtoReflect.Descriptor instead.
 func (*GetGroupState) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_members_proto_rawDescGZIP(), []int{13}
+	return file_troupe_v1_members_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *GetGroupState) GetGroup() string {
@@ -906,7 +844,7 @@ type GroupState struct {
 
 func (x *GroupState) Reset() {
 	*x = GroupState{}
-	mi := &file_troupe_v1_members_proto_msgTypes[14]
+	mi := &file_troupe_v1_members_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -918,7 +856,7 @@ func (x *GroupState) String() string {
 func (*GroupState) ProtoMessage() {}
 
 func (x *GroupState) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_members_proto_msgTypes[14]
+	mi := &file_troupe_v1_members_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -931,7 +869,7 @@ func (x *GroupState) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GroupState.ProtoReflect.Descriptor instead.
 func (*GroupState) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_members_proto_rawDescGZIP(), []int{14}
+	return file_troupe_v1_members_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *GroupState) GetMembers() []*GroupState_Member {
@@ -1003,7 +941,7 @@ type GroupState_Member struct {
 
 func (x *GroupState_Member) Reset() {
 	*x = GroupState_Member{}
-	mi := &file_troupe_v1_members_proto_msgTypes[15]
+	mi := &file_troupe_v1_members_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1015,7 +953,7 @@ func (x *GroupState_Member) String() string {
 func (*GroupState_Member) ProtoMessage() {}
 
 func (x *GroupState_Member) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_members_proto_msgTypes[15]
+	mi := &file_troupe_v1_members_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1028,7 +966,7 @@ func (x *GroupState_Member) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GroupState_Member.ProtoReflect.Descriptor instead.
 func (*GroupState_Member) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_members_proto_rawDescGZIP(), []int{14, 0}
+	return file_troupe_v1_members_proto_rawDescGZIP(), []int{13, 0}
 }
 
 func (x *GroupState_Member) GetClient() *Client {
@@ -1070,7 +1008,7 @@ type GroupState_Position struct {
 
 func (x *GroupState_Position) Reset() {
 	*x = GroupState_Position{}
-	mi := &file_troupe_v1_members_proto_msgTypes[16]
+	mi := &file_troupe_v1_members_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1082,7 +1020,7 @@ func (x *GroupState_Position) String() string {
 func (*GroupState_Position) ProtoMessage() {}
 
 func (x *GroupState_Position) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_members_proto_msgTypes[16]
+	mi := &file_troupe_v1_members_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1095,7 +1033,7 @@ func (x *GroupState_Position) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GroupState_Position.ProtoReflect.Descriptor instead.
 func (*GroupState_Position) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_members_proto_rawDescGZIP(), []int{14, 1}
+	return file_troupe_v1_members_proto_rawDescGZIP(), []int{13, 1}
 }
 
 func (x *GroupState_Position) GetTopic() string {
@@ -1131,7 +1069,7 @@ type GroupState_Owner struct {
 
 func (x *GroupState_Owner) Reset() {
 	*x = GroupState_Owner{}
-	mi := &file_troupe_v1_members_proto_msgTypes[17]
+	mi := &file_troupe_v1_members_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1143,7 +1081,7 @@ func (x *GroupState_Owner) String() string {
 func (*GroupState_Owner) ProtoMessage() {}
 
 func (x *GroupState_Owner) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_members_proto_msgTypes[17]
+	mi := &file_troupe_v1_members_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1156,7 +1094,7 @@ func (x *GroupState_Owner) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GroupState_Owner.ProtoReflect.Descriptor instead.
 func (*GroupState_Owner) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_members_proto_rawDescGZIP(), []int{14, 2}
+	return file_troupe_v1_members_proto_rawDescGZIP(), []int{13, 2}
 }
 
 func (x *GroupState_Owner) GetTopic() string {
@@ -1194,7 +1132,7 @@ type GroupState_Setback struct {
 
 func (x *GroupState_Setback) Reset() {
 	*x = GroupState_Setback{}
-	mi := &file_troupe_v1_members_proto_msgTypes[18]
+	mi := &file_troupe_v1_members_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1206,7 +1144,7 @@ func (x *GroupState_Setback) String() string {
 func (*GroupState_Setback) ProtoMessage() {}
 
 func (x *GroupState_Setback) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_members_proto_msgTypes[18]
+	mi := &file_troupe_v1_members_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1219,7 +1157,7 @@ func (x *GroupState_Setback) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GroupState_Setback.ProtoReflect.Descriptor instead.
 func (*GroupState_Setback) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_members_proto_rawDescGZIP(), []int{14, 3}
+	return file_troupe_v1_members_proto_rawDescGZIP(), []int{13, 3}
 }
 
 func (x *GroupState_Setback) GetTopic() string {
@@ -1274,7 +1212,7 @@ type GroupState_Filter struct {
 
 func (x *GroupState_Filter) Reset() {
 	*x = GroupState_Filter{}
-	mi := &file_troupe_v1_members_proto_msgTypes[19]
+	mi := &file_troupe_v1_members_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1286,7 +1224,7 @@ func (x *GroupState_Filter) String() string {
 func (*GroupState_Filter) ProtoMessage() {}
 
 func (x *GroupState_Filter) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_members_proto_msgTypes[19]
+	mi := &file_troupe_v1_members_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1299,7 +1237,7 @@ func (x *GroupState_Filter) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GroupState_Filter.ProtoReflect.Descriptor instead.
 func (*GroupState_Filter) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_members_proto_rawDescGZIP(), []int{14, 4}
+	return file_troupe_v1_members_proto_rawDescGZIP(), []int{13, 4}
 }
 
 func (x *GroupState_Filter) GetTopic() string {
@@ -1341,7 +1279,7 @@ var File_troupe_v1_members_proto protoreflect.FileDescriptor
 
 const file_troupe_v1_members_proto_rawDesc = "" +
 	"\n" +
-	"\x17troupe/v1/members.proto\x12\ttroupe.v1\x1a\x17troupe/v1/consume.proto\"\x87\x01\n" +
+	"\x17troupe/v1/members.proto\x12\ttroupe.v1\x1a\x17troupe/v1/consume.proto\x1a\x17troupe/v1/request.proto\"\x87\x01\n" +
 	"\x06Client\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x1a\n" +
@@ -1358,50 +1296,52 @@ const file_troupe_v1_members_proto_rawDesc = "" +
 	"\x05Start\x12\b\n" +
 	"\x04LAST\x10\x00\x12\t\n" +
 	"\x05FIRST\x10\x01\x12\b\n" +
-	"\x04TIME\x10\x02\"\x92\x01\n" +
+	"\x04TIME\x10\x02\"\xa1\x01\n" +
 	"\tHeartbeat\x12)\n" +
 	"\x06client\x18\x01 \x01(\v2\x11.troupe.v1.ClientR\x06client\x12'\n" +
 	"\x0fproducer_groups\x18\x02 \x03(\tR\x0eproducerGroups\x121\n" +
-	"\tconsumers\x18\x03 \x03(\v2\x13.troupe.v1.ConsumerR\tconsumers\"W\n" +
+	"\tconsumers\x18\x03 \x03(\v2\x13.troupe.v1.ConsumerR\tconsumers:\r\x8a\xb5\x18\t\n" +
+	"\x01\x03\x10\x01\x18\x04 \x04\"f\n" +
 	"\aGoodbye\x12%\n" +
 	"\x0eproducer_group\x18\x01 \x01(\tR\rproducerGroup\x12%\n" +
-	"\x0econsumer_group\x18\x02 \x01(\tR\rconsumerGroup\"I\n" +
+	"\x0econsumer_group\x18\x02 \x01(\tR\rconsumerGroup:\r\x8a\xb5\x18\t\n" +
+	"\x01\x03\x10\x01\x18\x04 \x04\"X\n" +
 	"\n" +
 	"GetMembers\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12%\n" +
-	"\x0eclient_address\x18\x02 \x01(\tR\rclientAddress\"(\n" +
+	"\x0eclient_address\x18\x02 \x01(\tR\rclientAddress:\r\x8a\xb5\x18\t\n" +
+	"\x01\x03\x10\x04\x18\x02 \x04\"(\n" +
 	"\aMembers\x12\x1d\n" +
 	"\n" +
 	"client_ids\x18\x01 \x03(\tR\tclientIds\"&\n" +
 	"\x0eMembersChanged\x12\x14\n" +
-	"\x05group\x18\x01 \x01(\tR\x05group\"P\n" +
+	"\x05group\x18\x01 \x01(\tR\x05group\"]\n" +
 	"\x11CheckSubscription\x12;\n" +
-	"\fsubscription\x18\x01 \x01(\v2\x17.troupe.v1.SubscriptionR\fsubscription\"]\n" +
+	"\fsubscription\x18\x01 \x01(\v2\x17.troupe.v1.SubscriptionR\fsubscription:\v\x8a\xb5\x18\a\n" +
+	"\x01\x03\x10\x01 \x02\"]\n" +
 	"\tQueueName\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x1f\n" +
 	"\vbroker_name\x18\x02 \x01(\tR\n" +
 	"brokerName\x12\x19\n" +
-	"\bqueue_id\x18\x03 \x01(\x05R\aqueueId\"\xa4\x01\n" +
+	"\bqueue_id\x18\x03 \x01(\x05R\aqueueId\"\xb3\x01\n" +
 	"\n" +
 	"LockQueues\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x1b\n" +
 	"\tclient_id\x18\x02 \x01(\tR\bclientId\x12,\n" +
 	"\x06queues\x18\x03 \x03(\v2\x14.troupe.v1.QueueNameR\x06queues\x12\x19\n" +
 	"\blease_ms\x18\x04 \x01(\x03R\aleaseMs\x12\x1a\n" +
-	"\bhandover\x18\x05 \x01(\bR\bhandover\"6\n" +
+	"\bhandover\x18\x05 \x01(\bR\bhandover:\r\x8a\xb5\x18\t\n" +
+	"\x01\x03\x10\x04\x18\x03 \x04\"6\n" +
 	"\x06Locked\x12,\n" +
-	"\x06queues\x18\x01 \x03(\v2\x14.troupe.v1.QueueNameR\x06queues\"o\n" +
+	"\x06queues\x18\x01 \x03(\v2\x14.troupe.v1.QueueNameR\x06queues\"~\n" +
 	"\fUnlockQueues\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x1b\n" +
 	"\tclient_id\x18\x02 \x01(\tR\bclientId\x12,\n" +
-	"\x06queues\x18\x03 \x03(\v2\x14.troupe.v1.QueueNameR\x06queues\"\x87\x01\n" +
-	"\fCommitOfPull\x12'\n" +
-	"\x0fsession_address\x18\x01 \x01(\tR\x0esessionAddress\x12\x1d\n" +
-	"\n" +
-	"session_id\x18\x02 \x01(\tR\tsessionId\x12/\n" +
-	"\x06commit\x18\x03 \x01(\v2\x17.troupe.v1.CommitOffsetR\x06commit\"%\n" +
+	"\x06queues\x18\x03 \x03(\v2\x14.troupe.v1.QueueNameR\x06queues:\r\x8a\xb5\x18\t\n" +
+	"\x01\x03\x10\x04\x18\x03 \x04\"4\n" +
 	"\rGetGroupState\x12\x14\n" +
-	"\x05group\x18\x01 \x01(\tR\x05group\"\x8a\b\n" +
+	"\x05group\x18\x01 \x01(\tR\x05group:\r\x8a\xb5\x18\t\n" +
+	"\x01\x03\x10\x04\x18\x02 \x04\"\x8a\b\n" +
 	"\n" +
 	"GroupState\x126\n" +
 	"\amembers\x18\x01 \x03(\v2\x1c.troupe.v1.GroupState.MemberR\amembers\x128\n" +
@@ -1452,7 +1392,7 @@ func file_troupe_v1_members_proto_rawDescGZIP() []byte {
 }
 
 var file_troupe_v1_members_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_troupe_v1_members_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
+var file_troupe_v1_members_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
 var file_troupe_v1_members_proto_goTypes = []any{
 	(Consumer_Start)(0),         // 0: troupe.v1.Consumer.Start
 	(*Client)(nil),              // 1: troupe.v1.Client
@@ -1467,40 +1407,37 @@ var file_troupe_v1_members_proto_goTypes = []any{
 	(*LockQueues)(nil),          // 10: troupe.v1.LockQueues
 	(*Locked)(nil),              // 11: troupe.v1.Locked
 	(*UnlockQueues)(nil),        // 12: troupe.v1.UnlockQueues
-	(*CommitOfPull)(nil),        // 13: troupe.v1.CommitOfPull
-	(*GetGroupState)(nil),       // 14: troupe.v1.GetGroupState
-	(*GroupState)(nil),          // 15: troupe.v1.GroupState
-	(*GroupState_Member)(nil),   // 16: troupe.v1.GroupState.Member
-	(*GroupState_Position)(nil), // 17: troupe.v1.GroupState.Position
-	(*GroupState_Owner)(nil),    // 18: troupe.v1.GroupState.Owner
-	(*GroupState_Setback)(nil),  // 19: troupe.v1.GroupState.Setback
-	(*GroupState_Filter)(nil),   // 20: troupe.v1.GroupState.Filter
-	(*Subscription)(nil),        // 21: troupe.v1.Subscription
-	(*CommitOffset)(nil),        // 22: troupe.v1.CommitOffset
+	(*GetGroupState)(nil),       // 13: troupe.v1.GetGroupState
+	(*GroupState)(nil),          // 14: troupe.v1.GroupState
+	(*GroupState_Member)(nil),   // 15: troupe.v1.GroupState.Member
+	(*GroupState_Position)(nil), // 16: troupe.v1.GroupState.Position
+	(*GroupState_Owner)(nil),    // 17: troupe.v1.GroupState.Owner
+	(*GroupState_Setback)(nil),  // 18: troupe.v1.GroupState.Setback
+	(*GroupState_Filter)(nil),   // 19: troupe.v1.GroupState.Filter
+	(*Subscription)(nil),        // 20: troupe.v1.Subscription
 }
 var file_troupe_v1_members_proto_depIdxs = []int32{
 	0,  // 0: troupe.v1.Consumer.start:type_name -> troupe.v1.Consumer.Start
-	21, // 1: troupe.v1.Consumer.subscriptions:type_name -> troupe.v1.Subscription
+	20, // 1: troupe.v1.Consumer.subscriptions:type_name -> troupe.v1.Subscription
 	1,  // 2: troupe.v1.Heartbeat.client:type_name -> troupe.v1.Client
 	2,  // 3: troupe.v1.Heartbeat.consumers:type_name -> troupe.v1.Consumer
-	21, // 4: troupe.v1.CheckSubscription.subscription:type_name -> troupe.v1.Subscription
+	20, // 4: troupe.v1.CheckSubscription.subscription:type_name -> troupe.v1.Subscription
 	9,  // 5: troupe.v1.LockQueues.queues:type_name -> troupe.v1.QueueName
 	9,  // 6: troupe.v1.Locked.queues:type_name -> troupe.v1.QueueName
 	9,  // 7: troupe.v1.UnlockQueues.queues:type_name -> troupe.v1.QueueName
-	22, // 8: troupe.v1.CommitOfPull.commit:type_name -> troupe.v1.CommitOffset
-	16, // 9: troupe.v1.GroupState.members:type_name -> troupe.v1.GroupState.Member
-	17, // 10: troupe.v1.GroupState.offsets:type_name -> troupe.v1.GroupState.Position
-	18, // 11: troupe.v1.GroupState.owners:type_name -> troupe.v1.GroupState.Owner
-	19, // 12: troupe.v1.GroupState.setbacks:type_name -> troupe.v1.GroupState.Setback
-	20, // 13: troupe.v1.GroupState.filters:type_name -> troupe.v1.GroupState.Filter
-	1,  // 14: troupe.v1.GroupState.Member.client:type_name -> troupe.v1.Client
-	2,  // 15: troupe.v1.GroupState.Member.consumer:type_name -> troupe.v1.Consumer
-	21, // 16: troupe.v1.GroupState.Filter.subscription:type_name -> troupe.v1.Subscription
-	17, // [17:17] is the sub-list for method output_type
-	17, // [17:17] is the sub-list for method input_type
-	17, // [17:17] is the sub-list for extension type_name
-	17, // [17:17] is the sub-list for extension extendee
-	0,  // [0:17] is the sub-list for field type_name
+	15, // 8: troupe.v1.GroupState.members:type_name -> troupe.v1.GroupState.Member
+	16, // 9: troupe.v1.GroupState.offsets:type_name -> troupe.v1.GroupState.Position
+	17, // 10: troupe.v1.GroupState.owners:type_name -> troupe.v1.GroupState.Owner
+	18, // 11: troupe.v1.GroupState.setbacks:type_name -> troupe.v1.GroupState.Setback
+	19, // 12: troupe.v1.GroupState.filters:type_name -> troupe.v1.GroupState.Filter
+	1,  // 13: troupe.v1.GroupState.Member.client:type_name -> troupe.v1.Client
+	2,  // 14: troupe.v1.GroupState.Member.consumer:type_name -> troupe.v1.Consumer
+	20, // 15: troupe.v1.GroupState.Filter.subscription:type_name -> troupe.v1.Subscription
+	16, // [16:16] is the sub-list for method output_type
+	16, // [16:16] is the sub-list for method input_type
+	16, // [16:16] is the sub-list for extension type_name
+	16, // [16:16] is the sub-list for extension extendee
+	0,  // [0:16] is the sub-list for field type_name
 }
 
 func init() { file_troupe_v1_members_proto_init() }
@@ -1509,13 +1446,14 @@ func file_troupe_v1_members_proto_init() {
 		return
 	}
 	file_troupe_v1_consume_proto_init()
+	file_troupe_v1_request_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_troupe_v1_members_proto_rawDesc), len(file_troupe_v1_members_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   20,
+			NumMessages:   19,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -3,6 +3,7 @@ package messages
 import (
 	"bytes"
 	"iter"
+	"slices"
 	"unicode/utf16"
 	"unicode/utf8"
 )
@@ -36,6 +37,9 @@ const (
 	PropertyProducerGroup   = "PGROUP"
 	PropertyImmunitySeconds = "CHECK_IMMUNITY_TIME_IN_SECONDS"
 	PropertyChecks          = "TRANSACTION_CHECK_TIMES"
+	// PropertyTransactionOwner is the account id of a half message's sender. With access
+	// control on, the broker sets it, whatever the sender has put there.
+	PropertyTransactionOwner = "TRANSACTION_OWNER"
 
 	PropertyCorrelationID = "CORRELATION_ID"
 	PropertyReplyTo       = "REPLY_TO_CLIENT"
@@ -84,37 +88,24 @@ func (p Properties) Get(name string) []byte {
 // Append adds a pair, in the manner of the built-in append. Neither string may
 // hold the bytes 0x01 and 0x02.
 func (p Properties) Append(name, value string) Properties {
-	p = append(p.closed(), name...)
+	if len(p) > 0 && p[len(p)-1] != valueEnd {
+		p = append(p, valueEnd)
+	}
+	p = append(p, name...)
 	p = append(append(p, nameEnd), value...)
 	return append(p, valueEnd)
-}
-
-// Concat adds all of more's pairs, in the manner of the built-in append.
-func (p Properties) Concat(more Properties) Properties {
-	return append(p.closed(), more...)
 }
 
 // Without returns a copy that lacks the properties named.
 func (p Properties) Without(names ...string) Properties {
 	kept := make(Properties, 0, len(p)+1)
-pairs:
 	for name, value := range p.All() {
-		for _, unwanted := range names {
-			if string(name) == unwanted {
-				continue pairs
-			}
+		if !slices.ContainsFunc(names, func(unwanted string) bool { return string(name) == unwanted }) {
+			kept = append(append(kept, name...), nameEnd)
+			kept = append(append(kept, value...), valueEnd)
 		}
-		kept = append(append(kept, name...), nameEnd)
-		kept = append(append(kept, value...), valueEnd)
 	}
 	return kept
-}
-
-func (p Properties) closed() Properties {
-	if len(p) > 0 && p[len(p)-1] != valueEnd {
-		return append(p, valueEnd)
-	}
-	return p
 }
 
 // TagHash is Java's String.hashCode of a UTF-8 tag, and 0 for none.

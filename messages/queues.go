@@ -1,5 +1,29 @@
 package messages
 
+import (
+	"cmp"
+	"slices"
+)
+
+// QueueID names one of a broker's queues by its topic's generation, which no other topic ever has.
+type QueueID struct {
+	Generation uint32
+	Queue      int32
+}
+
+// QueueOf is the queue that a stored offset refers to.
+func QueueOf(o *QueueOffset) QueueID { return QueueID{o.Generation, o.QueueId} }
+
+// At is the stored form of an offset in the queue.
+func (id QueueID) At(offset int64) *QueueOffset {
+	return &QueueOffset{Generation: id.Generation, QueueId: id.Queue, Offset: offset}
+}
+
+// Compare orders queues by generation, and then by number.
+func (id QueueID) Compare(other QueueID) int {
+	return cmp.Or(cmp.Compare(id.Generation, other.Generation), cmp.Compare(id.Queue, other.Queue))
+}
+
 // Count is how many messages the queue has from one offset up to another.
 // Subtracting the two would count the holes too.
 func (s *QueueState) Count(from, to int64) int64 {
@@ -19,8 +43,8 @@ func (s *QueueState) Messages() int64 { return s.Count(s.GetMinOffset(), s.GetMa
 func (s *QueueState) Before(offset, count int64) int64 {
 	offset = min(offset, s.GetMaxOffset())
 	from := offset - count
-	for i := len(s.GetHoles()) - 1; i >= 0; i-- {
-		if hole := s.Holes[i]; hole.From < offset && hole.To > from {
+	for _, hole := range slices.Backward(s.GetHoles()) {
+		if hole.From < offset && hole.To > from {
 			from -= min(hole.To, offset) - hole.From
 		}
 	}

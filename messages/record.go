@@ -216,3 +216,23 @@ func (r Record) AppendServed(dst []byte, logOffset int64, host netip.AddrPort) [
 	be.PutUint32(served[atSysFlag:], uint32(sysFlag))
 	return dst
 }
+
+// FillBornHosts gives an IPv4 host, in place, to the records whose born host is 0.0.0.0.
+// It stops at a malformed record, which is the broker's to refuse.
+func FillBornHosts(records []byte, host netip.AddrPort) {
+	if !host.Addr().Unmap().Is4() {
+		return
+	}
+	address := host.Addr().As4()
+	for len(records) > 0 {
+		record, rest, err := CutRecord(records)
+		if err != nil {
+			return
+		}
+		if born := record[atBornHost:]; record.SysFlag()&flagBornIPv6 == 0 && [4]byte(born) == [4]byte{} {
+			copy(born, address[:])
+			be.PutUint32(born[4:], uint32(host.Port()))
+		}
+		records = rest
+	}
+}

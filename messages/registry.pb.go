@@ -414,52 +414,6 @@ func (x *Unregister) GetNode() *BrokerNode {
 	return nil
 }
 
-// SetNameServers replaces the name servers that a broker registers with. It passes
-// only within the broker's process, and is not answered.
-type SetNameServers struct {
-	state         protoimpl.MessageState       `protogen:"open.v1"`
-	NameServers   []*SetNameServers_NameServer `protobuf:"bytes,1,rep,name=name_servers,json=nameServers,proto3" json:"name_servers,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *SetNameServers) Reset() {
-	*x = SetNameServers{}
-	mi := &file_troupe_v1_registry_proto_msgTypes[4]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *SetNameServers) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*SetNameServers) ProtoMessage() {}
-
-func (x *SetNameServers) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_registry_proto_msgTypes[4]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use SetNameServers.ProtoReflect.Descriptor instead.
-func (*SetNameServers) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{4}
-}
-
-func (x *SetNameServers) GetNameServers() []*SetNameServers_NameServer {
-	if x != nil {
-		return x.NameServers
-	}
-	return nil
-}
-
 // GetRoute is answered with Route, or with NO_TOPIC.
 type GetRoute struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -470,7 +424,7 @@ type GetRoute struct {
 
 func (x *GetRoute) Reset() {
 	*x = GetRoute{}
-	mi := &file_troupe_v1_registry_proto_msgTypes[5]
+	mi := &file_troupe_v1_registry_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -482,7 +436,7 @@ func (x *GetRoute) String() string {
 func (*GetRoute) ProtoMessage() {}
 
 func (x *GetRoute) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_registry_proto_msgTypes[5]
+	mi := &file_troupe_v1_registry_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -495,7 +449,7 @@ func (x *GetRoute) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetRoute.ProtoReflect.Descriptor instead.
 func (*GetRoute) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{5}
+	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *GetRoute) GetTopic() string {
@@ -519,7 +473,7 @@ type Route struct {
 
 func (x *Route) Reset() {
 	*x = Route{}
-	mi := &file_troupe_v1_registry_proto_msgTypes[6]
+	mi := &file_troupe_v1_registry_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -531,7 +485,7 @@ func (x *Route) String() string {
 func (*Route) ProtoMessage() {}
 
 func (x *Route) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_registry_proto_msgTypes[6]
+	mi := &file_troupe_v1_registry_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -544,7 +498,7 @@ func (x *Route) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Route.ProtoReflect.Descriptor instead.
 func (*Route) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{6}
+	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Route) GetTopic() string {
@@ -588,7 +542,7 @@ type BrokerGroup struct {
 
 func (x *BrokerGroup) Reset() {
 	*x = BrokerGroup{}
-	mi := &file_troupe_v1_registry_proto_msgTypes[7]
+	mi := &file_troupe_v1_registry_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -600,7 +554,7 @@ func (x *BrokerGroup) String() string {
 func (*BrokerGroup) ProtoMessage() {}
 
 func (x *BrokerGroup) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_registry_proto_msgTypes[7]
+	mi := &file_troupe_v1_registry_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -613,7 +567,7 @@ func (x *BrokerGroup) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BrokerGroup.ProtoReflect.Descriptor instead.
 func (*BrokerGroup) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{7}
+	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *BrokerGroup) GetCluster() string {
@@ -646,7 +600,7 @@ type GetCluster struct {
 
 func (x *GetCluster) Reset() {
 	*x = GetCluster{}
-	mi := &file_troupe_v1_registry_proto_msgTypes[8]
+	mi := &file_troupe_v1_registry_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -658,7 +612,7 @@ func (x *GetCluster) String() string {
 func (*GetCluster) ProtoMessage() {}
 
 func (x *GetCluster) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_registry_proto_msgTypes[8]
+	mi := &file_troupe_v1_registry_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -671,7 +625,7 @@ func (x *GetCluster) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetCluster.ProtoReflect.Descriptor instead.
 func (*GetCluster) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{8}
+	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{7}
 }
 
 type Cluster struct {
@@ -683,7 +637,7 @@ type Cluster struct {
 
 func (x *Cluster) Reset() {
 	*x = Cluster{}
-	mi := &file_troupe_v1_registry_proto_msgTypes[9]
+	mi := &file_troupe_v1_registry_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -695,7 +649,7 @@ func (x *Cluster) String() string {
 func (*Cluster) ProtoMessage() {}
 
 func (x *Cluster) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_registry_proto_msgTypes[9]
+	mi := &file_troupe_v1_registry_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -708,7 +662,7 @@ func (x *Cluster) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cluster.ProtoReflect.Descriptor instead.
 func (*Cluster) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{9}
+	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Cluster) GetBrokers() []*BrokerGroup {
@@ -732,7 +686,7 @@ type ListTopicNames struct {
 
 func (x *ListTopicNames) Reset() {
 	*x = ListTopicNames{}
-	mi := &file_troupe_v1_registry_proto_msgTypes[10]
+	mi := &file_troupe_v1_registry_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -744,7 +698,7 @@ func (x *ListTopicNames) String() string {
 func (*ListTopicNames) ProtoMessage() {}
 
 func (x *ListTopicNames) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_registry_proto_msgTypes[10]
+	mi := &file_troupe_v1_registry_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -757,7 +711,7 @@ func (x *ListTopicNames) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTopicNames.ProtoReflect.Descriptor instead.
 func (*ListTopicNames) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{10}
+	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *ListTopicNames) GetCluster() string {
@@ -785,7 +739,7 @@ type TopicNames struct {
 
 func (x *TopicNames) Reset() {
 	*x = TopicNames{}
-	mi := &file_troupe_v1_registry_proto_msgTypes[11]
+	mi := &file_troupe_v1_registry_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -797,7 +751,7 @@ func (x *TopicNames) String() string {
 func (*TopicNames) ProtoMessage() {}
 
 func (x *TopicNames) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_registry_proto_msgTypes[11]
+	mi := &file_troupe_v1_registry_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -810,7 +764,7 @@ func (x *TopicNames) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TopicNames.ProtoReflect.Descriptor instead.
 func (*TopicNames) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{11}
+	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *TopicNames) GetNames() []string {
@@ -839,7 +793,7 @@ type DeleteRoute struct {
 
 func (x *DeleteRoute) Reset() {
 	*x = DeleteRoute{}
-	mi := &file_troupe_v1_registry_proto_msgTypes[12]
+	mi := &file_troupe_v1_registry_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -851,7 +805,7 @@ func (x *DeleteRoute) String() string {
 func (*DeleteRoute) ProtoMessage() {}
 
 func (x *DeleteRoute) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_registry_proto_msgTypes[12]
+	mi := &file_troupe_v1_registry_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -864,7 +818,7 @@ func (x *DeleteRoute) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteRoute.ProtoReflect.Descriptor instead.
 func (*DeleteRoute) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{12}
+	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *DeleteRoute) GetTopic() string {
@@ -893,7 +847,7 @@ type SetWritable struct {
 
 func (x *SetWritable) Reset() {
 	*x = SetWritable{}
-	mi := &file_troupe_v1_registry_proto_msgTypes[13]
+	mi := &file_troupe_v1_registry_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -905,7 +859,7 @@ func (x *SetWritable) String() string {
 func (*SetWritable) ProtoMessage() {}
 
 func (x *SetWritable) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_registry_proto_msgTypes[13]
+	mi := &file_troupe_v1_registry_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -918,7 +872,7 @@ func (x *SetWritable) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetWritable.ProtoReflect.Descriptor instead.
 func (*SetWritable) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{13}
+	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *SetWritable) GetBrokerName() string {
@@ -944,7 +898,7 @@ type TopicCount struct {
 
 func (x *TopicCount) Reset() {
 	*x = TopicCount{}
-	mi := &file_troupe_v1_registry_proto_msgTypes[14]
+	mi := &file_troupe_v1_registry_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -956,7 +910,7 @@ func (x *TopicCount) String() string {
 func (*TopicCount) ProtoMessage() {}
 
 func (x *TopicCount) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_registry_proto_msgTypes[14]
+	mi := &file_troupe_v1_registry_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -969,7 +923,7 @@ func (x *TopicCount) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TopicCount.ProtoReflect.Descriptor instead.
 func (*TopicCount) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{14}
+	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *TopicCount) GetCount() int32 {
@@ -991,7 +945,7 @@ type PutValue struct {
 
 func (x *PutValue) Reset() {
 	*x = PutValue{}
-	mi := &file_troupe_v1_registry_proto_msgTypes[15]
+	mi := &file_troupe_v1_registry_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1003,7 +957,7 @@ func (x *PutValue) String() string {
 func (*PutValue) ProtoMessage() {}
 
 func (x *PutValue) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_registry_proto_msgTypes[15]
+	mi := &file_troupe_v1_registry_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1016,7 +970,7 @@ func (x *PutValue) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PutValue.ProtoReflect.Descriptor instead.
 func (*PutValue) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{15}
+	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *PutValue) GetNamespace() string {
@@ -1051,7 +1005,7 @@ type DeleteValue struct {
 
 func (x *DeleteValue) Reset() {
 	*x = DeleteValue{}
-	mi := &file_troupe_v1_registry_proto_msgTypes[16]
+	mi := &file_troupe_v1_registry_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1063,7 +1017,7 @@ func (x *DeleteValue) String() string {
 func (*DeleteValue) ProtoMessage() {}
 
 func (x *DeleteValue) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_registry_proto_msgTypes[16]
+	mi := &file_troupe_v1_registry_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1076,7 +1030,7 @@ func (x *DeleteValue) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteValue.ProtoReflect.Descriptor instead.
 func (*DeleteValue) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{16}
+	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *DeleteValue) GetNamespace() string {
@@ -1105,7 +1059,7 @@ type GetValues struct {
 
 func (x *GetValues) Reset() {
 	*x = GetValues{}
-	mi := &file_troupe_v1_registry_proto_msgTypes[17]
+	mi := &file_troupe_v1_registry_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1117,7 +1071,7 @@ func (x *GetValues) String() string {
 func (*GetValues) ProtoMessage() {}
 
 func (x *GetValues) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_registry_proto_msgTypes[17]
+	mi := &file_troupe_v1_registry_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1130,7 +1084,7 @@ func (x *GetValues) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetValues.ProtoReflect.Descriptor instead.
 func (*GetValues) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{17}
+	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *GetValues) GetNamespace() string {
@@ -1156,7 +1110,7 @@ type Values struct {
 
 func (x *Values) Reset() {
 	*x = Values{}
-	mi := &file_troupe_v1_registry_proto_msgTypes[18]
+	mi := &file_troupe_v1_registry_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1168,7 +1122,7 @@ func (x *Values) String() string {
 func (*Values) ProtoMessage() {}
 
 func (x *Values) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_registry_proto_msgTypes[18]
+	mi := &file_troupe_v1_registry_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1181,7 +1135,7 @@ func (x *Values) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Values.ProtoReflect.Descriptor instead.
 func (*Values) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{18}
+	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Values) GetValues() map[string]string {
@@ -1203,7 +1157,7 @@ type WatchRoutes struct {
 
 func (x *WatchRoutes) Reset() {
 	*x = WatchRoutes{}
-	mi := &file_troupe_v1_registry_proto_msgTypes[19]
+	mi := &file_troupe_v1_registry_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1215,7 +1169,7 @@ func (x *WatchRoutes) String() string {
 func (*WatchRoutes) ProtoMessage() {}
 
 func (x *WatchRoutes) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_registry_proto_msgTypes[19]
+	mi := &file_troupe_v1_registry_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1228,7 +1182,7 @@ func (x *WatchRoutes) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchRoutes.ProtoReflect.Descriptor instead.
 func (*WatchRoutes) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{19}
+	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *WatchRoutes) GetTopics() []string {
@@ -1236,59 +1190,6 @@ func (x *WatchRoutes) GetTopics() []string {
 		return x.Topics
 	}
 	return nil
-}
-
-// NameServer is a name registry's PID.
-type SetNameServers_NameServer struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Address       string                 `protobuf:"bytes,1,opt,name=address,proto3" json:"address,omitempty"`
-	Id            string                 `protobuf:"bytes,2,opt,name=id,proto3" json:"id,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *SetNameServers_NameServer) Reset() {
-	*x = SetNameServers_NameServer{}
-	mi := &file_troupe_v1_registry_proto_msgTypes[20]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *SetNameServers_NameServer) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*SetNameServers_NameServer) ProtoMessage() {}
-
-func (x *SetNameServers_NameServer) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_registry_proto_msgTypes[20]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use SetNameServers_NameServer.ProtoReflect.Descriptor instead.
-func (*SetNameServers_NameServer) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{4, 0}
-}
-
-func (x *SetNameServers_NameServer) GetAddress() string {
-	if x != nil {
-		return x.Address
-	}
-	return ""
-}
-
-func (x *SetNameServers_NameServer) GetId() string {
-	if x != nil {
-		return x.Id
-	}
-	return ""
 }
 
 type Route_Queues struct {
@@ -1304,7 +1205,7 @@ type Route_Queues struct {
 
 func (x *Route_Queues) Reset() {
 	*x = Route_Queues{}
-	mi := &file_troupe_v1_registry_proto_msgTypes[21]
+	mi := &file_troupe_v1_registry_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1316,7 +1217,7 @@ func (x *Route_Queues) String() string {
 func (*Route_Queues) ProtoMessage() {}
 
 func (x *Route_Queues) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_registry_proto_msgTypes[21]
+	mi := &file_troupe_v1_registry_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1329,7 +1230,7 @@ func (x *Route_Queues) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Route_Queues.ProtoReflect.Descriptor instead.
 func (*Route_Queues) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{6, 0}
+	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{5, 0}
 }
 
 func (x *Route_Queues) GetBrokerName() string {
@@ -1371,7 +1272,7 @@ var File_troupe_v1_registry_proto protoreflect.FileDescriptor
 
 const file_troupe_v1_registry_proto_rawDesc = "" +
 	"\n" +
-	"\x18troupe/v1/registry.proto\x12\ttroupe.v1\x1a\x16troupe/v1/common.proto\"\xcb\x01\n" +
+	"\x18troupe/v1/registry.proto\x12\ttroupe.v1\x1a\x16troupe/v1/common.proto\x1a\x17troupe/v1/request.proto\"\xcb\x01\n" +
 	"\n" +
 	"BrokerNode\x12\x18\n" +
 	"\acluster\x18\x01 \x01(\tR\acluster\x12\x12\n" +
@@ -1382,7 +1283,7 @@ const file_troupe_v1_registry_proto_rawDesc = "" +
 	"ha_address\x18\x05 \x01(\tR\thaAddress\x12\x12\n" +
 	"\x04term\x18\x06 \x01(\x04R\x04term\x12\x1b\n" +
 	"\tformer_id\x18\a \x01(\x03R\bformerId\x12\x15\n" +
-	"\x06log_id\x18\b \x01(\x04R\x05logId\"\x80\x03\n" +
+	"\x06log_id\x18\b \x01(\x04R\x05logId\"\x8b\x03\n" +
 	"\bRegister\x12)\n" +
 	"\x04node\x18\x01 \x01(\v2\x15.troupe.v1.BrokerNodeR\x04node\x12/\n" +
 	"\x05scope\x18\x02 \x01(\x0e2\x19.troupe.v1.Register.ScopeR\x05scope\x120\n" +
@@ -1396,7 +1297,8 @@ const file_troupe_v1_registry_proto_rawDesc = "" +
 	"\x05RENEW\x10\x00\x12\a\n" +
 	"\x03ALL\x10\x01\x12\v\n" +
 	"\aCHANGES\x10\x02\x12\t\n" +
-	"\x05MERGE\x10\x03\"\xc1\x01\n" +
+	"\x05MERGE\x10\x03:\t\x8a\xb5\x18\x05\n" +
+	"\x01\x01 \x06\"\xc1\x01\n" +
 	"\n" +
 	"Registered\x12\x1e\n" +
 	"\vout_of_date\x18\x01 \x01(\bR\toutOfDate\x120\n" +
@@ -1405,18 +1307,14 @@ const file_troupe_v1_registry_proto_rawDesc = "" +
 	"\x04term\x18\x04 \x01(\x04R\x04term\x12\x1e\n" +
 	"\n" +
 	"superseded\x18\x05 \x01(\bR\n" +
-	"superseded\"7\n" +
+	"superseded\"B\n" +
 	"\n" +
 	"Unregister\x12)\n" +
-	"\x04node\x18\x01 \x01(\v2\x15.troupe.v1.BrokerNodeR\x04node\"\x91\x01\n" +
-	"\x0eSetNameServers\x12G\n" +
-	"\fname_servers\x18\x01 \x03(\v2$.troupe.v1.SetNameServers.NameServerR\vnameServers\x1a6\n" +
-	"\n" +
-	"NameServer\x12\x18\n" +
-	"\aaddress\x18\x01 \x01(\tR\aaddress\x12\x0e\n" +
-	"\x02id\x18\x02 \x01(\tR\x02id\" \n" +
+	"\x04node\x18\x01 \x01(\v2\x15.troupe.v1.BrokerNodeR\x04node:\t\x8a\xb5\x18\x05\n" +
+	"\x01\x01 \x06\"+\n" +
 	"\bGetRoute\x12\x14\n" +
-	"\x05topic\x18\x01 \x01(\tR\x05topic\"\xc2\x02\n" +
+	"\x05topic\x18\x01 \x01(\tR\x05topic:\t\x8a\xb5\x18\x05\n" +
+	"\x01\x01 \x01\"\xc2\x02\n" +
 	"\x05Route\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12/\n" +
 	"\x06queues\x18\x02 \x03(\v2\x17.troupe.v1.Route.QueuesR\x06queues\x120\n" +
@@ -1436,46 +1334,54 @@ const file_troupe_v1_registry_proto_rawDesc = "" +
 	"\taddresses\x18\x03 \x03(\v2%.troupe.v1.BrokerGroup.AddressesEntryR\taddresses\x1a<\n" +
 	"\x0eAddressesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\x03R\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\f\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x17\n" +
 	"\n" +
-	"GetCluster\";\n" +
+	"GetCluster:\t\x8a\xb5\x18\x05\n" +
+	"\x01\x01 \x01\";\n" +
 	"\aCluster\x120\n" +
-	"\abrokers\x18\x01 \x03(\v2\x16.troupe.v1.BrokerGroupR\abrokers\"B\n" +
+	"\abrokers\x18\x01 \x03(\v2\x16.troupe.v1.BrokerGroupR\abrokers\"P\n" +
 	"\x0eListTopicNames\x12\x18\n" +
 	"\acluster\x18\x01 \x01(\tR\acluster\x12\x16\n" +
-	"\x06system\x18\x02 \x01(\bR\x06system\"I\n" +
+	"\x06system\x18\x02 \x01(\bR\x06system:\f\x8a\xb5\x18\b\n" +
+	"\x02\x01\x03\x10\x01 \x02\"I\n" +
 	"\n" +
 	"TopicNames\x12\x14\n" +
 	"\x05names\x18\x01 \x03(\tR\x05names\x12%\n" +
-	"\x0ebroker_address\x18\x02 \x01(\tR\rbrokerAddress\"=\n" +
+	"\x0ebroker_address\x18\x02 \x01(\tR\rbrokerAddress\"H\n" +
 	"\vDeleteRoute\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x18\n" +
-	"\acluster\x18\x02 \x01(\tR\acluster\"J\n" +
+	"\acluster\x18\x02 \x01(\tR\acluster:\t\x8a\xb5\x18\x05\n" +
+	"\x01\x01 \x05\"U\n" +
 	"\vSetWritable\x12\x1f\n" +
 	"\vbroker_name\x18\x01 \x01(\tR\n" +
 	"brokerName\x12\x1a\n" +
-	"\bwritable\x18\x02 \x01(\bR\bwritable\"\"\n" +
+	"\bwritable\x18\x02 \x01(\bR\bwritable:\t\x8a\xb5\x18\x05\n" +
+	"\x01\x01 \x05\"\"\n" +
 	"\n" +
 	"TopicCount\x12\x14\n" +
-	"\x05count\x18\x01 \x01(\x05R\x05count\"P\n" +
+	"\x05count\x18\x01 \x01(\x05R\x05count\"[\n" +
 	"\bPutValue\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x10\n" +
 	"\x03key\x18\x02 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x03 \x01(\tR\x05value\"=\n" +
+	"\x05value\x18\x03 \x01(\tR\x05value:\t\x8a\xb5\x18\x05\n" +
+	"\x01\x01 \x05\"H\n" +
 	"\vDeleteValue\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x10\n" +
-	"\x03key\x18\x02 \x01(\tR\x03key\"H\n" +
+	"\x03key\x18\x02 \x01(\tR\x03key:\t\x8a\xb5\x18\x05\n" +
+	"\x01\x01 \x05\"S\n" +
 	"\tGetValues\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x15\n" +
-	"\x03key\x18\x02 \x01(\tH\x00R\x03key\x88\x01\x01B\x06\n" +
+	"\x03key\x18\x02 \x01(\tH\x00R\x03key\x88\x01\x01:\t\x8a\xb5\x18\x05\n" +
+	"\x01\x01 \x02B\x06\n" +
 	"\x04_key\"z\n" +
 	"\x06Values\x125\n" +
 	"\x06values\x18\x01 \x03(\v2\x1d.troupe.v1.Values.ValuesEntryR\x06values\x1a9\n" +
 	"\vValuesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"%\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"0\n" +
 	"\vWatchRoutes\x12\x16\n" +
-	"\x06topics\x18\x01 \x03(\tR\x06topicsB%Z#github.com/troupemq/troupe/messagesb\x06proto3"
+	"\x06topics\x18\x01 \x03(\tR\x06topics:\t\x8a\xb5\x18\x05\n" +
+	"\x01\x01 \x01B%Z#github.com/troupemq/troupe/messagesb\x06proto3"
 
 var (
 	file_troupe_v1_registry_proto_rawDescOnce sync.Once
@@ -1490,56 +1396,53 @@ func file_troupe_v1_registry_proto_rawDescGZIP() []byte {
 }
 
 var file_troupe_v1_registry_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_troupe_v1_registry_proto_msgTypes = make([]protoimpl.MessageInfo, 24)
+var file_troupe_v1_registry_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
 var file_troupe_v1_registry_proto_goTypes = []any{
-	(Register_Scope)(0),               // 0: troupe.v1.Register.Scope
-	(*BrokerNode)(nil),                // 1: troupe.v1.BrokerNode
-	(*Register)(nil),                  // 2: troupe.v1.Register
-	(*Registered)(nil),                // 3: troupe.v1.Registered
-	(*Unregister)(nil),                // 4: troupe.v1.Unregister
-	(*SetNameServers)(nil),            // 5: troupe.v1.SetNameServers
-	(*GetRoute)(nil),                  // 6: troupe.v1.GetRoute
-	(*Route)(nil),                     // 7: troupe.v1.Route
-	(*BrokerGroup)(nil),               // 8: troupe.v1.BrokerGroup
-	(*GetCluster)(nil),                // 9: troupe.v1.GetCluster
-	(*Cluster)(nil),                   // 10: troupe.v1.Cluster
-	(*ListTopicNames)(nil),            // 11: troupe.v1.ListTopicNames
-	(*TopicNames)(nil),                // 12: troupe.v1.TopicNames
-	(*DeleteRoute)(nil),               // 13: troupe.v1.DeleteRoute
-	(*SetWritable)(nil),               // 14: troupe.v1.SetWritable
-	(*TopicCount)(nil),                // 15: troupe.v1.TopicCount
-	(*PutValue)(nil),                  // 16: troupe.v1.PutValue
-	(*DeleteValue)(nil),               // 17: troupe.v1.DeleteValue
-	(*GetValues)(nil),                 // 18: troupe.v1.GetValues
-	(*Values)(nil),                    // 19: troupe.v1.Values
-	(*WatchRoutes)(nil),               // 20: troupe.v1.WatchRoutes
-	(*SetNameServers_NameServer)(nil), // 21: troupe.v1.SetNameServers.NameServer
-	(*Route_Queues)(nil),              // 22: troupe.v1.Route.Queues
-	nil,                               // 23: troupe.v1.BrokerGroup.AddressesEntry
-	nil,                               // 24: troupe.v1.Values.ValuesEntry
-	(*DataVersion)(nil),               // 25: troupe.v1.DataVersion
-	(*Topic)(nil),                     // 26: troupe.v1.Topic
+	(Register_Scope)(0),    // 0: troupe.v1.Register.Scope
+	(*BrokerNode)(nil),     // 1: troupe.v1.BrokerNode
+	(*Register)(nil),       // 2: troupe.v1.Register
+	(*Registered)(nil),     // 3: troupe.v1.Registered
+	(*Unregister)(nil),     // 4: troupe.v1.Unregister
+	(*GetRoute)(nil),       // 5: troupe.v1.GetRoute
+	(*Route)(nil),          // 6: troupe.v1.Route
+	(*BrokerGroup)(nil),    // 7: troupe.v1.BrokerGroup
+	(*GetCluster)(nil),     // 8: troupe.v1.GetCluster
+	(*Cluster)(nil),        // 9: troupe.v1.Cluster
+	(*ListTopicNames)(nil), // 10: troupe.v1.ListTopicNames
+	(*TopicNames)(nil),     // 11: troupe.v1.TopicNames
+	(*DeleteRoute)(nil),    // 12: troupe.v1.DeleteRoute
+	(*SetWritable)(nil),    // 13: troupe.v1.SetWritable
+	(*TopicCount)(nil),     // 14: troupe.v1.TopicCount
+	(*PutValue)(nil),       // 15: troupe.v1.PutValue
+	(*DeleteValue)(nil),    // 16: troupe.v1.DeleteValue
+	(*GetValues)(nil),      // 17: troupe.v1.GetValues
+	(*Values)(nil),         // 18: troupe.v1.Values
+	(*WatchRoutes)(nil),    // 19: troupe.v1.WatchRoutes
+	(*Route_Queues)(nil),   // 20: troupe.v1.Route.Queues
+	nil,                    // 21: troupe.v1.BrokerGroup.AddressesEntry
+	nil,                    // 22: troupe.v1.Values.ValuesEntry
+	(*DataVersion)(nil),    // 23: troupe.v1.DataVersion
+	(*Topic)(nil),          // 24: troupe.v1.Topic
 }
 var file_troupe_v1_registry_proto_depIdxs = []int32{
 	1,  // 0: troupe.v1.Register.node:type_name -> troupe.v1.BrokerNode
 	0,  // 1: troupe.v1.Register.scope:type_name -> troupe.v1.Register.Scope
-	25, // 2: troupe.v1.Register.version:type_name -> troupe.v1.DataVersion
-	25, // 3: troupe.v1.Register.base:type_name -> troupe.v1.DataVersion
-	26, // 4: troupe.v1.Register.topics:type_name -> troupe.v1.Topic
-	25, // 5: troupe.v1.Registered.version:type_name -> troupe.v1.DataVersion
+	23, // 2: troupe.v1.Register.version:type_name -> troupe.v1.DataVersion
+	23, // 3: troupe.v1.Register.base:type_name -> troupe.v1.DataVersion
+	24, // 4: troupe.v1.Register.topics:type_name -> troupe.v1.Topic
+	23, // 5: troupe.v1.Registered.version:type_name -> troupe.v1.DataVersion
 	1,  // 6: troupe.v1.Registered.master:type_name -> troupe.v1.BrokerNode
 	1,  // 7: troupe.v1.Unregister.node:type_name -> troupe.v1.BrokerNode
-	21, // 8: troupe.v1.SetNameServers.name_servers:type_name -> troupe.v1.SetNameServers.NameServer
-	22, // 9: troupe.v1.Route.queues:type_name -> troupe.v1.Route.Queues
-	8,  // 10: troupe.v1.Route.brokers:type_name -> troupe.v1.BrokerGroup
-	23, // 11: troupe.v1.BrokerGroup.addresses:type_name -> troupe.v1.BrokerGroup.AddressesEntry
-	8,  // 12: troupe.v1.Cluster.brokers:type_name -> troupe.v1.BrokerGroup
-	24, // 13: troupe.v1.Values.values:type_name -> troupe.v1.Values.ValuesEntry
-	14, // [14:14] is the sub-list for method output_type
-	14, // [14:14] is the sub-list for method input_type
-	14, // [14:14] is the sub-list for extension type_name
-	14, // [14:14] is the sub-list for extension extendee
-	0,  // [0:14] is the sub-list for field type_name
+	20, // 8: troupe.v1.Route.queues:type_name -> troupe.v1.Route.Queues
+	7,  // 9: troupe.v1.Route.brokers:type_name -> troupe.v1.BrokerGroup
+	21, // 10: troupe.v1.BrokerGroup.addresses:type_name -> troupe.v1.BrokerGroup.AddressesEntry
+	7,  // 11: troupe.v1.Cluster.brokers:type_name -> troupe.v1.BrokerGroup
+	22, // 12: troupe.v1.Values.values:type_name -> troupe.v1.Values.ValuesEntry
+	13, // [13:13] is the sub-list for method output_type
+	13, // [13:13] is the sub-list for method input_type
+	13, // [13:13] is the sub-list for extension type_name
+	13, // [13:13] is the sub-list for extension extendee
+	0,  // [0:13] is the sub-list for field type_name
 }
 
 func init() { file_troupe_v1_registry_proto_init() }
@@ -1548,14 +1451,15 @@ func file_troupe_v1_registry_proto_init() {
 		return
 	}
 	file_troupe_v1_common_proto_init()
-	file_troupe_v1_registry_proto_msgTypes[17].OneofWrappers = []any{}
+	file_troupe_v1_request_proto_init()
+	file_troupe_v1_registry_proto_msgTypes[16].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_troupe_v1_registry_proto_rawDesc), len(file_troupe_v1_registry_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   24,
+			NumMessages:   22,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -174,43 +174,6 @@ func (x *LogFrames) GetMore() bool {
 	return false
 }
 
-// Damaged tells the replica actor that a reader has met damage. It is not answered.
-type Damaged struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Damaged) Reset() {
-	*x = Damaged{}
-	mi := &file_troupe_v1_repair_proto_msgTypes[2]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Damaged) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Damaged) ProtoMessage() {}
-
-func (x *Damaged) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_repair_proto_msgTypes[2]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Damaged.ProtoReflect.Descriptor instead.
-func (*Damaged) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_repair_proto_rawDescGZIP(), []int{2}
-}
-
 // Scrub is what a broker has found and done about damage since it started.
 type Scrub struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -228,7 +191,7 @@ type Scrub struct {
 
 func (x *Scrub) Reset() {
 	*x = Scrub{}
-	mi := &file_troupe_v1_repair_proto_msgTypes[3]
+	mi := &file_troupe_v1_repair_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -240,7 +203,7 @@ func (x *Scrub) String() string {
 func (*Scrub) ProtoMessage() {}
 
 func (x *Scrub) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_repair_proto_msgTypes[3]
+	mi := &file_troupe_v1_repair_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -253,7 +216,7 @@ func (x *Scrub) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Scrub.ProtoReflect.Descriptor instead.
 func (*Scrub) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_repair_proto_rawDescGZIP(), []int{3}
+	return file_troupe_v1_repair_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *Scrub) GetPasses() int64 {
@@ -295,7 +258,7 @@ var File_troupe_v1_repair_proto protoreflect.FileDescriptor
 
 const file_troupe_v1_repair_proto_rawDesc = "" +
 	"\n" +
-	"\x16troupe/v1/repair.proto\x12\ttroupe.v1\"\xa5\x01\n" +
+	"\x16troupe/v1/repair.proto\x12\ttroupe.v1\x1a\x17troupe/v1/request.proto\"\xb0\x01\n" +
 	"\aReadLog\x12\x15\n" +
 	"\x06log_id\x18\x01 \x01(\x04R\x05logId\x12\x1d\n" +
 	"\n" +
@@ -305,13 +268,13 @@ const file_troupe_v1_repair_proto_rawDesc = "" +
 	"\vterm_unsure\x18\x05 \x01(\bR\n" +
 	"termUnsure\x12\x1d\n" +
 	"\n" +
-	"skip_bytes\x18\x06 \x01(\x03R\tskipBytes\"V\n" +
+	"skip_bytes\x18\x06 \x01(\x03R\tskipBytes:\t\x8a\xb5\x18\x05\n" +
+	"\x01\x04 \x06\"V\n" +
 	"\tLogFrames\x12\x1d\n" +
 	"\n" +
 	"log_offset\x18\x01 \x01(\x03R\tlogOffset\x12\x16\n" +
 	"\x06frames\x18\x02 \x01(\fR\x06frames\x12\x12\n" +
-	"\x04more\x18\x03 \x01(\bR\x04more\"\t\n" +
-	"\aDamaged\"\xa0\x01\n" +
+	"\x04more\x18\x03 \x01(\bR\x04more\"\xa0\x01\n" +
 	"\x05Scrub\x12\x16\n" +
 	"\x06passes\x18\x01 \x01(\x03R\x06passes\x12#\n" +
 	"\rchecked_bytes\x18\x02 \x01(\x03R\fcheckedBytes\x12\x18\n" +
@@ -331,12 +294,11 @@ func file_troupe_v1_repair_proto_rawDescGZIP() []byte {
 	return file_troupe_v1_repair_proto_rawDescData
 }
 
-var file_troupe_v1_repair_proto_msgTypes = make([]protoimpl.MessageInfo, 4)
+var file_troupe_v1_repair_proto_msgTypes = make([]protoimpl.MessageInfo, 3)
 var file_troupe_v1_repair_proto_goTypes = []any{
 	(*ReadLog)(nil),   // 0: troupe.v1.ReadLog
 	(*LogFrames)(nil), // 1: troupe.v1.LogFrames
-	(*Damaged)(nil),   // 2: troupe.v1.Damaged
-	(*Scrub)(nil),     // 3: troupe.v1.Scrub
+	(*Scrub)(nil),     // 2: troupe.v1.Scrub
 }
 var file_troupe_v1_repair_proto_depIdxs = []int32{
 	0, // [0:0] is the sub-list for method output_type
@@ -351,13 +313,14 @@ func file_troupe_v1_repair_proto_init() {
 	if File_troupe_v1_repair_proto != nil {
 		return
 	}
+	file_troupe_v1_request_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_troupe_v1_repair_proto_rawDesc), len(file_troupe_v1_repair_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   4,
+			NumMessages:   3,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -840,7 +840,7 @@ var File_troupe_v1_replica_proto protoreflect.FileDescriptor
 
 const file_troupe_v1_replica_proto_rawDesc = "" +
 	"\n" +
-	"\x17troupe/v1/replica.proto\x12\ttroupe.v1\x1a\x18troupe/v1/registry.proto\x1a\x17troupe/v1/filters.proto\x1a\x16troupe/v1/stored.proto\"\x8f\x02\n" +
+	"\x17troupe/v1/replica.proto\x12\ttroupe.v1\x1a\x17troupe/v1/filters.proto\x1a\x18troupe/v1/registry.proto\x1a\x17troupe/v1/request.proto\x1a\x16troupe/v1/stored.proto\"\x8f\x02\n" +
 	"\bLogShape\x12\x15\n" +
 	"\x06log_id\x18\x01 \x01(\x04R\x05logId\x12\x14\n" +
 	"\x05start\x18\x02 \x01(\x03R\x05start\x12\x1f\n" +
@@ -853,7 +853,7 @@ const file_troupe_v1_replica_proto_rawDesc = "" +
 	"\n" +
 	"membership\x18\a \x01(\v2\x15.troupe.v1.MembershipR\n" +
 	"membership\x12!\n" +
-	"\fhas_messages\x18\b \x01(\bR\vhasMessages\"\xbe\x01\n" +
+	"\fhas_messages\x18\b \x01(\bR\vhasMessages\"\xc9\x01\n" +
 	"\x05Fetch\x12+\n" +
 	"\x05slave\x18\x01 \x01(\v2\x15.troupe.v1.BrokerNodeR\x05slave\x12\x15\n" +
 	"\x06log_id\x18\x02 \x01(\x04R\x05logId\x12\x1d\n" +
@@ -862,22 +862,26 @@ const file_troupe_v1_replica_proto_rawDesc = "" +
 	"\tlast_term\x18\x04 \x01(\x04R\blastTerm\x12\x1d\n" +
 	"\n" +
 	"skip_bytes\x18\x05 \x01(\x03R\tskipBytes\x12\x16\n" +
-	"\x06format\x18\x06 \x01(\rR\x06format\"\x8f\x01\n" +
+	"\x06format\x18\x06 \x01(\rR\x06format:\t\x8a\xb5\x18\x05\n" +
+	"\x01\x04 \x06\"\x8f\x01\n" +
 	"\aFetched\x12\x18\n" +
 	"\aentries\x18\x01 \x01(\fR\aentries\x12\x12\n" +
 	"\x04more\x18\x02 \x01(\bR\x04more\x12)\n" +
 	"\x05shape\x18\x03 \x01(\v2\x13.troupe.v1.LogShapeR\x05shape\x12\x12\n" +
 	"\x04term\x18\x04 \x01(\x04R\x04term\x12\x17\n" +
-	"\alog_end\x18\x05 \x01(\x03R\x06logEnd\"\a\n" +
-	"\x05Yield\"O\n" +
+	"\alog_end\x18\x05 \x01(\x03R\x06logEnd\"\x12\n" +
+	"\x05Yield:\t\x8a\xb5\x18\x05\n" +
+	"\x01\x04 \x06\"Z\n" +
 	"\n" +
 	"MasterSeen\x12-\n" +
 	"\x06master\x18\x01 \x01(\v2\x15.troupe.v1.BrokerNodeR\x06master\x12\x12\n" +
-	"\x04term\x18\x02 \x01(\x04R\x04term\"\x8b\x01\n" +
+	"\x04term\x18\x02 \x01(\x04R\x04term:\t\x8a\xb5\x18\x05\n" +
+	"\x01\x04 \x06\"\x96\x01\n" +
 	"\fAdoptOffsets\x12\x15\n" +
 	"\x06log_id\x18\x01 \x01(\x04R\x05logId\x121\n" +
 	"\aoffsets\x18\x02 \x01(\v2\x17.troupe.v1.GroupOffsetsR\aoffsets\x121\n" +
-	"\afilters\x18\x03 \x01(\v2\x17.troupe.v1.GroupFiltersR\afilters\"\xdc\x02\n" +
+	"\afilters\x18\x03 \x01(\v2\x17.troupe.v1.GroupFiltersR\afilters:\t\x8a\xb5\x18\x05\n" +
+	"\x01\x04 \x06\"\xe7\x02\n" +
 	"\x04Raft\x12\x15\n" +
 	"\x06log_id\x18\x01 \x01(\x04R\x05logId\x12!\n" +
 	"\ffrom_address\x18\x02 \x01(\tR\vfromAddress\x12\x12\n" +
@@ -893,8 +897,10 @@ const file_troupe_v1_replica_proto_rawDesc = "" +
 	"\ttail_lost\x18\v \x01(\bR\btailLost\x12\x19\n" +
 	"\bclock_ms\x18\x14 \x01(\x03R\aclockMs\x12&\n" +
 	"\x0fagreed_clock_ms\x18\x15 \x01(\x03R\ragreedClockMs\x12\x18\n" +
-	"\acramped\x18\x16 \x01(\bR\acramped\"\a\n" +
-	"\x05Hello\"\xb0\x01\n" +
+	"\acramped\x18\x16 \x01(\bR\acramped:\t\x8a\xb5\x18\x05\n" +
+	"\x01\x04 \x06\"\x12\n" +
+	"\x05Hello:\t\x8a\xb5\x18\x05\n" +
+	"\x01\x04 \x06\"\xb0\x01\n" +
 	"\bGreeting\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\afounded\x18\x02 \x01(\bR\afounded\x12\x16\n" +
@@ -902,16 +908,18 @@ const file_troupe_v1_replica_proto_rawDesc = "" +
 	"\x04term\x18\x04 \x01(\x04R\x04term\x12)\n" +
 	"\x05shape\x18\x05 \x01(\v2\x13.troupe.v1.LogShapeR\x05shape\x12\x1f\n" +
 	"\vbroker_name\x18\x06 \x01(\tR\n" +
-	"brokerName\"2\n" +
+	"brokerName\"=\n" +
 	"\x05Admit\x12)\n" +
-	"\x06member\x18\x01 \x01(\v2\x11.troupe.v1.MemberR\x06member\"p\n" +
+	"\x06member\x18\x01 \x01(\v2\x11.troupe.v1.MemberR\x06member:\t\x8a\xb5\x18\x05\n" +
+	"\x01\x04 \x06\"}\n" +
 	"\aCopyLog\x12\x15\n" +
 	"\x06log_id\x18\x01 \x01(\x04R\x05logId\x12\x1d\n" +
 	"\n" +
 	"log_offset\x18\x02 \x01(\x03R\tlogOffset\x12\x10\n" +
 	"\x03end\x18\x03 \x01(\x03R\x03end\x12\x1d\n" +
 	"\n" +
-	"skip_bytes\x18\x04 \x01(\x03R\tskipBytesB%Z#github.com/troupemq/troupe/messagesb\x06proto3"
+	"skip_bytes\x18\x04 \x01(\x03R\tskipBytes:\v\x8a\xb5\x18\a\n" +
+	"\x01\x03\x10\v \x05B%Z#github.com/troupemq/troupe/messagesb\x06proto3"
 
 var (
 	file_troupe_v1_replica_proto_rawDescOnce sync.Once
@@ -967,8 +975,9 @@ func file_troupe_v1_replica_proto_init() {
 	if File_troupe_v1_replica_proto != nil {
 		return
 	}
-	file_troupe_v1_registry_proto_init()
 	file_troupe_v1_filters_proto_init()
+	file_troupe_v1_registry_proto_init()
+	file_troupe_v1_request_proto_init()
 	file_troupe_v1_stored_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{

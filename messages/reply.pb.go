@@ -120,9 +120,10 @@ var File_troupe_v1_reply_proto protoreflect.FileDescriptor
 
 const file_troupe_v1_reply_proto_rawDesc = "" +
 	"\n" +
-	"\x15troupe/v1/reply.proto\x12\ttroupe.v1\"#\n" +
+	"\x15troupe/v1/reply.proto\x12\ttroupe.v1\x1a\x17troupe/v1/request.proto\"2\n" +
 	"\tSendReply\x12\x16\n" +
-	"\x06record\x18\x01 \x01(\fR\x06record\"#\n" +
+	"\x06record\x18\x01 \x01(\fR\x06record:\r\x8a\xb5\x18\t\n" +
+	"\x01\x03\x10\t\x18\x04 \x03\"#\n" +
 	"\tPushReply\x12\x16\n" +
 	"\x06record\x18\x01 \x01(\fR\x06recordB%Z#github.com/troupemq/troupe/messagesb\x06proto3"
 
@@ -156,6 +157,7 @@ func file_troupe_v1_reply_proto_init() {
 	if File_troupe_v1_reply_proto != nil {
 		return
 	}
+	file_troupe_v1_request_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

@@ -361,98 +361,6 @@ func (x *ClockReading) GetUptimeMs() int64 {
 	return 0
 }
 
-// GetLedger asks reput what the log says. Answered with Checkpoint.
-type GetLedger struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *GetLedger) Reset() {
-	*x = GetLedger{}
-	mi := &file_troupe_v1_retention_proto_msgTypes[5]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *GetLedger) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*GetLedger) ProtoMessage() {}
-
-func (x *GetLedger) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_retention_proto_msgTypes[5]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use GetLedger.ProtoReflect.Descriptor instead.
-func (*GetLedger) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_retention_proto_rawDescGZIP(), []int{5}
-}
-
-// FindUnread asks a queue what its readers have yet to read. Answered with Unread.
-type FindUnread struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	// The next offset of each reader.
-	Offsets []int64 `protobuf:"varint,1,rep,packed,name=offsets,proto3" json:"offsets,omitempty"`
-	// Only the messages before this log offset count.
-	LogOffset     int64 `protobuf:"varint,2,opt,name=log_offset,json=logOffset,proto3" json:"log_offset,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *FindUnread) Reset() {
-	*x = FindUnread{}
-	mi := &file_troupe_v1_retention_proto_msgTypes[6]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *FindUnread) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*FindUnread) ProtoMessage() {}
-
-func (x *FindUnread) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_retention_proto_msgTypes[6]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use FindUnread.ProtoReflect.Descriptor instead.
-func (*FindUnread) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_retention_proto_rawDescGZIP(), []int{6}
-}
-
-func (x *FindUnread) GetOffsets() []int64 {
-	if x != nil {
-		return x.Offsets
-	}
-	return nil
-}
-
-func (x *FindUnread) GetLogOffset() int64 {
-	if x != nil {
-		return x.LogOffset
-	}
-	return 0
-}
-
 type Unread struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// One for each offset.
@@ -463,7 +371,7 @@ type Unread struct {
 
 func (x *Unread) Reset() {
 	*x = Unread{}
-	mi := &file_troupe_v1_retention_proto_msgTypes[7]
+	mi := &file_troupe_v1_retention_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -475,7 +383,7 @@ func (x *Unread) String() string {
 func (*Unread) ProtoMessage() {}
 
 func (x *Unread) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_retention_proto_msgTypes[7]
+	mi := &file_troupe_v1_retention_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -488,7 +396,7 @@ func (x *Unread) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Unread.ProtoReflect.Descriptor instead.
 func (*Unread) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_retention_proto_rawDescGZIP(), []int{7}
+	return file_troupe_v1_retention_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Unread) GetBacklogs() []*Unread_Backlog {
@@ -509,7 +417,7 @@ type Unread_Backlog struct {
 
 func (x *Unread_Backlog) Reset() {
 	*x = Unread_Backlog{}
-	mi := &file_troupe_v1_retention_proto_msgTypes[8]
+	mi := &file_troupe_v1_retention_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -521,7 +429,7 @@ func (x *Unread_Backlog) String() string {
 func (*Unread_Backlog) ProtoMessage() {}
 
 func (x *Unread_Backlog) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_retention_proto_msgTypes[8]
+	mi := &file_troupe_v1_retention_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -534,7 +442,7 @@ func (x *Unread_Backlog) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Unread_Backlog.ProtoReflect.Descriptor instead.
 func (*Unread_Backlog) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_retention_proto_rawDescGZIP(), []int{7, 0}
+	return file_troupe_v1_retention_proto_rawDescGZIP(), []int{5, 0}
 }
 
 func (x *Unread_Backlog) GetMessages() int64 {
@@ -581,13 +489,7 @@ const file_troupe_v1_retention_proto_rawDesc = "" +
 	"\tsteady_ms\x18\x02 \x01(\x03R\bsteadyMs\x12\"\n" +
 	"\rlog_steady_ms\x18\x03 \x01(\x03R\vlogSteadyMs\x12\x12\n" +
 	"\x04boot\x18\x04 \x01(\tR\x04boot\x12\x1b\n" +
-	"\tuptime_ms\x18\x05 \x01(\x03R\buptimeMs\"\v\n" +
-	"\tGetLedger\"E\n" +
-	"\n" +
-	"FindUnread\x12\x18\n" +
-	"\aoffsets\x18\x01 \x03(\x03R\aoffsets\x12\x1d\n" +
-	"\n" +
-	"log_offset\x18\x02 \x01(\x03R\tlogOffset\"\x85\x01\n" +
+	"\tuptime_ms\x18\x05 \x01(\x03R\buptimeMs\"\x85\x01\n" +
 	"\x06Unread\x125\n" +
 	"\bbacklogs\x18\x01 \x03(\v2\x19.troupe.v1.Unread.BacklogR\bbacklogs\x1aD\n" +
 	"\aBacklog\x12\x1a\n" +
@@ -607,23 +509,21 @@ func file_troupe_v1_retention_proto_rawDescGZIP() []byte {
 	return file_troupe_v1_retention_proto_rawDescData
 }
 
-var file_troupe_v1_retention_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
+var file_troupe_v1_retention_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
 var file_troupe_v1_retention_proto_goTypes = []any{
 	(*RetentionState)(nil), // 0: troupe.v1.RetentionState
 	(*Broadcaster)(nil),    // 1: troupe.v1.Broadcaster
 	(*ClockMark)(nil),      // 2: troupe.v1.ClockMark
 	(*ForcedLoss)(nil),     // 3: troupe.v1.ForcedLoss
 	(*ClockReading)(nil),   // 4: troupe.v1.ClockReading
-	(*GetLedger)(nil),      // 5: troupe.v1.GetLedger
-	(*FindUnread)(nil),     // 6: troupe.v1.FindUnread
-	(*Unread)(nil),         // 7: troupe.v1.Unread
-	(*Unread_Backlog)(nil), // 8: troupe.v1.Unread.Backlog
+	(*Unread)(nil),         // 5: troupe.v1.Unread
+	(*Unread_Backlog)(nil), // 6: troupe.v1.Unread.Backlog
 }
 var file_troupe_v1_retention_proto_depIdxs = []int32{
 	2, // 0: troupe.v1.RetentionState.clock_marks:type_name -> troupe.v1.ClockMark
 	3, // 1: troupe.v1.RetentionState.forced_losses:type_name -> troupe.v1.ForcedLoss
 	1, // 2: troupe.v1.RetentionState.broadcasters:type_name -> troupe.v1.Broadcaster
-	8, // 3: troupe.v1.Unread.backlogs:type_name -> troupe.v1.Unread.Backlog
+	6, // 3: troupe.v1.Unread.backlogs:type_name -> troupe.v1.Unread.Backlog
 	4, // [4:4] is the sub-list for method output_type
 	4, // [4:4] is the sub-list for method input_type
 	4, // [4:4] is the sub-list for extension type_name
@@ -642,7 +542,7 @@ func file_troupe_v1_retention_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_troupe_v1_retention_proto_rawDesc), len(file_troupe_v1_retention_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   9,
+			NumMessages:   7,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -171,7 +171,8 @@ type Sent struct {
 	// One value per record of the Send. Those of a refused batch are -1.
 	QueueIds     []int32 `protobuf:"varint,1,rep,packed,name=queue_ids,json=queueIds,proto3" json:"queue_ids,omitempty"`
 	QueueOffsets []int64 `protobuf:"varint,2,rep,packed,name=queue_offsets,json=queueOffsets,proto3" json:"queue_offsets,omitempty"`
-	LogOffsets   []int64 `protobuf:"varint,3,rep,packed,name=log_offsets,json=logOffsets,proto3" json:"log_offsets,omitempty"`
+	// The numbers in offset ids, which after a jump are not positions in the log.
+	LogOffsets []int64 `protobuf:"varint,3,rep,packed,name=log_offsets,json=logOffsets,proto3" json:"log_offsets,omitempty"`
 	// The batches that were not stored, in order.
 	Refusals []*Sent_Refusal `protobuf:"bytes,4,rep,name=refusals,proto3" json:"refusals,omitempty"`
 	// host:port of the broker, which with a log offset makes an offset id.
@@ -326,7 +327,7 @@ var File_troupe_v1_send_proto protoreflect.FileDescriptor
 
 const file_troupe_v1_send_proto_rawDesc = "" +
 	"\n" +
-	"\x14troupe/v1/send.proto\x12\ttroupe.v1\x1a\x16troupe/v1/common.proto\"\xd9\x01\n" +
+	"\x14troupe/v1/send.proto\x12\ttroupe.v1\x1a\x16troupe/v1/common.proto\x1a\x17troupe/v1/request.proto\"\xe8\x01\n" +
 	"\x04Send\x12\x18\n" +
 	"\arecords\x18\x01 \x01(\fR\arecords\x12\x18\n" +
 	"\abatches\x18\x02 \x03(\rR\abatches\x12%\n" +
@@ -334,7 +335,8 @@ const file_troupe_v1_send_proto_rawDesc = "" +
 	"\x0ftemplate_queues\x18\x04 \x01(\x05R\x0etemplateQueues\x12$\n" +
 	"\vmax_retries\x18\x05 \x01(\x05H\x00R\n" +
 	"maxRetries\x88\x01\x01\x12\x17\n" +
-	"\aone_way\x18\x06 \x01(\bR\x06oneWayB\x0e\n" +
+	"\aone_way\x18\x06 \x01(\bR\x06oneWay:\r\x8a\xb5\x18\t\n" +
+	"\x01\x03\x10\x02\x18\x04 \x03B\x0e\n" +
 	"\f_max_retries\"\xaa\x03\n" +
 	"\x04Sent\x12\x1b\n" +
 	"\tqueue_ids\x18\x01 \x03(\x05R\bqueueIds\x12#\n" +
@@ -393,6 +395,7 @@ func file_troupe_v1_send_proto_init() {
 		return
 	}
 	file_troupe_v1_common_proto_init()
+	file_troupe_v1_request_proto_init()
 	file_troupe_v1_send_proto_msgTypes[0].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

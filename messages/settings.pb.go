@@ -262,7 +262,7 @@ var File_troupe_v1_settings_proto protoreflect.FileDescriptor
 
 const file_troupe_v1_settings_proto_rawDesc = "" +
 	"\n" +
-	"\x18troupe/v1/settings.proto\x12\ttroupe.v1\"\x86\x01\n" +
+	"\x18troupe/v1/settings.proto\x12\ttroupe.v1\x1a\x17troupe/v1/request.proto\"\x86\x01\n" +
 	"\fLiveSettings\x12;\n" +
 	"\x06values\x18\x01 \x03(\v2#.troupe.v1.LiveSettings.ValuesEntryR\x06values\x1a9\n" +
 	"\vValuesEntry\x12\x10\n" +
@@ -272,10 +272,11 @@ const file_troupe_v1_settings_proto_rawDesc = "" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value\x12-\n" +
 	"\x12from_configuration\x18\x03 \x01(\bR\x11fromConfiguration\x12\x1b\n" +
-	"\twaited_ms\x18\x04 \x01(\x03R\bwaitedMs\"_\n" +
+	"\twaited_ms\x18\x04 \x01(\x03R\bwaitedMs\"j\n" +
 	"\x12ChangeLiveSettings\x12\x15\n" +
 	"\x06log_id\x18\x01 \x01(\x04R\x05logId\x122\n" +
-	"\achanges\x18\x02 \x03(\v2\x18.troupe.v1.SettingChangeR\achanges\"\xea\x01\n" +
+	"\achanges\x18\x02 \x03(\v2\x18.troupe.v1.SettingChangeR\achanges:\t\x8a\xb5\x18\x05\n" +
+	"\x01\x04 \x06\"\xea\x01\n" +
 	"\fNodeSettings\x12G\n" +
 	"\n" +
 	"configured\x18\x01 \x03(\v2'.troupe.v1.NodeSettings.ConfiguredEntryR\n" +
@@ -326,6 +327,7 @@ func file_troupe_v1_settings_proto_init() {
 	if File_troupe_v1_settings_proto != nil {
 		return
 	}
+	file_troupe_v1_request_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

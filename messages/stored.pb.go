@@ -22,8 +22,8 @@ const (
 )
 
 // Change is a log record that changes what a broker knows besides its messages.
-// Its parts apply in the order of the fields. A snapshot is a run of changes that
-// states everything again.
+// Its parts apply in the order of the ledger's sections. A snapshot is a run of changes
+// that states everything again.
 type Change struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// By generation.

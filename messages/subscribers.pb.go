@@ -487,221 +487,6 @@ func (x *SubscriberFound) GetShares() []*Subscriber_Share {
 	return nil
 }
 
-// NoteSubscriber tells a broker's subscribers actor that a group reads a topic. Answered
-// with Done once that is in the log, or cannot be for now. It stays within the process.
-type NoteSubscriber struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Group         string                 `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
-	Topic         string                 `protobuf:"bytes,2,opt,name=topic,proto3" json:"topic,omitempty"`
-	Choice        Subscriber_Choice      `protobuf:"varint,3,opt,name=choice,proto3,enum=troupe.v1.Subscriber_Choice" json:"choice,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *NoteSubscriber) Reset() {
-	*x = NoteSubscriber{}
-	mi := &file_troupe_v1_subscribers_proto_msgTypes[6]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *NoteSubscriber) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*NoteSubscriber) ProtoMessage() {}
-
-func (x *NoteSubscriber) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_subscribers_proto_msgTypes[6]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use NoteSubscriber.ProtoReflect.Descriptor instead.
-func (*NoteSubscriber) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_subscribers_proto_rawDescGZIP(), []int{6}
-}
-
-func (x *NoteSubscriber) GetGroup() string {
-	if x != nil {
-		return x.Group
-	}
-	return ""
-}
-
-func (x *NoteSubscriber) GetTopic() string {
-	if x != nil {
-		return x.Topic
-	}
-	return ""
-}
-
-func (x *NoteSubscriber) GetChoice() Subscriber_Choice {
-	if x != nil {
-		return x.Choice
-	}
-	return Subscriber_LAST
-}
-
-// NoteFilter tells a broker's subscribers actor what has become of one of a known
-// group's filters. It has no answer, and stays within the process.
-type NoteFilter struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Group         string                 `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
-	Topic         string                 `protobuf:"bytes,2,opt,name=topic,proto3" json:"topic,omitempty"`
-	Filter        *Subscriber_Filter     `protobuf:"bytes,3,opt,name=filter,proto3" json:"filter,omitempty"`
-	Forgotten     bool                   `protobuf:"varint,4,opt,name=forgotten,proto3" json:"forgotten,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *NoteFilter) Reset() {
-	*x = NoteFilter{}
-	mi := &file_troupe_v1_subscribers_proto_msgTypes[7]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *NoteFilter) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*NoteFilter) ProtoMessage() {}
-
-func (x *NoteFilter) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_subscribers_proto_msgTypes[7]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use NoteFilter.ProtoReflect.Descriptor instead.
-func (*NoteFilter) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_subscribers_proto_rawDescGZIP(), []int{7}
-}
-
-func (x *NoteFilter) GetGroup() string {
-	if x != nil {
-		return x.Group
-	}
-	return ""
-}
-
-func (x *NoteFilter) GetTopic() string {
-	if x != nil {
-		return x.Topic
-	}
-	return ""
-}
-
-func (x *NoteFilter) GetFilter() *Subscriber_Filter {
-	if x != nil {
-		return x.Filter
-	}
-	return nil
-}
-
-func (x *NoteFilter) GetForgotten() bool {
-	if x != nil {
-		return x.Forgotten
-	}
-	return false
-}
-
-// SaveSubscribers has the writer merge records into the log's. Answered with Done.
-type SaveSubscribers struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Subscribers   []*Subscriber          `protobuf:"bytes,1,rep,name=subscribers,proto3" json:"subscribers,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *SaveSubscribers) Reset() {
-	*x = SaveSubscribers{}
-	mi := &file_troupe_v1_subscribers_proto_msgTypes[8]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *SaveSubscribers) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*SaveSubscribers) ProtoMessage() {}
-
-func (x *SaveSubscribers) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_subscribers_proto_msgTypes[8]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use SaveSubscribers.ProtoReflect.Descriptor instead.
-func (*SaveSubscribers) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_subscribers_proto_rawDescGZIP(), []int{8}
-}
-
-func (x *SaveSubscribers) GetSubscribers() []*Subscriber {
-	if x != nil {
-		return x.Subscribers
-	}
-	return nil
-}
-
-// ReviewSubscribers has the writer record the groups that have offsets and no record,
-// and remove the records of old deletions. Answered with Done.
-type ReviewSubscribers struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *ReviewSubscribers) Reset() {
-	*x = ReviewSubscribers{}
-	mi := &file_troupe_v1_subscribers_proto_msgTypes[9]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *ReviewSubscribers) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*ReviewSubscribers) ProtoMessage() {}
-
-func (x *ReviewSubscribers) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_subscribers_proto_msgTypes[9]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use ReviewSubscribers.ProtoReflect.Descriptor instead.
-func (*ReviewSubscribers) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_subscribers_proto_rawDescGZIP(), []int{9}
-}
-
 // Share is one broker's part of the topic when the group was first seen.
 type Subscriber_Share struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
@@ -715,7 +500,7 @@ type Subscriber_Share struct {
 
 func (x *Subscriber_Share) Reset() {
 	*x = Subscriber_Share{}
-	mi := &file_troupe_v1_subscribers_proto_msgTypes[10]
+	mi := &file_troupe_v1_subscribers_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -727,7 +512,7 @@ func (x *Subscriber_Share) String() string {
 func (*Subscriber_Share) ProtoMessage() {}
 
 func (x *Subscriber_Share) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_subscribers_proto_msgTypes[10]
+	mi := &file_troupe_v1_subscribers_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -779,7 +564,7 @@ type Subscriber_Placement struct {
 
 func (x *Subscriber_Placement) Reset() {
 	*x = Subscriber_Placement{}
-	mi := &file_troupe_v1_subscribers_proto_msgTypes[11]
+	mi := &file_troupe_v1_subscribers_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -791,7 +576,7 @@ func (x *Subscriber_Placement) String() string {
 func (*Subscriber_Placement) ProtoMessage() {}
 
 func (x *Subscriber_Placement) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_subscribers_proto_msgTypes[11]
+	mi := &file_troupe_v1_subscribers_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -841,7 +626,7 @@ type Subscriber_Filter struct {
 
 func (x *Subscriber_Filter) Reset() {
 	*x = Subscriber_Filter{}
-	mi := &file_troupe_v1_subscribers_proto_msgTypes[12]
+	mi := &file_troupe_v1_subscribers_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -853,7 +638,7 @@ func (x *Subscriber_Filter) String() string {
 func (*Subscriber_Filter) ProtoMessage() {}
 
 func (x *Subscriber_Filter) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_subscribers_proto_msgTypes[12]
+	mi := &file_troupe_v1_subscribers_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -903,7 +688,7 @@ type Subscriber_Filters struct {
 
 func (x *Subscriber_Filters) Reset() {
 	*x = Subscriber_Filters{}
-	mi := &file_troupe_v1_subscribers_proto_msgTypes[13]
+	mi := &file_troupe_v1_subscribers_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -915,7 +700,7 @@ func (x *Subscriber_Filters) String() string {
 func (*Subscriber_Filters) ProtoMessage() {}
 
 func (x *Subscriber_Filters) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_subscribers_proto_msgTypes[13]
+	mi := &file_troupe_v1_subscribers_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -949,7 +734,7 @@ var File_troupe_v1_subscribers_proto protoreflect.FileDescriptor
 
 const file_troupe_v1_subscribers_proto_rawDesc = "" +
 	"\n" +
-	"\x1btroupe/v1/subscribers.proto\x12\ttroupe.v1\x1a\x17troupe/v1/consume.proto\"\xaf\x06\n" +
+	"\x1btroupe/v1/subscribers.proto\x12\ttroupe.v1\x1a\x17troupe/v1/consume.proto\x1a\x17troupe/v1/request.proto\"\xaf\x06\n" +
 	"\n" +
 	"Subscriber\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x14\n" +
@@ -990,37 +775,26 @@ const file_troupe_v1_subscribers_proto_rawDesc = "" +
 	"\bUNSTATED\x10\x02\"m\n" +
 	"\x11SubscriberChanges\x12'\n" +
 	"\x03put\x18\x01 \x03(\v2\x15.troupe.v1.SubscriberR\x03put\x12/\n" +
-	"\aremoved\x18\x02 \x03(\v2\x15.troupe.v1.SubscriberR\aremoved\"~\n" +
+	"\aremoved\x18\x02 \x03(\v2\x15.troupe.v1.SubscriberR\aremoved\"\x89\x01\n" +
 	"\x0fSyncSubscribers\x127\n" +
 	"\vsubscribers\x18\x01 \x03(\v2\x15.troupe.v1.SubscriberR\vsubscribers\x12\x1a\n" +
 	"\binstance\x18\x02 \x01(\x04R\binstance\x12\x16\n" +
-	"\x06serial\x18\x03 \x01(\x04R\x06serial\"\x94\x01\n" +
+	"\x06serial\x18\x03 \x01(\x04R\x06serial:\t\x8a\xb5\x18\x05\n" +
+	"\x01\x01 \x06\"\x94\x01\n" +
 	"\x11SubscribersSynced\x127\n" +
 	"\vsubscribers\x18\x01 \x03(\v2\x15.troupe.v1.SubscriberR\vsubscribers\x12\x1a\n" +
 	"\binstance\x18\x02 \x01(\x04R\binstance\x12\x16\n" +
 	"\x06serial\x18\x03 \x01(\x04R\x06serial\x12\x12\n" +
-	"\x04more\x18\x04 \x01(\bR\x04more\"<\n" +
+	"\x04more\x18\x04 \x01(\bR\x04more\"G\n" +
 	"\x0eFindSubscriber\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x14\n" +
-	"\x05topic\x18\x02 \x01(\tR\x05topic\"}\n" +
+	"\x05topic\x18\x02 \x01(\tR\x05topic:\t\x8a\xb5\x18\x05\n" +
+	"\x01\x01 \x06\"}\n" +
 	"\x0fSubscriberFound\x125\n" +
 	"\n" +
 	"subscriber\x18\x01 \x01(\v2\x15.troupe.v1.SubscriberR\n" +
 	"subscriber\x123\n" +
-	"\x06shares\x18\x02 \x03(\v2\x1b.troupe.v1.Subscriber.ShareR\x06shares\"r\n" +
-	"\x0eNoteSubscriber\x12\x14\n" +
-	"\x05group\x18\x01 \x01(\tR\x05group\x12\x14\n" +
-	"\x05topic\x18\x02 \x01(\tR\x05topic\x124\n" +
-	"\x06choice\x18\x03 \x01(\x0e2\x1c.troupe.v1.Subscriber.ChoiceR\x06choice\"\x8c\x01\n" +
-	"\n" +
-	"NoteFilter\x12\x14\n" +
-	"\x05group\x18\x01 \x01(\tR\x05group\x12\x14\n" +
-	"\x05topic\x18\x02 \x01(\tR\x05topic\x124\n" +
-	"\x06filter\x18\x03 \x01(\v2\x1c.troupe.v1.Subscriber.FilterR\x06filter\x12\x1c\n" +
-	"\tforgotten\x18\x04 \x01(\bR\tforgotten\"J\n" +
-	"\x0fSaveSubscribers\x127\n" +
-	"\vsubscribers\x18\x01 \x03(\v2\x15.troupe.v1.SubscriberR\vsubscribers\"\x13\n" +
-	"\x11ReviewSubscribersB%Z#github.com/troupemq/troupe/messagesb\x06proto3"
+	"\x06shares\x18\x02 \x03(\v2\x1b.troupe.v1.Subscriber.ShareR\x06sharesB%Z#github.com/troupemq/troupe/messagesb\x06proto3"
 
 var (
 	file_troupe_v1_subscribers_proto_rawDescOnce sync.Once
@@ -1035,7 +809,7 @@ func file_troupe_v1_subscribers_proto_rawDescGZIP() []byte {
 }
 
 var file_troupe_v1_subscribers_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_troupe_v1_subscribers_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
+var file_troupe_v1_subscribers_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
 var file_troupe_v1_subscribers_proto_goTypes = []any{
 	(Subscriber_Choice)(0),       // 0: troupe.v1.Subscriber.Choice
 	(*Subscriber)(nil),           // 1: troupe.v1.Subscriber
@@ -1044,37 +818,30 @@ var file_troupe_v1_subscribers_proto_goTypes = []any{
 	(*SubscribersSynced)(nil),    // 4: troupe.v1.SubscribersSynced
 	(*FindSubscriber)(nil),       // 5: troupe.v1.FindSubscriber
 	(*SubscriberFound)(nil),      // 6: troupe.v1.SubscriberFound
-	(*NoteSubscriber)(nil),       // 7: troupe.v1.NoteSubscriber
-	(*NoteFilter)(nil),           // 8: troupe.v1.NoteFilter
-	(*SaveSubscribers)(nil),      // 9: troupe.v1.SaveSubscribers
-	(*ReviewSubscribers)(nil),    // 10: troupe.v1.ReviewSubscribers
-	(*Subscriber_Share)(nil),     // 11: troupe.v1.Subscriber.Share
-	(*Subscriber_Placement)(nil), // 12: troupe.v1.Subscriber.Placement
-	(*Subscriber_Filter)(nil),    // 13: troupe.v1.Subscriber.Filter
-	(*Subscriber_Filters)(nil),   // 14: troupe.v1.Subscriber.Filters
-	(Subscription_Language)(0),   // 15: troupe.v1.Subscription.Language
+	(*Subscriber_Share)(nil),     // 7: troupe.v1.Subscriber.Share
+	(*Subscriber_Placement)(nil), // 8: troupe.v1.Subscriber.Placement
+	(*Subscriber_Filter)(nil),    // 9: troupe.v1.Subscriber.Filter
+	(*Subscriber_Filters)(nil),   // 10: troupe.v1.Subscriber.Filters
+	(Subscription_Language)(0),   // 11: troupe.v1.Subscription.Language
 }
 var file_troupe_v1_subscribers_proto_depIdxs = []int32{
 	0,  // 0: troupe.v1.Subscriber.choice:type_name -> troupe.v1.Subscriber.Choice
-	11, // 1: troupe.v1.Subscriber.shares:type_name -> troupe.v1.Subscriber.Share
-	12, // 2: troupe.v1.Subscriber.placement:type_name -> troupe.v1.Subscriber.Placement
-	14, // 3: troupe.v1.Subscriber.filters:type_name -> troupe.v1.Subscriber.Filters
+	7,  // 1: troupe.v1.Subscriber.shares:type_name -> troupe.v1.Subscriber.Share
+	8,  // 2: troupe.v1.Subscriber.placement:type_name -> troupe.v1.Subscriber.Placement
+	10, // 3: troupe.v1.Subscriber.filters:type_name -> troupe.v1.Subscriber.Filters
 	1,  // 4: troupe.v1.SubscriberChanges.put:type_name -> troupe.v1.Subscriber
 	1,  // 5: troupe.v1.SubscriberChanges.removed:type_name -> troupe.v1.Subscriber
 	1,  // 6: troupe.v1.SyncSubscribers.subscribers:type_name -> troupe.v1.Subscriber
 	1,  // 7: troupe.v1.SubscribersSynced.subscribers:type_name -> troupe.v1.Subscriber
 	1,  // 8: troupe.v1.SubscriberFound.subscriber:type_name -> troupe.v1.Subscriber
-	11, // 9: troupe.v1.SubscriberFound.shares:type_name -> troupe.v1.Subscriber.Share
-	0,  // 10: troupe.v1.NoteSubscriber.choice:type_name -> troupe.v1.Subscriber.Choice
-	13, // 11: troupe.v1.NoteFilter.filter:type_name -> troupe.v1.Subscriber.Filter
-	1,  // 12: troupe.v1.SaveSubscribers.subscribers:type_name -> troupe.v1.Subscriber
-	15, // 13: troupe.v1.Subscriber.Filter.language:type_name -> troupe.v1.Subscription.Language
-	13, // 14: troupe.v1.Subscriber.Filters.all:type_name -> troupe.v1.Subscriber.Filter
-	15, // [15:15] is the sub-list for method output_type
-	15, // [15:15] is the sub-list for method input_type
-	15, // [15:15] is the sub-list for extension type_name
-	15, // [15:15] is the sub-list for extension extendee
-	0,  // [0:15] is the sub-list for field type_name
+	7,  // 9: troupe.v1.SubscriberFound.shares:type_name -> troupe.v1.Subscriber.Share
+	11, // 10: troupe.v1.Subscriber.Filter.language:type_name -> troupe.v1.Subscription.Language
+	9,  // 11: troupe.v1.Subscriber.Filters.all:type_name -> troupe.v1.Subscriber.Filter
+	12, // [12:12] is the sub-list for method output_type
+	12, // [12:12] is the sub-list for method input_type
+	12, // [12:12] is the sub-list for extension type_name
+	12, // [12:12] is the sub-list for extension extendee
+	0,  // [0:12] is the sub-list for field type_name
 }
 
 func init() { file_troupe_v1_subscribers_proto_init() }
@@ -1083,13 +850,14 @@ func file_troupe_v1_subscribers_proto_init() {
 		return
 	}
 	file_troupe_v1_consume_proto_init()
+	file_troupe_v1_request_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_troupe_v1_subscribers_proto_rawDesc), len(file_troupe_v1_subscribers_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   14,
+			NumMessages:   10,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

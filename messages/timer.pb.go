@@ -264,15 +264,16 @@ var File_troupe_v1_timer_proto protoreflect.FileDescriptor
 
 const file_troupe_v1_timer_proto_rawDesc = "" +
 	"\n" +
-	"\x15troupe/v1/timer.proto\x12\ttroupe.v1\"U\n" +
+	"\x15troupe/v1/timer.proto\x12\ttroupe.v1\x1a\x17troupe/v1/request.proto\"U\n" +
 	"\x05Timer\x12\x15\n" +
 	"\x06due_ms\x18\x01 \x01(\x03R\x05dueMs\x12\x16\n" +
 	"\x06handle\x18\x02 \x01(\x03R\x06handle\x12\x1d\n" +
 	"\n" +
-	"log_offset\x18\x03 \x01(\x03R\tlogOffset\"*\n" +
+	"log_offset\x18\x03 \x01(\x03R\tlogOffset\"7\n" +
 	"\tGetTimers\x12\x1d\n" +
 	"\n" +
-	"max_timers\x18\x01 \x01(\x05R\tmaxTimers\"\xd9\x01\n" +
+	"max_timers\x18\x01 \x01(\x05R\tmaxTimers:\v\x8a\xb5\x18\a\n" +
+	"\x01\x03\x10\a \x05\"\xd9\x01\n" +
 	"\x06Timers\x12\x18\n" +
 	"\apending\x18\x01 \x01(\x03R\apending\x12\x1d\n" +
 	"\n" +
@@ -317,6 +318,7 @@ func file_troupe_v1_timer_proto_init() {
 	if File_troupe_v1_timer_proto != nil {
 		return
 	}
+	file_troupe_v1_request_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

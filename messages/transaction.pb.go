@@ -465,7 +465,7 @@ var File_troupe_v1_transaction_proto protoreflect.FileDescriptor
 
 const file_troupe_v1_transaction_proto_rawDesc = "" +
 	"\n" +
-	"\x1btroupe/v1/transaction.proto\x12\ttroupe.v1\"\xf3\x01\n" +
+	"\x1btroupe/v1/transaction.proto\x12\ttroupe.v1\x1a\x17troupe/v1/request.proto\"\x80\x02\n" +
 	"\x0eEndTransaction\x12\x16\n" +
 	"\x06handle\x18\x01 \x01(\x03R\x06handle\x12\x14\n" +
 	"\x05stamp\x18\x02 \x01(\x03R\x05stamp\x12%\n" +
@@ -477,7 +477,8 @@ const file_troupe_v1_transaction_proto_rawDesc = "" +
 	"\aUNKNOWN\x10\x00\x12\n" +
 	"\n" +
 	"\x06COMMIT\x10\x01\x12\f\n" +
-	"\bROLLBACK\x10\x02\"\x7f\n" +
+	"\bROLLBACK\x10\x02:\v\x8a\xb5\x18\a\n" +
+	"\x01\x03\x10\x05 \x02\"\x7f\n" +
 	"\x10CheckTransaction\x12\x16\n" +
 	"\x06handle\x18\x01 \x01(\x03R\x06handle\x12\x14\n" +
 	"\x05stamp\x18\x02 \x01(\x03R\x05stamp\x12%\n" +
@@ -494,10 +495,11 @@ const file_troupe_v1_transaction_proto_rawDesc = "" +
 	"\x06checks\x18\a \x01(\x05R\x06checks\x12\x1c\n" +
 	"\tabandoned\x18\b \x01(\bR\tabandoned\x12\x1d\n" +
 	"\n" +
-	"log_offset\x18\t \x01(\x03R\tlogOffset\"\\\n" +
+	"log_offset\x18\t \x01(\x03R\tlogOffset\"i\n" +
 	"\x10ListTransactions\x12%\n" +
 	"\x0eabandoned_only\x18\x01 \x01(\bR\rabandonedOnly\x12!\n" +
-	"\fafter_handle\x18\x02 \x01(\x03R\vafterHandle\"\x9d\x01\n" +
+	"\fafter_handle\x18\x02 \x01(\x03R\vafterHandle:\v\x8a\xb5\x18\a\n" +
+	"\x01\x03\x10\x05 \x05\"\x9d\x01\n" +
 	"\fTransactions\x12:\n" +
 	"\ftransactions\x18\x01 \x03(\v2\x16.troupe.v1.TransactionR\ftransactions\x12\x12\n" +
 	"\x04more\x18\x02 \x01(\bR\x04more\x12\x1f\n" +
@@ -542,6 +544,7 @@ func file_troupe_v1_transaction_proto_init() {
 	if File_troupe_v1_transaction_proto != nil {
 		return
 	}
+	file_troupe_v1_request_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

@@ -1,14 +1,15 @@
 package remote
 
 import (
-	"bytes"
 	"context"
 	"fmt"
 	"io"
 	"log/slog"
 	"os"
-	"slices"
+	"reflect"
 	"time"
+
+	"github.com/troupemq/troupe/messages/rpc"
 )
 
 const (
@@ -21,36 +22,32 @@ type file struct {
 	content []byte
 }
 
-// watched is some files that are loaded again when they change. It goes by their
+// watchedFiles is some files that are loaded again when they change. It goes by their
 // content, since times and inodes mislead where a folder is swapped by a symlink.
-type watched struct {
+type watchedFiles struct {
 	what  string
 	paths func() ([]string, error)
 	// load changes nothing if it fails.
 	load func([]file) error
 
-	tried, seen reading
+	// tried is what load was last given, and seen what was last read.
+	tried, seen contents
 }
 
-type reading struct {
+type contents struct {
 	files []file
 	err   error
 }
 
-func (r reading) equal(other reading) bool {
-	return fmt.Sprint(r.err) == fmt.Sprint(other.err) &&
-		slices.EqualFunc(r.files, other.files, func(a, b file) bool { return a.path == b.path && bytes.Equal(a.content, b.content) })
-}
-
-func (w *watched) read() (r reading) {
+func (w *watchedFiles) read() (r contents) {
 	paths, err := w.paths()
 	if err != nil {
-		return reading{err: err}
+		return contents{err: err}
 	}
 	for _, path := range paths {
 		content, err := readFile(path)
 		if err != nil {
-			return reading{err: err}
+			return contents{err: err}
 		}
 		r.files = append(r.files, file{path, content})
 	}
@@ -70,32 +67,21 @@ func readFile(path string) ([]byte, error) {
 	return content, err
 }
 
-func (w *watched) try(r reading) error {
-	if w.tried, w.seen = r, r; r.err != nil {
+func (w *watchedFiles) try(r contents) error {
+	w.tried, w.seen = r, r
+	if r.err != nil {
 		return r.err
 	}
 	return w.load(r.files)
 }
 
-func (w *watched) start() error {
-	if err := w.try(w.read()); err != nil {
-		return fmt.Errorf("read the %s: %w", w.what, err)
-	}
-	return nil
-}
-
-// follow takes a change once two readings agree: half a file may be valid, and lack a DENY.
-func (w *watched) follow(ctx context.Context, log *slog.Logger) {
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(watchInterval):
-		}
+// watch loads a change once two readings agree: half a file may be valid, and lack a DENY.
+func (w *watchedFiles) watch(ctx context.Context, log *slog.Logger) {
+	for rpc.Sleep(ctx, watchInterval) {
 		switch now := w.read(); {
-		case !now.equal(w.seen):
+		case !reflect.DeepEqual(now, w.seen):
 			w.seen = now
-		case now.equal(w.tried):
+		case reflect.DeepEqual(now, w.tried):
 		default:
 			if err := w.try(now); err != nil {
 				log.Error("cannot reload the "+w.what+"; the last good ones stay in force", "error", err)

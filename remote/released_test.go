@@ -12,7 +12,8 @@ import (
 	"github.com/stretchr/testify/require"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/troupemq/troupe/remote/internal/gateway"
+	"github.com/troupemq/troupe/messages"
+	"github.com/troupemq/troupe/remote/internal/remoting/translate"
 	"github.com/troupemq/troupe/remote/link"
 )
 
@@ -21,14 +22,15 @@ var freeze = flag.Bool("freeze", false, "take the present requests as the releas
 func TestReleasedRequestsAreStillTaken(t *testing.T) {
 	const path = "testdata/released.txt"
 	var have []string
-	for target, requests := range map[string][]proto.Message{
-		link.RegistryTarget: registryAccepts, link.BrokerTarget: mainPortAccepts, ReplicaTarget: replicaAccepts, OverseerTarget: overseerAccepts,
+	for target, declared := range map[string]messages.Request_Target{
+		link.RegistryTarget: messages.Request_REGISTRY, link.BrokerTarget: messages.Request_BROKER,
+		ReplicaTarget: messages.Request_REPLICA, ClusterAdminTarget: messages.Request_CLUSTER_ADMIN,
 	} {
-		for _, request := range requests {
+		for _, request := range messages.RequestsTo(declared) {
 			have = append(have, fmt.Sprintf("%s takes %s", target, proto.MessageName(request)))
 		}
 	}
-	for target, codes := range map[string]gateway.Codes{link.RegistryTarget: gateway.RegistryCodes, link.BrokerTarget: gateway.BrokerCodes} {
+	for target, codes := range map[string]translate.Codes{link.RegistryTarget: translate.RegistryCodes, link.BrokerTarget: translate.BrokerCodes} {
 		for code := range codes {
 			have = append(have, fmt.Sprintf("%s takes RocketMQ's code %d", target, code))
 		}

@@ -14,6 +14,7 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
@@ -21,6 +22,7 @@ import (
 
 	"github.com/troupemq/troupe/messages"
 	"github.com/troupemq/troupe/remote/internal/access"
+	"github.com/troupemq/troupe/remote/internal/edge"
 	"github.com/troupemq/troupe/remote/link"
 )
 
@@ -40,32 +42,33 @@ type SecurityOptions struct {
 type Security struct {
 	opts  SecurityOptions
 	guard *access.Guard // nil with access control off
-	keys  keyring
+	// serverTLS and clientTLS have the certificates that were loaded last.
+	serverTLS, clientTLS atomic.Pointer[tls.Config]
 
-	stop      context.CancelFunc
-	following sync.WaitGroup
+	stop     context.CancelFunc
+	watching sync.WaitGroup
 }
 
 // LoadSecurity reads the files that the options name, and again when they change, until Close.
 func LoadSecurity(opts SecurityOptions, log *slog.Logger) (*Security, error) {
 	s := &Security{opts: opts}
-	var files []*watched
+	var files []*watchedFiles
 	if opts.ACL {
 		s.guard = &access.Guard{Log: log}
-		files = append(files, &watched{what: "accounts", paths: opts.accountFiles, load: s.loadAccounts})
+		files = append(files, &watchedFiles{what: "accounts", paths: opts.accountFiles, load: s.loadAccounts})
 	}
 	if paths := opts.TLS.paths(); len(paths) > 0 {
-		files = append(files, &watched{what: "certificates", paths: func() ([]string, error) { return paths, nil }, load: s.loadCertificates})
+		files = append(files, &watchedFiles{what: "certificates", paths: func() ([]string, error) { return paths, nil }, load: s.loadCertificates})
 	}
 	for _, w := range files {
-		if err := w.start(); err != nil {
-			return nil, err
+		if err := w.try(w.read()); err != nil {
+			return nil, fmt.Errorf("read the %s: %w", w.what, err)
 		}
 	}
 	var ctx context.Context
 	ctx, s.stop = context.WithCancel(context.Background())
 	for _, w := range files {
-		s.following.Go(func() { w.follow(ctx, log) })
+		s.watching.Go(func() { w.watch(ctx, log) })
 	}
 	return s, nil
 }
@@ -73,7 +76,7 @@ func LoadSecurity(opts SecurityOptions, log *slog.Logger) (*Security, error) {
 // Close stops the reloading.
 func (s *Security) Close() {
 	s.stop()
-	s.following.Wait()
+	s.watching.Wait()
 }
 
 func (opts SecurityOptions) accountFiles() (paths []string, _ error) {
@@ -121,26 +124,27 @@ func (s *Security) GuardBroker(spawn func(name string, producer actor.Producer) 
 	if s.guard == nil {
 		return nil
 	}
-	s.guard.Sentry, s.guard.TraceTopic, s.guard.ReplyTopic = spawn("sentry", access.NewSentry()), traceTopic, cluster+"_REPLY_TOPIC"
-	return s.guard.Sentry
+	s.guard.TopicResolver = spawn("sentry", access.NewTopicResolver()) // metrics show the name
+	s.guard.TraceTopic, s.guard.ReplyTopic = traceTopic, cluster+"_REPLY_TOPIC"
+	return s.guard.TopicResolver
 }
 
 // Credentials are those with which the node dials others. One with no access control
-// of its own never claims to be a node: its overseer would lend those rights to anybody.
+// of its own never claims to be a node: its cluster admin would lend those rights to anybody.
 func (s *Security) Credentials() (credentials link.Credentials) {
 	if s.opts.ACL {
 		credentials.Node, credentials.ClusterSecret = s.opts.ClusterSecret != "" || len(s.opts.NodeNames) > 0, s.opts.ClusterSecret
 	}
 	if s.opts.TLS.Dial {
-		credentials.TLS, credentials.CheckPeer = s.dialling, s.checkPeer
+		credentials.TLS, credentials.CheckPeer = s.clientConfig, s.checkPeer
 	}
 	return credentials
 }
 
-func (s *Security) linkCaller(peer link.Peer) link.Caller {
+func (s *Security) linkCaller(peer edge.Peer) edge.Caller {
 	switch {
 	case peer.ClaimsNode && s.hasNodeCertificate(peer.TLS):
-		return s.guard.Node(peer.Address)
+		return access.NodeLink(access.Attempt{Caller: s.guard.Node(peer.Address)})
 	case peer.ClaimsNode && s.opts.ClusterSecret != "":
 		return access.NodeLink(s.guard.NodeAttempt(peer.Address, peer.ProvesNode))
 	}
@@ -151,7 +155,7 @@ func (s *Security) hasNodeCertificate(session *tls.ConnectionState) bool {
 	return session != nil && len(session.VerifiedChains) > 0 && s.namesNode(session.PeerCertificates[0])
 }
 
-// forAdmins asks for HTTP Basic. A white address is not enough here, since a browser
+// forAdmins asks for HTTP Basic. A whitelisted address is not enough here, since a browser
 // at one would lend it to whatever page it shows.
 func (s *Security) forAdmins(next http.Handler) http.Handler {
 	if s.guard == nil {
@@ -166,30 +170,29 @@ func (s *Security) forAdmins(next http.Handler) http.Handler {
 			http.Error(w, attempt.Refusal.Text, http.StatusTooManyRequests)
 			return
 		}
-		caller := attempt.Caller
-		if refusal := caller.Judge(&messages.GetOverview{}); refusal != nil {
+		if refusal := attempt.Caller.Check(&messages.GetOverview{}); refusal != nil {
 			w.Header().Set("WWW-Authenticate", `Basic realm="Troupe", charset="UTF-8"`)
 			http.Error(w, "Sign in with an admin's access key and secret key: "+refusal.Text, http.StatusUnauthorized)
 			return
 		}
-		next.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), callerKey{}, caller)))
+		next.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), callerKey{}, attempt.Caller)))
 	})
 }
 
 type callerKey struct{}
 
-// judged puts each request of a handler behind forAdmins to the rules.
-func (s *Security) judged(ask Asker) Asker {
+// authorized has access control check each request of a handler that is behind forAdmins.
+func (s *Security) authorized(ask Asker) Asker {
 	if s.guard == nil {
 		return ask
 	}
 	return func(ctx context.Context, request proto.Message) (proto.Message, error) {
-		if refusal := ctx.Value(callerKey{}).(access.Caller).Judge(request); refusal != nil {
+		if refusal := ctx.Value(callerKey{}).(access.Caller).Check(request); refusal != nil {
 			return nil, refusal
 		}
 		return ask(ctx, request)
 	}
 }
 
-// orOpen gives a Security for nil too.
+// orOpen turns nil into a Security that allows everything.
 func (s *Security) orOpen() *Security { return cmp.Or(s, new(Security)) }

@@ -1,6 +1,7 @@
 package remote
 
 import (
+	"net/netip"
 	"os"
 	"path/filepath"
 	"slices"
@@ -9,12 +10,17 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/troupemq/troupe/messages"
 	"github.com/troupemq/troupe/remote/internal/access"
 )
 
 func TestEveryRequestOfTheLinkHasARule(t *testing.T) {
-	for _, request := range slices.Concat(registryAccepts, mainPortAccepts, replicaAccepts, overseerAccepts) {
-		assert.True(t, access.HasRule(request), "access/rules.go lacks %T", request)
+	guard := &access.Guard{Log: quiet}
+	guard.Use(new(access.Accounts))
+	node := guard.Node(netip.Addr{}) // which may ask whatever has a rule
+	for _, request := range slices.Concat(messages.RequestsTo(messages.Request_REGISTRY), messages.RequestsTo(messages.Request_BROKER),
+		messages.RequestsTo(messages.Request_REPLICA), messages.RequestsTo(messages.Request_CLUSTER_ADMIN)) {
+		assert.NotEqual(t, messages.Error_NO_PERMISSION, node.Check(request).GetCode(), "%T declares no action, or a resource that it does not have", request)
 	}
 }
 

@@ -12,17 +12,29 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
+	"io"
 	"log/slog"
+	"maps"
 	"net"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
 
-	"github.com/troupemq/troupe/remote/internal/gateway"
+	"github.com/troupemq/troupe/messages"
+	"github.com/troupemq/troupe/remote/internal/edge"
+	"github.com/troupemq/troupe/remote/internal/remoting"
+	"github.com/troupemq/troupe/remote/internal/remoting/translate"
 	"github.com/troupemq/troupe/remote/link"
+)
+
+// The link's targets that only nodes and Troupe's own commands use.
+const (
+	// ClusterAdminTarget takes operators' requests, on a name server's port.
+	ClusterAdminTarget = "overseer"
+	// ReplicaTarget is the one target of a replication port.
+	ReplicaTarget = "replica"
 )
 
 const acceptRetry = 50 * time.Millisecond
@@ -35,9 +47,9 @@ type Options struct {
 	Spawn func(name string, producer actor.Producer) *actor.PID
 	// Exactly one of these is set. It gets every request. A Replica is served over the link only.
 	Registry, Broker, Replica *actor.PID
-	// Overseer may be served beside a Registry.
-	Overseer *actor.PID
-	Links    *link.Hub
+	// ClusterAdmin may be served beside a Registry.
+	ClusterAdmin *actor.PID
+	Links        *link.Hub
 	// Security may be nil, for no access control and no TLS.
 	Security *Security
 	// Log defaults to slog.Default.
@@ -50,7 +62,7 @@ type Server struct {
 	limits    limits
 	security  *Security
 	listeners []net.Listener
-	gateway   *gateway.Gateway // nil on a replication port
+	gateway   *remoting.Gateway // nil on a replication port
 	links     *link.Server
 
 	drain, abort           context.Context
@@ -71,31 +83,32 @@ func Serve(opts Options, listeners ...net.Listener) *Server {
 }
 
 func serve(opts Options, limits limits, listeners []net.Listener) *Server {
-	if len(slices.DeleteFunc([]*actor.PID{opts.Registry, opts.Broker, opts.Replica}, func(pid *actor.PID) bool { return pid == nil })) != 1 {
+	targets := link.Targets{
+		link.RegistryTarget: {PID: opts.Registry, Accepts: messages.RequestsTo(messages.Request_REGISTRY)},
+		link.BrokerTarget:   {PID: opts.Broker, Accepts: messages.RequestsTo(messages.Request_BROKER)},
+		ReplicaTarget:       {PID: opts.Replica, Accepts: messages.RequestsTo(messages.Request_REPLICA)},
+	}
+	maps.DeleteFunc(targets, func(_ string, target link.Target) bool { return target.PID == nil })
+	if len(targets) != 1 {
 		panic("remote: exactly one of Options.Registry, Options.Broker and Options.Replica must be set")
 	}
+	if opts.Registry != nil && opts.ClusterAdmin != nil {
+		targets[ClusterAdminTarget] = link.Target{PID: opts.ClusterAdmin, Accepts: messages.RequestsTo(messages.Request_CLUSTER_ADMIN)}
+	}
 	s := &Server{log: cmp.Or(opts.Log, slog.Default()), limits: limits, security: opts.Security.orOpen(), listeners: listeners}
-	cfg := gateway.Config{System: opts.System, Spawn: opts.Spawn, Limits: gateway.DefaultLimits(), Guard: s.security.guard, Log: s.log}
-	var guard func(link.Peer) link.Caller
-	if cfg.Guard != nil {
+	var guard func(edge.Peer) edge.Caller
+	if s.security.guard != nil {
 		guard = s.security.linkCaller
 	}
-	switch {
-	case opts.Replica != nil:
-		s.links = opts.Links.NewServer(link.Targets{ReplicaTarget: {PID: opts.Replica, Accepts: replicaAccepts}}, guard)
-	case opts.Broker != nil:
-		cfg.Target, cfg.Codes = opts.Broker, gateway.BrokerCodes
-		s.links = opts.Links.NewServer(link.Targets{link.BrokerTarget: {PID: opts.Broker, Accepts: mainPortAccepts}}, guard)
-	default:
-		cfg.Target, cfg.Codes = opts.Registry, gateway.RegistryCodes
-		targets := link.Targets{link.RegistryTarget: {PID: opts.Registry, Accepts: registryAccepts}}
-		if opts.Overseer != nil {
-			targets[OverseerTarget] = link.Target{PID: opts.Overseer, Accepts: overseerAccepts}
-		}
-		s.links = opts.Links.NewServer(targets, guard)
+	s.links = opts.Links.NewServer(targets, guard)
+
+	cfg := remoting.Config{System: opts.System, Spawn: opts.Spawn, Limits: remoting.DefaultLimits(), Guard: s.security.guard, Log: s.log}
+	cfg.Target, cfg.Codes = opts.Broker, translate.BrokerCodes
+	if opts.Registry != nil {
+		cfg.Target, cfg.Codes = opts.Registry, translate.RegistryCodes
 	}
 	if cfg.Target != nil {
-		s.gateway = gateway.New(cfg)
+		s.gateway = remoting.New(cfg)
 	}
 	s.drain, s.startDrain = context.WithCancel(context.Background())
 	s.abort, s.startAbort = context.WithCancel(context.Background())
@@ -151,7 +164,7 @@ func (s *Server) accept(listener net.Listener) {
 
 func (s *Server) serveConn(conn net.Conn) {
 	closed := sync.OnceFunc(func() { s.connections.Add(-1) })
-	conn, first, session, err := s.greet(conn)
+	conn, first, session, err := s.readFirstBytes(conn)
 	switch {
 	case err != nil:
 	case string(first) == http2Start:
@@ -159,26 +172,26 @@ func (s *Server) serveConn(conn net.Conn) {
 		return
 	case s.gateway == nil:
 		s.log.Warn("closing a connection", "peer", conn.RemoteAddr(), "reason", "the replication port serves only other Troupe brokers")
-	case s.security.hasNodeCertificate(session):
-		s.gateway.ServeNode(s.drain, s.abort, conn, first)
 	default:
-		s.gateway.Serve(s.drain, s.abort, conn, first)
+		s.gateway.Serve(s.drain, s.abort, conn, first, s.security.hasNodeCertificate(session))
 	}
 	conn.Close()
 	closed()
 }
 
-// greet reads a connection's first bytes, which are those inside TLS if it has that.
+// readFirstBytes reads a connection's first bytes, which are those inside TLS if it has that.
 // It returns the connection to use, or to close if there is an error.
-func (s *Server) greet(conn net.Conn) (_ net.Conn, first []byte, session *tls.ConnectionState, err error) {
-	if first, err = sniff(s.drain, conn, s.limits.handshake); err != nil {
+func (s *Server) readFirstBytes(conn net.Conn) (_ net.Conn, first []byte, session *tls.ConnectionState, err error) {
+	first, err = sniff(s.drain, conn, s.limits.handshake)
+	if err != nil {
 		return conn, nil, nil, err
 	}
-	inner, err := s.security.secure(conn, first)
+	inner, err := s.security.startTLS(conn, first)
 	if inner != nil {
 		ctx, cancel := context.WithTimeout(s.drain, s.limits.handshake)
 		defer cancel()
-		if err = inner.HandshakeContext(ctx); err == nil {
+		err = inner.HandshakeContext(ctx)
+		if err == nil {
 			first, err = sniff(s.drain, inner, s.limits.handshake)
 			return inner, first, new(inner.ConnectionState()), err
 		}
@@ -187,4 +200,46 @@ func (s *Server) greet(conn net.Conn) (_ net.Conn, first []byte, session *tls.Co
 		s.log.Warn("closing a connection", "peer", conn.RemoteAddr(), "reason", err)
 	}
 	return conn, first, nil, err
+}
+
+const (
+	// Four bytes tell the protocols apart: read as a frame's length, the starts of
+	// HTTP/2 and of TLS are both far above the limit.
+	sniffBytes   = 4
+	http2Start   = "PRI "
+	tlsHandshake = 0x16
+)
+
+// sniff reads the first bytes of a connection. It gives up when ctx ends.
+func sniff(ctx context.Context, conn net.Conn, wait time.Duration) ([]byte, error) {
+	defer context.AfterFunc(ctx, func() { conn.Close() })()
+	if err := conn.SetReadDeadline(time.Now().Add(wait)); err != nil {
+		return nil, err
+	}
+	first := make([]byte, sniffBytes)
+	if _, err := io.ReadFull(conn, first); err != nil {
+		return nil, err
+	}
+	return first, conn.SetReadDeadline(time.Time{})
+}
+
+// replayed is a connection that gives its first bytes again and reports its end.
+type replayed struct {
+	net.Conn
+	first  []byte
+	closed func()
+}
+
+func (r *replayed) Read(p []byte) (int, error) {
+	if len(r.first) == 0 {
+		return r.Conn.Read(p)
+	}
+	n := copy(p, r.first)
+	r.first = r.first[n:]
+	return n, nil
+}
+
+func (r *replayed) Close() error {
+	defer r.closed()
+	return r.Conn.Close()
 }

@@ -2,6 +2,7 @@ package remote
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
@@ -10,7 +11,6 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"sync/atomic"
 )
 
 // TLSMode says which connections a port takes.
@@ -42,12 +42,14 @@ func (o TLSOptions) Serves() bool { return o.Mode != TLSDisabled && o.Server.Cer
 // inUse leaves out the files that the other options make idle.
 func (o TLSOptions) inUse() (server, client TLSFiles) {
 	if o.Serves() {
-		if server = o.Server; o.ClientAuth == tls.NoClientCert {
+		server = o.Server
+		if o.ClientAuth == tls.NoClientCert {
 			server.Trust = ""
 		}
 	}
 	if o.Dial {
-		if client = o.Client; !o.Verify {
+		client = o.Client
+		if !o.Verify {
 			client.Trust = ""
 		}
 	}
@@ -58,9 +60,6 @@ func (o TLSOptions) paths() []string {
 	server, client := o.inUse()
 	return slices.DeleteFunc([]string{server.Cert, server.Key, server.Trust, client.Cert, client.Key, client.Trust}, func(path string) bool { return path == "" })
 }
-
-// keyring holds the certificates last loaded.
-type keyring struct{ server, client atomic.Pointer[tls.Config] }
 
 func (s *Security) loadCertificates(files []file) error {
 	content := func(path string) []byte {
@@ -73,8 +72,8 @@ func (s *Security) loadCertificates(files []file) error {
 		return err
 	}
 	server.ClientCAs, server.ClientAuth = server.RootCAs, s.opts.TLS.ClientAuth
-	s.keys.server.Store(server)
-	s.keys.client.Store(client)
+	s.serverTLS.Store(server)
+	s.clientTLS.Store(client)
 	return nil
 }
 
@@ -91,19 +90,17 @@ func (f TLSFiles) config(content func(path string) []byte) (*tls.Config, error) 
 		config.Certificates = []tls.Certificate{pair}
 	}
 	if f.Trust != "" {
-		if config.RootCAs = x509.NewCertPool(); !config.RootCAs.AppendCertsFromPEM(content(f.Trust)) {
+		config.RootCAs = x509.NewCertPool()
+		if !config.RootCAs.AppendCertsFromPEM(content(f.Trust)) {
 			return nil, fmt.Errorf("%s has no certificate in PEM form", f.Trust)
 		}
 	}
 	return config, nil
 }
 
-// dialling gives the configuration for one dial. It leaves the check of the certificate to checkPeer.
-func (s *Security) dialling() *tls.Config {
-	config := new(tls.Config)
-	if loaded := s.keys.client.Load(); loaded != nil {
-		config = loaded.Clone()
-	}
+// clientConfig gives the configuration for one dial. It leaves the check of the certificate to checkPeer.
+func (s *Security) clientConfig() *tls.Config {
+	config := cmp.Or(s.clientTLS.Load(), new(tls.Config)).Clone()
 	config.InsecureSkipVerify = true
 	return config
 }
@@ -115,10 +112,7 @@ func (s *Security) checkPeer(host string, session *tls.ConnectionState) error {
 	if !byName && (!s.opts.TLS.Verify || s.isOwn(leaf)) {
 		return nil
 	}
-	options := x509.VerifyOptions{Intermediates: x509.NewCertPool()}
-	if loaded := s.keys.client.Load(); loaded != nil {
-		options.Roots = loaded.RootCAs
-	}
+	options := x509.VerifyOptions{Roots: s.clientConfig().RootCAs, Intermediates: x509.NewCertPool()}
 	for _, intermediate := range session.PeerCertificates[1:] {
 		options.Intermediates.AddCert(intermediate)
 	}
@@ -136,7 +130,7 @@ func (s *Security) checkPeer(host string, session *tls.ConnectionState) error {
 
 // isOwn reports whether this node serves that very certificate. A peer that shows it has this node's private key.
 func (s *Security) isOwn(certificate *x509.Certificate) bool {
-	server := s.keys.server.Load()
+	server := s.serverTLS.Load()
 	return server != nil && len(server.Certificates) > 0 && bytes.Equal(server.Certificates[0].Certificate[0], certificate.Raw)
 }
 
@@ -147,11 +141,11 @@ func (s *Security) namesNode(certificate *x509.Certificate) bool {
 	})
 }
 
-// secure looks at a connection's first bytes, and returns nil for a plain one that may stay so.
-func (s *Security) secure(conn net.Conn, first []byte) (*secured, error) {
+// startTLS wraps a connection whose first bytes begin TLS. It returns nil for a plain one that may stay so.
+func (s *Security) startTLS(conn net.Conn, first []byte) (*tlsConn, error) {
 	switch encrypted := first[0] == tlsHandshake; {
 	case encrypted && s.opts.TLS.Serves():
-		return &secured{tls.Server(&replayed{Conn: conn, first: first, closed: func() {}}, s.keys.server.Load())}, nil
+		return &tlsConn{tls.Server(&replayed{Conn: conn, first: first, closed: func() {}}, s.serverTLS.Load())}, nil
 	case encrypted:
 		return nil, errors.New("the peer wants TLS, which is off: see tls.server.mode and tls.server.certPath")
 	case s.opts.TLS.Mode == TLSEnforcing:
@@ -160,41 +154,41 @@ func (s *Security) secure(conn net.Conn, first []byte) (*secured, error) {
 	return nil, nil
 }
 
-type secured struct{ *tls.Conn }
+type tlsConn struct{ *tls.Conn }
 
-// Close sends no farewell, which would wait for a peer that does not read.
-func (c *secured) Close() error { return c.NetConn().Close() }
+// Close closes the socket without a close_notify, which would wait for a peer that does not read.
+func (c *tlsConn) Close() error { return c.NetConn().Close() }
 
-// siteListener gives an HTTP server connections that are plain or TLS as their first byte says.
-type siteListener struct {
+// httpListener gives an HTTP server connections that are plain or TLS as their first byte says.
+type httpListener struct {
 	net.Listener
 	security *Security
 }
 
-func (l siteListener) Accept() (net.Conn, error) {
+func (l httpListener) Accept() (net.Conn, error) {
 	conn, err := l.Listener.Accept()
 	if err != nil {
 		return nil, err
 	}
 	// The first Read decides, under the server's own deadline.
-	return &siteConn{conn, sync.OnceValues(func() (net.Conn, error) {
+	return &httpConn{conn, sync.OnceValues(func() (net.Conn, error) {
 		first := make([]byte, 1)
 		if _, err := conn.Read(first); err != nil {
 			return nil, err
 		}
-		if inner, err := l.security.secure(conn, first); err != nil || inner != nil {
+		if inner, err := l.security.startTLS(conn, first); err != nil || inner != nil {
 			return inner, err
 		}
 		return &replayed{Conn: conn, first: first}, nil
 	})}, nil
 }
 
-type siteConn struct {
+type httpConn struct {
 	net.Conn
 	inner func() (net.Conn, error)
 }
 
-func (c *siteConn) Read(p []byte) (int, error) {
+func (c *httpConn) Read(p []byte) (int, error) {
 	inner, err := c.inner()
 	if err != nil {
 		return 0, err
@@ -202,7 +196,7 @@ func (c *siteConn) Read(p []byte) (int, error) {
 	return inner.Read(p)
 }
 
-func (c *siteConn) Write(p []byte) (int, error) {
+func (c *httpConn) Write(p []byte) (int, error) {
 	inner, err := c.inner()
 	if err != nil {
 		return 0, err

@@ -1,14 +1,22 @@
-// Package storage keeps a broker's files: the commit log, which is the truth, and
-// the consume queues and checkpoint, which are derived from it. It has no actors
-// and no network. docs/storage.md gives the formats.
+// Package storage opens a broker's data folder, recovers it and writes its checkpoints. It has no
+// actors and no network. docs/internals/storage.md gives the formats.
 //
-//	folder, err := storage.Claim(vfs.OS{}, dir)
-//	store, ledger, err := folder.Open(options, nil) // recovers
-//	entry := store.NewEntry(ledger, nil, now)
-//	entry.AddMessage(ledger.Topic("orders"), queueID, record, nil)
+//	folder, err := datadir.Claim(vfs.OS{}, dir)
+//	store, state, err := storage.Open(folder, options, nil) // recovers
+//	entry := store.NewEntry(state, nil, nowMS)
+//	entry.AddMessage(state.Topic("orders"), queueID, record, nil)
 //	written, err := store.Append(entry)
-//	err = store.Sync()
+//	err = store.Log.Sync()
 //
-// Each part has one owner. One goroutine appends, one syncs, and one owns each
-// [Queue] and each [Ledger]; any may read.
+// A [Store] hands out its parts, each of which is a package:
+//
+//   - commitlog is the log, which is the truth. All else is derived from it.
+//   - frame is the format of its bytes.
+//   - ledger is what the log says, apart from the messages themselves.
+//   - consumequeue, keyindex and timerindex find messages by queue offset, key and due time.
+//   - datadir has the folder's lock, markers and small files, and configjson its config/ folder.
+//   - inspect verifies and dumps a folder that no broker is using, and vfs is the file system.
+//
+// Each part has one owner. One goroutine appends, one syncs, and one owns each queue and
+// each ledger. Those who only read messages take the store's [Reader].
 package storage

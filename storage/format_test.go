@@ -11,6 +11,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/troupemq/troupe/messages"
+	"github.com/troupemq/troupe/storage/commitlog"
+	"github.com/troupemq/troupe/storage/frame"
+	"github.com/troupemq/troupe/storage/ledger"
 	"github.com/troupemq/troupe/storage/vfs/memfs"
 )
 
@@ -20,7 +23,7 @@ var update = flag.Bool("update", false, "write the golden files anew")
 func goldenRig(t testing.TB) *rig {
 	r := &rig{t: t, fs: memfs.New(), segmentBytes: 2048}
 	r.ok(r.fs.MkdirAll(testDir))
-	r.ok((&state{logID: 0x0102030405060708, memberID: 9}).create(r.fs, testDir+"/state"))
+	r.putFixedState()
 	r.ok(r.start())
 	r.ok(r.change(newTopic("orders", 1)))
 	r.send(2)
@@ -33,27 +36,27 @@ func goldenRig(t testing.TB) *rig {
 func goldenHeldRig(t testing.TB) *rig {
 	r := &rig{t: t, fs: memfs.New(), segmentBytes: 4096}
 	r.ok(r.fs.MkdirAll(testDir))
-	r.ok((&state{logID: 0x0102030405060708, memberID: 9}).create(r.fs, testDir+"/state"))
+	r.putFixedState()
 	r.ok(r.start())
 	r.ok(r.change(newTopic("orders", 1)))
-	topic, timers := r.ledger.Generation(1), r.hold(1000, 2000)
+	topic, timers := r.ledger.Generation(1), r.storeTimers(1000, 2000)
 	half := messages.AppendRecord(nil, &messages.Fields{Topic: "orders", Body: []byte("half"),
 		Properties: messages.Properties(nil).Append(messages.PropertyProducerGroup, "shop")})
 	var halves [3]int64
-	r.ok(r.write(func(e *Entry) {
+	r.ok(r.write(func(e *ledger.Entry) {
 		for i := range halves {
 			halves[i] = e.AddHalf(topic, 0, half, nil)
 		}
 	}))
 	r.deliver(timers[:1])
-	r.ok(r.write(func(e *Entry) {
+	r.ok(r.write(func(e *ledger.Entry) {
 		e.Commit(topic, halves[0], half)
 		r.ok(e.AddChange(&messages.Change{EndedTransactions: halves[1:2]}))
-		e.Carry(topic, r.held(Timer{Handle: halves[2], LogOffset: halves[2]}))
-		e.Carry(topic, r.held(timers[1]))
+		e.Carry(topic, r.readPending(ledger.Timer{Handle: halves[2], LogOffset: halves[2]}))
+		e.Carry(topic, r.readPending(timers[1]))
 	}))
-	r.store.timers.spill()
-	r.hold(3000)
+	r.store.Timers.Flush()
+	r.storeTimers(3000)
 	r.ok(r.checkpointTimers())
 	return r
 }
@@ -62,14 +65,14 @@ func TestTheBytesOnDiskStayAsTheyAre(t *testing.T) {
 	r, held := goldenRig(t), goldenHeldRig(t)
 	stateBytes := r.get(testDir + "/state")
 	for name, data := range map[string][]byte{
-		"segment":    r.get(r.store.log.active().path),
-		"queue":      r.get(r.store.queues.path(orders, 0)),
+		"segment":    r.get(r.lastSegment().Path),
+		"queue":      r.get(r.store.Queues.Files.Path(orders, 0)),
 		"checkpoint": r.get(testDir + "/checkpoint"),
 		"state":      append(stateBytes[:stateSlotBytes], stateBytes[stateSlotStride:][:stateSlotBytes]...),
 
-		"held-segment":    held.get(held.store.log.active().path),
+		"held-segment":    held.get(held.lastSegment().Path),
 		"held-checkpoint": held.get(testDir + "/checkpoint"),
-		"timers":          held.get(held.store.timers.runs[0].path()),
+		"timers":          held.get(held.runFiles()[0]),
 	} {
 		path := filepath.Join("testdata", name+".hex")
 		if *update {
@@ -85,24 +88,24 @@ func TestTheBytesOnDiskStayAsTheyAre(t *testing.T) {
 // messages, but recovery goes through and delivers nothing that was not sent.
 func FuzzLogReader(f *testing.F) {
 	sample := goldenRig(f)
-	segment := sample.get(sample.store.log.active().path)
+	segment := sample.get(sample.lastSegment().Path)
 	f.Add(uint16(0), make([]byte, 600))
-	f.Add(uint16(200), segment[segmentHeaderBytes:])
-	f.Add(uint16(len(segment)), segment[segmentHeaderBytes:])
-	f.Add(uint16(130), []byte(strings.Repeat("\x00\x00\x00\x00\x00\x00\x00\x0c\x02\x01"+frameMagic, 40)))
+	f.Add(uint16(200), segment[commitlog.SegmentHeaderBytes:])
+	f.Add(uint16(len(segment)), segment[commitlog.SegmentHeaderBytes:])
+	f.Add(uint16(130), []byte(strings.Repeat("\x00\x00\x00\x00\x00\x00\x00\x0c\x02\x01"+frame.Magic, 40)))
 	f.Fuzz(func(t *testing.T, at uint16, junk []byte) {
 		r := goldenRig(t)
-		path, end := r.store.log.active().path, r.store.End()
+		path, end := r.lastSegment().Path, r.store.Log.End()
 		data, from := r.get(path), int(at)%(len(segment)+1)
 		r.put(path, append(append(data[:from:from], junk...), data[min(len(data), from+len(junk)):]...))
 		r.removeDerived()
 		r.kill()
-		require.Equal(t, end, r.store.End())
+		require.Equal(t, end, r.store.Log.End())
 		want, have := map[int64]string{}, r.consume(orders)
 		for _, m := range r.sent {
 			if m.id == orders {
 				want[m.offset] = m.body
-				if m.end+segmentHeaderBytes <= int64(from) || m.logOffset+segmentHeaderBytes >= int64(from+len(junk)) {
+				if m.end+commitlog.SegmentHeaderBytes <= int64(from) || m.logOffset+commitlog.SegmentHeaderBytes >= int64(from+len(junk)) {
 					require.Equal(t, m.body, have[m.offset])
 				}
 			}

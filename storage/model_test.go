@@ -14,6 +14,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/troupemq/troupe/messages"
+	"github.com/troupemq/troupe/storage/consumequeue"
+	"github.com/troupemq/troupe/storage/inspect"
+	"github.com/troupemq/troupe/storage/ledger"
 	"github.com/troupemq/troupe/storage/vfs/memfs"
 )
 
@@ -27,24 +30,25 @@ type model struct {
 	// offered has the ledger after each entry, by the entry's end.
 	offered          map[int64]string
 	durable, expired int64
-	promises         []*promise
+	stored           []*pendingMessage
 	carried          int
 }
 
-func describe(l *Ledger) string {
+func describe(l *ledger.Ledger) string {
 	var text strings.Builder
-	for _, generation := range slices.Sorted(maps.Keys(l.generations)) {
-		topic := l.generations[generation]
-		fmt.Fprintln(&text, generation, topic.Config.Name, topic.End(0), topic.End(1))
+	for generation := range l.NextGeneration() {
+		if topic := l.Generation(generation); topic != nil {
+			fmt.Fprintln(&text, generation, topic.Config.Name, topic.End(0), topic.End(1))
+		}
 	}
-	fmt.Fprintln(&text, l.lastGeneration, l.offsets)
+	fmt.Fprintln(&text, l.NextGeneration(), maps.Collect(l.Commits()))
 	return text.String()
 }
 
 func (m *model) step() (err error) {
-	defer func() { m.durable = max(m.durable, m.store.Synced()) }()
+	defer func() { m.durable = max(m.durable, m.store.Log.Synced()) }()
 	queues := m.allQueues()
-	pick := func() QueueID { return queues[m.rng.IntN(len(queues))].id }
+	pick := func() messages.QueueID { return queues[m.rng.IntN(len(queues))].ID() }
 	switch n := m.rng.IntN(28); {
 	case len(queues) == 0 || n == 0:
 		return m.change(newTopic(fmt.Sprint("t", m.ledger.NextGeneration()), m.ledger.NextGeneration()))
@@ -53,7 +57,7 @@ func (m *model) step() (err error) {
 	case n < 4:
 		return m.change(commit(pick(), m.rng.Int64N(9)))
 	case n < 6:
-		return m.store.Sync()
+		return m.store.Log.Sync()
 	case n == 6:
 		return m.mark()
 	case n == 7:
@@ -66,14 +70,14 @@ func (m *model) step() (err error) {
 		return m.deliverDue()
 	case n < 15:
 		return m.decide()
-	case n == 15 && len(m.store.timers.fresh) > 0:
-		m.store.timers.spill()
+	case n == 15 && m.bufferedTimers() > 0:
+		m.store.Timers.Flush()
 		return nil
 	}
-	return m.write(func(e *Entry) {
+	return m.write(func(e *ledger.Entry) {
 		for range 1 + m.rng.IntN(3) {
 			if n := m.rng.IntN(5); n < 2 {
-				m.promise(e, pick(), n == 0)
+				m.addPending(e, pick(), n == 0)
 			} else {
 				m.add(e, pick(), m.body())
 			}
@@ -88,22 +92,22 @@ func (m *model) body() string {
 // checkpoint starts the queues at logStart, as a broker's does before retention deletes up to there.
 func (m *model) checkpoint(logStart int64) error {
 	checkpoint := m.followed.Checkpoint()
-	checkpoint.Timers = m.store.timers.Index()
+	checkpoint.Timers = m.store.Timers.Checkpoint()
 	for _, q := range m.allQueues() {
 		if err := errors.Join(q.Trim(logStart), q.Flush()); err != nil {
 			return err
 		}
-		AddQueue(checkpoint, q.id, q.State())
+		consumequeue.AddToCheckpoint(checkpoint, q.ID(), q.State())
 	}
 	return m.store.WriteCheckpoint(checkpoint)
 }
 
 // expire takes a broker's steps to delete some of the log.
 func (m *model) expire() error {
-	if err := m.write((*Entry).OpenSegment); err != nil {
+	if err := m.write((*ledger.Entry).OpenSegment); err != nil {
 		return err
 	}
-	segments := m.store.Segments(0)
+	segments := m.store.Log.Segments(0)
 	start := segments[m.rng.IntN(len(segments))].Start
 	m.expired = max(m.expired, start)
 	if err := m.change(m.ledger.Snapshot()...); err != nil {
@@ -122,13 +126,13 @@ func (m *model) expire() error {
 }
 
 // write notes the ledger after each entry, whether or not that reaches the log.
-func (m *model) write(fill func(*Entry)) error {
-	defer func() { m.offered[m.ledger.logOffset] = describe(m.ledger) }()
+func (m *model) write(fill func(*ledger.Entry)) error {
+	defer func() { m.offered[m.ledger.LogOffset()] = describe(m.ledger) }()
 	return m.rig.write(fill)
 }
 
 func (m *model) change(changes ...*messages.Change) error {
-	defer func() { m.offered[m.ledger.logOffset] = describe(m.ledger) }()
+	defer func() { m.offered[m.ledger.LogOffset()] = describe(m.ledger) }()
 	return m.rig.change(changes...)
 }
 
@@ -156,9 +160,9 @@ func (m *model) failAt(n int, lasting bool) (reached *bool) {
 
 // audit compares a store that has just been opened with the model, and forgets what was rightly lost.
 func (m *model) audit() error {
-	end := m.store.End()
-	if end < m.durable || m.store.Start() > m.expired {
-		return fmt.Errorf("the log runs from %d to %d, but %d to %d was durable", m.store.Start(), end, m.expired, m.durable)
+	end := m.store.Log.End()
+	if end < m.durable || m.store.Log.Start() > m.expired {
+		return fmt.Errorf("the log runs from %d to %d, but %d to %d was durable", m.store.Log.Start(), end, m.expired, m.durable)
 	}
 	if have := describe(m.ledger); have != m.offered[end] {
 		return fmt.Errorf("the ledger at %d is %q, not %q", end, have, m.offered[end])
@@ -169,8 +173,8 @@ func (m *model) audit() error {
 	for _, q := range m.allQueues() { // a crash may have come between the checkpoint and the deletion
 		m.ok(q.Trim(m.store.ExpiredTo()))
 	}
-	m.requireAllBut(0, max(m.store.Start(), m.store.ExpiredTo()))
-	if err := m.auditPromises(end); err != nil {
+	m.requireAllBut(0, max(m.store.Log.Start(), m.store.ExpiredTo()))
+	if err := m.auditPending(end); err != nil {
 		return err
 	}
 	if strings.Contains(m.logged.String(), "level=ERROR") {
@@ -181,7 +185,7 @@ func (m *model) audit() error {
 
 func newModel(t *testing.T, seed uint64) *model {
 	return &model{rig: &rig{t: t, fs: memfs.New(), segmentBytes: 2048}, rng: rand.New(rand.NewPCG(seed, 0)),
-		offered: map[int64]string{0: describe(newLedger())}}
+		offered: map[int64]string{0: describe(ledger.New())}}
 }
 
 func TestAFaultAtAnyWriteOrSyncLosesNothingSynced(t *testing.T) {
@@ -202,7 +206,7 @@ func TestAFaultAtAnyWriteOrSyncLosesNothingSynced(t *testing.T) {
 				m.fs.SetHook(nil)
 				var written int64
 				if m.store != nil {
-					written = m.store.End()
+					written = m.store.Log.End()
 				}
 				if fault == "error" && m.store != nil {
 					m.ok(m.open(m.store))
@@ -215,7 +219,7 @@ func TestAFaultAtAnyWriteOrSyncLosesNothingSynced(t *testing.T) {
 							m.fs = m.fs.Kill()
 						}
 						if k%8 == 0 && m.store != nil {
-							verdict, err := Verify(t.Context(), m.fs, testDir)
+							verdict, err := inspect.Verify(t.Context(), m.fs, testDir)
 							require.NoError(t, err, where)
 							require.Empty(t, append(verdict.Damage, verdict.Lost...), where)
 						}
@@ -228,7 +232,7 @@ func TestAFaultAtAnyWriteOrSyncLosesNothingSynced(t *testing.T) {
 					}
 					m.fs.SetHook(nil)
 				}
-				if m.store.End() < written {
+				if m.store.Log.End() < written {
 					require.True(t, fault == "power loss" && m.store.TailLost(), where)
 				}
 				require.NoError(t, m.audit(), where)
@@ -250,8 +254,7 @@ func TestTheAuditNoticesADroppedSync(t *testing.T) {
 	m := newModel(t, 1)
 	m.ok(m.start())
 	m.ok(m.run(1))
-	m.store.log.synced.Store(m.store.End())
-	m.durable = m.store.Synced()
+	m.durable = m.store.Log.End() // as if a sync had returned, and done nothing
 	m.losePower(nil)
 	require.ErrorContains(t, m.audit(), "was durable")
 }
@@ -260,9 +263,9 @@ func TestTheAuditNoticesATimerThatRetentionDidNotCarry(t *testing.T) {
 	m := newModel(t, 1)
 	m.ok(m.start())
 	m.ok(m.run(1))
-	m.ok(m.write(func(e *Entry) { m.promise(e, orders, true) }))
-	m.expired = m.store.End()
-	m.ok(m.write((*Entry).OpenSegment))
+	m.ok(m.write(func(e *ledger.Entry) { m.addPending(e, orders, true) }))
+	m.expired = m.store.Log.End()
+	m.ok(m.write((*ledger.Entry).OpenSegment))
 	m.ok(m.change(m.ledger.Snapshot()...))
 	m.ok(m.checkpoint(m.expired))
 	m.ok(m.store.DropBefore(m.expired))

@@ -4,6 +4,8 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+
+	"github.com/troupemq/troupe/storage/datadir"
 )
 
 // oldBackupPath has a folder that release 1's troupe backup made, and that of its broker after a clean stop.
@@ -17,7 +19,7 @@ func TestABackupOfRelease1HasLostItsTail(t *testing.T) {
 
 func TestABackupOfRelease1IsKnownAfterAStartThatWasCutShort(t *testing.T) {
 	r := unpack(t, oldBackupPath, "backup")
-	folder, err := Claim(r.fs, testDir)
+	folder, err := datadir.Claim(r.fs, testDir)
 	r.ok(err)
 	r.ok(folder.Release(false))
 	r.ok(r.start())

@@ -23,6 +23,11 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"github.com/troupemq/troupe/messages"
+	"github.com/troupemq/troupe/storage/commitlog"
+	"github.com/troupemq/troupe/storage/consumequeue"
+	"github.com/troupemq/troupe/storage/frame"
+	"github.com/troupemq/troupe/storage/keyindex"
+	"github.com/troupemq/troupe/storage/ledger"
 	"github.com/troupemq/troupe/storage/vfs/memfs"
 )
 
@@ -77,7 +82,7 @@ func unpack(t *testing.T, path, folder string) *rig {
 }
 
 // eachOpening opens a sample as it is, when nothing may be rebuilt, and then from its log and state alone.
-func eachOpening(t *testing.T, folder string, role Role, check func(r *rig)) {
+func eachOpening(t *testing.T, folder string, role commitlog.Role, check func(r *rig)) {
 	for name, lost := range map[string][]string{"whole": nil, "without derived files": {"checkpoint", "consumequeue", "timers", "index", "config"}} {
 		t.Run(name, func(t *testing.T) {
 			r := unpack(t, samplePath, folder)
@@ -95,9 +100,10 @@ func eachOpening(t *testing.T, folder string, role Role, check func(r *rig)) {
 }
 
 // records reads a queue with no repair of its files.
-func (r *rig) records(id QueueID) (all []messages.Record) {
+func (r *rig) records(id messages.QueueID) (all []messages.Record) {
 	q := r.queue(id)
-	rest, _, _, err := q.Read(Selection{Offset: q.Start(), MaxMessages: 100, MaxBytes: 1 << 20})
+	read, _, _, err := q.Read(consumequeue.Selection{Offset: q.Start(), MaxMessages: 100, MaxBytes: 1 << 20})
+	rest := read.Bytes
 	for r.ok(err); len(rest) > 0; r.ok(err) {
 		all = append(all, nil)
 		all[len(all)-1], rest, err = messages.CutRecord(rest)
@@ -105,7 +111,7 @@ func (r *rig) records(id QueueID) (all []messages.Record) {
 	return all
 }
 
-func (r *rig) requireQueue(id QueueID, want ...string) {
+func (r *rig) requireQueue(id messages.QueueID, want ...string) {
 	r.t.Helper()
 	var have []string
 	for _, m := range r.records(id) {
@@ -116,7 +122,7 @@ func (r *rig) requireQueue(id QueueID, want ...string) {
 
 // requireSample checks what the master and the voter have in common, and that the ledger has so much more.
 func (r *rig) requireSample(more string) {
-	assert.EqualValues(r.t, 0x0102030405060708, r.store.ID())
+	assert.EqualValues(r.t, 0x0102030405060708, r.store.Log.ID())
 	want, have := parseChange(r.t, sampleCatalog+sampleProgress+sampleHeld+more), r.ledger.Snapshot()[0]
 	assert.True(r.t, proto.Equal(want, have), "the ledger has\n%s", prototext.Format(have))
 
@@ -125,34 +131,34 @@ func (r *rig) requireSample(more string) {
 	assert.Equal(r.t, "paid", string(r.records(orders)[0].Properties().Get("TAGS")))
 	fields := sampleFields
 	fields.SysFlag |= 0x10 // born on an IPv6 host
-	assert.Equal(r.t, fields, r.records(QueueID{1, 1})[0].Fields())
+	assert.Equal(r.t, fields, r.records(messages.QueueID{Generation: 1, Queue: 1})[0].Fields())
 
 	var held []string
 	timers := r.nextTimers(10, math.MaxInt64)
 	for _, half := range r.ledger.Transactions(0) {
-		timers = append(timers, Timer{Handle: half.Handle, LogOffset: half.LogOffset})
+		timers = append(timers, ledger.Timer{Handle: half.Handle, LogOffset: half.LogOffset})
 	}
 	for _, timer := range timers {
-		held = append(held, fmt.Sprintf("%d, due %d: %s", timer.Handle, timer.DueMS, messages.Record(r.held(timer).Record).Body()))
+		held = append(held, fmt.Sprintf("%d, due %d: %s", timer.Handle, timer.DueMS, messages.Record(r.readPending(timer).Record).Body()))
 	}
 	assert.Equal(r.t, []string{"2208, due 1800000000001: timer in a run", "3987, due 1800000000002: fresh timer",
 		"395, due 1800000000003: carried timer", "601, due 0: carried half", "3126, due 0: abandoned"}, held)
 
-	keys := &keyRig{rig: r, limits: defaultKeyLimits}
+	keys := &keyRig{rig: r, limits: keyindex.DefaultLimits}
 	assert.Equal(r.t, []int64{1553, 1780, 4189}, keys.find(anyTime(1, "shared")))
 	assert.Equal(r.t, []int64{3362}, keys.find(anyTime(1, "committed")))
 	assert.Empty(r.t, keys.find(anyTime(1, "rolled back")))
 }
 
 func TestAReleasedMastersStoreOpens(t *testing.T) {
-	eachOpening(t, "master", Master, func(r *rig) {
+	eachOpening(t, "master", commitlog.Master, func(r *rig) {
 		r.requireSample(`queue_ends {generation: 1 offset: 5} queue_ends {generation: 1 queue_id: 1 offset: 1}`)
-		r.requireQueue(QueueID{1, 1}, "0 at 1780, stored 1700000000100: every field")
+		r.requireQueue(messages.QueueID{Generation: 1, Queue: 1}, "0 at 1780, stored 1700000000100: every field")
 		assert.True(r.t, r.store.TailLost(), "it has the file rewinds")
-		post := r.store.Post()
-		assert.Greater(r.t, post.Term, uint64(5000))
-		assert.Equal(r.t, Post{Role: Master, MemberID: 9, Term: post.Term, BrokerID: 2}, post)
-		assert.True(r.t, r.store.hasPeers.Load())
+		replica := r.store.Log.ReplicaState()
+		assert.Greater(r.t, replica.Term, uint64(5000))
+		assert.Equal(r.t, commitlog.ReplicaState{Role: commitlog.Master, MemberID: 9, Term: replica.Term, BrokerID: 2}, replica)
+		assert.True(r.t, r.store.Log.HasPeers())
 
 		offset := r.ledger.Topic("orders").End(0)
 		r.sendSample(0, sampleRecord("new"))
@@ -162,12 +168,12 @@ func TestAReleasedMastersStoreOpens(t *testing.T) {
 }
 
 func TestAReleasedVotersStoreOpens(t *testing.T) {
-	eachOpening(t, "voter", Voter, func(r *rig) {
+	eachOpening(t, "voter", commitlog.Voter, func(r *rig) {
 		r.requireSample(`queue_ends {generation: 1 offset: 5} queue_ends {generation: 1 queue_id: 1 offset: 3}` + sampleMembership)
-		r.requireQueue(QueueID{1, 1}, "0 at 1780, stored 1700000000100: every field", "2 at 4637, stored 1700000000240: after the hole")
-		assert.Equal(r.t, Post{Role: Voter, MemberID: 7, Term: 1<<40 + 2, Vote: 8}, r.store.Post())
-		index, term := r.store.spine.Last()
-		assert.Equal(r.t, []uint64{25, 1<<40 + 1, 5000, 1}, []uint64{index, term, r.store.spine.Term(index - 1), r.store.spine.Term(10)})
+		r.requireQueue(messages.QueueID{Generation: 1, Queue: 1}, "0 at 1780, stored 1700000000100: every field", "2 at 4637, stored 1700000000240: after the hole")
+		assert.Equal(r.t, commitlog.ReplicaState{Role: commitlog.Voter, MemberID: 7, Term: 1<<40 + 2, Vote: 8}, r.store.Log.ReplicaState())
+		index, term := r.store.Log.Replication.Last()
+		assert.Equal(r.t, []uint64{25, 1<<40 + 1, 5000, 1}, []uint64{index, term, r.store.Log.Replication.Term(index - 1), r.store.Log.Replication.Term(10)})
 		assert.Equal(r.t, []string{"entry", "message orders", "ends orders"}, r.dump(testDir+"/cut/00000000000000004816-term-5000", 0, math.MaxInt64))
 	})
 }
@@ -197,7 +203,7 @@ func TestSomeReleasedStoreHasEachPartOfTheFormat(t *testing.T) {
 			unpack(t, path, folder).listParts(sampled)
 		}
 	}
-	unreleased := !*freeze && !slices.Contains(archives, filepath.Join("testdata", fmt.Sprintf("format%d.zip", Format)))
+	unreleased := !*freeze && !slices.Contains(archives, filepath.Join("testdata", fmt.Sprintf("format%d.zip", commitlog.Format)))
 	for _, part := range formatParts(t) {
 		assert.True(t, sampled[part] || unreleased, "no sample has %s", part)
 	}
@@ -222,12 +228,12 @@ func (r *rig) listParts(parts map[string]bool) {
 			r.ok(proto.Unmarshal([]byte(data[checkpointHeaderBytes:]), checkpoint))
 			noteFields(checkpoint)
 		} else if strings.HasPrefix(data, "TROUPLOG") {
-			for f := frame(data[segmentHeaderBytes:]); len(f) > 0; f = f[frameLength(f):] {
-				parts[fmt.Sprintf("a frame of kind %d, version %d", f.kind(), f[9])] = true
-				if f.kind() == kindEntry {
-					parts[fmt.Sprint("an entry of type ", f.entryHeader().role)] = true
-				} else if change := new(messages.Change); f.kind() == kindChange || f.kind() == kindChange2 {
-					r.ok(proto.Unmarshal(f[frameHeaderBytes:frameLength(f)], change))
+			for f := frame.Frame(data[commitlog.SegmentHeaderBytes:]); len(f) > 0; f = f[frame.Length(f):] {
+				parts[fmt.Sprintf("a frame of kind %d, version %d", f.Kind(), f[9])] = true
+				if f.Kind() == frame.KindEntry {
+					parts[fmt.Sprint("an entry of type ", f.EntryHeader().Role)] = true
+				} else if change := new(messages.Change); f.Kind() == frame.KindChange || f.Kind() == frame.KindChange2 {
+					r.ok(proto.Unmarshal(f[frame.HeaderBytes:frame.Length(f)], change))
 					noteFields(change)
 				}
 			}
@@ -238,21 +244,24 @@ func (r *rig) listParts(parts map[string]bool) {
 // formatParts finds what the format has in the code, so that no list can fall behind.
 func formatParts(t *testing.T) (parts []string) {
 	for number := range 256 {
-		f := frame(append(beginFrame(nil, kind(number)), make([]byte, 256)...))
-		known := kindNames[f.kind()] != "" || f.kind().recordAt() > 0
-		for end := frameHeaderBytes; end < len(f) && !known; end++ {
-			known = f[:end].wellFormed()
+		f := frame.Frame(append(frame.Begin(nil, frame.Kind(number)), make([]byte, 256)...))
+		known := f.Kind().String() != "unknown" || f.Kind().RecordAt() > 0
+		for end := frame.HeaderBytes; end < len(f) && !known; end++ {
+			known = f[:end].WellFormed()
 		}
 		if known {
-			parts = append(parts, fmt.Sprintf("a frame of kind %d, version %d", number, frameVersion))
+			parts = append(parts, fmt.Sprintf("a frame of kind %d, version %d", number, frame.Version))
 		}
-		f = beginFrame(f[:0], kindEntry)[:entryHeaderBytes]
-		if (entryHeader{role: entryRole(number)}).put(f.payload()); f.wellFormed() {
+		f = frame.Begin(f[:0], frame.KindEntry)[:frame.EntryHeaderBytes]
+		if (frame.EntryHeader{Role: frame.EntryRole(number)}).Seal(f, 0, 0); f.WellFormed() {
 			parts = append(parts, fmt.Sprint("an entry of type ", number))
 		}
 	}
 	sources, err := filepath.Glob("*.go")
 	require.NoError(t, err)
+	below, err := filepath.Glob("*/*.go")
+	require.NoError(t, err)
+	sources = append(sources, below...)
 	fileName := regexp.MustCompile(`\w(?:File|Dir) += "([\w.]+)"`)
 	for _, path := range slices.DeleteFunc(sources, func(path string) bool { return strings.HasSuffix(path, "_test.go") }) {
 		source, err := os.ReadFile(path)

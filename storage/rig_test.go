@@ -2,29 +2,48 @@ package storage
 
 import (
 	"bytes"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"log/slog"
 	"maps"
 	"math/rand/v2"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/troupemq/troupe/messages"
+	"github.com/troupemq/troupe/storage/commitlog"
+	"github.com/troupemq/troupe/storage/consumequeue"
+	"github.com/troupemq/troupe/storage/datadir"
+	"github.com/troupemq/troupe/storage/frame"
+	"github.com/troupemq/troupe/storage/ledger"
 	"github.com/troupemq/troupe/storage/vfs"
 	"github.com/troupemq/troupe/storage/vfs/memfs"
 )
 
 const testDir = "/data"
 
-var orders = QueueID{1, 0}
+// What docs/internals/storage.md says of the files.
+const (
+	sectorBytes           = 512
+	pageBytes             = 4096
+	stateSlotBytes        = 128
+	stateSlotStride       = 4096
+	checkpointMagic       = "TROUPCHK"
+	checkpointHeaderBytes = 16
+)
+
+var be = binary.BigEndian
+
+var orders = messages.QueueID{Generation: 1, Queue: 0}
 
 // sent is a message as its producer knows it.
 type sent struct {
-	id                     QueueID
+	id                     messages.QueueID
 	offset, logOffset, end int64
 	body                   string
 }
@@ -34,13 +53,13 @@ type rig struct {
 	t            testing.TB
 	fs           *memfs.FS
 	segmentBytes int64
-	role         Role
+	role         commitlog.Role
 	logged       bytes.Buffer
-	folder       *Folder
+	folder       *datadir.Dir
 	store        *Store
 	// The appender's ledger, and the one that follows it.
-	ledger, followed *Ledger
-	queues           map[QueueID]*Queue
+	ledger, followed *ledger.Ledger
+	queues           map[messages.QueueID]*consumequeue.Queue
 	nowMS            int64
 	sent             []sent
 }
@@ -57,23 +76,23 @@ func newTopic(name string, generation uint32) *messages.Change {
 	return &messages.Change{Topics: []*messages.Topic{{Name: name, Generation: generation, ReadQueues: 2, WriteQueues: 2, StoredQueues: 2, Perm: 6}}}
 }
 
-func commit(id QueueID, offset int64) *messages.Change {
+func commit(id messages.QueueID, offset int64) *messages.Change {
 	return &messages.Change{Offsets: []*messages.GroupOffsets{{Group: "billing", Offsets: []*messages.QueueOffset{id.At(offset)}}}}
 }
 
 func (r *rig) ok(err error) { r.t.Helper(); require.NoError(r.t, err) }
 
 func (r *rig) start() (err error) {
-	if r.folder, err = Claim(r.fs, testDir); err != nil {
+	if r.folder, err = datadir.Claim(r.fs, testDir); err != nil {
 		return err
 	}
 	return r.open(nil)
 }
 
 func (r *rig) open(previous *Store) error {
-	store, ledger, err := r.folder.Open(Options{SegmentBytes: r.segmentBytes, Role: r.role, Log: slog.New(slog.NewTextHandler(&r.logged, nil))}, previous)
+	store, state, err := Open(r.folder, Options{SegmentBytes: r.segmentBytes, Random: rand.Uint64, Role: r.role, Log: slog.New(slog.NewTextHandler(&r.logged, nil))}, previous)
 	if err == nil {
-		r.store, r.ledger, r.followed, r.queues = store, ledger, LedgerAt(ledger.Checkpoint()), map[QueueID]*Queue{}
+		r.store, r.ledger, r.followed, r.queues = store, state, ledger.Restore(state.Checkpoint()), map[messages.QueueID]*consumequeue.Queue{}
 	}
 	return err
 }
@@ -81,24 +100,26 @@ func (r *rig) open(previous *Store) error {
 func (r *rig) kill()                    { r.t.Helper(); r.fs = r.fs.Kill(); r.ok(r.start()) }
 func (r *rig) losePower(rng *rand.Rand) { r.t.Helper(); r.fs = r.fs.Crash(rng); r.ok(r.start()) }
 
-func (r *rig) queue(id QueueID) *Queue {
+func (r *rig) queue(id messages.QueueID) *consumequeue.Queue {
 	if r.queues[id] == nil {
-		r.queues[id] = r.store.TakeQueue(id)
+		r.queues[id] = r.store.Queues.Take(id)
 	}
 	return r.queues[id]
 }
 
-func (r *rig) Queued(id QueueID, offset int64, line []byte) { r.queue(id).Append(offset, line) }
+func (r *rig) Queued(id messages.QueueID, offset int64, f frame.Frame, logOffset int64) {
+	r.queue(id).AppendFrame(offset, f, logOffset)
+}
 
-func (r *rig) Held(timer Timer) { r.store.timers.Add(timer) }
+func (r *rig) TimerStored(timer ledger.Timer) { r.store.Timers.Add(timer) }
 
 func (r *rig) Changed(change *messages.Change) {
 	for _, end := range change.QueueEnds {
-		r.queue(QueueOf(end)).Append(end.Offset, nil)
+		r.queue(messages.QueueOf(end)).Append(end.Offset, nil)
 	}
 }
 
-func (r *rig) write(fill func(*Entry)) error {
+func (r *rig) write(fill func(*ledger.Entry)) error {
 	r.nowMS += 10
 	entry := r.store.NewEntry(r.ledger, nil, r.nowMS)
 	fill(entry)
@@ -110,7 +131,7 @@ func (r *rig) write(fill func(*Entry)) error {
 }
 
 func (r *rig) change(changes ...*messages.Change) error {
-	return r.write(func(e *Entry) {
+	return r.write(func(e *ledger.Entry) {
 		for _, change := range changes {
 			r.ok(e.AddChange(change))
 		}
@@ -118,8 +139,8 @@ func (r *rig) change(changes ...*messages.Change) error {
 }
 
 // add tags a message with the first byte of its body.
-func (r *rig) add(e *Entry, id QueueID, body string) {
-	topic := r.ledger.generations[id.Generation]
+func (r *rig) add(e *ledger.Entry, id messages.QueueID, body string) {
+	topic := r.ledger.Generation(id.Generation)
 	record := messages.AppendRecord(nil, &messages.Fields{Topic: topic.Config.Name, Body: []byte(body),
 		Properties: messages.Properties(nil).Append(messages.PropertyTags, body[:1])})
 	offset, logOffset := e.AddMessage(topic, id.Queue, record, nil)
@@ -129,9 +150,9 @@ func (r *rig) add(e *Entry, id QueueID, body string) {
 // send writes entries of three messages: two to orders, and one to its other queue between them.
 func (r *rig) send(entries int) {
 	for range entries {
-		r.ok(r.write(func(e *Entry) {
+		r.ok(r.write(func(e *ledger.Entry) {
 			for i := range 3 {
-				r.add(e, QueueID{1, int32(i % 2)}, fmt.Sprintf("%c-message-%04d", 'a'+i, len(r.sent)))
+				r.add(e, messages.QueueID{Generation: 1, Queue: int32(i % 2)}, fmt.Sprintf("%c-message-%04d", 'a'+i, len(r.sent)))
 			}
 		}))
 	}
@@ -139,23 +160,23 @@ func (r *rig) send(entries int) {
 
 // roll writes an empty entry that opens a segment, and returns where that starts.
 func (r *rig) roll() int64 {
-	start := r.store.End()
-	r.ok(r.write((*Entry).OpenSegment))
+	start := r.store.Log.End()
+	r.ok(r.write((*ledger.Entry).OpenSegment))
 	return start
 }
 
 func (r *rig) mark() error {
-	if err := r.store.Sync(); err != nil {
+	if err := r.store.Log.Sync(); err != nil {
 		return err
 	}
 	return r.store.Mark()
 }
 
-func (r *rig) allQueues() (all []*Queue) {
+func (r *rig) allQueues() (all []*consumequeue.Queue) {
 	for generation := range r.followed.NextGeneration() {
-		if topic := r.followed.generations[generation]; topic != nil {
-			for queue := range topic.queues {
-				all = append(all, r.queue(QueueID{generation, int32(queue)}))
+		if topic := r.followed.Generation(generation); topic != nil {
+			for id := range topic.Ends() {
+				all = append(all, r.queue(id))
 			}
 		}
 	}
@@ -168,7 +189,7 @@ func (r *rig) checkpoint() error {
 		if err := q.Flush(); err != nil {
 			return err
 		}
-		AddQueue(checkpoint, q.id, q.State())
+		consumequeue.AddToCheckpoint(checkpoint, q.ID(), q.State())
 	}
 	return r.store.WriteCheckpoint(checkpoint)
 }
@@ -191,18 +212,19 @@ func (r *rig) retain(start int64) error {
 }
 
 // consume reads a whole queue, repairing it as its owner does, and returns the bodies by offset.
-func (r *rig) consume(id QueueID) map[int64]string {
+func (r *rig) consume(id messages.QueueID) map[int64]string {
 	q, bodies := r.queue(id), map[int64]string{}
 	repaired := map[error]bool{}
 	for at := q.Start(); at < q.End(); {
-		records, _, next, err := q.Read(Selection{Offset: at, MaxMessages: 7, MaxBytes: 1 << 20})
-		if bad, ok := err.(BadLineError); ok && !repaired[err] { //nolint:errorlint // it is never wrapped
+		read, _, next, err := q.Read(consumequeue.Selection{Offset: at, MaxMessages: 7, MaxBytes: 1 << 20})
+		if bad, ok := err.(consumequeue.BadEntryError); ok && !repaired[err] { //nolint:errorlint // it is never wrapped
 			repaired[err] = true
-			r.ok(q.Repair(bad))
+			r.ok(q.Rebuild(bad))
 			continue
 		}
 		r.ok(err)
-		for at = next; len(records) > 0; {
+		at = next
+		for records := read.Bytes; len(records) > 0; {
 			var record messages.Record
 			record, records, err = messages.CutRecord(records)
 			r.ok(err)
@@ -219,15 +241,15 @@ func (r *rig) requireAllBut(from, to int64) {
 	for _, q := range r.allQueues() {
 		want, end := map[int64]string{}, int64(0)
 		for _, m := range r.sent {
-			if m.id == q.id {
+			if m.id == q.ID() {
 				if end = m.offset + 1; m.end <= from || m.logOffset >= to {
 					want[m.offset] = m.body
 				}
 			}
 		}
-		require.Equal(r.t, want, r.consume(q.id))
+		require.Equal(r.t, want, r.consume(q.ID()))
 		require.Equal(r.t, end, q.End())
-		require.Equal(r.t, end, r.ledger.tip(q.id).end)
+		require.Equal(r.t, end, r.ledger.QueueEnd(q.ID()))
 	}
 }
 
@@ -249,21 +271,49 @@ func (r *rig) get(path string) []byte {
 	return data
 }
 
+// putFixedState writes the state file of a new log, with fixed ids in place of random ones.
+func (r *rig) putFixedState() {
+	const sequence, logID, memberID = 0, 0x0102030405060708, 9
+	slot := be.AppendUint32([]byte("TROUPSTA"), commitlog.Format)
+	slot = be.AppendUint64(be.AppendUint64(be.AppendUint64(slot, sequence), logID), memberID)
+	slot = append(slot, make([]byte, stateSlotBytes-4-len(slot))...)
+	slot = be.AppendUint32(slot, frame.Checksum(slot))
+	r.put(testDir+"/state", slices.Concat(slot, make([]byte, stateSlotStride-stateSlotBytes), slot))
+}
+
+type segment struct {
+	Path string
+	Base int64
+}
+
+func (r *rig) segments() (all []segment) {
+	for _, s := range r.store.Log.Segments(0) {
+		path, _ := r.place(s.Start)
+		all = append(all, segment{path, s.Start})
+	}
+	return all
+}
+
+func (r *rig) lastSegment() segment {
+	all := r.segments()
+	return all[len(all)-1]
+}
+
 // place gives the file and the position of a log offset.
 func (r *rig) place(logOffset int64) (string, int64) {
-	d := r.store.log.damageAt(logOffset, 0)
+	d := r.store.Log.Place(logOffset, 0)
 	return d.Segment, d.Byte
 }
 
-// spoil edits the file that holds a log offset, from that byte on.
-func (r *rig) spoil(logOffset int64, edit func([]byte)) {
+// editAt edits the file that holds a log offset, from that byte on.
+func (r *rig) editAt(logOffset int64, edit func([]byte)) {
 	path, at := r.place(logOffset)
 	data := r.get(path)
 	edit(data[at:])
 	r.put(path, data)
 }
 
-// flipInPlace is seen through files that are already open, unlike spoil.
+// flipInPlace is seen through files that are already open, unlike editAt.
 func (r *rig) flipInPlace(logOffset int64) {
 	path, at := r.place(logOffset)
 	data := r.get(path)[at : at+1]

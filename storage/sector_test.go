@@ -1,32 +1,21 @@
 package storage
 
 import (
-	"slices"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
-)
 
-func TestTheByteOfAFlippedBitIsFound(t *testing.T) {
-	sound := frame(append(beginFrame(nil, kindChange), "a payload"...))
-	sound.seal(7, 100)
-	for bit := range 8 * len(sound) {
-		data := slices.Clone(sound)
-		data[bit/8] ^= 1 << (bit % 8)
-		at, found := oneBitOff(data, 7, 100)
-		require.True(t, found)
-		require.Equal(t, bit/8, at)
-	}
-}
+	"github.com/troupemq/troupe/storage/ledger"
+)
 
 func TestALostSectorThatHeldOneBitIsATornWrite(t *testing.T) {
 	for padding := range sectorBytes {
 		r := newRig(t)
 		r.ok(r.mark())
-		end := r.store.End()
-		r.ok(r.write(func(e *Entry) { r.add(e, orders, "a"+strings.Repeat(".", padding)) }))
-		path, size := r.place(r.store.End())
+		end := r.store.Log.End()
+		r.ok(r.write(func(e *ledger.Entry) { r.add(e, orders, "a"+strings.Repeat(".", padding)) }))
+		path, size := r.place(r.store.Log.End())
 		if size%sectorBytes != 1 {
 			continue
 		}
@@ -35,7 +24,7 @@ func TestALostSectorThatHeldOneBitIsATornWrite(t *testing.T) {
 		data[size-1] = 0
 		r.put(path, data)
 		r.kill()
-		require.Equal(t, end, r.store.End())
+		require.Equal(t, end, r.store.Log.End())
 		r.requireNoDamage()
 		return
 	}

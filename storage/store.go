@@ -3,191 +3,78 @@ package storage
 import (
 	"errors"
 	"log/slog"
-	"sync"
 	"sync/atomic"
 
-	"github.com/troupemq/troupe/storage/internal/handles"
-	"github.com/troupemq/troupe/storage/vfs"
+	"github.com/troupemq/troupe/messages"
+	"github.com/troupemq/troupe/storage/commitlog"
+	"github.com/troupemq/troupe/storage/configjson"
+	"github.com/troupemq/troupe/storage/consumequeue"
+	"github.com/troupemq/troupe/storage/datadir"
+	"github.com/troupemq/troupe/storage/frame"
+	"github.com/troupemq/troupe/storage/ledger"
+	"github.com/troupemq/troupe/storage/timerindex"
 )
 
-// ErrClosed is the result of using a store after Close, or after it was opened again.
-var ErrClosed = handles.ErrClosed
-
-// Options are a store's settings.
 type Options struct {
 	SegmentBytes int64
 	Log          *slog.Logger
+	// Random draws the ids of a new log and a new member, and the step of a master's term. It is
+	// required, and any goroutine may call it. A store reads no clock: callers hand it the time.
+	Random func() uint64
 	// Role is Master, Slave or Voter, as the broker is configured.
-	Role Role
+	Role commitlog.Role
 }
 
 // Store is an opened data folder. After an error from Append or Sync it can still
 // be read, and must be opened again before it is written.
 type Store struct {
-	folder *Folder
-	logger *slog.Logger
-	log    *commitLog
-	queues *queueFiles
-	// owesJump: the folder has the file of a lost tail. knownJumps and logFormat are the applied ledger's.
-	owesJump   atomic.Bool
-	knownJumps atomic.Pointer[jumps]
-	logFormat  atomic.Uint32
-	// openedAt is where the log ended when the store was opened.
-	openedAt   int64
-	formerTerm uint64
-	// recovered holds the queues that have messages, until their owners take them.
-	recovered sync.Map // QueueID to *Queue
-	timers    *Timers
-	spine     *Spine
+	Reader
+	// Log is the whole commit log, of which the Reader shows only a part.
+	Log    *commitlog.Log
+	Folder *datadir.Dir
+	Queues *consumequeue.Queues
+	// Timers has one owner, who gets it as it is at the log's recovered end.
+	Timers *timerindex.Index
 
-	// Every message before applied has been offered to its queue, and every one
-	// before checkpointed is in its queue's synced files.
-	applied, checkpointed atomic.Int64
-	committed, expiredTo  atomic.Int64
-	// post is the state's, for readers that must not wait for its sync.
-	post atomic.Pointer[Post]
-
-	stateMu   sync.Mutex
-	state     state
-	stateFile vfs.File
-	// current: the store is recovered, and no later opening has taken over the state file.
-	current bool
-	// settled is the state's, for readers that must not wait for its sync.
-	settled atomic.Int64
-
-	// hasPeers: damage waits for another broker's copy. spoilt: recovery met such damage.
-	hasPeers atomic.Bool
-	spoilt   bool
-	wants    wants
-	// terms is the spine's table, with a master's present term, for readers that salvage entries.
-	terms    atomic.Pointer[terms]
-	lastRuin atomic.Pointer[ruin]
-
-	reported sync.Map // extent to nothing
-	reports  atomic.Int32
+	// Every message before checkpointed is in its queue's synced files.
+	checkpointed atomic.Int64
+	expiredTo    atomic.Int64
 }
-
-// Start is the log offset of the oldest byte that is kept.
-func (s *Store) Start() int64 { return s.log.start.Load() }
-
-// End is the log offset of the next entry.
-func (s *Store) End() int64 { return s.log.written.Load() }
-
-// Synced is the log offset before which everything is durable.
-func (s *Store) Synced() int64 { return s.log.synced.Load() }
-
-// Applied is the log offset before which Queue.CatchUp covers everything.
-func (s *Store) Applied() int64 { return s.applied.Load() }
 
 // ExpiredTo is the log offset before which the log itself says that segments may be deleted.
 func (s *Store) ExpiredTo() int64 { return s.expiredTo.Load() }
 
-// ID tells this log, and its replicas, from all others.
-func (s *Store) ID() uint64 { return s.log.id }
-
-// Dir is the commit log's folder.
-func (s *Store) Dir() string { return s.log.dir }
-
-// Space describes the commit log's volume.
-func (s *Store) Space() (vfs.Space, error) { return s.folder.fsys.Space(s.log.dir) }
-
-// ReserveBytes is the free space that sends and indexes may not use. It keeps room for
-// offsets, snapshots and checkpoints, without which nothing could be deleted.
-func ReserveBytes(space vfs.Space) int64 { return min(space.TotalBytes/20, 1<<30) }
-
 // Append hands an entry to the operating system, and returns its bytes.
-func (s *Store) Append(entry *Entry) ([]byte, error) {
-	if entry.start != s.End() {
+func (s *Store) Append(entry *ledger.Entry) ([]byte, error) {
+	if entry.Start != s.Log.End() {
 		return nil, errors.New("storage: the entry was made for another place than the log's end")
 	}
 	bytes := entry.Finish()
-	return bytes, s.log.append(bytes, entry.earlierMessageMS)
+	return bytes, s.Log.Append(bytes, entry.EarlierMessageMS)
 }
-
-// Sync makes durable all that was appended before the call.
-func (s *Store) Sync() error { return s.log.sync() }
 
 // Mark records how far the log is synced. Recovery cuts nothing before the mark.
 func (s *Store) Mark() error {
-	if err := s.updateState(s.mark); err != nil {
+	if err := s.Log.Mark(); err != nil {
 		return err
 	}
 	s.forgetLostTail()
 	return nil
 }
 
-func (s *Store) mark(next *state) {
-	if next.synced = uint64(s.Synced()); Role(next.role).InGroup() {
-		next.committed = max(next.committed, uint64(s.Applied()), uint64(s.committed.Load()))
-	}
-}
-
 // MarkCommitted is Mark for a voter that knows a synced part of its log to be committed,
 // and must know it after a crash too.
 func (s *Store) MarkCommitted(logOffset int64) error {
-	s.committed.Store(logOffset)
+	s.Log.SetCommitted(logOffset)
 	return s.Mark()
 }
 
-// markPast saves the mark at once if damage lies beyond it. Recovery would take that
-// for a torn write, and cut what follows. If it fails, so does the next timed flush.
-func (s *Store) markPast(bad extent) {
-	if bad.to <= s.settled.Load() {
-		return
-	}
-	_ = s.updateState(func(next *state) {
-		if s.current {
-			s.mark(next)
-		}
-	})
-}
-
-func (s *Store) updateState(update func(*state)) error {
-	s.stateMu.Lock()
-	defer s.stateMu.Unlock()
-	next := s.state
-	if update(&next); next == s.state {
-		return nil
-	}
-	if s.stateFile == nil {
-		return ErrClosed
-	}
-	err := next.save(s.stateFile)
-	if err == nil {
-		s.state = next
-		s.settled.Store(next.settled())
-		s.post.Store(next.post(s.spoilt))
-	}
-	return err
-}
-
-func (s *Store) updateBothSlots(update func(*state)) error {
-	if err := s.updateState(update); err != nil {
+// SyncAndMark makes all that was appended durable, and records that it is.
+func (s *Store) SyncAndMark() error {
+	if err := s.Log.Sync(); err != nil {
 		return err
 	}
-	return s.updateState(func(next *state) { next.sequence += 2 })
-}
-
-// Segment is a stretch of the log that retention can delete as one.
-type Segment struct {
-	Start, End int64
-	// LastMessageMS is no earlier than the store time of any message in it.
-	LastMessageMS int64
-}
-
-// Segments lists the log's segments, oldest first, given the store time of the newest message.
-func (s *Store) Segments(lastMessageMS int64) []Segment {
-	end := s.End() // before the list, so that it lies in no segment that the list lacks
-	files := s.log.list()
-	segments := make([]Segment, len(files))
-	end = max(end, files[len(files)-1].base)
-	for i := len(files) - 1; i >= 0; i-- {
-		segments[i] = Segment{files[i].base, end, lastMessageMS}
-		if end = files[i].base; files[i].earlierMessageMS >= 0 {
-			lastMessageMS = files[i].earlierMessageMS
-		}
-	}
-	return segments
+	return s.Mark()
 }
 
 // DropBefore deletes the segments before start, which is where one begins. A
@@ -196,22 +83,130 @@ func (s *Store) DropBefore(start int64) error {
 	if start > s.checkpointed.Load() {
 		return errors.New("storage: the checkpoint is older than the part of the log to delete")
 	}
-	start = max(start, s.Start())
-	// With the start in one slot only, the loss of that would make the segments look missing.
-	if err := s.updateBothSlots(func(next *state) { next.start = uint64(start) }); err != nil {
-		return err
-	}
-	return s.log.dropBefore(start)
+	return s.Log.DropBefore(start)
 }
 
-// Close syncs nothing. It waits for reads and writes under way.
+// Close closes the files, once reads and writes under way have ended. It syncs nothing.
 func (s *Store) Close() {
-	s.log.files.Close()
-	s.queues.cache.Close()
-	s.stateMu.Lock()
-	defer s.stateMu.Unlock()
-	if s.stateFile != nil {
-		_ = s.stateFile.Close()
-		s.stateFile = nil
+	s.Log.Close()
+	s.Queues.Files.Close()
+}
+
+// NewEntry begins the log's next entry in buffer, which may be nil.
+func (s *Store) NewEntry(state *ledger.Ledger, buffer []byte, nowMS int64) *ledger.Entry {
+	return state.NewEntry(s.Log.ID(), s.Log.ReplicaState().Term, buffer, nowMS)
+}
+
+// Apply has a ledger take in an entry that Append has returned. From then on Queue.CatchUp covers it.
+func (s *Store) Apply(state *ledger.Ledger, entry []byte, follower ledger.Follower) error {
+	s.Log.SetApplied(state.LogOffset() + int64(len(entry)))
+	for len(entry) > 0 {
+		f := frame.Frame(entry[:frame.Length(entry)])
+		if err := s.applyFrame(state, f, state.LogOffset(), follower); err != nil {
+			return err
+		}
+		entry = entry[len(f):]
 	}
+	return nil
+}
+
+func (s *Store) applyFrame(state *ledger.Ledger, f frame.Frame, logOffset int64, follower ledger.Follower) error {
+	err := state.Apply(f, logOffset, follower)
+	switch f.Kind() {
+	case frame.KindFiller:
+		s.Log.ReportLoss(commitlog.Extent{From: logOffset, To: state.LogOffset()})
+	case frame.KindChange, frame.KindChange2:
+		s.publish(state)
+	}
+	return err
+}
+
+// publish shows readers the parts of the applied ledger that they need.
+func (s *Store) publish(state *ledger.Ledger) {
+	s.expiredTo.Store(state.ExpiredTo())
+	s.hasFormat2.Store(state.HasFormat2())
+	s.knownJumps.Store(new(state.Jumps()))
+}
+
+// WriteCheckpoint moves the place where recovery starts, and exports the files in
+// config/. Every queue must have been flushed since it got the messages before that
+// place, and the checkpoint must list where the queues start and the timers' index.
+func (s *Store) WriteCheckpoint(checkpoint *messages.Checkpoint) error {
+	if s.Log.NeedsRepair() {
+		return commitlog.ErrRepairing
+	}
+	if err := s.SyncAndMark(); err != nil {
+		return err
+	}
+	if err := s.Queues.Files.Sync(); err != nil {
+		return err
+	}
+	if err := s.Folder.WriteCheckpoint(s.Log.ID(), checkpoint); err != nil {
+		return err
+	}
+	s.checkpointed.Store(checkpoint.LogOffset)
+	s.Queues.Files.RemoveTopics(ledger.TopicsDeletedIn(checkpoint))
+	timerindex.RemoveUnlisted(s.Log, checkpoint.Timers, checkpoint.Timers.GetNextRun())
+	if err := configjson.Export(s.Folder, checkpoint.State); err != nil {
+		s.Log.Logger.Warn("cannot export topics, groups and offsets; the commit log still has them", "error", err)
+	}
+	return nil
+}
+
+// Cut removes the log from an entry's start on, applied or not, and returns the path
+// of the side file that keeps it. Nothing else may write to the store, which must
+// then be opened again.
+func (s *Store) Cut(end int64) (sideFile string, err error) {
+	if end >= s.Log.End() {
+		return "", nil
+	}
+	sideFile, err = s.Log.SaveTail(end)
+	if err != nil {
+		return "", err
+	}
+	if s.Folder.ReadCheckpoint(s.Log.ID(), s.Log.Logger).GetLogOffset() > end {
+		if err := s.Folder.Remove(datadir.CheckpointFile); err != nil {
+			return "", err
+		}
+	}
+	return sideFile, s.Log.Cut(end)
+}
+
+// Reset closes the store and empties its folder, so that its log goes on from the start of another.
+func (s *Store) Reset(to *messages.LogShape) error {
+	s.Close()
+	f := s.Folder
+	reset, err := s.Log.NewReset()
+	if err != nil {
+		return err
+	}
+	// The disk may have no room for a new state file. These can go while the log still counts.
+	if err := f.Remove(datadir.BallastFile, datadir.QueueDir); err != nil {
+		return err
+	}
+	if err := reset.Empty(); err != nil {
+		return err
+	}
+	// A checkpoint that outlived the log would make it look damaged.
+	if err := f.Remove(datadir.CheckpointFile); err != nil {
+		return err
+	}
+	if err := f.Remove(commitlog.LogDir, datadir.QueueDir, datadir.TimerDir); err != nil {
+		return err
+	}
+	if err := f.MakeLogDirs(); err != nil {
+		return err
+	}
+	if err := reset.Adopt(to); err != nil {
+		return err
+	}
+	checkpoint := &messages.Checkpoint{LogOffset: to.Start, Index: to.StartIndex, Term: to.StartTerm, MessageLogOffset: -1,
+		State: []*messages.Change{{Membership: to.Membership}}}
+	if to.StartIndex > 0 {
+		checkpoint.Terms = []*messages.TermStart{{Term: to.StartTerm, Index: to.StartIndex, LogOffset: to.Start - 1}}
+	}
+	if err := f.WriteCheckpoint(to.LogId, checkpoint); err != nil {
+		return err
+	}
+	return reset.Finish()
 }

@@ -9,6 +9,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/troupemq/troupe/messages"
+	"github.com/troupemq/troupe/storage/commitlog"
 	"github.com/troupemq/troupe/storage/vfs/memfs"
 )
 
@@ -46,15 +48,15 @@ func interrupt(t *testing.T, original *rig, action func(*rig) error, check func(
 					r.ok(r.open(nil))
 				}
 				r.requireNoDamage()
-				require.False(t, r.store.Repairing())
-				require.EqualValues(t, -1, r.store.spine.BrokenAt)
+				require.False(t, r.store.Log.Repairing())
+				require.EqualValues(t, -1, r.store.Log.Replication.DamagedAt)
 				check(r, err == nil)
-				end := r.store.End()
+				end := r.store.Log.End()
 				r.ok(r.mark())
 				r.losePower(luck)
-				require.Equal(t, end, r.store.End())
+				require.Equal(t, end, r.store.Log.End())
 				r.requireNoDamage()
-				require.False(t, r.store.Repairing())
+				require.False(t, r.store.Log.Repairing())
 			})
 		}
 	}
@@ -72,9 +74,9 @@ func (r *rig) requirePrefix(entries [][]byte, count int) {
 
 // diverge returns a master that has the first entries of another, and then its own.
 func diverge(source *rig, common int) *rig {
-	other := source.replica(Slave)
+	other := source.replica(commitlog.Slave)
 	other.copy(source.entries(0)[:common], common)
-	other.ok(other.store.SetPost(Post{Role: Master, Term: NextEpoch(source.store.Post().Term)}))
+	other.ok(other.store.Log.SetReplicaState(commitlog.ReplicaState{Role: commitlog.Master, Term: messages.NextEpoch(source.store.Log.ReplicaState().Term)}))
 	other.kill()
 	other.send(8)
 	return other
@@ -84,19 +86,19 @@ func TestTruncateSurvivesAFaultAtAnyStep(t *testing.T) {
 	source := history(t)
 	all := source.entries(0)
 	for _, keep := range []int{17, 19} { // at a segment's start, and inside one
-		r, other := source.replica(Voter), diverge(source, keep).entries(0)
+		r, other := source.replica(commitlog.Voter), diverge(source, keep).entries(0)
 		r.copy(all, 3)
-		require.ErrorContains(t, r.store.spine.Truncate(3), "is applied")
-		interrupt(t, r, func(r *rig) error { return r.store.spine.Truncate(uint64(keep + 1)) }, func(r *rig, done bool) {
+		require.ErrorContains(t, r.store.Log.Replication.Truncate(3), "is applied")
+		interrupt(t, r, func(r *rig) error { return r.store.Log.Replication.Truncate(uint64(keep + 1)) }, func(r *rig, done bool) {
 			r.requirePrefix(all, keep)
-			require.Equal(r.t, size(all[:3]), r.store.Applied())
-			if r.store.End() > size(all[:keep]) {
+			require.Equal(r.t, size(all[:3]), r.store.Log.Applied())
+			if r.store.Log.End() > size(all[:keep]) {
 				require.False(r.t, done)
-				r.ok(r.store.spine.Truncate(uint64(keep + 1)))
+				r.ok(r.store.Log.Replication.Truncate(uint64(keep + 1)))
 			}
 			r.copy(other[keep:], 0)
 			if done {
-				r.requireSpine(other)
+				r.requireReplicationLog(other)
 			}
 			r.requirePrefix(other, len(other))
 		})
@@ -106,21 +108,21 @@ func TestTruncateSurvivesAFaultAtAnyStep(t *testing.T) {
 func TestCutKeepsWhatItRemovesInASideFile(t *testing.T) {
 	const keep = 19
 	source := history(t)
-	r, all, master := source.replica(Slave), source.entries(0), diverge(source, keep)
+	r, all, master := source.replica(commitlog.Slave), source.entries(0), diverge(source, keep)
 	r.catchUp(source)
 	r.ok(r.checkpoint())
 	end := size(all[:keep])
 	r.kill()
-	path := fmt.Sprintf("%s/cut/%020d-term-%d", testDir, end, r.store.Post().Term)
+	path := fmt.Sprintf("%s/cut/%020d-term-%d", testDir, end, r.store.Log.ReplicaState().Term)
 	interrupt(t, r, func(r *rig) error {
 		sideFile, err := r.store.Cut(end)
 		require.True(t, err != nil || sideFile == path, sideFile)
 		return err
 	}, func(r *rig, done bool) {
 		r.requirePrefix(all, keep)
-		require.True(r.t, !done || r.store.End() == end)
+		require.True(r.t, !done || r.store.Log.End() == end)
 		r.lineUp(master)
-		require.Equal(r.t, bytes.Join(all[keep:], nil), r.get(path)[segmentHeaderBytes:])
+		require.Equal(r.t, bytes.Join(all[keep:], nil), r.get(path)[commitlog.SegmentHeaderBytes:])
 		r.catchUp(master)
 		require.Equal(r.t, master.consume(orders), r.consume(orders))
 		require.Equal(r.t, describe(master.ledger), describe(r.ledger))
@@ -130,10 +132,10 @@ func TestCutKeepsWhatItRemovesInASideFile(t *testing.T) {
 func TestResetSurvivesAFaultAtAnyStep(t *testing.T) {
 	for _, sameLog := range []bool{true, false} {
 		source := history(t)
-		r := source.replica(Voter)
+		r := source.replica(commitlog.Voter)
 		r.catchUp(source)
 		r.ok(r.checkpoint())
-		end, post := r.store.End(), r.store.Post()
+		end, replica := r.store.Log.End(), r.store.Log.ReplicaState()
 		if !sameLog {
 			source = history(t)
 		}
@@ -141,20 +143,19 @@ func TestResetSurvivesAFaultAtAnyStep(t *testing.T) {
 		source.ok(source.retain(source.roll()))
 		source.send(3)
 		shape := source.shape()
-		post.Term = max(post.Term, shape.StartTerm) // another log's terms may be ahead
+		replica.Term = max(replica.Term, shape.StartTerm) // another log's terms may be ahead
 		interrupt(t, r, func(r *rig) error {
-			r.store.Close()
-			return r.folder.Reset(r.store.Post(), shape)
+			return r.store.Reset(shape)
 		}, func(r *rig, done bool) {
-			untouched := r.store.Start() == 0 && r.store.End() == end
-			if now := r.store.Post(); done {
-				require.Equal(r.t, post, now)
-			} else if now.MemberID == post.MemberID {
+			untouched := r.store.Log.Start() == 0 && r.store.Log.End() == end
+			if now := r.store.Log.ReplicaState(); done {
+				require.Equal(r.t, replica, now)
+			} else if now.MemberID == replica.MemberID {
 				require.True(r.t, untouched || r.shape().StartIndex == shape.StartIndex, "it has lost entries, and kept its identity")
 			} else {
-				require.Equal(r.t, Joiner, now.Role)
+				require.Equal(r.t, commitlog.Joiner, now.Role)
 			}
-			if plan := LineUp(r.shape(), shape); plan != nil {
+			if plan := commitlog.LineUp(r.shape(), shape); plan != nil {
 				require.False(r.t, done)
 				r.ok(r.reshape(plan))
 			}
@@ -167,22 +168,22 @@ func TestResetSurvivesAFaultAtAnyStep(t *testing.T) {
 
 func TestFoundingHappensWhollyOrNotAtAll(t *testing.T) {
 	r := history(t)
-	r.role = Voter
+	r.role = commitlog.Voter
 	r.kill()
-	end, before, members := r.store.End(), r.store.Post(), r.members(3)
-	interrupt(t, r, func(r *rig) error { return r.store.spine.Found(members) }, func(r *rig, done bool) {
-		require.Empty(r.t, r.store.spine.Unapplied)
-		require.Equal(r.t, r.store.End(), r.store.Applied())
-		post := r.store.Post()
-		if post.Role == Joiner {
+	end, before, members := r.store.Log.End(), r.store.Log.ReplicaState(), r.members(3)
+	interrupt(t, r, func(r *rig) error { return r.store.Log.Replication.FoundGroup(members) }, func(r *rig, done bool) {
+		require.Empty(r.t, r.store.Log.Replication.Unapplied)
+		require.Equal(r.t, r.store.Log.End(), r.store.Log.Applied())
+		replica := r.store.Log.ReplicaState()
+		if replica.Role == commitlog.Joiner {
 			require.False(r.t, done)
-			require.Equal(r.t, before, post)
-			require.Equal(r.t, end, r.store.End())
+			require.Equal(r.t, before, replica)
+			require.Equal(r.t, end, r.store.Log.End())
 			require.Nil(r.t, r.ledger.Membership())
 			return
 		}
-		index, term := r.store.spine.Last()
-		require.Equal(r.t, Post{Role: Voter, MemberID: before.MemberID, Term: NextEpoch(before.Term)}, post)
-		require.Equal(r.t, []uint64{index, post.Term}, []uint64{r.ledger.Membership().GetVersion(), term})
+		index, term := r.store.Log.Replication.Last()
+		require.Equal(r.t, commitlog.ReplicaState{Role: commitlog.Voter, MemberID: before.MemberID, Term: messages.NextEpoch(before.Term)}, replica)
+		require.Equal(r.t, []uint64{index, replica.Term}, []uint64{r.ledger.Membership().GetVersion(), term})
 	})
 }

@@ -29,35 +29,31 @@ import (
 	"os"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
-	"golang.org/x/sync/semaphore"
 
-	"github.com/troupemq/troupe/actors/internal/kit"
+	"github.com/troupemq/troupe/actors/client/internal/consume"
+	"github.com/troupemq/troupe/actors/client/internal/core"
+	"github.com/troupemq/troupe/actors/client/internal/produce"
+	"github.com/troupemq/troupe/actors/client/internal/routes"
+	"github.com/troupemq/troupe/actors/internal/actorkit"
+	"github.com/troupemq/troupe/actors/runtime"
 	"github.com/troupemq/troupe/messages"
 	"github.com/troupemq/troupe/remote/link"
 )
 
-const (
-	// askTimeout bounds one request that a server should answer at once.
-	askTimeout = 3 * time.Second
-	retryPause = 200 * time.Millisecond
-	// maxUnsentBytes bounds the messages that are taken and not yet acknowledged.
-	maxUnsentBytes   = 32 << 20
-	maxClientIDBytes = 1024
-)
+const maxClientIDBytes = 1024
 
 // Option changes a Client.
 type Option func(*Client)
 
 // WithLogger sets where the client logs. The default is slog.Default().
-func WithLogger(log *slog.Logger) Option { return func(c *Client) { c.log = log } }
+func WithLogger(log *slog.Logger) Option { return func(c *Client) { c.cluster.Log = log } }
 
 // WithClientID names the client in its consumer groups, where no other may have
 // that name. The default is unique, and has the host name and process id.
-func WithClientID(id string) Option { return func(c *Client) { c.id = id } }
+func WithClientID(id string) Option { return func(c *Client) { c.cluster.ClientID = id } }
 
 // WithNamespace puts "name%" before every topic and group, as RocketMQ's clients do with theirs.
 func WithNamespace(name string) Option { return func(c *Client) { c.namespace = namespace(name) } }
@@ -70,7 +66,7 @@ func WithCompression(compression Compression) Option {
 // WithSendTimeout sets how long a send, or another call that makes a request, may
 // take if its context has no deadline. The default is 10 s.
 func WithSendTimeout(timeout time.Duration) Option {
-	return func(c *Client) { c.sendTimeout = timeout }
+	return func(c *Client) { c.cluster.Timeout = timeout }
 }
 
 // WithCredentials names the account for a cluster with access control on. The secret is never sent.
@@ -82,7 +78,8 @@ func WithCredentials(accessKey, secretKey string) Option {
 // certificate must be for the address that is dialled. A nil config means no TLS.
 func WithTLS(config *tls.Config) Option {
 	return func(c *Client) {
-		if c.credentials.TLS = nil; config != nil {
+		c.credentials.TLS = nil
+		if config != nil {
 			c.credentials.TLS = config.Clone().Clone
 		}
 	}
@@ -90,42 +87,31 @@ func WithTLS(config *tls.Config) Option {
 
 // Client is a connection to a Troupe cluster.
 type Client struct {
-	id            string
-	namespace     namespace
-	log           *slog.Logger
-	compression   Compression
-	sendTimeout   time.Duration
-	leaseLength   time.Duration
-	flightTimeout time.Duration
-	listingWait   time.Duration
-	attemptPause  time.Duration
-	codecs        *codecs
-	credentials   link.Credentials
+	namespace   namespace
+	compression Compression
+	credentials link.Credentials
 
-	system                            *actor.ActorSystem
-	links                             *link.Hub
-	root, routes, producer, announcer *actor.PID
-	unsent                            *semaphore.Weighted
-	directory                         atomic.Pointer[directory]
+	cluster   *routes.Cluster
+	producer  *produce.Producer
+	announcer *produce.Announcer
+	consumers *consume.Consumers
 	// transacting has the ids of the messages whose local transaction is running.
 	transacting sync.Map
 
-	// Close ends the consumers before the sends, because a handler may send.
-	consumers, sends gate
-	close            func() error
+	// links is nil if the client runs in an actor system that is not its own.
+	links *link.Hub
+	close func() error
 }
 
 // Dial connects to a name server. nameServers is host:port, or several of those
 // separated by semicolons; one of them must answer.
 func Dial(ctx context.Context, nameServers string, options ...Option) (*Client, error) {
-	host, _ := os.Hostname()
-	c := &Client{id: fmt.Sprintf("%s@%d#%08x", host, os.Getpid(), rand.Uint32()), codecs: newCodecs(),
-		leaseLength: leaseLength, flightTimeout: flightTimeout, listingWait: listingWait, attemptPause: attemptPause,
-		unsent: semaphore.NewWeighted(maxUnsentBytes)}
+	c := newClient()
 	for _, option := range options {
 		option(c)
 	}
-	c.log, c.sendTimeout = cmp.Or(c.log, slog.Default()), cmp.Or(c.sendTimeout, 10*time.Second)
+	c.cluster.Log = cmp.Or(c.cluster.Log, slog.Default())
+	c.cluster.Timeout = cmp.Or(c.cluster.Timeout, 10*time.Second)
 	if err := c.checkOptions(); err != nil {
 		return nil, err
 	}
@@ -133,26 +119,38 @@ func Dial(ctx context.Context, nameServers string, options ...Option) (*Client, 
 	if err != nil {
 		return nil, err
 	}
-	c.system = kit.NewSystem()
-	c.links = link.NewHub(c.system, c.log)
-	c.links.SetCredentials(c.credentials)
-	c.consumers.open()
-	c.sends.open()
-	c.close = sync.OnceValue(c.stop)
-	c.directory.Store(new(directory).next(nil, nil))
-	c.root = c.system.Root.Spawn(rootProps(c, addresses))
-	if _, err = kit.Exchange(ctx, c.system, c.root, ready{}); err == nil {
-		_, err = c.brokers(ctx)
+	if c.cluster.System == nil {
+		c.cluster.System = actorkit.NewSystem(runtime.Real())
+		c.links = link.NewHub(c.cluster.System, c.cluster.Log)
+		c.links.SetCredentials(c.credentials)
+		c.cluster.Dial = c.links.PID
 	}
-	if err != nil {
+	c.cluster.Start(addresses)
+	c.producer.Start()
+	c.announcer = produce.StartAnnouncer(c.cluster)
+	if _, err := c.cluster.BrokerGroups(ctx); err != nil {
 		return nil, errors.Join(err, c.Close())
 	}
 	return c, nil
 }
 
+// newClient returns a client with the defaults, of which nothing runs yet.
+func newClient() *Client {
+	host, _ := os.Hostname()
+	cluster := &routes.Cluster{ClientID: fmt.Sprintf("%s@%d#%08x", host, os.Getpid(), rand.Uint32()), Calls: core.NewGate()}
+	c := &Client{cluster: cluster}
+	// A broker refuses within 2 s what it cannot store, so 5 s of silence mean that it is stuck.
+	c.producer = &produce.Producer{Cluster: cluster, RequestTimeout: 5 * time.Second, NewRouteWait: time.Second,
+		SendError: func(err error, maybeStored bool) error { return &SendError{MaybeStored: maybeStored, Err: err} }}
+	c.consumers = &consume.Consumers{Cluster: cluster, Running: core.NewGate(), LeaseLength: 15 * time.Second, AttemptPause: time.Second,
+		FullTopic: func(topic string) string { return c.namespace.wrap(topic) }}
+	c.close = sync.OnceValue(c.stop)
+	return c
+}
+
 func (c *Client) checkOptions() error {
-	switch {
-	case c.id == "" || len(c.id) > maxClientIDBytes || strings.ContainsAny(c.id, "\x01\x02"):
+	switch id := c.cluster.ClientID; {
+	case id == "" || len(id) > maxClientIDBytes || strings.ContainsAny(id, "\x01\x02"):
 		return fmt.Errorf("%w: a client id has 1 to %d bytes, none of them 0x01 or 0x02", ErrInvalid, maxClientIDBytes)
 	case (c.credentials.AccessKey == "") != (c.credentials.SecretKey == "") || len(c.credentials.AccessKey) > maxClientIDBytes:
 		return fmt.Errorf("%w: credentials are an access key of 1 to %d bytes and a secret key", ErrInvalid, maxClientIDBytes)
@@ -181,51 +179,40 @@ func parseAddresses(list string) ([]string, error) {
 // way the send timeout at most, and leaves nothing running. A handler must not call it.
 func (c *Client) Close() error { return c.close() }
 
-func (c *Client) stop() (err error) {
-	c.consumers.shut()
-	c.sends.shut()
-	if c.root != nil {
-		err = kit.Stop(context.Background(), c.system, c.root)
+func (c *Client) stop() error {
+	c.consumers.Running.Shut() // before the sends, because a handler may send
+	c.cluster.Calls.Shut()
+	err := c.cluster.Stop()
+	if c.links != nil {
+		c.links.Close()
+		c.cluster.System.Shutdown()
 	}
-	c.links.Close()
-	c.system.Shutdown()
 	return err
 }
 
-// ask sends to one of the client's own actors, which always answers. An answer that is an error is returned as one.
-func (c *Client) ask(ctx context.Context, target *actor.PID, request any) (any, error) {
-	answer, err := kit.Exchange(ctx, c.system, target, request)
-	if failed, ok := answer.(error); ok {
-		return nil, publicError(failed)
-	}
-	return answer, err
-}
+// ActorSystem returns the system that the client's own actors run in, for
+// actors.ListActors and actors.Trace. Close shuts it down.
+func (c *Client) ActorSystem() *actor.ActorSystem { return c.cluster.System }
 
-// gate counts the calls under way, and lets no more in once it is shut.
-type gate struct {
-	mu      sync.RWMutex
-	closing context.Context
-	cancel  context.CancelFunc
-	inside  sync.WaitGroup
-}
+// The kinds of error, for errors.Is.
+var (
+	// ErrClosed means that the Client or Reader is closed.
+	ErrClosed = core.ErrClosed
+	// ErrInvalid means that a name, message, filter or option is wrong. Trying again will not help.
+	ErrInvalid = core.ErrInvalid
+	// ErrNoTopic means that the topic does not exist, and no broker creates topics on demand.
+	ErrNoTopic = core.ErrNoTopic
+	// ErrNotFound means that the message, the undecided transaction or the requester is not there.
+	ErrNotFound = core.ErrNotFound
+	// ErrDenied means that the broker does not allow it.
+	ErrDenied = core.ErrDenied
+	// ErrUnavailable means that no server could do it in time. It may work later.
+	ErrUnavailable = core.ErrUnavailable
+	// ErrMasterOnly means that a SYNC_MASTER has stored the message, and will deliver it, but
+	// no slave has confirmed a copy. It comes with a Receipt, and sending again makes a duplicate.
+	ErrMasterOnly = core.ErrMasterOnly
+)
 
-func (g *gate) open() { g.closing, g.cancel = context.WithCancel(context.Background()) }
-
-func (g *gate) enter() error {
-	g.mu.RLock()
-	defer g.mu.RUnlock()
-	if g.closing.Err() != nil {
-		return ErrClosed
-	}
-	g.inside.Add(1)
-	return nil
-}
-
-func (g *gate) leave() { g.inside.Done() }
-
-func (g *gate) shut() {
-	g.mu.Lock()
-	g.cancel()
-	g.mu.Unlock()
-	g.inside.Wait()
-}
+// ErrGiveUp is for a handler to return, or wrap, if trying again will not help.
+// The message goes to the group's dead-letter topic at once.
+var ErrGiveUp = core.ErrGiveUp

@@ -3,7 +3,7 @@ package client_test
 import (
 	"context"
 	"errors"
-	"runtime"
+	goruntime "runtime"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -13,7 +13,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/troupemq/troupe/actors/client"
-	"github.com/troupemq/troupe/actors/internal/kit"
+	"github.com/troupemq/troupe/actors/internal/actorkit"
+	"github.com/troupemq/troupe/actors/runtime"
 )
 
 var errBusy = errors.New("busy")
@@ -21,7 +22,7 @@ var errBusy = errors.New("busy")
 func TestFailedMessageComesBackUnchanged(t *testing.T) {
 	s, mq := single(t, 1)
 	send(t, mq, "error", "panic", "goexit", "fine")
-	var done ledger
+	var done recorder
 	stop := consume(t, mq, func(ctx context.Context, d *client.Delivery) error {
 		body := string(d.Body)
 		if d.Retries > 0 || body == "fine" {
@@ -31,7 +32,7 @@ func TestFailedMessageComesBackUnchanged(t *testing.T) {
 		case "panic":
 			panic("a bug")
 		case "goexit":
-			runtime.Goexit()
+			goruntime.Goexit()
 		}
 		return errBusy
 	})
@@ -44,7 +45,7 @@ func TestFailedMessageComesBackUnchanged(t *testing.T) {
 func TestOffsetStopsAtAnUnfinishedMessage(t *testing.T) {
 	s, mq := single(t, 1)
 	send(t, mq, numbered(0, 10)...)
-	var done ledger
+	var done recorder
 	ctx, stop := context.WithCancel(t.Context())
 	go func() {
 		defer stop()
@@ -86,7 +87,7 @@ func TestOrderedHoldsBackWhatIsBehindAFailure(t *testing.T) {
 	bodies := numbered(0, 50)
 	_, err := mq.SendBatch(t.Context(), batchOf(bodies))
 	require.NoError(t, err)
-	var done ledger
+	var done recorder
 	consume(t, mq, func(ctx context.Context, d *client.Delivery) error {
 		if d.Offset == 7 && d.Retries == 0 {
 			return errBusy
@@ -106,7 +107,7 @@ func batchOf(bodies []string) (batch []client.Message) {
 
 func TestBroadcastGivesEachMemberEverything(t *testing.T) {
 	s, mq := single(t, 4)
-	var one, other ledger
+	var one, other recorder
 	consume(t, mq, one.handle, client.Broadcast(), client.FromFirst())
 	consume(t, dial(t, s.NameServer()), other.handle, client.Broadcast(), client.FromFirst())
 	send(t, mq, numbered(0, 20)...)
@@ -120,7 +121,7 @@ func TestTagsPassOverOtherMessages(t *testing.T) {
 		_, err := mq.Send(t.Context(), client.Message{Topic: topic, Tag: tag, Body: []byte(tag)})
 		require.NoError(t, err)
 	}
-	var done ledger
+	var done recorder
 	consume(t, mq, done.handle, client.Tags("paid || refunded"))
 	eventually(t, "the offset passes all four", func() bool { return s.committed(0) == 4 })
 	require.Equal(t, []string{"paid", "refunded"}, done.sorted())
@@ -132,7 +133,7 @@ func TestSQLPassesOverOtherMessages(t *testing.T) {
 		_, err := mq.Send(t.Context(), client.Message{Topic: topic, Body: []byte("for " + amount), Properties: map[string]string{"amount": amount}})
 		require.NoError(t, err)
 	}
-	var done ledger
+	var done recorder
 	consume(t, mq, done.handle, client.SQL("amount > 100"))
 	eventually(t, "the offset passes all four", func() bool { return s.committed(0) == 4 })
 	require.Equal(t, []string{"for 101", "for 150"}, done.sorted())
@@ -151,7 +152,7 @@ func TestGroupStartsFromFirstLastOrATime(t *testing.T) {
 	between := nextMillisecond()
 	send(t, mq, "b")
 	nextMillisecond()
-	var first, timed, last ledger
+	var first, timed, last recorder
 	stop := consumeAs(t, mq, "first", topic, first.handle, client.FromFirst(), client.Ordered())
 	consumeAs(t, mq, "timed", topic, timed.handle, client.FromTime(between), client.Ordered())
 	consumeAs(t, mq, "last", topic, last.handle, client.FromLast(), client.Ordered())
@@ -165,7 +166,7 @@ func TestGroupStartsFromFirstLastOrATime(t *testing.T) {
 	require.Equal(t, []string{"a", "b", "c"}, []string{first.list()[0], timed.list()[0], last.list()[0]})
 
 	require.NoError(t, stop())
-	var again ledger
+	var again recorder
 	send(t, mq, "e")
 	consumeAs(t, mq, "first", topic, again.handle, client.FromFirst(), client.Ordered())
 	again.await(t, "e")
@@ -174,9 +175,9 @@ func TestGroupStartsFromFirstLastOrATime(t *testing.T) {
 
 func TestActorsNackBringsTheMessageBack(t *testing.T) {
 	s, mq := single(t, 1)
-	system := kit.NewSystem()
+	system := actorkit.NewSystem(runtime.Real())
 	defer system.Shutdown()
-	var seen ledger
+	var seen recorder
 	pid := system.Root.Spawn(actor.PropsFromFunc(func(ctx actor.Context) {
 		if d, ok := ctx.Message().(*client.Delivery); ok {
 			if _ = seen.handle(t.Context(), d); d.Retries == 0 {
@@ -194,7 +195,7 @@ func TestActorsNackBringsTheMessageBack(t *testing.T) {
 
 func TestWhatWaitingCannotCureEndsConsume(t *testing.T) {
 	_, mq := single(t, 1)
-	var none ledger
+	var none recorder
 	ctx, cancel := context.WithTimeout(t.Context(), patience)
 	defer cancel()
 	require.ErrorIs(t, mq.Consume(ctx, group, topic, nil), client.ErrInvalid)
@@ -210,12 +211,13 @@ func TestDisallowedGroupIsDenied(t *testing.T) {
 	_, mq := single(t, 1, "autoCreateSubscriptionGroup=false")
 	ctx, cancel := context.WithTimeout(t.Context(), patience)
 	defer cancel()
-	require.ErrorIs(t, mq.Consume(ctx, group, topic, new(ledger).handle), client.ErrDenied)
+	require.ErrorIs(t, mq.Consume(ctx, group, topic, new(recorder).handle), client.ErrDenied)
 	_, err := reader(t, mq, group).Next(ctx)
 	require.ErrorIs(t, err, client.ErrDenied)
 }
 
 func TestSlowHandlerBoundsWhatIsPulled(t *testing.T) {
+	t.Parallel()
 	const size = 20_000
 	for name, limit := range map[string]client.ConsumeOption{
 		"count":                       client.MaxCached(8, 1<<30),
@@ -227,7 +229,7 @@ func TestSlowHandlerBoundsWhatIsPulled(t *testing.T) {
 			for range 60 {
 				send(t, mq, strings.Repeat("x", size))
 			}
-			var done ledger
+			var done recorder
 			open, entered := make(chan struct{}), new(atomic.Int32)
 			consume(t, mq, gated(t, open, entered, done.handle), limit, client.Concurrency(3))
 			eventually(t, "the start is committed", func() bool { return s.committed(0) == 0 })
@@ -242,7 +244,7 @@ func TestSlowHandlerBoundsWhatIsPulled(t *testing.T) {
 func TestStuckMessageBoundsTheSpan(t *testing.T) {
 	s, mq := single(t, 1)
 	send(t, mq, numbered(0, 2500)...)
-	var done ledger
+	var done recorder
 	open := make(chan struct{})
 	stuck := gated(t, open, new(atomic.Int32), done.handle)
 	consume(t, mq, func(ctx context.Context, d *client.Delivery) error {

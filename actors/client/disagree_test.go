@@ -18,11 +18,12 @@ func sendTagged(t *testing.T, mq *client.Client, tag string, bodies ...string) {
 }
 
 func TestMembersWithDifferentFiltersEachGetTheirOwn(t *testing.T) {
+	t.Parallel()
 	for name, options := range map[string][]client.ConsumeOption{"in any order": nil, "ordered": {client.Ordered()}} {
 		t.Run(name, func(t *testing.T) {
 			s, mq := single(t, 4)
 			other := dial(t, s.NameServer())
-			var a, b ledger
+			var a, b recorder
 			sendTagged(t, mq, "B", numbered(100, 104)...)
 			stop := consume(t, other, b.handle, append(options, client.Tags("B"))...)
 			b.await(t, numbered(100, 104)...)
@@ -44,8 +45,8 @@ func TestMembersWithDifferentFiltersEachGetTheirOwn(t *testing.T) {
 
 func TestTwoClientsWithOneIDGetEachMessageOnceFromTwoBrokers(t *testing.T) {
 	names, _, _ := pair(t)
-	var first, second ledger
-	for _, got := range []*ledger{&first, &second} {
+	var first, second recorder
+	for _, got := range []*recorder{&first, &second} {
 		consume(t, dial(t, names.NameServer(), client.WithClientID("twin")), got.handle)
 	}
 	mq := dial(t, names.NameServer())

@@ -63,6 +63,7 @@ func startProcess(t *testing.T, config cluster.Config) (address string, _ *os.Pr
 }
 
 func TestClientGetsThroughTheLossOfALeader(t *testing.T) {
+	t.Parallel()
 	for name, signal := range map[string]syscall.Signal{"killed": syscall.SIGKILL, "frozen": syscall.SIGSTOP} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -73,7 +74,7 @@ func TestClientGetsThroughTheLossOfALeader(t *testing.T) {
 			}
 			leader := members[awaitLeader(t, names, 2)]
 			mq := dial(t, names.NameServer(), client.WithSendTimeout(patience))
-			var concurrent, ordered ledger
+			var concurrent, ordered recorder
 			consume(t, mq, concurrent.handle)
 			consumeAs(t, mq, "audit", topic, ordered.handle, client.Ordered())
 			l := startLoad(t, mq)

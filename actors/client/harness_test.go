@@ -19,9 +19,13 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/troupemq/troupe/actors/client"
-	"github.com/troupemq/troupe/actors/internal/kit"
+	"github.com/troupemq/troupe/actors/internal/actorkit"
+	"github.com/troupemq/troupe/actors/runtime"
 	"github.com/troupemq/troupe/cluster"
+	"github.com/troupemq/troupe/cluster/config"
+	"github.com/troupemq/troupe/cluster/node"
 	"github.com/troupemq/troupe/messages"
+	"github.com/troupemq/troupe/messages/rpc"
 	"github.com/troupemq/troupe/remote/link"
 )
 
@@ -52,28 +56,43 @@ func eventually(t *testing.T, what string, condition func() bool) {
 
 // server is an embedded node that can come back on the same ports and folder.
 type server struct {
-	*cluster.Node
-	t      *testing.T
-	config cluster.Config
+	node     *node.Node
+	network  node.Network
+	t        *testing.T
+	settings config.Settings
 }
 
-func startNode(t *testing.T, config cluster.Config) *server {
-	config = placed(t, config)
-	config.Set = append([]string{"mappedFileSizeCommitLog=8388608", "messageDelayLevel=1s"}, config.Set...)
-	node, err := cluster.Start(t.Context(), config)
+func startNode(t *testing.T, cfg cluster.Config) *server {
+	cfg = placed(t, cfg)
+	settings, _, err := config.Load(config.Sources{Role: config.Role(cfg.Role), DataDir: cfg.Dir, NameServers: cfg.NameServers,
+		Set: append([]string{"mappedFileSizeCommitLog=8388608", "messageDelayLevel=1s"}, cfg.Set...)})
 	require.NoError(t, err)
-	s := &server{node, t, config}
+	s := &server{t: t, settings: settings}
+	s.start()
 	t.Cleanup(s.stop)
+	offerAsHost(s)
 	return s
 }
 
-func (s *server) stop() { require.NoError(s.t, s.Close()) }
+func (s *server) start() {
+	s.t.Helper()
+	settings := s.settings
+	env, err := node.RealEnv(&settings, slog.Default())
+	require.NoError(s.t, err)
+	s.network = env.Network
+	s.node, err = node.Start(s.t.Context(), settings, env)
+	require.NoError(s.t, err)
+}
+
+func (s *server) NameServer() string { return s.settings.NameServerAddress() }
+
+func (s *server) Broker() string { return s.settings.BrokerAddress() }
+
+func (s *server) stop() { require.NoError(s.t, s.node.Close()) }
 
 func (s *server) startAgain() {
 	s.t.Helper()
-	node, err := cluster.Start(s.t.Context(), s.config)
-	require.NoError(s.t, err)
-	s.Node = node
+	s.start()
 	links.Delete(s.t) // it may not have noticed yet that its stream has ended
 }
 
@@ -104,7 +123,7 @@ func linkOf(t *testing.T) *testLink {
 	if found, ok := links.Load(t); ok {
 		return found.(*testLink)
 	}
-	system := kit.NewSystem()
+	system := actorkit.NewSystem(runtime.Real())
 	l := &testLink{system, link.NewHub(system, slog.Default())}
 	links.Store(t, l)
 	t.Cleanup(func() {
@@ -117,7 +136,7 @@ func linkOf(t *testing.T) *testLink {
 
 func exchange(t *testing.T, address, target string, request proto.Message) (proto.Message, error) {
 	l := linkOf(t)
-	return kit.Call[proto.Message](t.Context(), l.system, l.hub.PID(address, target), request)
+	return rpc.Call[proto.Message](t.Context(), l.system, l.hub.PID(address, target), request)
 }
 
 func call(t *testing.T, address, target string, request proto.Message) {
@@ -127,6 +146,9 @@ func call(t *testing.T, address, target string, request proto.Message) {
 }
 
 func dial(t *testing.T, nameServer string, options ...client.Option) *client.Client {
+	if overLocalPIDs(t) {
+		options = append(options, insideHost(t))
+	}
 	mq, err := client.Dial(t.Context(), nameServer, options...)
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, mq.Close()) })
@@ -192,29 +214,29 @@ func await(t *testing.T, pending []*client.Pending) {
 	}
 }
 
-// ledger notes the bodies that were handled.
-type ledger struct {
+// recorder notes the bodies that were handled.
+type recorder struct {
 	mu     sync.Mutex
 	bodies []string
 }
 
-func (l *ledger) handle(_ context.Context, d *client.Delivery) error {
+func (l *recorder) handle(_ context.Context, d *client.Delivery) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.bodies = append(l.bodies, string(d.Body))
 	return nil
 }
 
-func (l *ledger) list() []string {
+func (l *recorder) list() []string {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return slices.Clone(l.bodies)
 }
 
-func (l *ledger) sorted() []string { return slices.Sorted(slices.Values(l.list())) }
+func (l *recorder) sorted() []string { return slices.Sorted(slices.Values(l.list())) }
 
 // await waits until each of the bodies has been handled.
-func (l *ledger) await(t *testing.T, bodies ...string) {
+func (l *recorder) await(t *testing.T, bodies ...string) {
 	t.Helper()
 	var missing []string
 	for deadline := time.Now().Add(patience); time.Now().Before(deadline); time.Sleep(pollInterval) {
@@ -297,16 +319,16 @@ func newRelay(t *testing.T, target string) *relay {
 }
 
 // list has a name server show a broker, with the topic, until the test ends.
-func list(t *testing.T, names *server, node *messages.BrokerNode, queues int32) {
-	system := kit.NewSystem()
+func list(t *testing.T, names *server, broker *messages.BrokerNode, queues int32) {
+	system := actorkit.NewSystem(runtime.Real())
 	hub := link.NewHub(system, slog.Default())
 	t.Cleanup(func() {
 		hub.Close()
 		system.Shutdown()
 	})
-	node.Cluster = "DefaultCluster"
-	_, err := kit.Call[*messages.Registered](t.Context(), system, hub.PID(names.NameServer(), link.RegistryTarget), &messages.Register{
-		Node: node, Scope: messages.Register_ALL, Version: &messages.DataVersion{Counter: 1}, LeaseMs: 120_000,
+	broker.Cluster = "DefaultCluster"
+	_, err := rpc.Call[*messages.Registered](t.Context(), system, hub.PID(names.NameServer(), link.RegistryTarget), &messages.Register{
+		Node: broker, Scope: messages.Register_ALL, Version: &messages.DataVersion{Counter: 1}, LeaseMs: 120_000,
 		Topics: []*messages.Topic{{Name: topic, ReadQueues: queues, WriteQueues: queues, Perm: 6}},
 	})
 	require.NoError(t, err)
@@ -390,7 +412,7 @@ func reader(t *testing.T, mq *client.Client, group string, options ...client.Con
 }
 
 // quietSystem is an application's own actor system.
-func quietSystem() *actor.ActorSystem { return kit.NewSystem() }
+func quietSystem() *actor.ActorSystem { return actorkit.NewSystem(runtime.Real()) }
 
 // firstOf waits for the first message of a topic, which need not exist yet.
 func firstOf(t *testing.T, mq *client.Client, topic string) *client.Delivery {

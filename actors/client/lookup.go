@@ -9,6 +9,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/troupemq/troupe/actors/client/internal/consume"
+	"github.com/troupemq/troupe/actors/client/internal/routes"
 	"github.com/troupemq/troupe/messages"
 )
 
@@ -35,22 +37,23 @@ type Query struct {
 // Find looks messages up on all of a topic's brokers, and returns them oldest first.
 // Finding none is no error.
 func (c *Client) Find(ctx context.Context, q Query) ([]*Delivery, error) {
-	if q.Limit = cmp.Or(q.Limit, defaultFound); q.Limit < 0 || q.Limit > maxFound {
+	q.Limit = cmp.Or(q.Limit, defaultFound)
+	if q.Limit < 0 || q.Limit > maxFound {
 		return nil, fmt.Errorf("%w: a query's limit is 1 to %d, not %d", ErrInvalid, maxFound, q.Limit)
 	}
 	if q.ID != "" && (q.Key != "" || !q.From.IsZero() || !q.To.IsZero()) {
 		return nil, fmt.Errorf("%w: a query by ID takes no key and no times", ErrInvalid)
 	}
-	ctx, end, err := c.begin(ctx)
+	ctx, end, err := c.cluster.Begin(ctx)
 	if err != nil {
 		return nil, err
 	}
 	defer end()
-	route, err := c.route(ctx, q.Topic)
+	route, err := c.cluster.Route(ctx, c.namespace.wrap(q.Topic))
 	if err != nil {
 		return nil, err
 	}
-	s := &search{client: c, Query: q, route: route, fromMS: max(q.From.UnixMilli(), 0), toMS: math.MaxInt64 - 1}
+	s := &search{cluster: c.cluster, Query: q, route: route, fromMS: max(q.From.UnixMilli(), 0), toMS: math.MaxInt64 - 1}
 	if !q.To.IsZero() {
 		s.toMS = q.To.UnixMilli()
 	}
@@ -64,13 +67,21 @@ func (c *Client) Find(ctx context.Context, q Query) ([]*Delivery, error) {
 	if err != nil {
 		return nil, err
 	}
-	return s.deliveries()
+	var found []*Delivery
+	for _, h := range s.hits {
+		d, err := c.decode(h.record, Queue{h.broker, int(h.record.QueueID())})
+		if err != nil {
+			return nil, err
+		}
+		found = append(found, d)
+	}
+	return found, nil
 }
 
 // search is one call of Find.
 type search struct {
 	Query
-	client       *Client
+	cluster      *routes.Cluster
 	route        *messages.Route
 	fromMS, toMS int64
 	hits         []hit
@@ -88,7 +99,8 @@ func (s *search) add(broker string, records []byte, before int64) error {
 		if err != nil {
 			return err
 		}
-		if records = rest; record.QueueOffset() < before {
+		records = rest
+		if record.QueueOffset() < before {
 			s.hits = append(s.hits, hit{slices.Clone(record), broker})
 		}
 	}
@@ -98,7 +110,8 @@ func (s *search) add(broker string, records []byte, before int64) error {
 	s.hits = slices.Delete(s.hits, 0, max(len(s.hits)-s.Limit, 0))
 	bytes := 0
 	for _, h := range s.hits {
-		if bytes += len(h.record); bytes > maxFoundBytes {
+		bytes += len(h.record)
+		if bytes > maxFoundBytes {
 			return fmt.Errorf("%w: the messages found have over %d bytes; lower the query's limit", ErrInvalid, maxFoundBytes)
 		}
 	}
@@ -108,7 +121,7 @@ func (s *search) add(broker string, records []byte, before int64) error {
 func (s *search) byKey(ctx context.Context) error {
 	request := &messages.FindMessages{Topic: s.route.Topic, Key: cmp.Or(s.ID, s.Key), Unique: s.ID != "", FromMs: s.fromMS, ToMs: s.toMS, MaxMessages: int32(s.Limit)}
 	for _, broker := range s.route.Brokers {
-		found, err := callAny[*messages.Found](ctx, s.client, broker, request)
+		found, err := routes.CallAny[*messages.Found](ctx, s.cluster, broker, request)
 		if err == nil {
 			err = s.add(broker.Name, found.Records, math.MaxInt64)
 		}
@@ -120,7 +133,7 @@ func (s *search) byKey(ctx context.Context) error {
 }
 
 func (s *search) byTime(ctx context.Context) error {
-	for _, queue := range queuesOf(s.route, messages.PermRead) {
+	for _, queue := range routes.Queues(s.route, messages.PermRead) {
 		if err := s.readSpan(ctx, queue); err != nil {
 			return err
 		}
@@ -128,22 +141,22 @@ func (s *search) byTime(ctx context.Context) error {
 	return nil
 }
 
-func (s *search) readSpan(ctx context.Context, queue Queue) error {
-	group, topic := brokerGroup(s.route, queue.Broker), s.route.Topic
+func (s *search) readSpan(ctx context.Context, queue routes.Queue) error {
+	group, topic := routes.Group(s.route.Brokers, queue.Broker), s.route.Topic
 	var span [2]int64
 	for i, timeMS := range []int64{s.fromMS, s.toMS + 1} {
-		found, err := callAny[*messages.Offset](ctx, s.client, group, &messages.SearchOffset{Topic: topic, QueueId: int32(queue.ID), TimeMs: timeMS})
+		found, err := routes.CallAny[*messages.Offset](ctx, s.cluster, group, &messages.SearchOffset{Topic: topic, QueueId: int32(queue.ID), TimeMs: timeMS})
 		if err != nil {
 			return err
 		}
 		span[i] = found.Offset
 	}
-	state, err := callAny[*messages.QueueState](ctx, s.client, group, &messages.GetQueue{Topic: topic, QueueId: int32(queue.ID)})
+	state, err := routes.CallAny[*messages.QueueState](ctx, s.cluster, group, &messages.GetQueue{Topic: topic, QueueId: int32(queue.ID)})
 	if err != nil {
 		return err
 	}
 	for at, end := max(span[0], state.Before(span[1], int64(s.Limit))), span[1]; at < end; {
-		pulled, err := callAny[*messages.Pulled](ctx, s.client, group, &messages.Pull{Group: readerGroup, Topic: topic, QueueId: int32(queue.ID),
+		pulled, err := routes.CallAny[*messages.Pulled](ctx, s.cluster, group, &messages.Pull{Group: consume.ReaderGroup, Topic: topic, QueueId: int32(queue.ID),
 			Offset: at, MaxMessages: int32(min(end-at, int64(s.Limit))), Subscription: &messages.Subscription{Topic: topic, Expression: "*"}})
 		if err == nil {
 			err = s.add(queue.Broker, pulled.Records, end)
@@ -156,18 +169,6 @@ func (s *search) readSpan(ctx context.Context, queue Queue) error {
 	return nil
 }
 
-func (s *search) deliveries() ([]*Delivery, error) {
-	var found []*Delivery
-	for _, h := range s.hits {
-		d, err := s.client.decode(h.record, Queue{h.broker, int(h.record.QueueID())})
-		if err != nil {
-			return nil, err
-		}
-		found = append(found, d)
-	}
-	return found, nil
-}
-
 // Get reads the message that an offset id names, such as a Delivery's OriginID.
 // The error is ErrNotFound if there is none, or it has expired.
 func (c *Client) Get(ctx context.Context, offsetID string) (*Delivery, error) {
@@ -175,23 +176,23 @@ func (c *Client) Get(ctx context.Context, offsetID string) (*Delivery, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrInvalid, err)
 	}
-	ctx, end, err := c.begin(ctx)
+	ctx, end, err := c.cluster.Begin(ctx)
 	if err != nil {
 		return nil, err
 	}
 	defer end()
-	brokers, err := c.brokers(ctx)
+	brokers, err := c.cluster.BrokerGroups(ctx)
 	if err != nil {
 		return nil, err
 	}
 	// An id may come from anywhere, so the address in it is never dialled. It only names a
 	// group, on all of whose members a log offset is the same message.
-	name := c.directory.Load().names[host.String()]
+	name := c.cluster.GroupName(host.String())
 	if name == "" {
 		return nil, fmt.Errorf("%w: the offset id names %v, where the name servers know no broker", ErrNotFound, host)
 	}
-	group := cmp.Or(brokerGroup(&messages.Route{Brokers: brokers}, name), &messages.BrokerGroup{Name: name})
-	found, err := callAny[*messages.Found](ctx, c, group, &messages.GetMessage{LogOffset: logOffset})
+	group := cmp.Or(routes.Group(brokers, name), &messages.BrokerGroup{Name: name})
+	found, err := routes.CallAny[*messages.Found](ctx, c.cluster, group, &messages.GetMessage{LogOffset: logOffset})
 	if err != nil {
 		return nil, err
 	}

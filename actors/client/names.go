@@ -4,6 +4,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/troupemq/troupe/actors/client/internal/consume"
+	"github.com/troupemq/troupe/actors/client/internal/core"
 	"github.com/troupemq/troupe/messages"
 )
 
@@ -15,7 +17,7 @@ type namespace string
 
 // The names that all namespaces share.
 var (
-	systemNames    = []string{messages.TemplateTopic, "SCHEDULE_TOPIC_XXXX", "BenchmarkTest", "TRANS_CHECK_MAX_TIME_TOPIC", "SELF_TEST_TOPIC", "OFFSET_MOVED_EVENT", readerGroup}
+	systemNames    = []string{messages.TemplateTopic, "SCHEDULE_TOPIC_XXXX", "BenchmarkTest", "TRANS_CHECK_MAX_TIME_TOPIC", "SELF_TEST_TOPIC", "OFFSET_MOVED_EVENT", consume.ReaderGroup}
 	systemPrefixes = []string{"rmq_sys_", "RMQ_SYS_", "CID_RMQ_SYS_"}
 )
 
@@ -58,10 +60,7 @@ func (n namespace) group(name string) (string, error) {
 func (n namespace) checked(name string, check func(string) *messages.Error) (string, error) {
 	name = n.wrap(name)
 	if refusal := check(name); refusal != nil {
-		return "", publicError(refusal)
+		return "", core.Classify(refusal)
 	}
 	return name, nil
 }
-
-// replyTopic is the topic of a cluster's replies.
-func replyTopic(cluster string) string { return cluster + "_REPLY_TOPIC" }

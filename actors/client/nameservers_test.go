@@ -20,9 +20,9 @@ func startBroker(t *testing.T, nameServers string, settings ...string) *server {
 	return startNode(t, cluster.Config{Role: cluster.BrokerOnly, NameServers: nameServers, Set: settings})
 }
 
-// traffic sends numbered messages, and waits until a ledger has them all.
+// traffic sends numbered messages, and waits until a recorder has them all.
 type traffic struct {
-	ledger
+	recorder
 	t    *testing.T
 	mq   *client.Client
 	sent int
@@ -51,13 +51,14 @@ func (f *traffic) reach(s *server) {
 }
 
 func TestNoClientNoticesThatOneNameServerFails(t *testing.T) {
+	t.Parallel()
 	for _, fault := range []string{"dies", "freezes", "restarts"} {
 		t.Run(fault, func(t *testing.T) {
 			t.Parallel()
-			failing, steady := startNameServer(t), startNameServer(t)
-			both, front := failing.NameServer()+";"+steady.NameServer(), newRelay(t, failing.NameServer())
+			failing, healthy := startNameServer(t), startNameServer(t)
+			both, front := failing.NameServer()+";"+healthy.NameServer(), newRelay(t, failing.NameServer())
 			startBroker(t, both, "brokerName=a").putTopic(topic, 2)
-			f := &traffic{t: t, mq: dial(t, front.address+";"+steady.NameServer())}
+			f := &traffic{t: t, mq: dial(t, front.address+";"+healthy.NameServer())}
 			consume(t, f.mq, f.handle)
 			f.round()
 			if front.deaf.Store(fault == "freezes"); fault != "freezes" {
@@ -66,7 +67,7 @@ func TestNoClientNoticesThatOneNameServerFails(t *testing.T) {
 			if fault == "restarts" {
 				failing.startAgain()
 			}
-			for _, mq := range []*client.Client{f.mq, dial(t, front.address+";"+steady.NameServer())} {
+			for _, mq := range []*client.Client{f.mq, dial(t, front.address+";"+healthy.NameServer())} {
 				queues, err := mq.Queues(t.Context(), topic)
 				require.NoError(t, err)
 				require.Len(t, queues, 2)
@@ -123,7 +124,7 @@ func TestQueueOfAReceiptIsInTheRouteOfANewTopic(t *testing.T) {
 	front := newRelay(t, names.NameServer())
 	startBroker(t, front.address, "brokerName=a")
 	startBroker(t, front.address, "brokerName=b")
-	mq := dial(t, names.NameServer(), client.WithListingWait(patience))
+	mq := dial(t, names.NameServer(), client.WithNewRouteWait(patience))
 	front.lag.Store(int64(100 * time.Millisecond))
 	var pending []*client.Pending
 	for range 8 {
@@ -143,7 +144,7 @@ func TestStoredSendSucceedsThoughItsNewTopicIsNeverListed(t *testing.T) {
 	names := startNameServer(t)
 	front := newRelay(t, names.NameServer())
 	s := startBroker(t, front.address, "defaultTopicQueueNums=1")
-	brief, patient := dial(t, names.NameServer()), dial(t, names.NameServer(), client.WithListingWait(time.Hour))
+	brief, patient := dial(t, names.NameServer()), dial(t, names.NameServer(), client.WithNewRouteWait(time.Hour))
 	sendElsewhere := func(mq *client.Client, topic string) {
 		_, err := mq.Send(t.Context(), client.Message{Topic: topic, Body: []byte("x")})
 		require.NoError(t, err)

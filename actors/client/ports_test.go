@@ -4,7 +4,10 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net"
+	"sync"
 	"testing"
+
+	"github.com/stretchr/testify/require"
 
 	"github.com/troupemq/troupe/cluster"
 )
@@ -21,13 +24,33 @@ const (
 	nameServerInBlock = 7 // also uses +2 (HTTP)
 )
 
+// reservations has the listeners that reserve each test's blocks.
+var reservations sync.Map // *testing.T to *[]net.Listener
+
+// reservationsOf returns a test's listeners, which are all closed at its very end. Clean-ups run in
+// reverse, so a client outlives a node that was started after it, and goes on committing to its address.
+func reservationsOf(t *testing.T) *[]net.Listener {
+	stored, known := reservations.LoadOrStore(t, new([]net.Listener))
+	listeners := stored.(*[]net.Listener)
+	if !known {
+		t.Cleanup(func() {
+			reservations.Delete(t)
+			for _, listener := range *listeners {
+				_ = listener.Close()
+			}
+		})
+	}
+	return listeners
+}
+
 // reserveBlock returns the first port of a block that is the test's until it ends.
 func reserveBlock(t *testing.T) int {
+	held := reservationsOf(t)
 	for _, block := range rand.Perm(blockCount) {
 		base := firstPort + block*blockPorts
 		reservation, err := net.Listen("tcp", fmt.Sprint("127.0.0.1:", base))
 		if err == nil {
-			t.Cleanup(func() { _ = reservation.Close() })
+			*held = append(*held, reservation)
 			return base
 		}
 	}
@@ -45,4 +68,15 @@ func placed(t *testing.T, config cluster.Config) cluster.Config {
 	config.Dir = t.TempDir()
 	config.Set = append(ports, config.Set...)
 	return config
+}
+
+func TestALaterNodesPortsStayReservedUntilEarlierClientsHaveClosed(t *testing.T) {
+	t.Parallel()
+	reserveBlock(t)
+	var later int
+	t.Cleanup(func() { // where a client would close
+		_, err := net.Listen("tcp", fmt.Sprint("127.0.0.1:", later))
+		require.Error(t, err)
+	})
+	later = reserveBlock(t)
 }

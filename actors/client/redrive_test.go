@@ -33,10 +33,11 @@ func (s *server) bury(mq *client.Client, bodies ...string) (ids []string) {
 }
 
 func (s *server) redrive(ids ...string) {
-	call(s.t, s.NameServer(), remote.OverseerTarget, &messages.Redrive{Group: group, Ids: ids})
+	call(s.t, s.NameServer(), remote.ClusterAdminTarget, &messages.Redrive{Group: group, Ids: ids})
 }
 
 func TestOrderedTakesRedrivenMessagesInTheirOrder(t *testing.T) {
+	t.Parallel()
 	for name, c := range map[string]struct {
 		retryQueues int32
 		named       bool
@@ -48,7 +49,7 @@ func TestOrderedTakesRedrivenMessagesInTheirOrder(t *testing.T) {
 			call(t, s.Broker(), link.BrokerTarget, &messages.PutGroup{Group: config})
 			bodies := numbered(0, 20)
 			ids := s.bury(mq, bodies...)
-			var done ledger
+			var done recorder
 			consume(t, mq, func(ctx context.Context, d *client.Delivery) error {
 				if string(d.Body) == bodies[7] && d.Retries == 0 {
 					return errBusy
@@ -69,7 +70,7 @@ func TestRedrivenMessageThatKeepsFailingFreesTheRetryTopic(t *testing.T) {
 	s, mq := single(t, 1)
 	s.bury(mq, "poison", "fine")
 	var attempts atomic.Int32
-	var done ledger
+	var done recorder
 	consume(t, dial(t, s.NameServer(), client.WithAttemptPause(time.Millisecond)), func(ctx context.Context, d *client.Delivery) error {
 		if string(d.Body) == "poison" {
 			attempts.Add(1)
@@ -85,6 +86,7 @@ func TestRedrivenMessageThatKeepsFailingFreesTheRetryTopic(t *testing.T) {
 
 func TestRedrivenMessagesOfAnOrderedHandlerWaitForTheMaster(t *testing.T) {
 	names, master, slave := withSlave(t)
+	slave.makeHost()
 	master.bury(dial(t, names.NameServer()), "a", "b")
 	names.redrive()
 	for _, start := range []*messages.CommitOffset{{Group: group, Topic: retryTopic}, {Group: "audit", Topic: topic}} {
@@ -97,7 +99,7 @@ func TestRedrivenMessagesOfAnOrderedHandlerWaitForTheMaster(t *testing.T) {
 	eventually(t, "the slave has both", func() bool { return slave.storedOn(retryTopic, 0) == 2 && slave.committed(0) == 2 })
 	master.stop()
 
-	var ordered, concurrent ledger
+	var ordered, concurrent recorder
 	consume(t, dial(t, names.NameServer()), ordered.handle, client.Ordered())
 	consumeAs(t, dial(t, names.NameServer()), "audit", topic, concurrent.handle)
 	eventually(t, "the slave serves another group", func() bool { return len(concurrent.list()) == 2 })

@@ -9,7 +9,11 @@ import (
 
 	"github.com/klauspost/compress/zlib"
 
+	"github.com/troupemq/troupe/actors/client/internal/core"
+	"github.com/troupemq/troupe/actors/client/internal/produce"
+	"github.com/troupemq/troupe/actors/client/internal/routes"
 	"github.com/troupemq/troupe/messages"
+	"github.com/troupemq/troupe/messages/buffer"
 )
 
 const (
@@ -21,23 +25,21 @@ const (
 // that has no deadline, for the send timeout. An error that is not a *SendError
 // leaves open whether the request is handled, then or later.
 func (c *Client) Request(ctx context.Context, m Message) (*Delivery, error) {
-	ctx, end, err := c.begin(ctx)
+	ctx, end, err := c.cluster.Begin(ctx)
 	if err != nil {
 		return nil, &SendError{Err: err}
 	}
 	defer end()
-	id, replied := messages.NewUniqueID(), make(chan messages.Record, 1)
-	defer c.system.Root.Send(c.announcer, forgetReply{id})
-	if err := persist(ctx, func() error {
-		_, err := c.ask(ctx, c.announcer, expectReply{id, replied})
-		return err
-	}); err != nil {
+	id := messages.NewUniqueID()
+	defer c.announcer.ForgetReply(id)
+	replied, err := c.announcer.ExpectReply(ctx, id)
+	if err != nil {
 		return nil, &SendError{Err: err}
 	}
 	deadline, _ := ctx.Deadline()
-	extra := messages.Properties(nil).Append(messages.PropertyCorrelationID, id).Append(messages.PropertyReplyTo, c.id).
+	extra := messages.Properties(nil).Append(messages.PropertyCorrelationID, id).Append(messages.PropertyReplyTo, c.cluster.ClientID).
 		Append(propertyTTL, strconv.FormatInt(time.Until(deadline).Milliseconds(), 10))
-	if _, err := c.await(ctx, c.submit(ctx, []Message{m}, extra)); !stored(err) {
+	if _, err := c.await(ctx, c.start(ctx, &m, messages.NewUniqueID(), extra)); !stored(err) {
 		return nil, err
 	}
 	select {
@@ -73,20 +75,20 @@ func (c *Client) Reply(ctx context.Context, request *Delivery, m Message) error 
 	to := request.replyTo
 	extra := messages.Properties(nil).Append(propertyType, "reply").Append(messages.PropertyCorrelationID, to.correlationID).
 		Append(messages.PropertyReplyTo, to.client).Append(propertyTTL, to.ttl)
-	record, err := c.appendRecord(func(size int) []byte { return make([]byte, 0, size) }, replyTopic(to.cluster), &m, messages.NewUniqueID(), extra)
-	if err != nil {
+	var record buffer.Buffer // never released, since an attempt that is given up may still be read
+	if err := c.appendRecord(&record, produce.ReplyTopic(to.cluster), &m, messages.NewUniqueID(), extra); err != nil {
 		return err
 	}
-	ctx, end, err := c.begin(ctx)
+	ctx, end, err := c.cluster.Begin(ctx)
 	if err != nil {
 		return err
 	}
 	defer end()
 	// The requester is sure to have announced itself to the group that took its request.
-	return persist(ctx, func() error {
-		sent, err := callMaster[*messages.Sent](ctx, c, request.host.String(), &messages.SendReply{Record: record})
+	return core.Retry(ctx, func() error {
+		sent, err := routes.CallMaster[*messages.Sent](ctx, c.cluster, request.host.String(), &messages.SendReply{Record: record.Bytes})
 		if err == nil && len(sent.Refusals) > 0 {
-			return publicError(sent.Refusals[0].Error)
+			return core.Classify(sent.Refusals[0].Error)
 		}
 		return err
 	})

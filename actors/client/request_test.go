@@ -11,7 +11,7 @@ import (
 )
 
 func TestEachRequestGetsItsOwnReplyAlsoAfterARestart(t *testing.T) {
-	names, a, _ := pair(t)
+	names, _, b := pair(t)
 	mq, responder := dial(t, names.NameServer(), client.WithSendTimeout(patience)), dial(t, names.NameServer())
 	consume(t, responder, func(ctx context.Context, d *client.Delivery) error {
 		return responder.Reply(ctx, d, client.Message{Body: append([]byte("re "), d.Body...), Properties: map[string]string{"a": "b"}})
@@ -34,8 +34,8 @@ func TestEachRequestGetsItsOwnReplyAlsoAfterARestart(t *testing.T) {
 		}
 	}
 	round()
-	a.stop()
-	a.startAgain()
+	b.stop()
+	b.startAgain()
 	round()
 }
 

@@ -24,7 +24,7 @@ func TestResetMovesAGroupOnlineAndOffline(t *testing.T) {
 	send(t, mq, "a")
 	between := nextMillisecond()
 	send(t, mq, "b", "c")
-	var done ledger
+	var done recorder
 	stop := consume(t, mq, done.handle, client.Concurrency(1))
 	eventually(t, "all are committed", func() bool { return s.committed(0) == 3 })
 	move := reset(t, mq, between)
@@ -35,7 +35,7 @@ func TestResetMovesAGroupOnlineAndOffline(t *testing.T) {
 	require.EqualValues(t, 3, s.committed(0))
 
 	reset(t, mq, time.Time{})
-	var again ledger
+	var again recorder
 	consume(t, mq, again.handle)
 	again.await(t, "a", "b", "c")
 	_, err := mq.ResetOffsets(t.Context(), group, "other", between)
@@ -43,12 +43,13 @@ func TestResetMovesAGroupOnlineAndOffline(t *testing.T) {
 }
 
 func TestHandlersThatFinishAfterAResetDoNotUndoIt(t *testing.T) {
+	t.Parallel()
 	for name, cached := range map[string]int{"pulling": 1000, "full": 2} {
 		t.Run(name, func(t *testing.T) {
 			s, mq := single(t, 1)
 			send(t, mq, numbered(0, 10)...)
 			open, entered := make(chan struct{}), new(atomic.Int32)
-			stop := consume(t, mq, gated(t, open, entered, new(ledger).handle), client.Concurrency(1), client.MaxCached(cached, 1<<20))
+			stop := consume(t, mq, gated(t, open, entered, new(recorder).handle), client.Concurrency(1), client.MaxCached(cached, 1<<20))
 			eventually(t, "a handler runs", func() bool { return entered.Load() == 1 })
 			reset(t, mq, time.Now().Add(time.Hour))
 			close(open)
@@ -61,7 +62,7 @@ func TestHandlersThatFinishAfterAResetDoNotUndoIt(t *testing.T) {
 func TestResetFreesAConsumerThatIsStuck(t *testing.T) {
 	_, mq := single(t, 1)
 	send(t, mq, numbered(0, 10)...)
-	var done ledger
+	var done recorder
 	var attempts atomic.Int32
 	consume(t, mq, func(ctx context.Context, d *client.Delivery) error {
 		if d.Offset == 0 {

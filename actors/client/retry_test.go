@@ -23,7 +23,7 @@ func failing(seen chan<- *client.Delivery) client.Handler {
 }
 
 // failingOnce fails each message's first delivery.
-func failingOnce(done *ledger) client.Handler {
+func failingOnce(done *recorder) client.Handler {
 	return func(ctx context.Context, d *client.Delivery) error {
 		if d.Retries == 0 {
 			return errBusy
@@ -33,6 +33,7 @@ func failingOnce(done *ledger) client.Handler {
 }
 
 func TestFailedMessageIsRetriedByTheBrokerAndThenADeadLetter(t *testing.T) {
+	t.Parallel()
 	for name, options := range map[string][]client.ConsumeOption{"the option's limit": {client.MaxRetries(2)}, "the group's limit": nil} {
 		t.Run(name, func(t *testing.T) {
 			s, mq := single(t, 1)
@@ -62,6 +63,7 @@ func TestFailedMessageIsRetriedByTheBrokerAndThenADeadLetter(t *testing.T) {
 }
 
 func TestGivingUpMakesADeadLetterAndFreesTheQueue(t *testing.T) {
+	t.Parallel()
 	for name, c := range map[string]struct {
 		failure  error
 		attempts int32
@@ -102,7 +104,7 @@ func TestBroadcastPassesOverAMessageAfterItsRetries(t *testing.T) {
 func TestRetryOutlivesItsConsumerAndTheBroker(t *testing.T) {
 	s, mq := single(t, 1, "messageDelayLevel=2s")
 	send(t, mq, "a")
-	var done ledger
+	var done recorder
 	stop := consume(t, mq, failingOnce(&done))
 	eventually(t, "the broker has it back", func() bool { return s.committed(0) == 1 })
 	require.NoError(t, stop())
@@ -139,6 +141,7 @@ func TestDeadLetterThatFailsComesBackToItsHandler(t *testing.T) {
 }
 
 func TestRetriesReachTheHandlerOfTheirTopic(t *testing.T) {
+	t.Parallel()
 	for _, clients := range []int{1, 2} {
 		t.Run(fmt.Sprint(clients, " clients"), func(t *testing.T) {
 			s, mq := single(t, 1)
@@ -146,7 +149,7 @@ func TestRetriesReachTheHandlerOfTheirTopic(t *testing.T) {
 			if clients == 2 { // neither reads the other's topic
 				other = dial(t, s.NameServer())
 			}
-			var orders, refunds ledger
+			var orders, refunds recorder
 			consume(t, mq, failingOnce(&orders))
 			consumeAs(t, other, group, "refunds", failingOnce(&refunds))
 			for _, body := range numbered(0, 5) {
@@ -163,7 +166,7 @@ func TestRetriesReachTheHandlerOfTheirTopic(t *testing.T) {
 func TestRetryWaitsForAMemberOfItsTopic(t *testing.T) {
 	s, mq := single(t, 1, "messageDelayLevel=1s")
 	send(t, mq, "a")
-	var orders, refunds ledger
+	var orders, refunds recorder
 	stop := consume(t, mq, failing(make(chan *client.Delivery, 8)))
 	eventually(t, "the broker has it back", func() bool { return s.committed(0) == 1 })
 	require.NoError(t, stop())
@@ -186,7 +189,7 @@ func TestOrderedConsumerStopsWithoutItsLeaseAndGoesOnAfterItsSuccessor(t *testin
 	const length = 3 * time.Second
 	s, r, mq := behindRelay(t, 1, client.WithLeaseLength(length))
 	send(t, mq, numbered(0, 10)...)
-	var done ledger
+	var done recorder
 	open, entered := make(chan struct{}), new(atomic.Int32)
 	consume(t, mq, gated(t, open, entered, done.handle), client.Ordered())
 	eventually(t, "a handler runs", func() bool { return entered.Load() == 1 })

@@ -4,9 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
-	"time"
 
+	"github.com/troupemq/troupe/actors/client/internal/produce"
 	"github.com/troupemq/troupe/messages"
 )
 
@@ -15,200 +14,143 @@ import (
 // again, or another one, until ctx ends or, if that has no deadline, for the send
 // timeout. The error is a *SendError.
 func (c *Client) Send(ctx context.Context, m Message) (Receipt, error) {
-	return first(c.await(ctx, c.submit(ctx, []Message{m}, nil)))
+	return c.await(ctx, c.start(ctx, &m, messages.NewUniqueID(), nil))
 }
 
 // SendBatch stores messages at consecutive offsets of one queue, all or none. They
 // have the same topic and order key, and together count as one against the
 // broker's limit on a body's size.
 func (c *Client) SendBatch(ctx context.Context, batch []Message) ([]Receipt, error) {
-	return c.await(ctx, c.submit(ctx, batch, nil))
+	s := new(produce.Send)
+	receipts, err := c.encodeBatch(s, batch)
+	if err := c.producer.Submit(ctx, s, err); err != nil {
+		return nil, err
+	}
+	c.producer.Await(ctx, s)
+	if !stored(s.Err) {
+		return nil, s.Err
+	}
+	for i := range receipts {
+		receipts[i] = receipt(s, i, receipts[i].ID, batch[i].delayed())
+	}
+	return receipts, s.Err
 }
 
 // SendAsync starts a send that goes on until ctx ends. It waits only while 32 MiB
 // of earlier messages are unacknowledged.
 func (c *Client) SendAsync(ctx context.Context, m Message) *Pending {
-	return &c.submit(ctx, []Message{m}, nil).Pending
+	return c.start(ctx, &m, messages.NewUniqueID(), nil)
 }
 
 // SendOneWay starts a send whose result nobody waits for. ctx bounds only the
 // wait for room. A failure after it has returned is logged.
 func (c *Client) SendOneWay(ctx context.Context, m Message) error {
-	o := c.prepare(ctx, []Message{m}, nil)
-	if o.err != nil {
-		return o.err
-	}
-	o.ctx, o.deadline, o.unwatched = context.Background(), time.Now().Add(c.sendTimeout), true
-	c.system.Root.Send(c.producer, o)
-	return nil
+	s := &produce.Send{OneWay: true}
+	return c.producer.Submit(ctx, s, c.encode(s, &m, messages.NewUniqueID(), nil))
 }
 
 // Pending is a send under way.
 type Pending struct {
-	done     chan struct{}
-	receipts []Receipt
-	err      error
+	send    produce.Send
+	id      string
+	delayed bool
 }
 
 // Done is closed when the result is known.
-func (p *Pending) Done() <-chan struct{} { return p.done }
+func (p *Pending) Done() <-chan struct{} { return p.send.Done }
 
 // Result waits for what Send would have returned.
 func (p *Pending) Result() (Receipt, error) {
-	<-p.done
-	return first(p.receipts, p.err)
+	<-p.send.Done
+	if !stored(p.send.Err) {
+		return Receipt{}, p.send.Err
+	}
+	return receipt(&p.send, 0, p.id, p.delayed), p.send.Err
 }
 
 // stored reports whether a send's result comes with receipts.
 func stored(err error) bool { return err == nil || errors.Is(err, ErrMasterOnly) }
 
-func first(receipts []Receipt, err error) (Receipt, error) {
-	if !stored(err) {
-		return Receipt{}, err
+// receipt says where one of a send's messages is stored.
+func receipt(s *produce.Send, index int, id string, delayed bool) Receipt {
+	r := Receipt{ID: id, Queue: Queue{s.Queue.Broker, int(s.QueueIDs[index])}, Offset: s.QueueOffsets[index]}
+	if delayed {
+		r.Offset = -1
 	}
-	return receipts[0], err
+	return r
 }
 
-// outgoing is one message or batch, from its call to its result. After it is sent
-// to the producer, the caller touches only the finished Pending.
-type outgoing struct {
-	Pending
-	ctx                context.Context
-	deadline           time.Time
-	topic, orderKey    string
-	records            []byte
-	buffer             *recordBuffer // nil unless the records are in one
-	unwatched, delayed bool
-	one                [1]Receipt
-
-	queue Queue
-	pin   *pin
-	// creates: its queue is borrowed from the template, since the topic has no route yet.
-	creates bool
-	// address and logOffset say where its first message is stored.
-	address   string
-	logOffset int64
-	// flying: it is in a Send that has no answer yet. uncertain: an earlier one got none.
-	flying, uncertain, finished bool
-	refusedBy                   []string
-	// failure is the last reason why it is not stored yet.
-	failure error
-	since   time.Time
+// start encodes one message on the caller's goroutine, and hands it to the producer.
+func (c *Client) start(ctx context.Context, m *Message, id string, extra messages.Properties) *Pending {
+	p := &Pending{id: id, delayed: m.delayed()}
+	_ = c.producer.Submit(ctx, &p.send, c.encode(&p.send, m, id, extra)) // the error is the result too
+	return p
 }
 
-func (c *Client) submit(ctx context.Context, batch []Message, extra messages.Properties) *outgoing {
-	o := c.prepare(ctx, batch, extra)
-	if o.err == nil {
-		c.system.Root.Send(c.producer, o)
-	}
-	return o
+func (c *Client) await(ctx context.Context, p *Pending) (Receipt, error) {
+	c.producer.Await(ctx, &p.send)
+	return p.Result()
 }
 
-// prepare encodes on the caller's goroutine and waits for room. On an error the result is finished.
-func (c *Client) prepare(ctx context.Context, batch []Message, extra messages.Properties) *outgoing {
-	o := &outgoing{ctx: ctx, since: time.Now()}
-	o.done, o.receipts = make(chan struct{}), o.one[:0]
-	var timed bool
-	if o.deadline, timed = ctx.Deadline(); !timed {
-		o.deadline = o.since.Add(c.sendTimeout)
-	}
-	err := c.encode(o, batch, extra)
-	if err == nil {
-		err = c.admit(o)
-	}
-	if err != nil {
-		o.err, o.finished = &SendError{Err: err}, true
-		close(o.done)
-	}
-	return o
-}
-
-func (c *Client) encode(o *outgoing, batch []Message, extra messages.Properties) (err error) {
-	if len(batch) == 0 || len(batch) > messages.MaxBatchMessages {
-		return fmt.Errorf("%w: a batch has 1 to %d messages, not %d", ErrInvalid, messages.MaxBatchMessages, len(batch))
-	}
-	o.orderKey, o.delayed = batch[0].OrderKey, batch[0].delayed()
-	if o.topic, err = c.namespace.topic(batch[0].Topic); err != nil {
-		return err
-	}
-	room := func(size int) []byte {
-		if len(batch) > 1 || size > maxPooledBytes {
-			return slices.Grow(o.records, size)
-		}
-		o.buffer = newRecordBuffer(size)
-		return o.buffer.bytes
-	}
-	for i := range batch {
-		if batch[i].Topic != batch[0].Topic || batch[i].OrderKey != o.orderKey {
-			return fmt.Errorf("%w: a batch goes to one queue, so its messages need the same topic and order key", ErrInvalid)
-		}
-		if len(batch) > 1 && batch[i].delayed() {
-			return fmt.Errorf("%w: a delayed message cannot be in a batch", ErrInvalid)
-		}
-		if len(batch[i].Body) == 0 {
-			return fmt.Errorf("%w: the body is empty; a message needs at least one byte", ErrInvalid)
-		}
-		id := messages.NewUniqueID()
-		if o.records, err = c.appendRecord(room, o.topic, &batch[i], id, extra); err != nil {
+// encode adds a message to a send.
+func (c *Client) encode(s *produce.Send, m *Message, id string, extra messages.Properties) (err error) {
+	if s.Count == 0 {
+		s.OrderKey = m.OrderKey
+		s.Topic, err = c.namespace.topic(m.Topic)
+		if err != nil {
 			return err
 		}
-		if o.receipts = append(o.receipts, Receipt{ID: id}); len(o.records) > messages.MaxSendBytes {
-			return fmt.Errorf("%w: one send may have %d bytes", ErrInvalid, messages.MaxSendBytes)
-		}
 	}
-	return nil
-}
-
-func (c *Client) admit(o *outgoing) error {
-	if o.ctx.Err() != nil {
-		return context.Cause(o.ctx)
+	if len(m.Body) == 0 {
+		return fmt.Errorf("%w: the body is empty; a message needs at least one byte", ErrInvalid)
 	}
-	if err := c.sends.enter(); err != nil {
+	if err := c.appendRecord(&s.Records, s.Topic, m, id, extra); err != nil {
 		return err
 	}
-	if c.unsent.TryAcquire(int64(len(o.records))) {
-		return nil
-	}
-	ctx, cancel := context.WithDeadline(o.ctx, o.deadline)
-	defer cancel()
-	if err := c.unsent.Acquire(ctx, int64(len(o.records))); err != nil {
-		c.sends.leave()
-		return fmt.Errorf("%w: earlier messages are still unacknowledged: %w", ErrUnavailable, err)
+	s.Count++
+	if len(s.Records.Bytes) > messages.MaxSendBytes {
+		return fmt.Errorf("%w: one send may have %d bytes", ErrInvalid, messages.MaxSendBytes)
 	}
 	return nil
 }
 
-// finish gives a send that was admitted its result.
-func (c *Client) finish(o *outgoing, err error) {
-	if o.finished {
-		return
+// encodeBatch adds messages to a send, and returns receipts that have only their ids.
+func (c *Client) encodeBatch(s *produce.Send, batch []Message) ([]Receipt, error) {
+	if len(batch) == 0 || len(batch) > messages.MaxBatchMessages {
+		return nil, fmt.Errorf("%w: a batch has 1 to %d messages, not %d", ErrInvalid, messages.MaxBatchMessages, len(batch))
 	}
-	if o.finished = true; o.pin != nil {
-		o.pin.unfinished--
-	}
-	if err != nil {
-		if o.err = (&SendError{MaybeStored: o.uncertain || o.flying || stored(err), Err: publicError(err)}); o.unwatched {
-			c.log.Warn("troupe: a one-way send failed", "topic", o.topic, "error", o.err)
+	receipts := make([]Receipt, len(batch))
+	for i := range batch {
+		if batch[i].Topic != batch[0].Topic || batch[i].OrderKey != batch[0].OrderKey {
+			return nil, fmt.Errorf("%w: a batch goes to one queue, so its messages need the same topic and order key", ErrInvalid)
+		}
+		if len(batch) > 1 && batch[i].delayed() {
+			return nil, fmt.Errorf("%w: a delayed message cannot be in a batch", ErrInvalid)
+		}
+		receipts[i].ID = messages.NewUniqueID()
+		if err := c.encode(s, &batch[i], receipts[i].ID, nil); err != nil {
+			return nil, err
 		}
 	}
-	c.unsent.Release(int64(len(o.records)))
-	if o.buffer != nil {
-		o.buffer.release() // a flight has its own copy
-	}
-	o.records, o.buffer = nil, nil
-	close(o.done)
-	c.sends.leave()
+	return receipts, nil
 }
 
-func (c *Client) await(ctx context.Context, o *outgoing) ([]Receipt, error) {
-	select {
-	case <-o.done:
-	case <-ctx.Done():
-		c.system.Root.Send(c.producer, giveUp{o}) // only it knows whether the message has left
-		<-o.done
-	}
-	if !stored(o.err) {
-		return nil, o.err
-	}
-	return o.receipts, o.err
+// SendError is the error of every send that fails.
+type SendError struct {
+	// MaybeStored is false if the message is certainly not stored. If it is true,
+	// sending the message again may store it twice.
+	MaybeStored bool
+	Err         error
 }
+
+func (e *SendError) Error() string {
+	if errors.Is(e.Err, ErrMasterOnly) {
+		return e.Err.Error()
+	}
+	if e.MaybeStored {
+		return e.Err.Error() + " (the message may have been stored)"
+	}
+	return e.Err.Error() + " (the message was not stored)"
+}
+
+func (e *SendError) Unwrap() error { return e.Err }

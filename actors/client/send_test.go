@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -228,5 +229,19 @@ func TestBadDelaysAreRefused(t *testing.T) {
 	} {
 		_, err := mq.SendBatch(t.Context(), batch)
 		requireSendError(t, err, client.ErrInvalid, false)
+	}
+}
+
+// Over a local PID the broker reads the producer's own buffer, and does so while later requests are being filled.
+func TestRecordsInFlightAreNotOverwritten(t *testing.T) {
+	_, mq := single(t, 1)
+	bodies := numbered(0, 64)
+	for i := range bodies {
+		bodies[i] = strings.Repeat(bodies[i], 10_000) // four fill a request
+	}
+	send(t, mq, bodies...)
+	all := reader(t, mq, "", client.FromFirst())
+	for i, body := range bodies {
+		require.True(t, body == string(next(t, all).Body), "message %d has another's bytes", i)
 	}
 }

@@ -72,7 +72,7 @@ func TestConsumerCarriesOnFromTheSlaveAndReturns(t *testing.T) {
 	eventually(t, "the slave has the offset", func() bool { return slave.committed(0) == 20 })
 	master.stop()
 
-	var ordered ledger
+	var ordered recorder
 	consumeAs(t, dial(t, names.NameServer()), "audit", topic, ordered.handle, client.Ordered())
 	consume(t, dial(t, names.NameServer()), f.handle)
 	f.await(t, numbered(0, 40)...)
@@ -128,6 +128,7 @@ func TestConsumerPullsFromTheMemberSuggested(t *testing.T) {
 
 func TestLookUpsOutliveTheNodeThatAnIDNames(t *testing.T) {
 	names, master, slave := withSlave(t)
+	slave.makeHost()
 	mq := dial(t, names.NameServer())
 	_, err := mq.Send(t.Context(), client.Message{Topic: topic, Body: []byte("kept"), Keys: []string{"key"}})
 	require.NoError(t, err)

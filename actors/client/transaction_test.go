@@ -57,7 +57,7 @@ func TestLocalTransactionDoesNotRunWithoutItsMessage(t *testing.T) {
 
 func TestAnotherClientAnswersChecksAlsoAfterARestart(t *testing.T) {
 	s, mq := single(t, 1, quickChecks...)
-	var asked, done ledger
+	var asked, done recorder
 	var calls atomic.Int32
 	checking(t, dial(t, s.NameServer()), func(ctx context.Context, d *client.Delivery) (bool, error) {
 		switch calls.Add(1) {
@@ -82,7 +82,7 @@ func TestAnotherClientAnswersChecksAlsoAfterARestart(t *testing.T) {
 
 func TestCheckLeavesARunningTransactionAlone(t *testing.T) {
 	_, mq := single(t, 1, quickChecks...)
-	var asked ledger
+	var asked recorder
 	checking(t, mq, func(ctx context.Context, d *client.Delivery) (bool, error) { return false, asked.handle(ctx, d) })
 	_, err := mq.SendInTransaction(t.Context(), "shop", text("slow"), func(context.Context, string) error {
 		for _, body := range numbered(0, 2) { // the older one is due for a check whenever these are

@@ -17,7 +17,8 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/troupemq/troupe/actors/client"
-	"github.com/troupemq/troupe/actors/internal/kit"
+	"github.com/troupemq/troupe/actors/internal/actorkit"
+	"github.com/troupemq/troupe/actors/runtime"
 	"github.com/troupemq/troupe/cluster"
 	"github.com/troupemq/troupe/messages"
 	"github.com/troupemq/troupe/remote/link"
@@ -81,7 +82,7 @@ type load struct {
 
 func startLoad(t *testing.T, mq *client.Client) *load {
 	l := new(load)
-	var sent ledger
+	var sent recorder
 	var stopped atomic.Bool
 	var senders sync.WaitGroup
 	for _, key := range []string{"", "a", "b", "c"} {
@@ -131,7 +132,7 @@ func requireOrder(t *testing.T, bodies []string) {
 func TestRollingRestartFailsNoSendRepeatsNoneAndKeepsOrder(t *testing.T) {
 	names, leader := votingGroup(t, 2)
 	mq := dial(t, names.NameServer(), client.WithSendTimeout(patience))
-	var concurrent, ordered ledger
+	var concurrent, ordered recorder
 	consume(t, mq, concurrent.handle)
 	consumeAs(t, mq, "audit", topic, ordered.handle, client.Ordered())
 	l := startLoad(t, mq)
@@ -143,7 +144,7 @@ func TestRollingRestartFailsNoSendRepeatsNoneAndKeepsOrder(t *testing.T) {
 		s.startAgain()
 	}
 	sent := l.stop()
-	for _, done := range []*ledger{&concurrent, &ordered} {
+	for _, done := range []*recorder{&concurrent, &ordered} {
 		done.await(t, sent...)
 		require.Equal(t, sent, done.sorted())
 	}
@@ -156,7 +157,7 @@ func TestRollingRestartFailsNoSendRepeatsNoneAndKeepsOrder(t *testing.T) {
 func TestDecisionsChecksSendBacksAndRepliesFollowTheLeader(t *testing.T) {
 	names, leader := votingGroup(t, 1, "transactionTimeOut=1000", "transactionCheckInterval=1000")
 	mq := dial(t, names.NameServer(), client.WithSendTimeout(patience))
-	var done ledger
+	var done recorder
 	open, entered := make(chan struct{}), new(atomic.Int32)
 	consume(t, mq, gated(t, open, entered, func(ctx context.Context, d *client.Delivery) error {
 		if d.WantsReply() {
@@ -212,7 +213,7 @@ func TestGroupWithoutAMajorityIsReadAndItsSendsWait(t *testing.T) {
 	})
 
 	waiting := f.mq.SendAsync(t.Context(), text("00020"))
-	var ordered ledger
+	var ordered recorder
 	consumeAs(t, f.mq, "audit", topic, ordered.handle, client.Ordered())
 	consume(t, f.mq, f.handle)
 	f.await(t, numbered(0, 20)...)
@@ -220,7 +221,7 @@ func TestGroupWithoutAMajorityIsReadAndItsSendsWait(t *testing.T) {
 
 	members[1].startAgain()
 	await(t, []*client.Pending{waiting})
-	for _, done := range []*ledger{&f.ledger, &ordered} {
+	for _, done := range []*recorder{&f.recorder, &ordered} {
 		done.await(t, numbered(0, 21)...)
 		require.Equal(t, numbered(0, 21), done.sorted())
 	}
@@ -229,7 +230,7 @@ func TestGroupWithoutAMajorityIsReadAndItsSendsWait(t *testing.T) {
 // sink is a broker whose link is sound, and which answers nothing. It counts the sends that it gets.
 type sink struct{ sends atomic.Int32 }
 
-func (s *sink) Receive(ctx *kit.Context) {
+func (s *sink) Receive(ctx *actorkit.Context) {
 	if _, isSend := ctx.Message().(*messages.Send); isSend {
 		s.sends.Add(1)
 	}
@@ -238,9 +239,9 @@ func (s *sink) Receive(ctx *kit.Context) {
 func (s *sink) listen(t *testing.T) string {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(t, err)
-	system := kit.NewSystem()
+	system := actorkit.NewSystem(runtime.Real())
 	hub := link.NewHub(system, slog.Default())
-	pid := system.Root.Spawn(kit.Props(slog.Default(), func() kit.Actor { return s }, kit.TopLevel))
+	pid := system.Root.Spawn(actorkit.Props(slog.Default(), func() actorkit.Actor { return s }, actorkit.TopLevel))
 	server := hub.NewServer(link.Targets{link.BrokerTarget: {PID: pid, Accepts: []proto.Message{&messages.Send{}, &messages.GetTopics{}}}}, nil)
 	go func() {
 		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
@@ -260,7 +261,7 @@ func TestSendStuckOnTheOldMasterIsGivenUpForTheNew(t *testing.T) {
 	names, successor, stuck := startNameServer(t), startNode(t, cluster.Config{}), new(sink)
 	successor.putTopic(topic, 1)
 	list(t, names, &messages.BrokerNode{Name: "a", Address: stuck.listen(t), Term: 1}, 1)
-	mq := dial(t, names.NameServer(), client.WithSendTimeout(patience), client.WithFlightTimeout(time.Hour))
+	mq := dial(t, names.NameServer(), client.WithSendTimeout(patience), client.WithRequestTimeout(time.Hour))
 	r := reader(t, mq, "", client.FromFirst())
 	var pending []*client.Pending
 	for i, body := range numbered(0, 4) {

@@ -6,9 +6,42 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/troupemq/troupe/cmd/internal/lean"
 	"github.com/troupemq/troupe/cmd/internal/process"
+	"github.com/troupemq/troupe/cmd/internal/rmqclient"
+	"github.com/troupemq/troupe/messages/rpc"
 )
+
+// contender is a server to measure.
+type contender struct {
+	name, title string
+	prepare     func(plan) (launcher, error) // builds or fetches it, before anything is timed
+}
+
+// launcher makes the servers of a workload, with default settings but for flushDiskType.
+type launcher func(dir string, w workload) (*process.Group, error)
+
+func (c contender) String() string { return c.name }
+
+var contenders = []contender{
+	{"troupe", "Troupe", func(p plan) (launcher, error) {
+		binary, err := process.Build(p.dir)
+		return func(dir string, w workload) (*process.Group, error) {
+			if w.voting {
+				return process.TroupeGroup(binary, dir, w.flushSetting())
+			}
+			return loneBroker(process.Troupe(binary, dir, w.flushSetting()))
+		}, err
+	}},
+	{"rocketmq", "RocketMQ " + process.RocketMQVersion, func(p plan) (launcher, error) {
+		classPath, err := p.classPath()
+		return func(dir string, w workload) (*process.Group, error) {
+			if w.voting {
+				return process.RocketMQGroup(classPath, dir, p.heapMiB, w.flushSetting())
+			}
+			return loneBroker(process.RocketMQ(classPath, dir, p.heapMiB, w.flushSetting()))
+		}, err
+	}},
+}
 
 const (
 	electionPatience = 90 * time.Second
@@ -17,35 +50,17 @@ const (
 	templateTopic = "TBW102"
 )
 
-type lifecycle interface {
-	Start() error
-	Close() error
-}
-
-// deployment is the servers of one trial. A lone broker is its own nameServer.
-type deployment struct {
-	lifecycle
-	nameServer *process.Server
-	brokers    []*process.Server
-}
-
-func loneBroker(s *process.Server, err error) (deployment, error) {
-	return deployment{s, s, []*process.Server{s}}, err
-}
-
-func votingGroup(g *process.Group, err error) (deployment, error) {
-	if err != nil {
-		return deployment{}, err
-	}
-	return deployment{g, g.NameServer, g.Members}, nil
+// loneBroker makes a group with no Members, whose NameServer is the broker too.
+func loneBroker(s *process.Server, err error) (*process.Group, error) {
+	return &process.Group{NameServer: s}, err
 }
 
 // awaitLeader gives the address that takes sends, once the routes have it and every other broker.
-func (d deployment) awaitLeader(ctx context.Context) (string, error) {
-	if len(d.brokers) == 1 {
-		return d.brokers[0].Broker, nil
+func awaitLeader(ctx context.Context, servers *process.Group) (string, error) {
+	if len(servers.Members) == 0 {
+		return servers.NameServer.Broker, nil
 	}
-	conn, err := lean.Dial(d.nameServer.NameServer)
+	conn, err := rmqclient.Dial(servers.NameServer.NameServer)
 	if err != nil {
 		return "", err
 	}
@@ -55,38 +70,32 @@ func (d deployment) awaitLeader(ctx context.Context) (string, error) {
 	for {
 		route, err := conn.Route(templateTopic)
 		for _, group := range route.Brokers {
-			if leader := group.Addresses[0]; leader != "" && len(group.Addresses) == len(d.brokers) {
+			if leader := group.Addresses[0]; leader != "" && len(group.Addresses) == len(servers.Members) {
 				return leader, nil
 			}
 		}
-		select {
-		case <-time.After(electionPoll):
-		case <-ctx.Done():
+		if !rpc.Sleep(ctx, electionPoll) {
 			return "", errors.Join(fmt.Errorf("waiting for a leader in %v: %w", route.Brokers, ctx.Err()), err)
 		}
 	}
 }
 
-// cpu is the processor time that all brokers and this process have used, the kernel's share included.
-func (d deployment) cpu() (brokers, own time.Duration, err error) {
-	for _, s := range d.brokers {
-		var broker time.Duration
-		if broker, own, err = s.CPUWithOwn(); err != nil {
-			return 0, 0, err
-		}
-		brokers += broker
-	}
-	return brokers, own, nil
+// usage is what all brokers, and this process, have used so far. The kernel's share of CPU is included.
+type usage struct {
+	brokerCPU, ownCPU time.Duration
+	anonymousBytes    int64 // includes a standalone broker's name server, and not a group's
 }
 
-// anonymousBytes includes a lone broker's name server, and not a group's.
-func (d deployment) anonymousBytes() (total int64, err error) {
-	for _, s := range d.brokers {
-		bytes, err := s.AnonymousBytes()
-		if err != nil {
-			return 0, err
-		}
-		total += bytes
+func usageOf(servers *process.Group) (total usage, err error) {
+	brokers := servers.Members
+	if len(brokers) == 0 {
+		brokers = []*process.Server{servers.NameServer}
 	}
-	return total, nil
+	for _, s := range brokers {
+		cpu, own, cpuErr := s.CPUWithOwn()
+		bytes, memoryErr := s.AnonymousBytes()
+		total = usage{total.brokerCPU + cpu, own, total.anonymousBytes + bytes}
+		err = errors.Join(err, cpuErr, memoryErr)
+	}
+	return total, err
 }

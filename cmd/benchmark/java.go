@@ -19,10 +19,10 @@ var javaLoad []byte
 
 // javaClient is a running JavaLoad. It lasts for a whole trial, so that its JVM stays warm.
 type javaClient struct {
-	cmd        *exec.Cmd
-	orders     io.Writer
-	results    *bufio.Reader
-	complaints bytes.Buffer
+	cmd     *exec.Cmd
+	stdin   io.Writer
+	results *bufio.Reader
+	stderr  bytes.Buffer
 }
 
 // startJavaClient keeps the program and its logs in dir. It ends with ctx, or when this process does.
@@ -37,8 +37,9 @@ func startJavaClient(ctx context.Context, p plan, dir, nameServer, topic string)
 	}
 	j := &javaClient{cmd: exec.CommandContext(ctx, "java", "-Xms1g", "-Xmx1g", "-XX:+UseParallelGC",
 		"-Duser.home="+dir, "-cp", classPath, source, nameServer, topic)}
-	j.cmd.Stderr = &j.complaints
-	if j.orders, err = j.cmd.StdinPipe(); err != nil {
+	j.cmd.Stderr = &j.stderr
+	j.stdin, err = j.cmd.StdinPipe()
+	if err != nil {
 		return nil, err
 	}
 	results, err := j.cmd.StdoutPipe()
@@ -56,19 +57,20 @@ func (j *javaClient) close() {
 
 // sendAndConsume has the Java client make one run, which it checks itself.
 func sendAndConsume(ctx context.Context, t *trial, duration time.Duration) (s sample, err error) {
-	before, _, beforeErr := t.servers.cpu()
+	before, beforeErr := usageOf(t.servers)
 	var messages int
 	var elapsed, clientCPU time.Duration
-	if _, err = fmt.Fprintln(t.java.orders, duration.Nanoseconds(), maxRunSends, connections*inFlight); err == nil {
+	_, err = fmt.Fprintln(t.java.stdin, duration.Nanoseconds(), maxRunSends, connections*inFlight)
+	if err == nil {
 		_, err = fmt.Fscanln(t.java.results, &messages, &s.refusals, &elapsed, &clientCPU, &s.p50, &s.p99)
 	}
 	if err != nil {
 		t.java.close()
-		return s, errors.Join(ctx.Err(), fmt.Errorf("the Java client: %w\n%s", err, &t.java.complaints))
+		return s, errors.Join(ctx.Err(), fmt.Errorf("the Java client: %w\n%s", err, &t.java.stderr))
 	}
-	after, _, afterErr := t.servers.cpu()
-	s.anonymousBytes, err = t.servers.anonymousBytes()
+	after, afterErr := usageOf(t.servers)
+	s.anonymousBytes = after.anonymousBytes
 	s.perSecond = float64(messages) / elapsed.Seconds()
-	s.brokerCPU, s.generatorCPU = (after-before)/time.Duration(messages), clientCPU/time.Duration(messages)
-	return s, errors.Join(beforeErr, afterErr, err)
+	s.brokerCPU, s.generatorCPU = (after.brokerCPU-before.brokerCPU)/time.Duration(messages), clientCPU/time.Duration(messages)
+	return s, errors.Join(beforeErr, afterErr)
 }

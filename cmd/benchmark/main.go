@@ -1,4 +1,4 @@
-// Benchmark runs one lean load generator against Troupe and against Apache RocketMQ, one
+// Benchmark runs one light load generator against Troupe and against Apache RocketMQ, one
 // server at a time, and prints their figures and the ratios between them.
 //
 //	go run ./cmd/benchmark                      # single sends, on both servers
@@ -47,7 +47,8 @@ func run(ctx context.Context, args []string, out, progress io.Writer) error {
 	if err != nil {
 		return err
 	}
-	if p.dir, err = os.MkdirTemp(p.dir, "troupe-benchmark-"); err != nil {
+	p.dir, err = os.MkdirTemp(p.dir, "troupe-benchmark-")
+	if err != nil {
 		return err
 	}
 	defer os.RemoveAll(p.dir)
@@ -56,20 +57,22 @@ func run(ctx context.Context, args []string, out, progress io.Writer) error {
 	launchers := make([]launcher, len(p.contenders))
 	for i, c := range p.contenders {
 		fmt.Fprintf(progress, "Preparing %s\n", c.title)
-		if launchers[i], err = c.prepare(p); err != nil {
+		launchers[i], err = c.prepare(p)
+		if err != nil {
 			return err
 		}
 	}
 	fmt.Fprintf(out, "%d cores, shared with the load generator; median of %d runs of %s after %s of warm-up\n",
 		runtime.NumCPU(), p.runs, p.duration, p.warmup)
 	for _, w := range p.workloads {
-		columns := make([]column, len(p.contenders))
+		columns := make([]table.Column[sample], len(p.contenders))
 		for i, c := range p.contenders {
 			fmt.Fprintf(progress, "Running %s on %s\n", w.name, c.title)
-			if columns[i], err = measure(ctx, p, w, launchers[i], progress); err != nil {
+			columns[i].Samples, err = measure(ctx, p, w, launchers[i], progress)
+			if err != nil {
 				return fmt.Errorf("%s on %s: %w", w.name, c.title, err)
 			}
-			columns[i].title = c.title
+			columns[i].Title = c.title
 		}
 		if err := table.Print(out, w.title, rows, columns); err != nil {
 			return err
@@ -80,7 +83,6 @@ func run(ctx context.Context, args []string, out, progress io.Writer) error {
 
 func parsePlan(args []string, usage io.Writer) (p plan, err error) {
 	flags := flag.NewFlagSet("benchmark", flag.ContinueOnError)
-	flags.SetOutput(usage)
 	workloadNames := flags.String("workloads", workloads[0].name, "all, or some of "+cli.Names(workloads))
 	serverNames := flags.String("servers", "all", "all, or some of "+cli.Names(contenders))
 	flags.DurationVar(&p.warmup, "warmup", 20*time.Second, "load before the first run")
@@ -88,16 +90,14 @@ func parsePlan(args []string, usage io.Writer) (p plan, err error) {
 	flags.IntVar(&p.runs, "runs", 3, "runs to take the median of")
 	flags.IntVar(&p.heapMiB, "heap", 2048, "heap of each RocketMQ broker in MiB")
 	flags.StringVar(&p.dir, "dir", os.TempDir(), "folder on the disk to measure")
-	if err := flags.Parse(args); err != nil {
+	if err := cli.Parse(flags, args, usage); err != nil {
 		return p, err
-	}
-	if flags.NArg() > 0 {
-		return p, fmt.Errorf("unexpected argument %q", flags.Arg(0))
 	}
 	if p.runs < 1 || p.duration <= 0 || p.warmup <= 0 || p.heapMiB < 1 {
 		return p, errors.New("-runs, -duration, -warmup and -heap must be above zero")
 	}
-	if p.workloads, err = cli.Pick(workloads, *workloadNames); err != nil {
+	p.workloads, err = cli.Pick(workloads, *workloadNames)
+	if err != nil {
 		return p, err
 	}
 	p.contenders, err = cli.Pick(contenders, *serverNames)

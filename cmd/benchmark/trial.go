@@ -10,16 +10,16 @@ import (
 	"slices"
 	"time"
 
-	"github.com/troupemq/troupe/cmd/internal/lean"
+	"github.com/troupemq/troupe/cmd/benchmark/internal/table"
+	"github.com/troupemq/troupe/cmd/internal/process"
+	"github.com/troupemq/troupe/cmd/internal/rmqclient"
 )
 
 // trial is one workload on one server.
 type trial struct {
-	servers deployment
-	// broker is the address that takes sends.
-	broker string
-	ledger ledger
-	java   *javaClient // if the workload uses it
+	servers *process.Group
+	checker checker
+	java    *javaClient // if the workload uses it
 }
 
 // sample is the figures of one run.
@@ -30,65 +30,71 @@ type sample struct {
 	anonymousBytes          int64
 	refusals                int
 	refusal                 error
+	// start and idleBytes are the same in all runs of a trial.
+	start     time.Duration
+	idleBytes int64
 }
 
 // measure takes a new server through a workload and leaves nothing behind.
-func measure(ctx context.Context, p plan, w workload, launch launcher, progress io.Writer) (c column, err error) {
+func measure(ctx context.Context, p plan, w workload, launch launcher, progress io.Writer) (samples []sample, err error) {
 	dir, err := os.MkdirTemp(p.dir, w.name)
 	if err != nil {
-		return c, err
+		return nil, err
 	}
 	defer os.RemoveAll(dir)
 	servers, err := launch(dir, w)
 	if err != nil {
-		return c, err
+		return nil, err
 	}
-	defer servers.Close()
+	defer servers.Kill()
 
 	began := time.Now()
 	if err := servers.Start(); err != nil {
-		return c, err
+		return nil, err
 	}
-	t := &trial{servers: servers}
-	if t.broker, err = servers.awaitLeader(ctx); err != nil {
-		return c, err
-	}
-	c.start = time.Since(began)
-	if c.idleBytes, err = servers.anonymousBytes(); err != nil {
-		return c, err
-	}
-	queues, err := createTopics(t.broker, w)
+	broker, err := awaitLeader(ctx, servers)
 	if err != nil {
-		return c, err
+		return nil, err
 	}
-	t.ledger = newLedger(queues)
+	start := time.Since(began)
+	idle, err := usageOf(servers)
+	if err != nil {
+		return nil, err
+	}
+	queues, err := createTopics(broker, w)
+	if err != nil {
+		return nil, err
+	}
+	t := &trial{servers: servers, checker: newChecker(queues)}
 	if w.java {
-		if t.java, err = startJavaClient(ctx, p, dir, servers.nameServer.NameServer, queues[0].Topic); err != nil {
-			return c, err
+		t.java, err = startJavaClient(ctx, p, dir, servers.NameServer.NameServer, queues[0].Topic)
+		if err != nil {
+			return nil, err
 		}
 		defer t.java.close()
 	}
 	for _, warm := range w.warmup {
 		if _, err := warm(ctx, t, p.warmup/time.Duration(len(w.warmup))); err != nil {
-			return c, fmt.Errorf("warm-up: %w", err)
+			return nil, fmt.Errorf("warm-up: %w", err)
 		}
 	}
 	for run := 1; run <= p.runs; run++ {
 		s, err := w.run(ctx, t, p.duration)
 		if err != nil {
-			return c, fmt.Errorf("run %d: %w", run, err)
+			return nil, fmt.Errorf("run %d: %w", run, err)
 		}
 		fmt.Fprintf(progress, "  run %d: %.0f a second\n", run, s.perSecond)
 		if s.refusal != nil {
 			fmt.Fprintf(progress, "  %v\n", s.refusal)
 		}
-		c.samples = append(c.samples, s)
+		s.start, s.idleBytes = start, idle.anonymousBytes
+		samples = append(samples, s)
 	}
-	return c, nil
+	return samples, nil
 }
 
-func createTopics(broker string, w workload) (queues []lean.Queue, err error) {
-	conn, err := lean.Dial(broker)
+func createTopics(broker string, w workload) (queues []rmqclient.Queue, err error) {
+	conn, err := rmqclient.Dial(broker)
 	if err != nil {
 		return nil, err
 	}
@@ -98,35 +104,31 @@ func createTopics(broker string, w workload) (queues []lean.Queue, err error) {
 		if err := conn.CreateTopic(topic, w.queuesPerTopic); err != nil {
 			return nil, fmt.Errorf("creating %s: %w", topic, err)
 		}
-		queues = append(queues, lean.Queues(topic, w.queuesPerTopic)...)
+		queues = append(queues, rmqclient.Queues(topic, w.queuesPerTopic)...)
 	}
 	return queues, nil
 }
 
-// sample times the lean generator and then, off the clock, checks what it was promised.
-func (t *trial) sample(ctx context.Context, duration time.Duration, generate func(lean.Load) (lean.Result, error)) (_ sample, err error) {
-	if t.broker, err = t.servers.awaitLeader(ctx); err != nil {
+// sample times a load generator and then, off the clock, checks what it was promised.
+func (t *trial) sample(ctx context.Context, duration time.Duration, generate func(rmqclient.Load) (rmqclient.Result, error)) (sample, error) {
+	broker, err := awaitLeader(ctx, t.servers)
+	if err != nil {
 		return sample{}, err
 	}
 	runtime.GC()
-	brokerBefore, generatorBefore, beforeErr := t.servers.cpu()
-	result, loadErr := generate(lean.Load{
-		Broker: t.broker, Queues: t.ledger.queues, Connections: connections, InFlight: inFlight, Duration: duration,
+	before, beforeErr := usageOf(t.servers)
+	result, loadErr := generate(rmqclient.Load{
+		Broker: broker, Queues: t.checker.queues, Connections: connections, InFlight: inFlight, Duration: duration,
 	})
-	brokerAfter, generatorAfter, afterErr := t.servers.cpu()
-	anonymousBytes, memoryErr := t.servers.anonymousBytes()
-	if err := errors.Join(ctx.Err(), beforeErr, loadErr, afterErr, memoryErr); err != nil {
+	after, afterErr := usageOf(t.servers)
+	if err := errors.Join(ctx.Err(), beforeErr, loadErr, afterErr); err != nil {
 		return sample{}, err
 	}
 	if result.Messages == 0 {
 		return sample{}, errors.Join(errors.New("no message got through"), result.Refusal)
 	}
-	conn, err := lean.Dial(t.broker)
-	if err != nil {
-		return sample{}, err
-	}
-	defer conn.Close()
-	if err := t.ledger.settle(conn, result); err != nil {
+	check := func(conn *rmqclient.Conn) error { return t.checker.check(conn, result) }
+	if err := rmqclient.With(broker, check); err != nil {
 		return sample{}, err
 	}
 	slices.Sort(result.Latencies)
@@ -134,10 +136,62 @@ func (t *trial) sample(ctx context.Context, duration time.Duration, generate fun
 		perSecond:      float64(result.Messages) / result.Elapsed.Seconds(),
 		p50:            result.Latencies[len(result.Latencies)/2],
 		p99:            result.Latencies[len(result.Latencies)*99/100],
-		brokerCPU:      (brokerAfter - brokerBefore) / time.Duration(result.Messages),
-		generatorCPU:   (generatorAfter - generatorBefore) / time.Duration(result.Messages),
-		anonymousBytes: anonymousBytes,
+		brokerCPU:      (after.brokerCPU - before.brokerCPU) / time.Duration(result.Messages),
+		generatorCPU:   (after.ownCPU - before.ownCPU) / time.Duration(result.Messages),
+		anonymousBytes: after.anonymousBytes,
 		refusals:       result.Refusals,
 		refusal:        result.Refusal,
 	}, nil
+}
+
+// rows are the figures of a report.
+var rows = []table.Row[sample]{
+	{Label: "messages a second", Format: "%.0f", Value: func(s sample) float64 { return s.perSecond }},
+	{Label: "latency, p50", Format: "%.3f ms", Value: func(s sample) float64 { return s.p50.Seconds() * 1e3 }},
+	{Label: "latency, p99", Format: "%.3f ms", Value: func(s sample) float64 { return s.p99.Seconds() * 1e3 }},
+	{Label: "broker CPU a message", Format: "%.2f µs", Value: func(s sample) float64 { return s.brokerCPU.Seconds() * 1e6 }},
+	{Label: "generator CPU a message", Format: "%.2f µs", Value: func(s sample) float64 { return s.generatorCPU.Seconds() * 1e6 }},
+	{Label: "anonymous memory, idle", Format: "%.0f MiB", Value: func(s sample) float64 { return float64(s.idleBytes) / (1 << 20) }},
+	{Label: "anonymous memory, loaded", Format: "%.0f MiB", Value: func(s sample) float64 { return float64(s.anonymousBytes) / (1 << 20) }},
+	{Label: "start", Format: "%.3f s", Value: func(s sample) float64 { return s.start.Seconds() }},
+	{Label: "refusals in all runs", Format: "%.0f", Value: func(s sample) float64 { return float64(s.refusals) }, Total: true},
+}
+
+// readBackSkip makes the audit read about one message in sixteen, and both ends of every queue.
+const readBackSkip = 15 * 32
+
+// checker checks each run's acknowledgements against what the server holds.
+type checker struct {
+	queues []rmqclient.Queue
+	ends   []int64 // each queue's max offset after the last run
+}
+
+func newChecker(queues []rmqclient.Queue) checker { return checker{queues, make([]int64, len(queues))} }
+
+// check fails unless the queues grew by what was acknowledged and a sample reads back as sent.
+// Only refused sends, which may have been stored all the same, can account for more.
+func (c *checker) check(broker rmqclient.Reader, result rmqclient.Result) error {
+	counts := make([]int64, len(c.queues))
+	for _, ack := range result.Acks {
+		if ack.Offset < c.ends[ack.Queue] {
+			return fmt.Errorf("%s: offset %d was acknowledged again", c.queues[ack.Queue], ack.Offset)
+		}
+		counts[ack.Queue]++
+	}
+	if err := (rmqclient.Audit{Queues: c.queues, Skip: readBackSkip}).Check(broker, result.Acks); err != nil {
+		return err
+	}
+	var surplus int64
+	for i, queue := range c.queues {
+		due := c.ends[i] + counts[i]
+		end, err := broker.AwaitMaxOffset(queue, due, rmqclient.Patience)
+		if err != nil {
+			return err
+		}
+		c.ends[i], surplus = end, surplus+end-due
+	}
+	if surplus > int64(result.Refusals) {
+		return fmt.Errorf("the queues hold %d messages that were not acknowledged, after %d refusals", surplus, result.Refusals)
+	}
+	return nil
 }

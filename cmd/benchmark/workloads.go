@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/troupemq/troupe/cmd/internal/lean"
+	"github.com/troupemq/troupe/cmd/internal/rmqclient"
 )
 
 const (
@@ -76,7 +76,7 @@ var workloads = []workload{
 
 func send(maxSends int) step {
 	return func(ctx context.Context, t *trial, duration time.Duration) (sample, error) {
-		return t.sample(ctx, duration, func(load lean.Load) (lean.Result, error) {
+		return t.sample(ctx, duration, func(load rmqclient.Load) (rmqclient.Result, error) {
 			load.MaxSends = maxSends
 			return load.Send(ctx)
 		})
@@ -84,9 +84,9 @@ func send(maxSends int) step {
 }
 
 func drain(ctx context.Context, t *trial, duration time.Duration) (sample, error) {
-	return t.sample(ctx, duration, func(load lean.Load) (lean.Result, error) { return load.Drain(ctx, t.ledger.ends) })
+	return t.sample(ctx, duration, func(load rmqclient.Load) (rmqclient.Result, error) { return load.Drain(ctx, t.checker.ends) })
 }
 
 func wake(ctx context.Context, t *trial, duration time.Duration) (sample, error) {
-	return t.sample(ctx, duration, func(load lean.Load) (lean.Result, error) { return load.Wake(ctx, t.ledger.ends[0]) })
+	return t.sample(ctx, duration, func(load rmqclient.Load) (rmqclient.Result, error) { return load.Wake(ctx, t.checker.ends[0]) })
 }

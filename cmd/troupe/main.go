@@ -2,33 +2,42 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"os"
 	"os/signal"
+	"runtime"
+	"runtime/debug"
 	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
+
+	"github.com/troupemq/troupe/cmd/troupe/internal/bench"
+	"github.com/troupemq/troupe/cmd/troupe/internal/cli"
+	"github.com/troupemq/troupe/cmd/troupe/internal/data"
+	"github.com/troupemq/troupe/cmd/troupe/internal/diagnose"
+	"github.com/troupemq/troupe/cmd/troupe/internal/display"
+	"github.com/troupemq/troupe/cmd/troupe/internal/manage"
+	"github.com/troupemq/troupe/cmd/troupe/internal/messaging"
+	"github.com/troupemq/troupe/cmd/troupe/internal/node"
 )
 
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // a second signal ends the process at once
 	if err := rootCommand().ExecuteContext(ctx); err != nil {
-		for line := range strings.Lines("troupe: " + reason(err)) {
-			fmt.Fprintln(os.Stderr, printable(strings.TrimSuffix(line, "\n")))
+		for line := range strings.Lines("troupe: " + display.ErrorText(err)) {
+			fmt.Fprintln(os.Stderr, display.Printable(strings.TrimSuffix(line, "\n")))
 		}
-		if _, done := errors.AsType[incomplete](err); done {
+		if _, incomplete := errors.AsType[cli.IncompleteError](err); incomplete {
 			os.Exit(2)
 		}
 		os.Exit(1)
 	}
 }
-
-// incomplete is the error of a command that has finished, but without something. Scripts tell it by its exit status.
-type incomplete struct{ error }
 
 func rootCommand() *cobra.Command {
 	root := &cobra.Command{
@@ -42,10 +51,10 @@ func rootCommand() *cobra.Command {
 		return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
 	})
 	cobra.EnableCommandSorting = false
-	addSection(root, "Run and try:", startCommand(), sendCommand(), consumeCommand(), benchCommand(), demoCommand())
-	addSection(root, "Topics, groups and messages:", topicCommand(), groupCommand(), messageCommand(), dlqCommand(), timerCommand(), txCommand())
-	addSection(root, "Health and repair:", doctorCommand(), clusterCommand(), actorsCommand(), storeCommand(), backupCommand(), importCommand())
-	root.AddCommand(versionCommand(), healthCommand())
+	addSection(root, "Run and try:", node.StartCommand(), messaging.SendCommand(), messaging.ConsumeCommand(), bench.Command(), node.DemoCommand())
+	addSection(root, "Topics, groups and messages:", manage.TopicCommand(), manage.GroupCommand(), manage.MessageCommand(), manage.DlqCommand(), manage.TimerCommand(), manage.TxCommand())
+	addSection(root, "Health and repair:", diagnose.DoctorCommand(), node.ClusterCommand(), diagnose.ActorsCommand(), data.StoreCommand(), data.BackupCommand(), data.ImportCommand())
+	root.AddCommand(versionCommand(), node.HealthCommand())
 	return root
 }
 
@@ -56,4 +65,49 @@ func addSection(root *cobra.Command, heading string, commands ...*cobra.Command)
 		cmd.GroupID = heading
 	}
 	root.AddCommand(commands...)
+}
+
+// version is set by the linker in a release or an image. It beats the module's version.
+var version string
+
+// buildJSON is what the go command has stamped into the binary.
+type buildJSON struct {
+	Version  string `json:"version"`
+	Commit   string `json:"commit,omitempty"`
+	Go       string `json:"go"`
+	Platform string `json:"platform"`
+}
+
+func thisBuild() buildJSON {
+	build := buildJSON{Version: "devel", Go: runtime.Version(), Platform: runtime.GOOS + "/" + runtime.GOARCH}
+	if info, ok := debug.ReadBuildInfo(); ok {
+		build.Version = cmp.Or(version, strings.Trim(info.Main.Version, "()"), build.Version)
+		for _, setting := range info.Settings {
+			if setting.Key == "vcs.revision" {
+				build.Commit = setting.Value
+			}
+		}
+	}
+	return build
+}
+
+func (b buildJSON) String() string {
+	return fmt.Sprintf("%s (%s%s, %s)", b.Version, display.OnlyIf(b.Commit != "", fmt.Sprintf("commit %.12s, ", b.Commit)), b.Go, b.Platform)
+}
+
+func versionCommand() *cobra.Command {
+	run := new(cli.Run)
+	run.Cmd = &cobra.Command{
+		Use:   "version",
+		Short: "Show this program's version",
+		Example: `  troupe version
+  troupe version --json`,
+		Args:              cobra.NoArgs,
+		ValidArgsFunction: cobra.NoFileCompletions,
+		RunE: func(*cobra.Command, []string) error {
+			return run.Conclude(thisBuild(), "troupe version %v", thisBuild())
+		},
+	}
+	run.Cmd.Flags().BoolVar(&run.JSON, "json", false, cli.JSONObjectUsage)
+	return run.Cmd
 }

@@ -19,7 +19,8 @@ var freeze = flag.Bool("freeze", false, "take the present commands and flags as 
 func TestReleasedCommandsAndFlagsStillExist(t *testing.T) {
 	const path = "testdata/released.txt"
 	have := describeCommand(rootCommand())
-	if slices.Sort(have); *freeze {
+	slices.Sort(have)
+	if *freeze {
 		require.NoError(t, os.WriteFile(path, []byte(strings.Join(have, "\n")+"\n"), 0o644))
 	}
 	released, err := os.ReadFile(path)
@@ -40,7 +41,8 @@ func describeCommand(cmd *cobra.Command) []string {
 			if f.Hidden {
 				return
 			}
-			if lines = append(lines, fmt.Sprintf("%s --%s %s", cmd.CommandPath(), f.Name, f.Value.Type())); f.Shorthand != "" {
+			lines = append(lines, fmt.Sprintf("%s --%s %s", cmd.CommandPath(), f.Name, f.Value.Type()))
+			if f.Shorthand != "" {
 				lines = append(lines, fmt.Sprintf("%s --%s is also -%s", cmd.CommandPath(), f.Name, f.Shorthand))
 			}
 		})

@@ -1,153 +1,95 @@
 package link
 
 import (
-	"context"
-	"sync"
+	"maps"
+	"slices"
 	"time"
 
-	"google.golang.org/protobuf/proto"
-
 	"github.com/troupemq/troupe/messages"
+	"github.com/troupemq/troupe/remote/internal/edge"
 )
-
-// claim is what a request takes from its server until it is answered.
-type claim struct {
-	creditBytes int  // of a Send
-	held        bool // a pull that may wait, for which a shutdown does not
-}
-
-func claimOf(request proto.Message, payloadBytes int) claim {
-	switch r := request.(type) {
-	case *messages.Send:
-		return claim{creditBytes: entryBytes + payloadBytes}
-	case *messages.Pull:
-		return claim{held: r.HoldMs > 0}
-	}
-	return claim{}
-}
-
-// admission counts a server's requests in flight and the credit they have taken.
-type admission struct {
-	limits *limits
-
-	mu          sync.Mutex
-	creditBytes int
-	inFlight    int
-	draining    bool
-	changed     chan struct{} // nil while nobody waits
-}
 
 func shuttingDown() *messages.Error {
 	return messages.Errorf(messages.Error_UNAVAILABLE, "the node is shutting down")
 }
 
-// admit runs on the stream's reader, so waiting for credit stops the reading.
-// Once a stream has waited in vain, its Sends are refused at once until there is
-// credit again, and the requests behind them get through.
-func (a *admission) admit(s *stream, c claim) *messages.Error {
+// admit counts a request in, or refuses it. A server takes requests until it shuts down, and
+// Sends only on credit. admit runs on the stream's reader, so waiting for credit stops the reading.
+func (s *stream) admit(call inboundCall) *messages.Error {
 	for {
-		changed, refusal := a.try(s, c)
-		if changed == nil {
-			if c.creditBytes > 0 {
-				s.starvedSince = time.Time{}
-			}
+		verdict, refusal := s.server.tryAdmit(s.credit, call)
+		if verdict == edge.Admitted || refusal != nil {
 			return refusal
 		}
-		if s.starvedSince.IsZero() {
-			s.starvedSince = time.Now()
+		if verdict == edge.Refused || s.ctx.Err() != nil {
+			return messages.Errorf(messages.Error_UNAVAILABLE, "the broker is busy: it has had no room for more sends for %v", s.hub.limits.SendWait)
 		}
-		if !s.pause(changed, a.limits.creditWait-time.Since(s.starvedSince)) {
-			return messages.Errorf(messages.Error_UNAVAILABLE, "the broker is busy: it has had no room for more sends for %v", a.limits.creditWait)
+		s.pause(time.Until(s.credit.WaitEnds()), s.creditReturned, s.server.draining)
+	}
+}
+
+// tryAdmit decides and takes the credit under one lock, so that a limit is passed by one Send at most.
+func (s *Server) tryAdmit(credit *edge.Credit, call inboundCall) (edge.Admission, *messages.Error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.closed {
+		return edge.Refused, shuttingDown()
+	}
+	if call.Kind == edge.Send {
+		if verdict := credit.Admit(time.Now(), 0); verdict != edge.Admitted {
+			return verdict, nil
 		}
+		credit.Take(call.Bytes)
+	}
+	if call.Kind != edge.HeldPull {
+		s.inFlight++
+	}
+	return edge.Admitted, nil
+}
+
+// release undoes admit, for a request that is answered or given up.
+func (s *stream) release(call inboundCall) {
+	server := s.server
+	if server == nil || call.Kind == edge.HeldPull {
+		return
+	}
+	if call.Kind == edge.Send {
+		s.credit.Return(call.Bytes)
+	}
+	server.mu.Lock()
+	defer server.mu.Unlock()
+	server.inFlight--
+	if server.closed && server.inFlight == 0 {
+		close(server.idle)
 	}
 }
 
-// try admits or refuses a request, or returns a channel that says when to try again.
-// Any credit admits a Send of any size, so small ones cannot starve a large one.
-func (a *admission) try(s *stream, c claim) (<-chan struct{}, *messages.Error) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	if a.draining {
-		return nil, shuttingDown()
-	}
-	if c.creditBytes > 0 && (s.creditBytes >= a.limits.streamCreditBytes || a.creditBytes >= a.limits.serverCreditBytes) {
-		return a.nextChange(), nil
-	}
-	a.count(s, c, 1)
-	return nil, nil
-}
-
-func (a *admission) release(s *stream, c claim) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	a.count(s, c, -1)
-	if c.creditBytes > 0 || a.draining {
-		a.announce()
-	}
-}
-
-func (a *admission) count(s *stream, c claim, sign int) {
-	s.creditBytes += sign * c.creditBytes
-	a.creditBytes += sign * c.creditBytes
-	if !c.held {
-		a.inFlight += sign
-	}
-}
-
-// refuseAll makes every later request, and every one that waits for credit, UNAVAILABLE.
-func (a *admission) refuseAll() {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	a.draining = true
-	a.announce()
-}
-
-// awaitIdle returns when only held pulls are unanswered, when ctx ends or
-// when the server has stopped.
-func (a *admission) awaitIdle(ctx context.Context, stopped <-chan struct{}) {
-	for {
-		a.mu.Lock()
-		idle, changed := a.inFlight == 0, a.nextChange()
-		a.mu.Unlock()
-		if idle {
-			return
-		}
-		select {
-		case <-changed:
-		case <-ctx.Done():
-			return
-		case <-stopped:
-			return
+// refuseAll refuses new connections, streams and requests, and those that wait for credit.
+// It returns the connections that there are.
+func (s *Server) refuseAll() []*servedConn {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !s.closed {
+		s.closed = true
+		close(s.draining)
+		if s.inFlight == 0 {
+			close(s.idle)
 		}
 	}
+	return slices.Collect(maps.Keys(s.conns))
 }
 
-func (a *admission) nextChange() <-chan struct{} {
-	if a.changed == nil {
-		a.changed = make(chan struct{})
-	}
-	return a.changed
-}
-
-func (a *admission) announce() {
-	if a.changed != nil {
-		close(a.changed)
-		a.changed = nil
-	}
-}
-
-// pause reports whether changed was closed in time.
-func (s *stream) pause(changed <-chan struct{}, limit time.Duration) bool {
+// pause stops the reader for a time, or until a signal comes on either channel, which may be nil.
+func (s *stream) pause(limit time.Duration, retry, giveUp <-chan struct{}) {
 	if limit <= 0 {
-		return false
+		return
 	}
 	s.paused.Store(true)
 	defer s.paused.Store(false)
 	select {
-	case <-changed:
-		return true
+	case <-retry:
+	case <-giveUp:
 	case <-time.After(limit):
 	case <-s.ctx.Done():
 	}
-	return false
 }

@@ -10,11 +10,7 @@ import (
 	"github.com/troupemq/troupe/messages"
 )
 
-func creditTaken(s *Server) int {
-	s.admission.mu.Lock()
-	defer s.admission.mu.Unlock()
-	return s.admission.creditBytes
-}
+func creditTaken(s *Server) int64 { return s.credits.UsedBytes() }
 
 func TestAFullQueueRefusesBulkAtOnceAndStillTakesSmallRequests(t *testing.T) {
 	p := newPair(t, func(l *limits) { l.bulkQueueBytes, l.smallQueueBytes = 10_000, 10_500 })
@@ -36,7 +32,7 @@ func TestAFullQueueRefusesBulkAtOnceAndStillTakesSmallRequests(t *testing.T) {
 }
 
 func TestOutOfCreditTheServerStopsReadingUntilAnAnswer(t *testing.T) {
-	p := newPair(t, quickBeats, func(l *limits) { l.streamCreditBytes, l.creditWait = 1000, time.Hour })
+	p := newPair(t, quickBeats, func(l *limits) { l.SendBytes, l.SendWait = 1000, time.Hour })
 	p.client.ask(p.remote, 1, sendOf(1000))
 	_, first := expect[*messages.Send](p.broker)
 	p.client.ask(p.remote, 2, sendOf(10))
@@ -62,7 +58,7 @@ func TestOutOfCreditTheServerStopsReadingUntilAnAnswer(t *testing.T) {
 }
 
 func TestAfterTheWaitSendsAreRefusedAndOtherRequestsGetThrough(t *testing.T) {
-	p := newPair(t, func(l *limits) { l.streamCreditBytes, l.creditWait = 1000, 100*time.Millisecond })
+	p := newPair(t, func(l *limits) { l.SendBytes, l.SendWait = 1000, 100*time.Millisecond })
 	p.client.tell(p.remote, sendOf(1000)) // a one-way Send takes credit too
 	_, first := expect[*messages.Send](p.broker)
 	const refusals = 200 // too many to wait for one by one
@@ -81,7 +77,7 @@ func TestAfterTheWaitSendsAreRefusedAndOtherRequestsGetThrough(t *testing.T) {
 }
 
 func TestAServersCreditIsSharedAndOutlivesAStream(t *testing.T) {
-	p := newPair(t, func(l *limits) { l.serverCreditBytes, l.creditWait = 1000, 10*time.Millisecond })
+	p := newPair(t, func(l *limits) { l.ServerSendBytes, l.SendWait = 1000, 10*time.Millisecond })
 	p.client.ask(p.remote, 1, sendOf(1000))
 	_, first := expect[*messages.Send](p.broker)
 	p.broker.watch(cleared(first))
@@ -120,14 +116,14 @@ func TestPendingRequestsAreCapped(t *testing.T) {
 
 func TestAPeerThatDoesNotReadGetsErrorsInPlaceOfRecords(t *testing.T) {
 	const pulls, room = 40, 1 << 20
-	p := newPair(t, func(l *limits) { l.pulledQueueBytes = room })
+	p := newPair(t, func(l *limits) { l.PullReplyBytes = room })
 	raw := dialRaw(t, p.address).open()
 	for id := range uint64(pulls) {
 		raw.send(wrap(id+1, &messages.Pull{}))
 		_, asker := expect[*messages.Pull](p.broker)
 		p.broker.answer(asker, &messages.Pulled{Records: make([]byte, 200_000)})
 		s := streamOf(p.broker.hub, asker)
-		require.Less(t, locked(s, func() int { return s.out.bytes }), room+pulls*2*entryBytes)
+		require.Less(t, locked(s, func() int { return int(s.out.backlog.Bytes()) }), room+pulls*2*entryBytes)
 	}
 	types := map[string]int{}
 	for id := range uint64(pulls) {
@@ -142,7 +138,7 @@ func TestAPeerThatDoesNotReadGetsErrorsInPlaceOfRecords(t *testing.T) {
 }
 
 func TestAPeerThatLetsOtherAnswersPileUpLosesItsStream(t *testing.T) {
-	p := newPair(t, func(l *limits) { l.answerQueueBytes, l.beat = 1<<20, time.Hour })
+	p := newPair(t, func(l *limits) { l.CloseReplyBytes, l.beat = 1<<20, time.Hour })
 	raw := dialRaw(t, p.address).open()
 	var askers []*actor.PID
 	for id := range uint64(20) {

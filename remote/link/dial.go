@@ -16,9 +16,9 @@ import (
 	"google.golang.org/grpc/metadata"
 )
 
-// peer is the actor.Process behind a dialled address. It hands each message to
+// dialledPeer is the actor.Process behind a dialled address. It hands each message to
 // its current stream, and makes a new one when that has ended.
-type peer struct {
+type dialledPeer struct {
 	hub     *Hub
 	address string
 
@@ -26,15 +26,15 @@ type peer struct {
 	nextDial time.Time // guarded by hub.mu
 }
 
-func (p *peer) SendUserMessage(to *actor.PID, message any) {
+func (p *dialledPeer) SendUserMessage(to *actor.PID, message any) {
 	if s := p.stream(); s != nil {
 		s.send(to.Id, actor.UnwrapEnvelopeMessage(message), askerOf(to, message))
 	} else {
-		gone{p.hub, p.address, errClosed}.SendUserMessage(to, message)
+		unreachable{p.hub, p.address, errClosed}.SendUserMessage(to, message)
 	}
 }
 
-func (p *peer) SendSystemMessage(to *actor.PID, message any) {
+func (p *dialledPeer) SendSystemMessage(to *actor.PID, message any) {
 	s := p.current.Load()
 	if _, watch := message.(*actor.Watch); watch {
 		s = p.stream()
@@ -42,14 +42,14 @@ func (p *peer) SendSystemMessage(to *actor.PID, message any) {
 	if s != nil {
 		s.SendSystemMessage(to, message)
 	} else {
-		gone{p.hub, p.address, errClosed}.SendSystemMessage(to, message)
+		unreachable{p.hub, p.address, errClosed}.SendSystemMessage(to, message)
 	}
 }
 
-func (p *peer) Stop(*actor.PID) {}
+func (p *dialledPeer) Stop(*actor.PID) {}
 
 // stream returns a stream that is open or being dialled, or nil if the hub is closed.
-func (p *peer) stream() *stream {
+func (p *dialledPeer) stream() *stream {
 	if s := p.current.Load(); s != nil && !s.ended() {
 		return s
 	}
@@ -82,7 +82,7 @@ func (p *peer) stream() *stream {
 }
 
 // dialAndRun returns when the stream is over, with the cause if the dial failed.
-// Nothing leaves before the server has opened the link, so until then no request is in doubt.
+// Nothing leaves before the server has opened the link, so until then no request is UNCERTAIN.
 func (s *stream) dialAndRun() error {
 	limit := s.hub.limits.dial
 	timeout := time.AfterFunc(limit, func() { s.abort(fmt.Errorf("no connection within %v", limit)) })
@@ -95,25 +95,26 @@ func (s *stream) dialAndRun() error {
 	defer socket.Close()
 	// gRPC would wait for a blocked write to finish before it closed the socket.
 	defer context.AfterFunc(s.ctx, func() { _ = socket.Close() })()
-	conn, credentials := &heardConn{Conn: socket}, s.hub.credentials
-	o := opening{nonce: newNonce(), accessKey: credentials.AccessKey}
+	conn, credentials := &activityConn{Conn: socket}, s.hub.credentials
+	handshake := handshakeState{nonce: newNonce(), accessKey: credentials.AccessKey}
 	var carrier net.Conn = conn
 	if credentials.TLS != nil {
-		if carrier, o.tls, err = credentials.encrypt(s.ctx, conn, s.peer); err != nil {
+		carrier, handshake.tls, err = credentials.encrypt(s.ctx, conn, s.peer)
+		if err != nil {
 			return fmt.Errorf("no TLS: %w", err)
 		}
 	}
-	client, err := newClient(carrier, &s.hub.buffers)
+	client, err := newClient(carrier)
 	if err != nil {
 		return err
 	}
 	defer client.Close()
-	t, err := client.NewStream(metadata.NewOutgoingContext(s.ctx, credentials.claim(o)), &grpc.StreamDesc{ServerStreams: true, ClientStreams: true}, "/"+serviceName+"/"+streamName,
-		grpc.ForceCodecV2(parcelCodec{&s.hub.buffers}), grpc.MaxCallRecvMsgSize(maxParcelBytes))
+	t, err := client.NewStream(metadata.NewOutgoingContext(s.ctx, credentials.dialMetadata(handshake)), &grpc.StreamDesc{ServerStreams: true, ClientStreams: true}, "/"+serviceName+"/"+streamName,
+		grpc.ForceCodecV2(parcelCodec{}), grpc.MaxCallRecvMsgSize(maxParcelBytes))
 	if err != nil {
 		return fmt.Errorf("no link is served there: %w", plainError(err))
 	}
-	if err := credentials.prove(t, o); err != nil {
+	if err := credentials.prove(t, handshake); err != nil {
 		return err
 	}
 	timeout.Stop()
@@ -125,7 +126,7 @@ func (s *stream) dialAndRun() error {
 		_ = t.CloseSend() // the server ends the stream once it has read everything
 	})
 	s.read(t)
-	s.cut()
+	s.disconnect()
 	_ = socket.Close()
 	pumps.Wait()
 	return errEnded
@@ -148,7 +149,7 @@ func (c Credentials) encrypt(ctx context.Context, conn net.Conn, address string)
 
 // newClient speaks gRPC on one connection. It resolves no name, uses no proxy and
 // never reconnects.
-func newClient(conn net.Conn, buffers *bufferPool) (*grpc.ClientConn, error) {
+func newClient(conn net.Conn) (*grpc.ClientConn, error) {
 	var used atomic.Bool
 	return grpc.NewClient("passthrough:///troupe",
 		grpc.WithContextDialer(func(context.Context, string) (net.Conn, error) {
@@ -158,7 +159,7 @@ func newClient(conn net.Conn, buffers *bufferPool) (*grpc.ClientConn, error) {
 			return conn, nil
 		}),
 		grpc.WithTransportCredentials(insecure.NewCredentials()),
-		experimental.WithBufferPool(buffers),
+		experimental.WithBufferPool(grpcPool{}),
 		grpc.WithNoProxy(),
 		grpc.WithDisableRetry(),
 		grpc.WithIdleTimeout(0),

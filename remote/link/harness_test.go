@@ -23,7 +23,7 @@ const patience = 10 * time.Second
 
 func TestMain(m *testing.M) {
 	goleak.VerifyTestMain(m,
-		// Protoactor's dead-letter log keeps a timer for a second, and the fuzzer a signal handler.
+		// Protoactor's dead-received log keeps a timer for a second, and the fuzzer a signal handler.
 		goleak.IgnoreAnyFunction("github.com/asynkron/protoactor-go/actor.NewThrottle.func1.1"),
 		goleak.IgnoreAnyFunction("os/signal.NotifyContext.func1"))
 }
@@ -50,25 +50,25 @@ type probe struct {
 	t     testing.TB
 	hub   *Hub
 	pid   *actor.PID
-	inbox chan letter
+	inbox chan received
 }
 
-type letter struct {
+type received struct {
 	message any
 	sender  *actor.PID
 }
 
 func newProbe(t testing.TB, hub *Hub) *probe {
-	p := &probe{t: t, hub: hub, inbox: make(chan letter, 4096)}
+	p := &probe{t: t, hub: hub, inbox: make(chan received, 4096)}
 	p.pid, _ = hub.system.ProcessRegistry.Add(p, hub.system.ProcessRegistry.NextId())
 	return p
 }
 
 func (p *probe) SendUserMessage(_ *actor.PID, message any) {
 	_, payload, sender := actor.UnwrapEnvelope(message)
-	p.inbox <- letter{payload, sender}
+	p.inbox <- received{payload, sender}
 }
-func (p *probe) SendSystemMessage(_ *actor.PID, message any) { p.inbox <- letter{message: message} }
+func (p *probe) SendSystemMessage(_ *actor.PID, message any) { p.inbox <- received{message: message} }
 func (p *probe) Stop(*actor.PID)                             {}
 
 func (p *probe) ask(to *actor.PID, number uint32, request any) {
@@ -184,7 +184,7 @@ func (p *pair) roundTrip() *actor.PID {
 
 func streamOf(hub *Hub, pid *actor.PID) *stream {
 	process, _ := hub.resolve(pid)
-	if p, ok := process.(*peer); ok {
+	if p, ok := process.(*dialledPeer); ok {
 		return p.current.Load()
 	}
 	s, _ := process.(*stream)

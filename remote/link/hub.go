@@ -11,11 +11,15 @@
 //
 // Every request with a sender gets exactly one answer. If the peer gives none,
 // it is a [messages.Error]: UNAVAILABLE if the request never left, UNCERTAIN if
-// it did. A message is encoded before the call that sends it returns.
-// docs/link.md has the wire format and the limits.
+// it did. A message is encoded before the call that sends it returns. A local PID
+// makes no such copy, so code that may meet either follows the rule of package buffer.
+//
+// Admission, pending calls and rights are those of package edge.
+// docs/link.md has the limits, and docs/internals/link.md the wire format.
 package link
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -44,10 +48,9 @@ var (
 
 // Hub joins one actor system to its links, both dialled and served.
 type Hub struct {
-	system  *actor.ActorSystem
-	log     *slog.Logger
-	limits  limits
-	buffers bufferPool
+	system *actor.ActorSystem
+	log    *slog.Logger
+	limits limits
 
 	credentials Credentials
 	// PID addresses begin with one of these, which no other hub shares. A dialled
@@ -58,8 +61,8 @@ type Hub struct {
 
 	mu         sync.Mutex
 	closed     bool
-	peers      map[string]*peer   // by host:port
-	streams    map[string]*stream // by PID address
+	peers      map[string]*dialledPeer // by host:port
+	streams    map[string]*stream      // by PID address
 	lastStream uint64
 	servers    map[*Server]struct{}
 }
@@ -67,9 +70,7 @@ type Hub struct {
 // NewHub registers an address resolver with the system. Protoactor does not lock
 // its resolvers, so call it before the system sends to any remote PID.
 func NewHub(system *actor.ActorSystem, log *slog.Logger) *Hub {
-	if log == nil {
-		log = slog.New(slog.DiscardHandler)
-	}
+	log = cmp.Or(log, slog.New(slog.DiscardHandler))
 	prefix := "link/" + rand.Text()[:10]
 	h := &Hub{
 		system:        system,
@@ -77,7 +78,7 @@ func NewHub(system *actor.ActorSystem, log *slog.Logger) *Hub {
 		limits:        defaultLimits(),
 		dialledPrefix: prefix + "/to/",
 		streamPrefix:  prefix + "/stream/",
-		peers:         map[string]*peer{},
+		peers:         map[string]*dialledPeer{},
 		streams:       map[string]*stream{},
 		servers:       map[*Server]struct{}{},
 	}
@@ -126,7 +127,7 @@ func (h *Hub) resolve(pid *actor.PID) (actor.Process, bool) {
 	defer h.mu.Unlock()
 	if address, ok := strings.CutPrefix(pid.Address, h.dialledPrefix); ok {
 		if h.peers[address] == nil {
-			h.peers[address] = &peer{hub: h, address: address}
+			h.peers[address] = &dialledPeer{hub: h, address: address}
 		}
 		return h.peers[address], true
 	}
@@ -135,7 +136,7 @@ func (h *Hub) resolve(pid *actor.PID) (actor.Process, bool) {
 			return s, true
 		}
 		_, address, _ := strings.Cut(name, "/")
-		return gone{h, address, errEnded}, true
+		return unreachable{h, address, errEnded}, true
 	}
 	return nil, false
 }
@@ -179,24 +180,24 @@ func (h *Hub) hasStopped(pid *actor.PID) bool {
 	return !alive && h.isLocal(pid)
 }
 
-// gone is the process behind an address that can no longer be reached.
-type gone struct {
+// unreachable is the process behind an address that can no longer be reached.
+type unreachable struct {
 	hub     *Hub
 	address string
 	cause   error
 }
 
-func (g gone) SendUserMessage(to *actor.PID, message any) {
-	g.hub.answer(askerOf(to, message), notSent(g.address, g.cause))
+func (u unreachable) SendUserMessage(to *actor.PID, message any) {
+	u.hub.answer(askerOf(to, message), notSent(u.address, u.cause))
 }
 
-func (g gone) SendSystemMessage(to *actor.PID, message any) {
+func (u unreachable) SendSystemMessage(to *actor.PID, message any) {
 	if watch, ok := message.(*actor.Watch); ok {
-		g.hub.terminated(watch.Watcher, to)
+		u.hub.terminated(watch.Watcher, to)
 	}
 }
 
-func (gone) Stop(*actor.PID) {}
+func (unreachable) Stop(*actor.PID) {}
 
 // askerOf returns who waits for an answer to a message, if anyone. An answer
 // carries its addressee as its sender, and is not itself answered.

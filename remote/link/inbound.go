@@ -7,7 +7,19 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/troupemq/troupe/messages"
+	"github.com/troupemq/troupe/messages/buffer"
+	"github.com/troupemq/troupe/remote/internal/edge"
 )
+
+// inboundCall is a peer's request that awaits a local actor's answer.
+type inboundCall = edge.Call[replyTo]
+
+// replyTo says where the answer to a peer's request goes.
+type replyTo struct {
+	asker     string
+	requestID uint64 // 0 for a one-way Send, whose answer only returns its credit
+	amend     edge.Amendment
+}
 
 // receive takes one envelope from the peer. Whatever is wrong with it costs that
 // message only.
@@ -21,7 +33,8 @@ func (s *stream) receive(h header, payload []byte) {
 	case messages.Envelope_LAST:
 		defer s.parts.reset()
 		s.parts.add(payload)
-		if payload = s.parts.bytes(); s.parts.overflow {
+		payload = s.parts.joined.Bytes
+		if s.parts.tooLarge {
 			refusal = tooLarge(h.typeName)
 		}
 	default:
@@ -43,27 +56,7 @@ func (s *stream) receive(h header, payload []byte) {
 	}
 }
 
-// receiveAnswer drops an answer to anything that this stream has not asked.
-func (s *stream) receiveAnswer(h header, payload []byte, unreadable *messages.Error) {
-	s.mu.Lock()
-	q := s.asked[h.requestID]
-	if q.left {
-		delete(s.asked, h.requestID)
-	}
-	s.mu.Unlock()
-	if !q.left {
-		return
-	}
-	var answer proto.Message
-	if unreadable == nil {
-		answer, unreadable = decode(h.typeName, payload)
-	}
-	if unreadable != nil {
-		answer = notAnswered(s.peer, unreadable)
-	}
-	s.hub.answer(q.asker, answer)
-}
-
+// receiveRequest decodes a request, has it authorized and admitted, and delivers it.
 func (s *stream) receiveRequest(h header, payload []byte) *messages.Error {
 	to, refusal := s.lookUp(h)
 	if refusal != nil {
@@ -73,51 +66,58 @@ func (s *stream) receiveRequest(h header, payload []byte) *messages.Error {
 	if refusal != nil {
 		return refusal
 	}
-	d := debt{asker: h.sender, requestID: h.requestID}
-	passage := Passage{To: to, Message: request}
+	call := inboundCall{State: replyTo{asker: h.sender, requestID: h.requestID}}
+	grant := edge.Grant{To: to, Message: request}
 	if s.server != nil {
-		stamp(request, s.peer, s.bornHost)
-		if s.caller != nil {
-			if passage, refusal = s.pass(to, request); refusal != nil {
-				return refusal
-			}
-			d.amend = passage.Amend
+		edge.StampOrigin(request, s.peer, s.peerHost)
+		grant, refusal = s.authorize(to, request)
+		if refusal != nil {
+			return refusal
 		}
-		d.claim = claimOf(request, len(payload))
-		if refusal := s.server.admission.admit(s, d.claim); refusal != nil {
+		call.Kind, call.Bytes = edge.KindOf(request), int64(entryBytes+len(payload))
+		call.State.amend = grant.Amend
+		if refusal := s.admit(call); refusal != nil {
 			return refusal
 		}
 	}
-	if d.requestID == 0 && d.creditBytes == 0 {
-		s.hub.deliver(passage.To, passage.Message, nil)
-		s.release(d.claim)
+	if h.requestID == 0 && call.Kind != edge.Send {
+		s.hub.deliver(grant.To, grant.Message, nil)
+		s.release(call)
 		return nil
 	}
-	ticket, refusal := s.owe(d)
+	id, refusal := s.addInbound(call)
 	if refusal != nil {
-		s.release(d.claim)
+		s.release(call)
 		return refusal
 	}
-	s.hub.deliver(passage.To, passage.Message, &actor.PID{Address: s.address, Id: h.sender, RequestId: ticket})
+	s.hub.deliver(grant.To, grant.Message, &actor.PID{Address: s.address, Id: h.sender, RequestId: id})
 	return nil
 }
 
-// pass puts a request to the stream's caller, at the pace that the caller sets.
-func (s *stream) pass(to *actor.PID, request proto.Message) (Passage, *messages.Error) {
-	if paced, ok := s.caller.(PacedCaller); ok {
-		wait, refusal := paced.Pace(request)
-		s.pause(nil, wait)
-		if refusal != nil {
-			return Passage{}, refusal
-		}
+// authorize puts a request to the stream's caller, at the pace that the caller sets.
+func (s *stream) authorize(to *actor.PID, request proto.Message) (edge.Grant, *messages.Error) {
+	if s.caller == nil {
+		return edge.Grant{To: to, Message: request}, nil
 	}
-	return s.caller.Pass(to, request)
+	wait, refusal := s.caller.Pace(request)
+	s.pause(wait, nil, nil)
+	if refusal != nil {
+		return edge.Grant{}, refusal
+	}
+	return s.caller.Authorize(to, request)
 }
 
 // lookUp finds the local actor for a request, if the peer may address it.
 func (s *stream) lookUp(h header) (*actor.PID, *messages.Error) {
 	if s.server != nil {
-		return s.server.lookUp(h)
+		target, served := s.server.targets[h.target]
+		if !served {
+			return nil, messages.Errorf(messages.Error_NOT_SUPPORTED, "this node has no %.80q", h.target)
+		}
+		if !s.server.accepted[requestKind{h.target, h.typeName}] {
+			return nil, messages.Errorf(messages.Error_NOT_SUPPORTED, "the %s does not take messages of type %.80q", h.target, h.typeName)
+		}
+		return target.PID, nil
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -127,21 +127,110 @@ func (s *stream) lookUp(h header) (*actor.PID, *messages.Error) {
 	return nil, messages.Errorf(messages.Error_UNAVAILABLE, "no actor %.80q is using this link", h.target)
 }
 
-func (s *stream) owe(d debt) (ticket uint32, refusal *messages.Error) {
-	d.expires = time.Now().Add(s.hub.limits.expiry)
+func (s *stream) addInbound(call inboundCall) (id uint32, refusal *messages.Error) {
+	call.Deadline = time.Now().Add(s.hub.limits.expiry)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.cause != nil {
 		return 0, notSent(s.peer, s.cause)
 	}
-	if len(s.owed) >= s.hub.limits.pending {
-		return 0, messages.Errorf(messages.Error_UNAVAILABLE, "%d requests on this connection await their answers", len(s.owed))
+	if s.inbound.Len() >= s.hub.limits.pending {
+		return 0, messages.Errorf(messages.Error_UNAVAILABLE, "%d requests on this connection await their answers", s.inbound.Len())
 	}
-	for {
-		s.lastTicket++
-		if _, taken := s.owed[s.lastTicket]; !taken && s.lastTicket != 0 {
-			s.owed[s.lastTicket] = d
-			return s.lastTicket, nil
-		}
+	return s.inbound.Add(call), nil
+}
+
+func (s *stream) hasInbound() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.inbound.Len() > 0
+}
+
+// answerInbound sends the first answer to a peer's request, and drops any other.
+func (s *stream) answerInbound(id uint32, answer any) {
+	s.mu.Lock()
+	call, pending := s.inbound.Remove(id)
+	s.mu.Unlock()
+	if !pending {
+		return
 	}
+	if _, dead := answer.(*actor.DeadLetterResponse); dead {
+		answer = messages.Errorf(messages.Error_UNAVAILABLE, "the actor that takes this request has stopped")
+	}
+	if given, ok := answer.(proto.Message); ok {
+		answer = call.State.amend.Apply(given)
+	}
+	// In this order, so that a shutdown that has waited for the request flushes its answer.
+	s.reply(call.State.asker, call.State.requestID, answer)
+	s.release(call)
+	if pulled, _ := answer.(*messages.Pulled); pulled != nil {
+		records := pulled.TakeBuffer()
+		records.Release() // reply has encoded a copy
+	}
+}
+
+// refuseHeldPulls answers the requests that a shutdown does not wait for.
+func (s *stream) refuseHeldPulls() {
+	s.mu.Lock()
+	held := s.inbound.IDs(edge.HeldPull)
+	s.mu.Unlock()
+	for _, id := range held {
+		s.answerInbound(id, shuttingDown())
+	}
+}
+
+// reply queues an answer. An answer is never dropped from a live stream, so a
+// peer that lets too many pile up loses the stream.
+func (s *stream) reply(asker string, requestID uint64, answer any) {
+	if requestID == 0 {
+		return
+	}
+	e, refusal := encode(answer)
+	if refusal != nil {
+		s.hub.log.Error("link cannot carry an answer", "peer", s.peer, "cause", refusal.Text)
+		s.reply(asker, requestID, messages.Errorf(messages.Error_INTERNAL, "the answer was lost: %s", refusal.Text))
+		return
+	}
+	e.target, e.requestID, e.reply = asker, requestID, true
+
+	s.mu.Lock()
+	replace := hasPulledRecords(answer) && s.out.backlog.Congested(e.size())
+	overflow := s.out.backlog.Overflows(e.size())
+	if !replace && !overflow && s.cause == nil {
+		s.out.push(e, isBulk(answer, e))
+		signal(s.wakeWriter)
+	}
+	s.mu.Unlock()
+
+	if replace {
+		e.payload.Free()
+		s.reply(asker, requestID, messages.Errorf(messages.Error_UNAVAILABLE, "too many pulled messages are waiting for this connection to read them"))
+	} else if overflow {
+		s.hub.log.Warn("link closed", "peer", s.peer, "cause", errNotRead)
+		s.abort(errNotRead)
+	}
+}
+
+// parts joins the parts of a large payload. It grows with the bytes received.
+type parts struct {
+	joined   buffer.Buffer
+	tooLarge bool
+}
+
+func (p *parts) add(part []byte) {
+	size := len(p.joined.Bytes) + len(part)
+	if p.tooLarge || size > maxPayloadBytes {
+		p.reset()
+		p.tooLarge = true
+		return
+	}
+	if p.joined.Room() < len(part) {
+		p.joined.Resize(min(4*size, maxPayloadBytes))
+	}
+	p.joined.Bytes = append(p.joined.Bytes, part...)
+}
+
+func (p *parts) reset() {
+	p.joined.Release()
+	p.tooLarge = false
 }

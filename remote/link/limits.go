@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/troupemq/troupe/messages"
+	"github.com/troupemq/troupe/remote/internal/edge"
 )
 
 const (
@@ -33,32 +34,30 @@ const (
 type limits struct {
 	dial, redialPause, handshake time.Duration
 	beat, expiry                 time.Duration
-	creditWait, flush            time.Duration
+	flush                        time.Duration
 
-	// A stream's queue takes records that were pulled, other bulk requests, small
-	// requests and answers up to these sizes, so each leaves room for the next.
-	pulledQueueBytes, bulkQueueBytes, smallQueueBytes, answerQueueBytes int
+	// A stream's queue takes bulk requests and small ones up to these sizes. They lie between
+	// its limits for pulled records and for all answers, so each leaves room for the next.
+	bulkQueueBytes, smallQueueBytes int64
+	edge.BacklogLimits
 
-	streamCreditBytes, serverCreditBytes int
+	edge.CreditLimits
 	// Unanswered requests on a stream, in each direction.
 	pending int
 }
 
 func defaultLimits() limits {
 	return limits{
-		dial:              2 * time.Second,
-		redialPause:       50 * time.Millisecond,
-		handshake:         5 * time.Second,
-		beat:              time.Second,
-		expiry:            2 * time.Minute,
-		creditWait:        2 * time.Second,
-		flush:             time.Second,
-		pulledQueueBytes:  32 << 20,
-		bulkQueueBytes:    64 << 20,
-		smallQueueBytes:   72 << 20,
-		answerQueueBytes:  96 << 20,
-		streamCreditBytes: 32 << 20,
-		serverCreditBytes: 64 << 20,
-		pending:           100_000,
+		dial:            2 * time.Second,
+		redialPause:     50 * time.Millisecond,
+		handshake:       5 * time.Second,
+		beat:            time.Second,
+		expiry:          2 * time.Minute,
+		flush:           time.Second,
+		bulkQueueBytes:  64 << 20,
+		smallQueueBytes: 72 << 20,
+		BacklogLimits:   edge.BacklogLimits{PullReplyBytes: 32 << 20, CloseReplyBytes: 96 << 20},
+		CreditLimits:    edge.CreditLimits{SendBytes: 32 << 20, ServerSendBytes: 64 << 20, SendWait: 2 * time.Second},
+		pending:         100_000,
 	}
 }

@@ -1,27 +1,34 @@
 package link
 
-import "github.com/troupemq/troupe/messages"
+import (
+	"github.com/troupemq/troupe/messages"
+	"github.com/troupemq/troupe/remote/internal/edge"
+)
 
-// outbox holds what a stream has yet to send, in two lanes. Small messages pass
+// outbox holds what a stream has yet to send, in two queues. Small messages pass
 // bulk data, even in the middle of a payload, unless that could change the order
 // of one sender's messages to one target.
 type outbox struct {
 	small, bulk []envelope
-	bytes       int
-	// How many messages in the bulk lane take each route, and go to each target.
+	backlog     edge.Backlog
+	// How many messages in the bulk queue take each route, and go to each target.
 	byRoute  map[route]int
 	byTarget map[string]int
 }
 
-// route has no sender for a one-way message or an answer, which may be anyone's.
+// route is the way that a message takes. It has no sender for a one-way message or an answer, which may be anyone's.
 type route struct{ target, sender string }
 
-func newOutbox() outbox {
-	return outbox{byRoute: map[route]int{}, byTarget: map[string]int{}}
+func newOutbox(l limits) outbox {
+	return outbox{
+		backlog:  edge.Backlog{Limits: l.BacklogLimits},
+		byRoute:  map[route]int{},
+		byTarget: map[string]int{},
+	}
 }
 
 func (o *outbox) push(e envelope, bulk bool) {
-	o.bytes += e.size()
+	o.backlog.Add(e.size())
 	if !bulk && !o.mustFollowBulk(e.header) {
 		o.small = append(o.small, e)
 		return
@@ -39,10 +46,12 @@ func (o *outbox) mustFollowBulk(h header) bool {
 
 func (o *outbox) count(h header, change int) {
 	r := route{h.target, h.sender}
-	if o.byRoute[r] += change; o.byRoute[r] == 0 {
+	o.byRoute[r] += change
+	o.byTarget[h.target] += change
+	if o.byRoute[r] == 0 {
 		delete(o.byRoute, r)
 	}
-	if o.byTarget[h.target] += change; o.byTarget[h.target] == 0 {
+	if o.byTarget[h.target] == 0 {
 		delete(o.byTarget, h.target)
 	}
 }
@@ -50,7 +59,7 @@ func (o *outbox) count(h header, change int) {
 // take appends the next parcel's envelopes to parcel. Only a payload that is
 // larger than a parcel is cut into parts.
 func (o *outbox) take(parcel []envelope) []envelope {
-	room := parcelBytes
+	room := int64(parcelBytes)
 	for room > 0 && len(o.small) > 0 {
 		e := o.pop(&o.small)
 		parcel, room = append(parcel, e), room-e.size()
@@ -61,7 +70,7 @@ func (o *outbox) take(parcel []envelope) []envelope {
 			first.payload, first.part = whole.Slice(parcelBytes, whole.Len()), messages.Envelope_LAST
 			parcel = append(parcel, envelope{header{part: messages.Envelope_MORE}, whole.Slice(0, parcelBytes)})
 			whole.Free()
-			o.bytes -= parcelBytes
+			o.backlog.Remove(parcelBytes)
 			break
 		}
 		e := o.pop(&o.bulk)
@@ -71,18 +80,19 @@ func (o *outbox) take(parcel []envelope) []envelope {
 	return parcel
 }
 
-func (o *outbox) pop(lane *[]envelope) envelope {
-	e := (*lane)[0]
-	(*lane)[0] = envelope{}
-	if *lane = (*lane)[1:]; len(*lane) == 0 && cap(*lane) > 64 {
-		*lane = nil
+func (o *outbox) pop(queue *[]envelope) envelope {
+	e := (*queue)[0]
+	(*queue)[0] = envelope{}
+	*queue = (*queue)[1:]
+	if len(*queue) == 0 && cap(*queue) > 64 {
+		*queue = nil
 	}
-	o.bytes -= e.size()
+	o.backlog.Remove(e.size())
 	return e
 }
 
-// isBulk counts records as bulk however few they are, so that sends keep their
-// order even when each has a future of its own as its sender.
+// isBulk picks the queue for a message. Records are bulk however few they are, so that sends keep
+// their order even when each has a future of its own as its sender.
 func isBulk(message any, e envelope) bool {
 	_, send := message.(*messages.Send)
 	return send || hasPulledRecords(message) || e.payload.Len() > smallBytes

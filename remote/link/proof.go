@@ -7,16 +7,12 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
-	"net/netip"
-	"time"
 
-	"github.com/asynkron/protoactor-go/actor"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/mem"
 	"google.golang.org/grpc/metadata"
-	"google.golang.org/protobuf/proto"
 
-	"github.com/troupemq/troupe/messages"
+	"github.com/troupemq/troupe/remote/internal/edge"
 )
 
 const (
@@ -51,63 +47,27 @@ type Credentials struct {
 // SetCredentials must be called before the hub dials or serves.
 func (h *Hub) SetCredentials(credentials Credentials) { h.credentials = credentials }
 
-// Peer is what the opening of a stream shows of the side that dialled.
-type Peer struct {
-	Address   netip.Addr
-	AccessKey string
-	// Proves reports whether the peer knew a secret key.
-	Proves func(secretKey string) bool
-	// ProvesNode is set if it also knew the hub's ClusterSecret.
-	ClaimsNode, ProvesNode bool
-	// TLS is nil for a plain connection.
-	TLS *tls.ConnectionState
-}
-
-// Caller decides for one stream. It must be safe for concurrent use.
-type Caller interface {
-	// Pass judges a request from the peer.
-	Pass(target *actor.PID, request proto.Message) (Passage, *messages.Error)
-	// Hear judges a message for the peer that is not an answer.
-	Hear(push proto.Message) *messages.Error
-}
-
-// PacedCaller is a Caller that slows attempts at a secret. The stream waits as long as each
-// method says, and then gives the refusal, if there is one, in place of what was asked for.
-type PacedCaller interface {
-	Caller
-	// PaceOpening comes before the token that shows a node whether its proof holds.
-	PaceOpening() (wait time.Duration, refusal *messages.Error)
-	// Pace comes before each Pass, on the stream's reader.
-	Pace(request proto.Message) (wait time.Duration, refusal *messages.Error)
-}
-
-// Passage says how a request that is allowed goes on.
-type Passage struct {
-	To      *actor.PID
-	Message any
-	// Amend, if set, gives the answer for the peer in place of the target's.
-	Amend func(answer proto.Message) proto.Message
-}
-
-// opening is what both sides know of one handshake.
-type opening struct {
+// handshakeState is what both sides know of one handshake.
+type handshakeState struct {
 	nonce, challenge []byte
 	accessKey        string
 	tls              *tls.ConnectionState
 }
 
-// proof ties a node's to the TLS session, so that nobody between the two can pass it
-// on. An account's is not tied, since a client may come through a proxy that ends TLS.
-func (o opening) proof(purpose, secret string) []byte {
+// proof computes the HMAC that shows knowledge of a secret. A node's is tied to the TLS
+// session, so that nobody between the two can pass it on.
+// An account's is not tied, since a client may come through a proxy that ends TLS.
+func (h handshakeState) proof(purpose, secret string) []byte {
 	var session []byte
-	if o.tls != nil && purpose != asAccount {
+	if h.tls != nil && purpose != asAccount {
 		var err error
-		if session, err = o.tls.ExportKeyingMaterial("EXPORTER-troupe-link", nil, nonceBytes); err != nil {
+		session, err = h.tls.ExportKeyingMaterial("EXPORTER-troupe-link", nil, nonceBytes)
+		if err != nil {
 			return newNonce() // which proves nothing
 		}
 	}
 	mac := hmac.New(sha256.New, []byte(secret))
-	fmt.Fprintf(mac, "%s\n%x\n%x\n%x\n%x", purpose, o.nonce, o.challenge, o.accessKey, session)
+	fmt.Fprintf(mac, "%s\n%x\n%x\n%x\n%x", purpose, h.nonce, h.challenge, h.accessKey, session)
 	return mac.Sum(nil)
 }
 
@@ -117,36 +77,38 @@ func newNonce() []byte {
 	return nonce
 }
 
-// claim is the metadata of a dial. It is nil if there is nothing to prove.
-func (c Credentials) claim(o opening) metadata.MD {
+// dialMetadata is the metadata of a dial. It is nil if there is nothing to prove.
+func (c Credentials) dialMetadata(h handshakeState) metadata.MD {
 	switch {
 	case c.Node:
-		return metadata.Pairs(nonceKey, string(o.nonce), nodeKey, "1")
+		return metadata.Pairs(nonceKey, string(h.nonce), nodeKey, "1")
 	case c.AccessKey != "":
-		return metadata.Pairs(nonceKey, string(o.nonce), accountKey, c.AccessKey)
+		return metadata.Pairs(nonceKey, string(h.nonce), accountKey, c.AccessKey)
 	}
 	return nil
 }
 
 // prove is the dialling side's part. It returns once the server has opened the link.
-func (c Credentials) prove(t transport, o opening) (err error) {
-	if o.challenge, err = readToken(t); err != nil {
+func (c Credentials) prove(t transport, h handshakeState) (err error) {
+	h.challenge, err = readToken(t)
+	if err != nil {
 		return err
 	}
 	var theirs []byte
-	if len(o.challenge) > 0 {
-		ours := o.proof(asAccount, c.SecretKey)
+	if len(h.challenge) > 0 {
+		ours := h.proof(asAccount, c.SecretKey)
 		if c.Node {
-			ours = o.proof(asDiallingNode, c.ClusterSecret)
+			ours = h.proof(asDiallingNode, c.ClusterSecret)
 		}
 		if err := sendToken(t, ours); err != nil {
 			return plainError(err)
 		}
-		if theirs, err = readToken(t); err != nil {
+		theirs, err = readToken(t)
+		if err != nil {
 			return err
 		}
 	}
-	if c.ClusterSecret != "" && !hmac.Equal(theirs, o.proof(asServingNode, c.ClusterSecret)) {
+	if c.ClusterSecret != "" && !hmac.Equal(theirs, h.proof(asServingNode, c.ClusterSecret)) {
 		return errNoNode
 	}
 	return nil
@@ -154,25 +116,26 @@ func (c Credentials) prove(t transport, o opening) (err error) {
 
 // challenge is the serving side's part. It returns the token that opens the link:
 // its own proof for a node, and nothing for anybody else.
-func (c Credentials) challenge(t grpc.ServerStream, session *tls.ConnectionState) (_ Peer, token []byte, _ error) {
+func (c Credentials) challenge(t grpc.ServerStream, session *tls.ConnectionState) (_ edge.Peer, token []byte, _ error) {
 	claimed := func(key string) string {
 		if values := metadata.ValueFromIncomingContext(t.Context(), key); len(values) > 0 {
 			return values[0]
 		}
 		return ""
 	}
-	o := opening{nonce: []byte(claimed(nonceKey)), challenge: newNonce(), accessKey: claimed(accountKey), tls: session}
-	if len(o.nonce) != nonceBytes {
-		return Peer{Proves: func(string) bool { return false }, TLS: session}, nil, nil
+	h := handshakeState{nonce: []byte(claimed(nonceKey)), challenge: newNonce(), accessKey: claimed(accountKey), tls: session}
+	if len(h.nonce) != nonceBytes {
+		return edge.Peer{Proves: func(string) bool { return false }, TLS: session}, nil, nil
 	}
-	if err := sendToken(t, o.challenge); err != nil {
-		return Peer{}, nil, err
+	if err := sendToken(t, h.challenge); err != nil {
+		return edge.Peer{}, nil, err
 	}
 	theirs, err := readToken(t)
-	p := Peer{AccessKey: o.accessKey, ClaimsNode: claimed(nodeKey) != "", TLS: session,
-		Proves: func(secretKey string) bool { return hmac.Equal(theirs, o.proof(asAccount, secretKey)) }}
-	if p.ProvesNode = p.ClaimsNode && c.ClusterSecret != "" && hmac.Equal(theirs, o.proof(asDiallingNode, c.ClusterSecret)); p.ProvesNode {
-		token = o.proof(asServingNode, c.ClusterSecret)
+	p := edge.Peer{AccessKey: h.accessKey, ClaimsNode: claimed(nodeKey) != "", TLS: session,
+		Proves: func(secretKey string) bool { return hmac.Equal(theirs, h.proof(asAccount, secretKey)) }}
+	p.ProvesNode = p.ClaimsNode && c.ClusterSecret != "" && hmac.Equal(theirs, h.proof(asDiallingNode, c.ClusterSecret))
+	if p.ProvesNode {
+		token = h.proof(asServingNode, c.ClusterSecret)
 	}
 	return p, token, err
 }
@@ -186,12 +149,7 @@ func sendToken(t transport, token []byte) error {
 }
 
 func readToken(t transport) (token []byte, err error) {
-	var parcel mem.Buffer
-	if err := t.RecvMsg(&parcel); err != nil {
-		return nil, plainError(err)
-	}
-	defer parcel.Free()
-	err = unpackParcel(parcel.ReadOnlyData(), func(_ header, payload []byte) {
+	err = readParcel(t, func(_ header, payload []byte) {
 		token = append(token[:0], payload[:min(len(payload), nonceBytes+1)]...)
 	})
 	return token, err

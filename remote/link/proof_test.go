@@ -11,6 +11,8 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/mem"
 	"google.golang.org/grpc/metadata"
+
+	"github.com/troupemq/troupe/remote/internal/edge"
 )
 
 // wireEnd is one end of a stream in memory. It keeps what it has sent.
@@ -44,15 +46,15 @@ func wireFor(claim metadata.MD) (dialling, serving *wireEnd) {
 }
 
 type handshake struct {
-	opening           opening
+	opening           handshakeState
 	dialling, serving *wireEnd
-	peer              Peer
+	peer              edge.Peer
 	err               error // the dialling side's
 }
 
 func shake(t *testing.T, dialler, server Credentials) (h handshake) {
-	h.opening = opening{nonce: newNonce(), accessKey: dialler.AccessKey}
-	h.dialling, h.serving = wireFor(dialler.claim(h.opening))
+	h.opening = handshakeState{nonce: newNonce(), accessKey: dialler.AccessKey}
+	h.dialling, h.serving = wireFor(dialler.dialMetadata(h.opening))
 	dialled := make(chan error)
 	go func(h handshake) { dialled <- dialler.prove(h.dialling, h.opening) }(h)
 	peer, token, err := server.challenge(h.serving, nil)
@@ -91,7 +93,7 @@ func TestAccountProvesItsSecretAndIsNoNode(t *testing.T) {
 func TestRecordedHandshakeProvesNothing(t *testing.T) {
 	for _, dialler := range []Credentials{aNode, {AccessKey: "shop-app", SecretKey: "the shop's"}} {
 		recorded := shake(t, dialler, aNode)
-		_, serving := wireFor(dialler.claim(recorded.opening))
+		_, serving := wireFor(dialler.dialMetadata(recorded.opening))
 		serving.in <- recorded.dialling.sent[0]
 		peer, token, err := aNode.challenge(serving, nil)
 		require.NoError(t, err)
@@ -103,5 +105,5 @@ func TestRecordedHandshakeProvesNothing(t *testing.T) {
 	for _, parcel := range shake(t, aNode, aNode).serving.sent {
 		dialling.in <- parcel
 	}
-	assert.ErrorIs(t, aNode.prove(dialling, opening{nonce: newNonce()}), errNoNode)
+	assert.ErrorIs(t, aNode.prove(dialling, handshakeState{nonce: newNonce()}), errNoNode)
 }

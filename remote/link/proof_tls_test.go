@@ -33,8 +33,8 @@ func TestNodesProofHoldsOnlyInItsOwnTLSSession(t *testing.T) {
 	near, far := newSession(t)
 	_, relayed := newSession(t) // as when something between the two ends TLS and passes the bytes on
 	for session, holds := range map[*tls.ConnectionState]bool{far: true, relayed: false, nil: false} {
-		o := opening{nonce: newNonce(), tls: near}
-		dialling, serving := wireFor(aNode.claim(o))
+		o := handshakeState{nonce: newNonce(), tls: near}
+		dialling, serving := wireFor(aNode.dialMetadata(o))
 		dialled := make(chan error)
 		go func() { dialled <- aNode.prove(dialling, o) }()
 		peer, token, err := aNode.challenge(serving, session)

@@ -20,17 +20,17 @@ type transport interface {
 	RecvMsg(parcel any) error
 }
 
-// heardConn notes that bytes arrive. Life is judged by them, not by whole
+// activityConn notes that bytes arrive. Life is judged by them, not by whole
 // parcels, so a slow connection is not taken for a dead one.
-type heardConn struct {
+type activityConn struct {
 	net.Conn
-	heard atomic.Bool
+	active atomic.Bool
 }
 
-func (c *heardConn) Read(p []byte) (int, error) {
+func (c *activityConn) Read(p []byte) (int, error) {
 	n, err := c.Conn.Read(p)
 	if n > 0 {
-		c.heard.Store(true)
+		c.active.Store(true)
 	}
 	return n, err
 }
@@ -38,20 +38,21 @@ func (c *heardConn) Read(p []byte) (int, error) {
 // read handles parcels until the stream ends.
 func (s *stream) read(t transport) {
 	for !s.ended() {
-		if err := s.readParcel(t); err != nil {
+		if err := readParcel(t, s.receive); err != nil {
 			s.end(err)
 		}
 	}
 	s.parts.reset()
 }
 
-func (s *stream) readParcel(t transport) error {
+// readParcel visits the envelopes of the next parcel. A payload is valid only during its visit.
+func readParcel(t transport, visit func(header, []byte)) error {
 	var parcel mem.Buffer
 	if err := t.RecvMsg(&parcel); err != nil {
 		return plainError(err)
 	}
 	defer parcel.Free()
-	return unpackParcel(parcel.ReadOnlyData(), s.receive)
+	return unpackParcel(parcel.ReadOnlyData(), visit)
 }
 
 // plainError words a gRPC error for people who do not know that gRPC is in use.
@@ -73,10 +74,10 @@ func (s *stream) write(t transport) {
 		for i, e := range envelopes {
 			if e.reply {
 				envelopes[i].target = "" // it only served to keep the order
-			} else if q, ok := s.asked[e.requestID]; ok {
-				q.left = true
-				s.asked[e.requestID] = q
+				continue
 			}
+			id := uint32(e.requestID)
+			s.outbound.SetState(id, waiter{asker: s.outbound.State(id).asker, sent: true})
 		}
 		beat, over := s.beatDue, s.finishing || s.cause != nil
 		s.beatDue = false
@@ -92,7 +93,7 @@ func (s *stream) write(t transport) {
 			return
 		default:
 			select {
-			case <-s.wake:
+			case <-s.wakeWriter:
 			case <-s.done:
 			}
 		}
@@ -101,7 +102,7 @@ func (s *stream) write(t transport) {
 
 // monitor beats, expires requests and ends the stream if the peer falls silent.
 // It counts beats, not time, so a pause of this whole process blames no peer.
-func (s *stream) monitor(conn *heardConn) {
+func (s *stream) monitor(conn *activityConn) {
 	ticker := time.NewTicker(s.hub.limits.beat)
 	defer ticker.Stop()
 	for beats, silent := 1, 0; ; beats++ {
@@ -110,8 +111,9 @@ func (s *stream) monitor(conn *heardConn) {
 			return
 		case <-ticker.C:
 		}
+		silent++
 		// While we do not read, flow control may keep a live peer from writing.
-		if silent++; conn.heard.Swap(false) || s.paused.Load() {
+		if conn.active.Swap(false) || s.paused.Load() {
 			silent = 0
 		}
 		if silent >= silentBeats {
@@ -123,7 +125,7 @@ func (s *stream) monitor(conn *heardConn) {
 		s.mu.Lock()
 		s.beatDue = true
 		s.mu.Unlock()
-		s.wakeWriter()
+		signal(s.wakeWriter)
 		if beats%sweepBeats == 0 {
 			s.expire(time.Now())
 		}

@@ -68,7 +68,7 @@ func TestTheServingSideAsksAndPushes(t *testing.T) {
 	require.Equal(t, "g", changed.Group)
 	require.Nil(t, sender)
 
-	// With a sender of its own it is a request, though the PID still has its ticket.
+	// With a sender of its own it is a request, though the PID still has its request id.
 	p.broker.ask(member, 1, &messages.GetSettings{})
 	_, asker := expect[*messages.GetSettings](p.client)
 	require.NotEqual(t, p.client.pid.Address, asker.Address, "a request must not look like an answer")
@@ -230,7 +230,7 @@ func TestFinishedFuturesAreForgotten(t *testing.T) {
 		require.NoError(t, future.Wait())
 	}
 	s := streamOf(p.client.hub, p.remote)
-	require.Less(t, locked(s, func() int { return len(s.senders) + len(s.asked) }), 100)
+	require.Less(t, locked(s, func() int { return len(s.senders) + s.outbound.Len() }), 100)
 }
 
 func TestTwoHubsShareASystem(t *testing.T) {

@@ -6,7 +6,6 @@ import (
 	"maps"
 	"net"
 	"net/netip"
-	"slices"
 	"sync"
 	"time"
 
@@ -18,7 +17,7 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/troupemq/troupe/messages"
+	"github.com/troupemq/troupe/remote/internal/edge"
 )
 
 // Target is an actor that peers may address.
@@ -33,41 +32,46 @@ type Targets map[string]Target
 
 // Server is the serving side of links. It opens no socket of its own.
 type Server struct {
-	hub       *Hub
-	targets   map[string]target
-	admission admission
-	guard     func(Peer) Caller // nil if every peer may ask anything
-	grpc      *grpc.Server
-	listener  handOver
-	stopping  chan struct{}
-	stopOnce  sync.Once
-	running   sync.WaitGroup
+	hub      *Hub
+	targets  Targets
+	accepted map[requestKind]bool
+	guard    func(edge.Peer) edge.Caller // nil if every peer may ask anything
+	credits  *edge.Credits
+	grpc     *grpc.Server
+	// incoming takes connections to gRPC.
+	incoming chan net.Conn
+	// These are closed in the course of a shutdown: draining as it begins, idle once
+	// only held pulls are unanswered, and stopping when the connections are closed.
+	draining, idle, stopping chan struct{}
+	stopOnce                 sync.Once
+	running                  sync.WaitGroup
 
-	mu    sync.Mutex
-	conns map[*servedConn]struct{}
-	// closed refuses new connections and streams.
+	mu       sync.Mutex
+	conns    map[*servedConn]struct{}
+	inFlight int // requests, held pulls apart
+	// closed refuses new connections, streams and requests.
 	closed bool
 }
 
-type target struct {
-	pid     *actor.PID
-	accepts map[string]bool
-}
+type requestKind struct{ target, typeName string }
 
 // NewServer serves the targets on the connections given to ServeConn.
 // It asks guard, as each stream opens, who decides for it. A nil guard allows everything.
-func (h *Hub) NewServer(targets Targets, guard func(Peer) Caller) *Server {
+func (h *Hub) NewServer(targets Targets, guard func(edge.Peer) edge.Caller) *Server {
 	s := &Server{
-		guard:     guard,
-		hub:       h,
-		targets:   map[string]target{},
-		admission: admission{limits: &h.limits},
-		listener:  handOver{conns: make(chan net.Conn), closed: make(chan struct{})},
-		stopping:  make(chan struct{}),
-		conns:     map[*servedConn]struct{}{},
+		guard:    guard,
+		hub:      h,
+		targets:  maps.Clone(targets),
+		accepted: map[requestKind]bool{},
+		credits:  edge.NewCredits(h.limits.CreditLimits),
+		incoming: make(chan net.Conn),
+		draining: make(chan struct{}),
+		idle:     make(chan struct{}),
+		stopping: make(chan struct{}),
+		conns:    map[*servedConn]struct{}{},
 		grpc: grpc.NewServer(
-			grpc.ForceServerCodecV2(parcelCodec{&h.buffers}),
-			experimental.BufferPool(&h.buffers),
+			grpc.ForceServerCodecV2(parcelCodec{}),
+			experimental.BufferPool(grpcPool{}),
 			grpc.MaxRecvMsgSize(maxParcelBytes),
 			grpc.MaxConcurrentStreams(1),
 			grpc.MaxHeaderListSize(16<<10),
@@ -79,11 +83,9 @@ func (h *Hub) NewServer(targets Targets, guard func(Peer) Caller) *Server {
 		),
 	}
 	for name, t := range targets {
-		accepts := map[string]bool{}
 		for _, m := range t.Accepts {
-			accepts[string(proto.MessageName(m))] = true
+			s.accepted[requestKind{name, string(proto.MessageName(m))}] = true
 		}
-		s.targets[name] = target{t.PID, accepts}
 	}
 	s.grpc.RegisterService(&grpc.ServiceDesc{
 		ServiceName: serviceName,
@@ -95,7 +97,7 @@ func (h *Hub) NewServer(targets Targets, guard func(Peer) Caller) *Server {
 		}},
 	}, nil)
 	// Serve fails only once the server has been stopped.
-	s.running.Go(func() { _ = s.grpc.Serve(&s.listener) })
+	s.running.Go(func() { _ = s.grpc.Serve(connListener{s}) })
 
 	h.mu.Lock()
 	h.servers[s] = struct{}{}
@@ -111,7 +113,7 @@ func (h *Hub) NewServer(targets Targets, guard func(Peer) Caller) *Server {
 // first byte. It does not block, and after Shutdown it closes the connection.
 // session is nil unless the connection is the inside of a TLS session.
 func (s *Server) ServeConn(conn net.Conn, session *tls.ConnectionState) {
-	c := &servedConn{heardConn: heardConn{Conn: conn}, session: session, closed: make(chan struct{}), opened: make(chan struct{})}
+	c := &servedConn{activityConn: activityConn{Conn: conn}, session: session, closed: make(chan struct{}), opened: make(chan struct{})}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.closed {
@@ -120,18 +122,18 @@ func (s *Server) ServeConn(conn net.Conn, session *tls.ConnectionState) {
 	}
 	s.conns[c] = struct{}{}
 	s.running.Go(func() {
-		s.attend(c)
+		s.runConn(c)
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		delete(s.conns, c)
 	})
 }
 
-// attend sees a connection through its one stream.
-func (s *Server) attend(c *servedConn) {
+// runConn hands a connection to gRPC, monitors its one stream, and closes it afterwards.
+func (s *Server) runConn(c *servedConn) {
 	limits := &s.hub.limits
 	select {
-	case s.listener.conns <- c:
+	case s.incoming <- c:
 	case <-c.closed:
 	}
 	select {
@@ -140,7 +142,7 @@ func (s *Server) attend(c *servedConn) {
 	case <-time.After(limits.handshake):
 	}
 	s.mu.Lock()
-	c.spent = true
+	c.used = true
 	link := c.stream
 	s.mu.Unlock()
 	if link == nil {
@@ -149,7 +151,7 @@ func (s *Server) attend(c *servedConn) {
 	}
 	defer s.hub.forget(link)
 
-	link.monitor(&c.heardConn)
+	link.monitor(&c.activityConn)
 	// The peer closes first, since closing here could discard answers it has not read.
 	select {
 	case <-c.closed:
@@ -157,7 +159,7 @@ func (s *Server) attend(c *servedConn) {
 		_ = c.Close()
 	}
 	// The stream's address must resolve until its Sends have returned their credit.
-	for link.owes() {
+	for link.hasInbound() {
 		select {
 		case <-time.After(limits.beat):
 			link.expire(time.Now())
@@ -165,12 +167,6 @@ func (s *Server) attend(c *servedConn) {
 			return
 		}
 	}
-}
-
-func (s *stream) owes() bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return len(s.owed) > 0
 }
 
 func (s *Server) serveStream(t grpc.ServerStream) error {
@@ -195,8 +191,9 @@ func (s *Server) serveStream(t grpc.ServerStream) error {
 	return nil
 }
 
-// identify has only the time that a connection has to open its stream.
-func (s *Server) identify(t grpc.ServerStream, c *servedConn) (_ Caller, token []byte, _ error) {
+// identify challenges the peer and finds its caller. It has only the time that a
+// connection has to open its stream.
+func (s *Server) identify(t grpc.ServerStream, c *servedConn) (_ edge.Caller, token []byte, _ error) {
 	if s.guard == nil {
 		return nil, nil, nil
 	}
@@ -207,11 +204,7 @@ func (s *Server) identify(t grpc.ServerStream, c *servedConn) (_ Caller, token [
 	address, _ := netip.ParseAddrPort(c.RemoteAddr().String())
 	peer.Address = address.Addr()
 	caller := s.guard(peer)
-	paced, ok := caller.(PacedCaller)
-	if !ok {
-		return caller, token, nil
-	}
-	wait, refusal := paced.PaceOpening()
+	wait, refusal := caller.PaceOpening()
 	select {
 	case <-time.After(wait):
 	case <-t.Context().Done():
@@ -223,35 +216,23 @@ func (s *Server) identify(t grpc.ServerStream, c *servedConn) (_ Caller, token [
 	return caller, token, nil
 }
 
-func (s *Server) open(ctx context.Context, c *servedConn, caller Caller) (*stream, error) {
+func (s *Server) open(ctx context.Context, c *servedConn, caller edge.Caller) (*stream, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.closed {
 		return nil, status.Error(codes.Unavailable, shuttingDown().Text)
 	}
-	if c.spent {
+	if c.used {
 		return nil, status.Error(codes.FailedPrecondition, "a connection carries one link only")
 	}
 	link := newStream(ctx, s.hub, c.RemoteAddr().String(), func() { _ = c.Close() })
-	link.server, link.caller = s, caller
-	link.bornHost, _ = netip.ParseAddrPort(link.peer) // stays invalid, and unused, if it is not IP
+	link.serveFor(s, caller)
 	s.hub.mu.Lock()
 	s.hub.register(link)
 	s.hub.mu.Unlock()
-	c.stream, c.spent = link, true
+	c.stream, c.used = link, true
 	close(c.opened)
 	return link, nil
-}
-
-func (s *Server) lookUp(h header) (*actor.PID, *messages.Error) {
-	t, ok := s.targets[h.target]
-	if !ok {
-		return nil, messages.Errorf(messages.Error_NOT_SUPPORTED, "this node has no %.80q", h.target)
-	}
-	if !t.accepts[h.typeName] {
-		return nil, messages.Errorf(messages.Error_NOT_SUPPORTED, "the %s does not take messages of type %.80q", h.target, h.typeName)
-	}
-	return t.pid, nil
 }
 
 // Shutdown refuses new requests as UNAVAILABLE and waits, until ctx ends, for
@@ -259,22 +240,17 @@ func (s *Server) lookUp(h header) (*actor.PID, *messages.Error) {
 // sends what is queued, for a second at most, and closes every connection.
 func (s *Server) Shutdown(ctx context.Context) {
 	s.refuseAll()
-	s.admission.awaitIdle(ctx, s.stopping)
+	select {
+	case <-s.idle:
+	case <-s.stopping:
+	case <-ctx.Done():
+	}
 	ctx, cancel := context.WithTimeout(ctx, s.hub.limits.flush)
 	defer cancel()
 	s.stop(ctx)
 }
 
-// refuseAll returns the connections, none of which will get a stream after this.
-func (s *Server) refuseAll() []*servedConn {
-	s.admission.refuseAll()
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.closed = true
-	return slices.Collect(maps.Keys(s.conns))
-}
-
-// stop flushes until ctx ends, and leaves no goroutine.
+// stop sends what is queued until ctx ends, closes every connection, and leaves no goroutine.
 func (s *Server) stop(ctx context.Context) {
 	s.stopOnce.Do(func() {
 		conns := s.refuseAll()
@@ -283,7 +259,7 @@ func (s *Server) stop(ctx context.Context) {
 				_ = c.Close()
 				continue
 			}
-			c.stream.settleWhere(func(d debt) bool { return d.held }, shuttingDown())
+			c.stream.refuseHeldPulls()
 			c.stream.finish()
 		}
 		for _, c := range conns {
@@ -302,3 +278,44 @@ func (s *Server) stop(ctx context.Context) {
 		delete(s.hub.servers, s)
 	})
 }
+
+// servedConn is a connection that gRPC has been given.
+type servedConn struct {
+	activityConn
+	session        *tls.ConnectionState
+	opened, closed chan struct{}
+	closeOnce      sync.Once
+
+	// Guarded by the server's lock.
+	stream *stream
+	used   bool // it has had its one stream, or its time to open one
+}
+
+func (c *servedConn) Close() error {
+	c.closeOnce.Do(func() { close(c.closed) })
+	return c.Conn.Close()
+}
+
+// RemoteAddr returns an address that leads back to the connection, since that is
+// all that gRPC shows of it to a handler.
+func (c *servedConn) RemoteAddr() net.Addr { return connAddr{c.Conn.RemoteAddr(), c} }
+
+type connAddr struct {
+	net.Addr
+	conn *servedConn
+}
+
+// connListener is the net.Listener through which gRPC gets its connections. It ends with its server.
+type connListener struct{ server *Server }
+
+func (l connListener) Accept() (net.Conn, error) {
+	select {
+	case conn := <-l.server.incoming:
+		return conn, nil
+	case <-l.server.stopping:
+		return nil, net.ErrClosed
+	}
+}
+
+func (connListener) Close() error   { return nil }
+func (connListener) Addr() net.Addr { return &net.TCPAddr{} }

@@ -6,15 +6,14 @@ import (
 	"fmt"
 	"maps"
 	"net/netip"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
-	"google.golang.org/protobuf/proto"
 
 	"github.com/troupemq/troupe/messages"
+	"github.com/troupemq/troupe/remote/internal/edge"
 )
 
 var (
@@ -22,27 +21,27 @@ var (
 	errNotRead   = errors.New("the peer does not read its answers")
 )
 
-// stream is one gRPC stream from its dial to its end, and the actor.Process
-// behind every PID at its address. This file has what local actors send to it.
+// stream is one gRPC stream from its dial to its end, and the actor.Process behind every PID
+// at its address. outbound.go has the requests that it sends, and inbound.go those that it receives.
 type stream struct {
 	hub     *Hub
-	address string  // of its PIDs
-	peer    string  // host:port
-	server  *Server // nil on the dialling side
-	caller  Caller  // nil unless the server has a guard
-	// ctx ends with the transport, and cut makes it end.
-	ctx  context.Context
-	cut  func()
-	wake chan struct{} // tells the writer to look again
-	done chan struct{}
+	address string // of its PIDs
+	peer    string // host:port
+	// ctx ends with the transport, and disconnect makes it end.
+	ctx        context.Context
+	disconnect func()
+	wakeWriter chan struct{}
+	done       chan struct{}
 
-	// Only the reader uses these.
-	parts        assembly
-	bornHost     netip.AddrPort
-	starvedSince time.Time
+	// These are set on the serving side only.
+	server         *Server
+	caller         edge.Caller // nil unless the server has a guard
+	peerHost       netip.AddrPort
+	credit         *edge.Credit
+	creditReturned chan struct{}
 
-	paused      atomic.Bool // the reader waits for credit
-	creditBytes int         // taken; guarded by the server's admission
+	parts  parts       // belongs to the reader
+	paused atomic.Bool // the reader waits, and does not read
 
 	mu        sync.Mutex
 	cause     error // why the stream ended; nil until it has
@@ -50,59 +49,46 @@ type stream struct {
 	beatDue   bool
 	out       outbox
 	// The link numbers requests itself, so askers' own numbers need not be unique.
-	asked     map[uint64]question
-	lastAsked uint64
-	// A peer's request reaches its target with a ticket as the sender's RequestId.
-	owed       map[uint32]debt
-	lastTicket uint32
-	senders    map[string]*actor.PID // on the dialling side: whom the peer may address
-	watches    map[watchKey]watch
-	pruneAt    int
-}
-
-// question is a local actor's request that awaits its answer.
-type question struct {
-	asker   *actor.PID
-	expires time.Time
-	left    bool
-}
-
-// debt is a peer's request that awaits its answer.
-type debt struct {
-	asker     string
-	requestID uint64 // 0 for a one-way Send, whose answer only returns its credit
-	expires   time.Time
-	amend     func(proto.Message) proto.Message
-	claim
+	outbound edge.Calls[waiter]
+	// A peer's request reaches its target with its id in this table as the sender's RequestId.
+	inbound edge.Calls[replyTo]
+	senders map[string]*actor.PID // on the dialling side: whom the peer may address
+	watches map[watchKey]watch
+	pruneAt int
 }
 
 type watchKey struct{ watcherAddress, watcherID, whoID string }
 
 type watch struct{ watcher, who *actor.PID }
 
-func newStream(ctx context.Context, hub *Hub, peer string, cut func()) *stream {
+func newStream(ctx context.Context, hub *Hub, peer string, disconnect func()) *stream {
 	return &stream{
-		hub:     hub,
-		peer:    peer,
-		ctx:     ctx,
-		cut:     cut,
-		wake:    make(chan struct{}, 1),
-		done:    make(chan struct{}),
-		parts:   assembly{buffers: &hub.buffers},
-		out:     newOutbox(),
-		asked:   map[uint64]question{},
-		owed:    map[uint32]debt{},
-		senders: map[string]*actor.PID{},
-		watches: map[watchKey]watch{},
+		hub:        hub,
+		peer:       peer,
+		ctx:        ctx,
+		disconnect: disconnect,
+		wakeWriter: make(chan struct{}, 1),
+		done:       make(chan struct{}),
+		out:        newOutbox(hub.limits),
+		senders:    map[string]*actor.PID{},
+		watches:    map[watchKey]watch{},
 	}
 }
 
-// SendUserMessage answers the request whose ticket the PID holds, or else sends a
+// serveFor makes a new stream the serving side of its link.
+func (s *stream) serveFor(server *Server, caller edge.Caller) {
+	s.server, s.caller = server, caller
+	s.peerHost, _ = netip.ParseAddrPort(s.peer) // stays invalid, and unused, if it is not IP
+	s.creditReturned = make(chan struct{}, 1)
+	s.credit = server.credits.Open(func() { signal(s.creditReturned) })
+}
+
+// SendUserMessage answers the request whose id the PID holds, or else sends a
 // new message. It never waits for the peer.
 func (s *stream) SendUserMessage(to *actor.PID, message any) {
 	asker, payload := askerOf(to, message), actor.UnwrapEnvelopeMessage(message)
 	if to.RequestId != 0 && asker == nil {
-		s.settle(to.RequestId, payload)
+		s.answerInbound(to.RequestId, payload)
 		return
 	}
 	s.send(to.Id, payload, asker)
@@ -132,75 +118,6 @@ func (s *stream) SendSystemMessage(to *actor.PID, message any) {
 // Stop does nothing: a remote actor cannot be stopped.
 func (s *stream) Stop(*actor.PID) {}
 
-func (s *stream) send(target string, message any, asker *actor.PID) {
-	if push, ok := message.(proto.Message); ok && s.caller != nil {
-		if refusal := s.caller.Hear(push); refusal != nil {
-			s.hub.answer(asker, refusal)
-			return
-		}
-	}
-	e, refusal := encode(message, &s.hub.buffers)
-	if refusal == nil {
-		e.target = target
-		refusal = s.enqueue(e, isBulk(message, e), asker)
-	}
-	if refusal == nil {
-		return
-	}
-	if asker == nil {
-		s.hub.log.Debug("link dropped a one-way message", "peer", s.peer, "cause", refusal.Text)
-	}
-	s.hub.answer(asker, refusal)
-}
-
-func (s *stream) enqueue(e envelope, bulk bool, asker *actor.PID) *messages.Error {
-	limits := &s.hub.limits
-	room := limits.smallQueueBytes
-	if bulk {
-		room = limits.bulkQueueBytes
-	}
-	if asker != nil {
-		if e.sender = asker.Id; !s.hub.isLocal(asker) {
-			e.sender = asker.Address + "/" + asker.Id
-		}
-	}
-	if refusal := checkIDs(e.header); refusal != nil {
-		return refusal
-	}
-
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	switch {
-	case s.cause != nil:
-		return notSent(s.peer, s.cause)
-	case s.finishing:
-		return notSent(s.peer, errClosed)
-	case s.out.bytes+e.size() > room:
-		return notSent(s.peer, errQueueFull)
-	case asker != nil && len(s.asked) >= limits.pending:
-		return notSent(s.peer, fmt.Errorf("%d requests await their answers", len(s.asked)))
-	}
-	if asker != nil {
-		s.lastAsked++
-		e.requestID = s.lastAsked
-		s.asked[e.requestID] = question{asker: asker, expires: time.Now().Add(limits.expiry)}
-		if s.server == nil && s.senders[asker.Id] == nil && s.hub.isLocal(asker) {
-			s.prune()
-			s.senders[asker.Id] = actor.NewPID(asker.Address, asker.Id)
-		}
-	}
-	s.out.push(e, bulk)
-	s.wakeWriter()
-	return nil
-}
-
-func checkIDs(h header) *messages.Error {
-	if len(h.target) > maxIDBytes || len(h.sender) > maxIDBytes {
-		return messages.Errorf(messages.Error_BAD_REQUEST, "an actor's id is over the link's limit of %d bytes", maxIDBytes)
-	}
-	return nil
-}
-
 // prune forgets senders and watchers that have stopped, most of them futures,
 // each time their number has doubled. The caller holds s.mu.
 func (s *stream) prune() {
@@ -212,87 +129,11 @@ func (s *stream) prune() {
 	s.pruneAt = 2*(len(s.senders)+len(s.watches)) + 64
 }
 
-// settle sends the first answer to a ticket, and drops any other.
-func (s *stream) settle(ticket uint32, answer any) {
-	s.mu.Lock()
-	d, ok := s.owed[ticket]
-	delete(s.owed, ticket)
-	s.mu.Unlock()
-	if !ok {
-		return
-	}
-	if _, dead := answer.(*actor.DeadLetterResponse); dead {
-		answer = messages.Errorf(messages.Error_UNAVAILABLE, "the actor that takes this request has stopped")
-	}
-	if given, ok := answer.(proto.Message); ok && d.amend != nil {
-		answer = d.amend(given)
-	}
-	// In this order, so that a shutdown that has waited for the request flushes its answer.
-	s.reply(d.asker, d.requestID, answer)
-	s.release(d.claim)
-	if pulled, ok := answer.(*messages.Pulled); ok {
-		messages.Recycle(pulled.GetRecords())
-	}
-}
-
-func (s *stream) release(c claim) {
-	if s.server != nil {
-		s.server.admission.release(s, c)
-	}
-}
-
-// reply queues an answer. An answer is never dropped from a live stream, so a
-// peer that lets too many pile up loses the stream.
-func (s *stream) reply(asker string, requestID uint64, answer any) {
-	if requestID == 0 {
-		return
-	}
-	e, refusal := encode(answer, &s.hub.buffers)
-	if refusal != nil {
-		s.hub.log.Error("link cannot carry an answer", "peer", s.peer, "cause", refusal.Text)
-		s.reply(asker, requestID, messages.Errorf(messages.Error_INTERNAL, "the answer was lost: %s", refusal.Text))
-		return
-	}
-	e.target, e.requestID, e.reply = asker, requestID, true
-
-	s.mu.Lock()
-	queued := s.out.bytes + e.size()
-	replace := hasPulledRecords(answer) && queued > s.hub.limits.pulledQueueBytes
-	overflow := queued > s.hub.limits.answerQueueBytes
-	if !replace && !overflow && s.cause == nil {
-		s.out.push(e, isBulk(answer, e))
-		s.wakeWriter()
-	}
-	s.mu.Unlock()
-
-	if replace {
-		e.payload.Free()
-		s.reply(asker, requestID, messages.Errorf(messages.Error_UNAVAILABLE, "too many pulled messages are waiting for this connection to read them"))
-	} else if overflow {
-		s.hub.log.Warn("link closed", "peer", s.peer, "cause", errNotRead)
-		s.abort(errNotRead)
-	}
-}
-
-func (s *stream) wakeWriter() {
+// signal wakes whoever waits on a channel with room for one, now or when it next looks.
+func signal(wake chan<- struct{}) {
 	select {
-	case s.wake <- struct{}{}:
+	case wake <- struct{}{}:
 	default:
-	}
-}
-
-// settleWhere gives one answer to each of the peer's requests that matches.
-func (s *stream) settleWhere(match func(debt) bool, answer *messages.Error) {
-	var tickets []uint32
-	s.mu.Lock()
-	for ticket, d := range s.owed {
-		if match(d) {
-			tickets = append(tickets, ticket)
-		}
-	}
-	s.mu.Unlock()
-	for _, ticket := range tickets {
-		s.settle(ticket, answer)
 	}
 }
 
@@ -300,22 +141,20 @@ func (s *stream) settleWhere(match func(debt) bool, answer *messages.Error) {
 func (s *stream) expire(now time.Time) {
 	var askers []*actor.PID
 	s.mu.Lock()
-	for id, q := range s.asked {
-		if now.After(q.expires) {
-			askers = append(askers, q.asker)
-			delete(s.asked, id)
-		}
+	for _, id := range s.outbound.Overdue(now) {
+		call, _ := s.outbound.Remove(id)
+		askers = append(askers, call.State.asker)
 	}
-	idle := len(askers) == 0 && len(s.owed) == 0
+	unanswered := s.inbound.Overdue(now)
 	s.mu.Unlock()
-	if idle {
-		return
-	}
+
 	late := fmt.Errorf("the request expired after %v", s.hub.limits.expiry)
 	for _, asker := range askers {
 		s.hub.answer(asker, notAnswered(s.peer, late))
 	}
-	s.settleWhere(func(d debt) bool { return now.After(d.expires) }, messages.Errorf(messages.Error_UNCERTAIN, "%v", late))
+	for _, id := range unanswered {
+		s.answerInbound(id, messages.Errorf(messages.Error_UNCERTAIN, "%v", late))
+	}
 }
 
 // finish has the writer send what is queued and then close its half.
@@ -323,7 +162,7 @@ func (s *stream) finish() {
 	s.mu.Lock()
 	s.finishing = true
 	s.mu.Unlock()
-	s.wakeWriter()
+	signal(s.wakeWriter)
 }
 
 func (s *stream) ended() bool {
@@ -338,10 +177,10 @@ func (s *stream) ended() bool {
 // abort ends the stream and its connection at once.
 func (s *stream) abort(cause error) {
 	s.end(cause)
-	s.cut()
+	s.disconnect()
 }
 
-// end answers every open question, in order, and tells the watchers.
+// end answers every local asker, in order, and tells the watchers.
 func (s *stream) end(cause error) {
 	s.mu.Lock()
 	if s.cause != nil {
@@ -349,24 +188,23 @@ func (s *stream) end(cause error) {
 		return
 	}
 	s.cause = cause
-	asked, watches := s.asked, s.watches
-	s.asked, s.watches, s.senders, s.out = nil, nil, nil, outbox{}
+	outbound, watches := s.outbound, s.watches
+	s.outbound, s.watches, s.senders = edge.Calls[waiter]{}, nil, nil
+	s.out = newOutbox(s.hub.limits)
 	// A Send keeps its credit until it is answered: its bytes are still in a mailbox.
-	maps.DeleteFunc(s.owed, func(_ uint32, d debt) bool {
-		if d.creditBytes == 0 {
-			s.release(d.claim)
-		}
-		return d.creditBytes == 0
-	})
+	for _, id := range s.inbound.IDs(edge.Plain, edge.HeldPull) {
+		call, _ := s.inbound.Remove(id)
+		s.release(call)
+	}
 	close(s.done)
 	s.mu.Unlock()
 
 	s.hub.log.Debug("link ended", "peer", s.peer, "cause", cause)
-	for _, id := range slices.Sorted(maps.Keys(asked)) {
-		if q := asked[id]; q.left {
-			s.hub.answer(q.asker, notAnswered(s.peer, cause))
+	for _, id := range outbound.IDs() {
+		if w := outbound.State(id); w.sent {
+			s.hub.answer(w.asker, notAnswered(s.peer, cause))
 		} else {
-			s.hub.answer(q.asker, notSent(s.peer, cause))
+			s.hub.answer(w.asker, notSent(s.peer, cause))
 		}
 	}
 	for _, w := range watches {

@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/reflect/protoregistry"
 
 	"github.com/troupemq/troupe/messages"
+	"github.com/troupemq/troupe/messages/buffer"
 )
 
 const (
@@ -50,8 +51,8 @@ type envelope struct {
 	payload mem.Buffer
 }
 
-func (e envelope) size() int {
-	return entryBytes + len(e.target) + len(e.sender) + e.payload.Len()
+func (e envelope) size() int64 {
+	return int64(entryBytes + len(e.target) + len(e.sender) + e.payload.Len())
 }
 
 func (h *header) append(dst []byte) []byte {
@@ -162,7 +163,7 @@ func eachField(rest []byte, visit func(field protowire.Number, number uint64, by
 }
 
 // encode copies a message into an envelope, so the sender's buffers are free at once.
-func encode(message any, buffers *bufferPool) (envelope, *messages.Error) {
+func encode(message any) (envelope, *messages.Error) {
 	m, ok := message.(proto.Message)
 	if !ok || !strings.HasPrefix(string(proto.MessageName(m)), typePrefix) {
 		return envelope{}, messages.Errorf(messages.Error_NOT_SUPPORTED, "a %T cannot cross a link", message)
@@ -171,13 +172,23 @@ func encode(message any, buffers *bufferPool) (envelope, *messages.Error) {
 	if size > maxPayloadBytes {
 		return envelope{}, tooLarge(name)
 	}
-	buffer := buffers.Get(size)
-	encoded, err := proto.MarshalOptions{UseCachedSize: true}.MarshalAppend((*buffer)[:0], m)
+	payload := grpcPool{}.Get(size)
+	encoded, err := proto.MarshalOptions{UseCachedSize: true}.MarshalAppend((*payload)[:0], m)
 	if err != nil {
 		return envelope{}, messages.Errorf(messages.Error_BAD_REQUEST, "cannot encode a %s: %v", name, err)
 	}
-	*buffer = encoded
-	return envelope{header{typeName: name}, mem.NewBuffer(buffer, buffers)}, nil
+	*payload = encoded
+	return envelope{header{typeName: name}, mem.NewBuffer(payload, grpcPool{})}, nil
+}
+
+// grpcPool is the one pool, but for the small buffers that gRPC never gives back.
+type grpcPool struct{ buffer.Pool }
+
+func (p grpcPool) Get(length int) *[]byte {
+	if mem.IsBelowBufferPoolingThreshold(length) {
+		return new(make([]byte, length))
+	}
+	return p.Pool.Get(length)
 }
 
 // decode makes one of Troupe's messages, which shares no memory with the payload.
@@ -199,13 +210,13 @@ func tooLarge(typeName string) *messages.Error {
 
 // parcelCodec has gRPC send a mem.BufferSlice and receive into a *mem.Buffer,
 // which the receiver frees.
-type parcelCodec struct{ buffers *bufferPool }
+type parcelCodec struct{}
 
 func (parcelCodec) Name() string { return "proto" }
 
 func (parcelCodec) Marshal(v any) (mem.BufferSlice, error) { return v.(mem.BufferSlice), nil }
 
-func (c parcelCodec) Unmarshal(data mem.BufferSlice, v any) error {
-	*v.(*mem.Buffer) = data.MaterializeToBuffer(c.buffers)
+func (parcelCodec) Unmarshal(data mem.BufferSlice, v any) error {
+	*v.(*mem.Buffer) = data.MaterializeToBuffer(grpcPool{})
 	return nil
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/hex"
 	"io"
-	"net/netip"
 	"strings"
 	"testing"
 
@@ -28,7 +27,7 @@ func refusalIn(t testing.TB, e *messages.Envelope) *messages.Error {
 }
 
 func TestAParcelHasTheDocumentedBytes(t *testing.T) {
-	e, refusal := encode(&messages.GetRoute{Topic: "t"}, &bufferPool{})
+	e, refusal := encode(&messages.GetRoute{Topic: "t"})
 	require.Nil(t, refusal)
 	e.target, e.sender, e.requestID = RegistryTarget, "$1", 1
 	require.Equal(t, "0a29"+"0a087265676973747279"+"12022431"+"1801"+"2a1274726f7570652e76312e476574526f757465"+"32030a0174",
@@ -163,7 +162,7 @@ func FuzzParcel(f *testing.F) {
 
 	f.Fuzz(func(t *testing.T, parcel []byte) {
 		s := newStream(context.Background(), hub, "127.0.0.1:1", func() {})
-		s.server, s.bornHost = server, netip.MustParseAddrPort(s.peer)
+		s.serveFor(server, nil)
 		hub.mu.Lock()
 		hub.register(s)
 		hub.mu.Unlock()
@@ -178,13 +177,13 @@ func FuzzParcel(f *testing.F) {
 			read = append(read, envelope{h, mem.SliceBuffer(payload)})
 			s.receive(h, payload)
 		})
-		for s.out.bytes > 0 {
+		for s.out.backlog.Bytes() > 0 {
 			for _, e := range s.out.take(nil) {
 				answers = append(answers, e.requestID)
 			}
 		}
 		require.Equal(t, asked, answers, "each request has one answer")
-		require.Empty(t, s.owed)
+		require.Zero(t, s.inbound.Len())
 		require.Zero(t, creditTaken(server))
 
 		// What the generated code reads without unknown fields is read, and written, the same here.

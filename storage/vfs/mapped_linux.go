@@ -9,8 +9,6 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/troupemq/troupe/storage/internal/gather"
 )
 
 const (
@@ -29,9 +27,9 @@ type mapping struct {
 	expiry *time.Timer
 }
 
-// Gather implements gather.File. It touches only pages that are in memory, since a
+// Gather implements Gatherer. It touches only pages that are in memory, since a
 // goroutine that waits for a page keeps its processor from all the others.
-func (f *osFile) Gather(into []byte, spans []gather.Span) bool {
+func (f *osFile) Gather(into []byte, spans []Span) bool {
 	last := spans[len(spans)-1]
 	from, to := spans[0].At&^(pageBytes-1), last.At+int64(last.Bytes)
 	m := &f.mapping
@@ -52,7 +50,7 @@ func inMemory(pages []byte) bool {
 }
 
 // copySpans fails if the file is cut, or a page is dropped and cannot be read again, meanwhile.
-func copySpans(into, file []byte, spans []gather.Span) (copied bool) {
+func copySpans(into, file []byte, spans []Span) (copied bool) {
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	defer func() { copied = recover() == nil }()
 	for _, span := range spans {
@@ -71,7 +69,8 @@ func (m *mapping) reach(file *os.File, end int64) {
 	}
 	m.unmap()
 	_ = raw.Control(func(fd uintptr) {
-		if m.bytes, err = unix.Mmap(int(fd), 0, int(end/mappingStep+1)*mappingStep, unix.PROT_READ, unix.MAP_SHARED); err == nil {
+		m.bytes, err = unix.Mmap(int(fd), 0, int(end/mappingStep+1)*mappingStep, unix.PROT_READ, unix.MAP_SHARED)
+		if err == nil {
 			m.expiry = time.AfterFunc(mappingLife, m.release)
 		}
 	})

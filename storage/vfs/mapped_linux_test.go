@@ -7,8 +7,6 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-
-	"github.com/troupemq/troupe/storage/internal/gather"
 )
 
 func TestGatherCopiesWhatIsInMemoryAndSurvivesACut(t *testing.T) {
@@ -21,7 +19,7 @@ func TestGatherCopiesWhatIsInMemoryAndSurvivesACut(t *testing.T) {
 	}
 	write(append(bytes.Repeat([]byte("."), int(far)), "42"...), 0)
 	write([]byte("order "), 5)
-	into, spans := make([]byte, 8), []gather.Span{{At: 5, Bytes: 6}, {At: far, Bytes: 2}}
+	into, spans := make([]byte, 8), []Span{{At: 5, Bytes: 6}, {At: far, Bytes: 2}}
 	require.True(t, file.Gather(into, spans))
 	assert.Equal(t, "order 42", string(into))
 
@@ -30,7 +28,7 @@ func TestGatherCopiesWhatIsInMemoryAndSurvivesACut(t *testing.T) {
 	assert.Equal(t, "order 43", string(into))
 
 	write([]byte("far"), mappingStep)
-	require.True(t, file.Gather(into, []gather.Span{{At: mappingStep, Bytes: 3}}), "the file has outgrown its mapping")
+	require.True(t, file.Gather(into, []Span{{At: mappingStep, Bytes: 3}}), "the file has outgrown its mapping")
 	assert.Equal(t, "far", string(into[:3]))
 
 	require.NoError(t, file.Truncate(pageBytes))

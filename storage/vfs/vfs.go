@@ -5,6 +5,7 @@ package vfs
 import (
 	"errors"
 	"io"
+	"io/fs"
 	"path/filepath"
 )
 
@@ -42,6 +43,19 @@ type File interface {
 	Sync() error
 }
 
+// Gatherer is a File that can read many small spans for the price of a few.
+type Gatherer interface {
+	// Gather copies one or more spans, which are in rising order, one after the other. If it
+	// reports false, as it does when that would wait for the disk, they must be read with ReadAt.
+	Gather(into []byte, spans []Span) bool
+}
+
+// Span is a part of a file.
+type Span struct {
+	At    int64
+	Bytes int
+}
+
 // Entry is a name in a folder.
 type Entry struct {
 	Name  string
@@ -63,7 +77,36 @@ func Identity(fsys FS, path string) string {
 	return ""
 }
 
-// ReadFile returns a file's contents.
+// Exists reports whether there is a file at path.
+func Exists(fsys FS, path string) (bool, error) {
+	file, err := fsys.Open(path, false)
+	if errors.Is(err, fs.ErrNotExist) {
+		return false, nil
+	} else if err != nil {
+		return false, err
+	}
+	return true, file.Close()
+}
+
+// ListIfExists is List, with no entries for a folder that is missing.
+func ListIfExists(fsys FS, dir string) ([]Entry, error) {
+	entries, err := fsys.List(dir)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	return entries, err
+}
+
+// ReadAt opens a file for one read.
+func ReadAt(fsys FS, path string, data []byte, at int64) (int, error) {
+	file, err := fsys.Open(path, false)
+	if err != nil {
+		return 0, err
+	}
+	defer file.Close()
+	return file.ReadAt(data, at)
+}
+
 func ReadFile(fsys FS, path string) ([]byte, error) {
 	file, err := fsys.Open(path, false)
 	if err != nil {
@@ -86,12 +129,14 @@ func Replace(fsys FS, path string, data []byte) error {
 	if err != nil {
 		return err
 	}
-	if _, err = file.WriteAt(data, 0); err == nil {
-		if err = file.Truncate(int64(len(data))); err == nil {
-			err = file.Sync()
-		}
+	_, err = file.WriteAt(data, 0)
+	if err == nil {
+		err = file.Truncate(int64(len(data)))
 	}
-	if err = errors.Join(err, file.Close()); err != nil {
+	if err == nil {
+		err = file.Sync()
+	}
+	if err := errors.Join(err, file.Close()); err != nil {
 		return errors.Join(err, fsys.RemoveAll(next))
 	}
 	if err := fsys.Rename(next, path); err != nil {

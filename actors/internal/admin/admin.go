@@ -8,7 +8,7 @@ import (
 	"github.com/asynkron/protoactor-go/actor"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/troupemq/troupe/actors/internal/kit"
+	"github.com/troupemq/troupe/actors/internal/actorkit"
 	"github.com/troupemq/troupe/actors/internal/view"
 	"github.com/troupemq/troupe/messages"
 )
@@ -16,51 +16,38 @@ import (
 // maxJobs bounds the requests that are being answered.
 const maxJobs = 1024
 
-// Config is what the admin actor starts with.
-type Config struct {
-	View *view.View
-	Log  *slog.Logger
-	// Broker is the router, which takes anything that a client can ask.
-	Broker *actor.PID
-}
-
-// Props describe the admin actor.
-func Props(config Config) *actor.Props {
-	kept := &kept{Config: config, started: config.View.Now(), census: newCensus(config.View)}
-	return kit.Props(config.Log, func() kit.Actor { return &admin{kept: kept, jobs: map[*job]struct{}{}} })
-}
-
-// Takes reports whether a client's request is for this actor.
-func Takes(request proto.Message) bool {
-	switch request.(type) {
-	case *messages.GetTraffic, *messages.GetRuntime, *messages.GetTopicState, *messages.GetReaders, *messages.GetProgress,
-		*messages.CloneOffsets, *messages.InspectConsumer, *messages.GetMemberOffsets, *messages.ConsumeDirectly, *messages.GetActors, *messages.GetMeters:
-		return true
-	}
-	return false
+// Props describe the admin actor. It asks the router, which takes anything that a client can ask.
+func Props(v *view.View, log *slog.Logger, router *actor.PID) *actor.Props {
+	kept := &kept{view: v, router: router, started: v.Now(), sampler: newSampler(v)}
+	return actorkit.Props(log, func() actorkit.Actor { return &admin{kept: kept, jobs: map[*job]bool{}} })
 }
 
 // kept is the part of the admin actor that outlives a restart.
 type kept struct {
-	Config
+	view    *view.View
+	router  *actor.PID
 	started time.Time
-	census  *census
-	oldest  oldest
+	sampler *sampler
+	oldest  oldestMessage
 }
 
-// admin owns the history of the broker's meters. It takes the requests that Takes
-// names, and makes their answers from the view and from what other actors say. A
-// restart keeps the history, and answers the requests under way UNCERTAIN.
+// admin owns the history of the broker's meters. It takes the requests that declare
+// it as their handler, and makes their answers from the view and from what other actors say. A
+// restart keeps the history, and answers the requests under way UNCERTAIN. After a run of
+// failures the history begins again.
 type admin struct {
 	*kept
-	ctx  *kit.Context
-	jobs map[*job]struct{}
+	ctx  *actorkit.Context
+	jobs map[*job]bool
 }
 
-func (a *admin) Receive(ctx *kit.Context) {
+func (a *admin) Receive(ctx *actorkit.Context) {
 	a.ctx = ctx
 	switch msg := ctx.Message().(type) {
 	case *actor.Started:
+		if ctx.KeepsFailing() {
+			a.sampler, a.oldest = newSampler(a.view), oldestMessage{}
+		}
 		a.scheduleSample()
 	case *actor.Restarting, *actor.Stopping:
 		for j := range a.jobs {
@@ -68,14 +55,14 @@ func (a *admin) Receive(ctx *kit.Context) {
 		}
 	case proto.Message:
 		switch {
-		case !Takes(msg):
+		case messages.Declaration(msg).GetHandler() != messages.Request_ADMIN_ACTOR:
 		case len(a.jobs) >= maxJobs:
 			ctx.Respond(messages.Errorf(messages.Error_UNAVAILABLE, "%d requests of tools are under way, which is the limit", maxJobs))
 		default:
 			j := &job{admin: a, asker: ctx.Sender()}
 			j.serve(msg)
 			if !j.finished {
-				a.jobs[j] = struct{}{}
+				a.jobs[j] = true
 			}
 		}
 	}
@@ -86,9 +73,9 @@ func (j *job) serve(request proto.Message) {
 	case *messages.GetTraffic:
 		j.finish(j.traffic(msg))
 	case *messages.GetActors:
-		j.finish(kit.Census(j.ctx.ActorSystem()))
+		j.finish(actorkit.ListActors(j.ctx.ActorSystem()))
 	case *messages.GetMeters:
-		j.finish(readMeters(j.View, int(msg.MaxRows)))
+		j.finish(readMeters(j.view, int(msg.MaxRows)))
 	case *messages.GetRuntime:
 		j.runtime()
 	case *messages.GetTopicState:
@@ -100,7 +87,7 @@ func (j *job) serve(request proto.Message) {
 	case *messages.CloneOffsets:
 		j.cloneOffsets(msg)
 	case *messages.InspectConsumer:
-		j.member(msg.Group, msg.ClientId, func(m *messages.GroupState_Member) { j.relay(m, msg, finishAs[*messages.ConsumerReport](j)) })
+		j.member(msg.Group, msg.ClientId, func(m *messages.GroupState_Member) { answerFrom[*messages.ConsumerReport](j, m, msg) })
 	case *messages.GetMemberOffsets:
 		j.memberOffsets(msg)
 	case *messages.ConsumeDirectly:
@@ -109,8 +96,67 @@ func (j *job) serve(request proto.Message) {
 }
 
 func (a *admin) scheduleSample() {
-	a.ctx.After(a.census.untilSample(), func() {
-		a.census.sample()
+	a.ctx.After(time.Duration(a.sampler.next)*tickLength-a.sampler.uptime(), func() {
+		a.sampler.sample()
 		a.scheduleSample()
 	})
+}
+
+const (
+	// askTimeout bounds a wait for another actor or a client. It is less than the ten
+	// seconds that a connection waits, so that the tool learns the reason.
+	askTimeout = 8 * time.Second
+	// window bounds the steps that one loop has under way, so that a request for many
+	// queues does not crowd out the consumers' reads.
+	window = 16
+)
+
+// job is one request on its way to its answer. Once it has that, its steps end.
+type job struct {
+	*admin
+	asker    *actor.PID
+	finished bool
+}
+
+func (j *job) finish(answer proto.Message) {
+	if !j.finished {
+		j.finished = true
+		delete(j.jobs, j)
+		j.ctx.Answer(j.asker, answer)
+	}
+}
+
+// ask goes on with the broker's answer. An error becomes the job's answer.
+func ask[T proto.Message](j *job, request proto.Message, then func(T)) {
+	j.ctx.Ask(j.router, request, askTimeout, actorkit.Expect(j.finish, func(result T) {
+		if !j.finished {
+			then(result)
+		}
+	}))
+}
+
+// each starts a step for every index below count, a window at a time, and calls then when all are
+// done. A step must ask something before it calls done.
+func each(count int, step func(index int, done func()), then func()) {
+	if count == 0 {
+		then()
+		return
+	}
+	started, left := 0, count
+	var done func()
+	start := func() {
+		started++
+		step(started-1, done)
+	}
+	done = func() {
+		left--
+		if left == 0 {
+			then()
+		} else if started < count {
+			start()
+		}
+	}
+	for range min(window, count) {
+		start()
+	}
 }

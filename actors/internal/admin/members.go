@@ -5,8 +5,8 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/troupemq/troupe/actors/internal/kit"
-	"github.com/troupemq/troupe/actors/internal/view"
+	"github.com/troupemq/troupe/actors/internal/actorkit"
+	"github.com/troupemq/troupe/actors/internal/catalog"
 	"github.com/troupemq/troupe/messages"
 )
 
@@ -18,7 +18,7 @@ func (j *job) members(group, clientID string, then func([]*messages.GroupState_M
 		})
 		switch {
 		case len(state.Members) == 0:
-			j.finish(view.Offline(group))
+			j.finish(catalog.Offline(group))
 		case len(found) == 0:
 			j.finish(messages.Errorf(messages.Error_OFFLINE, "client %.200q is not a member of group %.300q", clientID, group))
 		default:
@@ -43,12 +43,17 @@ func (j *job) relay(m *messages.GroupState_Member, request proto.Message, then f
 		})
 		return
 	}
-	j.ctx.Ask(view.Session{Address: m.SessionAddress, ID: m.SessionId}.PID(), request, patience, func(answer proto.Message) {
-		if refusal := kit.Refusal(answer); refusal != nil {
+	j.ctx.Ask(actorkit.Session{Address: m.SessionAddress, ID: m.SessionId}.PID(), request, askTimeout, func(answer proto.Message) {
+		if refusal := actorkit.Refusal(answer); refusal != nil {
 			answer = messages.Errorf(refusal.Code, "client %.200q: %s", m.Client.GetId(), refusal.Text)
 		}
 		then(answer)
 	})
+}
+
+// answerFrom asks a member, and makes its answer the job's if that has the type T.
+func answerFrom[T proto.Message](j *job, m *messages.GroupState_Member, request proto.Message) {
+	j.relay(m, request, actorkit.Expect(j.finish, func(result T) { j.finish(result) }))
 }
 
 // memberOffsets asks all members at once, so that silent ones cost one wait together.
@@ -59,8 +64,9 @@ func (j *job) memberOffsets(msg *messages.GetMemberOffsets) {
 			result := &messages.MemberOffsets_Member{ClientId: m.Client.GetId()}
 			all.Members = append(all.Members, result)
 			j.relay(m, &messages.GetHeldOffsets{Group: msg.Group, Topic: msg.Topic}, func(answer proto.Message) {
-				result.Offsets, result.Error = kit.As[*messages.HeldOffsets](answer)
-				if waiting--; waiting == 0 {
+				result.Offsets, result.Error = actorkit.As[*messages.HeldOffsets](answer)
+				waiting--
+				if waiting == 0 {
 					j.finish(all)
 				}
 			})
@@ -71,8 +77,8 @@ func (j *job) memberOffsets(msg *messages.GetMemberOffsets) {
 func (j *job) consumeDirectly(msg *messages.ConsumeDirectly) {
 	j.member(msg.Group, msg.ClientId, func(m *messages.GroupState_Member) {
 		ask(j, &messages.GetMessage{LogOffset: msg.LogOffset}, func(found *messages.Found) {
-			handle := &messages.HandleMessage{Group: msg.Group, ClientId: msg.ClientId, BrokerName: j.View.Settings.Load().Name, Record: found.Records}
-			j.relay(m, handle, finishAs[*messages.Handled](j))
+			handle := &messages.HandleMessage{Group: msg.Group, ClientId: msg.ClientId, BrokerName: j.view.Settings().Name, Record: found.Records}
+			answerFrom[*messages.Handled](j, m, handle)
 		})
 	})
 }

@@ -6,32 +6,25 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/troupemq/troupe/actors/internal/kit"
-	"github.com/troupemq/troupe/actors/internal/view"
+	"github.com/troupemq/troupe/actors/internal/actorkit"
+	"github.com/troupemq/troupe/actors/internal/catalog"
 	"github.com/troupemq/troupe/messages"
+	"github.com/troupemq/troupe/messages/local"
 )
 
 // maxQueues bounds the queues in one Progress.
 const maxQueues = messages.MaxQueuesPerTopic
 
-func queueIDs(count int32) []int32 {
-	ids := make([]int32, count)
-	for i := range ids {
-		ids[i] = int32(i)
-	}
-	return ids
-}
-
 func (j *job) topicState(msg *messages.GetTopicState) {
-	topic := j.View.Topics.Get(msg.Topic)
+	topic := j.view.Topics.Get(msg.Topic)
 	if topic == nil {
-		j.finish(view.NoTopic(msg.Topic))
+		j.finish(catalog.NoTopic(msg.Topic))
 		return
 	}
 	count := max(topic.Config.ReadQueues, topic.Config.WriteQueues)
-	state := &messages.TopicState{BrokerName: j.View.Settings.Load().Name, Queues: make([]*messages.QueueState, count), Stored: j.census.storedIn(topic)}
-	each(queueIDs(count), func(id int32, done func()) {
-		ask(j, &messages.GetQueue{Topic: msg.Topic, QueueId: id, WithTimes: true}, func(queue *messages.QueueState) {
+	state := &messages.TopicState{BrokerName: j.view.Settings().Name, Queues: make([]*messages.QueueState, count), Stored: j.sampler.storedIn(topic)}
+	each(len(state.Queues), func(id int, done func()) {
+		ask(j, &messages.GetQueue{Topic: msg.Topic, QueueId: int32(id), WithTimes: true}, func(queue *messages.QueueState) {
 			state.Queues[id] = queue
 			done()
 		})
@@ -42,23 +35,18 @@ func (j *job) topicState(msg *messages.GetTopicState) {
 func (j *job) eachGroup(name string, visit func(string, *messages.GroupState), then func()) {
 	names := []string{name}
 	if name == "" {
-		names = nil
-		for name, group := range j.View.Groups.All() {
-			if group.Config != nil {
-				names = append(names, name)
-			}
-		}
-		for record := range j.View.Subscribers.All() { // with autoCreateSubscriptionGroup=false, the group may not be here yet
-			if record.Active() && j.View.Topics.Get(record.Topic) != nil {
+		names = slices.DeleteFunc(j.view.Groups.Keys(), func(name string) bool { return j.view.Group(name) == nil })
+		for record := range j.view.Subscribers.All() { // with autoCreateSubscriptionGroup=false, the group may not be here yet
+			if record.Active() && j.view.Topics.Get(record.Topic) != nil {
 				names = append(names, record.Group)
 			}
 		}
 		slices.Sort(names)
 		names = slices.Compact(names)
 	}
-	each(names, func(name string, done func()) {
-		ask(j, &messages.GetGroupState{Group: name}, func(state *messages.GroupState) {
-			visit(name, state)
+	each(len(names), func(i int, done func()) {
+		ask(j, &messages.GetGroupState{Group: names[i]}, func(state *messages.GroupState) {
+			visit(names[i], state)
 			done()
 		})
 	}, then)
@@ -73,8 +61,9 @@ func subscribes(state *messages.GroupState, topic string) bool {
 func (j *job) readers(msg *messages.GetReaders) {
 	readers := new(messages.Readers)
 	j.eachGroup("", func(name string, state *messages.GroupState) {
-		known := j.View.Subscribers.Get(name, msg.Topic).Known()
-		if known || subscribes(state, msg.Topic) || slices.ContainsFunc(state.Offsets, func(p *messages.GroupState_Position) bool { return p.Topic == msg.Topic }) {
+		known := j.view.Subscribers.Get(name, msg.Topic).Known()
+		committed := slices.ContainsFunc(state.Offsets, func(p *messages.GroupState_Position) bool { return p.Topic == msg.Topic })
+		if known || committed || subscribes(state, msg.Topic) {
 			readers.Groups = append(readers.Groups, name)
 		}
 	}, func() {
@@ -89,14 +78,14 @@ type offsets map[string]map[int32]int64
 // offsetsToReport has an entry for each topic that a request wants of a group.
 func (j *job) offsetsToReport(msg *messages.GetProgress, wanted map[string]bool, group string, state *messages.GroupState) offsets {
 	found := offsets{}
-	add := func(topic string) bool {
+	add := func(topic string) {
 		if found[topic] == nil && (len(wanted) == 0 || wanted[topic]) {
 			found[topic] = map[int32]int64{}
 		}
-		return found[topic] != nil
 	}
 	for _, p := range state.Offsets {
-		if add(p.Topic) {
+		add(p.Topic)
+		if found[p.Topic] != nil {
 			found[p.Topic][p.QueueId] = p.Offset
 		}
 	}
@@ -107,9 +96,9 @@ func (j *job) offsetsToReport(msg *messages.GetProgress, wanted map[string]bool,
 			}
 		}
 	}
-	for record := range j.View.Subscribers.OfGroup(group) {
+	for topic, record := range j.view.Subscribers.OfGroup(group) {
 		if record.Known() {
-			add(record.Topic)
+			add(topic)
 		}
 	}
 	if msg.Group != "" {
@@ -120,11 +109,12 @@ func (j *job) offsetsToReport(msg *messages.GetProgress, wanted map[string]bool,
 	return found
 }
 
-// progress reads the offsets before the queues, so that none is beyond its queue's end for being newer.
+// progress reports the groups' lag. It reads the offsets before the queues, so that none is beyond its queue's end for being newer.
 func (j *job) progress(msg *messages.GetProgress) {
 	wanted, groups := map[string]bool{}, map[string]offsets{}
 	for _, topic := range msg.Topics {
-		if wanted[topic] = true; len(wanted) > maxQueues {
+		wanted[topic] = true
+		if len(wanted) > maxQueues {
 			j.finish(tooManyQueues())
 			return
 		}
@@ -132,17 +122,17 @@ func (j *job) progress(msg *messages.GetProgress) {
 	j.eachGroup(msg.Group, func(name string, state *messages.GroupState) {
 		groups[name] = j.offsetsToReport(msg, wanted, name, state)
 	}, func() {
-		settings := j.View.Settings.Load()
+		settings := j.view.Settings()
 		progress := &messages.Progress{BrokerName: settings.Name, BrokerAddress: settings.Host().String()}
 		rows, ok := j.layOut(progress, groups, msg.OrderedOnly)
 		if !ok {
 			j.finish(tooManyQueues())
 			return
 		}
-		each(rows, func(r row, done func()) {
-			j.position(r, func(offset int64) { j.measure(r, offset, msg.WithTimes, done) })
+		each(len(rows), func(i int, done func()) {
+			j.position(rows[i], func(offset int64) { j.measure(rows[i], offset, msg.WithTimes, done) })
 		}, func() {
-			progress.NowMs = j.View.Now().UnixMilli()
+			progress.NowMs = j.view.Now().UnixMilli()
 			j.finish(progress)
 		})
 	})
@@ -162,20 +152,21 @@ type row struct {
 func (a *admin) layOut(progress *messages.Progress, groups map[string]offsets, orderedOnly bool) (rows []row, ok bool) {
 	for _, group := range slices.Sorted(maps.Keys(groups)) {
 		for _, name := range slices.Sorted(maps.Keys(groups[group])) {
-			topic := a.View.Topics.Get(name)
+			topic := a.view.Topics.Get(name)
 			if topic == nil || orderedOnly && !topic.Config.Ordered {
 				continue
 			}
 			if len(rows)+int(topic.Config.ReadQueues) > maxQueues {
 				return nil, false
 			}
-			reading := &messages.Progress_Reading{Group: group, Topic: name, Pulled: a.census.pulledBy(a.View.Groups.Get(group), name)}
+			reading := &messages.Progress_Reading{Group: group, Topic: name, Pulled: a.sampler.pulledBy(a.view.Groups.Get(group), name)}
 			for id := range topic.Config.ReadQueues {
 				queue := &messages.Progress_Queue{QueueId: id}
 				if offset, committed := groups[group][name][id]; committed {
 					queue.Committed = &offset
 				}
-				reading.Queues, rows = append(reading.Queues, queue), append(rows, row{queue, group, name})
+				reading.Queues = append(reading.Queues, queue)
+				rows = append(rows, row{queue, group, name})
 			}
 			progress.Readings = append(progress.Readings, reading)
 		}
@@ -186,17 +177,19 @@ func (a *admin) layOut(progress *messages.Progress, groups map[string]offsets, o
 // position is where a group goes on in a queue. With no offset, a group that starts from the
 // last has the backlog since it came, and any other may want the whole queue.
 func (j *job) position(r row, then func(offset int64)) {
-	record, queue := j.View.Subscribers.Get(r.group, r.topic), j.View.Topics.Get(r.topic).Queue(r.QueueId)
+	record, queue := j.view.Subscribers.Get(r.group, r.topic), j.view.Topics.Get(r.topic).Queue(r.QueueId)
 	if r.Committed != nil || queue == nil || !record.Known() || record.Choice != messages.Subscriber_LAST {
 		then(r.GetCommitted())
 		return
 	}
-	j.ctx.Ask(queue, &messages.GetOffset{Group: r.group, Topic: r.topic, QueueId: r.QueueId}, patience, func(answer proto.Message) {
-		start, _ := kit.As[*messages.Offset](answer) // a queue that fails now fails measure too
+	request := &messages.GetOffset{Group: r.group, Topic: r.topic, QueueId: r.QueueId}
+	j.ctx.Ask(queue, &local.FindStart{Request: request}, askTimeout, func(answer proto.Message) {
+		start, _ := actorkit.As[*messages.Offset](answer) // a queue that fails now fails measure too
 		then(start.GetOffset())
 	})
 }
 
+// measure fills in a row's lag and, if asked, the times of the messages round its position.
 func (j *job) measure(r row, offset int64, withTimes bool, done func()) {
 	ask(j, &messages.GetQueue{Topic: r.topic, QueueId: r.QueueId, WithTimes: withTimes}, func(state *messages.QueueState) {
 		r.State, r.Position = state, min(max(offset, state.MinOffset), state.MaxOffset)
@@ -214,7 +207,7 @@ func (j *job) measure(r row, offset int64, withTimes bool, done func()) {
 	})
 }
 
-// storeTime gives 0 for an offset outside the queue.
+// storeTime finds when a message was stored. It gives 0 for an offset outside the queue.
 func (j *job) storeTime(r row, offset int64, then func(timeMS int64)) {
 	switch state := r.State; {
 	case offset < state.MinOffset || offset >= state.MaxOffset || state.FirstTimeMs < 0:
@@ -250,15 +243,18 @@ func (j *job) cloneOffsets(msg *messages.CloneOffsets) {
 		j.finish(refusal)
 		return
 	}
-	if j.View.Groups.Get(msg.FromGroup) == nil {
-		j.finish(view.NoGroup(msg.FromGroup))
+	if j.view.Groups.Get(msg.FromGroup) == nil {
+		j.finish(catalog.NoGroup(msg.FromGroup))
 		return
 	}
 	ask(j, &messages.GetGroupState{Group: msg.FromGroup}, func(state *messages.GroupState) {
 		chosen := slices.DeleteFunc(slices.Clone(state.Offsets), func(p *messages.GroupState_Position) bool {
-			return msg.Topic != "" && p.Topic != msg.Topic || msg.SubscribedOnly && len(state.Members) > 0 && !subscribes(state, p.Topic)
+			otherTopic := msg.Topic != "" && p.Topic != msg.Topic
+			unsubscribed := msg.SubscribedOnly && len(state.Members) > 0 && !subscribes(state, p.Topic)
+			return otherTopic || unsubscribed
 		})
-		each(chosen, func(p *messages.GroupState_Position, done func()) {
+		each(len(chosen), func(i int, done func()) {
+			p := chosen[i]
 			ask(j, &messages.CommitOffset{Group: msg.ToGroup, Topic: p.Topic, QueueId: p.QueueId, Offset: p.Offset}, func(*messages.Done) { done() })
 		}, func() { j.finish(&messages.Done{}) })
 	})

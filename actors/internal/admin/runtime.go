@@ -2,58 +2,65 @@ package admin
 
 import (
 	"cmp"
+	"slices"
 	"strings"
 	"time"
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/troupemq/troupe/actors/internal/catalog"
+	"github.com/troupemq/troupe/actors/internal/meters"
 	"github.com/troupemq/troupe/actors/internal/view"
 	"github.com/troupemq/troupe/messages"
 	"github.com/troupemq/troupe/storage/vfs"
 )
 
-// timersPatience is short, since the other figures matter most when something is stuck.
-const timersPatience = time.Second
-
-const listedDamage = 10
+const (
+	// timersTimeout is short, since the other figures matter most when something is stuck.
+	timersTimeout = time.Second
+	listedDamage  = 10
+)
 
 func (a *admin) traffic(msg *messages.GetTraffic) proto.Message {
-	topic, group := a.View.Topics.Get(msg.Topic), a.View.Groups.Get(msg.Group)
+	topic, group := a.view.Topics.Get(msg.Topic), a.view.Group(msg.Group)
 	switch {
 	case topic == nil:
-		return view.NoTopic(msg.Topic)
+		return catalog.NoTopic(msg.Topic)
 	case msg.Group == "":
-		return a.census.storedIn(topic)
-	case group == nil || group.Config == nil:
-		return view.NoGroup(msg.Group)
+		return a.sampler.storedIn(topic)
+	case group == nil:
+		return catalog.NoGroup(msg.Group)
 	}
-	return a.census.pulledBy(group, msg.Topic)
+	return a.sampler.pulledBy(group, msg.Topic)
 }
 
 func (j *job) runtime() {
-	j.census.look()
-	store := j.View.Opened.Load().Store
-	figures := &messages.Runtime{StartedMs: j.started.UnixMilli(), NowMs: j.View.Now().UnixMilli(),
-		Stored: j.census.totals(&j.census.stored), Pulled: j.census.totals(&j.census.pulled),
-		LogStart: store.Start(), LogSynced: store.Synced(), LogEnd: store.End(),
-		RetentionMs: j.View.Settings.Load().Retention.Milliseconds(), Damage: store.Losses(listedDamage)}
-	figures.Fault = strings.ToValidUTF8(*cmp.Or(j.View.StoreFault.Load(), j.View.NoRoom.Load(), new("")), "?")
-	figures.SpaceHolders, figures.ForcedLosses = *cmp.Or(j.View.SpaceHolders.Load(), new("")), j.View.RecentForcedLosses()
-	figures.Oversized = j.View.Oversized.List()
-	for range j.View.Topics.All() {
+	j.sampler.readAll()
+	store := j.view.Opened().Reader
+	figures := &messages.Runtime{StartedMs: j.started.UnixMilli(), NowMs: j.view.Now().UnixMilli(),
+		Stored: j.sampler.totals(&j.sampler.stored), Pulled: j.sampler.totals(&j.sampler.pulled),
+		LogStart: store.Log.Start(), LogSynced: store.Log.Synced(), LogEnd: store.Log.End(),
+		RetentionMs: j.view.Settings().Retention.Milliseconds(), Damage: store.Log.Losses(listedDamage)}
+	figures.Fault = strings.ToValidUTF8(cmp.Or(j.view.StoreFault(), j.view.Disk().NoRoom), "?")
+	figures.SpaceHolders, figures.ForcedLosses = j.view.Disk().SpaceHolders, j.view.RecentForcedLosses()
+	figures.Oversized = j.view.Meters.Oversized.List()
+	for range j.view.Topics.All() {
 		figures.Topics++
 	}
-	for _, group := range j.View.Groups.All() {
+	for _, group := range j.view.Groups.All() {
 		if group.Config != nil {
 			figures.Groups++
 		}
 	}
 	var space vfs.Space
-	j.ctx.Go(func() (err error) { space, err = store.Space(); return err }, func(err error) {
+	j.ctx.Go(func() (err error) {
+		space, err = store.Log.Space()
+		return err
+	}, func(err error) {
 		if err == nil {
 			figures.DiskBytes, figures.DiskFreeBytes = space.TotalBytes, space.FreeBytes
 		}
-		j.ctx.Ask(j.Broker, &messages.GetTimers{}, timersPatience, func(answer proto.Message) {
+		j.ctx.Ask(j.router, &messages.GetTimers{}, timersTimeout, func(answer proto.Message) {
 			if timers, ok := answer.(*messages.Timers); ok {
 				figures.TimersPending, figures.TimersOverdueMs = &timers.Pending, timers.OverdueMs
 			}
@@ -65,9 +72,9 @@ func (j *job) runtime() {
 	})
 }
 
-// oldest is the store time of the oldest message. Finding it takes a question to every
+// oldestMessage is the store time of the oldest message. Finding it takes a question to every
 // queue, so it is kept until that message goes or, if there is none, until one comes.
-type oldest struct {
+type oldestMessage struct {
 	timeMS int64
 	// generation is that of the message's topic.
 	generation uint32
@@ -77,9 +84,11 @@ type oldest struct {
 }
 
 func (j *job) findOldest(figures *messages.Runtime, then func()) {
-	found := oldest{logStart: figures.LogStart, stored: figures.Stored.Traffic.SinceStart.Messages, known: true}
-	if o := j.oldest; o.known && o.logStart == found.logStart &&
-		(o.timeMS == 0 && o.stored == found.stored || o.timeMS > 0 && j.View.Generations.Get(o.generation) != nil) {
+	found := oldestMessage{logStart: figures.LogStart, stored: figures.Stored.Traffic.SinceStart.Messages, known: true}
+	last := j.oldest
+	stillNone := last.timeMS == 0 && last.stored == found.stored
+	stillThere := last.timeMS > 0 && j.view.Generations.Get(last.generation) != nil
+	if last.known && last.logStart == found.logStart && (stillNone || stillThere) {
 		then()
 		return
 	}
@@ -88,13 +97,14 @@ func (j *job) findOldest(figures *messages.Runtime, then func()) {
 		id    int32
 	}
 	var queues []queue
-	for _, topic := range j.View.Topics.All() {
+	for _, topic := range j.view.Topics.Sorted() {
 		for id := range topic.Queues {
 			queues = append(queues, queue{topic.Config, int32(id)})
 		}
 	}
-	each(queues, func(q queue, done func()) {
-		j.ctx.Ask(j.Broker, &messages.GetQueue{Topic: q.topic.Name, QueueId: q.id, WithTimes: true}, patience, func(answer proto.Message) {
+	each(len(queues), func(i int, done func()) {
+		q := queues[i]
+		j.ctx.Ask(j.router, &messages.GetQueue{Topic: q.topic.Name, QueueId: q.id, WithTimes: true}, askTimeout, func(answer proto.Message) {
 			state, ok := answer.(*messages.QueueState)
 			if first := state.GetFirstTimeMs(); first > 0 && (found.timeMS == 0 || first < found.timeMS) {
 				found.timeMS, found.generation = first, q.topic.Generation
@@ -106,4 +116,32 @@ func (j *job) findOldest(figures *messages.Runtime, then func()) {
 		j.oldest = found
 		then()
 	})
+}
+
+// readMeters reads the meters for /metrics. It lists the oldest topics, so that those
+// under the cap stay the same from one reading to the next.
+func readMeters(v *view.View, maxRows int) *messages.Meters {
+	reading := &messages.Meters{Send: v.Meters.SendTime.Read(), Sync: v.Meters.SyncTime.Read(), Replication: v.Meters.ReplicationTime.Read()}
+	generations := map[string]uint32{}
+	add := func(flows *[]*messages.Meters_Flow, topic *view.Topic, group string, meter *meters.Traffic) {
+		if count := meter.Messages.Load(); count > 0 && topic != nil {
+			generations[topic.Config.Name] = topic.Config.Generation
+			*flows = append(*flows, &messages.Meters_Flow{Topic: topic.Config.Name, Group: group, Messages: count, Bytes: meter.Bytes.Load()})
+		}
+	}
+	for _, topic := range v.Topics.All() {
+		add(&reading.Stored, topic, "", topic.Stored)
+	}
+	for name, group := range v.Groups.All() {
+		for topic, meter := range group.Meters.Pulled.All() {
+			add(&reading.Pulled, v.Topics.Get(topic), name, meter)
+		}
+	}
+	for _, flows := range []*[]*messages.Meters_Flow{&reading.Stored, &reading.Pulled} {
+		slices.SortFunc(*flows, func(a, b *messages.Meters_Flow) int {
+			return cmp.Or(cmp.Compare(generations[a.Topic], generations[b.Topic]), cmp.Compare(a.Group, b.Group))
+		})
+		*flows = (*flows)[:min(len(*flows), max(maxRows, 0))]
+	}
+	return reading
 }

@@ -8,8 +8,8 @@ import (
 	"github.com/asynkron/protoactor-go/actor"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/troupemq/troupe/actors/internal/actorkit"
 	"github.com/troupemq/troupe/actors/internal/admin"
-	"github.com/troupemq/troupe/actors/internal/kit"
 	"github.com/troupemq/troupe/actors/internal/lookup"
 	"github.com/troupemq/troupe/actors/internal/persist"
 	"github.com/troupemq/troupe/actors/internal/producers"
@@ -20,22 +20,23 @@ import (
 	"github.com/troupemq/troupe/actors/internal/transactions"
 	"github.com/troupemq/troupe/actors/internal/view"
 	"github.com/troupemq/troupe/messages"
-	"github.com/troupemq/troupe/storage"
+	"github.com/troupemq/troupe/messages/local"
 )
 
 const (
-	// patience bounds a wait for another actor of this broker, which may be waiting for the disk.
-	patience   = time.Minute
+	// askTimeout bounds a wait for another actor of this broker, which may be waiting for the disk.
+	askTimeout = time.Minute
 	retryPause = 500 * time.Millisecond
 )
 
 // Config is what a broker's actors start with.
 type Config struct {
-	View *view.View
-	Log  *slog.Logger
-	Team *persist.Team
+	View        *view.View
+	Publisher   view.CatalogPublisher
+	Log         *slog.Logger
+	Persistence *persist.Persistence
 	// First is the result of opening the store.
-	First       *messages.Recovered
+	First       *local.Recovered
 	NameServers []*actor.PID
 	// Properties lists the settings as key=value lines.
 	Properties func() string
@@ -44,16 +45,16 @@ type Config struct {
 
 // New returns the broker actor's Props, and the router to register beside it.
 func New(system *actor.ActorSystem, config Config) (*actor.Props, actor.Process) {
-	child := func(name string) *actor.PID { return system.NewLocalPID(config.Team.Broker.Id + "/" + name) }
+	child := func(name string) *actor.PID { return system.NewLocalPID(config.Persistence.Broker.Id + "/" + name) }
 	kept := &kept{
 		Config: config,
-		router: &router{system: system, view: config.View, team: config.Team,
+		router: &router{system: system, view: config.View, persistence: config.Persistence,
 			admin: child("admin"), lookup: child("lookup"), producers: child("producers"), retries: child("retries"), subscribers: child("subscribers")},
 		queues:  queue.NewShared(config.View, config.Log, child("subscribers")),
 		unsaved: map[string]*messages.Group{},
-		leads:   config.View.Standing.Load().Leader,
+		leads:   config.View.Leadership().Leader,
 	}
-	return kit.Props(config.Log, func() kit.Actor { return &broker{kept: kept, retiring: map[string]*kit.Timer{}} }, kit.Parent, kit.TopLevel), kept.router
+	return actorkit.Props(config.Log, func() actorkit.Actor { return &broker{kept: kept, retiring: map[string]*actorkit.Timer{}} }, actorkit.Parent, actorkit.TopLevel), kept.router
 }
 
 // kept is the part of the broker actor that outlives a restart.
@@ -62,233 +63,237 @@ type kept struct {
 	router    *router
 	queues    *queue.Shared
 	registrar *actor.PID
-	// starter waits for the broker to be in the routes, which needs the store recovered.
-	starter   *actor.PID
-	recovered bool
-	leads     bool
+	// startWaiter waits for the broker to be in the routes, which needs the store recovered.
+	startWaiter *actor.PID
+	recovered   bool
+	leads       bool
 	// seenTerm is the highest that the name servers know in this broker's group.
 	seenTerm uint64
 	// tenure is what the groups were last told. opening and logID are those of the last Recovered.
 	tenure, opening, logID uint64
 
 	topicsVersion, groupsVersion *messages.DataVersion
-	groups                       int
+	groupCount                   int
 	// unsaved has the groups that clients have named and the log does not have yet.
 	unsaved map[string]*messages.Group
 }
 
-// broker owns the catalog: it shows the log's topics and groups in the view, keeps
+// broker owns the catalog: it publishes the log's topics and groups in the view, keeps
 // an actor for each queue and group, and takes the requests that change or list
 // them, and heartbeats. A restart leaves its children and the view as they are.
+// After a run of failures it publishes the catalog again, from the ledger.
 type broker struct {
 	*kept
-	ctx    *kit.Context
+	ctx    *actorkit.Context
 	saving bool
-	// routed: the starter waits only for an outdated master to step down.
+	// routed: startWaiter waits only for an outdated master to step down.
 	routed bool
 	// submitting: the node's pending settings are on their way to the log. submitAgain is the next attempt.
 	submitting  bool
-	submitAgain *kit.Timer
+	submitAgain *actorkit.Timer
 	// retiring has a timer for each group that was deleted a short while ago.
-	retiring map[string]*kit.Timer
-	owed     kit.Debts
+	retiring map[string]*actorkit.Timer
+	replies  actorkit.PendingReplies
 }
 
-func (b *broker) Receive(ctx *kit.Context) {
+func (b *broker) Receive(ctx *actorkit.Context) {
 	b.ctx = ctx
 	switch msg := ctx.Message().(type) {
 	case *actor.Started:
 		b.start()
-	case *messages.Recovered:
-		b.showLoggedSettings(loggedIn(msg.State))
-		b.reconcileSubscribers(msg)
-		b.reconcile(msg)
-		ctx.Send(b.router.lookup, msg)
+	case *local.Recovered:
+		b.onRecovered(msg)
 		ctx.Respond(&messages.Done{})
 		b.recovered = true
 		b.finishStart()
-	case *messages.CatalogChanged:
-		if msg.Foreign {
-			b.setTenure(0)
-		}
-		for _, change := range msg.Changes {
-			if change.LiveSettings != nil {
-				b.showLoggedSettings(change.LiveSettings.Values)
-			}
-			if b.apply(change); msg.Foreign {
-				b.passOn(change)
-			}
-		}
+	case *local.CatalogChanged:
+		b.onCatalogChanged(msg)
 		ctx.Respond(&messages.Done{})
-	case *messages.StandingChanged:
-		b.followStanding()
+	case *local.LeadershipChanged:
+		b.followLeadership()
 	case *messages.MasterSeen:
 		b.seenTerm = msg.Term
-		ctx.Send(b.Team.Replica, msg)
-	case *messages.PruneQueue:
+		ctx.Send(b.Persistence.Replica, msg)
+	case *local.PruneKeyIndex:
 		ctx.Send(b.router.lookup, msg)
-	case *messages.AwaitRoutes:
-		b.starter = ctx.Sender()
+	case *local.AwaitStart:
+		b.startWaiter = ctx.Sender()
 		b.finishStart()
-	case *messages.SetNameServers:
+	case *local.SetNameServers:
 		ctx.Send(b.router.subscribers, msg)
 		ctx.Forward(b.registrar)
 	case *messages.Unregister:
 		ctx.Forward(b.registrar)
-	case *messages.Drain:
-		b.drain(b.owed.Take(ctx))
+	case *local.Drain:
+		b.drain(b.replies.Defer(ctx))
 	case *actor.Restarting, *actor.Stopping:
-		b.owed.Abandon(ctx)
+		b.replies.Abandon(ctx)
 	case *actor.Terminated, *actor.DeadLetterResponse:
 	case proto.Message:
-		b.serve(msg)
+		answer := b.serve(msg)
+		if answer != nil {
+			ctx.Respond(answer)
+		}
 	}
 }
 
-func (b *broker) serve(request proto.Message) {
+// serve returns the answer to a request, or nil if that comes later or from another actor.
+func (b *broker) serve(request proto.Message) proto.Message {
 	switch msg := request.(type) {
 	case *messages.Heartbeat:
-		b.heartbeat(msg)
+		return b.heartbeat(msg)
 	case *messages.Goodbye:
-		b.goodbye(msg)
-	case *messages.AdoptOffsets:
-		b.adopt(msg)
+		return b.goodbye(msg)
 	case *messages.PutTopic:
-		b.changeTopic(msg.Topic.GetName(), msg)
+		return b.changeTopic(msg.Topic.GetName(), msg)
 	case *messages.DeleteTopic:
-		b.changeTopic(msg.Name, msg)
+		return b.changeTopic(msg.Name, msg)
 	case *messages.GetTopics:
-		b.ctx.Respond(b.listTopics(msg))
+		return b.listTopics(msg)
 	case *messages.ListTopicNames:
-		b.ctx.Respond(b.listTopicNames(msg))
+		return b.listTopicNames(msg)
 	case *messages.GetGroups:
-		b.ctx.Respond(b.listGroups(msg))
+		return b.listGroups(msg)
 	case *messages.GetSettings:
-		b.ctx.Respond(&messages.Settings{Properties: b.Properties(), Version: b.topicsVersion})
+		return &messages.Settings{Properties: b.Properties(), Version: b.topicsVersion}
 	case *messages.UpdateSettings:
-		b.updateSettings(msg)
+		return b.updateSettings(msg)
 	case *messages.ChangeLiveSettings:
-		b.changeLiveSettings(msg, b.owed.Take(b.ctx))
+		b.changeLiveSettings(msg, b.replies.Defer(b.ctx))
 	case *messages.CheckSubscription:
-		if bad := view.Compile(msg.Subscription).Refusal(b.View.Settings.Load()); bad != nil {
-			b.ctx.Respond(bad)
-		} else {
-			b.ctx.Respond(&messages.Done{})
+		if bad := view.Compile(msg.Subscription).Refusal(b.View.Settings()); bad != nil {
+			return bad
 		}
+		return &messages.Done{}
+	case *messages.AdoptOffsets:
+		group, refusal := b.ensureGroup(msg.Offsets.GetGroup())
+		if refusal != nil {
+			return refusal
+		}
+		b.ctx.Forward(group.PID)
 	case groupRequest: // for a group that the router did not find
-		if _, refusal := b.admit(msg.GetGroup()); refusal != nil {
-			b.ctx.Respond(refusal)
-		} else {
-			b.router.dispatch(request, b.ctx.Sender())
+		if _, refusal := b.ensureGroup(msg.GetGroup()); refusal != nil {
+			return refusal
 		}
+		b.router.dispatch(request, b.ctx.Sender())
 	}
+	return nil
 }
 
 func (b *broker) spawn(props *actor.Props, name string) *actor.PID {
 	pid, err := b.ctx.SpawnNamed(props, name)
-	if err != nil {
-		b.ctx.Fail(err)
-	}
+	b.ctx.FailOn(err)
 	return pid
 }
 
+// start spawns the children, unless an earlier instance has, and takes up what is unsaved.
 func (b *broker) start() {
+	if b.ctx.KeepsFailing() {
+		b.rebuild()
+	}
 	if b.registrar == nil {
 		b.registrar = b.spawn(registrar.Props(b.View, b.Log, b.NameServers), "registrar")
-		b.spawn(subscribers.Props(b.View, b.Log, b.Team.Writer, b.NameServers), "subscribers")
-		b.spawn(producers.Props(b.View, b.Log, b.Team.Writer), "producers")
+		b.spawn(subscribers.Props(b.View, b.Log, b.Persistence.Writer, b.NameServers), "subscribers")
+		b.spawn(producers.Props(b.View, b.Log, b.Persistence.Writer), "producers")
 		b.spawn(lookup.Props(b.View, b.Log), "lookup")
-		b.spawn(retries.Props(b.View, b.Log, b.Team.Writer), "retries")
-		b.spawn(transactions.Props(b.View, b.Log, b.Team.Writer, b.router.producers), "transactions")
-		b.spawn(admin.Props(admin.Config{View: b.View, Log: b.Log, Broker: b.ctx.ActorSystem().NewLocalPID(RouterName)}), "admin")
-		b.spawn(b.Team.Props(b.First), persist.Name)
+		b.spawn(retries.Props(b.View, b.Log, b.Persistence.Writer, b.router.lookup), "retries")
+		b.spawn(transactions.Props(b.View, b.Log, b.Persistence.Writer, b.router.producers), "transactions")
+		b.spawn(admin.Props(b.View, b.Log, b.ctx.ActorSystem().NewLocalPID(RouterName)), "admin")
+		b.spawn(b.Persistence.Props(b.First), persist.Name)
 		b.First = nil
 	} else {
-		b.followStanding() // the last instance may have failed on the news
+		b.followLeadership() // the last instance may have failed on a LeadershipChanged
 	}
 	b.saveGroups()
 	b.submitPendingSettings()
 	b.finishStart()
 }
 
+// finishStart creates the system topics and waits for the routes, once the store is recovered.
 func (b *broker) finishStart() {
-	if b.starter != nil && b.recovered {
+	if b.startWaiter != nil && b.recovered {
 		b.createSystemTopics(func(proto.Message) {
-			b.ctx.Ask(b.registrar, &messages.AwaitRoutes{}, registrar.FullTimeout, func(proto.Message) {
+			b.ctx.Ask(b.registrar, &local.AwaitRoutes{}, registrar.FullTimeout, func(proto.Message) {
 				b.routed = true
-				b.answerStarter()
+				b.answerStartWaiter()
 			})
 		})
 	}
 }
 
-// answerStarter keeps a master whose slave was promoted from serving as one.
-func (b *broker) answerStarter() {
-	standing := b.View.Standing.Load()
-	if outdated := standing.Leader && !standing.Voting && storage.LaterEpoch(b.seenTerm, standing.Term); b.routed && !outdated {
-		b.ctx.Answer(b.starter, &messages.Done{})
-		b.starter, b.routed = nil, false
+// answerStartWaiter ends the start. A master whose slave was promoted must first step down.
+func (b *broker) answerStartWaiter() {
+	leadership := b.View.Leadership()
+	outdated := leadership.Leader && !leadership.Voting && messages.LaterEpoch(b.seenTerm, leadership.Term)
+	if b.routed && !outdated {
+		b.ctx.Answer(b.startWaiter, &messages.Done{})
+		b.startWaiter, b.routed = nil, false
 	}
-}
-
-// followStanding does what a broker could not while it took no writes.
-func (b *broker) followStanding() {
-	b.ctx.Send(b.registrar, &messages.StandingChanged{})
-	b.ctx.Send(b.router.subscribers, &messages.StandingChanged{})
-	b.followTenure()
-	leads := b.View.Standing.Load().Leader
-	if leads && !b.leads {
-		b.ctx.Send(b.Team.Timers, &messages.StandingChanged{})
-		b.saveGroups()
-		b.createSystemTopics(func(proto.Message) {})
-	}
-	b.leads = leads
-	b.submitPendingSettings()
-	b.answerStarter()
 }
 
 // createSystemTopics makes the system topics follow the settings, and waits for their routes.
 func (b *broker) createSystemTopics(then func(proto.Message)) {
-	if !b.View.Standing.Load().Leader {
+	if !b.View.Leadership().Leader {
 		b.awaitRoutes(then)
 		return
 	}
-	settings := b.View.Settings.Load()
-	kit.Gather(func(expect func() func(proto.Message)) {
+	settings := b.View.Settings()
+	actorkit.Gather(func(expect func() func(proto.Message)) {
 		for _, topic := range settings.SystemTopics() {
-			b.ctx.Ask(b.Team.Writer, &messages.PutTopic{Topic: topic}, patience, expect())
+			b.ctx.Ask(b.Persistence.Writer, &messages.PutTopic{Topic: topic}, askTimeout, expect())
 		}
 		if !settings.AutoCreateTopics {
-			b.ctx.Ask(b.Team.Writer, &messages.DeleteTopic{Name: messages.TemplateTopic}, patience, expect())
+			b.ctx.Ask(b.Persistence.Writer, &messages.DeleteTopic{Name: messages.TemplateTopic}, askTimeout, expect())
 		}
 	}, func(outcome proto.Message) {
-		if kit.Refusal(outcome) != nil { // a read-only broker still serves what it has
+		if actorkit.Refusal(outcome) != nil { // a read-only broker still serves what it has
 			b.ctx.After(retryPause, func() { b.createSystemTopics(func(proto.Message) {}) })
 		}
 		b.awaitRoutes(then)
 	})
 }
 
-// awaitRoutes succeeds even if no name server answers: they learn the topics when they return.
+// awaitRoutes waits until the name servers have the topics. It succeeds even if none
+// answers: they learn the topics when they return.
 func (b *broker) awaitRoutes(then func(proto.Message)) {
-	b.ctx.Ask(b.registrar, &messages.AwaitRoutes{}, time.Second, func(proto.Message) { then(&messages.Done{}) })
+	b.ctx.Ask(b.registrar, &local.AwaitRoutes{}, time.Second, func(proto.Message) { then(&messages.Done{}) })
 }
 
 // drain puts the groups and their offsets in the log, and then syncs and checkpoints it.
 // A follower's groups offer theirs to the master, which may be away.
 func (b *broker) drain(then func(proto.Message)) {
-	kit.Gather(func(expect func() func(proto.Message)) {
-		if b.View.Standing.Load().Leader {
-			b.ctx.Ask(b.Team.Writer, b.unsavedGroups(), patience, expect())
+	actorkit.Gather(func(expect func() func(proto.Message)) {
+		if b.View.Leadership().Leader {
+			b.ctx.Ask(b.Persistence.Writer, b.unsavedGroups(), askTimeout, expect())
 		}
-		for _, group := range b.View.Groups.All() {
-			b.ctx.Ask(group.PID, &messages.Drain{}, patience, expect())
+		for _, group := range b.View.Groups.Sorted() {
+			b.ctx.Ask(group.PID, &local.Drain{}, askTimeout, expect())
 		}
 	}, func(outcome proto.Message) {
-		if kit.Refusal(outcome) != nil && b.View.Standing.Load().Leader {
+		if actorkit.Refusal(outcome) != nil && b.View.Leadership().Leader {
 			then(outcome)
 			return
 		}
-		b.ctx.Ask(b.Team.Reput, &messages.TakeCheckpoint{}, 0, then)
+		b.ctx.Ask(b.Persistence.Reput, &local.TakeCheckpoint{}, 0, then)
 	})
+}
+
+// followLeadership does what a broker could not while it took no writes.
+func (b *broker) followLeadership() {
+	b.ctx.Send(b.registrar, &local.LeadershipChanged{})
+	b.ctx.Send(b.router.subscribers, &local.LeadershipChanged{})
+	// The tenure is read first. If it is that of a newer opening, onRecovered sets it.
+	tenure := b.View.Leadership().Tenure()
+	if b.View.Opened().Number == b.opening {
+		b.setTenure(tenure)
+	}
+	leads := b.View.Leadership().Leader
+	if leads && !b.leads {
+		b.ctx.Send(b.Persistence.Timers, &local.LeadershipChanged{})
+		b.saveGroups()
+		b.createSystemTopics(func(proto.Message) {})
+	}
+	b.leads = leads
+	b.submitPendingSettings()
+	b.answerStartWaiter()
 }

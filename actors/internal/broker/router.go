@@ -4,12 +4,13 @@ import (
 	"github.com/asynkron/protoactor-go/actor"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/troupemq/troupe/actors/internal/admin"
-	"github.com/troupemq/troupe/actors/internal/kit"
+	"github.com/troupemq/troupe/actors/internal/actorkit"
+	"github.com/troupemq/troupe/actors/internal/catalog"
+	"github.com/troupemq/troupe/actors/internal/knowngroups"
 	"github.com/troupemq/troupe/actors/internal/persist"
-	"github.com/troupemq/troupe/actors/internal/producers"
 	"github.com/troupemq/troupe/actors/internal/view"
 	"github.com/troupemq/troupe/messages"
+	"github.com/troupemq/troupe/messages/local"
 )
 
 // RouterName is the id of a broker's PID.
@@ -19,11 +20,17 @@ const RouterName = "router"
 // goroutine it reads the view and passes each request to the actor that owns what
 // it asks about, so sends and pulls never queue behind each other.
 type router struct {
-	system *actor.ActorSystem
-	view   *view.View
-	team   *persist.Team
+	system      *actor.ActorSystem
+	view        *view.View
+	persistence *persist.Persistence
 
 	admin, lookup, producers, retries, subscribers *actor.PID
+}
+
+// queueRequest is a request that names a queue.
+type queueRequest interface {
+	GetTopic() string
+	GetQueueId() int32
 }
 
 // groupRequest is a request that creates the group it names, where that is allowed.
@@ -39,93 +46,95 @@ func (r *router) SendUserMessage(_ *actor.PID, envelope any) {
 	}
 }
 
-func (r *router) SendSystemMessage(_ *actor.PID, msg any) {}
-func (r *router) Stop(*actor.PID)                         {}
+func (r *router) SendSystemMessage(*actor.PID, any) {}
+func (r *router) Stop(*actor.PID)                   {}
 
 func (r *router) dispatch(request proto.Message, sender *actor.PID) {
 	if target, answer := r.route(request, sender); answer != nil {
-		kit.Answer(r.system, sender, answer)
+		actorkit.Answer(r.system, sender, answer)
 	} else {
 		r.noteOffsets(request)
 		r.system.Root.RequestWithCustomSender(target, request, sender)
 	}
 }
 
-// route returns the actor for a request, or else its answer.
+// route returns the actor that a request declares as its handler, or else the answer to it.
 func (r *router) route(request proto.Message, sender *actor.PID) (*actor.PID, proto.Message) {
-	switch msg := request.(type) {
-	case *messages.Send, *messages.PutGroup:
-		return r.team.Writer, nil
-	case *messages.EndTransaction, *messages.ListTransactions:
-		return r.team.Transactions, nil
-	case *messages.GetReplicas, *messages.CopyLog, *messages.Promote, *messages.AddMember, *messages.RemoveMember, *messages.TransferLeader:
-		return r.team.Replica, nil
-	case *messages.GetTimers:
-		return r.team.Timers, nil
-	case *messages.GetMessage, *messages.FindMessages:
-		return r.lookup, nil
-	case *messages.SendBack:
-		if r.group(msg.Group) == nil {
-			return r.team.Broker, nil
+	switch messages.Declaration(request).GetHandler() {
+	case messages.Request_WRITER_ACTOR:
+		return r.persistence.Writer, nil
+	case messages.Request_QUEUE_ACTOR:
+		if pull, ok := request.(*messages.Pull); ok {
+			return r.routePull(pull, sender)
+		}
+		return r.routeToQueue(request.(queueRequest))
+	case messages.Request_GROUP_ACTOR:
+		return r.routeToGroup(request)
+	case messages.Request_RETRIES_ACTOR:
+		if msg, ok := request.(*messages.SendBack); ok && r.view.Group(msg.Group) == nil {
+			return r.persistence.Broker, nil // which creates the group, and routes the request again
 		}
 		return r.retries, nil
-	case *messages.ResetOffsets:
-		if group := r.group(msg.Group); group != nil {
-			return group.PID, nil
-		}
-		return nil, view.NoGroup(msg.Group)
+	case messages.Request_BROKER_ACTOR:
+		return r.persistence.Broker, nil
+	case messages.Request_TRANSACTIONS_ACTOR:
+		return r.persistence.Transactions, nil
+	case messages.Request_TIMERS_ACTOR:
+		return r.persistence.Timers, nil
+	case messages.Request_REPLICA_ACTOR:
+		return r.persistence.Replica, nil
+	case messages.Request_LOOKUP_ACTOR:
+		return r.lookup, nil
+	case messages.Request_PRODUCERS_ACTOR:
+		return r.producers, nil
+	case messages.Request_ADMIN_ACTOR:
+		return r.admin, nil
+	}
+	return nil, messages.Errorf(messages.Error_NOT_SUPPORTED, "%s is not supported by a broker", proto.MessageName(request))
+}
+
+// routeToQueue finds a queue's actor. To the cases below, a queue that does not exist looks empty, as on RocketMQ.
+func (r *router) routeToQueue(msg queueRequest) (*actor.PID, proto.Message) {
+	if pid := r.view.Topics.Get(msg.GetTopic()).Queue(msg.GetQueueId()); pid != nil {
+		return pid, nil
+	}
+	switch msg.(type) {
+	case *messages.GetQueue:
+		return nil, &messages.QueueState{FirstTimeMs: -1, LastTimeMs: -1}
+	case *messages.SearchOffset:
+		return nil, &messages.Offset{}
+	}
+	return nil, catalog.NoTopic(msg.GetTopic())
+}
+
+// routeToGroup finds a group's actor. Most requests create a group that does not exist; the cases are those that do not.
+func (r *router) routeToGroup(request proto.Message) (*actor.PID, proto.Message) {
+	switch msg := request.(type) {
 	case *messages.GetGroupState:
 		if group := r.view.Groups.Get(msg.Group); group != nil {
 			return group.PID, nil
 		}
 		return nil, &messages.GroupState{}
-	case *messages.Pull:
-		return r.routePull(msg, sender)
-	case *messages.GetQueue:
-		return r.queueOr(msg.Topic, msg.QueueId, &messages.QueueState{FirstTimeMs: -1, LastTimeMs: -1})
-	case *messages.SearchOffset:
-		return r.queueOr(msg.Topic, msg.QueueId, &messages.Offset{})
-	case *messages.GetOffset, *messages.CommitOffset, *messages.LockQueues, *messages.UnlockQueues:
-		if group := r.group(msg.(groupRequest).GetGroup()); group != nil {
-			return group.PID, nil
-		}
-		return r.team.Broker, nil
 	case *messages.GetMembers:
 		if group := r.view.Groups.Get(msg.Group); group != nil {
 			return group.PID, nil
 		}
-		return nil, view.Offline(msg.Group)
+		return nil, catalog.Offline(msg.Group)
+	case *messages.ResetOffsets:
+		if group := r.view.Group(msg.Group); group != nil {
+			return group.PID, nil
+		}
+		return nil, catalog.NoGroup(msg.Group)
 	case *messages.DeleteGroup:
 		if group := r.view.Groups.Get(msg.Name); group != nil {
 			return group.PID, nil
 		}
-		return r.team.Writer, nil // other brokers may know the group
-	case *messages.Heartbeat, *messages.Goodbye, *messages.CheckSubscription, *messages.PutTopic, *messages.DeleteTopic,
-		*messages.GetTopics, *messages.ListTopicNames, *messages.GetGroups, *messages.GetSettings, *messages.UpdateSettings:
-		return r.team.Broker, nil
+		return r.persistence.Writer, nil // other brokers may know the group
 	}
-	switch {
-	case admin.Takes(request):
-		return r.admin, nil
-	case producers.Takes(request):
-		return r.producers, nil
+	if group := r.view.Group(request.(groupRequest).GetGroup()); group != nil {
+		return group.PID, nil
 	}
-	return nil, messages.Errorf(messages.Error_NOT_SUPPORTED, "%s is not supported by a broker", proto.MessageName(request))
-}
-
-// group returns nil for a group that does not exist.
-func (r *router) group(name string) *view.Group {
-	if group := r.view.Groups.Get(name); group != nil && group.Config != nil {
-		return group
-	}
-	return nil
-}
-
-func (r *router) queueOr(topic string, queueID int32, empty proto.Message) (*actor.PID, proto.Message) {
-	if pid := r.view.Topics.Get(topic).Queue(queueID); pid != nil {
-		return pid, nil
-	}
-	return nil, empty
+	return r.persistence.Broker, nil // which creates the group, and routes the request again
 }
 
 // routePull makes the checks of RocketMQ's PullMessageProcessor, in its order.
@@ -133,26 +142,55 @@ func (r *router) routePull(msg *messages.Pull, sender *actor.PID) (*actor.PID, p
 	denied := func(format string, name string) (*actor.PID, proto.Message) {
 		return nil, messages.Errorf(messages.Error_NO_PERMISSION, format, name)
 	}
-	settings, group, topic := r.view.Settings.Load(), r.group(msg.Group), r.view.Topics.Get(msg.Topic)
+	settings, group, topic := r.view.Settings(), r.view.Group(msg.Group), r.view.Topics.Get(msg.Topic)
 	switch {
 	case settings.Permission&messages.PermRead == 0:
 		return denied("broker %s is not readable", settings.Name)
 	case group == nil:
-		return r.team.Broker, nil
+		return r.persistence.Broker, nil
 	case !group.Config.ConsumeEnabled:
 		return denied("consumption is disabled for group %s", msg.Group)
 	case topic == nil:
-		return nil, view.NoTopic(msg.Topic)
+		return nil, catalog.NoTopic(msg.Topic)
 	case topic.Config.Perm&messages.PermRead == 0:
 		return denied("topic %s is not readable", msg.Topic)
 	case msg.QueueId < 0 || msg.QueueId >= topic.Config.ReadQueues:
-		return nil, view.NoQueue(topic.Config, msg.QueueId)
-	case group.Live.Watchful.Load(), group.Live.Guided.Get(topic.Config.Generation) != nil:
+		return nil, catalog.NoQueue(topic.Config, msg.QueueId)
+	case group.Live.Guides(topic.Config.Generation):
 		return group.PID, nil
 	}
 	if msg.CommitOffset != nil {
 		commit := &messages.CommitOffset{Group: msg.Group, Topic: msg.Topic, QueueId: msg.QueueId, Offset: *msg.CommitOffset}
-		r.system.Root.Send(group.PID, &messages.CommitOfPull{SessionAddress: sender.GetAddress(), SessionId: sender.GetId(), Commit: commit})
+		r.system.Root.Send(group.PID, &local.CommitOfPull{SessionAddress: sender.GetAddress(), SessionId: sender.GetId(), Commit: commit})
 	}
 	return topic.Queues[msg.QueueId], nil
+}
+
+// noteOffsets makes a group known on a topic where a request gives it an offset.
+func (r *router) noteOffsets(request proto.Message) {
+	var note *local.NoteSubscriber
+	switch msg := request.(type) {
+	case *messages.CommitOffset:
+		note = r.noteFor(msg.Group, msg.Topic, messages.Subscriber_UNSTATED)
+	case *messages.ResetOffsets:
+		if !msg.DryRun {
+			note = r.noteFor(msg.Group, msg.Topic, messages.Subscriber_UNSTATED)
+		}
+	case *messages.Pull:
+		if msg.CommitOffset != nil {
+			note = r.noteFor(msg.Group, msg.Topic, messages.Subscriber_UNSTATED)
+		}
+	}
+	if note != nil && r.view.Group(note.Group) != nil && r.view.Topics.Get(note.Topic) != nil {
+		r.system.Root.Send(r.subscribers, note)
+	}
+}
+
+// noteFor returns the note that makes a group known on a topic, or nil if the log knows as much already.
+func (r *router) noteFor(group, topic string, choice messages.Subscriber_Choice) *local.NoteSubscriber {
+	key := knowngroups.Key{Group: group, Topic: topic}
+	if !key.Tracked() || knowngroups.Covers(r.view.Subscribers.Get(group, topic), choice) {
+		return nil
+	}
+	return &local.NoteSubscriber{Group: group, Topic: topic, Choice: choice}
 }

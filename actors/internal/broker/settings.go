@@ -10,24 +10,28 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/troupemq/troupe/actors/brokerconfig"
 	"github.com/troupemq/troupe/actors/internal/livesettings"
 	"github.com/troupemq/troupe/actors/internal/view"
 	"github.com/troupemq/troupe/messages"
-	"github.com/troupemq/troupe/storage"
+	"github.com/troupemq/troupe/storage/commitlog"
+	"github.com/troupemq/troupe/storage/datadir"
+	"github.com/troupemq/troupe/storage/ledger"
 )
 
 // Settings publishes a broker's settings in the view: its configuration, as changed by the
 // live settings in the log and in its data folder. The broker actor owns it.
 type Settings struct {
-	View   *view.View
-	Log    *slog.Logger
-	Folder *storage.Folder
+	Publisher view.CatalogPublisher
+	Now       func() time.Time
+	Log       *slog.Logger
+	Folder    *datadir.Dir
 	// Keys is zero for a broker whose settings never change.
-	Keys livesettings.Keys
+	Keys brokerconfig.LiveKeys
 	// Update returns the configured settings as changed by key=value lines.
-	Update func(properties string) (view.Settings, error)
+	Update func(properties string) (brokerconfig.Settings, error)
 
-	configured view.Settings
+	configured brokerconfig.Settings
 	// lastStart is what the data folder said at the start. It is nil at a node's first.
 	lastStart *messages.NodeSettings
 	// logged is what the log says, and node what the data folder does.
@@ -43,21 +47,22 @@ type Settings struct {
 
 // Start publishes the first settings, with which the store is opened. They have the node's
 // own permission already, so that a drained broker never shows as open.
-func (s *Settings) Start(configured view.Settings) error {
+func (s *Settings) Start(configured brokerconfig.Settings) error {
 	s.configured, s.node = configured, new(messages.NodeSettings)
 	s.pendingSince, s.updatedAt = map[string]time.Time{}, map[string]time.Time{}
 	if s.Keys.Parse != nil {
 		var err error
 		s.lastStart, err = s.Folder.NodeSettings()
-		if errors.Is(err, storage.ErrDamagedSettings) {
+		if errors.Is(err, datadir.ErrDamagedSettings) {
 			s.Log.Warn("cannot tell what the settings were at the last start; set a live brokerPermission again, if there was one", "error", err)
 		} else if err != nil {
 			return fmt.Errorf("read the settings of the last start: %w", err)
 		}
 		s.node = livesettings.Start(s.lastStart, s.Keys)
 	}
-	if !s.publish() {
-		s.View.Settings.Store(&configured)
+	published := s.publish()
+	if !published {
+		s.Publisher.SetSettings(&configured)
 	}
 	return nil
 }
@@ -73,7 +78,7 @@ func (s *Settings) Restore(state *messages.Checkpoint) {
 		s.node = livesettings.WithPending(s.node, livesettings.Edit(s.Keys, livesettings.RetentionKey))
 	}
 	for _, change := range s.node.Pending {
-		s.pendingSince[change.Key] = time.Now()
+		s.pendingSince[change.Key] = s.Now()
 	}
 	if !proto.Equal(s.lastStart, s.node) {
 		// A full disk must not stop the start. The next one finds the same edits.
@@ -89,16 +94,15 @@ func (s *Settings) Restore(state *messages.Checkpoint) {
 // backup is restored, and the log's retention would delete it.
 func (s *Settings) restoresWithLongerRetention(state *messages.Checkpoint) bool {
 	live := s.logged[livesettings.RetentionKey]
-	if live == "" || s.Keys.Configured[livesettings.RetentionKey] == "" {
-		return false
-	}
-	if s.configured.Role == storage.Slave || len(storage.LedgerAt(state).Membership().GetMembers()) > 1 {
+	alone := s.configured.Role != commitlog.Slave && len(ledger.MembershipIn(state).GetMembers()) <= 1
+	if !alone || live == "" || s.Keys.Configured[livesettings.RetentionKey] == "" {
 		return false
 	}
 	restored, err := s.Update(livesettings.RetentionKey + "=" + live)
 	return err == nil && s.configured.Retention > restored.Retention
 }
 
+// loggedIn returns the live settings that a ledger has.
 func loggedIn(state *messages.Checkpoint) map[string]string {
 	for _, part := range state.State {
 		if part.LiveSettings != nil {
@@ -108,19 +112,7 @@ func loggedIn(state *messages.Checkpoint) map[string]string {
 	return nil
 }
 
-// save makes a new state of the node durable, and only then takes it.
-func (s *Settings) save(node *messages.NodeSettings) error {
-	if proto.Equal(node, s.node) {
-		return nil
-	}
-	if err := s.Folder.SaveNodeSettings(node); err != nil {
-		return err
-	}
-	s.node = node
-	return nil
-}
-
-// publish shows the settings that are in force, and reports whether they have changed.
+// publish puts in the view the settings that are in force, and reports whether they have changed.
 func (s *Settings) publish() bool {
 	if s.Keys.Parse == nil {
 		return false
@@ -143,7 +135,7 @@ func (s *Settings) publish() bool {
 		return false
 	}
 	s.published = properties
-	s.View.Settings.Store(&settings)
+	s.Publisher.SetSettings(&settings)
 	s.Log.Info("live settings are in force", "settings", strings.ReplaceAll(properties, "\n", " "))
 	return true
 }

@@ -2,81 +2,81 @@ package broker
 
 import (
 	"maps"
-	"slices"
 	"time"
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/troupemq/troupe/actors/internal/kit"
+	"github.com/troupemq/troupe/actors/internal/actorkit"
 	"github.com/troupemq/troupe/actors/internal/livesettings"
 	"github.com/troupemq/troupe/messages"
+	"github.com/troupemq/troupe/messages/collect"
+	"github.com/troupemq/troupe/messages/local"
 )
 
 const (
-	// leaderPatience bounds a follower's wait for its leader to take a change of settings.
-	leaderPatience = 10 * time.Second
-	// An update waits for so long for this broker's log, and looks at it so often.
-	logPatience = 2 * time.Second
-	logPoll     = 10 * time.Millisecond
+	// leaderTimeout bounds a follower's wait for its leader to take a change of settings.
+	leaderTimeout = 10 * time.Second
+	// An update waits at most logTimeout for this broker's log, and looks at it every logPoll.
+	logTimeout = 2 * time.Second
+	logPoll    = 10 * time.Millisecond
 )
 
-// showLoggedSettings takes the live settings as the log now has them.
-func (b *broker) showLoggedSettings(values map[string]string) {
-	b.Settings.logged = values
-	b.publishSettings()
-}
-
-func (b *broker) publishSettings() {
-	if b.Settings.publish() {
-		b.ctx.Send(b.registrar, &messages.Announce{All: true, Version: b.topicsVersion}) // routes show the broker's permission
+// publishSettings puts in force the log's live settings together with the node's own.
+func (b *broker) publishSettings(logged map[string]string) {
+	b.Settings.logged = logged
+	changed := b.Settings.publish()
+	if changed {
+		b.ctx.Send(b.registrar, &local.Announce{All: true, Version: b.topicsVersion}) // routes show the broker's permission
 	}
 }
 
-// saveNodeSettings writes in the actor itself: that is rare, and keeps the writes in order.
+// saveNodeSettings writes the node's own settings to its data folder, and only then takes and publishes them.
+// It does so inside the actor: that is rare, and keeps the writes in order.
 func (b *broker) saveNodeSettings(node *messages.NodeSettings) proto.Message {
-	if err := b.Settings.save(node); err != nil {
-		return messages.Errorf(messages.Error_UNCERTAIN, "cannot save the settings in the data folder: %v", err)
+	if !proto.Equal(node, b.Settings.node) {
+		if err := b.Settings.Folder.SaveNodeSettings(node); err != nil {
+			return messages.Errorf(messages.Error_UNCERTAIN, "cannot save the settings in the data folder: %v", err)
+		}
+		b.Settings.node = node
 	}
-	b.publishSettings()
+	b.publishSettings(b.Settings.logged)
 	return &messages.Done{}
 }
 
 // updateSettings takes an operator's update, on any member of the group.
-func (b *broker) updateSettings(msg *messages.UpdateSettings) {
+func (b *broker) updateSettings(msg *messages.UpdateSettings) proto.Message {
 	if b.Settings.Keys.Parse == nil {
-		b.ctx.Respond(messages.Errorf(messages.Error_NOT_SUPPORTED, "changing the settings is not supported by this broker"))
-		return
+		return messages.Errorf(messages.Error_NOT_SUPPORTED, "changing the settings is not supported by this broker")
 	}
 	values, err := b.Settings.Keys.Parse(msg.Properties)
 	if err != nil {
-		b.ctx.Respond(messages.Errorf(messages.Error_NO_PERMISSION, "%v", err))
-		return
+		return messages.Errorf(messages.Error_NO_PERMISSION, "%v", err)
 	}
 	for _, key := range b.Settings.Keys.Fixed {
 		if _, named := values[key]; named {
-			b.ctx.Respond(messages.Errorf(messages.Error_NO_PERMISSION, "%s cannot be changed while the broker runs: it is in configBlackList", key))
-			return
+			return messages.Errorf(messages.Error_NO_PERMISSION, "%s cannot be changed while the broker runs: it is in configBlackList", key)
 		}
 	}
 	permission, setsPermission := values[livesettings.PermissionKey]
 	delete(values, livesettings.PermissionKey)
 	var changes []*messages.SettingChange
-	for _, key := range slices.Sorted(maps.Keys(values)) {
-		changes = append(changes, &messages.SettingChange{Key: key, Value: values[key]})
+	for key, value := range collect.ByKey(values) {
+		changes = append(changes, &messages.SettingChange{Key: key, Value: value})
 	}
-	answer := b.owed.Take(b.ctx)
+	answer := b.replies.Defer(b.ctx)
 	b.updateGroupSettings(changes, func(outcome proto.Message) {
-		if kit.Refusal(outcome) == nil && setsPermission {
+		if actorkit.Refusal(outcome) == nil && setsPermission {
 			node := proto.CloneOf(b.Settings.node)
 			node.Permission = permission
 			outcome = b.saveNodeSettings(node)
 		}
-		if kit.Refusal(outcome) != nil {
+		if actorkit.Refusal(outcome) != nil {
 			answer(outcome)
 			return
 		}
 		b.createSystemTopics(answer)
 	})
+	return nil
 }
 
 // updateGroupSettings puts an operator's changes in the log. While a member is too old to read
@@ -87,7 +87,7 @@ func (b *broker) updateGroupSettings(changes []*messages.SettingChange, then fun
 		return
 	}
 	// A group that has only just formed takes a moment to learn its members' formats.
-	b.awaitLog(b.View.WritesFormat2, func(writable bool) {
+	b.awaitLog(b.ctx.Now(), b.View.WritesFormat2, func(writable bool) {
 		if writable {
 			b.submitSettings(changes, func(outcome proto.Message, _ bool) {
 				if refusedOutright(outcome) {
@@ -95,7 +95,7 @@ func (b *broker) updateGroupSettings(changes []*messages.SettingChange, then fun
 					return
 				}
 				saved := b.saveNodeSettings(livesettings.WithoutPending(b.Settings.node, changes...))
-				if kit.Refusal(outcome) == nil {
+				if actorkit.Refusal(outcome) == nil {
 					outcome = saved
 				}
 				then(outcome)
@@ -105,7 +105,7 @@ func (b *broker) updateGroupSettings(changes []*messages.SettingChange, then fun
 		b.Log.Warn("the other replicas get this change of settings once all of them have been upgraded")
 		outcome := b.saveNodeSettings(livesettings.WithPending(b.Settings.node, changes...))
 		for _, change := range changes {
-			b.Settings.pendingSince[change.Key] = time.Now()
+			b.Settings.pendingSince[change.Key] = b.ctx.Now()
 		}
 		b.submitPendingSettings()
 		then(outcome)
@@ -124,7 +124,7 @@ func (b *broker) submitPendingSettings() {
 	}
 	changes := proto.CloneOf(b.Settings.node).Pending
 	for _, change := range changes {
-		change.WaitedMs = max(1, time.Since(b.Settings.pendingSince[change.Key]).Milliseconds())
+		change.WaitedMs = max(1, b.ctx.Since(b.Settings.pendingSince[change.Key]).Milliseconds())
 	}
 	b.submitting = true
 	b.submitSettings(changes, func(_ proto.Message, applied bool) {
@@ -139,22 +139,22 @@ func (b *broker) submitPendingSettings() {
 // submitSettings sends changes to the group's leader, which may be this broker.
 // applied says that this broker's own log has them.
 func (b *broker) submitSettings(changes []*messages.SettingChange, then func(outcome proto.Message, applied bool)) {
-	request := &messages.ChangeLiveSettings{LogId: b.View.Opened.Load().Store.ID(), Changes: changes}
+	request := &messages.ChangeLiveSettings{LogId: b.View.Opened().Reader.Log.ID(), Changes: changes}
 	answered := func(outcome proto.Message) {
-		end, refusal := kit.As[*messages.Offset](outcome)
+		end, refusal := actorkit.As[*messages.Offset](outcome)
 		if refusal != nil {
 			then(refusal, false)
 			return
 		}
-		hasChanges := func() bool { return b.View.Opened.Load().Readable.Load() >= end.Offset }
-		b.awaitLog(hasChanges, func(applied bool) { then(&messages.Done{}, applied) })
+		hasChanges := func() bool { return b.View.Opened().Readable() >= end.Offset }
+		b.awaitLog(b.ctx.Now(), hasChanges, func(applied bool) { then(&messages.Done{}, applied) })
 	}
-	standing := b.View.Standing.Load()
-	if standing.Leader || standing.Master == nil {
+	leadership := b.View.Leadership()
+	if leadership.Leader || leadership.Master == nil {
 		b.changeLiveSettings(request, answered)
 		return
 	}
-	b.ctx.Ask(standing.Master, request, leaderPatience, answered)
+	b.ctx.Ask(leadership.Master, request, leaderTimeout, answered)
 }
 
 // changeLiveSettings is the leader's part: it checks a member's changes, and has them written.
@@ -163,7 +163,7 @@ func (b *broker) changeLiveSettings(msg *messages.ChangeLiveSettings, then func(
 		then(refusal)
 		return
 	}
-	now, updatedAt := time.Now(), b.Settings.updatedAt
+	now, updatedAt := b.ctx.Now(), b.Settings.updatedAt
 	request, updated := new(messages.ChangeLiveSettings), map[string]time.Time{}
 	for _, change := range msg.Changes {
 		made := now.Add(-time.Duration(change.WaitedMs) * time.Millisecond)
@@ -176,14 +176,14 @@ func (b *broker) changeLiveSettings(msg *messages.ChangeLiveSettings, then func(
 		request.Changes = append(request.Changes, change)
 	}
 	maps.Copy(updatedAt, updated)
-	b.ctx.Ask(b.Team.Writer, request, patience, func(outcome proto.Message) {
+	b.ctx.Ask(b.Persistence.Writer, request, askTimeout, func(outcome proto.Message) {
 		if refusedOutright(outcome) {
 			maps.DeleteFunc(updatedAt, func(key string, at time.Time) bool { return at.Equal(updated[key]) })
 			then(outcome)
 			return
 		}
-		if kit.Refusal(outcome) == nil {
-			outcome = &messages.Offset{Offset: b.View.Opened.Load().Readable.Load()}
+		if actorkit.Refusal(outcome) == nil {
+			outcome = &messages.Offset{Offset: b.View.Opened().Readable()}
 		}
 		b.createSystemTopics(func(proto.Message) { then(outcome) })
 	})
@@ -192,15 +192,15 @@ func (b *broker) changeLiveSettings(msg *messages.ChangeLiveSettings, then func(
 // refusedOutright reports whether changes are sure not to be in the log. Those that
 // a SYNC_MASTER's slave has not confirmed are an error, and in force all the same.
 func refusedOutright(outcome proto.Message) bool {
-	refusal := kit.Refusal(outcome)
+	refusal := actorkit.Refusal(outcome)
 	return refusal != nil && refusal.Code != messages.Error_UNCERTAIN
 }
 
 func (b *broker) checkLiveSettings(msg *messages.ChangeLiveSettings) *messages.Error {
-	if standing := b.View.Standing.Load(); !standing.Leader {
-		return standing.Refusal()
+	if leadership := b.View.Leadership(); !leadership.Leader {
+		return leadership.Refusal()
 	}
-	if msg.LogId != b.View.Opened.Load().Store.ID() {
+	if msg.LogId != b.View.Opened().Reader.Log.ID() {
 		return messages.Errorf(messages.Error_BAD_REQUEST, "the settings come from a broker that has another log than its master")
 	}
 	for _, change := range msg.Changes {
@@ -219,17 +219,13 @@ func (b *broker) checkLiveSettings(msg *messages.ChangeLiveSettings) *messages.E
 	return nil
 }
 
-// awaitLog calls then once a condition on this broker's log holds, or logPatience has passed.
-func (b *broker) awaitLog(holds func() bool, then func(held bool)) {
-	deadline := time.Now().Add(logPatience)
-	var look func()
-	look = func() {
-		held := holds()
-		if held || time.Now().After(deadline) {
-			then(held)
-			return
-		}
-		b.ctx.After(logPoll, look)
+// awaitLog calls then once a condition on this broker's log holds, or logTimeout has passed. It
+// polls, since no message tells of these conditions, and only a change of settings waits for them.
+func (b *broker) awaitLog(since time.Time, holds func() bool, then func(held bool)) {
+	held := holds()
+	if held || b.ctx.Since(since) > logTimeout {
+		then(held)
+		return
 	}
-	look()
+	b.ctx.After(logPoll, func() { b.awaitLog(since, holds, then) })
 }

@@ -40,15 +40,26 @@ type tags struct {
 	names  map[string]bool
 }
 
+// Tags lists the tags that an expression names, sorted and each once.
+func Tags(expression string) (names []string) {
+	for tag := range strings.SplitSeq(expression, "||") {
+		tag = strings.TrimSpace(tag)
+		if tag != "" {
+			names = append(names, tag)
+		}
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
 func compileTags(expression string) (Filter, *messages.Error) {
 	if trimmed := strings.TrimSpace(expression); trimmed == "" || trimmed == "*" {
 		return nil, nil
 	}
 	t := &tags{names: map[string]bool{}}
-	for tag := range strings.SplitSeq(expression, "||") {
-		if tag = strings.TrimSpace(tag); tag != "" {
-			t.names[tag], t.hashes = true, append(t.hashes, messages.TagHash([]byte(tag)))
-		}
+	for _, tag := range Tags(expression) {
+		t.names[tag] = true
+		t.hashes = append(t.hashes, messages.TagHash([]byte(tag)))
 	}
 	if len(t.names) == 0 {
 		return nil, messages.Errorf(messages.Error_BAD_FILTER, "the tag expression %.80q names no tag", expression)

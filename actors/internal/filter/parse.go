@@ -1,7 +1,11 @@
 package filter
 
 import (
+	"bytes"
+	"fmt"
 	"math"
+	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"unicode/utf8"
@@ -15,32 +19,33 @@ const maxDepth = 200
 // parser reads the grammar of RocketMQ's SelectorParser. After its first error it
 // sees only the end, so each rule winds up without checking for one.
 type parser struct {
-	tokens []token
-	depth  int
-	slots  map[string]int
-	err    *syntaxError
+	expression string
+	tokens     []token
+	depth      int
+	slots      map[string]int
+	err        *messages.Error
 }
 
 func compileSQL(expression string) (Filter, *messages.Error) {
-	tokens, err := scan(expression)
-	if err == nil {
-		p := &parser{tokens: tokens, slots: map[string]int{}}
-		root := p.or()
-		if rest := p.peek(); rest.kind != endToken {
-			p.fail(rest.at, "expected an operator or the end, found %v", rest)
-		}
-		if root = p.condition(root); p.err == nil {
-			return &sql{root, p.slots}, nil
-		}
-		err = p.err
+	p := &parser{expression: expression, slots: map[string]int{}}
+	p.scan()
+	root := p.or()
+	if rest := p.peek(); rest.kind != endToken {
+		p.fail(rest.at, "expected an operator or the end, found %v", rest)
 	}
-	return nil, messages.Errorf(messages.Error_BAD_FILTER, "the SQL92 filter %.200q is wrong at character %d: %s",
-		expression, utf8.RuneCountInString(expression[:err.at])+1, err.reason)
+	root = p.condition(root)
+	if p.err != nil {
+		return nil, p.err
+	}
+	return &sql{root, p.slots}, nil
 }
 
+// fail notes a fault at a byte of the expression, unless there is an earlier one.
 func (p *parser) fail(at int, format string, args ...any) {
 	if p.err == nil {
-		p.err, p.tokens = errorAt(at, format, args...), p.tokens[len(p.tokens)-1:]
+		p.err = messages.Errorf(messages.Error_BAD_FILTER, "the SQL92 filter %.200q is wrong at character %d: %s",
+			p.expression, utf8.RuneCountInString(p.expression[:at])+1, fmt.Sprintf(format, args...))
+		p.tokens = []token{{kind: endToken}}
 	}
 }
 
@@ -143,7 +148,7 @@ func (p *parser) equal(left, right *node) *node {
 
 var (
 	orderings = map[string]operator{"<": opLess, "<=": opAtMost, ">": opGreater, ">=": opAtLeast}
-	searches  = map[string]operator{"CONTAINS": opContains, "STARTSWITH": opStartsWith, "ENDSWITH": opEndsWith}
+	searches  = map[string]func(subject, text []byte) bool{"CONTAINS": bytes.Contains, "STARTSWITH": bytes.HasPrefix, "ENDSWITH": bytes.HasSuffix}
 )
 
 func (p *parser) comparison() *node {
@@ -153,9 +158,10 @@ func (p *parser) comparison() *node {
 		case t.kind == symbolToken && orderings[t.text] != 0 && !negated:
 			p.next()
 			left = p.node(orderings[t.text], left.at, p.ordered(left), p.ordered(p.unary()))
-		case t.kind == symbolToken && searches[t.text] != 0:
+		case t.kind == symbolToken && searches[t.text] != nil:
 			p.next()
-			left = p.node(searches[t.text], left.at, left)
+			left = p.node(opSearch, left.at, left)
+			left.search = searches[t.text]
 			left.constant.text = []byte(p.text())
 		case p.accept("BETWEEN"):
 			left = p.between(left, negated)
@@ -268,4 +274,86 @@ func (p *parser) literal(t token) value {
 		return value{kind: long, whole: whole}
 	}
 	return value{}
+}
+
+type tokenKind uint8
+
+const (
+	endToken tokenKind = iota
+	// symbolToken is an operator, a bracket, a comma, or a keyword in upper case.
+	symbolToken
+	nameToken
+	numberToken
+	stringToken
+)
+
+type token struct {
+	kind tokenKind
+	text string
+	// at is the token's first byte in the expression.
+	at int
+}
+
+func (t token) is(symbol string) bool { return t.kind == symbolToken && t.text == symbol }
+
+func (t token) String() string {
+	if t.kind == endToken {
+		return "the end"
+	}
+	return fmt.Sprintf("%.40q", t.text)
+}
+
+var (
+	keywords = []string{"AND", "BETWEEN", "CONTAINS", "ENDSWITH", "FALSE", "IN", "IS", "NOT", "NULL", "OR", "STARTSWITH", "TRUE"}
+
+	blank         = regexp.MustCompile(`^(?:[ \t\n\r\f]+|--[^\n\r]*|/\*(?s:.*?)\*/)*`)
+	namePattern   = regexp.MustCompile(`^[A-Za-z_$][A-Za-z0-9_$]*`)
+	numberPattern = regexp.MustCompile(`^(?:(?:\d+\.\d*|\.\d+)(?:[eE][+-]?\d+)?|\d+[eE][+-]?\d+|(?:0|[1-9]\d*)[lL]?)`)
+	stringPattern = regexp.MustCompile(`^'(?:[^']|'')*'`)
+	symbolPattern = regexp.MustCompile(`^(?:<>|<=|>=|[=<>(),+-])`)
+)
+
+// scan splits the expression into tokens, of which the last is its end.
+func (p *parser) scan() {
+	for at := 0; ; {
+		at += len(blank.FindString(p.expression[at:]))
+		t, size := p.scanToken(at)
+		p.tokens = append(p.tokens, t)
+		if t.kind == endToken {
+			return
+		}
+		at += size
+	}
+}
+
+func (p *parser) scanToken(at int) (_ token, size int) {
+	rest := p.expression[at:]
+	if text := namePattern.FindString(rest); text != "" {
+		if upper := strings.ToUpper(text); slices.Contains(keywords, upper) {
+			return token{symbolToken, upper, at}, len(text)
+		}
+		return token{nameToken, text, at}, len(text)
+	}
+	if text := symbolPattern.FindString(rest); text != "" {
+		return token{symbolToken, text, at}, len(text)
+	}
+	if text := numberPattern.FindString(rest); text != "" {
+		return token{numberToken, text, at}, len(text)
+	}
+	if text := stringPattern.FindString(rest); text != "" {
+		return token{stringToken, strings.ReplaceAll(text[1:len(text)-1], "''", "'"), at}, len(text)
+	}
+	switch first, _ := utf8.DecodeRuneInString(rest); {
+	case first == '\'':
+		p.fail(at, "the string has no closing quote")
+	case first == '"':
+		p.fail(at, "a string takes single quotes")
+	case strings.HasPrefix(rest, "/*"):
+		p.fail(at, "the comment has no end")
+	case strings.HasPrefix(rest, "!="):
+		p.fail(at, "write <> for !=")
+	case rest != "":
+		p.fail(at, "unexpected character %q", first)
+	}
+	return token{kind: endToken, at: at}, 0
 }

@@ -6,14 +6,17 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/troupemq/troupe/actors/internal/queue"
+	"github.com/troupemq/troupe/actors/internal/filter"
+	"github.com/troupemq/troupe/actors/internal/group/turns"
 	"github.com/troupemq/troupe/messages"
+	"github.com/troupemq/troupe/messages/collect"
+	"github.com/troupemq/troupe/messages/local"
 )
 
 // This file looks after the tracks that have no members. Their time away runs only while another
 // track on the topic has some, so a group that is stopped gives up nothing.
 const (
-	tendInterval = 2 * time.Second
+	trackSweepInterval = 2 * time.Second
 	// Members that return within this time get all that their filter wants. Later ones
 	// do not get what members with other filters have handled meanwhile.
 	restartTime = 5 * time.Minute
@@ -37,23 +40,22 @@ func (ts *topicTracks) resume(t *track) {
 	t.away, t.stranded, t.scanned = 0, false, map[int32]int64{}
 }
 
-// needsTending reports whether time changes anything for the tracks.
-func (ts *topicTracks) needsTending() bool {
-	attended := ts.where((*track).attended)
-	return !ts.calmSince.IsZero() || len(attended) > 0 && len(attended) < len(ts.tracks) ||
-		slices.ContainsFunc(attended, func(t *track) bool { return len(t.inherited) > 0 })
+// needsSweep reports whether time changes anything for the tracks.
+func (ts *topicTracks) needsSweep() bool {
+	someAbsent := ts.some((*track).hasMembers) && ts.some((*track).absent)
+	return !ts.uncontestedSince.IsZero() || someAbsent || ts.inheriting()
 }
 
-func (g *group) scheduleTending() {
-	if g.tending.Pending() {
+func (g *group) scheduleTrackSweep() {
+	if g.trackSweep.Pending() {
 		return
 	}
-	g.tending = g.ctx.After(tendInterval, func() {
-		g.enrolAll()
-		for _, ts := range g.topics {
-			if ts.needsTending() {
-				g.tend(ts)
-				g.scheduleTending()
+	g.trackSweep = g.ctx.After(trackSweepInterval, func() {
+		g.assignAllTracks()
+		for _, ts := range collect.ValuesByKey(g.topics) {
+			if ts.needsSweep() {
+				g.sweepTracks(ts)
+				g.scheduleTrackSweep()
 			}
 			g.guide(ts)
 		}
@@ -61,23 +63,24 @@ func (g *group) scheduleTending() {
 	})
 }
 
-func (g *group) tend(ts *topicTracks) {
-	if !ts.calmSince.IsZero() && time.Since(ts.calmSince) >= turnsLinger {
-		ts.turns, ts.calmSince = nil, time.Time{}
+// sweepTracks ends turns that are over, and scans, retires or forgets the tracks that have no members.
+func (g *group) sweepTracks(ts *topicTracks) {
+	if !ts.uncontestedSince.IsZero() && g.ctx.Since(ts.uncontestedSince) >= turns.Linger {
+		ts.turns, ts.uncontestedSince = nil, time.Time{}
 	}
-	attended := ts.where((*track).attended)
-	for _, t := range attended {
-		ts.outgrow(t)
+	present := ts.where((*track).hasMembers)
+	for _, t := range present {
+		ts.dropPassedSpans(t)
 	}
-	if len(attended) == 0 || g.notLeading() != nil {
+	if len(present) == 0 || g.notLeading() != nil {
 		return
 	}
 	for _, t := range ts.where((*track).absent) {
-		t.away += tendInterval
+		t.away += trackSweepInterval
 		// The retries of a topic that nobody reads now wait as the topic itself does.
-		replaced := slices.ContainsFunc(attended, func(other *track) bool { return other.key.topic == t.key.topic })
+		replaced := slices.ContainsFunc(present, func(other *track) bool { return other.key.topic == t.key.topic })
 		switch {
-		case t.away >= retireAfter+g.View.Settings.Load().Retention && (t.retired || !t.stranded):
+		case t.away >= retireAfter+g.View.Settings().Retention && (t.retired || !t.stranded):
 			g.forget(ts, t)
 		case t.away >= retireAfter && replaced && !t.retired:
 			g.retire(ts, t)
@@ -88,6 +91,7 @@ func (g *group) tend(ts *topicTracks) {
 	}
 }
 
+// retire keeps a track from holding back the group's offset.
 func (g *group) retire(ts *topicTracks, t *track) {
 	if t.stranded {
 		g.Log.Warn("a filter with unread messages has had no member for an hour, so they no longer count as the group's lag or hold the disk",
@@ -96,31 +100,37 @@ func (g *group) retire(ts *topicTracks, t *track) {
 	t.retired = true
 	ts.changed()
 	ts.recount()
-	g.share(ts, t)
+	g.announceFilter(ts, t)
 }
 
 func (g *group) forget(ts *topicTracks, t *track) {
-	ts.remove(t)
-	g.share(ts, t)
+	delete(ts.tracks, t.key)
+	ts.changed()
+	ts.recount()
+	g.announceFilter(ts, t)
 }
 
 // scan moves an absent track up to the first message that is left for it, one queue after
 // another, so that it holds back the group's offset only for a message that is really unread.
 func (g *group) scan(ts *topicTracks, t *track, queueID int32, stranded bool) {
 	topic := g.View.Generations.Get(ts.generation)
-	if topic.Queue(queueID) == nil {
-		g.finishScan(ts, t, stranded)
+	if topic.Queue(queueID) == nil { // the last queue is done
+		if stranded && !t.stranded {
+			g.Log.Warn("messages wait for a filter that no member of their consumer group has any more",
+				"group", g.Name, "topic", t.key.topic, "filter", t.key.expression, "retries", ts.retries)
+		}
+		t.scanning, t.stranded = false, stranded
+		g.scheduleSave()
 		return
 	}
-	position := ts.position(t, queueID)
-	from := max(position, t.scanned[queueID])
-	request := queue.NarrowedPull{Filter: ts.unread([]*track{t}, queueID),
+	from := max(ts.position(t, queueID), t.scanned[queueID])
+	request := &local.GuidedPull{Narrowing: ts.unread([]*track{t}, queueID),
 		Pull: &messages.Pull{Topic: topic.Config.Name, QueueId: queueID, Offset: from, MaxMessages: 1, Subscription: new(messages.Subscription)}}
-	version := g.resetCount
+	resetCount := g.resetCount
 	g.ctx.Ask(topic.Queue(queueID), request, scanTimeout, func(answer proto.Message) {
 		pulled, ok := answer.(*messages.Pulled)
-		outdated := g.topics[ts.generation] != ts || ts.tracks[t.key] != t || g.resetCount != version
-		if !ok || outdated || t.attended() || g.Tenure == 0 {
+		outdated := g.topics[ts.generation] != ts || ts.tracks[t.key] != t || g.resetCount != resetCount
+		if !ok || outdated || t.hasMembers() || g.Tenure == 0 {
 			t.scanning = false
 			return
 		}
@@ -139,15 +149,6 @@ func (g *group) scan(ts *topicTracks, t *track, queueID int32, stranded bool) {
 	})
 }
 
-func (g *group) finishScan(ts *topicTracks, t *track, stranded bool) {
-	if stranded && !t.stranded {
-		g.Log.Warn("messages wait for a filter that no member of their consumer group has any more",
-			"group", g.Name, "topic", t.key.topic, "filter", t.key.expression, "retries", ts.retries)
-	}
-	t.scanning, t.stranded = false, stranded
-	g.scheduleSave()
-}
-
 // pass notes that a queue holds nothing for an absent track before an offset.
 func (ts *topicTracks) pass(t *track, queue int32, offset int64) {
 	if offset == 0 {
@@ -163,7 +164,7 @@ func (ts *topicTracks) pass(t *track, queue int32, offset int64) {
 
 // hasReaderFor reports whether a track that has members will be given a message.
 func (ts *topicTracks) hasReaderFor(record messages.Record) bool {
-	return slices.ContainsFunc(ts.where((*track).attended), func(t *track) bool {
-		return record.QueueOffset() >= ts.position(t, record.QueueID()) && ts.unread([]*track{t}, record.QueueID()).Matches(record)
+	return slices.ContainsFunc(ts.where((*track).hasMembers), func(t *track) bool {
+		return record.QueueOffset() >= ts.position(t, record.QueueID()) && filter.Narrow(nil, ts.unread([]*track{t}, record.QueueID())).Matches(record)
 	})
 }

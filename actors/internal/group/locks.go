@@ -8,96 +8,105 @@ import (
 	"github.com/asynkron/protoactor-go/actor"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/troupemq/troupe/actors/internal/kit"
+	"github.com/troupemq/troupe/actors/internal/actorkit"
+	"github.com/troupemq/troupe/actors/internal/group/leases"
+	"github.com/troupemq/troupe/actors/internal/group/turns"
 	"github.com/troupemq/troupe/messages"
+	"github.com/troupemq/troupe/messages/local"
 )
 
 const (
 	// A grant waits this long for the log, and then stands without it. Clients give up after 1 s.
-	grantPatience = 300 * time.Millisecond
+	grantTimeout = 300 * time.Millisecond
 	// In a voting group it never stands without the log, and is refused after this long.
-	votedGrantPatience = 2 * time.Second
-	maxClientIDBytes   = 1024
+	votedGrantTimeout = 2 * time.Second
+	maxClientIDBytes  = 1024
 )
 
 // grant is an answer to LockQueues that waits for its new owners to be in the log.
 type grant struct {
 	asker  *actor.PID
 	answer *messages.Locked
-	queues []leaseKey
-	timer  *kit.Timer
+	queues []leases.Key
+	timer  *actorkit.Timer
 }
 
-func (g *group) lock(msg *messages.LockQueues) {
+// lock grants and renews leases. A new ordered one is answered once the log has its owner.
+func (g *group) lock(msg *messages.LockQueues) proto.Message {
 	if id := msg.ClientId; id == "" || len(id) > maxClientIDBytes || !utf8.ValidString(id) {
-		g.ctx.Respond(messages.Errorf(messages.Error_BAD_REQUEST, "a lock needs a client id of 1 to %d bytes of UTF-8", maxClientIDBytes))
-		return
+		return messages.Errorf(messages.Error_BAD_REQUEST, "a lock needs a client id of 1 to %d bytes of UTF-8", maxClientIDBytes)
 	}
 	// A slave gives hand-over leases, which only spare its readers some repeats. Order needs the one leader.
-	if refusal := g.notLeading(); refusal != nil && len(msg.Queues) > 0 && (!msg.Handover || g.View.Standing.Load().Voting) {
-		g.ctx.Respond(refusal)
-		return
+	needsLeader := !msg.Handover || g.View.Leadership().Voting
+	if refusal := g.notLeading(); refusal != nil && needsLeader {
+		return refusal
 	}
-	now, granted := time.Now(), &grant{asker: g.ctx.Sender(), answer: new(messages.Locked)}
+	now, granted := g.ctx.Now(), &grant{asker: g.ctx.Sender(), answer: new(messages.Locked)}
 	m := g.locker(msg.ClientId)
 	for _, queue := range msg.Queues {
-		wish, exists := g.wishFor(queue, m, msg.ClientId, now)
-		wanted := lease{client: msg.ClientId, filter: wish.filter, length: leaseLength(msg.LeaseMs), handover: msg.Handover}
-		if !exists || !g.leases.acquire(wish.key, wanted, now) {
+		target, exists := g.lockTargetOf(queue, m, msg.ClientId, now)
+		if !exists {
 			continue
 		}
-		if wish.turns != nil {
-			wish.turns.heardOf(queue.QueueId, m.session, now)
+		wanted := leases.Lease{Client: msg.ClientId, Filter: target.filter, Length: leases.Length(msg.LeaseMs), Handover: msg.Handover}
+		acquired := g.leases.Acquire(target.key, wanted, now)
+		if !acquired {
+			continue
+		}
+		if target.turns != nil {
+			target.turns.HeardOf(queue.QueueId, m.session, now)
 		}
 		granted.answer.Queues = append(granted.answer.Queues, queue)
-		if !msg.Handover && g.leases.isUnsaved(wish.key) {
-			granted.queues = append(granted.queues, wish.key)
+		if !msg.Handover && g.leases.IsUnsaved(target.key) {
+			granted.queues = append(granted.queues, target.key)
 		}
 	}
-	if !msg.Handover || len(g.leases.unsaved) > 0 {
+	if !msg.Handover || g.leases.HasUnsaved() {
 		g.leasesChanged()
 	}
 	if len(granted.queues) == 0 {
-		g.ctx.Respond(granted.answer)
-		return
+		return granted.answer
 	}
 	g.grants = append(g.grants, granted)
 	g.limitWait(granted)
+	return nil
 }
 
-// leaseWish is what a client's request to lock or unlock one queue refers to.
-type leaseWish struct {
-	key    leaseKey
+// lockTarget is what a client's request to lock or unlock one queue refers to.
+type lockTarget struct {
+	key    leases.Key
 	filter string
 	// turns is nil unless the client is a member that takes them.
-	turns *turns
+	turns *turns.Table
 }
 
-// wishFor reports false for a queue that does not exist. The member may be nil.
-func (g *group) wishFor(queue *messages.QueueName, m *member, client string, now time.Time) (leaseWish, bool) {
-	topic := g.View.Topics.Get(queue.Topic)
-	if topic.Queue(queue.QueueId) == nil {
-		return leaseWish{}, false
+// lockTargetOf finds the lease that a client means, and reports whether the queue exists. The member may be nil.
+func (g *group) lockTargetOf(queue *messages.QueueName, m *member, client string, now time.Time) (lockTarget, bool) {
+	ts, refusal := g.locate(queue.Topic, queue.QueueId)
+	if refusal != nil {
+		return lockTarget{}, false
 	}
-	ts := g.tracksOn(topic)
-	id, filter := ts.id(queue.QueueId), ts.leaseFilter(m, queue.Topic)
-	if filter == "" && len(ts.tracks) > 1 {
-		return leaseWish{key: g.leases.keyForStranger(id, client, now)}, true
+	id, filter := ts.id(queue.QueueId), ts.leaseFilter(m)
+	// After a rebuild, a lease may be for a filter whose track the log never had.
+	severalFilters := len(ts.tracks) > 1 || now.Before(g.heartbeatsDue)
+	if filter == "" && severalFilters {
+		return lockTarget{key: g.leases.KeyForUnknownFilter(id, client, now)}, true
 	}
-	return leaseWish{g.leases.keyFor(id, filter, now), filter, ts.turnsOf(ts.of(m, queue.Topic))}, true
+	return lockTarget{g.leases.KeyFor(id, filter, now), filter, ts.turnsOf(ts.of(m))}, true
 }
 
+// limitWait has a grant answered even if the log does not take it.
 func (g *group) limitWait(waiting *grant) {
-	patience := grantPatience
-	if g.View.Standing.Load().Voting {
-		patience = votedGrantPatience
+	timeout := grantTimeout
+	if g.View.Leadership().Voting {
+		timeout = votedGrantTimeout
 	}
-	waiting.timer = g.ctx.After(patience, func() { g.answerGrants(g.unlogged(), func(other *grant) bool { return other == waiting }) })
+	waiting.timer = g.ctx.After(timeout, func() { g.answerGrants(g.unlogged(), func(other *grant) bool { return other == waiting }) })
 }
 
 // unlogged is the refusal of a grant that the log does not have, or nil if that stands anyway.
 func (g *group) unlogged() *messages.Error {
-	if g.View.Standing.Load().Voting {
+	if g.View.Leadership().Voting {
 		return messages.Errorf(messages.Error_UNAVAILABLE, "the voting group has not confirmed the lock")
 	}
 	return g.notLeading()
@@ -109,7 +118,8 @@ func (g *group) answerGrants(refusal *messages.Error, due func(*grant) bool) {
 		if !due(waiting) {
 			return false
 		}
-		if waiting.timer.Stop(); refusal != nil {
+		waiting.timer.Stop()
+		if refusal != nil {
 			g.ctx.Answer(waiting.asker, refusal)
 		} else {
 			g.ctx.Answer(waiting.asker, waiting.answer)
@@ -118,16 +128,26 @@ func (g *group) answerGrants(refusal *messages.Error, due func(*grant) bool) {
 	})
 }
 
+func (g *group) answerAllGrants(refusal *messages.Error) {
+	g.answerGrants(refusal, func(*grant) bool { return true })
+}
+
 func (g *group) unlock(msg *messages.UnlockQueues) {
 	m := g.locker(msg.ClientId)
 	for _, queue := range msg.Queues {
-		wish, exists := g.wishFor(queue, m, msg.ClientId, time.Now())
-		if !exists || wish.turns != nil && !wish.turns.release(queue.QueueId, m.contender()) {
+		target, exists := g.lockTargetOf(queue, m, msg.ClientId, g.ctx.Now())
+		if !exists {
 			continue
 		}
-		g.leases.release(wish.key, msg.ClientId)
-		if m == nil || !m.twin { // it may have taken the first lease with a filter that it has changed since
-			g.leases.release(leaseKey{QueueID: wish.key.QueueID}, msg.ClientId)
+		if target.turns != nil {
+			free := target.turns.Release(queue.QueueId, m.contender())
+			if !free {
+				continue
+			}
+		}
+		g.leases.Release(target.key, msg.ClientId)
+		if m == nil || !m.duplicateID { // it may have taken the first lease with a filter that it has changed since
+			g.leases.Release(leases.Key{QueueID: target.key.QueueID}, msg.ClientId)
 		}
 	}
 	g.leasesChanged()
@@ -135,21 +155,21 @@ func (g *group) unlock(msg *messages.UnlockQueues) {
 
 // leasesChanged publishes and saves the ordered leases, and looks out for the next to lapse.
 func (g *group) leasesChanged() {
-	now := time.Now()
-	g.leases.forget(now)
-	g.lapse.Stop()
-	if first, last := g.leases.ordered(); last.IsZero() {
-		g.Live.OrderedUntil.Store(nil)
+	now := g.ctx.Now()
+	g.leases.Expire(now)
+	g.leaseExpiry.Stop()
+	if first, last := g.leases.Ordered(); last.IsZero() {
+		g.Live.SetOrderedUntil(nil)
 	} else {
-		g.Live.OrderedUntil.Store(&last)
-		g.lapse = g.ctx.After(first.Sub(now), g.leasesChanged)
+		g.Live.SetOrderedUntil(&last)
+		g.leaseExpiry = g.ctx.After(first.Sub(now), g.leasesChanged)
 	}
 	g.keepSavingLeases()
 }
 
 // keepSavingLeases has one request at a time with the writer, so a stalled log gathers none.
 func (g *group) keepSavingLeases() {
-	if g.savingLeases || g.Tenure == 0 || len(g.leases.unsaved) == 0 {
+	if g.savingLeases || g.Tenure == 0 || !g.leases.HasUnsaved() {
 		return
 	}
 	g.savingLeases = true
@@ -158,7 +178,7 @@ func (g *group) keepSavingLeases() {
 		g.keepSavingLeases()
 	}
 	g.saveLeases(func(answer proto.Message) {
-		if kit.Refusal(answer) != nil {
+		if actorkit.Refusal(answer) != nil {
 			g.ctx.After(saveDelay, again)
 		} else {
 			again()
@@ -171,23 +191,23 @@ func (g *group) saveLeases(then func(proto.Message)) {
 		then(refusal)
 		return
 	}
-	batch, tenure := g.leases.toSave(), g.Tenure
+	batch, tenure := g.leases.ToSave(), g.Tenure
 	if len(batch) == 0 {
 		then(&messages.Done{})
 		return
 	}
-	change := leaseChange(g.Name, batch)
+	change := leases.AsChange(g.Name, batch)
 	if len(change.Filters) > 0 && !g.View.WritesFormat2() {
 		change.Filters = nil
 	}
-	g.ctx.Ask(g.Writer, change, saveTimeout, func(answer proto.Message) {
+	g.ctx.Ask(g.Writer, &local.SaveGroupState{Change: change}, saveTimeout, func(answer proto.Message) {
 		switch {
 		case g.Tenure != tenure:
-		case kit.Refusal(answer) != nil:
-			g.answerGrants(g.unlogged(), func(*grant) bool { return true })
+		case actorkit.Refusal(answer) != nil:
+			g.answerAllGrants(g.unlogged())
 		default:
-			g.leases.saved(batch)
-			g.answerGrants(nil, func(waiting *grant) bool { return !slices.ContainsFunc(waiting.queues, g.leases.isUnsaved) })
+			g.leases.Saved(batch)
+			g.answerGrants(nil, func(waiting *grant) bool { return !slices.ContainsFunc(waiting.queues, g.leases.IsUnsaved) })
 		}
 		then(answer)
 	})

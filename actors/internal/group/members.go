@@ -2,21 +2,26 @@ package group
 
 import (
 	"cmp"
+	"crypto/sha256"
+	"encoding/hex"
 	"fmt"
 	"maps"
 	"slices"
 	"strings"
 	"time"
 
+	"github.com/troupemq/troupe/actors/internal/actorkit"
+	"github.com/troupemq/troupe/actors/internal/filter"
+	"github.com/troupemq/troupe/actors/internal/group/turns"
 	"github.com/troupemq/troupe/actors/internal/view"
 	"github.com/troupemq/troupe/messages"
 )
 
 // members are a group's clients by session. Each keeps its own subscriptions.
-type members map[view.Session]*member
+type members map[actorkit.Session]*member
 
 type member struct {
-	session  view.Session
+	session  actorkit.Session
 	client   *messages.Client
 	consumer *messages.Consumer
 	// topics is replaced, never changed: the queues read it.
@@ -26,31 +31,31 @@ type member struct {
 	filters []filterKey
 	// list is equal for the members that are listed together.
 	list string
-	// twin: another member has its client id.
-	twin bool
+	// duplicateID: another member has its client id.
+	duplicateID bool
 }
 
-type change int
+type joinResult int
 
 const (
-	unchanged change = iota
+	unchanged joinResult = iota
 	// renewed: only the versions of the member's subscriptions differ.
 	renewed
-	// reshaped: the member is new, or wants something else.
-	reshaped
+	// replaced: the member is new, or wants something else.
+	replaced
 )
 
-func (ms members) join(session view.Session, client *messages.Client, consumer *messages.Consumer, expires time.Time) change {
+func (ms members) join(session actorkit.Session, client *messages.Client, consumer *messages.Consumer, expires time.Time) joinResult {
 	before, result := ms[session], unchanged
 	if before == nil || before.client.Id != client.Id {
-		before, result = new(member), reshaped
+		before, result = new(member), replaced
 	}
 	topics := make(map[string]*view.Subscription, len(consumer.Subscriptions))
 	for _, subscription := range consumer.Subscriptions {
 		known := before.topics[subscription.Topic]
 		switch {
 		case !known.Wants(subscription) || known.Broadcast != consumer.Broadcast:
-			known, result = view.Compile(subscription), reshaped
+			known, result = view.Compile(subscription), replaced
 			known.Broadcast = consumer.Broadcast
 		case known.Version != subscription.Version:
 			known, result = new(*known), max(result, renewed)
@@ -58,10 +63,10 @@ func (ms members) join(session view.Session, client *messages.Client, consumer *
 		}
 		topics[subscription.Topic] = known
 	}
-	m := &member{session: session, client: client, consumer: consumer, topics: topics, expires: expires, twin: before.twin}
+	m := &member{session: session, client: client, consumer: consumer, topics: topics, expires: expires, duplicateID: before.duplicateID}
 	m.classify()
 	if len(topics) != len(before.topics) || m.list != before.list {
-		result = reshaped
+		result = replaced
 	}
 	ms[session] = m
 	return result
@@ -90,20 +95,9 @@ func (m *member) classify() {
 	}
 }
 
-// markTwins notes which members share a client id.
-func (ms members) markTwins() {
-	counts := map[string]int{}
-	for _, m := range ms {
-		counts[m.client.Id]++
-	}
-	for _, m := range ms {
-		m.twin = counts[m.client.Id] > 1
-	}
-}
-
 // behind returns the member that a request comes from, or nil. That is its
 // session, or an actor that this has spawned, as the SDK's pull loops are.
-func (ms members) behind(session view.Session) *member {
+func (ms members) behind(session actorkit.Session) *member {
 	for ms[session] == nil {
 		parent := strings.LastIndexByte(session.ID, '/')
 		if parent < 0 {
@@ -114,16 +108,8 @@ func (ms members) behind(session view.Session) *member {
 	return ms[session]
 }
 
-func (m *member) contender() contender { return contender{m.session, m.client.Id, m.list} }
-
-func (ms members) expired(now time.Time) []view.Session {
-	var sessions []view.Session
-	for session, m := range ms {
-		if now.After(m.expires) {
-			sessions = append(sessions, session)
-		}
-	}
-	return sessions
+func (m *member) contender() turns.Contender {
+	return turns.Contender{Session: m.session, Client: m.client.Id, List: m.list}
 }
 
 func (ms members) subscriptions() view.Subscriptions {
@@ -134,14 +120,9 @@ func (ms members) subscriptions() view.Subscriptions {
 	return all
 }
 
-func isRetryTopic(topic string) bool {
-	_, retry := messages.RetryGroup(topic)
-	return retry
-}
-
 // ownTopics lists the member's topics without the retry topic, which every member has.
 func (m *member) ownTopics() []string {
-	return slices.DeleteFunc(slices.Sorted(maps.Keys(m.topics)), isRetryTopic)
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(m.topics)), messages.IsRetryTopic)
 }
 
 // sharingWith lists the client ids among which the asker's queues are divided. A nil asker is told of all.
@@ -161,7 +142,7 @@ func (ms members) sharingWith(asker *member) []string {
 
 func (ms members) sorted() []*member {
 	return slices.SortedFunc(maps.Values(ms), func(a, b *member) int {
-		return cmp.Or(cmp.Compare(a.client.Id, b.client.Id), cmp.Compare(a.client.Address, b.client.Address))
+		return cmp.Or(cmp.Compare(a.client.Id, b.client.Id), cmp.Compare(a.client.Address, b.client.Address), cmp.Compare(a.session.ID, b.session.ID))
 	})
 }
 
@@ -205,4 +186,38 @@ func (ms members) conflicts() []string {
 	}
 	slices.Sort(found)
 	return slices.Compact(found)
+}
+
+const everything = "*"
+
+// filterKey is a filter on a topic, spelled so that "A || B" and "B||A" are equal.
+type filterKey struct {
+	topic      string
+	language   messages.Subscription_Language
+	expression string
+}
+
+func keyOf(subscription *messages.Subscription) filterKey {
+	key := filterKey{subscription.GetTopic(), subscription.GetLanguage(), strings.TrimSpace(subscription.GetExpression())}
+	if key.language == messages.Subscription_TAGS {
+		key.expression = cmp.Or(strings.Join(filter.Tags(key.expression), "||"), everything)
+	}
+	return key
+}
+
+func (k filterKey) subscription() *messages.Subscription {
+	return &messages.Subscription{Topic: k.topic, Language: k.language, Expression: k.expression}
+}
+
+func (k filterKey) compare(other filterKey) int {
+	return cmp.Or(cmp.Compare(k.topic, other.topic), cmp.Compare(k.language, other.language), cmp.Compare(k.expression, other.expression))
+}
+
+// digest is a short name for a sorted list of filters.
+func digest(keys ...filterKey) string {
+	hash := sha256.New()
+	for _, key := range keys {
+		hash.Write(fmt.Appendf(nil, "%q %d %q\n", key.topic, key.language, key.expression))
+	}
+	return hex.EncodeToString(hash.Sum(nil)[:12])
 }

@@ -4,7 +4,7 @@ import (
 	"maps"
 
 	"github.com/troupemq/troupe/messages"
-	"github.com/troupemq/troupe/storage"
+	"github.com/troupemq/troupe/messages/collect"
 )
 
 // This file takes the tracks to the log and to the master, and from them.
@@ -35,14 +35,14 @@ func (ts *topicTracks) take(record *messages.TopicFilters) {
 		maps.Copy(t.starts, stored.Starts)
 		ts.tracks[key] = t
 	}
-	ts.saved, ts.inLog, ts.roster = ts.version, true, 0
+	ts.saved, ts.inLog, ts.membersVersion = ts.version, true, 0
 	clear(ts.unforwarded)
 }
 
 // speaksFor reports whether an offset that these tracks gave the group holds for the tracks of a record too.
-// ts and the record may be nil.
+// ts may be nil.
 func (ts *topicTracks) speaksFor(record *messages.TopicFilters) bool {
-	switch filters := record.GetFilters(); {
+	switch filters := record.Filters; {
 	case len(filters) != 1:
 		return len(filters) == 0
 	case ts == nil || len(ts.tracks) == 0:
@@ -53,60 +53,50 @@ func (ts *topicTracks) speaksFor(record *messages.TopicFilters) bool {
 	}
 }
 
-// followTracks takes what another broker has written about the tracks, after the offsets of the same change.
-func (k *kept) followTracks(change *messages.Change) {
-	for _, committed := range change.GetOffsets() {
-		for _, offset := range committed.Offsets {
-			if ts := k.topics[offset.Generation]; ts != nil {
-				ts.overtake(offset.QueueId, offset.Offset)
-			}
-		}
+// followOffset takes an offset that another broker has written, and drops the tracks' positions
+// that it has passed. Unless a record of the tracks follows it, that offset is every track's.
+func (s *state) followOffset(logged *messages.QueueOffset) {
+	s.offsets.follow(messages.QueueOf(logged), logged.Offset)
+	ts := s.topics[logged.Generation]
+	if ts == nil {
+		return
 	}
-	for _, changed := range change.GetFilters() {
-		for _, record := range changed.Topics {
-			ts := k.topics[record.Generation]
-			if !ts.speaksFor(record) {
-				k.offsets.revert(func(id storage.QueueID, _ int64) bool { return id.Generation == record.Generation })
-			}
-			if ts == nil {
-				ts = newTopicTracks(record.Generation, k.offsets)
-				k.topics[record.Generation] = ts
-			}
-			ts.take(record)
+	for _, t := range ts.tracks {
+		if offset, own := t.offsets[logged.QueueId]; own && offset <= logged.Offset {
+			delete(t.offsets, logged.QueueId)
 		}
 	}
 }
 
-// overtake drops the positions in a queue that an offset in the log has passed. Unless
-// a record of the tracks follows it, that offset is every track's.
-func (ts *topicTracks) overtake(queue int32, logged int64) {
-	for _, t := range ts.tracks {
-		if offset, own := t.offsets[queue]; own && offset <= logged {
-			delete(t.offsets, queue)
-		}
+// followTracks takes a record that another broker has written, after the offsets of the same change.
+func (s *state) followTracks(record *messages.TopicFilters) {
+	ts := s.tracksOf(record.Generation)
+	if !ts.speaksFor(record) {
+		s.offsets.revert(func(id messages.QueueID, _ int64) bool { return id.Generation == record.Generation })
 	}
+	ts.take(record)
 }
 
 // forgetOffsets drops the group's offsets with every filter's.
 func (k *kept) forgetOffsets() {
 	for generation := range k.topics {
-		k.Live.Guided.Delete(generation)
+		k.Live.GuideTopic(generation, false)
 	}
-	k.offsets, k.topics = newOffsets(nil), map[uint32]*topicTracks{}
+	k.offsets, k.topics = newOffsets(), map[uint32]*topicTracks{}
 }
 
 // restoreTracks brings back the tracks from before a deletion that failed.
 func (g *group) restoreTracks(before map[uint32]*topicTracks) {
 	for generation, ts := range before {
-		ts.group, ts.roster = g.offsets, 0
+		ts.group, ts.membersVersion = g.offsets, 0
 		g.topics[generation] = ts
 	}
-	g.distrustLoggedTracks()
-	g.enrolAll()
+	g.markTracksUnsaved()
+	g.assignAllTracks()
 }
 
-// distrustLoggedTracks has the tracks saved again.
-func (g *group) distrustLoggedTracks() {
+// markTracksUnsaved has the tracks saved again.
+func (g *group) markTracksUnsaved() {
 	for _, ts := range g.topics {
 		if ts.inLog {
 			ts.changed()
@@ -118,7 +108,9 @@ func (g *group) distrustLoggedTracks() {
 // broker group cannot read their record, the log gets only the group's offsets, from which nothing is skipped.
 func (g *group) tracksDue() bool {
 	for _, ts := range g.topics {
-		if g.Tenure == 0 && len(ts.unforwarded) > 0 || g.Tenure != 0 && ts.saved != ts.version && g.View.WritesFormat2() {
+		toForward := g.Tenure == 0 && len(ts.unforwarded) > 0
+		toSave := g.Tenure != 0 && ts.saved != ts.version && g.View.WritesFormat2()
+		if toForward || toSave {
 			return true
 		}
 	}
@@ -129,7 +121,7 @@ func (g *group) tracksDue() bool {
 func (g *group) tracksToSave(change *messages.Change) (saved func()) {
 	versions := map[*topicTracks]uint64{}
 	changed := &messages.GroupFilters{Group: g.Name}
-	for _, ts := range g.topics {
+	for _, ts := range collect.ValuesByKey(g.topics) {
 		if ts.saved != ts.version && g.View.WritesFormat2() {
 			versions[ts] = ts.version
 			changed.Topics = append(changed.Topics, ts.stored())
@@ -155,7 +147,7 @@ func (g *group) tracksToForward(batch []*messages.QueueOffset) (offered *message
 	}
 	offered = &messages.GroupFilters{Group: g.Name}
 	taken := map[*topicTracks]map[int32]bool{}
-	for _, ts := range g.topics {
+	for _, ts := range collect.ValuesByKey(g.topics) {
 		if len(ts.unforwarded) == 0 {
 			continue
 		}
@@ -187,8 +179,11 @@ func (g *group) adoptTracks(offered *messages.TopicFilters) {
 	ts := g.tracksOn(topic)
 	for _, filter := range offered.Filters {
 		key := keyOf(filter.Subscription)
-		if ts.tracks[key] == nil && g.makeRoom(ts, key.topic) {
-			ts.add(key, len(topic.Queues))
+		if ts.tracks[key] != nil {
+			continue
+		}
+		if fits := g.makeRoom(ts, key.topic); fits {
+			ts.add(key)
 		}
 	}
 	for _, filter := range offered.Filters {
@@ -200,5 +195,5 @@ func (g *group) adoptTracks(offered *messages.TopicFilters) {
 		}
 	}
 	g.guide(ts)
-	g.scheduleTending()
+	g.scheduleTrackSweep()
 }

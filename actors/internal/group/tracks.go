@@ -1,24 +1,26 @@
 package group
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"time"
 
+	"github.com/troupemq/troupe/actors/internal/filter"
+	"github.com/troupemq/troupe/actors/internal/group/turns"
 	"github.com/troupemq/troupe/actors/internal/view"
 	"github.com/troupemq/troupe/messages"
-	"github.com/troupemq/troupe/storage"
+	"github.com/troupemq/troupe/messages/local"
 )
 
 // maxFilters is how many filters a group may have on one topic.
 const maxFilters = 32
 
-// track is one filter's way through the queues of a topic. A member commits only to
+// track is one filter's offsets in the queues of a topic. A member commits only to
 // the track of its own filter, so what it passes over stays unread for the others.
 type track struct {
-	key filterKey
-	// filter is nil if the track wants everything.
-	filter storage.Filter
+	key    filterKey
+	filter *filter.Shared
 	// offsets has its position in the queues where the tracks differ. Elsewhere it is at the group's offset.
 	offsets map[int32]int64
 	// starts has where it began, in the queues that other tracks had read before it.
@@ -36,11 +38,11 @@ type track struct {
 	// stranded: a message waits for it that no member wants.
 	stranded bool
 	// inherited is, by queue, what other tracks had read ahead of it when it began.
-	inherited map[int32][]span
+	inherited map[int32][]*local.Narrowing_Span
 }
 
 func newTrack(key filterKey) *track {
-	return &track{key: key, filter: view.Compile(key.subscription()).Filter,
+	return &track{key: key, filter: filter.Share(key.subscription()),
 		offsets: map[int32]int64{}, starts: map[int32]int64{}, scanned: map[int32]int64{}}
 }
 
@@ -50,8 +52,10 @@ func newTrack(key filterKey) *track {
 // On the group's retry topic there is a track for each filter on each of the other topics.
 type topicTracks struct {
 	generation uint32
-	retries    bool
-	tracks     map[filterKey]*track
+	// topic is as tracksOn last found it, and nil before that.
+	topic   *view.Topic
+	retries bool
+	tracks  map[filterKey]*track
 	// group has the group's own offsets.
 	group   *offsets
 	history history
@@ -63,24 +67,28 @@ type topicTracks struct {
 	// unforwarded has, on a follower, the queues with commits that the master has not been given.
 	unforwarded map[int32]bool
 
-	// roster is the group's roster when the members were last counted.
-	roster uint64
-	// shared is the cluster's record of the group on the topic as it was then, or nil.
-	shared *messages.Subscriber
+	// membersVersion is the group's when the members were last counted.
+	membersVersion uint64
+	// record is the cluster's record of the group on the topic as it was then, or nil.
+	record *messages.Subscriber
 	// mixed: the members that read the topic are not all listed together. crowded: some have no track.
 	mixed, crowded bool
 	// turns is nil unless two members may pull one queue for the same messages, or lately
-	// might. calmSince is when that ended, or zero.
-	turns     map[filterKey]*turns
-	calmSince time.Time
+	// might. uncontestedSince is when that ended, or zero.
+	turns            map[filterKey]*turns.Table
+	uncontestedSince time.Time
 }
 
-func newTopicTracks(generation uint32, group *offsets) *topicTracks {
-	return &topicTracks{generation: generation, tracks: map[filterKey]*track{}, group: group, history: history{}, unforwarded: map[int32]bool{}}
+// tracksOf returns the tracks on a topic, which are none at first. They may be out of date.
+func (s *state) tracksOf(generation uint32) *topicTracks {
+	if s.topics[generation] == nil {
+		s.topics[generation] = &topicTracks{generation: generation, tracks: map[filterKey]*track{}, group: s.offsets, history: history{}, unforwarded: map[int32]bool{}}
+	}
+	return s.topics[generation]
 }
 
-func (ts *topicTracks) id(queue int32) storage.QueueID {
-	return storage.QueueID{Generation: ts.generation, Queue: queue}
+func (ts *topicTracks) id(queue int32) messages.QueueID {
+	return messages.QueueID{Generation: ts.generation, Queue: queue}
 }
 
 func (ts *topicTracks) changed() {
@@ -88,10 +96,7 @@ func (ts *topicTracks) changed() {
 	ts.inLog = true
 }
 
-func (ts *topicTracks) sorted() []*track {
-	return slices.SortedFunc(maps.Values(ts.tracks), func(a, b *track) int { return a.key.compare(b.key) })
-}
-
+// where lists the chosen tracks, in the order of their filters.
 func (ts *topicTracks) where(chosen func(*track) bool) []*track {
 	var found []*track
 	for _, t := range ts.tracks {
@@ -99,13 +104,26 @@ func (ts *topicTracks) where(chosen func(*track) bool) []*track {
 			found = append(found, t)
 		}
 	}
+	slices.SortFunc(found, func(a, b *track) int { return a.key.compare(b.key) })
 	return found
 }
 
-func (t *track) attended() bool { return t.members > 0 }
-func (t *track) absent() bool   { return t.members == 0 }
-func (t *track) apart() bool    { return len(t.offsets) > 0 }
-func (t *track) counts() bool   { return !t.retired }
+// some reports whether any track is chosen. Unlike where, it allocates nothing.
+func (ts *topicTracks) some(chosen func(*track) bool) bool {
+	for _, t := range ts.tracks {
+		if chosen(t) {
+			return true
+		}
+	}
+	return false
+}
+
+func (ts *topicTracks) sorted() []*track { return ts.where(func(*track) bool { return true }) }
+
+func (t *track) hasMembers() bool    { return t.members > 0 }
+func (t *track) absent() bool        { return t.members == 0 }
+func (t *track) hasOwnOffsets() bool { return len(t.offsets) > 0 }
+func (t *track) counts() bool        { return !t.retired }
 
 // position is the offset that a track goes on from, or noOffset.
 func (ts *topicTracks) position(t *track, queue int32) int64 {
@@ -127,17 +145,12 @@ func (ts *topicTracks) least(tracks []*track, queue int32) int64 {
 	return least
 }
 
-// level reports whether all tracks are at the group's offset in every queue.
-func (ts *topicTracks) level() bool {
-	return len(ts.where((*track).apart)) == 0
-}
-
 // commit sets some tracks' position in a queue. With onlyForward it leaves those that are past it.
 func (ts *topicTracks) commit(tracks []*track, queue int32, offset int64, onlyForward bool) {
 	if !ts.inLog && len(ts.tracks) > 0 { // a filter goes into the log with its first offset
 		ts.changed()
 	}
-	if len(ts.tracks) == 0 || len(tracks) == len(ts.tracks) && !slices.ContainsFunc(tracks, (*track).apart) {
+	if len(ts.tracks) == 0 || len(tracks) == len(ts.tracks) && !slices.ContainsFunc(tracks, (*track).hasOwnOffsets) {
 		if !onlyForward || ts.group.ahead(ts.id(queue), offset) {
 			ts.group.commit(ts.id(queue), offset)
 		}
@@ -165,20 +178,6 @@ func (ts *topicTracks) reset(queue int32, offset int64) {
 	if len(ts.tracks) > 0 {
 		ts.changed()
 	}
-}
-
-// holdBack moves the tracks that are past an offset back to it, and reports whether there were any.
-func (ts *topicTracks) holdBack(queue int32, offset int64) bool {
-	ahead := ts.where(func(t *track) bool { return ts.position(t, queue) > offset })
-	if len(ahead) == 0 {
-		return false
-	}
-	for _, t := range ts.tracks {
-		delete(t.scanned, queue)
-		delete(t.inherited, queue)
-	}
-	ts.commit(ahead, queue, offset, false)
-	return true
 }
 
 func (ts *topicTracks) positions(queue int32) map[*track]int64 {
@@ -226,22 +225,20 @@ func (ts *topicTracks) store(queue int32, positions map[*track]int64) {
 
 // recount works out the group's offsets again, after a change in which tracks count.
 func (ts *topicTracks) recount() {
-	queues := map[int32]bool{}
+	ownOffsets := map[int32]int64{}
 	for _, t := range ts.tracks {
-		for queue := range t.offsets {
-			queues[queue] = true
-		}
+		maps.Copy(ownOffsets, t.offsets)
 	}
-	for queue := range queues {
+	for queue := range ownOffsets {
 		ts.store(queue, ts.positions(queue))
 	}
 }
 
-// add starts a new filter at the group's offsets in a topic of so many queues.
-func (ts *topicTracks) add(key filterKey, queues int) *track {
+// add starts a new filter at the group's offsets.
+func (ts *topicTracks) add(key filterKey) *track {
 	t := newTrack(key)
 	if len(ts.tracks) > 0 {
-		for queue := range int32(queues) {
+		for queue := range int32(len(ts.topic.Queues)) {
 			if offset := ts.group.get(ts.id(queue)); offset > 0 {
 				t.starts[queue] = offset
 			}
@@ -255,7 +252,7 @@ func (ts *topicTracks) add(key filterKey, queues int) *track {
 
 // inherit notes what the other tracks have read ahead of one, so that the group does not handle it again.
 func (ts *topicTracks) inherit(t *track) {
-	t.inherited = map[int32][]span{}
+	t.inherited = map[int32][]*local.Narrowing_Span{}
 	for _, other := range ts.tracks {
 		for queue, offset := range other.offsets {
 			if offset > ts.position(t, queue) {
@@ -265,38 +262,28 @@ func (ts *topicTracks) inherit(t *track) {
 	}
 }
 
-// outgrow forgets the part of a track's inheritance that it has passed.
-func (ts *topicTracks) outgrow(t *track) {
-	for queue, spans := range t.inherited {
-		position := ts.position(t, queue)
-		if !slices.ContainsFunc(spans, func(s span) bool { return s.to > position }) {
-			delete(t.inherited, queue)
-		}
-	}
+// inheriting reports whether some members must yet be kept from what other tracks have read.
+func (ts *topicTracks) inheriting() bool {
+	return ts.some(func(t *track) bool { return t.hasMembers() && len(t.inherited) > 0 })
 }
 
-func (ts *topicTracks) remove(t *track) {
-	delete(ts.tracks, t.key)
-	ts.changed()
-	ts.recount()
+// dropPassedSpans forgets the part of a track's inheritance that it has passed.
+func (ts *topicTracks) dropPassedSpans(t *track) {
+	maps.DeleteFunc(t.inherited, func(queue int32, spans []*local.Narrowing_Span) bool {
+		return !slices.ContainsFunc(spans, func(s *local.Narrowing_Span) bool { return s.To > ts.position(t, queue) })
+	})
 }
 
-// on lists the tracks whose filter is on a topic.
-func (ts *topicTracks) on(topic string) []*track {
-	return ts.where(func(t *track) bool { return t.key.topic == topic })
-}
-
-// keysOf lists the filters by which a member, which may be nil, reads the topic of that name.
-func (ts *topicTracks) keysOf(m *member, topic string) []filterKey {
+// keysOf lists the filters by which a member, which may be nil, reads the topic.
+func (ts *topicTracks) keysOf(m *member) []filterKey {
+	topic := ts.topic.Config.Name
 	switch {
 	case m == nil || m.consumer.Broadcast || m.topics[topic] == nil:
 		return nil
 	case ts.retries:
 		return m.filters
 	}
-	at, found := slices.BinarySearchFunc(m.filters, topic, func(key filterKey, topic string) int {
-		return filterKey{topic: key.topic}.compare(filterKey{topic: topic})
-	})
+	at, found := slices.BinarySearchFunc(m.filters, topic, func(key filterKey, topic string) int { return cmp.Compare(key.topic, topic) })
 	if !found {
 		return nil
 	}
@@ -304,9 +291,9 @@ func (ts *topicTracks) keysOf(m *member, topic string) []filterKey {
 }
 
 // of lists the tracks that a member, which may be nil, reads and commits to.
-func (ts *topicTracks) of(m *member, topic string) []*track {
+func (ts *topicTracks) of(m *member) []*track {
 	var own []*track
-	for _, key := range ts.keysOf(m, topic) {
+	for _, key := range ts.keysOf(m) {
 		if t := ts.tracks[key]; t != nil {
 			own = append(own, t)
 		}
@@ -315,8 +302,8 @@ func (ts *topicTracks) of(m *member, topic string) []*track {
 }
 
 // leaseFilter names the filter by which a member, which may be nil, locks the topic's queues. It is empty if that is unknown.
-func (ts *topicTracks) leaseFilter(m *member, topic string) string {
-	switch keys := ts.keysOf(m, topic); {
+func (ts *topicTracks) leaseFilter(m *member) string {
+	switch keys := ts.keysOf(m); {
 	case len(keys) == 0:
 		return ""
 	case ts.retries:
@@ -326,9 +313,9 @@ func (ts *topicTracks) leaseFilter(m *member, topic string) string {
 	}
 }
 
-// ofStranger lists the tracks for a commit whose filter is unknown, such as a tool's. If
+// ofUnknownSender lists the tracks for a commit whose filter is unknown, such as a tool's. If
 // it is not clear which they are the commit must be refused: it might skip another filter's messages.
-func (ts *topicTracks) ofStranger() (tracks []*track, unambiguous bool) {
+func (ts *topicTracks) ofUnknownSender() (tracks []*track, unambiguous bool) {
 	tracks = ts.where((*track).counts)
 	switch {
 	case len(ts.tracks) <= 1:
@@ -341,5 +328,5 @@ func (ts *topicTracks) ofStranger() (tracks []*track, unambiguous bool) {
 
 // divided reports whether some member of the retry topic must not be given every message.
 func (ts *topicTracks) divided() bool {
-	return len(ts.tracks) > 1 && (ts.mixed || !ts.level() || len(ts.where((*track).absent)) > 0)
+	return len(ts.tracks) > 1 && (ts.mixed || ts.some((*track).hasOwnOffsets) || ts.some((*track).absent))
 }

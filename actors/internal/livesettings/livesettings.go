@@ -16,6 +16,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/troupemq/troupe/actors/brokerconfig"
 	"github.com/troupemq/troupe/messages"
 )
 
@@ -24,16 +25,6 @@ const (
 	PermissionKey = "brokerPermission"
 	RetentionKey  = "fileReservedTime"
 )
-
-// Keys describes the keys that may change while a broker runs. Keys and values each have one spelling.
-type Keys struct {
-	// Defaults has every such key, and Configured those that the node's configuration gives.
-	Defaults, Configured map[string]string
-	// Fixed has those that the node must not let an operator change.
-	Fixed []string
-	// Parse checks key=value lines, and returns their values by key. An empty value clears its key.
-	Parse func(properties string) (map[string]string, error)
-}
 
 // Apply returns the values with the changes made.
 func Apply(values map[string]string, changes []*messages.SettingChange) map[string]string {
@@ -52,7 +43,7 @@ func Apply(values map[string]string, changes []*messages.SettingChange) map[stri
 }
 
 // Start returns what a node keeps from this start on. last is nil at its first, which overrides nothing.
-func Start(last *messages.NodeSettings, keys Keys) *messages.NodeSettings {
+func Start(last *messages.NodeSettings, keys brokerconfig.LiveKeys) *messages.NodeSettings {
 	node := &messages.NodeSettings{Configured: keys.Configured, Permission: last.GetPermission(), Pending: last.GetPending()}
 	if last == nil {
 		return node
@@ -73,7 +64,7 @@ func Start(last *messages.NodeSettings, keys Keys) *messages.NodeSettings {
 }
 
 // Edit is the change that puts a key's configured value in place of its live one.
-func Edit(keys Keys, key string) *messages.SettingChange {
+func Edit(keys brokerconfig.LiveKeys, key string) *messages.SettingChange {
 	return &messages.SettingChange{Key: key, Value: keys.Configured[key], FromConfiguration: true}
 }
 

@@ -5,6 +5,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
+	"github.com/troupemq/troupe/actors/brokerconfig"
 	"github.com/troupemq/troupe/messages"
 )
 
@@ -28,7 +29,7 @@ func TestOnlyAnEditSinceTheLastStartOverridesALiveSetting(t *testing.T) {
 		"a key taken out":               {started(values{RetentionKey: "48"}), nil, "brokerPermission=4"},
 		"the node's permission":         {started(nil), values{PermissionKey: "2"}, "fileReservedTime=720"},
 	} {
-		keys := Keys{Defaults: defaults, Configured: c.configured}
+		keys := brokerconfig.LiveKeys{Defaults: defaults, Configured: c.configured}
 		node := Start(c.last, keys)
 		assert.Equal(t, c.want, Properties(InForce(logged, node)), name)
 		assert.Equal(t, c.want, Properties(InForce(logged, Start(node, keys))), "%s, and a restart before the leader has heard", name)

@@ -5,13 +5,13 @@ import (
 	"strings"
 	"time"
 
-	"github.com/asynkron/protoactor-go/actor"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/troupemq/troupe/actors/internal/kit"
-	"github.com/troupemq/troupe/actors/internal/view"
+	"github.com/troupemq/troupe/actors/internal/actorkit"
 	"github.com/troupemq/troupe/messages"
-	"github.com/troupemq/troupe/storage"
+	"github.com/troupemq/troupe/messages/local"
+	"github.com/troupemq/troupe/storage/ledger"
+	"github.com/troupemq/troupe/storage/timerindex"
 )
 
 const (
@@ -26,199 +26,155 @@ const (
 
 // timers owns the index of delayed messages. It learns from reput which have been
 // stored and which are over, and hands the writer those that are due. The writer
-// refuses a second delivery, so asking again is always safe. A restart waits for recovery.
+// refuses a second delivery, so asking again is always safe.
 type timers struct {
-	*Team
-	ctx *kit.Context
-	// schedule is nil while halted.
-	*schedule
-}
-
-// schedule is the timers actor's state for one opening.
-type schedule struct {
-	opened *view.Opened
-	index  *storage.Timers
+	*workerContext
+	index *timerindex.Index
 	// horizon is the log offset before which the index has every timer.
 	horizon, pending int64
 	delivering       bool
-	alarm            *kit.Timer
+	alarm            *actorkit.Timer
 	alarmMS          int64
-	failure          string
+	failing          bool
 	warnedAt         time.Time
-	// carriers wait for the end of a CarryFrom.
-	carriers map[*actor.PID]struct{}
+	// replies are those to CarryFrom.
+	replies actorkit.PendingReplies
 	// The timers before carryStart are carried up to carriedTo, so a second try wastes no disk on them.
 	carryStart int64
-	carriedTo  storage.Timer
+	carriedTo  ledger.Timer
 }
 
-func (t *timers) Receive(ctx *kit.Context) {
-	t.ctx = ctx
-	switch msg := ctx.Message().(type) {
-	case *actor.Started:
-		t.reportRestart(ctx)
-	case *actor.Restarting:
-		t.halt()
-	case *messages.Halt:
-		t.halt()
-		ctx.Respond(&messages.Done{})
-	case *messages.Recovered:
-		if opened := t.openedFor(msg); opened != nil {
-			t.schedule = &schedule{opened: opened, index: opened.Store.TakeTimers(), horizon: msg.State.LogOffset, carriers: map[*actor.PID]struct{}{}}
-			t.deliver()
-		}
-	case *messages.StandingChanged:
-		if t.schedule != nil {
-			t.wakeAt(0)
-		}
-	case *messages.TimersApplied:
-		if t.schedule != nil && t.opened.Number == msg.Opening {
-			t.follow(msg)
-		}
-	case *messages.GetTimerIndex, *messages.GetTimers, *messages.CarryFrom:
-		t.serve(msg.(proto.Message))
-	}
+func startTimers(c *workerContext, state *messages.Checkpoint) worker {
+	t := &timers{workerContext: c, index: c.opened.Store.Timers, horizon: state.LogOffset}
+	t.deliver()
+	return t
 }
 
-func (t *timers) serve(request proto.Message) {
-	if t.schedule == nil {
-		t.ctx.Respond(halted())
-		return
-	}
-	switch msg := request.(type) {
-	case *messages.GetTimerIndex:
-		t.ctx.Respond(t.index.Index())
+func (t *timers) receive(message any) {
+	switch msg := message.(type) {
+	case *local.LeadershipChanged:
+		t.wakeAt(0)
+	case *local.TimersApplied:
+		t.onApplied(msg)
+	case *local.GetTimerIndex:
+		t.ctx.Respond(t.index.Checkpoint())
 	case *messages.GetTimers:
 		t.ctx.Respond(t.list(msg))
-	case *messages.CarryFrom:
-		t.carriers[t.ctx.Sender()] = struct{}{}
+	case *local.CarryFrom:
 		if msg.LogOffset != t.carryStart {
-			t.carryStart, t.carriedTo = msg.LogOffset, storage.Timer{}
+			t.carryStart, t.carriedTo = msg.LogOffset, ledger.Timer{}
 		}
-		t.carry(t.ctx.Sender(), msg.LogOffset, t.carriedTo)
+		t.carry(msg.LogOffset, t.carriedTo, t.replies.Defer(t.ctx))
 	}
 }
 
 func (t *timers) halt() {
-	if t.schedule != nil {
-		t.alarm.Stop()
-		for asker := range t.carriers {
-			t.ctx.Answer(asker, halted())
-		}
-	}
-	t.schedule = nil
+	t.alarm.Stop()
+	t.replies.Abandon(t.ctx)
 }
 
-func (t *timers) follow(msg *messages.TimersApplied) {
+func (t *timers) onApplied(msg *local.TimersApplied) {
 	t.index.Follow(msg.Marks)
 	t.horizon, t.pending = msg.LogOffset, msg.Pending
-	for _, timer := range msg.Held {
-		t.index.Add(storage.Timer{DueMS: timer.DueMs, Handle: timer.Handle, LogOffset: timer.LogOffset})
+	for _, timer := range msg.Added {
+		t.index.Add(ledger.Timer{DueMS: timer.DueMs, Handle: timer.Handle, LogOffset: timer.LogOffset})
 		t.wakeAt(timer.DueMs)
 	}
 }
 
+// wakeAt sees that deliver runs by a time.
 func (t *timers) wakeAt(dueMS int64) {
 	if t.delivering || t.alarm.Pending() && t.alarmMS <= dueMS {
 		return
 	}
 	t.alarm.Stop()
-	t.alarm, t.alarmMS = t.ctx.After(min(time.UnixMilli(dueMS).Sub(t.View.Now()), longestTimerWait), t.deliver), dueMS
+	wait := min(time.UnixMilli(dueMS).Sub(t.View.Now()), longestTimerWait)
+	t.alarm, t.alarmMS = t.ctx.After(wait, t.deliver), dueMS
 }
 
-// deliver has one batch with the writer at a time. Its answer follows reput's news of the batch.
+// deliver hands the writer the timers that are due, one batch at a time. Its answer follows reput's news of the batch.
 func (t *timers) deliver() {
-	if !t.View.Standing.Load().Leader {
+	t.delivering = false
+	if !t.View.Leadership().Leader {
 		t.wakeAt(t.View.Now().Add(longestTimerWait).UnixMilli()) // the leader's deliveries come with the log; look again in a second
 		return
 	}
-	s, nowMS := t.schedule, t.View.Now().UnixMilli()
+	due, err := t.readDue()
+	switch {
+	case err != nil:
+		t.delivering = true // through the pause that follows
+		t.delivered(messages.AsError(err))
+	case len(due) > 0:
+		t.delivering = true
+		t.ask(t.Writer, &local.DeliverTimers{Horizon: t.horizon, Timers: due}, t.delivered)
+	}
+}
+
+// readDue returns the next batch that is due. If none is, it sets the alarm for the first timer.
+func (t *timers) readDue() ([]*local.PendingMessage, error) {
+	nowMS := t.View.Now().UnixMilli()
 	next, err := t.index.Next(timerBatch, nowMS)
+	if err != nil {
+		return nil, err
+	}
 	if last := len(next) - 1; last >= 0 && next[last].DueMS > nowMS {
 		if last == 0 {
 			t.wakeAt(next[0].DueMS)
 		}
 		next = next[:last]
 	}
-	if err == nil && len(next) == 0 {
-		return
-	}
-	request := &messages.DeliverTimers{Horizon: t.horizon}
-	if err == nil {
-		request.Timers, err = t.read(next)
-	}
-	t.delivering = true
-	if err != nil {
-		t.delivered(messages.AsError(err))
-		return
-	}
-	t.ctx.Ask(t.Writer, request, 0, func(answer proto.Message) {
-		if t.schedule != s {
-			return
-		}
-		t.delivered(kit.Refusal(answer))
-	})
+	return t.read(next)
 }
 
-func (t *timers) delivered(refusal *messages.Error) {
-	if refusal != nil && t.failure == "" && t.View.Standing.Load().Leader && time.Since(t.warnedAt) > timerWarningPause {
-		t.warnedAt = time.Now()
-		t.Log.Warn("delayed messages are due and cannot be delivered yet", "error", refusal)
-	}
-	if t.failure = refusal.GetText(); refusal == nil {
-		t.delivering = false
+// delivered goes on with the next batch, after a pause if this one was refused.
+func (t *timers) delivered(answer proto.Message) {
+	refusal := actorkit.Refusal(answer)
+	if refusal == nil {
+		t.failing = false
 		t.deliver()
 		return
 	}
-	t.alarm = t.ctx.After(timerRetryPause, func() {
-		t.delivering = false
-		t.deliver()
-	})
+	if !t.failing && t.View.Leadership().Leader && t.ctx.Since(t.warnedAt) > timerWarningPause {
+		t.warnedAt = t.ctx.Now()
+		t.Log.Warn("delayed messages are due and cannot be delivered yet", "error", refusal)
+	}
+	t.failing, t.alarm = true, t.ctx.After(timerRetryPause, t.deliver)
 }
 
 // read returns the records of the first timers, up to entryBytes.
-func (t *timers) read(timers []storage.Timer) (records []*messages.Held, err error) {
+func (t *timers) read(timers []ledger.Timer) (records []*local.PendingMessage, err error) {
 	for bytes := 0; len(records) < len(timers) && bytes < entryBytes; {
 		timer := timers[len(records)]
-		held, err := t.opened.Store.Held(timer.Handle, timer.LogOffset)
+		pending, err := t.opened.Store.Pending(timer.Handle, timer.LogOffset)
 		if err != nil {
 			return nil, err
 		}
-		held.DueMs = timer.DueMS
-		records, bytes = append(records, held), bytes+len(held.Record)
+		pending.DueMs = timer.DueMS
+		records, bytes = append(records, pending), bytes+len(pending.Record)
 	}
 	return records, nil
 }
 
-func (t *timers) carry(asker *actor.PID, start int64, after storage.Timer) {
-	s, request := t.schedule, new(messages.Carry)
+// carry has the writer store again, in batches, the timers after one whose records lie before start.
+func (t *timers) carry(start int64, after ledger.Timer, finish func(proto.Message)) {
 	if start == t.carryStart {
 		t.carriedTo = after
 	}
+	request := new(local.Carry)
 	batch, err := t.index.Before(start, after, timerBatch)
 	if err == nil {
-		request.Held, err = t.read(batch)
+		request.Pending, err = t.read(batch)
 	}
-	finish := func(answer proto.Message) {
-		delete(t.carriers, asker)
-		t.ctx.Answer(asker, answer)
-	}
-	if len(request.Held) == 0 {
+	if len(request.Pending) == 0 {
 		if err == nil {
 			t.index.Carried(start)
 		}
-		finish(kit.Outcome(err))
+		finish(actorkit.Outcome(err))
 		return
 	}
-	t.ctx.Ask(t.Writer, request, 0, func(answer proto.Message) {
-		switch {
-		case t.schedule != s:
-		case kit.Refusal(answer) != nil:
-			finish(answer)
-		default:
-			t.carry(asker, start, batch[len(request.Held)-1])
-		}
-	})
+	t.ask(t.Writer, request, actorkit.Expect(finish, func(proto.Message) {
+		t.carry(start, batch[len(request.Pending)-1], finish)
+	}))
 }
 
 func (t *timers) list(msg *messages.GetTimers) proto.Message {
@@ -232,12 +188,12 @@ func (t *timers) list(msg *messages.GetTimers) proto.Message {
 		list.Pending, list.OverdueMs = max(t.pending, int64(len(next))), max(0, t.View.Now().UnixMilli()-next[0].DueMS)
 	}
 	for _, timer := range next[:min(len(next), wanted)] {
-		held, err := t.opened.Store.Held(timer.Handle, timer.LogOffset)
+		pending, err := t.opened.Store.Pending(timer.Handle, timer.LogOffset)
 		if err != nil {
 			return messages.AsError(err)
 		}
 		waiting := &messages.Timers_Waiting{DueMs: timer.DueMS}
-		if record := messages.Record(held.Record); len(record) > 0 {
+		if record := messages.Record(pending.Record); len(record) > 0 {
 			text := func(name string) string { return strings.ToValidUTF8(string(record.Properties().Get(name)), "?") }
 			waiting.Topic, waiting.UniqueId, waiting.Keys = string(record.Topic()), text(messages.PropertyUniqueID), text(messages.PropertyKeys)
 		}

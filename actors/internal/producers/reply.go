@@ -8,8 +8,8 @@ import (
 	"github.com/asynkron/protoactor-go/actor"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/troupemq/troupe/actors/internal/kit"
-	"github.com/troupemq/troupe/actors/internal/view"
+	"github.com/troupemq/troupe/actors/brokerconfig"
+	"github.com/troupemq/troupe/actors/internal/actorkit"
 	"github.com/troupemq/troupe/messages"
 )
 
@@ -24,8 +24,8 @@ const (
 	maxPushBytes  = 32 << 20
 	maxReplies    = 100_000
 	maxReplyBytes = 256 << 20
-	// maxNamesakes is how many of the sessions with one client id get a reply: the newest.
-	maxNamesakes = 8
+	// maxSessionsPerReply is how many of the sessions with one client id get a reply: the newest.
+	maxSessionsPerReply = 8
 
 	propertyPushTime = "PUSH_REPLY_TIME"
 )
@@ -39,7 +39,7 @@ type reply struct {
 // sendReply pushes to every session of the requester's account that has the client id, since any
 // of them may be the one that waits, and the others pass over a reply that they do not expect.
 func (p *producers) sendReply(msg *messages.SendReply) {
-	settings := p.view.Settings.Load()
+	settings := p.view.Settings()
 	record, pushed, refusal := p.prepare(settings, msg)
 	var targets []*producer
 	if refusal == nil {
@@ -50,13 +50,16 @@ func (p *producers) sendReply(msg *messages.SendReply) {
 		return
 	}
 	r, waiting, delivered := &reply{p.ctx.Sender(), record}, len(targets), false
-	p.replies[r], p.replyBytes = struct{}{}, p.replyBytes+len(record)
+	p.replies[r] = true
+	p.replyBytes += len(record)
 	for _, target := range targets {
-		target.pushes, target.pushBytes = target.pushes+1, target.pushBytes+len(record)
+		target.pushes++
+		target.pushBytes += len(record)
 		p.ctx.Ask(target.session.PID(), &messages.PushReply{Record: pushed}, pushTimeout, func(answer proto.Message) {
-			target.pushes, target.pushBytes = target.pushes-1, target.pushBytes-len(record)
+			target.pushes--
+			target.pushBytes -= len(record)
 			waiting--
-			switch failed := kit.Refusal(answer); {
+			switch failed := actorkit.Refusal(answer); {
 			case delivered:
 			case failed == nil:
 				delivered = true
@@ -69,7 +72,7 @@ func (p *producers) sendReply(msg *messages.SendReply) {
 }
 
 // prepare checks a reply, and makes the record that the requester gets.
-func (p *producers) prepare(settings *view.Settings, msg *messages.SendReply) (record, pushed messages.Record, refusal *messages.Error) {
+func (p *producers) prepare(settings *brokerconfig.Settings, msg *messages.SendReply) (record, pushed messages.Record, refusal *messages.Error) {
 	bad := func(format string, args ...any) (_, _ messages.Record, _ *messages.Error) {
 		return nil, nil, messages.Errorf(messages.Error_BAD_MESSAGE, format, args...)
 	}
@@ -90,16 +93,18 @@ func (p *producers) prepare(settings *view.Settings, msg *messages.SendReply) (r
 	return record, pushed.AppendServed(nil, 0, settings.Host()), nil
 }
 
-func (p *producers) requesters(clientID string) ([]*producer, *messages.Error) {
-	all := p.roster.requesters(clientID)
-	ready := slices.DeleteFunc(slices.Clone(all[max(len(all)-maxNamesakes, 0):]), func(p *producer) bool {
+// requesters returns the producers that a reply's address names and that have room for it, the oldest first.
+func (p *producers) requesters(address string) ([]*producer, *messages.Error) {
+	clientID, account := messages.SplitReplyAddress(address)
+	all := slices.DeleteFunc(slices.Clone(p.directory.clients[clientID]), func(p *producer) bool { return !p.actsFor(account) })
+	ready := slices.DeleteFunc(slices.Clone(all[max(len(all)-maxSessionsPerReply, 0):]), func(p *producer) bool {
 		return p.pushes >= maxPushes || p.pushBytes >= maxPushBytes
 	})
 	switch {
 	case len(all) == 0:
-		return nil, messages.Errorf(messages.Error_OFFLINE, "client %.200q, which the reply is for, is not a producer on this broker", clientID)
+		return nil, messages.Errorf(messages.Error_OFFLINE, "client %.200q, which the reply is for, is not a producer on this broker", address)
 	case len(ready) == 0:
-		return nil, messages.Errorf(messages.Error_UNAVAILABLE, "client %.200q has yet to confirm its limit of %d replies or %d bytes", clientID, maxPushes, maxPushBytes)
+		return nil, messages.Errorf(messages.Error_UNAVAILABLE, "client %.200q has yet to confirm its limit of %d replies or %d bytes", address, maxPushes, maxPushBytes)
 	case len(p.replies) >= maxReplies || p.replyBytes >= maxReplyBytes:
 		return nil, messages.Errorf(messages.Error_UNAVAILABLE, "the limit of %d replies or %d bytes is under way", maxReplies, maxReplyBytes)
 	}
@@ -108,7 +113,7 @@ func (p *producers) requesters(clientID string) ([]*producer, *messages.Error) {
 
 // store succeeds even if the log refuses the reply: the requester has it, and an error
 // would make the responder send it again. Sent then has -1 for both offsets.
-func (p *producers) store(settings *view.Settings, r *reply) {
+func (p *producers) store(settings *brokerconfig.Settings, r *reply) {
 	unstored := &messages.Sent{QueueIds: []int32{max(r.record.QueueID(), 0)}, QueueOffsets: []int64{-1}, LogOffsets: []int64{-1},
 		StoreHost: settings.Host().String(), Region: settings.Region, TraceOn: settings.TraceOn}
 	if !settings.StoreReplies {
@@ -116,7 +121,7 @@ func (p *producers) store(settings *view.Settings, r *reply) {
 		return
 	}
 	p.ctx.Ask(p.writer, &messages.Send{Records: r.record, Batches: []uint32{1}}, storeTimeout, func(answer proto.Message) {
-		sent, refusal := kit.As[*messages.Sent](answer)
+		sent, refusal := actorkit.As[*messages.Sent](answer)
 		if refusal == nil && len(sent.Refusals) > 0 {
 			refusal = sent.Refusals[0].Error
 		}
@@ -132,13 +137,4 @@ func (p *producers) finish(r *reply, answer proto.Message) {
 	delete(p.replies, r)
 	p.replyBytes -= len(r.record)
 	p.ctx.Answer(r.asker, answer)
-}
-
-func (p *producers) abandonReplies() {
-	for r := range p.replies {
-		p.finish(r, messages.Errorf(messages.Error_UNCERTAIN, "the broker was interrupted, and the reply may or may not have been delivered"))
-	}
-	for _, producer := range p.roster.sessions {
-		producer.pushes, producer.pushBytes = 0, 0
-	}
 }

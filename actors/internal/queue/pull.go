@@ -7,9 +7,14 @@ import (
 	"github.com/asynkron/protoactor-go/actor"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/troupemq/troupe/actors/brokerconfig"
+	"github.com/troupemq/troupe/actors/internal/actorkit"
+	"github.com/troupemq/troupe/actors/internal/catalog"
+	"github.com/troupemq/troupe/actors/internal/filter"
 	"github.com/troupemq/troupe/actors/internal/view"
 	"github.com/troupemq/troupe/messages"
-	"github.com/troupemq/troupe/storage"
+	"github.com/troupemq/troupe/messages/local"
+	"github.com/troupemq/troupe/storage/consumequeue"
 )
 
 const (
@@ -25,14 +30,14 @@ const (
 	// A pull this close to the queue's end reads what was just written, from memory.
 	tailMessages = 512
 	// A slow reader that was sent to a slave which lacks its offset goes back to the master after this long.
-	strayHold = time.Second
+	outsideHold = time.Second
 )
 
 // pull is a Pull that has been checked. Its offset moves on past what does not match.
 type pull struct {
 	asker     *actor.PID
 	group     string
-	selection storage.Selection
+	selection consumequeue.Selection
 	askedFor  int64
 	resumes   bool
 	until     time.Time
@@ -43,9 +48,10 @@ type pull struct {
 	slow        bool
 }
 
-func (q *queue) onPull(asker *actor.PID, narrowed NarrowedPull) {
-	msg := narrowed.Pull
-	settings := q.View.Settings.Load()
+// onPull checks a pull, and then answers or holds it. guided is nil unless it has come through its group.
+func (q *queue) onPull(asker *actor.PID, msg *messages.Pull, guided *local.GuidedPull) {
+	q.keepChoice(asker, msg)
+	settings := q.View.Settings()
 	subscription, refusal := q.subscription(asker, msg)
 	if refusal == nil {
 		refusal = subscription.Refusal(settings)
@@ -54,76 +60,55 @@ func (q *queue) onPull(asker *actor.PID, narrowed NarrowedPull) {
 		q.ctx.Answer(asker, refusal)
 		return
 	}
-	hold := time.Duration(min(max(msg.HoldMs, 0), cmp.Or(narrowed.LongestHold, maxHold).Milliseconds())) * time.Millisecond
+	hold := time.Duration(min(max(msg.HoldMs, 0), cmp.Or(guided.GetLongestHoldMs(), maxHold.Milliseconds()))) * time.Millisecond
 	if !settings.LongPolling {
 		hold = min(hold, settings.ShortPollTime)
 	}
-	p := &pull{asker: asker, group: msg.Group, askedFor: msg.Offset, resumes: msg.Resumes, until: time.Now().Add(hold), selection: storage.Selection{
+	p := &pull{asker: asker, group: msg.Group, askedFor: msg.Offset, resumes: msg.Resumes, until: q.ctx.Now().Add(hold), selection: consumequeue.Selection{
 		Offset:      msg.Offset,
 		MaxMessages: int(min(max(msg.MaxMessages, 1), maxPullMessages)),
 		MaxBytes:    int(min(cmp.Or(max(msg.MaxBytes, 0), defaultPullBytes), maxPullBytes)),
-		Filter:      both(q.filter(asker, msg, subscription, settings), narrowed.Filter),
+		Filter:      filter.Narrow(q.filter(asker, msg, subscription, settings), guided.GetNarrowing()),
 		Host:        settings.Host(),
 	}, costBytes: heldPullBytes + filterGrowth*int64(len(msg.Subscription.GetExpression()))}
 	if group := q.View.Groups.Get(msg.Group); group != nil {
-		group.Live.NotePull(q.id, view.SessionOf(asker), p.until)
+		group.Meters.NotePull(q.id, actorkit.SessionOf(asker), p.until)
 	}
 	if settings.SlaveReads {
-		if p.recentBytes = new(q.recentBytes()); q.strays(p) {
-			p.until = time.Now().Add(min(hold, strayHold))
+		p.recentBytes = new(q.View.RecentBytes())
+		if _, outside := q.position(p); outside {
+			p.until = q.ctx.Now().Add(min(hold, outsideHold))
 		}
 	}
 	q.try(p)
 }
 
-// strays reports whether a pull is outside the queue on a follower, which corrects
-// no offset: the master may have the messages.
-func (q *queue) strays(p *pull) bool {
-	offset := q.position(p)
-	return (offset < q.lines.Start() || offset > q.lines.End()) && !q.View.Standing.Load().Leader
-}
-
 // position is a pull's offset, brought inside the queue if only offsets that name no
 // message lie between. Clients pause for up to 10 s when they are told that one is illegal.
-func (q *queue) position(p *pull) int64 {
-	switch offset := p.selection.Offset; {
-	case offset >= 0 && offset < q.lines.Start() && q.lines.Whole(q.config()):
-		return q.lines.Start()
-	case offset > q.lines.End() && q.View.Standing.Load().Leader && q.lines.Awaits(q.config(), offset):
-		return q.lines.End()
-	default:
-		return offset
+// outsideOnFollower: the offset is not corrected, since the master may have the messages.
+func (q *queue) position(p *pull) (offset int64, outsideOnFollower bool) {
+	offset, start, end := p.selection.Offset, q.entries.Start(), q.entries.End()
+	switch {
+	case start <= offset && offset <= end:
+		return offset, false
+	case offset >= 0 && offset < start && q.entries.Untrimmed(q.config()):
+		return start, false
+	case !q.View.Leadership().Leader:
+		return offset, true
+	case offset > end && q.entries.Awaits(q.config(), offset):
+		return end, false
 	}
-}
-
-func (q *queue) subscription(asker *actor.PID, msg *messages.Pull) (*view.Subscription, *messages.Error) {
-	if msg.Subscription != nil {
-		if !q.compiled.Wants(msg.Subscription) {
-			q.compiled = view.Compile(msg.Subscription)
-		}
-		return q.compiled, nil
-	}
-	group := q.View.Groups.Get(msg.Group)
-	announced := group.Live.Subscriptions.Load().Of(view.SessionOf(asker), q.topic)
-	if announced == nil {
-		return nil, messages.Errorf(messages.Error_NO_SUBSCRIPTION, "no heartbeat has announced this client's subscription to %s in group %s", q.topic, msg.Group)
-	}
-	if announced.Version < msg.SubscriptionVersion {
-		return nil, messages.Errorf(messages.Error_STALE_SUBSCRIPTION, "the subscription to %s in group %s is newer than the last heartbeat", q.topic, msg.Group)
-	}
-	if announced.Broadcast && !group.Config.GetBroadcastEnabled() {
-		return nil, messages.Errorf(messages.Error_NO_PERMISSION, "group %s may not broadcast", msg.Group)
-	}
-	return announced, nil
+	return offset, false
 }
 
 // try answers a pull, or holds it if there is nothing for it yet.
 func (q *queue) try(p *pull) {
-	offset, start, end := q.position(p), q.lines.Start(), q.lines.End()
-	switch strays := q.strays(p); {
-	case (offset == end || strays) && time.Now().Before(p.until):
+	offset, outsideOnFollower := q.position(p)
+	start, end := q.entries.Start(), q.entries.End()
+	switch {
+	case (offset == end || outsideOnFollower) && q.ctx.Now().Before(p.until):
 		q.hold(p)
-	case strays:
+	case outsideOnFollower:
 		q.ctx.Answer(p.asker, &messages.Pulled{Status: messages.Pulled_OFFSET_OVERFLOW_ONE, NextOffset: offset, MinOffset: start, MaxOffset: end})
 	case offset == end && p.askedFor > end:
 		q.reply(p, &messages.Pulled{Status: messages.Pulled_OFFSET_OVERFLOW_ONE, NextOffset: p.askedFor})
@@ -144,65 +129,115 @@ func (q *queue) try(p *pull) {
 	}
 }
 
-func (p *pull) read(lines *storage.Queue) (proto.Message, error) {
+// read copies the pull's messages out of the log. It may run outside the actor.
+func (p *pull) read(entries *consumequeue.Queue) (proto.Message, error) {
 	selection := p.selection
-	selection.Offset = max(selection.Offset, lines.Start()) // retention may have passed while the read waited
-	records, count, next, err := lines.Read(selection)
-	pulled := &messages.Pulled{Records: records, NextOffset: next}
+	selection.Offset = max(selection.Offset, entries.Start()) // retention may have passed while the read waited
+	records, count, next, err := entries.Read(selection)
+	found := readResult{Pulled: &messages.Pulled{NextOffset: next}, count: count}
+	found.SetRecords(records)
 	if count == 0 {
-		pulled.Status = messages.Pulled_NO_MATCHED_MESSAGE
+		found.Status = messages.Pulled_NO_MATCHED_MESSAGE
 	}
-	if err == nil && p.recentBytes != nil && next < lines.End() {
-		behind, unknown := lines.Behind(next) // the next pull will meet a bad line, and repair it
-		return counted{pulled, count, unknown == nil && behind > *p.recentBytes}, nil
+	if err == nil && p.recentBytes != nil && next < entries.End() {
+		behind, unknown := entries.BytesBehind(next) // the next pull will meet a bad entry, and repair it
+		found.slow = unknown == nil && behind > *p.recentBytes
 	}
-	return counted{pulled, count, false}, err
+	return found, err
 }
 
-// counted is a reply with the number of its records.
-type counted struct {
+// readResult is a reply with the number of its records.
+type readResult struct {
 	*messages.Pulled
 	count int
 	// slow: the reader is further behind than memory holds.
 	slow bool
 }
 
+// deliver answers a pull with what was read. One that was held, and has found only other tags,
+// is held again. One that finds only those as it arrives is told so at once, as RocketMQ does.
 func (p *pull) deliver(q *queue, result proto.Message) {
-	pulled, count := result.(counted).Pulled, result.(counted).count
-	if len(pulled.Records) > messages.MaxServedBytes {
-		p.deliverOversized(q, result.(counted))
+	found := result.(readResult)
+	if len(found.Records) > messages.MaxServedBytes {
+		p.deliverOversized(q, found)
 		return
 	}
-	if group := q.View.Groups.Get(p.group); group != nil && count > 0 {
-		group.Live.Delivered(q.topic).Add(count, len(pulled.Records))
+	if group := q.View.Groups.Get(p.group); group != nil && found.count > 0 {
+		group.Meters.AddPulled(q.topic, found.count, len(found.Records))
 	}
-	if len(pulled.Records) == 0 && pulled.NextOffset == q.lines.End() && p.waiting() {
-		p.selection.Offset = pulled.NextOffset
+	nothingYet := len(found.Records) == 0 && found.NextOffset == q.entries.End()
+	if nothingYet && p.wasHeld && q.ctx.Now().Before(p.until) {
+		p.selection.Offset = found.NextOffset
 		q.hold(p)
 		return
 	}
-	p.slow = result.(counted).slow
-	q.reply(p, pulled)
+	p.slow = found.slow
+	q.reply(p, found.Pulled)
 }
 
-// waiting reports whether the pull was held, and may be again. A pull that finds
-// only other tags when it arrives is told so at once, as RocketMQ does.
-func (p *pull) waiting() bool { return p.wasHeld && time.Now().Before(p.until) }
-
+// reply answers a pull, with the queue's bounds and the broker that its reader should ask next.
 func (q *queue) reply(p *pull, pulled *messages.Pulled) {
-	pulled.MinOffset, pulled.MaxOffset = q.lines.Start(), q.lines.End()
+	pulled.MinOffset, pulled.MaxOffset = q.entries.Start(), q.entries.End()
 	if group := q.View.Groups.Get(p.group); p.recentBytes != nil && group != nil {
-		config := group.Config
-		if pulled.SuggestedBrokerId = config.GetBrokerId(); p.slow {
-			pulled.SuggestedBrokerId = config.GetSlowBrokerId()
+		pulled.SuggestedBrokerId = group.Config.GetBrokerId()
+		if p.slow {
+			pulled.SuggestedBrokerId = group.Config.GetSlowBrokerId()
 		}
 	}
 	q.ctx.Answer(p.asker, pulled)
 }
 
+// filter is the subscription's own, except on a retry topic, where SQL92 applies only if the settings say so.
+func (q *queue) filter(asker *actor.PID, msg *messages.Pull, subscription *view.Subscription, settings *brokerconfig.Settings) filter.Filter {
+	switch {
+	case !messages.IsRetryTopic(q.topic):
+	case !settings.FilterRetries && subscription.IsSQL():
+		return nil
+	case settings.FilterRetries && settings.PropertyFilter && subscription.Filter == nil && msg.Group != "":
+		return byOrigin{q.View.Groups.Get(msg.Group).Live.Subscriptions(), actorkit.SessionOf(asker)}
+	}
+	return subscription.Filter
+}
+
+// byOrigin holds each retried message to the reader's SQL92 filter on the topic that it came from.
+type byOrigin struct {
+	subscriptions *view.Subscriptions
+	reader        actorkit.Session
+}
+
+func (byOrigin) MayMatch(int32) bool { return true }
+
+func (f byOrigin) Matches(record messages.Record) bool {
+	origin := f.subscriptions.Of(f.reader, string(record.Properties().Get(messages.PropertyRetryTopic)))
+	return !origin.IsSQL() || origin.Bad != nil || origin.Filter.Matches(record)
+}
+
+// subscription is the one that a pull carries, or else the one in its sender's last heartbeat.
+func (q *queue) subscription(asker *actor.PID, msg *messages.Pull) (*view.Subscription, *messages.Error) {
+	if msg.Subscription != nil {
+		if !q.compiled.Wants(msg.Subscription) {
+			q.compiled = view.Compile(msg.Subscription)
+		}
+		return q.compiled, nil
+	}
+	group := q.View.Groups.Get(msg.Group)
+	announced := group.Live.Subscriptions().Of(actorkit.SessionOf(asker), q.topic)
+	if announced == nil {
+		return nil, messages.Errorf(messages.Error_NO_SUBSCRIPTION, "no heartbeat has announced this client's subscription to %s in group %s", q.topic, msg.Group)
+	}
+	if announced.Version < msg.SubscriptionVersion {
+		return nil, messages.Errorf(messages.Error_STALE_SUBSCRIPTION, "the subscription to %s in group %s is newer than the last heartbeat", q.topic, msg.Group)
+	}
+	if announced.Broadcast && !group.Config.GetBroadcastEnabled() {
+		return nil, messages.Errorf(messages.Error_NO_PERMISSION, "group %s may not broadcast", msg.Group)
+	}
+	return announced, nil
+}
+
+// hold keeps a pull until a message comes or its time is up.
 func (q *queue) hold(p *pull) {
 	if q.deleted {
-		q.ctx.Answer(p.asker, view.NoTopic(q.topic))
+		q.ctx.Answer(p.asker, catalog.NoTopic(q.topic))
 		return
 	}
 	if limit := max(q.View.MemoryBytes/4, leastHeldBytes); !p.wasHeld && q.heldBytes.Load() >= limit {
@@ -214,18 +249,8 @@ func (q *queue) hold(p *pull) {
 	q.held = append(q.held, p)
 	if !q.expiry.Pending() || p.until.Before(q.expiryAt) {
 		q.expiry.Stop()
-		q.expiry, q.expiryAt = q.ctx.After(time.Until(p.until), q.wake), p.until
+		q.expiry, q.expiryAt = q.ctx.After(p.until.Sub(q.ctx.Now()), q.wake), p.until
 	}
-}
-
-// release ends the wait of a group's pulls, so that its readers ask again.
-func (q *queue) release(group string) {
-	for _, p := range q.held {
-		if p.group == group {
-			p.until = time.Time{}
-		}
-	}
-	q.wake()
 }
 
 // wake tries every held pull again. Each stays on the list until its turn is over,
@@ -235,5 +260,14 @@ func (q *queue) wake() {
 		q.try(q.held[0])
 		q.heldBytes.Add(-q.held[0].costBytes)
 		q.held[0], q.held = nil, q.held[1:]
+	}
+}
+
+func (q *queue) refuseHeld(refusal *messages.Error) {
+	held := q.held
+	q.held = nil
+	for _, p := range held {
+		q.heldBytes.Add(-p.costBytes)
+		q.ctx.Answer(p.asker, refusal)
 	}
 }

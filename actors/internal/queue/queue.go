@@ -1,19 +1,24 @@
-// Package queue is the actor of one topic-queue.
+// Package queue is the actor of one topic-queue. It serves pulls from the queue's consume queue
+// and the log, and holds those that must wait (pull.go, read.go). It also says where a group starts (start.go).
 package queue
 
 import (
 	"errors"
 	"log/slog"
+	"slices"
 	"sync/atomic"
 	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/troupemq/troupe/actors/internal/kit"
+	"github.com/troupemq/troupe/actors/internal/actorkit"
+	"github.com/troupemq/troupe/actors/internal/catalog"
 	"github.com/troupemq/troupe/actors/internal/view"
 	"github.com/troupemq/troupe/messages"
-	"github.com/troupemq/troupe/storage"
+	"github.com/troupemq/troupe/messages/local"
+	"github.com/troupemq/troupe/storage/commitlog"
+	"github.com/troupemq/troupe/storage/consumequeue"
 )
 
 // A deleted queue answers for this long, for requests that were already on their way.
@@ -25,53 +30,54 @@ type Shared struct {
 	Log  *slog.Logger
 	// Subscribers takes FindSubscriber.
 	Subscribers *actor.PID
-	// slowReads bounds the reads under way outside the queues' actors.
-	slowReads chan struct{}
+	// slowReadSlots bounds the reads under way outside the queues' actors.
+	slowReadSlots chan struct{}
 	// heldBytes is the cost of the pulls that all queues hold.
 	heldBytes atomic.Int64
-	crew      kit.Crew
 }
 
 // NewShared is called once for a broker.
 func NewShared(v *view.View, log *slog.Logger, subscribers *actor.PID) *Shared {
-	return &Shared{View: v, Log: log, Subscribers: subscribers, slowReads: make(chan struct{}, 64)}
+	return &Shared{View: v, Log: log, Subscribers: subscribers, slowReadSlots: make(chan struct{}, 64)}
 }
 
 // Props describe the actor of a queue.
-func (s *Shared) Props(topic string, id storage.QueueID) *actor.Props {
+func (s *Shared) Props(topic string, id messages.QueueID) *actor.Props {
 	kept := &kept{Shared: s, topic: topic, id: id}
-	return s.crew.Props(s.Log, func() kit.Actor { return &queue{kept: kept} })
+	return actorkit.Props(s.Log, func() actorkit.Actor { return &queue{kept: kept} }, actorkit.Pooled)
 }
 
 // kept is the part of a queue that outlives a restart.
 type kept struct {
 	*Shared
 	topic   string
-	id      storage.QueueID
+	id      messages.QueueID
 	opened  *view.Opened
-	lines   *storage.Queue
+	entries *consumequeue.Queue
 	held    []*pull
-	slow    map[*read]struct{}
 	deleted bool
+
+	slowReadsUnderWay, awaitingRecovery []*read
 }
 
 // queue owns one consume queue and the pulls that wait for it. It takes
-// AppendLines and FlushQueue from persistence, and Pull, GetQueue, SearchOffset and
-// GetOffset on behalf of clients. ResetOffsets from a group ends its held pulls. A
-// restart reads from the log the lines it may have missed, and goes on with the pulls it had.
+// AppendQueueEntries and FlushQueue from persistence; Pull, GetQueue and SearchOffset from
+// clients; and GuidedPull, FindStart and ReleasePulls from groups. A restart reads from the log
+// the entries that it may have missed, and goes on with the pulls that it had. After a run of
+// failures it refuses those instead, since one of them may be the cause.
 type queue struct {
 	*kept
-	ctx      *kit.Context
-	expiry   *kit.Timer
+	ctx      *actorkit.Context
+	expiry   *actorkit.Timer
 	expiryAt time.Time
 	// compiled is the last subscription that came inside a pull.
 	compiled *view.Subscription
 	first    firstMessage
-	// choosers has the latest offset at which each may start.
-	choosers map[chooser]int64
+	// undecided has, for each client that is left to choose where its group starts, the latest offset that it may choose.
+	undecided map[undecidedClient]int64
 }
 
-func (q *queue) Receive(ctx *kit.Context) {
+func (q *queue) Receive(ctx *actorkit.Context) {
 	q.ctx = ctx
 	switch msg := ctx.Message().(type) {
 	case *actor.Started:
@@ -79,52 +85,55 @@ func (q *queue) Receive(ctx *kit.Context) {
 			q.resume()
 		}
 	case *actor.Restarting, *actor.Stopping:
-	case *messages.DeleteTopic:
+	case *local.RetireQueue:
 		q.retire()
 	default:
 		if q.deleted {
-			ctx.Respond(view.NoTopic(q.topic))
+			ctx.Respond(catalog.NoTopic(q.topic))
 			return
 		}
-		q.bind()
+		q.followOpening()
 		q.serve(msg)
 	}
 }
 
 func (q *queue) serve(request any) {
 	asker := q.ctx.Sender()
-	if _, appending := request.(*messages.AppendLines); !appending {
-		q.expire()
+	if _, appending := request.(*local.AppendQueueEntries); !appending {
+		q.skipExpired()
 	}
 	switch msg := request.(type) {
-	case *messages.AppendLines:
+	case *local.AppendQueueEntries:
 		if msg.Opening == q.opened.Number {
-			q.lines.Append(msg.FirstOffset, msg.Lines)
+			q.entries.Append(msg.FirstOffset, msg.Entries)
 			q.wake()
 		}
 	case *messages.Pull:
-		q.keepChoice(asker, msg)
-		q.onPull(asker, NarrowedPull{Pull: msg})
-	case NarrowedPull:
-		q.keepChoice(asker, msg.Pull)
-		q.onPull(asker, msg)
-	case *messages.ResetOffsets:
-		q.release(msg.Group)
+		q.onPull(asker, msg, nil)
+	case *local.GuidedPull:
+		q.onPull(asker, msg.Pull, msg)
+	case *local.ReleasePulls: // so that the group's readers ask again
+		for _, p := range q.held {
+			if p.group == msg.Group {
+				p.until = time.Time{}
+			}
+		}
+		q.wake()
 	case *messages.GetQueue:
-		q.query(asker, msg.WithTimes, func(lines *storage.Queue) (proto.Message, error) { return describe(lines, msg.WithTimes) })
+		q.query(asker, msg.WithTimes, func(entries *consumequeue.Queue) (proto.Message, error) { return describe(entries, msg.WithTimes) })
 	case *messages.SearchOffset:
-		q.query(asker, true, func(lines *storage.Queue) (proto.Message, error) { return search(lines, msg) })
-	case *messages.GetOffset:
-		q.onGetOffset(asker, msg)
-	case *messages.FindUnread:
+		q.query(asker, true, func(entries *consumequeue.Queue) (proto.Message, error) { return search(entries, msg) })
+	case *local.FindStart:
+		q.onFindStart(asker, msg.Request)
+	case *local.FindUnread:
 		q.findUnread(asker, msg)
-	case *messages.FlushQueue:
+	case *local.FlushQueue:
 		q.ctx.Respond(q.flush(msg))
-	case *messages.PruneQueue:
-		if err := q.lines.Prune(); err != nil && !errors.Is(err, storage.ErrClosed) {
+	case *local.PruneQueue:
+		if err := q.entries.Prune(); err != nil && !errors.Is(err, commitlog.ErrClosed) {
 			q.Log.Warn("cannot delete an expired consume queue file", "error", err)
 		}
-	case *messages.Recovered: // the broker may have become the master since bind
+	case *local.Recovered: // the broker may have become the master since it took the queue
 		q.wake()
 	}
 }
@@ -137,57 +146,90 @@ func (q *queue) config() *messages.Topic {
 	return nil
 }
 
-// recentBytes is how much of the log's end is taken to be in memory.
-func (q *queue) recentBytes() int64 {
-	return q.View.MemoryBytes / 100 * int64(q.View.Settings.Load().InMemoryPercent)
-}
-
-// bind takes the queue from the store anew if that has been recovered.
-func (q *queue) bind() {
-	if opened := q.View.Opened.Load(); opened != q.opened {
-		q.opened, q.lines = opened, opened.Store.TakeQueue(q.id)
+// followOpening takes the queue from the store anew if that has been recovered.
+func (q *queue) followOpening() {
+	if opened := q.View.Opened(); opened != q.opened {
+		q.opened, q.entries = opened, opened.TakeQueue(q.id)
 		q.first = firstMessage{}
+		q.retryReads()
 		q.wake()
 	}
 }
 
+// resume takes up what the last instance had.
 func (q *queue) resume() {
+	interrupted := slices.Concat(q.slowReadsUnderWay, q.awaitingRecovery)
+	if q.ctx.KeepsFailing() {
+		refusal := messages.Errorf(messages.Error_UNAVAILABLE, "queue %d of topic %s keeps failing; try again", q.id.Queue, q.topic)
+		q.refuseHeld(refusal)
+		for _, r := range interrupted {
+			q.ctx.Answer(r.asker, refusal)
+		}
+		interrupted = nil
+	}
+	q.slowReadsUnderWay, q.awaitingRecovery = nil, interrupted
 	if q.deleted {
 		q.retire()
 		return
 	}
-	q.bind()
-	if err := q.lines.CatchUp(); err != nil && !errors.Is(err, storage.ErrClosed) {
-		q.ctx.Fail(err)
+	q.followOpening()
+	if err := q.entries.CatchUp(); err != nil && !errors.Is(err, commitlog.ErrClosed) {
+		q.ctx.FailOn(err)
 	}
-	interrupted := q.slow
-	q.slow = nil
-	for r := range interrupted {
-		q.start(r)
-	}
+	q.retryReads()
 	q.wake()
 }
 
+// retire ends the actor of a deleted topic's queue.
 func (q *queue) retire() {
 	q.deleted = true
-	for _, p := range q.held {
-		q.heldBytes.Add(-p.costBytes)
-		q.ctx.Answer(p.asker, view.NoTopic(q.topic))
-	}
-	q.held = nil
+	q.refuseHeld(catalog.NoTopic(q.topic))
 	q.ctx.After(lingerTime, func() { q.ctx.Stop(q.ctx.Self()) })
 }
 
-func (q *queue) flush(msg *messages.FlushQueue) proto.Message {
-	err := q.lines.Flush()
+// flush writes the entries that are only in memory, for a checkpoint.
+func (q *queue) flush(msg *local.FlushQueue) proto.Message {
+	err := q.entries.Flush()
 	if msg.Opening != q.opened.Number {
-		err = storage.ErrClosed
+		err = commitlog.ErrClosed
 	}
 	if err == nil && msg.LogStart > 0 {
-		err = q.lines.Trim(msg.LogStart)
+		err = q.entries.Trim(msg.LogStart)
 	}
 	if err != nil {
 		return messages.AsError(err)
 	}
-	return q.lines.State()
+	return q.entries.State()
+}
+
+// firstMessage is the oldest in a queue, or an earlier one. The zero value is older than any.
+type firstMessage struct{ logOffset, storeTimeMS int64 }
+
+// skipExpired applies a topic's own retention when the queue is looked at, so that it
+// needs no timer and holds from the moment of a start. The log keeps the bytes.
+func (q *queue) skipExpired() {
+	topic := q.View.Generations.Get(q.id.Generation)
+	hidden := func(logOffset, storeTimeMS int64) bool { return q.View.Hides(topic, logOffset, storeTimeMS) }
+	if !hidden(q.first.logOffset, q.first.storeTimeMS) {
+		return
+	}
+	logOffset, storeTimeMS, err := q.entries.SkipExpired(hidden)
+	if err == nil && storeTimeMS >= 0 { // a pull meets the fault too, and deals with it
+		q.first = firstMessage{logOffset, storeTimeMS}
+	}
+}
+
+// findUnread measures the readers' backlogs. It counts a reader
+// that is past the queue's end as one at its start, where it may be sent.
+func (q *queue) findUnread(asker *actor.PID, msg *local.FindUnread) {
+	offsets := slices.Clone(msg.Offsets)
+	for i, offset := range offsets {
+		if offset > q.entries.End() && !q.entries.Awaits(q.config(), offset) {
+			offsets[i] = q.entries.Start()
+		}
+	}
+	q.query(asker, true, func(entries *consumequeue.Queue) (proto.Message, error) {
+		backlogs, err := entries.Backlogs(offsets, msg.LogOffset)
+		return &messages.Unread{Backlogs: backlogs}, err
+	})
 }

@@ -2,22 +2,24 @@ package queue
 
 import (
 	"errors"
+	"fmt"
+	"slices"
 	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/troupemq/troupe/actors/internal/actorkit"
 	"github.com/troupemq/troupe/actors/internal/guard"
-	"github.com/troupemq/troupe/actors/internal/kit"
 	"github.com/troupemq/troupe/messages"
-	"github.com/troupemq/troupe/storage"
+	"github.com/troupemq/troupe/storage/commitlog"
+	"github.com/troupemq/troupe/storage/consumequeue"
 )
 
 const (
 	maxRepairs = 8
 	// A read that finds the store closed waits this long, in all, for recovery.
-	recoveryPatience = 2 * time.Second
-	recoveryPoll     = 20 * time.Millisecond
+	recoveryTimeout = 2 * time.Second
 )
 
 // read is a request that looks at the queue's files or at the log.
@@ -25,29 +27,33 @@ type read struct {
 	asker *actor.PID
 	// slow: it may wait for the disk, so it runs outside the actor, where it holds up no other reader.
 	slow bool
-	run  func(*storage.Queue) (proto.Message, error)
+	run  func(*consumequeue.Queue) (proto.Message, error)
 	// then takes the result, inside the actor. If it is nil the result is the answer.
 	then    func(*queue, proto.Message)
 	repairs int
-	waited  time.Duration
+	// opening is that of the store in which it last ran. giveUpAt is zero until it finds one closed.
+	opening  uint64
+	giveUpAt time.Time
 }
 
-func (q *queue) query(asker *actor.PID, slow bool, run func(*storage.Queue) (proto.Message, error)) {
+func (q *queue) query(asker *actor.PID, slow bool, run func(*consumequeue.Queue) (proto.Message, error)) {
 	q.start(&read{asker: asker, slow: slow, run: run})
 }
 
+// start runs a read: a fast one inside the actor, and a slow one on a snapshot of the queue.
 func (q *queue) start(r *read) {
+	r.opening = q.opened.Number
 	if !r.slow {
 		var result proto.Message
 		err := q.guard(func() (err error) {
-			result, err = r.run(q.lines)
+			result, err = r.run(q.entries)
 			return err
 		})
 		q.finish(r, result, err)
 		return
 	}
-	q.remember(r)
-	snapshot, limit := *q.lines, q.slowReads
+	q.slowReadsUnderWay = append(q.slowReadsUnderWay, r)
+	snapshot, limit := *q.entries, q.slowReadSlots
 	var result proto.Message
 	q.ctx.Go(func() (err error) {
 		limit <- struct{}{}
@@ -55,63 +61,95 @@ func (q *queue) start(r *read) {
 		result, err = r.run(&snapshot)
 		return err
 	}, func(err error) {
-		delete(q.slow, r)
+		q.slowReadsUnderWay = slices.DeleteFunc(q.slowReadsUnderWay, func(other *read) bool { return other == r })
 		q.finish(r, result, err)
 	})
+}
+
+// retryReads runs the reads that have waited for recovery.
+func (q *queue) retryReads() {
+	reads := q.awaitingRecovery
+	q.awaitingRecovery = nil
+	for _, r := range reads {
+		q.start(r)
+	}
 }
 
 // guard confines a panic to one read. A restart would try a held pull again, and so without end.
 func (q *queue) guard(work func() error) error { return guard.Run(q.Log, q.ctx.Self().Id, work) }
 
-// remember lets the next instance take the read up again.
-func (q *queue) remember(r *read) {
-	if q.slow == nil {
-		q.slow = map[*read]struct{}{}
-	}
-	q.slow[r] = struct{}{}
-}
-
+// finish passes on the result of a read. It runs the read again after rebuilding a bad
+// entry, or once a closed store has been recovered.
 func (q *queue) finish(r *read, result proto.Message, err error) {
-	if bad, ok := errors.AsType[storage.BadLineError](err); ok && r.repairs < maxRepairs {
+	if bad, ok := errors.AsType[consumequeue.BadEntryError](err); ok && r.repairs < maxRepairs {
 		r.repairs++
-		if err = q.guard(func() error { return q.lines.Repair(bad) }); err == nil {
+		err = q.guard(func() error { return q.entries.Rebuild(bad) })
+		if err == nil {
 			q.start(r)
 			return
 		}
 	}
+	closed := errors.Is(err, commitlog.ErrClosed)
+	if closed && r.giveUpAt.IsZero() {
+		r.giveUpAt = q.ctx.Now().Add(recoveryTimeout)
+	}
 	switch {
-	case errors.Is(err, storage.ErrClosed) && r.waited < recoveryPatience:
-		r.waited += recoveryPoll
-		q.remember(r)
-		q.ctx.After(recoveryPoll, func() {
-			delete(q.slow, r)
-			q.bind()
-			q.start(r)
+	case closed && r.opening != q.opened.Number:
+		q.start(r)
+	case closed && q.ctx.Now().Before(r.giveUpAt):
+		q.awaitingRecovery = append(q.awaitingRecovery, r)
+		q.ctx.After(r.giveUpAt.Sub(q.ctx.Now()), func() {
+			if at := slices.Index(q.awaitingRecovery, r); at >= 0 {
+				q.awaitingRecovery = slices.Delete(q.awaitingRecovery, at, at+1)
+				q.start(r)
+			}
 		})
 	case err != nil:
 		q.ctx.Answer(r.asker, messages.Errorf(messages.Error_UNAVAILABLE, "cannot read queue %d of topic %s: %v", q.id.Queue, q.topic, err))
-	case r.then != nil && kit.Refusal(result) == nil:
+	case r.then != nil && actorkit.Refusal(result) == nil:
 		r.then(q, result)
 	default:
 		q.ctx.Answer(r.asker, result)
 	}
 }
 
-func describe(lines *storage.Queue, withTimes bool) (_ proto.Message, err error) {
-	state := lines.State()
+func describe(entries *consumequeue.Queue, withTimes bool) (_ proto.Message, err error) {
+	state := entries.State()
 	if withTimes {
-		if state.FirstTimeMs, err = lines.StoreTime(lines.Start(), +1); err == nil {
-			state.LastTimeMs, err = lines.StoreTime(lines.End()-1, -1)
+		state.FirstTimeMs, err = entries.StoreTime(entries.Start(), +1)
+		if err == nil {
+			state.LastTimeMs, err = entries.StoreTime(entries.End()-1, -1)
 		}
 	}
 	return state, err
 }
 
-func search(lines *storage.Queue, msg *messages.SearchOffset) (proto.Message, error) {
+func search(entries *consumequeue.Queue, msg *messages.SearchOffset) (proto.Message, error) {
 	if !msg.Upper {
-		offset, err := lines.Search(msg.TimeMs)
+		offset, err := entries.OffsetAt(msg.TimeMs)
 		return &messages.Offset{Offset: offset}, err
 	}
-	offset, err := lines.Search(max(msg.TimeMs, msg.TimeMs+1))
-	return &messages.Offset{Offset: lines.State().Before(offset, 1)}, err
+	offset, err := entries.OffsetAt(max(msg.TimeMs, msg.TimeMs+1)) // max keeps the greatest time from wrapping round
+	return &messages.Offset{Offset: entries.State().Before(offset, 1)}, err
+}
+
+// deliverOversized answers a pull that has read one record too large for a client's frame,
+// which release 1's import let in. The record is compressed, outside the actor. If it still
+// does not fit, the pull goes past it, since it would otherwise hold up its queue for good.
+func (p *pull) deliverOversized(q *queue, found readResult) {
+	record := messages.Record(found.Records)
+	shrink := func(*consumequeue.Queue) (proto.Message, error) {
+		return &messages.Pulled{Records: record.Within(messages.MaxServedBytes), NextOffset: found.NextOffset}, nil
+	}
+	q.start(&read{asker: p.asker, slow: true, run: shrink, then: func(q *queue, result proto.Message) {
+		pulled, count := result.(*messages.Pulled), 1
+		if len(pulled.Records) == 0 {
+			pulled.Status, count = messages.Pulled_NO_MATCHED_MESSAGE, 0
+			place := fmt.Sprintf("topic %s, queue %d, offset %d", q.topic, q.id.Queue, record.QueueOffset())
+			q.View.Meters.Oversized.Add(place)
+			q.Log.Error("A MESSAGE IS PASSED OVER: it is too large for any client, even compressed",
+				"group", p.group, "message", place, "bytes", len(record), "limit", messages.MaxServedBytes)
+		}
+		p.deliver(q, readResult{Pulled: pulled, count: count, slow: found.slow})
+	}})
 }

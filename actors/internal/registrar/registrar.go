@@ -2,16 +2,21 @@
 package registrar
 
 import (
+	"cmp"
 	"log/slog"
+	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/troupemq/troupe/actors/internal/kit"
+	"github.com/troupemq/troupe/actors/internal/actorkit"
+	"github.com/troupemq/troupe/actors/internal/catalog"
 	"github.com/troupemq/troupe/actors/internal/view"
 	"github.com/troupemq/troupe/messages"
+	"github.com/troupemq/troupe/messages/local"
 )
 
 const (
@@ -29,7 +34,7 @@ const (
 // Props describe a broker's registrar.
 func Props(v *view.View, log *slog.Logger, nameServers []*actor.PID) *actor.Props {
 	kept := &kept{view: v, nameServers: nameServers}
-	return kit.Props(log, func() kit.Actor { return &registrar{kept: kept} })
+	return actorkit.Props(log, func() actorkit.Actor { return &registrar{kept: kept} })
 }
 
 // kept is the part of the registrar that outlives a restart.
@@ -42,17 +47,17 @@ type kept struct {
 	waiting []*actor.PID
 }
 
-// registrar lists the broker as its standing says. It sends each name server the
+// registrar lists the broker as its leadership says. It sends each name server the
 // topics that changed since it last answered, or all of them if it has lost track,
-// and tells its parent who the master is. It takes Announce, StandingChanged,
+// and tells its parent who the master is. It takes Announce, LeadershipChanged,
 // SetNameServers, AwaitRoutes and Unregister. A restart sends everything again.
 type registrar struct {
 	*kept
-	ctx      *kit.Context
-	servers  []*server
-	patience *kit.Timer
-	told     *messages.MasterSeen
-	owed     kit.Debts
+	ctx       *actorkit.Context
+	servers   []*server
+	lateTimer *actorkit.Timer
+	lastTold  *messages.MasterSeen
+	pending   actorkit.PendingReplies
 }
 
 // server is what one name server is known to have.
@@ -60,47 +65,47 @@ type server struct {
 	pid *actor.PID
 	// node is what it was last sent, or nil if it does not list the broker.
 	node *messages.BrokerNode
-	// has is the version that it confirmed, unless it wants all topics.
+	// has is the version that it confirmed, which means nothing while wantsAll is set.
 	has      *messages.DataVersion
 	wantsAll bool
 	changed  map[string]bool
-	// asking: a Register is under way. news: it is more than a renewal. stale: it, or the last one, lacks some change.
-	asking, news, stale bool
-	askedAt             time.Time
+	// asking: a Register is under way. hasChanges: it is more than a renewal. stale: something has changed since it was sent.
+	asking, hasChanges, stale bool
+	askedAt                   time.Time
 	// answer is nil unless the last request was answered.
 	answer  *messages.Registered
 	failure string
 	dropped bool
-	next    *kit.Timer
+	next    *actorkit.Timer
 }
 
-func (r *registrar) Receive(ctx *kit.Context) {
+func (r *registrar) Receive(ctx *actorkit.Context) {
 	r.ctx = ctx
 	switch msg := ctx.Message().(type) {
 	case *actor.Started:
 		r.setServers(r.nameServers)
-	case *messages.SetNameServers:
+	case *local.SetNameServers:
 		var pids []*actor.PID
 		for _, one := range msg.NameServers {
 			pids = append(pids, actor.NewPID(one.Address, one.Id))
 		}
 		r.setServers(pids)
-	case *messages.Announce:
+	case *local.Announce:
 		r.onAnnounce(msg)
-	case *messages.StandingChanged:
+	case *local.LeadershipChanged:
 		node := r.node()
-		r.told = nil // a restart may have lost it
+		r.lastTold = nil // a restart may have lost it
 		for _, s := range r.servers {
 			if !proto.Equal(s.node, node) {
-				r.hurry(s)
+				r.registerNow(s)
 			}
 		}
-	case *messages.AwaitRoutes:
+	case *local.AwaitRoutes:
 		r.waiting = append(r.waiting, ctx.Sender())
 	case *messages.Unregister:
-		r.leave(r.owed.Take(ctx))
+		r.leave(r.pending.Defer(ctx))
 	case *actor.Restarting:
-		r.owed.Abandon(ctx)
+		r.pending.Abandon(ctx)
 	}
 	r.answerWaiting()
 }
@@ -108,13 +113,14 @@ func (r *registrar) Receive(ctx *kit.Context) {
 func (r *registrar) setServers(pids []*actor.PID) {
 	r.nameServers = pids
 	r.servers = slices.DeleteFunc(r.servers, func(s *server) bool {
-		if s.dropped = !slices.ContainsFunc(pids, s.is); s.dropped {
-			r.withdraw(s, func(proto.Message) {})
+		s.dropped = !slices.ContainsFunc(pids, s.pid.Equal)
+		if s.dropped {
+			r.unregister(s, func(proto.Message) {})
 		}
 		return s.dropped
 	})
 	for _, pid := range pids {
-		if !slices.ContainsFunc(r.servers, func(s *server) bool { return s.is(pid) }) {
+		if !slices.ContainsFunc(r.servers, func(s *server) bool { return s.pid.Equal(pid) }) {
 			s := &server{pid: pid, changed: map[string]bool{}}
 			r.servers = append(r.servers, s)
 			r.register(s)
@@ -122,47 +128,45 @@ func (r *registrar) setServers(pids []*actor.PID) {
 	}
 }
 
-func (s *server) is(pid *actor.PID) bool { return s.pid.Address == pid.Address && s.pid.Id == pid.Id }
-
-// node is nil while the broker does not belong in the routes.
+// node describes the broker for the routes. It is nil while the broker does not belong in the routes.
 func (r *registrar) node() *messages.BrokerNode {
-	settings, standing := r.view.Settings.Load(), r.view.Standing.Load()
-	if r.leaving || r.version == nil || !standing.Listed {
+	settings, leadership := r.view.Settings(), r.view.Leadership()
+	if r.leaving || r.version == nil || !leadership.Listed {
 		return nil
 	}
-	return &messages.BrokerNode{Cluster: settings.ClusterName, Name: settings.Name, Id: standing.BrokerID, Address: settings.Host().String(),
-		HaAddress: settings.ReplicaAddress, Term: standing.Term, FormerId: standing.FormerID, LogId: r.view.Opened.Load().Store.ID()}
+	return &messages.BrokerNode{Cluster: settings.ClusterName, Name: settings.Name, Id: leadership.BrokerID, Address: settings.Host().String(),
+		HaAddress: settings.ReplicaAddress, Term: leadership.Term, FormerId: leadership.FormerID, LogId: r.view.Opened().Reader.Log.ID()}
 }
 
-func (r *registrar) onAnnounce(msg *messages.Announce) {
-	if r.version = msg.Version; r.version == nil {
-		r.version = new(messages.DataVersion)
-	}
+func (r *registrar) onAnnounce(msg *local.Announce) {
+	r.version = cmp.Or(msg.Version, new(messages.DataVersion))
 	for _, s := range r.servers {
-		if s.wantsAll = s.wantsAll || msg.All || s.failure != "" || s.node == nil; !s.wantsAll {
+		s.wantsAll = s.wantsAll || msg.All || s.failure != "" || s.node == nil
+		if !s.wantsAll {
 			for _, name := range msg.Topics {
 				s.changed[name] = true
 			}
 		}
-		r.hurry(s)
+		r.registerNow(s)
 	}
 }
 
-func (r *registrar) hurry(s *server) {
-	if s.stale = true; s.failure == "" {
+func (r *registrar) registerNow(s *server) {
+	s.stale = true
+	if s.failure == "" {
 		r.register(s)
 	}
 }
 
-// register reads the topics from the view. That may be ahead of the version, but
-// then an Announce is on its way, and they are sent again under the right one.
+// register sends a name server what it lacks, or a renewal. The topics in the view may be
+// ahead of the version, but then an Announce is on its way, and they are sent again under the right one.
 func (r *registrar) register(s *server) {
 	if s.asking || s.dropped {
 		return
 	}
 	node := r.node()
 	if node == nil {
-		r.withdraw(s, func(proto.Message) {})
+		r.unregister(s, func(proto.Message) {})
 		s.stale, s.failure = false, ""
 		return
 	}
@@ -176,9 +180,10 @@ func (r *registrar) register(s *server) {
 		for _, topic := range r.view.Topics.All() {
 			request.Topics = append(request.Topics, r.routed(topic.Config))
 		}
+		slices.SortFunc(request.Topics, func(a, b *messages.Topic) int { return strings.Compare(a.Name, b.Name) })
 	case len(s.changed) > 0:
 		request.Scope = messages.Register_CHANGES
-		for name := range s.changed {
+		for _, name := range slices.Sorted(maps.Keys(s.changed)) {
 			if topic := r.view.Topics.Get(name); topic != nil {
 				request.Topics = append(request.Topics, r.routed(topic.Config))
 			} else {
@@ -189,22 +194,22 @@ func (r *registrar) register(s *server) {
 	request.ClockMs = r.view.Now().UnixMilli()
 	clear(s.changed)
 	s.next.Stop()
-	s.news = s.stale || request.Scope != messages.Register_RENEW
-	s.node, s.asking, s.askedAt, s.stale = node, true, time.Now(), false
+	s.hasChanges = s.stale || request.Scope != messages.Register_RENEW
+	s.node, s.asking, s.askedAt, s.stale = node, true, r.ctx.Now(), false
 	r.ctx.Ask(s.pid, request, timeout, func(answer proto.Message) { r.onAnswer(s, request, answer) })
 }
 
 // routed is a topic as routes show it: within the broker's own permission.
 func (r *registrar) routed(topic *messages.Topic) *messages.Topic {
 	return &messages.Topic{Name: topic.Name, ReadQueues: topic.ReadQueues, WriteQueues: topic.WriteQueues, SysFlag: topic.SysFlag,
-		Perm: topic.Perm & (r.view.Settings.Load().Permission | ^int32(view.ReadWrite))}
+		Perm: topic.Perm & (r.view.Settings().Permission | ^int32(catalog.ReadWrite))}
 }
 
 func (r *registrar) onAnswer(s *server, request *messages.Register, answer proto.Message) {
 	if s.dropped {
 		return
 	}
-	registered, refusal := kit.As[*messages.Registered](answer)
+	registered, refusal := actorkit.As[*messages.Registered](answer)
 	if refusal != nil && s.failure == "" {
 		r.ctx.Logger().Warn("cannot register with a name server; trying again", "error", refusal)
 	} else if refusal == nil && s.failure != "" {
@@ -228,7 +233,7 @@ func (r *registrar) onAnswer(s *server, request *messages.Register, answer proto
 	r.answerWaiting()
 }
 
-// tellMaster believes the name server that knows of the highest term.
+// tellMaster tells the parent who the master is, by the name server that knows of the highest term.
 func (r *registrar) tellMaster() {
 	seen := new(messages.MasterSeen)
 	for _, s := range r.servers {
@@ -237,24 +242,27 @@ func (r *registrar) tellMaster() {
 			seen.Master = master
 		}
 	}
-	if !proto.Equal(seen, r.told) {
-		r.told = seen
+	if !proto.Equal(seen, r.lastTold) {
+		r.lastTold = seen
 		r.ctx.Send(r.ctx.Parent(), seen)
 	}
 }
 
-// owes reports whether a name server that is thought to be up has yet to confirm some change.
-func (s *server) owes() bool { return s.asking && (s.news || s.stale) && s.failure == "" }
+// awaited reports whether a name server that is thought to be up has yet to confirm some change.
+func (s *server) awaited() bool { return s.asking && (s.hasChanges || s.stale) && s.failure == "" }
 
+// answerWaiting answers AwaitRoutes once the name servers have confirmed every change, or are late with it.
 func (r *registrar) answerWaiting() {
 	if len(r.waiting) == 0 {
 		return
 	}
-	confirmed := slices.ContainsFunc(r.servers, func(s *server) bool { return s.answer != nil && !s.owes() })
+	confirmed := slices.ContainsFunc(r.servers, func(s *server) bool { return s.answer != nil && !s.awaited() })
 	for _, s := range r.servers {
-		if wait := lateAfter - time.Since(s.askedAt); s.owes() && (!confirmed || wait > 0) {
-			if r.patience.Stop(); confirmed {
-				r.patience = r.ctx.After(wait, r.answerWaiting)
+		wait := lateAfter - r.ctx.Since(s.askedAt)
+		if s.awaited() && (!confirmed || wait > 0) {
+			r.lateTimer.Stop()
+			if confirmed {
+				r.lateTimer = r.ctx.After(wait, r.answerWaiting)
 			}
 			return
 		}
@@ -265,9 +273,10 @@ func (r *registrar) answerWaiting() {
 	r.waiting = nil
 }
 
-// withdraw is tried once, since the lease ends the listing anyway.
-func (r *registrar) withdraw(s *server, then func(proto.Message)) {
-	if s.next.Stop(); s.node == nil {
+// unregister takes the broker out of one name server's routes. It is tried once, since the lease ends the listing anyway.
+func (r *registrar) unregister(s *server, then func(proto.Message)) {
+	s.next.Stop()
+	if s.node == nil {
 		then(&messages.Done{})
 		return
 	}
@@ -277,12 +286,12 @@ func (r *registrar) withdraw(s *server, then func(proto.Message)) {
 
 func (r *registrar) leave(answer func(proto.Message)) {
 	r.leaving = true
-	kit.Gather(func(expect func() func(proto.Message)) {
+	actorkit.Gather(func(expect func() func(proto.Message)) {
 		for _, s := range r.servers {
 			if s.failure == "" {
-				r.withdraw(s, expect())
+				r.unregister(s, expect())
 			} else {
-				r.withdraw(s, func(proto.Message) {})
+				r.unregister(s, func(proto.Message) {})
 			}
 		}
 	}, func(proto.Message) { answer(&messages.Done{}) })

@@ -1,16 +1,18 @@
-// Package registry is the name server's actor.
+// Package registry is the name server's actor: it takes the brokers' registrations, and
+// gives clients the routes. It also keeps the key-value config and the known groups.
 package registry
 
 import (
+	"cmp"
 	"log/slog"
+	"maps"
 	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/troupemq/troupe/actors/internal/kit"
-	"github.com/troupemq/troupe/actors/internal/subscribers"
-	"github.com/troupemq/troupe/actors/internal/view"
+	"github.com/troupemq/troupe/actors/internal/actorkit"
+	"github.com/troupemq/troupe/actors/internal/knowngroups"
 	"github.com/troupemq/troupe/messages"
 	"github.com/troupemq/troupe/storage/vfs"
 )
@@ -18,6 +20,10 @@ import (
 const (
 	defaultLease = 2 * time.Minute
 	leaseSweep   = time.Second
+	// Every broker that runs has renewed its registration within this time.
+	reregisterTime = 30 * time.Second
+	// Failures that a rebuild has not ended have another cause, and must not keep the routes empty.
+	rebuildPause = 5 * time.Minute
 	// orderNamespace holds the queue lists of ordered topics.
 	orderNamespace = "ORDER_TOPIC_CONFIG"
 )
@@ -42,52 +48,45 @@ func Props(config Config) (*actor.Props, error) {
 	if err != nil {
 		return nil, err
 	}
-	kept := &kept{Config: config, routes: newRoutes(), watches: newWatches(), values: values, rivals: map[string]time.Time{}}
-	kept.loadSubscribers()
-	kept.loadSlaves()
-	return kit.Props(config.Log, func() kit.Actor { return &registry{kept: kept} }, kit.TopLevel), nil
+	kept := &kept{Config: config, routes: newRoutes(), subscribers: newSubscriberTable(0), watches: newWatches(), values: values}
+	kept.subscriberFile = newTableFile(config, "subscribers", "which groups are known on which topics", func() table { return kept.subscribers })
+	kept.slaveFile = newTableFile(config, "replicas", "which brokers have had copies of a log", func() table { return kept.routes.histories })
+	return actorkit.Props(config.Log, func() actorkit.Actor { return &registry{kept: kept} }, actorkit.TopLevel), nil
 }
 
 // kept is the part of the registry that outlives a restart.
 type kept struct {
 	Config
-	routes  *routes
-	values  *values
-	watches *watches
-	// rivals says when the log last told of two brokers under one name.
-	rivals map[string]time.Time
-
+	routes      *routes
+	values      *values
+	watches     *watches
 	subscribers *subscriberTable
+	// duplicateWarned says when the log last told of two brokers under one name.
+	duplicateWarned map[string]time.Time
 
 	subscriberFile, slaveFile *tableFile
+	loaded                    bool
+	// republish: the watchers have not had all their routes since rebuiltAt.
+	republish bool
+	rebuiltAt time.Time
 }
 
-// registry owns the routes, the key-value config and a copy of the subscribers. Brokers
-// register with it and clients ask it. A restart keeps all three.
+// registry owns the routes, the key-value config and a copy of the subscribers. It takes the
+// requests in registry.proto. A restart keeps all three, unless it keeps failing: see rebuild.
 type registry struct {
 	*kept
-	ctx *kit.Context
+	ctx *actorkit.Context
 }
 
-func (r *registry) Receive(ctx *kit.Context) {
+func (r *registry) Receive(ctx *actorkit.Context) {
 	r.ctx = ctx
 	switch msg := ctx.Message().(type) {
 	case *actor.Started:
-		r.subscriberFile.resume(ctx)
-		r.slaveFile.resume(ctx)
-		ctx.Every(leaseSweep, func() {
-			now := time.Now()
-			r.remove("it has fallen silent", func(m *member) bool { return now.After(m.expires) })
-			r.publish()
-		})
-		ctx.Every(time.Hour, func() {
-			r.routes.forgetHistories(time.Now())
-			r.slaveFile.save(r.ctx)
-			r.subscribers.forgetDeletions(time.Now())
-		})
+		r.start()
 	case *actor.Terminated:
-		r.watches.forget(view.SessionOf(msg.Who))
-		r.remove("its connection has closed", func(m *member) bool { return m.session == view.SessionOf(msg.Who) })
+		session := actorkit.SessionOf(msg.Who)
+		r.watches.forget(session)
+		r.remove("its connection has closed", func(m *member) bool { return m.session == session })
 	case *actor.Stopping:
 		r.subscriberFile.saveNow()
 		r.slaveFile.saveNow()
@@ -100,6 +99,61 @@ func (r *registry) Receive(ctx *kit.Context) {
 	r.publish()
 }
 
+func (r *registry) start() {
+	if r.ctx.KeepsFailing() && r.ctx.Since(r.rebuiltAt) > rebuildPause {
+		r.rebuild()
+	} else if !r.loaded {
+		r.loadTables()
+	}
+	r.subscriberFile.resume(r.ctx)
+	r.slaveFile.resume(r.ctx)
+	r.ctx.Every(leaseSweep, func() {
+		now := r.ctx.Now()
+		r.remove("it has fallen silent", func(m *member) bool { return now.After(m.expires) })
+		if r.republish && now.Sub(r.rebuiltAt) > reregisterTime {
+			r.republish = false
+			maps.DeleteFunc(r.routes.readOnly, func(name string, _ bool) bool { return r.routes.groups[name] == nil })
+			for topic := range r.watches.byTopic {
+				r.routes.changed[topic] = true
+			}
+		}
+		r.publish()
+	})
+	r.ctx.Every(time.Hour, func() {
+		r.routes.histories.forget(r.ctx.Now())
+		r.slaveFile.save(r.ctx)
+		r.subscribers.forgetDeletions(r.ctx.Now())
+	})
+}
+
+// loadTables begins with no routes, and with what the files say of subscribers and past slaves.
+// The serials go on from the last tables', since they order the writes of a file.
+func (r *registry) loadTables() {
+	routes, subscribers := newRoutes(), newSubscriberTable(r.ctx.Rand().Uint64())
+	routes.histories.serial, subscribers.serial = r.routes.histories.serial, r.subscribers.serial
+	r.routes, r.subscribers, r.duplicateWarned = routes, subscribers, map[string]time.Time{}
+	r.subscriberFile.load(r.ctx.Now())
+	r.slaveFile.load(r.ctx.Now())
+	r.loaded = true
+}
+
+// rebuild starts again from the files, as a new process would. A broker's next renewal is then
+// answered "out of date", and it sends all its topics. No client would repeat its watches,
+// so those are indexed anew, and told of their routes once the brokers have had time to return.
+func (r *registry) rebuild() {
+	r.Log.Warn("the name server keeps failing; it drops its routes, and the brokers will register again")
+	readOnly := r.routes.readOnly // no broker would say that again
+	r.loadTables()
+	maps.Copy(r.routes.readOnly, readOnly)
+	if values, err := loadValues(r.FS, r.ValuesPath); err == nil {
+		r.values = values
+	} else {
+		r.Log.Warn("cannot read the key-value config again", "error", err)
+	}
+	r.watches = r.watches.rebuilt()
+	r.rebuiltAt, r.republish = r.ctx.Now(), true
+}
+
 func (r *registry) serve(request proto.Message) proto.Message {
 	switch msg := request.(type) {
 	case *messages.Register:
@@ -108,28 +162,26 @@ func (r *registry) serve(request proto.Message) proto.Message {
 		r.routes.unlist(msg.Node)
 		return &messages.Done{}
 	case *messages.SyncSubscribers:
-		synced := r.subscribers.sync(msg, time.Now())
+		synced := r.subscribers.sync(msg, r.ctx.Now())
 		r.subscriberFile.save(r.ctx)
 		return synced
 	case *messages.FindSubscriber:
-		record := r.subscribers.get(subscribers.Key{Group: msg.Group, Topic: msg.Topic})
-		return &messages.SubscriberFound{Subscriber: record, Shares: r.routes.shares(msg.Topic, time.Now())}
+		record := r.subscribers.get(knowngroups.Key{Group: msg.Group, Topic: msg.Topic})
+		return &messages.SubscriberFound{Subscriber: record, Shares: r.routes.shares(msg.Topic, r.ctx.Now())}
 	case *messages.GetHistory:
-		return r.routes.history(msg.BrokerName, time.Now())
+		return r.routes.history(msg.BrokerName, r.ctx.Now())
 	case *messages.GetRoute:
 		if route := r.route(msg.Topic); len(route.Queues) > 0 {
 			return route
 		}
 		return messages.Errorf(messages.Error_NO_TOPIC, "No topic route info in name server for the topic: %.200s", msg.Topic)
 	case *messages.WatchRoutes:
-		if refusal := r.watch(msg); refusal != nil {
-			return refusal
-		}
-		return &messages.Done{}
+		return r.watch(msg)
 	case *messages.GetCluster:
 		return r.routes.cluster()
 	case *messages.ListTopicNames:
-		if hidden := msg.Cluster == "" && r.HideAllTopics || msg.Cluster != "" && r.HideClusterTopics; hidden && !msg.System {
+		hidden := msg.Cluster == "" && r.HideAllTopics || msg.Cluster != "" && r.HideClusterTopics
+		if hidden && !msg.System {
 			return messages.Errorf(messages.Error_NO_PERMISSION, "this name server does not list its topics: see enableTopicList and enableAllTopicList")
 		}
 		return r.routes.topicNames(msg)
@@ -139,9 +191,9 @@ func (r *registry) serve(request proto.Message) proto.Message {
 	case *messages.SetWritable:
 		return &messages.TopicCount{Count: int32(r.routes.setWritable(msg))}
 	case *messages.PutValue:
-		return kit.Outcome(r.values.edit(msg.Namespace, func(values map[string]string) { values[msg.Key] = msg.Value }))
+		return actorkit.Outcome(r.values.edit(msg.Namespace, func(values map[string]string) { values[msg.Key] = msg.Value }))
 	case *messages.DeleteValue:
-		return kit.Outcome(r.values.edit(msg.Namespace, func(values map[string]string) { delete(values, msg.Key) }))
+		return actorkit.Outcome(r.values.edit(msg.Namespace, func(values map[string]string) { delete(values, msg.Key) }))
 	case *messages.GetValues:
 		return r.values.get(msg)
 	case *messages.GetSettings:
@@ -159,24 +211,21 @@ func (r *registry) route(topic string) *messages.Route {
 }
 
 func (r *registry) register(msg *messages.Register) proto.Message {
-	node, session := msg.Node, view.SessionOf(r.ctx.Sender())
+	node, session := msg.Node, actorkit.SessionOf(r.ctx.Sender())
 	if node.GetName() == "" || node.GetAddress() == "" || node.GetId() < 0 {
 		return messages.Errorf(messages.Error_BAD_REQUEST, "a broker needs a name, an address and an id of 0 or more")
 	}
-	var before member
-	if holder := r.routes.holder(node); holder != nil {
-		before = *holder
-	}
-	answer := r.routes.register(msg, session, time.Now())
+	before := *cmp.Or(r.routes.member(node), new(member))
+	answer := r.routes.register(msg, session, r.ctx.Now())
 	r.slaveFile.save(r.ctx)
 	if answer.OutOfDate || answer.Superseded || before.session == session {
 		return answer
 	}
 	r.ctx.Watch(session.PID())
-	// A later master of the same log is a successor, and no rival.
-	rival := before.node != nil && before.node.Address != node.Address && (before.node.LogId != node.LogId || before.node.Term == node.Term)
-	if rival && time.Since(r.rivals[node.Name]) > time.Minute {
-		r.rivals[node.Name] = time.Now()
+	displaces := before.node != nil && before.node.Address != node.Address
+	succeeds := before.node.GetLogId() == node.LogId && before.node.GetTerm() != node.Term // a later master of the same log
+	if displaces && !succeeds && r.ctx.Since(r.duplicateWarned[node.Name]) > time.Minute {
+		r.duplicateWarned[node.Name] = r.ctx.Now()
 		r.Log.Warn("two brokers have the same name and id, and routes show only one; give each its own brokerName",
 			"broker", node.Name, "id", node.Id, "address", node.Address, "other", before.node.Address)
 	}

@@ -8,7 +8,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/troupemq/troupe/actors/internal/view"
+	"github.com/troupemq/troupe/actors/internal/actorkit"
+	"github.com/troupemq/troupe/actors/internal/catalog"
 	"github.com/troupemq/troupe/messages"
 	"github.com/troupemq/troupe/storage/vfs"
 	"github.com/troupemq/troupe/storage/vfs/memfs"
@@ -21,7 +22,7 @@ func registration(id int64, scope messages.Register_Scope, base, version int64, 
 		if removed, ok := strings.CutPrefix(name, "-"); ok {
 			msg.RemovedTopics = append(msg.RemovedTopics, removed)
 		} else {
-			msg.Topics = append(msg.Topics, &messages.Topic{Name: name, Perm: view.ReadWrite})
+			msg.Topics = append(msg.Topics, &messages.Topic{Name: name, Perm: catalog.ReadWrite})
 		}
 	}
 	return msg
@@ -46,7 +47,7 @@ func TestRegistrationsFollowDataVersions(t *testing.T) {
 		{"a merge of a new one", registration(0, messages.Register_MERGE, 0, 5, "e"), false, "d e"},
 		{"a slave beside its master", registration(1, messages.Register_ALL, 0, 1, "f"), false, "d e"},
 	} {
-		require.Equal(t, step.outOfDate, r.register(step.msg, view.Session{}, time.Time{}).OutOfDate, step.name)
+		require.Equal(t, step.outOfDate, r.register(step.msg, actorkit.Session{}, time.Time{}).OutOfDate, step.name)
 		require.Equal(t, step.topics, strings.Join(r.topicNames(&messages.ListTopicNames{}).Names, " "), step.name)
 	}
 }
@@ -54,7 +55,7 @@ func TestRegistrationsFollowDataVersions(t *testing.T) {
 func TestARouteLastsUntilItsLastBrokerLeaves(t *testing.T) {
 	r := newRoutes()
 	for id := range int64(2) {
-		r.register(registration(id, messages.Register_ALL, 0, 1, "a"), view.Session{}, time.Time{})
+		r.register(registration(id, messages.Register_ALL, 0, 1, "a"), actorkit.Session{}, time.Time{})
 	}
 	r.setWritable(&messages.SetWritable{BrokerName: "b"})
 	require.EqualValues(t, messages.PermRead, r.route("a").Queues[0].Perm)

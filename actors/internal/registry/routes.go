@@ -8,21 +8,22 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/troupemq/troupe/actors/internal/view"
+	"github.com/troupemq/troupe/actors/internal/actorkit"
 	"github.com/troupemq/troupe/messages"
+	"github.com/troupemq/troupe/messages/collect"
 )
 
 // routes is what the brokers have registered.
 type routes struct {
 	groups map[string]*brokerGroup
 	// byTopic has the groups that have each topic.
-	byTopic map[string]map[string]*brokerGroup
+	byTopic collect.Table[string, string, *brokerGroup]
 	// byCluster counts the groups of each cluster that have each topic.
-	byCluster map[string]map[string]int
-	histories map[string]*history
-	// slavesSerial goes up when a history that has slaves changes.
-	slavesSerial uint64
-	// changed collects the topics whose routes have changed, for the owner to clear.
+	byCluster collect.Table[string, string, int]
+	// readOnly has the groups whose write permission an operator has wiped.
+	readOnly  map[string]bool
+	histories *histories
+	// changed collects the topics whose routes have changed, until registry.publish sends them.
 	changed map[string]bool
 }
 
@@ -31,7 +32,6 @@ type brokerGroup struct {
 	name, cluster string
 	members       map[int64]*member
 	topics        map[string]queues
-	readOnly      bool
 }
 
 // queues is what routes show of one group's part of a topic.
@@ -39,7 +39,7 @@ type queues struct{ read, write, perm, sysFlag int32 }
 
 type member struct {
 	node    *messages.BrokerNode
-	session view.Session
+	session actorkit.Session
 	version *messages.DataVersion
 	lease   time.Duration
 	expires time.Time
@@ -49,19 +49,19 @@ type member struct {
 }
 
 func newRoutes() *routes {
-	return &routes{groups: map[string]*brokerGroup{}, byTopic: map[string]map[string]*brokerGroup{},
-		byCluster: map[string]map[string]int{}, histories: map[string]*history{}, changed: map[string]bool{}}
+	return &routes{groups: map[string]*brokerGroup{}, readOnly: map[string]bool{},
+		histories: &histories{byName: map[string]*history{}}, changed: map[string]bool{}}
 }
 
-// holder returns the broker that is registered under a node's name and id, or nil.
-func (r *routes) holder(node *messages.BrokerNode) *member {
+// member returns the broker that is registered under a node's name and id, or nil.
+func (r *routes) member(node *messages.BrokerNode) *member {
 	if group := r.groups[node.Name]; group != nil {
 		return group.members[node.Id]
 	}
 	return nil
 }
 
-func (r *routes) register(msg *messages.Register, session view.Session, now time.Time) *messages.Registered {
+func (r *routes) register(msg *messages.Register, session actorkit.Session, now time.Time) *messages.Registered {
 	term, superseded := r.rank(msg.Node, now)
 	answer := &messages.Registered{Superseded: true}
 	if superseded {
@@ -70,19 +70,19 @@ func (r *routes) register(msg *messages.Register, session view.Session, now time
 		answer = r.list(msg, session, now)
 	}
 	answer.Term = term
-	if master := r.holder(&messages.BrokerNode{Name: msg.Node.Name}); master != nil && master.node.Address != msg.Node.Address {
+	if master := r.member(&messages.BrokerNode{Name: msg.Node.Name}); master != nil && master.node.Address != msg.Node.Address {
 		answer.Master = master.node
 	}
 	return answer
 }
 
-func (r *routes) list(msg *messages.Register, session view.Session, now time.Time) *messages.Registered {
-	known := r.holder(msg.Node)
+// list puts a broker in the routes or renews it, unless its message builds on a version that the registry lacks.
+func (r *routes) list(msg *messages.Register, session actorkit.Session, now time.Time) *messages.Registered {
+	known := r.member(msg.Node)
 	if known != nil && known.node.Address != msg.Node.Address {
 		known = nil
 	}
-	switch msg.Scope {
-	case messages.Register_RENEW, messages.Register_CHANGES:
+	if msg.Scope == messages.Register_RENEW || msg.Scope == messages.Register_CHANGES {
 		expected := msg.Version
 		if msg.Scope == messages.Register_CHANGES {
 			expected = msg.Base
@@ -100,7 +100,7 @@ func (r *routes) list(msg *messages.Register, session view.Session, now time.Tim
 	if msg.Scope != messages.Register_RENEW || msg.Node.Term > 0 { // RocketMQ's renewals name only part of the node
 		known.node = msg.Node
 	}
-	r.remember(known.node, now)
+	r.histories.remember(known.node, now)
 	group := r.groups[msg.Node.Name]
 	// RocketMQ's brokers repeat all their topics, and expect that to count only with a new version.
 	repeated := msg.Scope == messages.Register_MERGE && known.version != nil && proto.Equal(known.version, msg.Version)
@@ -129,26 +129,22 @@ func (r *routes) addMember(node *messages.BrokerNode) *member {
 		}
 	}
 	group.cluster, group.members[node.Id] = node.Cluster, &member{node: node, lease: defaultLease}
-	r.touch(group)
+	r.markChanged(group)
 	return group.members[node.Id]
 }
 
-func (r *routes) touch(group *brokerGroup) {
+// markChanged notes that the route of each of a group's topics has changed.
+func (r *routes) markChanged(group *brokerGroup) {
 	for topic := range group.topics {
 		r.changed[topic] = true
 	}
 }
 
 func (r *routes) count(cluster, topic string, change int) {
-	if r.byCluster[cluster] == nil {
-		r.byCluster[cluster] = map[string]int{}
-	}
-	counts := r.byCluster[cluster]
-	if counts[topic] += change; counts[topic] == 0 {
-		delete(counts, topic)
-	}
-	if len(counts) == 0 {
-		delete(r.byCluster, cluster)
+	if groups := r.byCluster[cluster][topic] + change; groups > 0 {
+		r.byCluster.Put(cluster, topic, groups)
+	} else {
+		r.byCluster.Delete(cluster, topic)
 	}
 }
 
@@ -169,13 +165,11 @@ func (r *routes) takeTopics(group *brokerGroup, msg *messages.Register) {
 	for _, topic := range msg.Topics {
 		present, known := group.topics[topic.Name]
 		if !known {
-			if r.byTopic[topic.Name] == nil {
-				r.byTopic[topic.Name] = map[string]*brokerGroup{}
-			}
-			r.byTopic[topic.Name][group.name] = group
+			r.byTopic.Put(topic.Name, group.name, group)
 			r.count(group.cluster, topic.Name, +1)
 		}
-		if wanted := (queues{topic.ReadQueues, topic.WriteQueues, topic.Perm, topic.SysFlag}); !known || present != wanted && !onlyAdds {
+		wanted := queues{topic.ReadQueues, topic.WriteQueues, topic.Perm, topic.SysFlag}
+		if !known || present != wanted && !onlyAdds {
 			group.topics[topic.Name], r.changed[topic.Name] = wanted, true
 		}
 	}
@@ -186,9 +180,7 @@ func (r *routes) removeTopic(group *brokerGroup, name string) {
 		return
 	}
 	delete(group.topics, name)
-	if delete(r.byTopic[name], group.name); len(r.byTopic[name]) == 0 {
-		delete(r.byTopic, name)
-	}
+	r.byTopic.Delete(name, group.name)
 	r.count(group.cluster, name, -1)
 	r.changed[name] = true
 }
@@ -205,6 +197,7 @@ func (r *routes) remove(gone func(*member) bool) (removed []*member) {
 	for _, group := range r.groups {
 		removed = append(removed, r.removeFrom(group, gone)...)
 	}
+	slices.SortFunc(removed, func(a, b *member) int { return cmp.Compare(a.node.Address, b.node.Address) })
 	return removed
 }
 
@@ -213,7 +206,7 @@ func (r *routes) removeFrom(group *brokerGroup, gone func(*member) bool) (remove
 		if gone(m) {
 			delete(group.members, id)
 			removed = append(removed, m)
-			r.touch(group)
+			r.markChanged(group)
 		}
 	}
 	if len(group.members) == 0 {
@@ -221,6 +214,7 @@ func (r *routes) removeFrom(group *brokerGroup, gone func(*member) bool) (remove
 			r.removeTopic(group, topic)
 		}
 		delete(r.groups, group.name)
+		delete(r.readOnly, group.name)
 	}
 	return removed
 }
@@ -235,13 +229,18 @@ func (r *routes) deleteRoute(msg *messages.DeleteRoute) {
 
 func (r *routes) setWritable(msg *messages.SetWritable) int {
 	group := r.groups[msg.BrokerName]
+	if group != nil || r.readOnly[msg.BrokerName] { // a group may have yet to return after a rebuild
+		r.readOnly[msg.BrokerName] = !msg.Writable
+	}
 	if group == nil {
 		return 0
 	}
-	group.readOnly = !msg.Writable
-	r.touch(group)
+	r.markChanged(group)
 	return len(group.topics)
 }
+
+// first returns the member with the lowest id: the master, if there is one.
+func (g *brokerGroup) first() *member { return collect.ValuesByKey(g.members)[0] }
 
 func (g *brokerGroup) describe() *messages.BrokerGroup {
 	described := &messages.BrokerGroup{Cluster: g.cluster, Name: g.name, Addresses: map[int64]string{}}
@@ -251,14 +250,13 @@ func (g *brokerGroup) describe() *messages.BrokerGroup {
 	return described
 }
 
-// route has no queues if no broker has the topic.
+// route returns a topic's route, which has no queues if no broker has the topic.
 func (r *routes) route(topic string) *messages.Route {
 	route := &messages.Route{Topic: topic}
-	for _, name := range slices.Sorted(maps.Keys(r.byTopic[topic])) {
-		group := r.groups[name]
+	for _, group := range collect.ValuesByKey(r.byTopic[topic]) {
 		config := group.topics[topic]
-		queues := &messages.Route_Queues{BrokerName: name, ReadQueues: config.read, WriteQueues: config.write, Perm: config.perm, SysFlag: config.sysFlag}
-		if group.readOnly {
+		queues := &messages.Route_Queues{BrokerName: group.name, ReadQueues: config.read, WriteQueues: config.write, Perm: config.perm, SysFlag: config.sysFlag}
+		if r.readOnly[group.name] {
 			queues.Perm &^= messages.PermWrite
 		}
 		route.Queues, route.Brokers = append(route.Queues, queues), append(route.Brokers, group.describe())
@@ -267,23 +265,17 @@ func (r *routes) route(topic string) *messages.Route {
 }
 
 func (r *routes) cluster() *messages.Cluster {
-	cluster := new(messages.Cluster)
-	for _, name := range slices.Sorted(maps.Keys(r.groups)) {
-		cluster.Brokers = append(cluster.Brokers, r.groups[name].describe())
-	}
-	return cluster
+	return &messages.Cluster{Brokers: collect.Map(collect.ValuesByKey(r.groups), (*brokerGroup).describe)}
 }
 
 func (r *routes) topicNames(msg *messages.ListTopicNames) *messages.TopicNames {
 	list := new(messages.TopicNames)
 	switch {
 	case msg.System:
-		for _, group := range r.groups {
+		for _, group := range collect.ValuesByKey(r.groups) {
 			list.Names = append(list.Names, group.cluster, group.name)
-			for id, m := range group.members {
-				if id == 0 || list.BrokerAddress == "" {
-					list.BrokerAddress = m.node.Address
-				}
+			if first := group.first().node; first.Id == 0 || list.BrokerAddress == "" {
+				list.BrokerAddress = first.Address
 			}
 		}
 	case msg.Cluster != "":

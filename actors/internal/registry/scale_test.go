@@ -3,15 +3,17 @@ package registry
 import (
 	"fmt"
 	"log/slog"
-	"runtime"
+	goruntime "runtime"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/troupemq/troupe/actors/internal/kit"
-	"github.com/troupemq/troupe/actors/internal/view"
+	"github.com/troupemq/troupe/actors/internal/actorkit"
+	"github.com/troupemq/troupe/actors/internal/catalog"
+	"github.com/troupemq/troupe/actors/runtime"
 	"github.com/troupemq/troupe/messages"
+	"github.com/troupemq/troupe/messages/rpc"
 	"github.com/troupemq/troupe/storage/vfs/memfs"
 )
 
@@ -24,19 +26,19 @@ const (
 func scaleRegistration(broker, spread int) *messages.Register {
 	msg := &messages.Register{Scope: messages.Register_ALL, Version: new(messages.DataVersion), LeaseMs: 3_600_000,
 		Node:   &messages.BrokerNode{Cluster: "c", Name: fmt.Sprint("broker-", broker), Address: fmt.Sprint("host-", broker, ":10911"), Term: 1},
-		Topics: []*messages.Topic{view.NewTopic("everywhere", 8, view.ReadWrite)}}
+		Topics: []*messages.Topic{catalog.NewTopic("everywhere", 8, catalog.ReadWrite)}}
 	for topic := range scaleTopics {
 		if (topic+broker)%scaleBrokers < spread {
-			msg.Topics = append(msg.Topics, view.NewTopic(fmt.Sprint("topic-", topic), 8, view.ReadWrite))
+			msg.Topics = append(msg.Topics, catalog.NewTopic(fmt.Sprint("topic-", topic), 8, catalog.ReadWrite))
 		}
 	}
 	return msg
 }
 
 func heapBytes() float64 {
-	var stats runtime.MemStats
-	runtime.GC()
-	runtime.ReadMemStats(&stats)
+	var stats goruntime.MemStats
+	goruntime.GC()
+	goruntime.ReadMemStats(&stats)
 	return float64(stats.HeapAlloc)
 }
 
@@ -48,13 +50,13 @@ func BenchmarkRegistry(b *testing.B) {
 }
 
 func benchmarkRegistry(b *testing.B, spread int) {
-	system := kit.NewSystem()
+	system := actorkit.NewSystem(runtime.Real())
 	props, err := Props(Config{FS: memfs.New(), ValuesPath: valuesPath, Log: slog.New(slog.DiscardHandler)})
 	require.NoError(b, err)
 	pid := system.Root.Spawn(props)
-	defer func() { require.NoError(b, kit.Stop(b.Context(), system, pid)) }()
+	defer func() { require.NoError(b, actorkit.Stop(b.Context(), system, pid)) }()
 	ask := func(b *testing.B, request proto.Message) {
-		answer, err := kit.Call[proto.Message](b.Context(), system, pid, request)
+		answer, err := rpc.Call[proto.Message](b.Context(), system, pid, request)
 		if registered, _ := answer.(*messages.Registered); err != nil || registered.GetOutOfDate() {
 			b.Fatal(answer, err)
 		}
@@ -82,7 +84,7 @@ func benchmarkRegistry(b *testing.B, spread int) {
 	b.Run("change", func(b *testing.B) {
 		for queues := int32(0); b.Loop(); queues++ {
 			ask(b, &messages.Register{Node: all.Node, Scope: messages.Register_CHANGES, Base: all.Version, Version: all.Version,
-				Topics: []*messages.Topic{view.NewTopic("topic-0", 1+queues%8, view.ReadWrite)}})
+				Topics: []*messages.Topic{catalog.NewTopic("topic-0", 1+queues%8, catalog.ReadWrite)}})
 		}
 	})
 	for _, one := range []struct {

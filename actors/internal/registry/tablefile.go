@@ -10,12 +10,21 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/troupemq/troupe/actors/internal/kit"
+	"github.com/troupemq/troupe/actors/internal/actorkit"
 	"github.com/troupemq/troupe/storage/vfs"
 )
 
 // savePause is the least time between two writes of a file.
 const savePause = time.Second
+
+// table is what a tableFile keeps a copy of. Only the actor calls its methods.
+type table interface {
+	// changes counts the changes so far.
+	changes() uint64
+	snapshot() proto.Message
+	// restore takes in a marshalled snapshot.
+	restore(data []byte, now time.Time) error
+}
 
 // tableFile keeps a copy of one of the registry's tables beside the key-value config.
 // Brokers that run restore what it lacks, so no failure of it is fatal.
@@ -25,9 +34,7 @@ type tableFile struct {
 	path string
 	// holds says what is in the table, for the log.
 	holds string
-	// serial counts the table's changes, and contents captures it. Only the actor calls them.
-	serial   func() uint64
-	contents func() proto.Message
+	table func() table
 
 	// The actor owns these. saved is the serial of the table in the file.
 	saved  uint64
@@ -40,35 +47,32 @@ type tableFile struct {
 	written uint64
 }
 
-func (k *kept) newTableFile(name, holds string, serial func() uint64, contents func() proto.Message) *tableFile {
-	path := filepath.Join(filepath.Dir(k.ValuesPath), name)
-	return &tableFile{fsys: k.FS, log: k.Log, path: path, holds: holds, serial: serial, contents: contents}
+func newTableFile(config Config, name, holds string, table func() table) *tableFile {
+	return &tableFile{fsys: config.FS, log: config.Log, path: filepath.Join(filepath.Dir(config.ValuesPath), name), holds: holds, table: table}
 }
 
-// load reads the file into stored, and has restore put that in the table.
-func (f *tableFile) load(stored proto.Message, restore func()) {
+// load fills the table from the file.
+func (f *tableFile) load(now time.Time) {
+	f.writing.Lock()
+	defer f.writing.Unlock()
 	data, err := vfs.ReadFile(f.fsys, f.path)
-	if errors.Is(err, fs.ErrNotExist) {
-		return
-	}
 	if err == nil {
-		err = proto.Unmarshal(data, stored)
+		err = f.table().restore(data, now)
 	}
-	if err != nil {
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		f.log.Warn("cannot read "+f.holds+"; the brokers that run will say that again", "file", f.path, "error", err)
-		return
 	}
-	restore()
-	f.saved, f.written = f.serial(), f.serial()
+	f.saved = f.table().changes()
+	f.written = f.saved
 }
 
 // save writes the file outside the actor, if it is out of date.
-func (f *tableFile) save(ctx *kit.Context) {
-	serial := f.serial()
+func (f *tableFile) save(ctx *actorkit.Context) {
+	serial := f.table().changes()
 	if f.saving || f.saved == serial {
 		return
 	}
-	contents := f.contents()
+	contents := f.table().snapshot()
 	f.saving = true
 	ctx.Go(func() error { return f.write(contents, serial) }, func(err error) {
 		f.onSaved(serial, err)
@@ -79,14 +83,17 @@ func (f *tableFile) save(ctx *kit.Context) {
 	})
 }
 
-// resume is for a new instance of the actor, which will not hear of the last one's write.
-func (f *tableFile) resume(ctx *kit.Context) {
+// resume goes on saving in a new instance of the actor, which will not hear of the last one's write.
+func (f *tableFile) resume(ctx *actorkit.Context) {
 	f.saving = false
 	f.save(ctx)
 }
 
-// saveNow is for the stop.
-func (f *tableFile) saveNow() { f.onSaved(f.serial(), f.write(f.contents(), f.serial())) }
+// saveNow writes the file inside the actor, which is stopping.
+func (f *tableFile) saveNow() {
+	serial := f.table().changes()
+	f.onSaved(serial, f.write(f.table().snapshot(), serial))
+}
 
 // write replaces the file, unless that has the table at this serial or a later one.
 func (f *tableFile) write(contents proto.Message, serial uint64) error {
@@ -99,10 +106,7 @@ func (f *tableFile) write(contents proto.Message, serial uint64) error {
 	if err != nil {
 		return err
 	}
-	if err := makeFolder(f.fsys, filepath.Dir(f.path)); err != nil {
-		return err
-	}
-	if err := vfs.Replace(f.fsys, f.path, data); err != nil {
+	if err := replaceFile(f.fsys, f.path, data); err != nil {
 		return err
 	}
 	f.written = serial

@@ -59,7 +59,8 @@ func (v *values) edit(namespace string, change func(map[string]string)) error {
 	maps.Copy(next.Table, v.Table)
 	next.Table[namespace] = map[string]string{}
 	maps.Copy(next.Table[namespace], v.Table[namespace])
-	if change(next.Table[namespace]); len(next.Table[namespace]) == 0 {
+	change(next.Table[namespace])
+	if len(next.Table[namespace]) == 0 {
 		delete(next.Table, namespace)
 	}
 	data, err := json.MarshalIndent(next, "", "\t")
@@ -69,17 +70,21 @@ func (v *values) edit(namespace string, change func(map[string]string)) error {
 	if len(data) > maxValuesBytes {
 		return messages.Errorf(messages.Error_BAD_REQUEST, "the key-value config would have %d bytes; the limit is %d", len(data), maxValuesBytes)
 	}
-	if err := makeFolder(v.fsys, filepath.Dir(v.path)); err != nil {
-		return err
-	}
-	if err := vfs.Replace(v.fsys, v.path, data); err != nil {
+	if err := replaceFile(v.fsys, v.path, data); err != nil {
 		return err
 	}
 	v.Table = next.Table
 	return nil
 }
 
-// makeFolder makes each new name durable, or a power loss would take the file with the folder.
+func replaceFile(fsys vfs.FS, path string, data []byte) error {
+	if err := makeFolder(fsys, filepath.Dir(path)); err != nil {
+		return err
+	}
+	return vfs.Replace(fsys, path, data)
+}
+
+// makeFolder creates a folder and its parents. It syncs each new name, or a power loss would take the file with the folder.
 func makeFolder(fsys vfs.FS, dir string) error {
 	parent := filepath.Dir(dir)
 	if _, err := fsys.List(dir); !errors.Is(err, fs.ErrNotExist) || parent == dir {

@@ -6,18 +6,19 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/troupemq/troupe/actors/internal/view"
+	"github.com/troupemq/troupe/actors/internal/actorkit"
+	"github.com/troupemq/troupe/actors/internal/catalog"
 	"github.com/troupemq/troupe/messages"
 )
 
 func TestWatchesAreLimitedForAConnectionAndInAll(t *testing.T) {
 	w := newWatches()
-	session := func(connection, id int) view.Session {
-		return view.Session{Address: strconv.Itoa(connection), ID: strconv.Itoa(id)}
+	session := func(connection, id int) actorkit.Session {
+		return actorkit.Session{Address: strconv.Itoa(connection), ID: strconv.Itoa(id)}
 	}
 	const topics = 1000
 	for i := range maxWatches {
-		if refusal := w.add(session(i/view.MaxTopics, i/topics), strconv.Itoa(i%topics)); refusal != nil {
+		if refusal := w.add(session(i/catalog.MaxTopics, i/topics), strconv.Itoa(i%topics)); refusal != nil {
 			require.Nil(t, refusal, "watch %d", i)
 		}
 	}

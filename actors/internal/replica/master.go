@@ -2,17 +2,16 @@ package replica
 
 import (
 	"cmp"
-	"maps"
 	"slices"
 	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/troupemq/troupe/actors/internal/kit"
-	"github.com/troupemq/troupe/actors/internal/view"
+	"github.com/troupemq/troupe/actors/internal/actorkit"
 	"github.com/troupemq/troupe/messages"
-	"github.com/troupemq/troupe/storage"
+	"github.com/troupemq/troupe/messages/local"
+	"github.com/troupemq/troupe/storage/commitlog"
 )
 
 const (
@@ -29,48 +28,56 @@ const (
 // Each slave asks for one piece at a time, read outside the actor, so one that is
 // catching up takes no more than its share of the disk.
 type master struct {
-	*shift
-	slaves map[int64]*follower
-	sweep  *kit.Timer
-	yield  *kit.Timer
-	// gathering: slaves of an older release may have yet to come back after the master's upgrade.
-	gathering bool
+	*roleSession
+	// slaves are in the order of their ids.
+	slaves      []*follower
+	reportTimer *actorkit.Timer
+	yieldTimer  *actorkit.Timer
+	// awaitingSlaves: slaves of an older release may have yet to come back after the master's upgrade.
+	awaitingSlaves bool
 }
 
 // follower is a slave, as its master knows it.
 type follower struct {
-	fetch      *messages.Fetch
-	session    view.Session
-	heard, fed time.Time
+	fetch         *messages.Fetch
+	session       actorkit.Session
+	heard, sentAt time.Time
 	// answer is set while the fetch is held.
 	answer func(proto.Message)
-	hold   *kit.Timer
+	hold   *actorkit.Timer
 }
 
-func newMaster(s *shift) *master { return &master{shift: s, slaves: map[int64]*follower{}} }
-
 func (m *master) start() {
-	m.consider(m.seen)
-	m.gatherSlaves()
+	m.stepDownIfSuperseded(m.masterSeen)
+	if m.store.WritesFormat2() {
+		return
+	}
+	// The slaves get time to say which format they read, so that the first to come back
+	// does not speak for all. Those that are gone for good hold nothing back for longer.
+	m.awaitingSlaves = m.shape().HasMessages // a new group need not wait
+	m.after(peerWait, func() {
+		m.awaitingSlaves = false
+		m.considerFormat()
+	})
 }
 
 func (m *master) receive(msg any) bool {
 	switch msg := msg.(type) {
-	case *messages.Synced:
+	case *local.Synced:
 		for _, f := range m.slaves {
-			m.feed(f)
+			m.sendEntries(f)
 		}
 	case *messages.Fetch:
 		m.onFetch(msg)
 	case *actor.Terminated:
 		for _, f := range m.slaves {
-			if f.session == view.SessionOf(msg.Who) {
+			if f.session == actorkit.SessionOf(msg.Who) {
 				f.heard = time.Time{}
 			}
 		}
-		m.report()
+		m.reportToWriter()
 	case *messages.MasterSeen:
-		m.consider(msg)
+		m.stepDownIfSuperseded(msg)
 		m.ctx.Respond(&messages.Done{})
 	case *messages.Yield:
 		m.onYield()
@@ -80,112 +87,124 @@ func (m *master) receive(msg any) bool {
 	return true
 }
 
-// consider makes a master a slave if its group has moved on to a later epoch.
-func (s *shift) consider(seen *messages.MasterSeen) {
-	post := s.store.Post()
-	if !storage.LaterEpoch(seen.GetTerm(), post.Term) {
+// stepDownIfSuperseded makes a master a slave if its group has moved on to a later epoch.
+func (s *roleSession) stepDownIfSuperseded(seen *messages.MasterSeen) {
+	state := s.state()
+	if !messages.LaterEpoch(seen.GetTerm(), state.Term) {
 		return
 	}
 	s.Log.Warn("another broker of the group was promoted; this one becomes its slave", "master", seen.Master.GetAddress())
-	post.Role, post.Term, post.BrokerID = storage.Slave, seen.Term, cmp.Or(seen.Master.GetFormerId(), post.BrokerID)
-	s.publish(*FirstStanding(s.settings, post, nil))
-	s.check(s.store.SetPost(post))
-	s.reopen(new(messages.Reopen), "it is becoming a slave")
+	state.Role, state.Term, state.BrokerID = commitlog.Slave, seen.Term, cmp.Or(seen.Master.GetFormerId(), state.BrokerID)
+	s.publish(*initialLeadership(s.settings, state, nil))
+	s.saveState(state)
+	s.reopen(new(local.Reopen), "it is becoming a slave")
 }
 
 func (m *master) onFetch(msg *messages.Fetch) {
-	answer, id := m.owed.Take(m.ctx), msg.Slave.GetId()
-	if msg.Slave.GetName() != m.settings.Name || id <= 0 || msg.SkipBytes < 0 || m.slaves[id] == nil && len(m.slaves) >= maxSlaves {
+	answer, id := m.pending.Defer(m.ctx), msg.Slave.GetId()
+	at, known := slices.BinarySearchFunc(m.slaves, id, func(f *follower, id int64) int { return cmp.Compare(f.fetch.Slave.Id, id) })
+	valid := msg.Slave.GetName() == m.settings.Name && id > 0 && msg.SkipBytes >= 0
+	if !valid || !known && len(m.slaves) >= maxSlaves {
 		answer(messages.Errorf(messages.Error_BAD_REQUEST, "the master at %s takes up to %d slaves, named %s and with a brokerId above 0",
 			m.settings.ReplicaAddress, maxSlaves, m.settings.Name))
 		return
 	}
-	if m.consider(&messages.MasterSeen{Term: msg.Slave.GetTerm()}); m.over {
+	m.stepDownIfSuperseded(&messages.MasterSeen{Term: msg.Slave.GetTerm()})
+	if m.ended {
 		return
 	}
 	shape := m.shape()
-	if shape.End = m.store.Synced(); msg.LogId != shape.LogId || !storage.LeadsUpTo(shape, msg.LogOffset, msg.LastTerm) {
-		answer(&messages.Fetched{Shape: shape, Term: m.store.Post().Term, LogEnd: m.store.End()})
+	shape.End = m.commitLog.Synced()
+	if msg.LogId != shape.LogId || !commitlog.LeadsUpTo(shape, msg.LogOffset, msg.LastTerm) {
+		answer(&messages.Fetched{Shape: shape, Term: m.term(), LogEnd: m.commitLog.End()})
 		m.checkAgain(msg, shape)
 		return
 	}
-	f := &follower{fetch: msg, session: view.SessionOf(m.ctx.Sender()), heard: time.Now(), answer: answer}
-	if known := m.slaves[id]; known == nil || known.session != f.session {
+	f := &follower{fetch: msg, session: actorkit.SessionOf(m.ctx.Sender()), heard: m.ctx.Now(), answer: answer}
+	if !known {
+		m.slaves = slices.Insert(m.slaves, at, new(follower))
+	}
+	last := m.slaves[at]
+	m.slaves[at] = f
+	if !known || last.session != f.session {
 		m.ctx.Watch(f.session.PID())
 	}
-	if known := m.slaves[id]; known != nil && !known.fed.IsZero() && msg.LogOffset > known.fetch.LogOffset {
-		m.View.ReplicationTime.Add(time.Since(known.fed))
+	if !last.sentAt.IsZero() && msg.LogOffset > last.fetch.LogOffset {
+		m.View.Meters.ReplicationTime.Add(m.ctx.Since(last.sentAt))
 	}
-	m.slaves[id] = f
-	delete(m.compared, id)
+	delete(m.recheckedFor, id)
 	m.considerFormat()
-	m.report()
-	if m.feed(f); f.answer != nil {
-		f.hold = m.after(fetchHold, func() { f.take()(m.fetched()) })
+	m.reportToWriter()
+	m.sendEntries(f)
+	if f.answer != nil {
+		f.hold = m.after(fetchHold, func() { f.takeAnswer()(m.fetched()) })
 	}
 }
 
-func (f *follower) take() (answer func(proto.Message)) {
+func (f *follower) takeAnswer() (answer func(proto.Message)) {
 	f.hold.Stop()
 	answer, f.answer = f.answer, nil
 	return answer
 }
 
 func (m *master) fetched() *messages.Fetched {
-	return &messages.Fetched{Term: m.store.Post().Term, LogEnd: m.store.End()}
+	return &messages.Fetched{Term: m.term(), LogEnd: m.commitLog.End()}
 }
 
-func (m *master) feed(f *follower) {
-	synced := m.store.Synced()
+func (m *master) sendEntries(f *follower) {
+	synced := m.commitLog.Synced()
 	if f.answer == nil || f.fetch.LogOffset >= synced {
 		return
 	}
-	f.fed = time.Now()
-	m.readEntries(m.fetched(), f.fetch.LogOffset, synced, f.fetch.SkipBytes, f.take())
+	f.sentAt = m.ctx.Now()
+	m.readEntries(m.fetched(), f.fetch.LogOffset, synced, f.fetch.SkipBytes, f.takeAnswer())
 }
 
-func (f *follower) inTouch() bool { return time.Since(f.heard) < touchTime }
-
-func (m *master) report() {
+// reportToWriter tells a SYNC_MASTER's writer how far the slaves are.
+func (m *master) reportToWriter() {
 	if !m.settings.SyncMaster {
 		return
 	}
-	news := new(messages.Replicated)
+	progress := new(local.Replicated)
 	for _, f := range m.slaves {
-		news.LogOffset = max(news.LogOffset, f.fetch.LogOffset)
-		news.InStep = news.InStep || f.inTouch() && m.store.End()-f.fetch.LogOffset <= maxSlaveGap
+		progress.LogOffset = max(progress.LogOffset, f.fetch.LogOffset)
+		progress.InStep = progress.InStep || m.recent(f.heard) && m.commitLog.End()-f.fetch.LogOffset <= maxSlaveGap
 	}
-	m.ctx.Send(m.Writer, news)
-	if news.InStep && !m.sweep.Pending() {
-		m.sweep = m.after(fetchHold, m.report)
+	m.ctx.Send(m.Writer, progress)
+	if progress.InStep && !m.reportTimer.Pending() {
+		m.reportTimer = m.after(fetchHold, m.reportToWriter)
 	}
 }
 
+// onYield stops the writes for a slave that is being promoted, and tells it where the log ends.
 func (m *master) onYield() {
-	answer, standing := m.owed.Take(m.ctx), *FirstStanding(m.settings, m.store.Post(), nil)
-	m.yield.Stop()
-	m.yield = m.after(yieldTime, func() { m.publish(standing) })
+	answer, leadership := m.pending.Defer(m.ctx), *initialLeadership(m.settings, m.state(), nil)
+	m.yieldTimer.Stop()
+	m.yieldTimer = m.after(yieldTime, func() { m.publish(leadership) })
 	// The groups' last offsets go in while the writer still takes them.
-	m.ask(m.Broker, &messages.Drain{}, time.Second, func(proto.Message) {
-		yielding := standing
+	m.ask(m.Broker, &local.Drain{}, time.Second, func(proto.Message) {
+		yielding := leadership
 		yielding.Leader, yielding.Why = false, "a slave is taking over"
 		m.publish(yielding)
-		m.ask(m.Writer, &messages.Drain{}, time.Second, func(outcome proto.Message) {
-			if kit.Refusal(outcome) != nil {
-				answer(outcome)
-				return
-			}
-			m.check(m.store.Sync())
-			m.receive(&messages.Synced{})
-			answer(&messages.Offset{Offset: m.store.End()})
-		})
+		m.ask(m.Writer, &local.Drain{}, time.Second, actorkit.Expect(answer, func(proto.Message) {
+			m.syncLog()
+			m.receive(&local.Synced{})
+			answer(&messages.Offset{Offset: m.commitLog.End()})
+		}))
 	})
 }
 
 func (m *master) describe(report *messages.Replicas) {
-	for _, id := range slices.Sorted(maps.Keys(m.slaves)) {
-		f := m.slaves[id]
-		report.Others = append(report.Others, &messages.Replica{BrokerId: id, Address: f.fetch.Slave.HaAddress, Role: messages.Replica_SLAVE,
-			LagBytes: report.LogEnd - f.fetch.LogOffset, InTouch: f.inTouch()})
+	for _, f := range m.slaves {
+		report.Others = append(report.Others, &messages.Replica{BrokerId: f.fetch.Slave.Id, Address: f.fetch.Slave.HaAddress, Role: messages.Replica_SLAVE,
+			LagBytes: report.LogEnd - f.fetch.LogOffset, InTouch: m.recent(f.heard)})
+	}
+}
+
+// considerFormat raises the log's format unless a slave is known not to understand the present one.
+func (m *master) considerFormat() {
+	outdated := slices.ContainsFunc(m.slaves, func(f *follower) bool { return f.fetch.Format < commitlog.Format })
+	if !m.awaitingSlaves && !outdated {
+		m.raiseFormat()
 	}
 }

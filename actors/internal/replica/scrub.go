@@ -7,7 +7,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/troupemq/troupe/messages"
-	"github.com/troupemq/troupe/storage"
+	"github.com/troupemq/troupe/storage/commitlog"
 )
 
 const (
@@ -19,8 +19,8 @@ const (
 	mostScrubRest   = 24 * time.Hour
 )
 
-// findings is what the scrub and repairs have come to since the broker started.
-type findings struct {
+// scrubStats counts the scrubbing and the repairs since the broker started.
+type scrubStats struct {
 	passes, checkedBytes, repairs int64
 	repairedAt                    time.Time
 	// failure is the last error, and failedPass the count of passes at that time.
@@ -28,19 +28,19 @@ type findings struct {
 	failedPass int64
 }
 
-func (f *findings) repaired(stretches int) {
+func (s *scrubStats) repaired(stretches int, now time.Time) {
 	if stretches > 0 {
-		f.repairs, f.repairedAt = f.repairs+int64(stretches), time.Now()
+		s.repairs, s.repairedAt = s.repairs+int64(stretches), now
 	}
 }
 
-func (f *findings) describe() *messages.Scrub {
-	described := &messages.Scrub{Passes: f.passes, CheckedBytes: f.checkedBytes, Repairs: f.repairs}
-	if f.repairs > 0 {
-		described.RepairedAgoMs = time.Since(f.repairedAt).Milliseconds()
+func (s *scrubStats) describe(now time.Time) *messages.Scrub {
+	described := &messages.Scrub{Passes: s.passes, CheckedBytes: s.checkedBytes, Repairs: s.repairs}
+	if s.repairs > 0 {
+		described.RepairedAgoMs = now.Sub(s.repairedAt).Milliseconds()
 	}
-	if f.passes <= f.failedPass+1 {
-		described.Failure = f.failure
+	if s.passes <= s.failedPass+1 {
+		described.Failure = s.failure
 	}
 	return described
 }
@@ -48,32 +48,30 @@ func (f *findings) describe() *messages.Scrub {
 // scrub reads the whole log again and again, outside the actor, so that damage is found
 // while another copy is still intact. The store passes what it finds on to repair.
 type scrub struct {
-	*shift
-	scrubber  *storage.Scrubber
+	*roleSession
+	scrubber  *commitlog.Scrubber
 	passBytes int64
 }
 
-func (s *shift) startScrub() { s.after(leastScrubRest, (&scrub{shift: s}).step) }
-
 func (s *scrub) step() {
-	var step storage.ScrubStep
+	var step commitlog.ScrubStep
 	s.ctx.Go(func() error {
 		return s.opened.Do(func() (err error) {
 			if s.scrubber == nil {
-				s.scrubber = s.store.NewScrubber()
+				s.scrubber = s.commitLog.NewScrubber()
 			}
 			step, err = s.scrubber.Step()
 			return err
 		})
 	}, func(err error) {
-		if !s.over {
+		if !s.ended {
 			s.replace(step.Unreadable, func() { s.after(s.count(step, err), s.step) })
 		}
 	})
 }
 
 // replace writes a peer's copy over each stretch that the disk cannot read. What stays is tried again in the next pass.
-func (s *scrub) replace(stretches []storage.Unreadable, then func()) {
+func (s *scrub) replace(stretches []commitlog.Unreadable, then func()) {
 	if len(stretches) == 0 {
 		then()
 		return
@@ -81,9 +79,9 @@ func (s *scrub) replace(stretches []storage.Unreadable, then func()) {
 	bad := stretches[0]
 	peers, _ := s.repair.peers()
 	s.collect(bad.Request, peers, nil, func(frames []byte) {
-		if s.store.Replace(bad, frames) == nil {
+		if err := s.commitLog.ReplaceUnreadable(bad, frames); err == nil {
 			s.Log.Warn("a part of the commit log could not be read, and is written again from another broker's copy", "error", bad.Err)
-			s.findings.repaired(1)
+			s.scrubStats.repaired(1, s.ctx.Now())
 		} else {
 			s.fail(bad.Err)
 		}
@@ -99,9 +97,9 @@ func (s *scrub) collect(request *messages.ReadLog, peers []string, frames []byte
 		then(frames)
 		return
 	}
-	s.repair.borrow(peers[0], rest, nil, func(lent *messages.LogFrames) {
-		if len(lent.GetFrames()) > 0 && lent.LogOffset == rest.LogOffset {
-			s.collect(request, peers, append(frames, lent.Frames...), then)
+	s.repair.readFromPeer(peers[0], rest, nil, func(copied *messages.LogFrames) {
+		if len(copied.GetFrames()) > 0 && copied.LogOffset == rest.LogOffset {
+			s.collect(request, peers, append(frames, copied.Frames...), then)
 		} else {
 			s.collect(request, peers[1:], frames, then)
 		}
@@ -109,27 +107,27 @@ func (s *scrub) collect(request *messages.ReadLog, peers []string, frames []byte
 }
 
 func (s *scrub) fail(err error) {
-	found := &s.findings
-	if found.describe().Failure == "" {
+	stats := &s.scrubStats
+	if stats.describe(s.ctx.Now()).Failure == "" {
 		s.Log.Error("cannot check a part of the commit log", "error", err)
 	}
-	found.failure, found.failedPass = strings.ToValidUTF8(err.Error(), "?"), found.passes
+	stats.failure, stats.failedPass = strings.ToValidUTF8(err.Error(), "?"), stats.passes
 }
 
 // count takes in the result of a step, and returns the pause before the next.
-func (s *scrub) count(step storage.ScrubStep, err error) time.Duration {
-	found := &s.findings
+func (s *scrub) count(step commitlog.ScrubStep, err error) time.Duration {
+	stats := &s.scrubStats
 	if err != nil {
 		s.fail(err)
 	}
-	found.repaired(step.Rewritten)
-	found.checkedBytes += step.Bytes
+	stats.repaired(step.Rewritten, s.ctx.Now())
+	stats.checkedBytes += step.Bytes
 	s.passBytes += step.Bytes
 	if !step.PassEnded {
 		return scrubTime(step.Bytes)
 	}
 	rest := min(max(scrubRestFactor*scrubTime(s.passBytes), leastScrubRest), mostScrubRest)
-	found.passes, s.passBytes = found.passes+1, 0
+	stats.passes, s.passBytes = stats.passes+1, 0
 	return rest
 }
 

@@ -6,9 +6,10 @@ import (
 	"github.com/asynkron/protoactor-go/actor"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/troupemq/troupe/actors/internal/kit"
+	"github.com/troupemq/troupe/actors/internal/actorkit"
 	"github.com/troupemq/troupe/messages"
-	"github.com/troupemq/troupe/storage"
+	"github.com/troupemq/troupe/messages/local"
+	"github.com/troupemq/troupe/storage/commitlog"
 )
 
 const (
@@ -20,7 +21,7 @@ const (
 // slave copies its master's log. It asks for more once it has synced and applied
 // what it has, so each request is also its acknowledgement.
 type slave struct {
-	*shift
+	*roleSession
 	address string
 	master  *actor.PID
 	applied int64
@@ -30,8 +31,8 @@ type slave struct {
 	masterEnd int64
 	heard     time.Time
 	promotion *promotion
-	// inLine: the master has found this log to be a part of its own. apart: one of the two refuses the other.
-	inLine, apart bool
+	// isPrefix: the master has found this log to be a part of its own. diverged: one of the two refuses the other.
+	isPrefix, diverged bool
 }
 
 // promotion waits for the end of the log of a master that has yielded.
@@ -45,7 +46,7 @@ func (s *slave) start() { s.findMaster() }
 
 func (s *slave) receive(msg any) bool {
 	switch msg := msg.(type) {
-	case *messages.Applied:
+	case *local.Applied:
 		if msg.Opening == s.opened.Number {
 			s.applied = msg.LogOffset
 			s.fetch()
@@ -55,137 +56,145 @@ func (s *slave) receive(msg any) bool {
 		s.ctx.Respond(&messages.Done{})
 	case *messages.Promote:
 		s.beginPromotion()
-	case *messages.Fetch:
-		return s.feedMaster(msg)
-	case *messages.Synced:
+	case *messages.Fetch: // only from a master that is checking its log
+		if msg.Slave.GetName() != s.settings.Name || msg.Slave.GetId() != 0 {
+			return false
+		}
+		s.copyLog(&messages.CopyLog{LogId: msg.LogId, LogOffset: msg.LogOffset, End: s.commitLog.Applied(), SkipBytes: msg.SkipBytes})
+	case *local.Synced:
 	default:
 		return false
 	}
 	return true
 }
 
-// findMaster believes haMasterAddress, until a promotion has outdated it.
+// findMaster chooses whom to copy from: haMasterAddress, until a promotion has outdated it.
 func (s *slave) findMaster() {
-	address, post, seen := s.settings.MasterAddress, s.store.Post(), s.seen.GetMaster()
-	if seen != nil && seen.HaAddress != s.settings.ReplicaAddress && !storage.LaterEpoch(post.Term, seen.Term) {
-		if address == "" || storage.LaterEpoch(seen.Term, 0) {
+	address, state, seen := s.settings.MasterAddress, s.state(), s.masterSeen.GetMaster()
+	if seen != nil && seen.HaAddress != s.settings.ReplicaAddress && !messages.LaterEpoch(state.Term, seen.Term) {
+		if address == "" || messages.LaterEpoch(seen.Term, 0) {
 			address = seen.HaAddress
 		}
 		if s.settings.ID == 0 && seen.FormerId > 0 {
-			post.BrokerID = seen.FormerId
-			s.check(s.store.SetPost(post))
+			state.BrokerID = seen.FormerId
+			s.saveState(state)
 		}
 	}
 	if address != "" && address != s.address {
 		s.address, s.master, s.partial = address, s.Dial(address), nil
-		s.inLine, s.apart = false, false
+		s.isPrefix, s.diverged = false, false
 	}
-	s.show()
+	s.publishLeadership()
 	s.fetch()
 }
 
-func (s *slave) show() {
-	standing := FirstStanding(s.settings, s.store.Post(), nil)
-	standing.Master = s.master
-	s.publish(*standing)
+func (s *slave) publishLeadership() {
+	leadership := initialLeadership(s.settings, s.state(), nil)
+	leadership.Master = s.master
+	s.publish(*leadership)
 }
 
 func (s *slave) node() *messages.BrokerNode {
-	standing := s.View.Standing.Load()
-	return &messages.BrokerNode{Cluster: s.settings.ClusterName, Name: s.settings.Name, Id: standing.BrokerID,
-		Address: s.settings.Host().String(), HaAddress: s.settings.ReplicaAddress, Term: standing.Term}
+	leadership := s.View.Leadership()
+	return &messages.BrokerNode{Cluster: s.settings.ClusterName, Name: s.settings.Name, Id: leadership.BrokerID,
+		Address: s.settings.Host().String(), HaAddress: s.settings.ReplicaAddress, Term: leadership.Term}
 }
 
+// fetch asks the master for more, unless a promotion that waited for the log can now go ahead.
 func (s *slave) fetch() {
-	if p := s.promotion; p != nil && !s.over && (s.apart || p.logEnd >= 0 && s.inLine && s.applied >= p.logEnd) {
-		s.promote(s.apart)
+	if p := s.promotion; p != nil && !s.ended {
+		hasAll := p.logEnd >= 0 && s.isPrefix && s.applied >= p.logEnd
+		if hasAll || s.diverged {
+			s.promote(s.diverged)
+		}
 	}
-	if s.over || s.fetching || s.master == nil || s.applied < s.store.End() {
+	if s.ended || s.fetching || s.master == nil || s.applied < s.commitLog.End() {
 		return
 	}
-	request := &messages.Fetch{Slave: s.node(), Format: storage.Format, LogId: s.store.ID(), LogOffset: s.applied, SkipBytes: int64(len(s.partial))}
-	if s.applied > s.store.Start() {
-		_, request.LastTerm = s.spine.Last()
+	request := &messages.Fetch{Slave: s.node(), Format: commitlog.Format, LogId: s.commitLog.ID(), LogOffset: s.applied, SkipBytes: int64(len(s.partial))}
+	if s.applied > s.commitLog.Start() {
+		_, request.LastTerm = s.replicationLog.Last()
 	}
 	master := s.master
 	s.fetching = true
 	s.ask(master, request, fetchTimeout, func(answer proto.Message) {
-		pause := fetchPause
-		if fetched, refusal := kit.As[*messages.Fetched](answer); refusal != nil {
-			s.partial, s.apart = nil, master == s.master && refusal.Code == messages.Error_BAD_REQUEST
-			s.complain("cannot copy from the master: " + refusal.Text)
-		} else if master != s.master || s.take(fetched) {
-			pause = 0
-		}
+		fetched, refusal := actorkit.As[*messages.Fetched](answer)
 		again := func() {
 			s.fetching = false
 			s.fetch()
 		}
-		if pause > 0 {
-			s.after(pause, again)
-		} else {
+		if refusal != nil {
+			s.partial, s.diverged = nil, master == s.master && refusal.Code == messages.Error_BAD_REQUEST
+			s.reportProblem("cannot copy from the master: " + refusal.Text)
+		}
+		goOn := refusal == nil && (master != s.master || s.onFetched(fetched))
+		if goOn {
 			again()
+		} else {
+			s.after(fetchPause, again)
 		}
 	})
 }
 
-// take reports whether the answer let the slave go on.
-func (s *slave) take(fetched *messages.Fetched) bool {
-	post := s.store.Post()
-	if s.inLine, s.apart = false, true; storage.LaterEpoch(post.Term, fetched.Term) {
-		s.complain("the master at " + s.address + " is of an earlier epoch")
+// onFetched appends the master's entries, or lines the log up with its shape. It reports whether the slave can go on.
+func (s *slave) onFetched(fetched *messages.Fetched) bool {
+	state := s.state()
+	s.isPrefix, s.diverged = false, true
+	if messages.LaterEpoch(state.Term, fetched.Term) {
+		s.reportProblem("the master at " + s.address + " is of an earlier epoch")
 		return false
 	}
-	if s.heard, s.masterEnd = time.Now(), fetched.LogEnd; fetched.Shape != nil {
+	s.heard, s.masterEnd = s.ctx.Now(), fetched.LogEnd
+	if fetched.Shape != nil {
 		s.partial = nil
-		if outlasts(s.shape(), fetched.Shape, fetched.Term) {
-			s.complainOfStranded("the master at " + s.address + " has lost a part of the log, and this slave may have the only copy")
+		if slaveHasMore(s.shape(), fetched.Shape, fetched.Term) {
+			s.reportOnlyCopy("the master at " + s.address + " has lost a part of the log, and this slave may have the only copy")
 		} else {
-			s.apart = !s.lineUp(fetched.Shape)
+			s.diverged = !s.lineUp(fetched.Shape)
 		}
 		return false
 	}
-	s.inLine, s.apart = true, false
-	if fetched.Term > post.Term {
-		post.Term = fetched.Term
-		s.check(s.store.SetPost(post))
-		s.show()
+	s.isPrefix, s.diverged = true, false
+	if fetched.Term > state.Term {
+		state.Term = fetched.Term
+		s.saveState(state)
+		s.publishLeadership()
 	}
-	s.complain("")
+	s.reportProblem("")
 	data := fetched.Entries
 	if s.partial != nil {
 		data = append(s.partial, data...)
 	}
-	if s.partial = nil; fetched.More {
+	s.partial = nil
+	if fetched.More {
 		s.partial = data
 		return true
 	}
 	for len(data) > 0 {
-		info, err := storage.Inspect(data)
-		s.check(err)
-		s.check(s.spine.Copy(data[:info.Bytes]))
-		s.ctx.Send(s.Reput, &messages.Written{Opening: s.opened.Number, Entry: data[:info.Bytes], Foreign: true})
-		data = data[info.Bytes:]
+		entry, rest := s.appendEntry(data)
+		s.ctx.Send(s.Reput, &local.Written{Opening: s.opened.Number, Entry: entry, Foreign: true})
+		data = rest
 	}
 	if len(fetched.Entries) > 0 {
-		s.ctx.Send(s.Flush, &messages.Unsynced{})
+		s.ctx.Send(s.Flush, &local.Unsynced{})
 	}
 	return true
 }
 
-// beginPromotion asks even a master that has not been heard, since the slave may have just started.
+// beginPromotion asks the master to yield, even one that has not been heard: the slave may have just started.
 func (s *slave) beginPromotion() {
 	if s.promotion != nil {
 		s.ctx.Respond(messages.Errorf(messages.Error_UNAVAILABLE, "the slave is being promoted already"))
 		return
 	}
-	p := &promotion{answer: s.owed.Take(s.ctx), logEnd: -1}
-	if s.promotion = p; s.master == nil || s.apart {
+	p := &promotion{answer: s.pending.Defer(s.ctx), logEnd: -1}
+	s.promotion = p
+	if s.master == nil || s.diverged {
 		s.promote(true)
 		return
 	}
 	s.ask(s.master, &messages.Yield{}, yieldTimeout, func(answer proto.Message) {
-		end, refusal := kit.As[*messages.Offset](answer)
+		end, refusal := actorkit.As[*messages.Offset](answer)
 		if refusal != nil {
 			s.promote(true)
 			return
@@ -201,19 +210,20 @@ func (s *slave) beginPromotion() {
 
 // promote opens an epoch. lostTail says that the old master may have had more.
 func (s *slave) promote(lostTail bool) {
-	post, node := s.store.Post(), s.node()
-	post.Role, post.Term, post.BrokerID = storage.Master, storage.NextEpoch(max(post.Term, s.seen.GetTerm())), node.Id
+	state, node := s.state(), s.node()
+	state.Role, state.Term, state.BrokerID = commitlog.Master, messages.NextEpoch(max(state.Term, s.masterSeen.GetTerm())), node.Id
 	if lostTail {
-		s.check(s.store.MarkTailLost())
+		s.ctx.FailOn(s.store.MarkTailLost())
 	}
-	s.check(s.store.SetPost(post))
+	s.saveState(state)
 	s.Log.Warn("this slave is promoted to master", "hasAllOfTheOldMaster", !lostTail)
-	if node.Id, node.FormerId, node.Term = 0, node.Id, post.Term; s.master != nil {
-		s.ctx.Send(s.master, &messages.MasterSeen{Master: node, Term: post.Term})
+	node.Id, node.FormerId, node.Term = 0, node.Id, state.Term
+	if s.master != nil {
+		s.ctx.Send(s.master, &messages.MasterSeen{Master: node, Term: state.Term})
 	}
-	s.complain("")
+	s.reportProblem("")
 	s.promotion.answer(&messages.Done{})
-	s.reopen(&messages.Reopen{}, "it is becoming the master")
+	s.reopen(&local.Reopen{}, "it is becoming the master")
 }
 
 func (s *slave) describe(report *messages.Replicas) {
@@ -222,7 +232,7 @@ func (s *slave) describe(report *messages.Replicas) {
 		report.Self.LagBytes = max(0, s.masterEnd-report.LogEnd)
 	}
 	if s.master != nil {
-		report.Others = []*messages.Replica{{Address: s.address, InTouch: time.Since(s.heard) < touchTime && s.problem == ""}}
+		report.Others = []*messages.Replica{{Address: s.address, InTouch: s.recent(s.heard) && s.problem == ""}}
 	} else if report.Problem == "" {
 		report.Problem = "no name server knows of a master"
 	}

@@ -1,14 +1,17 @@
 package subscribers
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"time"
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/troupemq/troupe/actors/internal/kit"
+	"github.com/troupemq/troupe/actors/internal/actorkit"
+	"github.com/troupemq/troupe/actors/internal/knowngroups"
 	"github.com/troupemq/troupe/messages"
+	"github.com/troupemq/troupe/messages/local"
 )
 
 const (
@@ -19,7 +22,7 @@ const (
 
 // inquiry asks the name servers about a key that this broker does not know.
 type inquiry struct {
-	key Key
+	key knowngroups.Key
 	// started: it is waiting its turn or under way. One that has a sighting stays until a name server answers.
 	started bool
 	// sighting is nil unless a client has shown the group to read the topic.
@@ -44,23 +47,23 @@ type listing struct {
 }
 
 // note makes a group known on a topic.
-func (t *tracker) note(msg *messages.NoteSubscriber, answer func(proto.Message)) {
-	key := Key{msg.Group, msg.Topic}
+func (t *tracker) note(msg *local.NoteSubscriber, answer func(proto.Message)) {
+	key := knowngroups.Key{Group: msg.Group, Topic: msg.Topic}
 	record := t.record(key)
 	switch {
-	case Covers(record, msg.Choice) || !key.Valid() || t.full && record == nil:
+	case knowngroups.Covers(record, msg.Choice) || !key.Valid() || t.full && record == nil:
 		answer(&messages.Done{})
 	case record.Known():
-		t.spread(renewed(record, msg.Choice))
-		t.keep(key, answer)
+		t.learnAndSend(renewed(record, msg.Choice))
+		t.saveThenAnswer(key, answer)
 	default:
-		t.inquire(key, t.sight(msg), func(bool) { t.keep(key, answer) })
+		t.inquire(key, t.newSighting(msg), func(bool) { t.saveThenAnswer(key, answer) })
 	}
 }
 
 // renewed is a known record after another sign of its group.
 func renewed(record *messages.Subscriber, choice messages.Subscriber_Choice) *messages.Subscriber {
-	next := Portable(record)
+	next := knowngroups.Portable(record)
 	next.Pauses += next.Pauses % 2
 	if choice != messages.Subscriber_UNSTATED {
 		next.Choice = max(next.Choice, choice)
@@ -68,16 +71,17 @@ func renewed(record *messages.Subscriber, choice messages.Subscriber_Choice) *me
 	return next
 }
 
-// spread takes in a record that was made here, and sends it to the name servers.
-func (t *tracker) spread(record *messages.Subscriber) {
-	if t.learn(record) {
-		t.announce(KeyOf(record))
+// learnAndSend takes in a record that was made here, and sends it to the name servers.
+func (t *tracker) learnAndSend(record *messages.Subscriber) {
+	isNews := t.learn(record)
+	if isNews {
+		t.markUnsent(knowngroups.KeyOf(record))
 		t.syncAll()
 	}
 }
 
-// keep answers once a key's record is in the log, or cannot be for now.
-func (t *tracker) keep(key Key, answer func(proto.Message)) {
+// saveThenAnswer answers once a key's record is in the log, or cannot be for now.
+func (t *tracker) saveThenAnswer(key knowngroups.Key, answer func(proto.Message)) {
 	if t.unsaved[key] == nil || !t.writable() {
 		answer(&messages.Done{})
 		return
@@ -86,9 +90,9 @@ func (t *tracker) keep(key Key, answer func(proto.Message)) {
 	t.write([]*messages.Subscriber{t.unsaved[key]}, func(bool) { answer(&messages.Done{}) })
 }
 
-func (t *tracker) sight(msg *messages.NoteSubscriber) *sighting {
-	seen := &sighting{at: time.Now(), choice: msg.Choice, leads: t.view.Standing.Load().Leader}
-	settings, topic := t.view.Settings.Load(), t.view.Topics.Get(msg.Topic)
+func (t *tracker) newSighting(msg *local.NoteSubscriber) *sighting {
+	seen := &sighting{at: t.ctx.Now(), choice: msg.Choice, leads: t.view.Leadership().Leader}
+	settings, topic := t.view.Settings(), t.view.Topics.Get(msg.Topic)
 	if seen.leads && topic != nil && topic.Config.Perm&settings.Permission&messages.PermRead != 0 {
 		seen.share = &messages.Subscriber_Share{BrokerName: settings.Name, ReadQueues: topic.Config.ReadQueues, SinceMs: t.view.Now().UnixMilli() + 1}
 	}
@@ -96,17 +100,18 @@ func (t *tracker) sight(msg *messages.NoteSubscriber) *sighting {
 }
 
 // find answers whether the cluster knows a group on a topic.
-func (t *tracker) find(key Key, answer func(proto.Message)) {
+func (t *tracker) find(key knowngroups.Key, answer func(proto.Message)) {
 	record := t.record(key)
 	if record.Known() || !key.Valid() {
 		answer(&messages.SubscriberFound{Subscriber: record})
 		return
 	}
-	t.inquire(key, nil, func(answered bool) { answer(t.finding(key, answered)) })
+	t.inquire(key, nil, func(answered bool) { answer(t.answerFor(key, answered)) })
 }
 
-func (t *tracker) finding(key Key, answered bool) proto.Message {
-	record, leads := t.record(key), t.view.Standing.Load().Leader
+// answerFor answers a FindSubscriber once the name servers have answered, or failed to.
+func (t *tracker) answerFor(key knowngroups.Key, answered bool) proto.Message {
+	record, leads := t.record(key), t.view.Leadership().Leader
 	// A follower may be behind, and one of an older master has no records at all.
 	certain := leads && (answered || t.synced) || answered && t.view.WritesFormat2()
 	pending := t.inquiries[key]
@@ -115,12 +120,13 @@ func (t *tracker) finding(key Key, answered bool) proto.Message {
 	case !certain || t.full:
 		return messages.Errorf(messages.Error_UNAVAILABLE, "this broker cannot tell yet whether group %s is new on topic %s", key.Group, key.Topic)
 	case pending != nil && pending.sighting != nil:
-		record = t.found(key, pending.sighting, nil)
+		record = t.newRecord(key, pending.sighting, nil)
 	}
 	return &messages.SubscriberFound{Subscriber: record}
 }
 
-func (t *tracker) inquire(key Key, seen *sighting, then func(answered bool)) {
+// inquire asks the name servers about a key, or joins the inquiry under way.
+func (t *tracker) inquire(key knowngroups.Key, seen *sighting, then func(answered bool)) {
 	q := t.inquiries[key]
 	if q == nil && len(t.inquiries) >= maxInquiries {
 		then(false)
@@ -130,9 +136,7 @@ func (t *tracker) inquire(key Key, seen *sighting, then func(answered bool)) {
 		q = &inquiry{key: key}
 		t.inquiries[key] = q
 	}
-	if q.sighting == nil {
-		q.sighting = seen
-	}
+	q.sighting = cmp.Or(q.sighting, seen)
 	q.then = append(q.then, then)
 	t.enqueue(q)
 	t.advance()
@@ -145,41 +149,34 @@ func (t *tracker) enqueue(q *inquiry) {
 	}
 }
 
-func (t *tracker) retryInquiries() {
-	for _, q := range t.inquiries {
-		t.enqueue(q)
-	}
-	t.advance()
-}
-
 // advance starts as many waiting inquiries as may run.
 func (t *tracker) advance() {
 	for len(t.waiting) > 0 && t.running < maxRunning {
 		q := t.waiting[0]
 		t.waiting = t.waiting[1:]
-		sound := slices.DeleteFunc(slices.Clone(t.servers), func(s *server) bool { return s.failing })
-		if len(sound) == 0 {
+		reachable := slices.DeleteFunc(slices.Clone(t.servers), func(s *nameServer) bool { return s.failing })
+		if len(reachable) == 0 {
 			t.conclude(q, len(t.servers) == 0, nil)
 			continue
 		}
-		t.run(q, sound)
+		t.run(q, reachable)
 	}
 }
 
 // run asks each of the name servers, since one that has just started may know little.
-func (t *tracker) run(q *inquiry, servers []*server) {
+func (t *tracker) run(q *inquiry, servers []*nameServer) {
 	t.running++
 	left, answered := len(servers), false
 	var shares []listing
 	for _, s := range servers {
 		t.ctx.Ask(s.pid, &messages.FindSubscriber{Group: q.key.Group, Topic: q.key.Topic}, answerTimeout, func(answer proto.Message) {
-			found, refusal := kit.As[*messages.SubscriberFound](answer)
+			found, refusal := actorkit.As[*messages.SubscriberFound](answer)
 			answered = answered || refusal == nil
 			if found.GetSubscriber() != nil {
 				t.learn(found.Subscriber)
 			}
 			for _, share := range found.GetShares() {
-				shares = append(shares, listing{share, time.Now()})
+				shares = append(shares, listing{share, t.ctx.Now()})
 			}
 			left--
 			if left == 0 {
@@ -199,24 +196,19 @@ func (t *tracker) conclude(q *inquiry, answered bool, shares []listing) {
 		delete(t.inquiries, q.key)
 	}
 	switch {
-	case q.sighting == nil || t.deleted(q.key.Group):
+	case q.sighting == nil || t.view.Group(q.key.Group) == nil:
 	case record.Known():
-		t.spread(renewed(record, q.sighting.choice))
+		t.learnAndSend(renewed(record, q.sighting.choice))
 	case answered:
-		t.spread(t.found(q.key, q.sighting, shares))
+		t.learnAndSend(t.newRecord(q.key, q.sighting, shares))
 	}
 	for _, call := range then {
 		call(answered)
 	}
 }
 
-func (t *tracker) deleted(name string) bool {
-	group := t.view.Groups.Get(name)
-	return group == nil || group.Config == nil
-}
-
-// found begins a new life from what the name servers say of the other brokers, and a leader knows of itself.
-func (t *tracker) found(key Key, seen *sighting, listed []listing) *messages.Subscriber {
+// newRecord begins a new life from what the name servers say of the other brokers, and a leader knows of itself.
+func (t *tracker) newRecord(key knowngroups.Key, seen *sighting, listed []listing) *messages.Subscriber {
 	shares := map[string]*messages.Subscriber_Share{}
 	for _, one := range listed {
 		share := proto.CloneOf(one.share)
@@ -227,11 +219,24 @@ func (t *tracker) found(key Key, seen *sighting, listed []listing) *messages.Sub
 		}
 	}
 	if seen.leads {
-		delete(shares, t.view.Settings.Load().Name)
+		delete(shares, t.view.Settings().Name)
 	}
 	if seen.share != nil {
 		shares[seen.share.BrokerName] = seen.share
 	}
 	return &messages.Subscriber{Group: key.Group, Topic: key.Topic, Life: t.record(key).GetLife() + 1,
-		Choice: seen.choice, Shares: slices.SortedFunc(maps.Values(shares), compareShares)}
+		Choice: seen.choice, Shares: slices.SortedFunc(maps.Values(shares), knowngroups.CompareShares)}
+}
+
+// noteFilter changes the filters of a known group.
+func (t *tracker) noteFilter(note *local.NoteFilter) {
+	record := t.record(knowngroups.Key{Group: note.Group, Topic: note.Topic})
+	filters := knowngroups.AmendFilters(record.GetFilters(), note)
+	if !record.Known() || filters == nil {
+		return
+	}
+	next := knowngroups.Portable(record)
+	next.Filters = filters
+	t.learnAndSend(next)
+	t.save()
 }

@@ -17,33 +17,27 @@ import (
 // MaxBodyBytes bounds a body when it is not compressed.
 const MaxBodyBytes = 64 << 20
 
-// Unpacker is safe for concurrent use.
-type Unpacker struct {
-	zstdReader func() (*zstd.Decoder, error)
-}
-
-// New costs nothing until a body needs it.
-func New() *Unpacker {
-	return &Unpacker{sync.OnceValues(func() (*zstd.Decoder, error) {
-		return zstd.NewReader(nil, zstd.WithDecoderMaxMemory(MaxBodyBytes))
-	})}
-}
+// zstdReader is safe for concurrent use, and costs nothing until a body needs it.
+var zstdReader = sync.OnceValues(func() (*zstd.Decoder, error) {
+	return zstd.NewReader(nil, zstd.WithDecoderMaxMemory(MaxBodyBytes))
+})
 
 // Body returns a body as it was before its producer compressed it.
-func (u *Unpacker) Body(sysFlag int32, body []byte) (_ []byte, err error) {
+func Body(sysFlag int32, body []byte) (_ []byte, err error) {
 	if sysFlag&messages.FlagCompressed == 0 {
 		return body, nil
 	}
 	var reader io.Reader
 	switch sysFlag & messages.FlagCodec {
 	case 0, messages.FlagZlib:
-		if reader, err = zlib.NewReader(bytes.NewReader(body)); err != nil {
+		reader, err = zlib.NewReader(bytes.NewReader(body))
+		if err != nil {
 			return nil, err
 		}
 	case messages.FlagLZ4:
 		reader = lz4.NewReader(bytes.NewReader(body))
 	case messages.FlagZstd:
-		decoder, err := u.zstdReader()
+		decoder, err := zstdReader()
 		if err != nil {
 			return nil, err
 		}

@@ -4,7 +4,7 @@ import (
 	"time"
 
 	"github.com/troupemq/troupe/messages"
-	"github.com/troupemq/troupe/storage"
+	"github.com/troupemq/troupe/storage/ledger"
 )
 
 // ClockTolerance is how far a member's clock may be from that of its voting group's majority.
@@ -30,18 +30,18 @@ func (v *View) ReadClock(clock RunningClock) int64 { return clock.baseMS + v.Upt
 type Voters struct {
 	// Clock is the wall clock that a majority has last agreed on.
 	Clock RunningClock
-	// A leader knows these. SomeFull: another member has no room for sends. MostRoomy: no disk of a majority is nearly full.
-	SomeFull, MostRoomy bool
+	// SomeDiskFull: another member has no room for sends. MajorityHasRoom: no disk of a majority is nearly full. Only a leader sets them.
+	SomeDiskFull, MajorityHasRoom bool
 }
 
-// GroupTime is the wall clock, unless that is far from the majority's. A member with
+// Now is the wall clock, unless that is far from the majority's. A member with
 // a wrong clock thus fires no timer and stamps no message by it, even while it leads.
-func (v *View) GroupTime() time.Time {
-	own, opened := v.Wall(), v.Opened.Load()
+func (v *View) Now() time.Time {
+	own, opened := v.Wall(), v.Opened()
 	if opened == nil {
 		return own
 	}
-	clock := opened.Voters.Load().Clock
+	clock := opened.Voters().Clock
 	if !clock.Known {
 		return own
 	}
@@ -52,23 +52,24 @@ func (v *View) GroupTime() time.Time {
 	return own
 }
 
-// Ages is what retention goes by. docs/storage.md explains steady time.
+// Ages is what retention goes by. Its clock runs only as the machine's uptime does, so that
+// a jump of the wall clock ages no message.
 type Ages struct {
-	// Steady is unknown until the log has an entry with a time.
-	Steady       RunningClock
-	Marks        storage.ClockMarks
+	// Clock is unknown until the log has an entry with a time.
+	Clock        RunningClock
+	Marks        ledger.ClockMarks
 	ForcedLosses []*messages.ForcedLoss
 	Broadcasters []*messages.Broadcaster
 }
 
 // Age is how long a message is known to have been stored. It is negative if nothing is known.
 func (v *View) Age(logOffset, storeTimeMS int64) time.Duration {
-	ages := v.Opened.Load().Ages.Load()
-	if !ages.Steady.Known {
+	ages := v.Opened().Ages()
+	if !ages.Clock.Known {
 		return -1
 	}
-	now := time.UnixMilli(v.ReadClock(ages.Steady))
-	return now.Sub(time.UnixMilli(ages.Marks.SteadyMS(logOffset, storeTimeMS)))
+	now := time.UnixMilli(v.ReadClock(ages.Clock))
+	return now.Sub(time.UnixMilli(ages.Marks.RetentionClockMS(logOffset, storeTimeMS)))
 }
 
 // Hides reports whether a message is past its topic's own retention. The topic may be nil.
@@ -81,9 +82,9 @@ const forcedLossMemory = 72 * time.Hour
 
 // RecentForcedLosses lists who has lately lost unread messages to cleanFileForciblyEnable.
 func (v *View) RecentForcedLosses() (recent []*messages.ForcedLoss) {
-	ages := v.Opened.Load().Ages.Load()
+	ages := v.Opened().Ages()
 	for _, loss := range ages.ForcedLosses {
-		if v.ReadClock(ages.Steady)-loss.SteadyMs < forcedLossMemory.Milliseconds() {
+		if v.ReadClock(ages.Clock)-loss.SteadyMs < forcedLossMemory.Milliseconds() {
 			recent = append(recent, loss)
 		}
 	}

@@ -1,75 +1,74 @@
 package view
 
 import (
-	"net/netip"
 	"time"
 
-	"github.com/troupemq/troupe/storage"
+	"github.com/troupemq/troupe/actors/brokerconfig"
+	"github.com/troupemq/troupe/messages"
 )
 
-// Settings are a broker's settings. docs/configuration.md gives each one's key.
-type Settings struct {
-	ClusterName string
-	Name        string
-	ID          int64
-	Advertise   netip.Addr // the address in routes; never 0.0.0.0
-	Port        int
-	NameServers []string // host:port; leaves out a name server in the same process
-	Permission  int32
+// RouteGrace is how long a broker takes sends that follow a route which it has withdrawn.
+// RocketMQ's clients read routes every 30 s, and one reading may fail.
+const RouteGrace = time.Minute
 
-	// Role is Master, Slave or Voter. A promotion overrides it until it is changed.
-	Role          storage.Role
-	SyncMaster    bool
-	SlaveTimeout  time.Duration
-	SlaveReads    bool
-	MasterAddress string // a master's replication port; empty to ask the name servers
-	// ReplicaAddress is where the other brokers of the group reach this one.
-	ReplicaAddress string
-	// Member is this broker's name among the Peers of its voting group.
-	Member string
-	Peers  []Peer
-
-	SyncFlush          bool
-	FlushInterval      time.Duration
-	SegmentBytes       int64
-	MaxMessageBytes    int
-	Retention          time.Duration // may be 0
-	DeleteHours        []int         // hours of the day, ascending
-	DiskMaxUsedPercent int
-	CleanForcibly      bool
-	CleanInterval      time.Duration
-
-	AutoCreateTopics bool
-	AutoCreateGroups bool
-	// RefuseSystemGroups: without AutoCreateGroups, not even RocketMQ's own groups are created.
-	RefuseSystemGroups bool
-	DefaultQueues      int32
-	InMemoryPercent    int
-	TraceTopic         bool
-	TraceTopicName     string
-	TraceOn            bool
-	Region             string
-	ClusterTopic       bool
-	BrokerTopic        bool
-	LongPolling        bool
-	ShortPollTime      time.Duration
-	// InMemoryPercentSet: InMemoryPercent was given, and so decides which queues are young.
-	InMemoryPercentSet bool
-
-	DelayLevels              []time.Duration // level 1 is first
-	TimerMaxDelay            time.Duration
-	TransactionTimeout       time.Duration
-	TransactionCheckInterval time.Duration
-	TransactionCheckMax      int
-	RejectTransactions       bool
-	PropertyFilter           bool
-	FilterRetries            bool
-	KeyIndex                 bool
-	StoreReplies             bool
+// IsRecent reports whether clients may not have heard yet of something that left the
+// routes at a time on the monotonic clock. The zero time is never.
+func (v *View) IsRecent(withdrawn time.Time) bool {
+	return !withdrawn.IsZero() && v.Monotonic().Sub(withdrawn) < RouteGrace
 }
 
-// Peer is a member of a voting group, as the configuration lists it.
-type Peer struct{ Name, Address string }
+// Withdrawals are the last times that a topic's route lost its write permission, and queues.
+type Withdrawals struct{ Writes, Queues time.Time }
 
-// Host is the broker's address as clients dial it.
-func (s *Settings) Host() netip.AddrPort { return netip.AddrPortFrom(s.Advertise, uint16(s.Port)) }
+// After returns the withdrawals of a topic that gets a new configuration at some time.
+func (t *Topic) After(config *messages.Topic, at time.Time) Withdrawals {
+	next := t.Withdrawn
+	if t.Config.Perm&^config.Perm&messages.PermWrite != 0 {
+		next.Writes = at
+	}
+	if config.WriteQueues < t.Config.WriteQueues || config.ReadQueues < t.Config.ReadQueues {
+		next.Queues = at
+	}
+	return next
+}
+
+// publishedSettings are the settings in force, with when the broker started and when it was last closed to sends.
+type publishedSettings struct {
+	*brokerconfig.Settings
+	started, closed time.Time
+}
+
+// Settings returns the settings in force.
+func (v *View) Settings() *brokerconfig.Settings { return v.settings.Load().Settings }
+
+// JustClosed reports whether clients may not have heard that the broker takes no sends.
+func (v *View) JustClosed() bool { return v.IsRecent(v.settings.Load().closed) }
+
+// JustStarted reports whether clients may still have routes from before the broker's start.
+func (v *View) JustStarted() bool { return v.IsRecent(v.settings.Load().started) }
+
+func (p CatalogPublisher) SetSettings(settings *brokerconfig.Settings) {
+	now := p.view.Monotonic()
+	next := &publishedSettings{Settings: settings, started: now}
+	if before := p.view.settings.Load(); before != nil {
+		next.started, next.closed = before.started, before.closed
+		if before.Permission&^settings.Permission&messages.PermWrite != 0 {
+			next.closed = now
+		}
+	}
+	p.view.settings.Store(next)
+}
+
+// fixedYoungBytes is how far behind the log's end a young queue may start, unless the settings say otherwise.
+const fixedYoungBytes = 4 << 30
+
+// YoungBytes is how much log may follow a queue's first message for a new group to read the queue from its start.
+func (v *View) YoungBytes() int64 {
+	if !v.Settings().InMemoryPercentSet {
+		return fixedYoungBytes
+	}
+	return v.RecentBytes()
+}
+
+// RecentBytes is how much of the log's end is taken to be in memory.
+func (v *View) RecentBytes() int64 { return v.MemoryBytes / 100 * int64(v.Settings().InMemoryPercent) }

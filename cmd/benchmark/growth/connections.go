@@ -7,23 +7,24 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/troupemq/troupe/cmd/internal/lean"
+	"github.com/troupemq/troupe/cmd/internal/rmqclient"
 )
 
 // longestHold outlasts the case, so that no pull comes back empty.
 const longestHold = time.Minute
 
-var nudge = lean.Message{Body: make([]byte, lean.BodyBytes)}
+var wakeUp = rmqclient.Message{Body: make([]byte, rmqclient.BodyBytes)}
 
 // waiter is a connection with a held pull.
 type waiter struct {
-	conn   *lean.Conn
-	answer func() (lean.Pulled, error)
+	conn   *rmqclient.Conn
+	answer func() (rmqclient.Pulled, error)
 }
 
 // hold returns once the queue has the pull, since it answers its requests in order.
-func (w *waiter) hold(queue lean.Queue, offset int64) (err error) {
-	if w.answer, err = w.conn.BeginPull(queue, offset, longestHold); err == nil {
+func (w *waiter) hold(queue rmqclient.Queue, offset int64) (err error) {
+	w.answer, err = w.conn.BeginPull(queue, offset, longestHold)
+	if err == nil {
 		_, err = w.conn.MaxOffset(queue)
 	}
 	return err
@@ -37,9 +38,9 @@ func (w *waiter) woken() error {
 	return err
 }
 
-func manyConnections(ctx context.Context, l *lab) (table, error) {
-	usual := l.scaled(1_000)
-	return l.tenfold("Connections, each with a pull held on a queue of its own", usual, func(n *node, count int, c *column) error {
+func manyConnections(ctx context.Context, b *bench) (table, error) {
+	usual := b.scaled(1_000)
+	return b.tenfold("Connections, each with a pull held on a queue of its own", usual, func(n *server, count int, c *column) error {
 		queues, err := createQueues(ctx, n.Broker, "held", count+1)
 		if err != nil {
 			return err
@@ -47,7 +48,8 @@ func manyConnections(ctx context.Context, l *lab) (table, error) {
 		waiters, common := make([]waiter, count), queues[count]
 		began := time.Now()
 		for i := range waiters {
-			if waiters[i].conn, err = lean.Dial(n.Broker); err != nil {
+			waiters[i].conn, err = rmqclient.Dial(n.Broker)
+			if err != nil {
 				return err
 			}
 			defer waiters[i].conn.Close()
@@ -56,15 +58,10 @@ func manyConnections(ctx context.Context, l *lab) (table, error) {
 			}
 		}
 		c.time("connect and hold", time.Since(began), proportional)
-		waiting, err := n.costOf(func() error { return pause(ctx, l.lasting(3*time.Second)) })
-		if err != nil {
+		if err := n.noteIdle(ctx, c, "CPU while they wait", b.lasting(3*time.Second), proportional); err != nil {
 			return err
 		}
-		c.number("CPU while they wait", "%.2f%%", waiting.percentOfCore(), proportional)
-		if err := n.noteMemory(c, "memory", proportional); err != nil {
-			return err
-		}
-		return call(n.Broker, func(producer *lean.Conn) error {
+		return rmqclient.With(n.Broker, func(producer *rmqclient.Conn) error {
 			if err := wakeInTurn(n, producer, waiters, queues, c); err != nil {
 				return err
 			}
@@ -74,12 +71,12 @@ func manyConnections(ctx context.Context, l *lab) (table, error) {
 }
 
 // wakeInTurn has each waiter wait again, so that as many pulls are held throughout.
-func wakeInTurn(n *node, producer *lean.Conn, waiters []waiter, queues []lean.Queue, c *column) error {
+func wakeInTurn(n *server, producer *rmqclient.Conn, waiters []waiter, queues []rmqclient.Queue, c *column) error {
 	latencies := make([]time.Duration, len(waiters))
 	waking, err := n.costOf(func() error {
 		for i := range waiters {
 			began := time.Now()
-			if _, err := producer.Send(queues[i], nudge); err != nil {
+			if _, err := producer.Send(queues[i], wakeUp); err != nil {
 				return err
 			}
 			if err := waiters[i].woken(); err != nil {
@@ -98,14 +95,14 @@ func wakeInTurn(n *node, producer *lean.Conn, waiters []waiter, queues []lean.Qu
 	return err
 }
 
-func wakeTogether(producer *lean.Conn, waiters []waiter, queue lean.Queue, c *column) error {
+func wakeTogether(producer *rmqclient.Conn, waiters []waiter, queue rmqclient.Queue, c *column) error {
 	for i := range waiters {
 		if err := waiters[i].hold(queue, 0); err != nil {
 			return err
 		}
 	}
 	began := time.Now()
-	if _, err := producer.Send(queue, nudge); err != nil {
+	if _, err := producer.Send(queue, wakeUp); err != nil {
 		return err
 	}
 	for i := range waiters {

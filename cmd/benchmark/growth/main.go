@@ -28,7 +28,7 @@ import (
 // growthCase is one table of the output.
 type growthCase struct {
 	name    string
-	measure func(context.Context, *lab) (table, error)
+	measure func(context.Context, *bench) (table, error)
 }
 
 func (c growthCase) String() string { return c.name }
@@ -41,25 +41,27 @@ var cases = []growthCase{
 func main() { cli.Main("growth", run) }
 
 func run(ctx context.Context, args []string, out, progress io.Writer) error {
-	l, chosen, err := parseFlags(args, progress)
+	b, chosen, err := parseFlags(args, progress)
 	if err != nil {
 		return err
 	}
-	if l.dir, err = os.MkdirTemp(l.dir, "troupe-growth-"); err != nil {
+	b.dir, err = os.MkdirTemp(b.dir, "troupe-growth-")
+	if err != nil {
 		return err
 	}
-	defer os.RemoveAll(l.dir)
-	if l.binary == "" {
+	defer os.RemoveAll(b.dir)
+	if b.binary == "" {
 		fmt.Fprintln(progress, "Building troupe")
-		if l.binary, err = process.Build(l.dir); err != nil {
+		b.binary, err = process.Build(b.dir)
+		if err != nil {
 			return err
 		}
 	}
-	fmt.Fprintf(out, "%d cores, shared with the load generator; scale %g\n", runtime.NumCPU(), l.scale)
+	fmt.Fprintf(out, "%d cores, shared with the load generator; scale %g\n", runtime.NumCPU(), b.scale)
 	for _, c := range chosen {
 		fmt.Fprintf(progress, "Running %s\n", c.name)
 		began := time.Now()
-		t, err := c.measure(ctx, &l)
+		t, err := c.measure(ctx, &b)
 		if ctx.Err() != nil {
 			return errors.New("interrupted")
 		} else if err != nil {
@@ -73,22 +75,18 @@ func run(ctx context.Context, args []string, out, progress io.Writer) error {
 	return nil
 }
 
-func parseFlags(args []string, usage io.Writer) (l lab, chosen []growthCase, err error) {
+func parseFlags(args []string, usage io.Writer) (b bench, chosen []growthCase, err error) {
 	flags := flag.NewFlagSet("growth", flag.ContinueOnError)
-	flags.SetOutput(usage)
 	list := flags.String("cases", "all", "all, or some of "+cli.Names(cases))
-	flags.Float64Var(&l.scale, "scale", 1, "the share of the full sizes and times to use, above 0 and up to 1")
-	flags.StringVar(&l.dir, "dir", os.TempDir(), "folder on the disk to measure")
-	flags.StringVar(&l.binary, "troupe", "", "the binary to measure (default: build one)")
-	if err := flags.Parse(args); err != nil {
-		return l, nil, err
+	flags.Float64Var(&b.scale, "scale", 1, "the share of the full sizes and times to use, above 0 and up to 1")
+	flags.StringVar(&b.dir, "dir", os.TempDir(), "folder on the disk to measure")
+	flags.StringVar(&b.binary, "troupe", "", "the binary to measure (default: build one)")
+	if err := cli.Parse(flags, args, usage); err != nil {
+		return b, nil, err
 	}
-	if flags.NArg() > 0 {
-		return l, nil, fmt.Errorf("unexpected argument %q", flags.Arg(0))
-	}
-	if valid := l.scale > 0 && l.scale <= 1; !valid {
-		return l, nil, fmt.Errorf("-scale is %g, and must be above 0 and at most 1", l.scale)
+	if valid := b.scale > 0 && b.scale <= 1; !valid {
+		return b, nil, fmt.Errorf("-scale is %g, and must be above 0 and at most 1", b.scale)
 	}
 	chosen, err = cli.Pick(cases, *list)
-	return l, chosen, err
+	return b, chosen, err
 }

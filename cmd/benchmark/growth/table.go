@@ -44,8 +44,11 @@ func (c *column) time(name string, d time.Duration, aim string) {
 	c.figures = append(c.figures, figure{name, d.Seconds(), fmt.Sprintf("%.3g %s", min(999, float64(d)/float64(unit)), symbol), aim})
 }
 
-func (c *column) memory(name string, bytes int64, aim string) {
-	c.number(name, "%.0f MiB", float64(bytes)/(1<<20), aim)
+func (c *column) timeOf(name string, work func() error, aim string) error {
+	began := time.Now()
+	err := work()
+	c.time(name, time.Since(began), aim)
+	return err
 }
 
 func (c *column) number(name, format string, value float64, aim string) {

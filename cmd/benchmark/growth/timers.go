@@ -12,14 +12,14 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/troupemq/troupe/cmd/internal/admin"
-	"github.com/troupemq/troupe/cmd/internal/lean"
+	"github.com/troupemq/troupe/cmd/internal/rmqclient"
 	"github.com/troupemq/troupe/messages"
 )
 
 const timersPerSend = 1000
 
-func manyTimers(ctx context.Context, l *lab) (table, error) {
-	return l.tenfold("Pending timers of 100 bytes, due in no order over a day", l.scaled(1_000_000), func(n *node, count int, c *column) error {
+func manyTimers(ctx context.Context, b *bench) (table, error) {
+	return b.tenfold("Pending timers of 100 bytes, due in no order over a day", b.scaled(1_000_000), func(n *server, count int, c *column) error {
 		queues, err := createQueues(ctx, n.Broker, "timers", 1)
 		if err != nil {
 			return err
@@ -35,12 +35,12 @@ func manyTimers(ctx context.Context, l *lab) (table, error) {
 		}
 		c.time("store", storing.elapsed, proportional)
 		c.time("CPU a timer stored", storing.cpu/time.Duration(count), level)
-		if err := n.noteMemory(c, "memory", level); err != nil {
+		if err := n.noteMemory(c, level); err != nil {
 			return err
 		}
 
 		// These come due one by one, in front of all the others.
-		soon, span := l.scaled(1000), l.lasting(2*time.Second)
+		soon, span := b.scaled(1000), b.lasting(2*time.Second)
 		delivering, err := n.costOf(func() error {
 			if err := storeTimers(ctx, n, queues[0], soon, func() time.Duration { return time.Millisecond + rand.N(span) }); err != nil {
 				return err
@@ -48,8 +48,8 @@ func manyTimers(ctx context.Context, l *lab) (table, error) {
 			if err := pause(ctx, span); err != nil {
 				return err
 			}
-			return call(n.Broker, func(conn *lean.Conn) error {
-				_, err := conn.AwaitMaxOffset(queues[0], int64(soon), lean.Patience)
+			return rmqclient.With(n.Broker, func(conn *rmqclient.Conn) error {
+				_, err := conn.AwaitMaxOffset(queues[0], int64(soon), rmqclient.Patience)
 				return err
 			})
 		})
@@ -65,7 +65,7 @@ func manyTimers(ctx context.Context, l *lab) (table, error) {
 }
 
 // storeTimers sends over the link, where many delayed messages can share a request.
-func storeTimers(ctx context.Context, n *node, queue lean.Queue, count int, delay func() time.Duration) error {
+func storeTimers(ctx context.Context, n *server, queue rmqclient.Queue, count int, delay func() time.Duration) error {
 	link := admin.Dial(n.NameServer)
 	defer link.Close()
 	senders, ctx := errgroup.WithContext(ctx)
@@ -87,7 +87,7 @@ func storeTimers(ctx context.Context, n *node, queue lean.Queue, count int, dela
 	return senders.Wait()
 }
 
-func expectPending(ctx context.Context, n *node, want int) error {
+func expectPending(ctx context.Context, n *server, want int) error {
 	timers, err := ask[*messages.Timers](ctx, n, &messages.GetTimers{})
 	if err == nil && timers.Pending != int64(want) {
 		err = fmt.Errorf("%d timers are pending, where %d should be", timers.Pending, want)

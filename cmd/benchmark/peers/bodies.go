@@ -41,17 +41,17 @@ func (b bodies) number(body []byte, count int) (int, bool) {
 
 // tally checks that each of a backlog's bodies is read. Its note may be called concurrently.
 type tally struct {
-	bodies          bodies
-	seen            []atomic.Bool
-	read, strangers atomic.Int64
-	first, last     time.Time
-	complete        func()
+	bodies        bodies
+	seen          []atomic.Bool
+	read, unknown atomic.Int64
+	first, last   time.Time
+	complete      func()
 }
 
 func (t *tally) note(body []byte) {
 	n, known := t.bodies.number(body, len(t.seen))
 	if !known {
-		t.strangers.Add(1)
+		t.unknown.Add(1)
 		return
 	}
 	if t.seen[n].Swap(true) {
@@ -71,8 +71,8 @@ func (t *tally) verdict() (err error) {
 	if missing := int64(len(t.seen)) - t.read.Load(); missing > 0 {
 		err = fmt.Errorf("%d of %d acknowledged messages were not read", missing, len(t.seen))
 	}
-	if strangers := t.strangers.Load(); strangers > 0 {
-		err = errors.Join(err, fmt.Errorf("%d messages were read that were not sent", strangers))
+	if unknown := t.unknown.Load(); unknown > 0 {
+		err = errors.Join(err, fmt.Errorf("%d messages were read that were not sent", unknown))
 	}
 	return err
 }

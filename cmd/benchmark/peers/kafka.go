@@ -16,6 +16,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/troupemq/troupe/cmd/internal/process"
+	"github.com/troupemq/troupe/messages/rpc"
 )
 
 const kafkaVersion = "4.4.0"
@@ -44,7 +45,7 @@ func prepareKafka(dir string) (*process.Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	server, err := process.Other(dir)
+	server, err := process.NewServer(dir)
 	if err != nil {
 		return nil, err
 	}
@@ -53,7 +54,7 @@ func prepareKafka(dir string) (*process.Server, error) {
 		err = process.RunTool("java", "-cp", classPath, "kafka.tools.StorageTool", "format", "--cluster-id", "troupe-benchmark-peers", "--config", settings)
 	}
 	if err != nil {
-		return nil, errors.Join(err, server.Close())
+		return nil, err
 	}
 	// The heap and the collector are as Kafka's own start script sets them.
 	server.Add(regexp.MustCompile(`Kafka Server started`), "java", "-Xms1g", "-Xmx1g",
@@ -81,10 +82,7 @@ func (k kafka) create(ctx context.Context, topic string) error {
 		return err
 	}
 	// The broker opens the partitions after it has answered. A producer that came sooner would back off on the clock.
-	select {
-	case <-time.After(time.Second):
-	case <-ctx.Done():
-	}
+	rpc.Sleep(ctx, time.Second)
 	return ctx.Err()
 }
 

@@ -44,7 +44,8 @@ func run(ctx context.Context, args []string, out, progress io.Writer) error {
 	if err != nil {
 		return err
 	}
-	if p.dir, err = os.MkdirTemp(p.dir, "troupe-peers-"); err != nil {
+	p.dir, err = os.MkdirTemp(p.dir, "troupe-peers-")
+	if err != nil {
 		return err
 	}
 	defer os.RemoveAll(p.dir)
@@ -60,7 +61,7 @@ func run(ctx context.Context, args []string, out, progress io.Writer) error {
 		defer pprof.StopCPUProfile()
 	}
 
-	columns := map[workload][]column{}
+	columns := map[workload][]table.Column[sample]{}
 	for _, peer := range p.peers {
 		fmt.Fprintf(progress, "Running %s\n", peer.title)
 		samples, err := measure(ctx, p, peer, progress)
@@ -68,7 +69,7 @@ func run(ctx context.Context, args []string, out, progress io.Writer) error {
 			return fmt.Errorf("%s: %w", peer.title, err)
 		}
 		for _, w := range p.workloads {
-			columns[w] = append(columns[w], column{peer.title, samples[w]})
+			columns[w] = append(columns[w], table.Column[sample]{Title: peer.title, Samples: samples[w]})
 		}
 	}
 	fmt.Fprintf(out, "%d cores, shared with the client; median of %d runs of up to %d messages, after %d to warm up\n",
@@ -87,7 +88,6 @@ func run(ctx context.Context, args []string, out, progress io.Writer) error {
 
 func parsePlan(args []string, usage io.Writer) (p plan, err error) {
 	flags := flag.NewFlagSet("peers", flag.ContinueOnError)
-	flags.SetOutput(usage)
 	workloadNames := flags.String("workloads", "all", "all, or some of "+cli.Names(workloads))
 	serverNames := flags.String("servers", "all", "all, or some of "+cli.Names(peers))
 	flags.IntVar(&p.messages, "messages", 1_500_000, "messages in a round")
@@ -98,11 +98,8 @@ func parsePlan(args []string, usage io.Writer) (p plan, err error) {
 	flags.IntVar(&p.runs, "runs", 3, "rounds to take the median of")
 	flags.StringVar(&p.dir, "dir", os.TempDir(), "folder on the disk to measure")
 	flags.StringVar(&p.profile, "cpuprofile", "", "file for a profile of the clients")
-	if err := flags.Parse(args); err != nil {
+	if err := cli.Parse(flags, args, usage); err != nil {
 		return p, err
-	}
-	if flags.NArg() > 0 {
-		return p, fmt.Errorf("unexpected argument %q", flags.Arg(0))
 	}
 	if p.runs < 1 || p.duration <= 0 || p.messages < 1 || p.window < 1 {
 		return p, errors.New("-runs, -duration, -messages and -window must be above zero")
@@ -110,7 +107,8 @@ func parsePlan(args []string, usage io.Writer) (p plan, err error) {
 	if p.warmups < 0 || p.bodyBytes < wordBytes {
 		return p, fmt.Errorf("-warmups must be at least 0, and -size at least %d", wordBytes)
 	}
-	if p.workloads, err = cli.Pick(workloads, *workloadNames); err != nil {
+	p.workloads, err = cli.Pick(workloads, *workloadNames)
+	if err != nil {
 		return p, err
 	}
 	p.peers, err = cli.Pick(peers, *serverNames)

@@ -26,7 +26,7 @@ func prepareNATS(dir string) (*process.Server, error) {
 	if err := process.RunTool("go", "build", "-buildvcs=false", "-o", binary, "github.com/nats-io/nats-server/v2"); err != nil {
 		return nil, err
 	}
-	server, err := process.Other(dir)
+	server, err := process.NewServer(dir)
 	if err != nil {
 		return nil, err
 	}
@@ -104,7 +104,8 @@ func (j jetStream) consume(ctx context.Context, topic, group string, handle func
 	var ackErr error
 	consuming, err := consumer.Consume(func(m jetstream.Msg) {
 		handle(m.Data())
-		if handled++; handled%natsAckEvery == 0 && ackErr == nil {
+		handled++
+		if handled%natsAckEvery == 0 && ackErr == nil {
 			ackErr = m.Ack()
 		}
 	}, jetstream.PullMaxMessages(natsPrefetch))

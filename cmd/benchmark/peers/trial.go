@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"iter"
 	"os"
 	"runtime"
 	"slices"
@@ -42,22 +43,10 @@ func (s sample) microsEach(cpu time.Duration) float64 {
 	return cpu.Seconds() * 1e6 / float64(s.messages)
 }
 
-// column is what one server did with one workload.
-type column struct {
-	title   string
-	samples []sample
-}
-
-func (c column) String() string { return c.title }
-
-var rows = []table.Row[column]{
-	{Label: "messages a second", Format: "%.0f", Value: median(sample.perSecond)},
-	{Label: "server CPU a message", Format: "%.2f µs", Value: median(func(s sample) float64 { return s.microsEach(s.serverCPU) })},
-	{Label: "client CPU a message", Format: "%.2f µs", Value: median(func(s sample) float64 { return s.microsEach(s.clientCPU) })},
-}
-
-func median(figure func(sample) float64) func(column) float64 {
-	return func(c column) float64 { return table.Median(c.samples, figure) }
+var rows = []table.Row[sample]{
+	{Label: "messages a second", Format: "%.0f", Value: sample.perSecond},
+	{Label: "server CPU a message", Format: "%.2f µs", Value: func(s sample) float64 { return s.microsEach(s.serverCPU) }},
+	{Label: "client CPU a message", Format: "%.2f µs", Value: func(s sample) float64 { return s.microsEach(s.clientCPU) }},
 }
 
 // trial is one server's part in the comparison.
@@ -82,7 +71,7 @@ func measure(ctx context.Context, p plan, peer peer, progress io.Writer) (map[wo
 	if err != nil {
 		return nil, err
 	}
-	defer server.Close()
+	defer server.Kill()
 	if err := server.Start(); err != nil {
 		return nil, err
 	}
@@ -117,11 +106,13 @@ func (t *trial) round(ctx context.Context, name string) (samples map[workload]sa
 		if err := t.driver.create(ctx, t.topic); err != nil {
 			return nil, fmt.Errorf("creating the topic: %w", err)
 		}
-		if samples[produce], err = t.sample(func() (time.Duration, error) { return t.produce(ctx) }); err != nil {
+		samples[produce], err = t.sample(func() (time.Duration, error) { return t.produce(ctx) })
+		if err != nil {
 			return nil, fmt.Errorf("producing: %w", err)
 		}
 	}
-	if samples[consume], err = t.sample(func() (time.Duration, error) { return t.consume(ctx, name) }); err != nil {
+	samples[consume], err = t.sample(func() (time.Duration, error) { return t.consume(ctx, name) })
+	if err != nil {
 		return nil, fmt.Errorf("consuming: %w", err)
 	}
 	return samples, nil
@@ -142,7 +133,8 @@ func (t *trial) produce(ctx context.Context) (time.Duration, error) {
 	began := time.Now()
 	err := t.driver.produce(ctx, t.topic, t.plan.window, func(yield func([]byte) bool) {
 		for yield(t.bodies.at(t.backlog)) {
-			if t.backlog++; t.backlog == t.plan.messages || over.Load() {
+			t.backlog++
+			if t.backlog == t.plan.messages || over.Load() {
 				return
 			}
 		}
@@ -156,4 +148,57 @@ func (t *trial) consume(ctx context.Context, group string) (time.Duration, error
 	tally := &tally{bodies: t.bodies, seen: make([]atomic.Bool, t.backlog), complete: complete}
 	err := t.driver.consume(reading, t.topic, group, tally.note)
 	return tally.last.Sub(tally.first), errors.Join(err, ctx.Err(), tally.verdict())
+}
+
+// queues is how many queues, partitions or subjects a topic has.
+const queues = 16
+
+// peer is a server to measure.
+type peer struct {
+	name, title string
+	// prepare builds or fetches the server, which keeps all its files under dir.
+	prepare func(dir string) (*process.Server, error)
+	drive   func(*process.Server) driver
+}
+
+func (p peer) String() string { return p.name }
+
+var peers = []peer{
+	{"troupe", "Troupe", prepareTroupe, func(s *process.Server) driver { return troupe{s} }},
+	{"nats", "NATS JetStream", prepareNATS, func(s *process.Server) driver { return jetStream{s.Broker} }},
+	{"kafka", "Kafka " + kafkaVersion, prepareKafka, func(s *process.Server) driver { return kafka{s.Broker} }},
+}
+
+// driver uses a running server through its own client. Each call has a new connection.
+type driver interface {
+	// create returns when the topic takes messages.
+	create(ctx context.Context, topic string) error
+	// produce keeps up to window messages in flight, and returns nil once all are acknowledged.
+	produce(ctx context.Context, topic string, window int, bodies iter.Seq[[]byte]) error
+	// consume reads from the start, in a group whose progress the server keeps, until ctx ends.
+	consume(ctx context.Context, topic, group string, handle func(body []byte)) error
+}
+
+// pipeline starts a send for each body, and waits for the oldest whenever window are under way.
+func pipeline[P any](window int, bodies iter.Seq[[]byte], start func([]byte) (P, error), await func(P) error) error {
+	pending := make(chan P, window)
+	for body := range bodies {
+		if len(pending) == window {
+			if err := await(<-pending); err != nil {
+				return err
+			}
+		}
+		send, err := start(body)
+		if err != nil {
+			return err
+		}
+		pending <- send
+	}
+	close(pending)
+	for send := range pending {
+		if err := await(send); err != nil {
+			return err
+		}
+	}
+	return nil
 }

@@ -6,8 +6,8 @@ import (
 	"path/filepath"
 
 	"github.com/troupemq/troupe/actors/client"
-	"github.com/troupemq/troupe/cmd/internal/lean"
 	"github.com/troupemq/troupe/cmd/internal/process"
+	"github.com/troupemq/troupe/cmd/internal/rmqclient"
 )
 
 func prepareTroupe(dir string) (*process.Server, error) {
@@ -23,12 +23,7 @@ func prepareTroupe(dir string) (*process.Server, error) {
 type troupe struct{ server *process.Server }
 
 func (t troupe) create(_ context.Context, topic string) error {
-	conn, err := lean.Dial(t.server.Broker)
-	if err != nil {
-		return err
-	}
-	defer conn.Close()
-	return conn.CreateTopic(topic, queues)
+	return rmqclient.With(t.server.Broker, func(conn *rmqclient.Conn) error { return conn.CreateTopic(topic, queues) })
 }
 
 func (t troupe) produce(ctx context.Context, topic string, window int, bodies iter.Seq[[]byte]) error {

@@ -172,10 +172,10 @@ func TestSomeoneOnCall(t *testing.T) {
 
 	b.step("each node has its actors", func(*testing.T) {
 		b.goTo("Actors")
-		b.see(page+"//tbody", "overseer", "writer")
+		b.see(page+"//tbody", "clusteradmin", "writer")
 		b.goTo("Overview")
 		b.click(link("broker-b"))
-		await[bool](b, "//*[contains(@class, 'tree')]", `e => e.innerText.includes('writer') && !e.innerText.includes('overseer') || null`)
+		await[bool](b, "//*[contains(@class, 'tree')]", `e => e.innerText.includes('writer') && !e.innerText.includes('clusteradmin') || null`)
 	})
 
 	b.step("topics are paged and filtered", func(t *testing.T) {
@@ -211,9 +211,9 @@ func TestSomeoneOnCall(t *testing.T) {
 		b.see(card("Health"), "to fix now", "broker-b")
 		b.see(page+"//div[strong='This answer is incomplete.']", "broker-b")
 		b.goTo("Actors")
-		b.see(page+"//tbody", "overseer")
+		b.see(page+"//tbody", "clusteradmin")
 		require.NoError(t, s.first.Close())
-		b.see(page, "This is how it was at", "does not answer", "overseer")
+		b.see(page, "This is how it was at", "does not answer", "clusteradmin")
 	})
 }
 

@@ -23,7 +23,7 @@ const (
 )
 
 // takeSpace is another program, whose file fills a volume to a percentage.
-func (s *scene) takeSpace(volume string, percent int) {
+func (s *scenario) takeSpace(volume string, percent int) {
 	s.Helper()
 	var space syscall.Statfs_t
 	s.ok(syscall.Statfs(volume, &space))
@@ -32,7 +32,7 @@ func (s *scene) takeSpace(volume string, percent int) {
 }
 
 func TestACrampedDiskCostsNoUnreadMessage(t *testing.T) {
-	s := newScene(t)
+	s := newScenario(t)
 	broker := s.newBroker("mappedFileSizeCommitLog=4194304")
 	// The volume is mounted in a namespace of the broker's own, and so goes away with it.
 	broker.Under("unshare", "--user", "--map-root-user", "--mount", "sh", "-ec",

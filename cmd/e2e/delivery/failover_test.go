@@ -15,7 +15,7 @@ import (
 )
 
 // openVotingGroup starts three members, creates the topic of orders, and returns the leader.
-func (s *scene) openVotingGroup() (leader *process.Server) {
+func (s *scenario) openVotingGroup() (leader *process.Server) {
 	s.Helper()
 	members := []*process.Server{s.newBroker(), s.newBroker(), s.newBroker()}
 	var peers []string
@@ -42,7 +42,7 @@ func (s *scene) openVotingGroup() (leader *process.Server) {
 }
 
 func TestNothingIsSkippedWhenALeaderIsKilled(t *testing.T) {
-	s := newScene(t)
+	s := newScenario(t)
 	leader := s.openVotingGroup()
 	s.startService("running", orders)
 	stopped := s.startService("stopped", orders)

@@ -12,8 +12,6 @@ import (
 	"github.com/apache/rocketmq-client-go/v2/primitive"
 	rmqproducer "github.com/apache/rocketmq-client-go/v2/producer"
 	"github.com/apache/rocketmq-client-go/v2/rlog"
-
-	"github.com/troupemq/troupe/cmd/internal/audit"
 )
 
 func init() { rlog.SetLogLevel("fatal") }
@@ -36,21 +34,21 @@ func (goLibrary) startProducer(nameServer string) (producer, error) {
 
 type goProducer struct{ client rocketmq.Producer }
 
-func (p goProducer) send(topic, tag, body string) (audit.Position, error) {
+func (p goProducer) send(topic, tag, body string) (Position, error) {
 	sent, err := p.client.SendSync(context.Background(), primitive.NewMessage(topic, []byte(body)).WithTag(tag))
 	if err != nil {
-		return audit.Position{}, err
+		return Position{}, err
 	}
 	if sent.Status != primitive.SendOK {
-		return audit.Position{}, fmt.Errorf("the status is not SEND_OK: %v", sent)
+		return Position{}, fmt.Errorf("the status is not SEND_OK: %v", sent)
 	}
 	queue := sent.MessageQueue
-	return audit.Position{Broker: queue.BrokerName, Topic: topic, Queue: int32(queue.QueueId), Offset: sent.QueueOffset, OffsetID: sent.OffsetMsgID}, nil
+	return Position{Broker: queue.BrokerName, Topic: topic, Queue: int32(queue.QueueId), Offset: sent.QueueOffset, OffsetID: sent.OffsetMsgID}, nil
 }
 
 func (p goProducer) stop() error { return p.client.Shutdown() }
 
-func (goLibrary) startConsumer(nameServer string, wants audit.Subscription, record func(audit.Delivery)) (consumer, error) {
+func (goLibrary) startConsumer(nameServer string, wants Subscription, record func(Delivery)) (consumer, error) {
 	client, err := rocketmq.NewPushConsumer(
 		rmqconsumer.WithNsResolver(primitive.NewPassthroughResolver([]string{nameServer})),
 		rmqconsumer.WithInstance(unique("consumer")),
@@ -62,7 +60,7 @@ func (goLibrary) startConsumer(nameServer string, wants audit.Subscription, reco
 		message := batch[0] // a batch is one message by default
 		id, _, _ := strings.Cut(string(message.Body), " ")
 		call, _ := primitive.GetConcurrentlyCtx(ctx)
-		at := audit.Position{Broker: call.MQ.BrokerName, Queue: int32(call.MQ.QueueId), Offset: message.QueueOffset, OffsetID: message.OffsetMsgId}
+		at := Position{Broker: call.MQ.BrokerName, Queue: int32(call.MQ.QueueId), Offset: message.QueueOffset, OffsetID: message.OffsetMsgId}
 		delivery := newDelivery(id, wants, int(message.ReconsumeTimes), at)
 		record(delivery)
 		if delivery.Failed {

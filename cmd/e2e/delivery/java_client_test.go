@@ -15,7 +15,6 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/troupemq/troupe/cmd/internal/audit"
 	"github.com/troupemq/troupe/cmd/internal/process"
 )
 
@@ -135,7 +134,7 @@ func (j *javaLibrary) startProducer(nameServer string) (producer, error) {
 	return p, p.do("start-producer", nameServer)
 }
 
-func (j *javaLibrary) startConsumer(nameServer string, wants audit.Subscription, record func(audit.Delivery)) (consumer, error) {
+func (j *javaLibrary) startConsumer(nameServer string, wants Subscription, record func(Delivery)) (consumer, error) {
 	c := javaConsumer{javaClient{j, unique("consumer")}}
 	j.mu.Lock()
 	j.handlers[c.name] = func(fields []string) {
@@ -147,8 +146,8 @@ func (j *javaLibrary) startConsumer(nameServer string, wants audit.Subscription,
 }
 
 // javaPosition reads a broker's name, a queue, an offset and an offset id.
-func javaPosition(fields []string) audit.Position {
-	return audit.Position{Broker: fields[0], Queue: int32(javaNumber(fields[1])), Offset: javaNumber(fields[2]), OffsetID: fields[3]}
+func javaPosition(fields []string) Position {
+	return Position{Broker: fields[0], Queue: int32(javaNumber(fields[1])), Offset: javaNumber(fields[2]), OffsetID: fields[3]}
 }
 
 func javaNumber(field string) int64 {
@@ -172,10 +171,10 @@ func (c javaClient) do(verb string, args ...string) error {
 
 type javaProducer struct{ javaClient }
 
-func (p javaProducer) send(topic, tag, body string) (audit.Position, error) {
+func (p javaProducer) send(topic, tag, body string) (Position, error) {
 	fields, err := p.library.call("send", p.name, topic, tag, body)
 	if err != nil {
-		return audit.Position{}, err
+		return Position{}, err
 	}
 	at := javaPosition(fields)
 	at.Topic = topic

@@ -6,8 +6,6 @@ import (
 	"fmt"
 	"strings"
 	"sync/atomic"
-
-	"github.com/troupemq/troupe/cmd/internal/audit"
 )
 
 // library is one of RocketMQ's official clients. Each producer and consumer that it starts has
@@ -16,12 +14,12 @@ type library interface {
 	// name is fit for the name of a group.
 	name() string
 	startProducer(nameServer string) (producer, error)
-	startConsumer(nameServer string, wants audit.Subscription, record func(audit.Delivery)) (consumer, error)
+	startConsumer(nameServer string, wants Subscription, record func(Delivery)) (consumer, error)
 }
 
 type producer interface {
 	// send fails unless the status is SEND_OK. A body is the message's id, a space and any text.
-	send(topic, tag, body string) (audit.Position, error)
+	send(topic, tag, body string) (Position, error)
 	stop() error
 }
 
@@ -39,7 +37,7 @@ var lastName atomic.Int64
 
 func unique(kind string) string { return fmt.Sprintf("%s-%d", kind, lastName.Add(1)) }
 
-func tagExpression(wants audit.Subscription) string {
+func tagExpression(wants Subscription) string {
 	if len(wants.Tags) == 0 {
 		return "*"
 	}
@@ -48,10 +46,10 @@ func tagExpression(wants audit.Subscription) string {
 
 // newDelivery describes a handler's call. It works out the topic that the message was stored in,
 // since the clients show a retry under its first topic.
-func newDelivery(id string, to audit.Subscription, retries int, at audit.Position) audit.Delivery {
+func newDelivery(id string, to Subscription, retries int, at Position) Delivery {
 	at.Topic = to.Topic
 	if retries > 0 {
 		at.Topic = "%RETRY%" + to.Group
 	}
-	return audit.Delivery{ID: id, To: to, Position: at, Failed: retries == 0 && strings.HasSuffix(id, failsOnce)}
+	return Delivery{ID: id, To: to, Position: at, Failed: retries == 0 && strings.HasSuffix(id, failsOnce)}
 }

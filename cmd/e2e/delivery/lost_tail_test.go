@@ -12,20 +12,20 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/troupemq/troupe/cmd/internal/lean"
 	"github.com/troupemq/troupe/cmd/internal/process"
+	"github.com/troupemq/troupe/cmd/internal/rmqclient"
 )
 
 // witnesses are groups that have read messages which the broker then loses. Each meets the loss in another way.
 type witnesses struct {
-	scene *scene
+	scenario *scenario
 	// running pulls throughout. The others are suspended until new messages have arrived:
 	// asked goes on after somebody has asked for its offsets, and restarted after a restart.
 	running, asked, restarted *service
 }
 
 // startWitnesses returns when the groups have read a round.
-func (s *scene) startWitnesses() witnesses {
+func (s *scenario) startWitnesses() witnesses {
 	s.Helper()
 	w := witnesses{s, s.startService("running", orders), s.startService("asked", orders), s.startService("restarted", orders)}
 	w.read(round)
@@ -34,15 +34,15 @@ func (s *scene) startWitnesses() witnesses {
 
 // read sends messages, and returns their ids when every group has them.
 func (w witnesses) read(count int) []string {
-	w.scene.Helper()
-	sent := w.scene.send(count, message{})
-	w.scene.awaitDelivery(w.scene.groups...)
+	w.scenario.Helper()
+	sent := w.scenario.send(count, message{})
+	w.scenario.awaitDelivery(w.scenario.groups...)
 	return idsOf(sent)
 }
 
 // through runs a fault that loses messages, and then sends more than were lost. Every group must get them.
 func (w witnesses) through(fault func()) {
-	s := w.scene
+	s := w.scenario
 	s.Helper()
 	w.asked.suspend()
 	w.restarted.suspend()
@@ -59,14 +59,14 @@ func (w witnesses) through(fault func()) {
 }
 
 // lacks reports whether a broker has lost any of these messages.
-func (s *scene) lacks(broker *process.Server, ids []string) bool {
+func (s *scenario) lacks(broker *process.Server, ids []string) bool {
 	s.Helper()
 	stored := s.stored(broker)
 	return slices.ContainsFunc(ids, func(id string) bool { return !slices.Contains(stored, id) })
 }
 
 // restore kills a broker, and starts it on a copy of a backup.
-func (s *scene) restore(broker *process.Server, backup string) {
+func (s *scenario) restore(broker *process.Server, backup string) {
 	s.Helper()
 	broker.Kill()
 	s.ok(os.RemoveAll(broker.Dir))
@@ -75,7 +75,7 @@ func (s *scene) restore(broker *process.Server, backup string) {
 	s.awaitRoute(broker, orders, queues)
 }
 
-func (s *scene) backUp() (dir string) {
+func (s *scenario) backUp() (dir string) {
 	s.Helper()
 	dir = filepath.Join(s.TempDir(), "backup")
 	s.troupe("backup", dir)
@@ -83,7 +83,7 @@ func (s *scene) backUp() (dir string) {
 }
 
 func TestNothingIsSkippedAfterAPowerLossWithAsyncFlush(t *testing.T) {
-	s := newScene(t)
+	s := newScenario(t)
 	m := s.openMachine("flushDiskType=ASYNC_FLUSH", "flushIntervalCommitLog=60000")
 	w := s.startWitnesses()
 	s.backUp() // this syncs the log, so that the topic and the groups are not in the tail
@@ -100,13 +100,13 @@ func TestNothingIsSkippedAfterAPowerLossWithAsyncFlush(t *testing.T) {
 }
 
 func TestNothingIsSkippedAfterThePromotionOfASlaveThatIsBehind(t *testing.T) {
-	s := newScene(t)
+	s := newScenario(t)
 	master, slave := s.open(s.newBroker()), s.newBroker("brokerRole=SLAVE", "brokerId=1")
 	s.ok(slave.Start())
 	w := s.startWitnesses()
 	fromSlave := s.dial(slave.Broker)
 	s.eventually(func(t *assert.CollectT) {
-		records, err := fromSlave.ReadAll(lean.Queue{Topic: orders})
+		records, err := fromSlave.ReadAll(rmqclient.Queue{Topic: orders})
 		require.NoError(t, err)
 		assert.NotEmpty(t, records)
 	})
@@ -125,7 +125,7 @@ func TestNothingIsSkippedAfterThePromotionOfASlaveThatIsBehind(t *testing.T) {
 }
 
 func TestNothingIsSkippedAfterABackupIsRestoredTwice(t *testing.T) {
-	s := newScene(t)
+	s := newScenario(t)
 	broker := s.open(s.newBroker())
 	w := s.startWitnesses()
 	backup := s.backUp()
@@ -140,7 +140,7 @@ func TestNothingIsSkippedAfterABackupIsRestoredTwice(t *testing.T) {
 }
 
 func TestNothingIsSkippedInATopicThatIsCreatedAgain(t *testing.T) {
-	s := newScene(t)
+	s := newScenario(t)
 	broker := s.open(s.newBroker())
 	w := s.startWitnesses()
 	w.read(2 * round)
@@ -153,7 +153,7 @@ func TestNothingIsSkippedInATopicThatIsCreatedAgain(t *testing.T) {
 }
 
 func TestLagCountsNoHole(t *testing.T) {
-	s := newScene(t)
+	s := newScenario(t)
 	broker := s.open(s.newBroker())
 	billing := s.startService("billing", orders)
 	s.send(round, message{})

@@ -18,7 +18,7 @@ var javaVersions = []string{"4.9.8", process.RocketMQVersion}
 var (
 	binary = flag.String("troupe", "", "a troupe program to test, in place of one built from this tree")
 
-	// libraries has the Go client and then javaLibraries. Every scene uses them all.
+	// libraries has the Go client and then javaLibraries. Every scenario uses them all.
 	libraries     = []library{goLibrary{}}
 	javaLibraries []*javaLibrary
 )

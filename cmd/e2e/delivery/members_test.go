@@ -4,7 +4,7 @@ package delivery
 
 import "testing"
 
-func (s *scene) sendTagged(tags ...string) {
+func (s *scenario) sendTagged(tags ...string) {
 	s.Helper()
 	for _, tag := range tags {
 		s.send(2*round, message{tag: tag})
@@ -12,7 +12,7 @@ func (s *scene) sendTagged(tags ...string) {
 }
 
 // throughFilterChange deploys members with new tags beside those on tag A, and then retires those.
-func (s *scene) throughFilterChange(newTags ...string) {
+func (s *scenario) throughFilterChange(newTags ...string) {
 	s.Helper()
 	broker := s.open(s.newBroker())
 	old := s.startService("billing", orders, "A")
@@ -38,16 +38,16 @@ func (s *scene) throughFilterChange(newTags ...string) {
 }
 
 func TestARollingDeployToAnotherTagSkipsNothing(t *testing.T) {
-	newScene(t).throughFilterChange("B")
+	newScenario(t).throughFilterChange("B")
 }
 
 func TestARollingDeployToAWiderFilterSkipsNothing(t *testing.T) {
-	newScene(t).throughFilterChange("A", "B")
+	newScenario(t).throughFilterChange("A", "B")
 }
 
 func TestARetryGoesToAMemberOfItsTopic(t *testing.T) {
 	const refunds = "refunds"
-	s := newScene(t)
+	s := newScenario(t)
 	s.createTopic(s.open(s.newBroker()), refunds, queues)
 	s.startService("billing", orders)
 	s.startService("billing", refunds)

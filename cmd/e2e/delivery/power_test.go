@@ -20,15 +20,15 @@ import (
 // synced is known from its system calls and not from its own account.
 type machine struct {
 	*process.Server
-	scene *scene
-	trace string
+	scenario *scenario
+	trace    string
 	// sizesAtBoot has the size of each file before the broker's present run.
 	sizesAtBoot map[string]int64
 }
 
-func (s *scene) openMachine(settings ...string) *machine {
+func (s *scenario) openMachine(settings ...string) *machine {
 	s.Helper()
-	m := &machine{scene: s, trace: filepath.Join(s.TempDir(), "trace"), Server: s.newBroker(settings...)}
+	m := &machine{scenario: s, trace: filepath.Join(s.TempDir(), "trace"), Server: s.newBroker(settings...)}
 	m.Under("strace", "--daemonize", "--follow-forks", "--seccomp-bpf", "--quiet=all", "--decode-fds=path", "--string-limit=0",
 		"--signal=none", "--trace=pwrite64,fsync,fdatasync", "--output="+m.trace)
 	s.open(m.Server)
@@ -38,7 +38,7 @@ func (s *scene) openMachine(settings ...string) *machine {
 // losePower kills the broker, cuts from its files what it appended and did not sync,
 // and leaves another boot's id in its folder. It then starts the broker again.
 func (m *machine) losePower() {
-	s := m.scene
+	s := m.scenario
 	s.Helper()
 	m.Kill() // this waits for strace too, which shares the broker's standard error
 	trace, err := os.ReadFile(m.trace)
@@ -120,7 +120,7 @@ func TestOnlyAFinishedSyncKeepsTheWritesBeforeIt(t *testing.T) {
 }
 
 func TestAPowerLossTakesNothingThatWasAcknowledged(t *testing.T) {
-	s := newScene(t)
+	s := newScenario(t)
 	m := s.openMachine()
 	s.startService("running", orders)
 	stopped := s.startService("stopped", orders)

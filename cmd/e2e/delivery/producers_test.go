@@ -26,7 +26,7 @@ type message struct {
 }
 
 // restartProducers replaces the producers with new ones, which have the present routes at once.
-func (s *scene) restartProducers() {
+func (s *scenario) restartProducers() {
 	s.Helper()
 	s.stopProducers()
 	for _, library := range libraries {
@@ -36,7 +36,7 @@ func (s *scene) restartProducers() {
 	}
 }
 
-func (s *scene) stopProducers() {
+func (s *scenario) stopProducers() {
 	for _, p := range s.producers {
 		assert.NoError(s, p.stop())
 	}
@@ -45,8 +45,8 @@ func (s *scene) stopProducers() {
 
 // try sends one message under a new id, and tells the auditor. The clients retry
 // by themselves, so after any error the message may be stored.
-func (s *scene) try(p producer, m message) (audit.Send, error) {
-	send := audit.Send{ID: unique("message") + m.idSuffix, Topic: cmp.Or(m.topic, orders), Tag: cmp.Or(m.tag, "plain")}
+func (s *scenario) try(p producer, m message) (Send, error) {
+	send := Send{ID: unique("message") + m.idSuffix, Topic: cmp.Or(m.topic, orders), Tag: cmp.Or(m.tag, "plain")}
 	var err error
 	send.Position, err = p.send(send.Topic, send.Tag, send.ID+" "+m.padding)
 	if err != nil {
@@ -57,7 +57,7 @@ func (s *scene) try(p producer, m message) (audit.Send, error) {
 }
 
 // send has the producers take turns until so many messages are acknowledged, and returns those.
-func (s *scene) send(count int, m message) (acknowledged []audit.Send) {
+func (s *scenario) send(count int, m message) (acknowledged []Send) {
 	s.Helper()
 	deadline := time.Now().Add(patience)
 	for len(acknowledged) < count {
@@ -73,7 +73,7 @@ func (s *scene) send(count int, m message) (acknowledged []audit.Send) {
 }
 
 // underLoad runs fault while every producer sends, from the time that each has had a round acknowledged.
-func (s *scene) underLoad(fault func()) {
+func (s *scenario) underLoad(fault func()) {
 	s.Helper()
 	var done atomic.Bool
 	var sending sync.WaitGroup
@@ -98,7 +98,7 @@ func (s *scene) underLoad(fault func()) {
 	fault()
 }
 
-func idsOf(sends []audit.Send) (ids []string) {
+func idsOf(sends []Send) (ids []string) {
 	for _, send := range sends {
 		ids = append(ids, send.ID)
 	}

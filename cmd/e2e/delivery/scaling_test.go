@@ -8,8 +8,6 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-
-	"github.com/troupemq/troupe/cmd/internal/audit"
 )
 
 // noQueueIsYoung stands in for the gigabytes of other traffic after which a queue is old.
@@ -17,7 +15,7 @@ import (
 const noQueueIsYoung = "accessMessageInMemoryMaxRatio=0"
 
 // throughScalingOut has a running and a stopped group meet new queues that already hold messages.
-func (s *scene) throughScalingOut(scaleOut func(), isNew func(audit.Position) bool) {
+func (s *scenario) throughScalingOut(scaleOut func(), isNew func(Position) bool) {
 	s.Helper()
 	s.startService("running", orders)
 	stopped := s.startService("stopped", orders)
@@ -30,7 +28,7 @@ func (s *scene) throughScalingOut(scaleOut func(), isNew func(audit.Position) bo
 	s.restartProducers()
 	const unread = 4 * round
 	sent := s.send(unread, message{})
-	require.True(s, slices.ContainsFunc(sent, func(send audit.Send) bool { return isNew(send.Position) }), "no message is in a new queue")
+	require.True(s, slices.ContainsFunc(sent, func(send Send) bool { return isNew(send.Position) }), "no message is in a new queue")
 	for _, group := range stopped.groups() {
 		assert.Equal(s, unread, s.lag(group), "the lag of %s", group)
 	}
@@ -39,20 +37,20 @@ func (s *scene) throughScalingOut(scaleOut func(), isNew func(audit.Position) bo
 }
 
 func TestAGroupMissesNoneOfMoreQueues(t *testing.T) {
-	s := newScene(t)
+	s := newScenario(t)
 	broker := s.open(s.newBroker())
 	s.throughScalingOut(func() {
 		s.ok(broker.Stop())
 		broker.Set(noQueueIsYoung)
 		s.ok(broker.Start())
 		s.createTopic(broker, orders, 2*queues)
-	}, func(at audit.Position) bool { return at.Queue >= queues })
+	}, func(at Position) bool { return at.Queue >= queues })
 }
 
 func TestAGroupMissesNoQueueOfANewBroker(t *testing.T) {
-	s := newScene(t)
+	s := newScenario(t)
 	s.open(s.newBroker())
 	s.throughScalingOut(func() {
 		s.open(s.newBroker("brokerName=broker-b", noQueueIsYoung))
-	}, func(at audit.Position) bool { return at.Broker == "broker-b" })
+	}, func(at Position) bool { return at.Broker == "broker-b" })
 }

@@ -9,25 +9,23 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
-
-	"github.com/troupemq/troupe/cmd/internal/audit"
 )
 
 // service is one consumer of each library, all with the same filter. Each is in a group that is
 // named after the service and the library, so two services of one name are members of the same groups.
 type service struct {
-	scene *scene
+	scenario *scenario
 	// subscriptions and consumers are in the order of libraries. A stopped service has no consumers.
-	subscriptions []audit.Subscription
+	subscriptions []Subscription
 	consumers     []consumer
 }
 
 // startService starts consumers, whose groups are from then on owed the messages that they want.
-func (s *scene) startService(name, topic string, tags ...string) *service {
+func (s *scenario) startService(name, topic string, tags ...string) *service {
 	s.Helper()
-	v := &service{scene: s}
+	v := &service{scenario: s}
 	for _, library := range libraries {
-		v.subscriptions = append(v.subscriptions, audit.Subscription{Group: name + "-" + library.name(), Topic: topic, Tags: tags})
+		v.subscriptions = append(v.subscriptions, Subscription{Group: name + "-" + library.name(), Topic: topic, Tags: tags})
 	}
 	s.Cleanup(v.stop)
 	v.start()
@@ -48,15 +46,15 @@ func (v *service) groups() (names []string) {
 }
 
 func (v *service) start() {
-	v.scene.Helper()
+	v.scenario.Helper()
 	for i, library := range libraries {
-		v.consumers = append(v.consumers, v.scene.startConsumer(library, v.subscriptions[i]))
+		v.consumers = append(v.consumers, v.scenario.startConsumer(library, v.subscriptions[i]))
 	}
 }
 
 // startConsumer tries a few times, as a supervisor would: a client whose first
 // request fails, as it can on a starved machine, does not start.
-func (s *scene) startConsumer(library library, wants audit.Subscription) consumer {
+func (s *scenario) startConsumer(library library, wants Subscription) consumer {
 	s.Helper()
 	const attempts = 3
 	for attempt := 1; ; attempt++ {
@@ -71,12 +69,12 @@ func (s *scene) startConsumer(library library, wants audit.Subscription) consume
 
 // each calls all the consumers at once, since one that stops can take seconds.
 func (v *service) each(call func(consumer) error) {
-	v.scene.Helper()
+	v.scenario.Helper()
 	var calls errgroup.Group
 	for _, c := range v.consumers {
 		calls.Go(func() error { return call(c) })
 	}
-	assert.NoError(v.scene, calls.Wait())
+	assert.NoError(v.scenario, calls.Wait())
 }
 
 func (v *service) suspend() { v.each(consumer.suspend) }
@@ -91,14 +89,14 @@ func (v *service) stop() {
 // retire stops the consumers for good.
 func (v *service) retire() {
 	for _, wants := range v.subscriptions {
-		v.scene.Unsubscribed(wants)
+		v.scenario.Unsubscribed(wants)
 	}
 	v.stop()
 }
 
 // awaitCommits waits until the groups have handled everything, and the brokers know it.
 func (v *service) awaitCommits() {
-	s := v.scene
+	s := v.scenario
 	s.Helper()
 	s.awaitDelivery(v.groups()...)
 	deadline := time.Now().Add(patience)

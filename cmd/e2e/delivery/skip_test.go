@@ -13,7 +13,7 @@ import (
 )
 
 func TestTheAuditFailsARunInWhichGroupsSkip(t *testing.T) {
-	s := newScene(t)
+	s := newScenario(t)
 	s.open(s.newBroker())
 	sound, moved := s.startService("sound", orders), s.startService("moved", orders)
 	s.send(round, message{})

@@ -18,12 +18,17 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/troupemq/troupe/actors"
+	"github.com/troupemq/troupe/actors/runtime"
 	"github.com/troupemq/troupe/messages"
+	"github.com/troupemq/troupe/messages/rpc"
+	"github.com/troupemq/troupe/remote"
 	"github.com/troupemq/troupe/remote/link"
 )
 
 const (
 	answerTimeout = 15 * time.Second
+	// clusterTimeout outlasts the minute that a name server gives to one request.
+	clusterTimeout = 70 * time.Second
 	// retryTime outlasts an election.
 	retryTime  = 10 * time.Second
 	retryPause = 100 * time.Millisecond
@@ -41,9 +46,16 @@ type Client struct {
 
 // Dial takes name servers as host:port;host:port. Each connection is made when it is first needed.
 func Dial(nameServers string) *Client {
-	system := actors.NewSystem()
+	system := actors.NewSystem(runtime.Real())
 	return &Client{system, link.NewHub(system, nil),
 		strings.FieldsFunc(nameServers, func(c rune) bool { return c == ';' || c == ',' || unicode.IsSpace(c) })}
+}
+
+// DialAs is Dial for a cluster with access control or TLS.
+func DialAs(nameServers string, credentials link.Credentials) *Client {
+	c := Dial(nameServers)
+	c.links.SetCredentials(credentials)
+	return c
 }
 
 // Close ends the connections.
@@ -54,64 +66,78 @@ func (c *Client) Close() {
 
 // AskBroker makes one request. A refusal, the link's too, is a *messages.Error.
 func AskBroker[T proto.Message](ctx context.Context, c *Client, address string, request proto.Message) (T, error) {
-	return ask[T](ctx, c, address, link.BrokerTarget, request)
+	return ask[T](ctx, c, address, link.BrokerTarget, answerTimeout, request)
 }
 
 // AskRegistry returns the answer of the first name server that gives one.
 func AskRegistry[T proto.Message](ctx context.Context, c *Client, request proto.Message) (answer T, err error) {
 	err = errors.New("none is given")
 	for _, address := range c.nameServers {
-		if answer, err = ask[T](ctx, c, address, link.RegistryTarget, request); !hasCode(err, messages.Error_UNAVAILABLE) && !hasCode(err, messages.Error_UNCERTAIN) {
+		answer, err = ask[T](ctx, c, address, link.RegistryTarget, answerTimeout, request)
+		if !HasCode(err, messages.Error_UNAVAILABLE) && !HasCode(err, messages.Error_UNCERTAIN) {
 			return answer, err
 		}
 	}
 	return answer, fmt.Errorf("%w: %s", ErrNoNameServer, err.Error())
 }
 
-func ask[T proto.Message](ctx context.Context, c *Client, address, target string, request proto.Message) (none T, _ error) {
-	answers := make(chan proto.Message, 1)
-	asker := c.system.Root.Spawn(actor.PropsFromFunc(func(asker actor.Context) {
-		if answer, ok := asker.Message().(proto.Message); ok && asker.Sender() != nil {
-			select {
-			case answers <- answer:
-			default:
-			}
-		}
-	}))
-	defer c.system.Root.Stop(asker)
-	c.system.Root.RequestWithCustomSender(c.links.PID(address, target), request, asker)
-	select {
-	case answer := <-answers:
-		switch answer := answer.(type) {
-		case *messages.Error:
-			return none, answer
-		case T:
-			return answer, nil
-		}
-		return none, messages.Errorf(messages.Error_INTERNAL, "%s has answered with %s", address, proto.MessageName(answer))
-	case <-time.After(answerTimeout):
-		return none, messages.Errorf(messages.Error_UNCERTAIN, "no answer from %s within %v", address, answerTimeout)
-	case <-ctx.Done():
-		return none, context.Cause(ctx)
-	}
+func ask[T proto.Message](ctx context.Context, c *Client, address, target string, timeout time.Duration, request proto.Message) (T, error) {
+	ctx, cancel := context.WithTimeoutCause(ctx, timeout, messages.Errorf(messages.Error_UNCERTAIN, "no answer from %s within %v", address, timeout))
+	defer cancel()
+	return rpc.Call[T](ctx, c.system, c.links.PID(address, target), request)
 }
 
 // Retry repeats an attempt for some seconds while it is UNAVAILABLE, and so has had no effect.
-func Retry(ctx context.Context, attempt func() error) error {
+func Retry[T any](ctx context.Context, attempt func() (T, error)) (T, error) {
 	for deadline := time.Now().Add(retryTime); ; {
-		err := attempt()
-		if !hasCode(err, messages.Error_UNAVAILABLE) || time.Now().After(deadline) {
-			return err
+		result, err := attempt()
+		if !HasCode(err, messages.Error_UNAVAILABLE) || time.Now().After(deadline) {
+			return result, err
 		}
-		select {
-		case <-time.After(retryPause):
-		case <-ctx.Done():
-			return context.Cause(ctx)
+		if !rpc.Sleep(ctx, retryPause) {
+			return result, context.Cause(ctx)
 		}
 	}
 }
 
-func hasCode(err error, code messages.Error_Code) bool {
-	var refusal *messages.Error
-	return errors.As(err, &refusal) && refusal.Code == code
+// HasCode reports whether err is a refusal with a code.
+func HasCode(err error, code messages.Error_Code) bool {
+	refusal, ok := errors.AsType[*messages.Error](err)
+	return ok && refusal.Code == code
+}
+
+// ClusterAdmin is the name server that answers a command for the whole cluster.
+type ClusterAdmin struct {
+	client  *Client
+	Address string
+	// Brokers are those in its routes.
+	Brokers []*messages.BrokerGroup
+}
+
+// ClusterAdmin chooses the first name server that knows a broker, or else the first that answers.
+// A command keeps to it, since a change that was put to a second one could be made twice.
+func (c *Client) ClusterAdmin(ctx context.Context) (chosen *ClusterAdmin, _ error) {
+	failure := errors.New("none is given")
+	for _, address := range c.nameServers {
+		cluster, err := ask[*messages.Cluster](ctx, c, address, link.RegistryTarget, answerTimeout, &messages.GetCluster{})
+		switch {
+		case ctx.Err() != nil:
+			return nil, context.Cause(ctx)
+		case err != nil:
+			failure = err
+		case len(cluster.Brokers) > 0:
+			return &ClusterAdmin{c, address, cluster.Brokers}, nil
+		case chosen == nil:
+			chosen = &ClusterAdmin{client: c, Address: address}
+		}
+	}
+	if chosen == nil {
+		return nil, fmt.Errorf("%w: %s", ErrNoNameServer, failure.Error())
+	}
+	return chosen, nil
+}
+
+// AskCluster makes one of the requests in clusteradmin.proto. A refusal, the link's too, is a *messages.Error.
+func AskCluster[T proto.Message](ctx context.Context, server *ClusterAdmin, request proto.Message) (T, error) {
+	return ask[T](ctx, server.client, server.Address, remote.ClusterAdminTarget, clusterTimeout, request)
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 	"sync"
@@ -13,6 +12,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/troupemq/troupe/messages"
+	"github.com/troupemq/troupe/messages/collect"
 )
 
 // reportTimeout keeps a frozen broker from holding up the report on the others.
@@ -44,6 +44,9 @@ func (g *Group) Voting() bool {
 	return slices.ContainsFunc(g.Replicas, func(r *Replica) bool { return r.GetName() != "" })
 }
 
+// HeadInRoutes reports whether the group has a master or leader to which clients are sent.
+func (g *Group) HeadInRoutes() bool { return g.Head != nil && g.Head.RouteID == 0 }
+
 // Groups asks every broker in the routes, or only those with a name, about its group.
 func (c *Client) Groups(ctx context.Context, name string) ([]*Group, error) {
 	cluster, err := AskRegistry[*messages.Cluster](ctx, c, &messages.GetCluster{})
@@ -62,8 +65,8 @@ func (c *Client) Groups(ctx context.Context, name string) ([]*Group, error) {
 		}
 		group := &Group{Name: listed.Name}
 		groups = append(groups, group)
-		for _, id := range slices.Sorted(maps.Keys(listed.Addresses)) {
-			r := &Replica{Host: listed.Addresses[id], RouteID: id}
+		for id, host := range collect.ByKey(listed.Addresses) {
+			r := &Replica{Host: host, RouteID: id}
 			group.Replicas = append(group.Replicas, r)
 			asking.Go(func() { r.Report, r.Err = AskBroker[*messages.Replicas](within, c, r.Host, &messages.GetReplicas{}) })
 		}
@@ -91,7 +94,7 @@ func (c *Client) Group(ctx context.Context, name string) (*Group, error) {
 	return groups[0], nil
 }
 
-func heads(report *messages.Replicas) bool {
+func isHead(report *messages.Replicas) bool {
 	return report.Self.Role == messages.Replica_MASTER || report.Self.Role == messages.Replica_LEADER
 }
 
@@ -110,7 +113,7 @@ func (g *Group) merge() {
 	if best == nil {
 		return
 	}
-	if heads(best.Report) {
+	if isHead(best.Report) {
 		g.Head = best
 	}
 	for _, other := range best.Report.Others {
@@ -139,7 +142,7 @@ func (g *Group) merge() {
 // rank puts a deposed head, which may not know that yet, behind those of a later term.
 func rank(report *messages.Replicas) []uint64 {
 	rank := []uint64{report.Epoch, report.Term, 0}
-	if heads(report) {
+	if isHead(report) {
 		rank[2] = 1
 	}
 	if report.Self.Role == messages.Replica_MASTER { // a restored master's term may be below its slave's
@@ -150,17 +153,17 @@ func rank(report *messages.Replicas) []uint64 {
 
 // AskLeader finds a voting group's leader and has it make a change, waiting out an election.
 func (c *Client) AskLeader(ctx context.Context, name string, request proto.Message) error {
-	return Retry(ctx, func() error {
+	_, err := Retry(ctx, func() (*messages.Done, error) {
 		group, err := c.Group(ctx, name)
 		switch {
 		case err != nil:
-			return err
+			return nil, err
 		case !group.Voting() && slices.ContainsFunc(group.Replicas, func(r *Replica) bool { return r.Report != nil }):
-			return fmt.Errorf("%s is not a voting group; for a master and its slaves there is troupe cluster promote", name)
+			return nil, fmt.Errorf("%s is not a voting group; for a master and its slaves there is troupe cluster promote", name)
 		case group.Head == nil:
-			return messages.Errorf(messages.Error_UNAVAILABLE, "%s has no leader: most of its members must be running; see troupe cluster status", name)
+			return nil, messages.Errorf(messages.Error_UNAVAILABLE, "%s has no leader: most of its members must be running; see troupe cluster status", name)
 		}
-		_, err = AskBroker[*messages.Done](ctx, c, group.Head.Host, request)
-		return err
+		return AskBroker[*messages.Done](ctx, c, group.Head.Host, request)
 	})
+	return err
 }

@@ -1,6 +1,5 @@
-// Package audit checks that what producers were told came true. A History compares it with
-// what brokers hold in the end, and Deliveries with what the handlers of consumer groups got.
-// Neither knows how a broker works, or expects a queue's offsets to be consecutive.
+// Package audit checks that what producers were told came true: a History compares it with what
+// brokers hold in the end. It does not know how a broker works, or expect consecutive offsets.
 package audit
 
 import (
@@ -133,8 +132,6 @@ const (
 	AbortedDelivered Fault = "aborted but delivered"
 	// Skipped: an acknowledged message never reached a group that wants it.
 	Skipped Fault = "skipped by a group"
-	// Unwanted: a message reached a handler of another topic or tag.
-	Unwanted Fault = "sent to the wrong handler"
 )
 
 // Faults lists every kind that the audit of a History finds.
@@ -175,7 +172,8 @@ func (r Report) String() string {
 	return text.String()
 }
 
-func (r *Report) count(outcome Outcome) {
+// AddOutcome counts one send.
+func (r *Report) AddOutcome(outcome Outcome) {
 	switch outcome {
 	case Acknowledged:
 		r.Acknowledged++
@@ -186,7 +184,8 @@ func (r *Report) count(outcome Outcome) {
 	}
 }
 
-func (r *Report) find(fault Fault, format string, args ...any) {
+// AddFault lists one broken promise.
+func (r *Report) AddFault(fault Fault, format string, args ...any) {
 	r.Found[fault] = append(r.Found[fault], fmt.Sprintf(format, args...))
 }
 
@@ -211,7 +210,7 @@ func (h *History) Audit(allowed Allowance, replicas ...Contents) Report {
 	a := auditor{h, Report{Replicas: len(replicas), Found: map[Fault][]string{}}, map[string]int{}, map[place]string{}, map[string]place{}}
 	for i, attempt := range h.attempts {
 		a.order[attempt.ID] = i
-		a.count(attempt.Outcome)
+		a.AddOutcome(attempt.Outcome)
 		if attempt.Outcome == Acknowledged && attempt.Offset >= 0 {
 			a.locate("the acknowledgement", attempt.ID, place{attempt.Queue, attempt.Offset})
 		}
@@ -225,19 +224,19 @@ func (h *History) Audit(allowed Allowance, replicas ...Contents) Report {
 	return a.Report
 }
 
-// name checks that an offset has named no other message.
-func (a *auditor) name(source, id string, at place) {
+// checkOffset checks that an offset has named no other message.
+func (a *auditor) checkOffset(source, id string, at place) {
 	if other, named := a.names[at]; named && other != id {
-		a.find(Ambiguous, "offset %d of queue %d is %s, and %s says %s", at.offset, at.queue, other, source, id)
+		a.AddFault(Ambiguous, "offset %d of queue %d is %s, and %s says %s", at.offset, at.queue, other, source, id)
 	}
 	a.names[at] = id
 }
 
-// locate also checks that the message has had no other offset.
+// locate is checkOffset, and also checks that the message has had no other offset.
 func (a *auditor) locate(source, id string, at place) {
-	a.name(source, id, at)
+	a.checkOffset(source, id, at)
 	if other, placed := a.places[id]; placed && other != at {
-		a.find(StoredTwice, "%s is at offset %d, and %s says %d", id, other.offset, source, at.offset)
+		a.AddFault(StoredTwice, "%s is at offset %d, and %s says %d", id, other.offset, source, at.offset)
 	}
 	a.places[id] = at
 }
@@ -245,19 +244,19 @@ func (a *auditor) locate(source, id string, at place) {
 func (a *auditor) check(source string, m Message) {
 	i, known := a.order[m.ID]
 	if !known {
-		a.find(Invented, "%s has %q, which nobody sent", source, m.ID)
+		a.AddFault(Invented, "%s has %q, which nobody sent", source, m.ID)
 		return
 	}
 	a.locate(source, m.ID, place{m.Queue, m.Offset})
 	switch attempt := a.attempts[i]; {
 	case attempt.Outcome == Refused:
-		a.find(Invented, "%s has %s, which was refused", source, m.ID)
+		a.AddFault(Invented, "%s has %s, which was refused", source, m.ID)
 	case attempt.Outcome == Aborted:
-		a.find(AbortedDelivered, "%s has %s", source, m.ID)
+		a.AddFault(AbortedDelivered, "%s has %s", source, m.ID)
 	case !bytes.Equal(attempt.Body, m.Body) || attempt.Queue != m.Queue:
-		a.find(Altered, "%s has another %s", source, m.ID)
+		a.AddFault(Altered, "%s has another %s", source, m.ID)
 	case m.StoreTimeMS < attempt.DueMS:
-		a.find(EarlyTimer, "%s has %s from %d ms before its time", source, m.ID, attempt.DueMS-m.StoreTimeMS)
+		a.AddFault(EarlyTimer, "%s has %s from %d ms before its time", source, m.ID, attempt.DueMS-m.StoreTimeMS)
 	}
 }
 
@@ -268,7 +267,7 @@ func (a *auditor) checkGroup(allowed Allowance, group string, seen []Message, re
 		accountedFor[m.ID] = true
 		i, known := a.order[m.ID]
 		if known && allowed.Unacknowledged && (a.attempts[i].Outcome == Uncertain || a.attempts[i].Held) {
-			a.name(group, m.ID, place{m.Queue, m.Offset})
+			a.checkOffset(group, m.ID, place{m.Queue, m.Offset})
 		} else {
 			a.check(group, m)
 		}
@@ -286,7 +285,7 @@ func (a *auditor) checkGroup(allowed Allowance, group string, seen []Message, re
 			i, known := a.order[m.ID]
 			expired := allowed.Expired && m.Offset < starts[m.Queue]
 			if known && a.attempts[i].Outcome == Acknowledged && !accountedFor[m.ID] && !expired {
-				a.find(Skipped, "%s never got %s, at offset %d of queue %d", group, m.ID, m.Offset, m.Queue)
+				a.AddFault(Skipped, "%s never got %s, at offset %d of queue %d", group, m.ID, m.Offset, m.Queue)
 				accountedFor[m.ID] = true
 			}
 		}
@@ -301,7 +300,7 @@ func (a *auditor) checkReplica(allowed Allowance, replica Contents) {
 		// An uncertain send may still be on its way when the next is made.
 		if i, known := a.order[m.ID]; known && !a.attempts[i].Held && a.attempts[i].Outcome == Acknowledged {
 			if i < latest[m.Queue] {
-				a.find(Reordered, "%s has %s after %s", replica.Name, m.ID, a.attempts[latest[m.Queue]].ID)
+				a.AddFault(Reordered, "%s has %s after %s", replica.Name, m.ID, a.attempts[latest[m.Queue]].ID)
 			}
 			latest[m.Queue] = i
 		}
@@ -314,13 +313,13 @@ func (a *auditor) checkReplica(allowed Allowance, replica Contents) {
 			if slices.Contains(allowed.Damaged, attempt.ID) {
 				a.Damaged++
 			} else {
-				a.find(Lost, "%s lacks %s", replica.Name, attempt.ID)
+				a.AddFault(Lost, "%s lacks %s", replica.Name, attempt.ID)
 			}
 		}
 	}
 	for queue, offset := range a.committed {
 		if replica.Offsets[queue] < offset {
-			a.find(OffsetWentBack, "%s has %d for queue %d, after %d", replica.Name, replica.Offsets[queue], queue, offset)
+			a.AddFault(OffsetWentBack, "%s has %d for queue %d, after %d", replica.Name, replica.Offsets[queue], queue, offset)
 		}
 	}
 }

@@ -1,5 +1,5 @@
-// Package demo does harm to real brokers on a stage, tells what they do about it,
-// and has the auditor judge. Only the demos can reach these faults: a node that
+// Package demo injects faults into real brokers in a simulated cluster, shows how they
+// recover, and audits the result. Only the demos can reach these faults: a node that
 // `troupe start` runs has the real disk and network, and traces nothing.
 package demo
 
@@ -11,33 +11,34 @@ import (
 	"time"
 
 	"github.com/troupemq/troupe/cmd/internal/audit"
-	"github.com/troupemq/troupe/cmd/internal/stage"
+	"github.com/troupemq/troupe/cmd/internal/sim"
 	"github.com/troupemq/troupe/messages"
+	"github.com/troupemq/troupe/messages/rpc"
 )
 
 const (
-	// patience is how long a broker gets to heal. It is far more than one needs, for busy machines.
-	patience = 20 * time.Second
+	// healTimeout is how long a broker gets to heal. It is far more than one needs, for busy machines.
+	healTimeout = 20 * time.Second
 	// LongestDuration bounds the log and the history, which are in memory.
 	LongestDuration = 10 * time.Minute
 )
 
-// ErrBroken is the result of a demo in which a broker has not kept its word.
+// ErrBroken is the result of a demo in which a broker has broken a delivery promise.
 var ErrBroken = errors.New("a promise was broken")
 
 // Demo is a set-up and the faults to put it through.
 type Demo struct {
 	Name, Summary string
-	setting       string
-	// start starts the brokers, and returns the acts of one round.
-	start func(*show) ([]act, error)
+	description   string
+	// start starts the brokers, and returns the steps of one round.
+	start func(*run) ([]step, error)
 }
 
 // All lists the demos.
 var All = []Demo{supervision, faults, failover}
 
-// act is one fault. It says what it does and what comes of it, and fails if the broker does not heal.
-type act func() error
+// step is one fault. It says what it does and what comes of it, and fails if the broker does not heal.
+type step func() error
 
 // Options say how a demo runs.
 type Options struct {
@@ -50,103 +51,102 @@ type Options struct {
 	Screen   *Screen
 }
 
-// show is one run of a demo.
-type show struct {
-	*stage.Stage
+// run is one run of a demo.
+type run struct {
+	*sim.Cluster
 	ctx     context.Context
 	screen  *Screen
-	journal *journal
-	load    *stage.Load
+	log     *logState
+	load    *sim.Load
 	allowed audit.Allowance
 	// consumer is nil unless the demo has one.
 	consumer *consumer
 }
 
-// Run plays the demo. If ctx ends, it goes on to the audit after the fault in hand.
+// Run runs the demo. If ctx ends, it goes on to the audit after the current fault.
 func (d Demo) Run(ctx context.Context, options Options) error {
-	s := &show{ctx: ctx, screen: options.Screen, journal: newJournal(options.Screen)}
-	s.Stage = stage.New(options.Seed, slog.New(s.journal))
-	defer s.close()
-	s.screen.begin(fmt.Sprintf("troupe demo %s --seed %d", d.Name, options.Seed), d.setting)
-	acts, err := d.start(s)
+	r := &run{ctx: ctx, screen: options.Screen, log: &logState{screen: options.Screen, lines: map[[2]string]string{}}}
+	r.log.muted.Store(true)
+	r.Cluster = sim.New(options.Seed, slog.New(&logHandler{logState: r.log}))
+	defer r.close()
+	r.screen.begin(fmt.Sprintf("troupe demo %s --seed %d", d.Name, options.Seed), d.description)
+	steps, err := d.start(r)
 	if err == nil {
-		s.load, err = s.StartLoad(stage.Mix{Pause: 10 * time.Millisecond})
+		r.load, err = r.StartLoad(sim.Mix{Pause: 10 * time.Millisecond})
 	}
-	if err == nil && s.consumer != nil {
-		err = s.consumer.start(s.load.History)
+	if err == nil && r.consumer != nil {
+		err = r.consumer.start(r.load.History)
 	}
 	if err != nil {
 		return fmt.Errorf("the demo cannot start: %w", err)
 	}
-	stop := s.screen.animate(s.panel)
-	failure := s.play(acts, options.Duration)
-	s.journal.mute(true)
-	s.load.Stop()
+	stop := r.screen.animate(r.panel)
+	failure := r.runSteps(steps, options.Duration)
+	r.log.muted.Store(true)
+	r.load.Stop()
 	stop()
-	s.screen.print(append([]line{nil}, sideBySide(s.trees(), s.screen.columns(), false)...)...)
-	if failure == nil && s.consumer != nil {
-		failure = s.consumer.finish(s)
+	r.screen.print(append([]line{nil}, sideBySide(r.trees(), r.screen.columns(), false)...)...)
+	if failure == nil && r.consumer != nil {
+		failure = r.consumer.finish(r)
 	}
 	if failure == nil && options.Sabotage {
-		failure = s.sabotage()
+		failure = r.sabotage()
 	}
-	report, err := s.load.Finish(s.allowed)
-	return s.conclude(report, errors.Join(failure, err))
+	report, err := r.load.Finish(r.allowed)
+	return r.conclude(report, errors.Join(failure, err))
 }
 
-// play spreads whole rounds of the acts over the time.
-func (s *show) play(acts []act, duration time.Duration) error {
-	began, count := time.Now(), len(acts)*max(1, int(duration/(2*time.Second))/len(acts))
-	if err := s.flowing(began); err != nil {
+// runSteps spreads whole rounds of the steps over the time.
+func (r *run) runSteps(steps []step, duration time.Duration) error {
+	began, count := time.Now(), len(steps)*max(1, int(duration/(2*time.Second))/len(steps))
+	if err := r.awaitSends(began); err != nil {
 		return err
 	}
-	s.journal.mute(false)
+	r.log.muted.Store(false)
 	for i := range count {
 		// The time that is left is shared anew before each.
-		step := (duration - time.Since(began)) / time.Duration(count-i+1)
-		select {
-		case <-s.ctx.Done():
+		pause := (duration - time.Since(began)) / time.Duration(count-i+1)
+		if !rpc.Sleep(r.ctx, pause) {
 			return nil
-		case <-time.After(step):
 		}
-		s.journal.forget()
-		if err := acts[i%len(acts)](); err != nil {
+		r.log.reset()
+		if err := steps[i%len(steps)](); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (s *show) close() {
-	s.journal.mute(true)
-	if s.consumer != nil {
-		s.consumer.close()
+func (r *run) close() {
+	r.log.muted.Store(true)
+	if r.consumer != nil {
+		r.consumer.close()
 	}
-	if s.load != nil {
-		s.load.Stop()
+	if r.load != nil {
+		r.load.Stop()
 	}
-	s.Close()
+	r.Close()
 }
 
 // await fails with what has not happened.
 func await(what string, happened func() bool) error {
-	if !stage.Await(patience, happened) {
-		return fmt.Errorf("waited %v in vain for %s", patience, what)
+	if !sim.Await(healTimeout, happened) {
+		return fmt.Errorf("waited %v in vain for %s", healTimeout, what)
 	}
 	return nil
 }
 
-// flowing waits until more sends are acknowledged than were under way at a time.
-func (s *show) flowing(since time.Time) error {
-	return await("sends to be acknowledged", func() bool { return s.load.History.Count(audit.Acknowledged, since) > stage.Queues })
+// awaitSends waits until more sends are acknowledged than were under way at a time.
+func (r *run) awaitSends(since time.Time) error {
+	return await("sends to be acknowledged", func() bool { return r.load.History.Count(audit.Acknowledged, since) > sim.Queues })
 }
 
-// recovers waits for sends to flow, and tells how long that took.
-func (s *show) recovers(since time.Time, format string, args ...any) error {
-	if err := s.flowing(time.Now()); err != nil {
+// awaitRecovery waits for sends to flow, and tells how long that took.
+func (r *run) awaitRecovery(since time.Time, format string, args ...any) error {
+	if err := r.awaitSends(time.Now()); err != nil {
 		return err
 	}
-	s.screen.healed("%s; sends flow within %s", fmt.Sprintf(format, args...), took(since))
+	r.screen.healed("%s; sends flow within %s", fmt.Sprintf(format, args...), took(since))
 	return nil
 }
 
@@ -157,29 +157,21 @@ func took(since time.Time) string {
 	return fmt.Sprintf("%dms", time.Since(since).Milliseconds())
 }
 
-func (s *show) sabotage() error {
-	s.screen.fault("Sabotage: erase every disk, which no broker can survive")
-	for _, n := range s.Nodes() {
+func (r *run) sabotage() error {
+	r.screen.fault("Sabotage: erase every disk, which no broker can survive")
+	for _, n := range r.Nodes() {
 		n.Wipe()
 	}
-	if err := s.StartAll(); err != nil {
+	if err := r.StartAll(); err != nil {
 		return err
 	}
-	topic := &messages.PutTopic{Topic: &messages.Topic{Name: stage.Topic, ReadQueues: stage.Queues, WriteQueues: stage.Queues, Perm: messages.PermRead}}
-	return await("an empty topic", func() bool {
-		leader := s.Leader()
-		if leader == nil {
-			return false
-		}
-		_, refusal := stage.Ask[*messages.Done](leader, topic)
-		return refusal == nil
-	})
+	return await("an empty topic", func() bool { return r.PutTopic(messages.PermRead) == nil })
 }
 
 // conclude prints the auditor's counts.
-func (s *show) conclude(report audit.Report, failure error) error {
+func (r *run) conclude(report audit.Report, failure error) error {
 	if report.Replicas > 0 {
-		s.screen.print(verdict(report)...)
+		r.screen.print(auditLines(report)...)
 	}
 	if failure != nil {
 		return fmt.Errorf("%w: %w", ErrBroken, failure)
@@ -189,11 +181,11 @@ func (s *show) conclude(report audit.Report, failure error) error {
 			return fmt.Errorf("%w: %s: %d, such as: %s", ErrBroken, fault, len(found), found[0])
 		}
 	}
-	s.screen.print(nil, line{{"Every promise was kept.", good}})
+	r.screen.print(nil, line{{"Every promise was kept.", good}})
 	return nil
 }
 
-func verdict(report audit.Report) []line {
+func auditLines(report audit.Report) []line {
 	cell := func(count int, name string, tone tone) span { return span{fmt.Sprintf("%6d %-28s", count, name), tone} }
 	told := []span{cell(report.Acknowledged, "acknowledged", plain), cell(report.Refused, "refused or rolled back", plain),
 		cell(report.Uncertain, "uncertain", plain), cell(report.Consumed, "consumed", plain), cell(report.Replicas, "of the brokers read in full", plain)}

@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/troupemq/troupe/cmd/internal/audit"
-	"github.com/troupemq/troupe/cmd/internal/stage"
+	"github.com/troupemq/troupe/cmd/internal/sim"
 	"github.com/troupemq/troupe/messages"
 	"github.com/troupemq/troupe/storage/vfs"
 	"github.com/troupemq/troupe/storage/vfs/memfs"
@@ -20,28 +20,28 @@ import (
 
 const (
 	volumeBytes = 1 << 30
-	logDir      = stage.DataDir + "/commitlog"
+	logDir      = sim.DataDir + "/commitlog"
 )
 
 var faults = Demo{
-	Name:    "faults",
-	Summary: "Give a broker disk errors, a full disk, corruption and power loss",
-	setting: "One broker with SYNC_FLUSH under load, on a disk in memory that is made to fail.",
-	start: func(s *show) ([]act, error) {
-		d := disk{s, s.Add()}
+	Name:        "faults",
+	Summary:     "Give a broker disk errors, a full disk, corruption and power loss",
+	description: "One broker with SYNC_FLUSH under load, on a disk in memory that is made to fail.",
+	start: func(r *run) ([]step, error) {
+		d := diskFaults{r, r.Add()}
 		d.node.Settings.SyncFlush = true
 		d.node.Disk.SetSpace(volumeBytes, 0)
-		return []act{d.failOneWrite, d.failEverySync, d.fill, d.corrupt, d.losePower}, d.node.Start()
+		return []step{d.failOneWrite, d.failEverySync, d.fill, d.corrupt, d.losePower}, d.node.Start()
 	},
 }
 
-// disk has the acts that harm a lone broker's disk.
-type disk struct {
-	*show
-	node *stage.Node
+// diskFaults has the steps that harm a standalone broker's disk.
+type diskFaults struct {
+	*run
+	node *sim.Node
 }
 
-func (d disk) failOneWrite() error {
+func (d diskFaults) failOneWrite() error {
 	d.screen.fault("Fail one write to the commit log")
 	var failed atomic.Bool
 	began := time.Now()
@@ -54,10 +54,10 @@ func (d disk) failOneWrite() error {
 	if err := await("a write", failed.Load); err != nil {
 		return err
 	}
-	return d.recovers(began, "the writer is restarted, and has written those messages again")
+	return d.awaitRecovery(began, "the writer is restarted, and has written those messages again")
 }
 
-func (d disk) failEverySync() error {
+func (d diskFaults) failEverySync() error {
 	d.screen.fault("Fail every fsync, until the broker gives up waiting")
 	d.node.Disk.SetHook(func(op memfs.Op, _ string) error {
 		if op == memfs.Sync {
@@ -68,16 +68,16 @@ func (d disk) failEverySync() error {
 	if err := d.awaitRefusal("read-only"); err != nil {
 		return err
 	}
-	d.screen.mend("the disk works again")
+	d.screen.action("the disk works again")
 	d.node.Disk.SetHook(nil)
-	return d.recovers(time.Now(), "resumed by itself")
+	return d.awaitRecovery(time.Now(), "resumed by itself")
 }
 
 // awaitRefusal sends until a refusal has some words, and shows it.
-func (d disk) awaitRefusal(words string) error {
+func (d diskFaults) awaitRefusal(words string) error {
 	send := &messages.Send{Records: messages.AppendRecord(nil, &messages.Fields{Topic: "probes", Body: []byte("probe")}), Batches: []uint32{1}, TemplateTopic: messages.TemplateTopic}
 	return await("a refusal that says "+words, func() bool {
-		sent, refusal := stage.Ask[*messages.Sent](d.node, send)
+		sent, refusal := sim.Ask[*messages.Sent](d.node, send)
 		if len(sent.GetRefusals()) > 0 {
 			refusal = sent.Refusals[0].Error
 		}
@@ -89,9 +89,9 @@ func (d disk) awaitRefusal(words string) error {
 	})
 }
 
-func (d disk) fill() error {
+func (d diskFaults) fill() error {
 	d.screen.fault("Fill the disk with another program's files")
-	space, err := d.node.Disk.Space(stage.DataDir)
+	space, err := d.node.Disk.Space(sim.DataDir)
 	if err != nil {
 		return err
 	}
@@ -99,22 +99,22 @@ func (d disk) fill() error {
 	if err := d.awaitRefusal("is full"); err != nil {
 		return err
 	}
-	contents, err := stage.Contents(d.node)
+	contents, err := sim.Contents(d.node)
 	if err != nil {
 		return fmt.Errorf("a full disk stops reads: %w", err)
 	}
-	if _, refusal := stage.Ask[*messages.Done](d.node, &messages.CommitOffset{Group: "auditors", Topic: stage.Topic, Offset: 1}); refusal != nil {
+	if _, refusal := sim.Ask[*messages.Done](d.node, &messages.CommitOffset{Group: "auditors", Topic: sim.Topic, Offset: 1}); refusal != nil {
 		return fmt.Errorf("a full disk stops commits: %w", refusal)
 	}
 	d.screen.healed("consumers can still read all %d messages, and commit", len(contents.Messages))
-	d.screen.mend("the files are deleted")
+	d.screen.action("the files are deleted")
 	d.node.Disk.SetSpace(volumeBytes, 0)
-	return d.recovers(time.Now(), "resumed by itself")
+	return d.awaitRecovery(time.Now(), "resumed by itself")
 }
 
 // corrupt counts the message as damaged only once the broker has reported it, and served all the others.
-func (d disk) corrupt() error {
-	before, err := stage.Contents(d.node)
+func (d diskFaults) corrupt() error {
+	before, err := sim.Contents(d.node)
 	if err != nil {
 		return err
 	}
@@ -128,10 +128,11 @@ func (d disk) corrupt() error {
 		return err
 	}
 	_, err = segment.WriteAt([]byte{victim.Body[0] ^ 1<<d.Random.IntN(8)}, position)
-	if err = errors.Join(err, segment.Sync(), segment.Close()); err != nil {
+	err = errors.Join(err, segment.Sync(), segment.Close())
+	if err != nil {
 		return err
 	}
-	after, err := stage.Contents(d.node)
+	after, err := sim.Contents(d.node)
 	if err != nil {
 		return err
 	}
@@ -140,7 +141,7 @@ func (d disk) corrupt() error {
 		served[m.ID] = true
 	}
 	missing := slices.DeleteFunc(before.Messages, func(m audit.Message) bool { return served[m.ID] })
-	if len(missing) != 1 || missing[0].ID != victim.ID || !d.journal.has("damaged") {
+	if len(missing) != 1 || missing[0].ID != victim.ID || !d.log.has("damaged") {
 		return fmt.Errorf("damage to one message must cost that one and be reported, and %d are missing", len(missing))
 	}
 	d.allowed.Damaged = append(d.allowed.Damaged, victim.ID)
@@ -149,14 +150,15 @@ func (d disk) corrupt() error {
 }
 
 // pickVictim finds a body that is in the log just once, which that of a delayed message is not.
-func (d disk) pickVictim(stored []audit.Message) (_ audit.Message, file string, position int64, _ error) {
+func (d diskFaults) pickVictim(stored []audit.Message) (_ audit.Message, file string, position int64, _ error) {
 	entries, err := d.node.Disk.List(logDir)
 	if err != nil {
 		return audit.Message{}, "", 0, err
 	}
 	segments := make([][]byte, len(entries))
 	for i, entry := range entries {
-		if segments[i], err = vfs.ReadFile(d.node.Disk, path.Join(logDir, entry.Name)); err != nil {
+		segments[i], err = vfs.ReadFile(d.node.Disk, path.Join(logDir, entry.Name))
+		if err != nil {
 			return audit.Message{}, "", 0, err
 		}
 	}
@@ -174,17 +176,17 @@ func (d disk) pickVictim(stored []audit.Message) (_ audit.Message, file string, 
 	return audit.Message{}, "", 0, errors.New("no message is in the log")
 }
 
-func (d disk) losePower() error {
+func (d diskFaults) losePower() error {
 	d.screen.fault("Cut the power: writes that were not synced are lost or torn")
 	d.node.LosePower()
-	d.hold()
-	d.screen.mend("the power is back")
+	d.linger()
+	d.screen.action("the power is back")
 	began := time.Now()
 	if err := d.node.Start(); err != nil {
 		return err
 	}
-	return d.recovers(began, "recovered from its log")
+	return d.awaitRecovery(began, "recovered from its log")
 }
 
-// hold leaves a state on the screen for long enough to be seen.
-func (*show) hold() { time.Sleep(400 * time.Millisecond) }
+// linger leaves a state on the screen for long enough to be seen.
+func (*run) linger() { time.Sleep(400 * time.Millisecond) }

@@ -51,7 +51,7 @@ func (l line) cut(width int) (kept line) {
 	return kept
 }
 
-// Screen tells the story in lines that stay. On a terminal, a live panel follows the last of them.
+// Screen prints what happens, in lines that stay. On a terminal, a live panel follows the last of them.
 type Screen struct {
 	Out io.Writer
 	// Size is that of the terminal, and nil for a pipe.
@@ -73,10 +73,10 @@ func (s *Screen) columns() int {
 	return columns - 1
 }
 
-func (s *Screen) begin(title, setting string) {
+func (s *Screen) begin(title, description string) {
 	s.began = time.Now()
 	s.print(line{{title, strong}})
-	for _, text := range wrap(setting, s.columns()) {
+	for _, text := range wrap(description, s.columns()) {
 		s.print(line{{text, plain}})
 	}
 }
@@ -87,8 +87,8 @@ func (s *Screen) fault(format string, args ...any) {
 	s.tell(span{fmt.Sprintf("%5.1fs ", time.Since(s.began).Seconds()), faint}, span{"✗ ", bad}, span{fmt.Sprintf(format, args...), strong})
 }
 
-// mend says that a fault is taken away, or what else is done.
-func (s *Screen) mend(format string, args ...any) {
+// action says that a fault is taken away, or what else is done.
+func (s *Screen) action(format string, args ...any) {
 	s.under("→ ", plain, fmt.Sprintf(format, args...))
 }
 
@@ -108,7 +108,8 @@ func (s *Screen) tell(margin, mark, said span) {
 	var lines []line
 	for _, text := range wrap(said.text, s.columns()-line{margin, mark}.width()) {
 		lines = append(lines, line{margin, mark, {text, said.tone}})
-		if margin.text = strings.Repeat(" ", len(margin.text)); mark.tone != faint {
+		margin.text = strings.Repeat(" ", len(margin.text))
+		if mark.tone != faint {
 			mark.text = "  "
 		}
 	}

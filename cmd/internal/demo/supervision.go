@@ -15,40 +15,41 @@ import (
 	"github.com/troupemq/troupe/actors"
 	"github.com/troupemq/troupe/actors/client"
 	"github.com/troupemq/troupe/cmd/internal/audit"
-	"github.com/troupemq/troupe/cmd/internal/stage"
+	"github.com/troupemq/troupe/cmd/internal/sim"
 	"github.com/troupemq/troupe/messages"
+	"github.com/troupemq/troupe/messages/local"
 )
 
 var supervision = Demo{
-	Name:    "supervision",
-	Summary: "Kill a broker's actors, and a consumer's, under load",
-	setting: "One broker under load, and a consumer on a real socket. Their actors are made to panic.",
-	start: func(s *show) ([]act, error) {
-		n := s.Add()
-		ports, err := n.Listen()
+	Name:        "supervision",
+	Summary:     "Kill a broker's actors, and a consumer's, under load",
+	description: "One broker under load, and a consumer on a real socket. Their actors are made to panic.",
+	start: func(r *run) ([]step, error) {
+		n := r.Add()
+		addresses, err := n.Listen()
 		if err != nil {
 			return nil, err
 		}
-		s.consumer = &consumer{ports: ports, log: slog.New(s.journal).With("node", "consumer")}
-		kill := func(kind string, at func(any) bool, fault, outcome string) act {
+		r.consumer = &consumer{nameServer: addresses.NameServer, log: slog.New(&logHandler{r.log, "consumer"})}
+		kill := func(kind string, at func(any) bool, fault, outcome string) step {
 			return func() error {
-				s.screen.fault("%s", fault)
+				r.screen.fault("%s", fault)
 				system, _ := n.Broker()
-				struck, err := strike(system, kind, at)
+				panickedAt, err := injectPanic(system, kind, at)
 				if err != nil {
 					return err
 				}
-				return s.recovers(struck, "%s", outcome)
+				return r.awaitRecovery(panickedAt, "%s", outcome)
 			}
 		}
 		const reopened = "restarted, and the store is opened again"
-		return []act{
+		return []step{
 			kill("writer", is[*messages.Send], "Kill the writer as it takes a send", reopened),
-			kill("flush", is[*messages.Unsynced], "Kill flush, with writes that are not synced yet", reopened),
-			kill("reput", is[*messages.Written], "Kill reput, with an entry that is in the log and in no queue", reopened),
+			kill("flush", is[*local.Unsynced], "Kill flush, with writes that are not synced yet", reopened),
+			kill("reput", is[*local.Written], "Kill reput, with an entry that is in the log and in no queue", reopened),
 			kill("clean", is[any], "Kill clean, which watches the disk", "restarted alone"),
-			kill("queue", is[*messages.AppendLines], "Kill a queue as it is told of new messages", "restarted alone, and caught up from the log"),
-			s.killPullLoop,
+			kill("queue", is[*local.AppendQueueEntries], "Kill a queue as it is told of new messages", "restarted alone, and caught up from the log"),
+			r.killPullLoop,
 		}, nil
 	},
 }
@@ -58,41 +59,43 @@ func is[T any](message any) bool {
 	return ok
 }
 
-// strike makes an actor of a kind panic at its next message of some sort, and waits for the supervisor to know.
-func strike(system *actor.ActorSystem, kind string, at func(message any) bool) (time.Time, error) {
-	var struck atomic.Pointer[time.Time]
+// injectPanic makes an actor of a kind panic at its next message of some sort, and waits for the supervisor to know.
+func injectPanic(system *actor.ActorSystem, kind string, at func(message any) bool) (time.Time, error) {
+	var panickedAt atomic.Pointer[time.Time]
 	actors.Trace(system, func(id string, message any) {
-		if strings.Contains(id+"/", "/"+kind+"/") && at(message) && struck.CompareAndSwap(nil, new(time.Now())) {
+		if strings.Contains(id+"/", "/"+kind+"/") && at(message) && panickedAt.CompareAndSwap(nil, new(time.Now())) {
 			panic("killed by the demo")
 		}
 	})
 	defer actors.Trace(system, nil)
 	failed := func(row *messages.Actors_Row) bool {
-		return row.Kind == kind && row.LastFailureMs >= struck.Load().UnixMilli()
+		return row.Kind == kind && row.LastFailureMs >= panickedAt.Load().UnixMilli()
 	}
-	if err := await("a restart of "+kind, func() bool { return struck.Load() != nil && slices.ContainsFunc(actors.Census(system).Rows, failed) }); err != nil {
+	if err := await("a restart of "+kind, func() bool {
+		return panickedAt.Load() != nil && slices.ContainsFunc(actors.ListActors(system).Rows, failed)
+	}); err != nil {
 		return time.Time{}, err
 	}
-	return *struck.Load(), nil
+	return *panickedAt.Load(), nil
 }
 
-func (s *show) killPullLoop() error {
-	s.screen.fault("Kill one of the consumer's pull loops as its messages arrive")
-	struck, err := strike(s.consumer.client.ActorSystem(), "pull", is[*messages.Pulled])
+func (r *run) killPullLoop() error {
+	r.screen.fault("Kill one of the consumer's pull loops as its messages arrive")
+	panickedAt, err := injectPanic(r.consumer.client.ActorSystem(), "pull", is[*messages.Pulled])
 	if err == nil {
-		err = s.consumer.catchUp(s.Nodes()[0])
+		err = r.consumer.catchUp(r.Nodes()[0])
 	}
 	if err == nil {
-		s.screen.healed("restarted, and pulled them again; caught up within %s", took(struck))
+		r.screen.healed("restarted, and pulled them again; caught up within %s", took(panickedAt))
 	}
 	return err
 }
 
 // consumer is the SDK, in a group of its own.
 type consumer struct {
-	ports  *stage.Ports
-	log    *slog.Logger
-	client *client.Client
+	nameServer string
+	log        *slog.Logger
+	client     *client.Client
 	// handled has the ids of the messages that it got, and count their number with repeats.
 	handled sync.Map
 	count   atomic.Int64
@@ -101,11 +104,12 @@ type consumer struct {
 
 func (c *consumer) start(history *audit.History) (err error) {
 	const group = "shipping"
-	if c.client, err = client.Dial(context.Background(), c.ports.NameServer, client.WithLogger(c.log)); err != nil {
+	c.client, err = client.Dial(context.Background(), c.nameServer, client.WithLogger(c.log))
+	if err != nil {
 		return err
 	}
 	c.running.Go(func() {
-		err := c.client.Consume(context.Background(), group, stage.Topic, func(_ context.Context, d *client.Delivery) error {
+		err := c.client.Consume(context.Background(), group, sim.Topic, func(_ context.Context, d *client.Delivery) error {
 			history.Consumed(group, []audit.Message{{ID: d.ID, Queue: int32(d.Queue.ID), Offset: d.Offset, Body: d.Body, StoreTimeMS: d.StoredAt.UnixMilli()}})
 			c.count.Add(1)
 			c.handled.Store(d.ID, nil)
@@ -117,8 +121,8 @@ func (c *consumer) start(history *audit.History) (err error) {
 }
 
 // catchUp waits until the consumer has had all that the broker has now.
-func (c *consumer) catchUp(n *stage.Node) error {
-	contents, err := stage.Contents(n)
+func (c *consumer) catchUp(n *sim.Node) error {
+	contents, err := sim.Contents(n)
 	if err != nil {
 		return err
 	}
@@ -134,12 +138,12 @@ func (c *consumer) catchUp(n *stage.Node) error {
 }
 
 // finish checks that the consumer has missed nothing, and ends it.
-func (c *consumer) finish(s *show) error {
+func (c *consumer) finish(r *run) error {
 	defer c.close()
-	if err := s.Settle(); err != nil {
+	if err := r.AwaitInSync(); err != nil {
 		return err
 	}
-	return c.catchUp(s.Nodes()[0])
+	return c.catchUp(r.Nodes()[0])
 }
 
 func (c *consumer) close() {
@@ -147,5 +151,4 @@ func (c *consumer) close() {
 		_ = c.client.Close() // it fails only for a wait that ends, and this one has no end
 	}
 	c.running.Wait()
-	c.ports.Close()
 }

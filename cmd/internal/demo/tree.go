@@ -8,7 +8,7 @@ import (
 
 	"github.com/troupemq/troupe/actors"
 	"github.com/troupemq/troupe/cmd/internal/audit"
-	"github.com/troupemq/troupe/cmd/internal/stage"
+	"github.com/troupemq/troupe/cmd/internal/sim"
 	"github.com/troupemq/troupe/messages"
 )
 
@@ -29,16 +29,16 @@ type tree struct {
 	rows  []*messages.Actors_Row
 }
 
-func (s *show) trees() (trees []tree) {
-	for _, n := range s.Nodes() {
+func (r *run) trees() (trees []tree) {
+	for _, n := range r.Nodes() {
 		t := tree{title: line{{n.Name + " ", strong}, {"down", bad}}}
 		if system, _ := n.Broker(); system != nil {
-			t.rows, t.title[1] = actors.Census(system).Rows, standing(n)
+			t.rows, t.title[1] = actors.ListActors(system).Rows, describeRole(n)
 		}
 		trees = append(trees, t)
 	}
-	if s.consumer != nil {
-		rows := actors.Census(s.consumer.client.ActorSystem()).Rows
+	if r.consumer != nil {
+		rows := actors.ListActors(r.consumer.client.ActorSystem()).Rows
 		rows[0].Kind = "client" // the SDK's top actor has no name
 		trees = append(trees, tree{line{{"consumer ", strong}, {"Go SDK", plain}}, rows})
 	}
@@ -50,8 +50,9 @@ func (t tree) lines(live bool) []line {
 	shared := ""
 	for _, row := range t.rows {
 		// One of many is counted in the row before it too.
-		if own := len(rows) > 0 && row.Kind == shared && row.Actors == 1 && !strings.HasSuffix(row.Path, "*"); own ||
-			live && row.Restarts == 0 && slices.Contains(minor, row.Kind) {
+		oneOfMany := len(rows) > 0 && row.Kind == shared && row.Actors == 1 && !strings.HasSuffix(row.Path, "*")
+		hidden := live && row.Restarts == 0 && slices.Contains(minor, row.Kind)
+		if oneOfMany || hidden {
 			continue
 		}
 		rows, shared = append(rows, row), row.Kind
@@ -59,14 +60,17 @@ func (t tree) lines(live bool) []line {
 	lines, stems := []line{t.title}, []string{""}
 	for i, row := range rows {
 		branch, stem := "└─ ", "   "
-		if next := slices.IndexFunc(rows[i+1:], func(r *messages.Actors_Row) bool { return r.Depth <= row.Depth }); next >= 0 && rows[i+1+next].Depth == row.Depth {
+		next := slices.IndexFunc(rows[i+1:], func(r *messages.Actors_Row) bool { return r.Depth <= row.Depth })
+		if next >= 0 && rows[i+1+next].Depth == row.Depth {
 			branch, stem = "├─ ", "│  "
 		}
-		if stems = stems[:min(len(stems), int(row.Depth)+1)]; row.Depth == 0 {
+		stems = stems[:min(len(stems), int(row.Depth)+1)]
+		if row.Depth == 0 {
 			branch, stem = "", ""
 		}
 		l := line{{strings.Join(stems, "") + branch, faint}, {row.Kind, plain}}
-		if stems = append(stems, stem); row.Actors > 1 {
+		stems = append(stems, stem)
+		if row.Actors > 1 {
 			l = append(l, span{fmt.Sprint(" ×", row.Actors), faint})
 		}
 		if row.Restarts > 0 {
@@ -94,12 +98,12 @@ func sideBySide(trees []tree, columns int, live bool) (lines []line) {
 }
 
 // panel is the rate of acknowledgements, and under it the trees.
-func (s *show) panel(columns int) []line {
-	return append([]line{nil, s.chart(columns)}, sideBySide(s.trees(), columns, true)...)
+func (r *run) panel(columns int) []line {
+	return append([]line{nil, r.chart(columns)}, sideBySide(r.trees(), columns, true)...)
 }
 
-func (s *show) chart(columns int) line {
-	history := s.load.History
+func (r *run) chart(columns int) line {
+	history := r.load.History
 	label := fmt.Sprintf(" %d sends acknowledged", history.Count(audit.Acknowledged, time.Time{}))
 	counts, end := make([]int, min(max(columns-28, 1), 50)), time.Now().Truncate(barTime)
 	later := history.Count(audit.Acknowledged, end)
@@ -122,8 +126,8 @@ func (s *show) chart(columns int) line {
 	return append(chart, span{label, plain})
 }
 
-// standing is what a broker says that it is.
-func standing(n *stage.Node) span {
+// describeRole is what a broker says that it is.
+func describeRole(n *sim.Node) span {
 	state := replicas(n)
 	switch role := state.GetSelf().GetRole(); {
 	case state == nil:

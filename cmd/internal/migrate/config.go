@@ -14,7 +14,8 @@ import (
 	"strings"
 
 	"github.com/troupemq/troupe/messages"
-	"github.com/troupemq/troupe/storage"
+	"github.com/troupemq/troupe/storage/configjson"
+	"github.com/troupemq/troupe/storage/datadir"
 )
 
 // config is what the store's JSON files say. Topics and groups stay as they are written, for storage to read as seeds.
@@ -42,13 +43,14 @@ type config struct {
 var bareKey = regexp.MustCompile(`([{,]\s*)(\d+)(\s*:)`)
 
 // readJSON falls back on the last version of a file that is missing or empty, as RocketMQ does.
-func readJSON[T any](s *source, name string, value *T) error {
+func (s *source) readJSON(name string, value any) error {
 	for _, path := range []string{s.path("config", name), s.path("config", name+".bak")} {
 		data, err := os.ReadFile(path)
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}
-		if data = bytes.TrimSpace(bytes.TrimPrefix(data, []byte("\uFEFF"))); len(data) == 0 {
+		data = bytes.TrimSpace(bytes.TrimPrefix(data, []byte("\uFEFF")))
+		if len(data) == 0 {
 			continue
 		}
 		if !json.Valid(data) {
@@ -67,9 +69,9 @@ func (s *source) readConfig() error {
 		Topics map[string]json.RawMessage `json:"topicQueueMappingInfoMap"`
 	}
 	c := &s.config
-	if err := errors.Join(readJSON(s, "topics.json", &c.topics), readJSON(s, "subscriptionGroup.json", &c.groups),
-		readJSON(s, "consumerOffset.json", &c.offsets), readJSON(s, "delayOffset.json", &c.delays),
-		readJSON(s, "topicQueueMapping.json", &static)); err != nil {
+	if err := errors.Join(s.readJSON("topics.json", &c.topics), s.readJSON("subscriptionGroup.json", &c.groups),
+		s.readJSON("consumerOffset.json", &c.offsets), s.readJSON("delayOffset.json", &c.delays),
+		s.readJSON("topicQueueMapping.json", &static)); err != nil {
 		return err
 	}
 	if len(static.Topics) > 0 {
@@ -89,7 +91,8 @@ func (s *source) readConfig() error {
 	return nil
 }
 
-// hasOwnPolicy is false for a group that cannot be read, which the seeding reports.
+// hasOwnPolicy reports whether a group has attributes or a retry policy, which are not carried.
+// It is false for a group that cannot be read, which the seeding reports.
 func hasOwnPolicy(written json.RawMessage) bool {
 	var group struct {
 		Attributes       map[string]string
@@ -102,12 +105,13 @@ func hasOwnPolicy(written json.RawMessage) bool {
 		(len(group.Attributes) > 0 || group.GroupRetryPolicy.Type == "EXPONENTIAL" || group.GroupRetryPolicy.CustomizedRetryPolicy != nil)
 }
 
-// seed makes the log's first change, by way of the seeds in the data folder's config.
-func (s *source) seed(folder *storage.Folder, dir string, report *Report) (*messages.Change, error) {
+// seed makes the log's first change: the topics, groups and offsets. It writes the first two
+// to the data folder's config, and reads them back as a new broker does.
+func (s *source) seed(folder *datadir.Dir, dir string, report *Report) (*messages.Change, error) {
 	c := s.config
-	c.topics.Table = kept(c.topics.Table, func(name string) bool { return !internal(name) && report.accept(messages.CheckTopicName(name)) })
-	c.groups.Table = kept(c.groups.Table, func(name string) bool { return report.accept(messages.CheckGroupName(name)) })
-	c.offsets.Table = kept(c.offsets.Table, func(key string) bool {
+	c.topics.Table = filterKeys(c.topics.Table, func(name string) bool { return !isSystemTopic(name) && report.accept(messages.CheckTopicName(name)) })
+	c.groups.Table = filterKeys(c.groups.Table, func(name string) bool { return report.accept(messages.CheckGroupName(name)) })
+	c.offsets.Table = filterKeys(c.offsets.Table, func(key string) bool {
 		topic, group, _ := strings.Cut(key, "@")
 		return c.topics.Table[topic] != nil && report.accept(messages.CheckGroupName(group))
 	})
@@ -119,13 +123,13 @@ func (s *source) seed(folder *storage.Folder, dir string, report *Report) (*mess
 			report.lose(1, "retry policy or attributes of group %s", name)
 		}
 	}
-	if s.has("kvStore/CURRENT") != "" {
+	if s.firstMatch("kvStore/CURRENT") != "" {
 		report.lose(1, "store of POP consumption in RocksDB; what POP consumers had taken and not acknowledged will not come back")
 	}
 	if err := errors.Join(writeSeed(dir, "topics.json", c.topics), writeSeed(dir, "subscriptionGroup.json", c.groups)); err != nil {
 		return nil, err
 	}
-	seed, err := folder.Seed()
+	seed, err := configjson.Seed(folder)
 	if err != nil {
 		return nil, fmt.Errorf("in the copy of %s: %w", s.path("config"), err)
 	}
@@ -149,7 +153,7 @@ func (s *source) seed(folder *storage.Folder, dir string, report *Report) (*mess
 				offset = end
 				report.Lowered++
 			}
-			committed.Offsets = append(committed.Offsets, storage.QueueID{Generation: topics[topic].Generation, Queue: id}.At(offset))
+			committed.Offsets = append(committed.Offsets, messages.QueueID{Generation: topics[topic].Generation, Queue: id}.At(offset))
 		}
 		seed.Offsets = append(seed.Offsets, committed)
 		report.Offsets += len(committed.Offsets)
@@ -158,7 +162,7 @@ func (s *source) seed(folder *storage.Folder, dir string, report *Report) (*mess
 	return seed, nil
 }
 
-func kept[V any](table map[string]V, keep func(string) bool) map[string]V {
+func filterKeys[V any](table map[string]V, keep func(string) bool) map[string]V {
 	result := map[string]V{}
 	for _, name := range slices.Sorted(maps.Keys(table)) {
 		if keep(name) {
@@ -168,7 +172,7 @@ func kept[V any](table map[string]V, keep func(string) bool) map[string]V {
 	return result
 }
 
-func writeSeed[T any](dir, name string, value T) error {
+func writeSeed(dir, name string, value any) error {
 	data, err := json.Marshal(value)
 	if err != nil {
 		return err

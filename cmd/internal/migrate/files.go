@@ -15,18 +15,18 @@ import (
 
 var be = binary.BigEndian
 
-// series is a folder of files of one size, each named after its first byte's offset in 20 digits.
+// fileSeries is a folder of files of one size, each named after its first byte's offset in 20 digits.
 // It keeps none open, since a store may have more queues than a process has descriptors.
-type series struct {
+type fileSeries struct {
 	dir                   string
 	start, end, fileBytes int64
 }
 
 var errGap = errors.New("a file is missing")
 
-// openSeries takes a folder that does not exist for an empty one.
-func openSeries(dir string) (series, error) {
-	s := series{dir: dir}
+// openSeries lists a folder's files. A folder that does not exist counts as empty.
+func openSeries(dir string) (fileSeries, error) {
+	s := fileSeries{dir: dir}
 	entries, err := list(dir)
 	var bases []int64
 	for _, entry := range entries {
@@ -59,15 +59,15 @@ func list(dir string) ([]fs.DirEntry, error) {
 	return entries, err
 }
 
-func (s series) path(base int64) string { return filepath.Join(s.dir, fmt.Sprintf("%020d", base)) }
+func (s fileSeries) path(base int64) string { return filepath.Join(s.dir, fmt.Sprintf("%020d", base)) }
 
 // fileEnd is where the file that has an offset ends.
-func (s series) fileEnd(offset int64) int64 {
+func (s fileSeries) fileEnd(offset int64) int64 {
 	return offset - (offset-s.start)%s.fileBytes + s.fileBytes
 }
 
 // read fills as much of buffer as one file can. What a short file lacks reads as zeros.
-func (s series) read(buffer []byte, offset int64) ([]byte, error) {
+func (s fileSeries) read(buffer []byte, offset int64) ([]byte, error) {
 	if offset < s.start || offset >= s.end {
 		return nil, nil
 	}
@@ -86,9 +86,9 @@ func (s series) read(buffer []byte, offset int64) ([]byte, error) {
 	return buffer, err
 }
 
-// window reads a series through a buffer.
-type window struct {
-	series
+// seriesReader reads a fileSeries through a buffer.
+type seriesReader struct {
+	fileSeries
 	aheadBytes int
 	offset     int64
 	data       []byte
@@ -96,24 +96,25 @@ type window struct {
 
 // at returns the bytes from an offset on: at least length of them, if one file has them.
 // They are good until the next call.
-func (w *window) at(offset int64, length int) (_ []byte, err error) {
-	if offset < w.offset || offset+int64(length) > w.offset+int64(len(w.data)) {
-		size := max(length, w.aheadBytes)
-		if cap(w.data) < size {
-			w.data = make([]byte, size)
+func (r *seriesReader) at(offset int64, length int) (_ []byte, err error) {
+	if offset < r.offset || offset+int64(length) > r.offset+int64(len(r.data)) {
+		size := max(length, r.aheadBytes)
+		if cap(r.data) < size {
+			r.data = make([]byte, size)
 		}
-		w.offset = offset
-		if w.data, err = w.read(w.data[:size], offset); err != nil {
+		r.offset = offset
+		r.data, err = r.read(r.data[:size], offset)
+		if err != nil {
 			return nil, err
 		}
 	}
-	return w.data[offset-w.offset:], nil
+	return r.data[offset-r.offset:], nil
 }
 
-const lineBytes = 20
+const queueEntryBytes = 20
 
-// line is a consume queue's entry. Its size is 0 where nothing is written.
-type line struct {
+// queueEntry is a consume queue's entry. Its size is 0 where nothing is written.
+type queueEntry struct {
 	logOffset int64
 	size      int32
 	// code is a tag's hash, a delayed message's due time, or an address in consumequeue_ext.
@@ -127,7 +128,7 @@ type queueName struct {
 
 // queue is a consume queue, whose messages from start to end are still in the commit log.
 type queue struct {
-	lines      window
+	entries    seriesReader
 	start, end int64
 }
 
@@ -136,27 +137,27 @@ func openQueue(dir string, logStart int64) (*queue, error) {
 	if err != nil {
 		return nil, fmt.Errorf("a consume queue is damaged: %w; %s", err, rebuildAdvice)
 	}
-	q := &queue{lines: window{series: files, aheadBytes: 64 * lineBytes}}
-	first := func(from, to int64, reached func(line) bool) int64 {
+	q := &queue{entries: seriesReader{fileSeries: files, aheadBytes: 64 * queueEntryBytes}}
+	first := func(from, to int64, reached func(queueEntry) bool) int64 {
 		return from + int64(sort.Search(int(to-from), func(i int) bool {
-			l, failure := q.line(from + int64(i))
+			e, failure := q.entry(from + int64(i))
 			err = errors.Join(err, failure)
-			return reached(l)
+			return reached(e)
 		}))
 	}
-	q.end = first(files.start/lineBytes, files.end/lineBytes, func(l line) bool { return l.size == 0 })
+	q.end = first(files.start/queueEntryBytes, files.end/queueEntryBytes, func(e queueEntry) bool { return e.size == 0 })
 	// The greatest size pads a queue that was rebuilt from the middle of a file.
-	q.start = first(files.start/lineBytes, q.end, func(l line) bool { return l.size != math.MaxInt32 && l.logOffset >= logStart })
+	q.start = first(files.start/queueEntryBytes, q.end, func(e queueEntry) bool { return e.size != math.MaxInt32 && e.logOffset >= logStart })
 	return q, err
 }
 
-func (q *queue) line(offset int64) (line, error) {
-	if offset < 0 || offset >= q.lines.end/lineBytes {
-		return line{}, nil
+func (q *queue) entry(offset int64) (queueEntry, error) {
+	if offset < 0 || offset >= q.entries.end/queueEntryBytes {
+		return queueEntry{}, nil
 	}
-	data, err := q.lines.at(offset*lineBytes, lineBytes)
-	if len(data) < lineBytes {
-		return line{}, err
+	data, err := q.entries.at(offset*queueEntryBytes, queueEntryBytes)
+	if len(data) < queueEntryBytes {
+		return queueEntry{}, err
 	}
-	return line{int64(be.Uint64(data)), int32(be.Uint32(data[8:])), int64(be.Uint64(data[12:]))}, nil
+	return queueEntry{int64(be.Uint64(data)), int32(be.Uint32(data[8:])), int64(be.Uint64(data[12:]))}, nil
 }

@@ -32,8 +32,8 @@ const maxRecordBytes = 30 << 20
 // with an IPv6 address and the properties of a retry too.
 const maxCarriedBytes = messages.MaxServedBytes - 4<<10
 
-// found is a sound record of RocketMQ's commit log, good until the next is read.
-type found struct {
+// logRecord is a sound record of RocketMQ's commit log, good until the next is read.
+type logRecord struct {
 	logOffset, bytes int64
 	queue            queueName
 	queueOffset      int64
@@ -41,18 +41,19 @@ type found struct {
 	record messages.Record
 }
 
-// recordAt returns a record of no bytes unless a sound one starts at the offset.
-func recordAt(log *window, logOffset int64) (found, error) {
+// recordAt reads the record at an offset. Its size is 0 unless a sound one starts there.
+func recordAt(log *seriesReader, logOffset int64) (logRecord, error) {
 	data, err := log.at(logOffset, smallestRecord)
 	if len(data) < smallestRecord {
-		return found{}, err
+		return logRecord{}, err
 	}
 	size, magic := int64(be.Uint32(data)), be.Uint32(data[4:])
 	if magic != magicV1 && magic != magicV2 || int64(be.Uint64(data[atLogOffset:])) != logOffset || size < smallestRecord || size > maxRecordBytes {
-		return found{}, nil
+		return logRecord{}, nil
 	}
-	if data, err = log.at(logOffset, int(size)); int64(len(data)) < size {
-		return found{}, err
+	data, err = log.at(logOffset, int(size))
+	if int64(len(data)) < size {
+		return logRecord{}, err
 	}
 	data = data[:size]
 	atBody := int64(atBodyLength + 4)
@@ -62,55 +63,57 @@ func recordAt(log *window, logOffset int64) (found, error) {
 		}
 	}
 	if atBody > size {
-		return found{}, nil
+		return logRecord{}, nil
 	}
 	atTopic := atBody + int64(be.Uint32(data[atBody-4:]))
 	if atTopic+3 > size || crc32.ChecksumIEEE(data[atBody:atTopic])&0x7FFFFFFF != be.Uint32(data[atBodyCRC:]) {
-		return found{}, nil
+		return logRecord{}, nil
 	}
-	f := found{logOffset: logOffset, bytes: size, queueOffset: messages.Record(data).QueueOffset()}
-	f.queue.id = messages.Record(data).QueueID()
+	found := logRecord{logOffset: logOffset, bytes: size, queueOffset: messages.Record(data).QueueOffset()}
+	found.queue.id = messages.Record(data).QueueID()
 	if magic == magicV2 {
-		if length := int64(be.Uint16(data[atTopic:])); atTopic+2+length > size {
-			return found{}, nil
-		} else if length > messages.MaxTopicBytes {
-			f.queue.topic = string(data[atTopic+2:][:length])
-			return f, nil
+		length := int64(be.Uint16(data[atTopic:]))
+		if atTopic+2+length > size {
+			return logRecord{}, nil
+		}
+		if length > messages.MaxTopicBytes {
+			found.queue.topic = string(data[atTopic+2:][:length])
+			return found, nil
 		}
 		data = slices.Concat(data[:atTopic], data[atTopic+1:])
 		be.PutUint64(data, uint64(len(data))<<32|magicV1)
 	}
 	record, _, malformed := messages.CutRecord(data)
-	if malformed == nil {
-		f.record, f.queue.topic = record, string(record.Topic())
-	} else {
-		f = found{}
+	if malformed != nil {
+		return logRecord{}, nil
 	}
-	return f, nil
+	found.record, found.queue.topic = record, string(record.Topic())
+	return found, nil
 }
 
 // scan visits the log's sound records in order, and the stretches that have none.
 // It goes as far as the queues refer to, and on from there while records are sound.
-func (s *source) scan(ctx context.Context, visit func(found) error, damaged func(from, to int64)) error {
-	log := &window{series: s.log, aheadBytes: 1 << 20}
+func (s *source) scan(ctx context.Context, visit func(logRecord) error, damaged func(from, to int64)) error {
+	log := &seriesReader{fileSeries: s.log, aheadBytes: 1 << 20}
 	for at, soundTo := log.start, log.start; ; {
 		if err := ctx.Err(); err != nil {
 			return err
 		}
-		f, err := recordAt(log, at)
+		found, err := recordAt(log, at)
 		if err != nil {
 			return err
 		}
 		blank := false
-		if f.bytes == 0 {
+		if found.bytes == 0 {
 			head, err := log.at(at, 8)
 			if err != nil {
 				return err
 			}
 			blank = len(head) >= 8 && be.Uint32(head[4:]) == magicBlank && at+int64(be.Uint32(head)) == log.fileEnd(at)
 		}
-		if f.bytes == 0 && !blank && at < s.queuedTo {
-			if at, err = nextCandidate(log, at); err != nil {
+		if found.bytes == 0 && !blank && at < s.queuedTo {
+			at, err = nextCandidate(log, at)
+			if err != nil {
 				return err
 			}
 			at = min(at, s.queuedTo)
@@ -121,18 +124,18 @@ func (s *source) scan(ctx context.Context, visit func(found) error, damaged func
 		}
 		if blank {
 			at = log.fileEnd(at)
-		} else if f.bytes == 0 {
+		} else if found.bytes == 0 {
 			return nil
-		} else if err := visit(f); err != nil {
+		} else if err := visit(found); err != nil {
 			return err
 		}
-		at += f.bytes
+		at += found.bytes
 		soundTo = at
 	}
 }
 
 // nextCandidate returns a later offset, before which no record starts.
-func nextCandidate(log *window, logOffset int64) (int64, error) {
+func nextCandidate(log *seriesReader, logOffset int64) (int64, error) {
 	data, err := log.at(logOffset+1, smallestRecord)
 	if len(data) < smallestRecord {
 		return logOffset + 1 + int64(len(data)), err
@@ -144,23 +147,23 @@ func nextCandidate(log *window, logOffset int64) (int64, error) {
 }
 
 // walk visits the sound records of one of the queues, from an offset on.
-func (s *source) walk(ctx context.Context, name queueName, from int64, visit func(found, line) error) error {
+func (s *source) walk(ctx context.Context, name queueName, from int64, visit func(logRecord, queueEntry) error) error {
 	q := s.queues[name]
 	if q == nil {
 		return nil
 	}
-	log := &window{series: s.log, aheadBytes: 2048}
+	log := &seriesReader{fileSeries: s.log, aheadBytes: 2048}
 	for offset := max(from, q.start); offset < q.end; offset++ {
 		if err := ctx.Err(); err != nil {
 			return err
 		}
-		l, err := q.line(offset)
+		e, err := q.entry(offset)
 		if err != nil {
 			return err
 		}
-		f, err := recordAt(log, l.logOffset)
-		if f.record != nil && f.queue == name && f.queueOffset == offset {
-			err = visit(f, l)
+		found, err := recordAt(log, e.logOffset)
+		if found.record != nil && found.queue == name && found.queueOffset == offset {
+			err = visit(found, e)
 		}
 		if err != nil {
 			return err

@@ -18,7 +18,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/troupemq/troupe/messages"
-	"github.com/troupemq/troupe/storage"
+	"github.com/troupemq/troupe/storage/datadir"
 	"github.com/troupemq/troupe/storage/vfs"
 )
 
@@ -32,7 +32,8 @@ func TestMessagesKeepTheirOffsetsFieldsAndTimes(t *testing.T) {
 	var want []sent
 	for i := range int64(100) {
 		f := message("orders", 0, fmt.Sprint("order-", i), "KEYS", "a b", "TAGS", "paid")
-		if f.Retries = int32(i % 3); i == 60 {
+		f.Retries = int32(i % 3)
+		if i == 60 {
 			f.BornHost, r.storeHost = netip.MustParseAddrPort("[::1]:5"), netip.MustParseAddrPort("[::1]:10911")
 		}
 		if r.putAs(f, 0, i%7 == 0) >= testSegmentBytes {
@@ -344,7 +345,7 @@ func TestAFailedImportStartsNoBrokerAndCanBeRunAgain(t *testing.T) {
 		})
 		interrupt()
 		require.ErrorContains(t, err, c.want)
-		_, err = storage.Claim(vfs.OS{}, r.to)
+		_, err = datadir.Claim(vfs.OS{}, r.to)
 		require.ErrorContains(t, err, "has not finished")
 
 		require.NoError(t, os.RemoveAll(filepath.Join(r.from, "abort")))

@@ -5,6 +5,7 @@ import (
 	"io/fs"
 	"log/slog"
 	"math"
+	"math/rand/v2"
 	"net/netip"
 	"os"
 	"path/filepath"
@@ -17,12 +18,16 @@ import (
 
 	"github.com/troupemq/troupe/messages"
 	"github.com/troupemq/troupe/storage"
+	"github.com/troupemq/troupe/storage/consumequeue"
+	"github.com/troupemq/troupe/storage/datadir"
+	"github.com/troupemq/troupe/storage/inspect"
+	"github.com/troupemq/troupe/storage/ledger"
 	"github.com/troupemq/troupe/storage/vfs"
 )
 
 const (
 	testSegmentBytes = 4096
-	testQueueBytes   = 10 * lineBytes
+	testQueueBytes   = 10 * queueEntryBytes
 	epochMS          = 1_700_000_000_000
 )
 
@@ -73,7 +78,7 @@ func (r *rocket) putAs(f messages.Fields, code int64, version2 bool) (logOffset 
 		f.Topic = ""
 	}
 	r.nowMS++
-	stored := messages.Record(messages.AppendRecord(nil, &f)).AppendStored(nil, f.QueueID, int64(len(r.queues[name])/lineBytes), r.nowMS, nil)
+	stored := messages.Record(messages.AppendRecord(nil, &f)).AppendStored(nil, f.QueueID, int64(len(r.queues[name])/queueEntryBytes), r.nowMS, nil)
 	data := messages.Record(stored).AppendServed(nil, 0, r.storeHost)
 	if atTopic := len(data) - len(f.Properties) - 3; version2 {
 		data = slices.Concat(data[:atTopic], be.AppendUint16(nil, uint16(len(name.topic))), []byte(name.topic), data[atTopic+1:])
@@ -131,7 +136,7 @@ type imported struct {
 	*Report
 	t      *testing.T
 	store  *storage.Store
-	ledger *storage.Ledger
+	ledger *ledger.Ledger
 }
 
 // finish stops RocketMQ and imports its store, which must stay as it is.
@@ -142,12 +147,12 @@ func (r *rocket) finish() imported {
 	require.NoError(r.t, err)
 	require.Equal(r.t, before, contents(r.t, r.from))
 
-	verdict, err := storage.Verify(r.t.Context(), vfs.OS{ReadOnly: true}, r.to)
+	verdict, err := inspect.Verify(r.t.Context(), vfs.OS{ReadOnly: true}, r.to)
 	require.NoError(r.t, err)
 	require.Empty(r.t, slices.Concat(verdict.Damage, verdict.Lost, verdict.Notes))
-	folder, err := storage.Claim(vfs.OS{}, r.to)
+	folder, err := datadir.Claim(vfs.OS{}, r.to)
 	require.NoError(r.t, err)
-	store, ledger, err := folder.Open(storage.Options{SegmentBytes: 1 << 20, Log: slog.New(slog.DiscardHandler)}, nil)
+	store, ledger, err := storage.Open(folder, storage.Options{SegmentBytes: 1 << 20, Random: rand.Uint64, Log: slog.New(slog.DiscardHandler)}, nil)
 	require.NoError(r.t, err)
 	r.t.Cleanup(func() {
 		store.Close()
@@ -157,9 +162,10 @@ func (r *rocket) finish() imported {
 	return imported{report, r.t, store, ledger}
 }
 
-func (m imported) read(topic string, id int32) (q *storage.Queue, records []messages.Record) {
-	q = m.store.TakeQueue(queueOf(m.ledger.Topic(topic), id))
-	data, _, _, err := q.Read(storage.Selection{Offset: q.Start(), MaxMessages: 1000, MaxBytes: 1 << 20})
+func (m imported) read(topic string, id int32) (q *consumequeue.Queue, records []messages.Record) {
+	q = m.store.Queues.Take(queueOf(m.ledger.Topic(topic), id))
+	read, _, _, err := q.Read(consumequeue.Selection{Offset: q.Start(), MaxMessages: 1000, MaxBytes: 1 << 20})
+	data := read.Bytes
 	for err == nil && len(data) > 0 {
 		var record messages.Record
 		record, data, err = messages.CutRecord(data)
@@ -180,14 +186,14 @@ func (m imported) listing(topic string, id int32) string {
 }
 
 func (m imported) record(handle int64) messages.Record {
-	held, err := m.store.Held(handle, handle)
+	held, err := m.store.Pending(handle, handle)
 	require.NoError(m.t, err)
 	return held.Record
 }
 
 // timers gives each as "BODY TOPIC/QUEUE DUE", with the time counted from epochMS.
 func (m imported) timers() (listed []string) {
-	timers, err := m.store.TakeTimers().Next(1000, math.MaxInt64)
+	timers, err := m.store.Timers.Next(1000, math.MaxInt64)
 	require.NoError(m.t, err)
 	for _, timer := range timers {
 		record := m.record(timer.Handle)

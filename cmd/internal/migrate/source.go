@@ -18,7 +18,7 @@ const rebuildAdvice = "move consumequeue away, start RocketMQ so that it rebuild
 type source struct {
 	dir    string
 	config config
-	log    series
+	log    fileSeries
 	queues map[queueName]*queue
 	// The last record that a queue refers to lies from lastQueued to queuedTo.
 	lastQueued, queuedTo int64
@@ -26,8 +26,8 @@ type source struct {
 	stoppedAt time.Time
 }
 
-// otherKinds gives what shows that a store keeps a part of itself where an import does not look.
-var otherKinds = []struct{ pattern, kind string }{
+// unsupportedKinds lists the files that show that a store keeps data where an import does not look.
+var unsupportedKinds = []struct{ pattern, kind string }{
 	{"dledger-*", "a DLedger commit log"},
 	{"dledger_store/*", "a DLedger commit log"},
 	{"consumequeue/CURRENT", "RocksDB consume queues"},
@@ -45,25 +45,27 @@ func openSource(ctx context.Context, dir string) (*source, error) {
 	if _, err := os.ReadDir(dir); err != nil {
 		return nil, fmt.Errorf("cannot read the RocketMQ store: %w", err)
 	}
-	if s.has("state") != "" || s.has("importing") != "" {
+	if s.firstMatch("state") != "" || s.firstMatch("importing") != "" {
 		return nil, fmt.Errorf("%s is a Troupe data folder, not a RocketMQ store", dir)
 	}
 	var err error
-	if s.stoppedAt, err = s.stopped(); err != nil {
+	s.stoppedAt, err = s.stopped()
+	if err != nil {
 		return nil, err
 	}
-	for _, other := range otherKinds {
-		if name := s.has(other.pattern); name != "" {
+	for _, other := range unsupportedKinds {
+		if name := s.firstMatch(other.pattern); name != "" {
 			return nil, s.refuse(other.kind, name)
 		}
 	}
-	if s.has("config/topics.json*") == "" {
+	if s.firstMatch("config/topics.json*") == "" {
 		return nil, fmt.Errorf("%s has no config/topics.json; name the folder that is RocketMQ's storePathRootDir", dir)
 	}
 	if err := s.readConfig(); err != nil {
 		return nil, err
 	}
-	if s.log, err = openSeries(s.path("commitlog")); errors.Is(err, errGap) {
+	s.log, err = openSeries(s.path("commitlog"))
+	if errors.Is(err, errGap) {
 		return nil, s.refuseSpreadLog(err.Error())
 	} else if err != nil {
 		return nil, err
@@ -74,9 +76,9 @@ func openSource(ctx context.Context, dir string) (*source, error) {
 	if s.queuedTo > s.log.end {
 		return nil, s.refuseSpreadLog(fmt.Sprintf("its queues refer to offset %d, and its files end at %d", s.queuedTo, s.log.end))
 	}
-	if first, err := recordAt(&window{series: s.log}, s.log.start); err != nil {
+	if first, err := recordAt(&seriesReader{fileSeries: s.log}, s.log.start); err != nil {
 		return nil, err
-	} else if first.bytes > 0 && s.has("consumequeue") == "" {
+	} else if first.bytes > 0 && s.firstMatch("consumequeue") == "" {
 		return nil, fmt.Errorf("%s has messages and no consumequeue folder; start RocketMQ so that it rebuilds its queues, and stop it again", dir)
 	}
 	return s, nil
@@ -86,8 +88,8 @@ func (s *source) path(names ...string) string {
 	return filepath.Join(append([]string{s.dir}, names...)...)
 }
 
-// has returns the first name in the store that matches, or "".
-func (s *source) has(pattern string) string {
+// firstMatch returns the first name in the store that matches, or "".
+func (s *source) firstMatch(pattern string) string {
 	if names, _ := fs.Glob(os.DirFS(s.dir), pattern); len(names) > 0 { // only a bad pattern is an error
 		return names[0]
 	}
@@ -103,9 +105,9 @@ func (s *source) refuseSpreadLog(evidence string) error {
 		"puts elsewhere, is not imported unless all its segments are linked into that folder", s.path("commitlog"), evidence)
 }
 
-// stopped requires a clean stop, after which the queues and all offsets on disk agree with the log.
+// stopped returns when the broker stopped. It requires a clean stop, after which the queues and all offsets on disk agree with the log.
 func (s *source) stopped() (at time.Time, err error) {
-	if s.has("abort") != "" {
+	if s.firstMatch("abort") != "" {
 		return at, fmt.Errorf("the broker of %s is running, or did not stop cleanly (it has an abort file); "+
 			"stop it with `mqshutdown broker`, after starting it if it crashed", s.dir)
 	}
@@ -137,7 +139,7 @@ func (s *source) openQueues(ctx context.Context) error {
 			if err != nil {
 				return err
 			}
-			last, err := q.line(q.end - 1)
+			last, err := q.entry(q.end - 1)
 			if err != nil {
 				return err
 			}
@@ -160,16 +162,16 @@ func (s *source) endOf(name queueName) int64 {
 
 // queued reports whether a record is in its queue. Those of a deleted topic stay in
 // the log, with offsets that a new topic of that name gives out again.
-func (s *source) queued(f found) (bool, error) {
-	q := s.queues[f.queue]
+func (s *source) queued(found logRecord) (bool, error) {
+	q := s.queues[found.queue]
 	if q == nil {
 		return false, nil
 	}
-	l, err := q.line(f.queueOffset)
-	return l.logOffset == f.logOffset && int64(l.size) == f.bytes, err
+	e, err := q.entry(found.queueOffset)
+	return e.logOffset == found.logOffset && int64(e.size) == found.bytes, err
 }
 
-// The topics in which RocketMQ keeps its own books.
+// The topics in which RocketMQ keeps its own state.
 const (
 	delayTopic     = "SCHEDULE_TOPIC_XXXX"
 	timerTopic     = "rmq_sys_wheel_timer"
@@ -179,11 +181,13 @@ const (
 	revivePrefix   = "rmq_sys_REVIVE_LOG_"
 )
 
-func internal(topic string) bool {
+func isSystemTopic(topic string) bool {
 	return topic == delayTopic || topic == halfTopic || topic == opTopic || topic == abandonedTopic ||
 		strings.HasPrefix(topic, "rmq_sys_") || strings.HasPrefix(topic, "RMQ_SYS_ROCKSDB_")
 }
 
-// isDetour reports whether a topic's messages are on their way to another. POP's records
+// isStagingTopic reports whether a topic's messages are on their way to another. POP's records
 // end in one of RocketMQ's own topics, and get there as timers.
-func isDetour(topic string) bool { return internal(topic) && !strings.HasPrefix(topic, revivePrefix) }
+func isStagingTopic(topic string) bool {
+	return isSystemTopic(topic) && !strings.HasPrefix(topic, revivePrefix)
+}

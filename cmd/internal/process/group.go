@@ -1,7 +1,6 @@
 package process
 
 import (
-	"errors"
 	"fmt"
 	"path/filepath"
 	"strings"
@@ -31,12 +30,12 @@ func TroupeGroup(binary, dir string, settings ...string) (*Group, error) {
 
 // RocketMQGroup prepares a group of RocketMQ's brokers in DLedger mode, each with its own heap.
 func RocketMQGroup(classPath, dir string, heapMiB int, settings ...string) (*Group, error) {
-	nameServer, err := newServer(filepath.Join(dir, "namesrv"))
+	nameServer, err := NewServer(filepath.Join(dir, "namesrv"))
 	if err != nil {
 		return nil, err
 	}
 	if err := nameServer.addRocketMQNameServer(classPath); err != nil {
-		return nil, errors.Join(err, nameServer.Close())
+		return nil, err
 	}
 	return newGroup(nameServer, dir, func(member *Server, keys []string) error {
 		return member.addRocketMQBroker(classPath, heapMiB, append(keys, settings...))
@@ -48,9 +47,9 @@ func newGroup(nameServer *Server, dir string, addBroker func(member *Server, key
 	var peers []string
 	for i := range groupSize {
 		name := fmt.Sprintf("n%d", i)
-		member, err := newServer(filepath.Join(dir, name))
+		member, err := NewServer(filepath.Join(dir, name))
 		if err != nil {
-			return nil, errors.Join(err, g.Close())
+			return nil, err
 		}
 		member.NameServer = nameServer.NameServer
 		g.Members, peers = append(g.Members, member), append(peers, name+"-"+member.Replica)
@@ -60,7 +59,7 @@ func newGroup(nameServer *Server, dir string, addBroker func(member *Server, key
 			"brokerName=broker-a", "enableDLegerCommitLog=true", "dLegerGroup=broker-a",
 			"dLegerPeers=" + strings.Join(peers, ";"), "dLegerSelfId=" + filepath.Base(member.Dir),
 		}); err != nil {
-			return nil, errors.Join(err, g.Close())
+			return nil, err
 		}
 	}
 	return g, nil
@@ -78,10 +77,10 @@ func (g *Group) Start() error {
 	return members.Wait()
 }
 
-// Close closes every server.
-func (g *Group) Close() (err error) {
+// Kill kills every server.
+func (g *Group) Kill() {
 	for _, member := range g.Members {
-		err = errors.Join(err, member.Close())
+		member.Kill()
 	}
-	return errors.Join(err, g.NameServer.Close())
+	g.NameServer.Kill()
 }

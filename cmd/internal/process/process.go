@@ -3,7 +3,7 @@
 //
 //	binary, err := process.Build(binDir)
 //	server, err := process.Troupe(binary, dataDir, "flushDiskType=SYNC_FLUSH")
-//	defer server.Close()
+//	defer server.Kill()
 //	err = server.Start()
 //	... use server.NameServer and server.Broker; Kill or Stop it, and Start it again ...
 package process
@@ -11,6 +11,7 @@ package process
 import (
 	"bytes"
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"regexp"
@@ -39,17 +40,17 @@ type child struct {
 	exit           error // set before ended is closed
 }
 
-// start returns once the process is ready. With an error it has ended, if it ever ran.
-func (c command) start() (*child, error) {
+// start copies the process's output to stdout and stderr, and returns once it is ready.
+// With an error it has ended, if it ever ran.
+func (c command) start(stdout, stderr io.Writer) (*child, error) {
 	ready := make(chan struct{})
 	p := &child{cmd: exec.Command(c.path, c.args...), ended: make(chan struct{})}
 	p.stdout.awaited, p.stdout.seen = c.ready, ready
-	p.cmd.Stdout, p.cmd.Stderr = &p.stdout, &p.stderr
+	p.cmd.Stdout, p.cmd.Stderr = io.MultiWriter(stdout, &p.stdout), io.MultiWriter(stderr, &p.stderr)
 	p.cmd.Env = slices.DeleteFunc(os.Environ(), configuresServer)
 	p.cmd.SysProcAttr = endWithParent()
 	if err := p.cmd.Start(); err != nil {
-		close(p.ended)
-		return p, err
+		return nil, err
 	}
 	go func() {
 		p.exit = p.cmd.Wait()
@@ -59,10 +60,10 @@ func (c command) start() (*child, error) {
 	case <-ready:
 		return p, nil
 	case <-p.ended:
-		return p, &StartError{ExitCode: p.cmd.ProcessState.ExitCode(), Output: p.stdout.String() + p.stderr.String()}
+		return nil, &StartError{ExitCode: p.cmd.ProcessState.ExitCode(), Output: p.stdout.String() + p.stderr.String()}
 	case <-time.After(patience):
 		p.kill()
-		return p, fmt.Errorf("%s was not ready after %s:\n%s%s", c.path, patience, &p.stdout, &p.stderr)
+		return nil, fmt.Errorf("%s was not ready after %s:\n%s%s", c.path, patience, &p.stdout, &p.stderr)
 	}
 }
 
@@ -82,12 +83,8 @@ func (e *StartError) Error() string {
 }
 
 func (p *child) kill() {
-	select {
-	case <-p.ended:
-	default:
-		_ = p.cmd.Process.Kill() // fails only if it has just ended
-		<-p.ended
-	}
+	_ = p.cmd.Process.Kill() // fails only if it has ended
+	<-p.ended
 }
 
 func (p *child) terminate() error {
@@ -126,4 +123,13 @@ func (t *transcript) String() string {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	return t.text.String()
+}
+
+// RunTool runs a program to its end. An error holds all that it printed.
+func RunTool(name string, args ...string) error {
+	cmd := exec.Command(name, args...)
+	if output, err := cmd.CombinedOutput(); err != nil {
+		return fmt.Errorf("%s: %w\n%s", cmd, err, output)
+	}
+	return nil
 }

@@ -43,39 +43,38 @@ func FetchRocketMQ(dir string) (classPath string, err error) {
 		return "", err
 	}
 	service := filepath.Join(dir, "META-INF", "service", "org.apache.rocketmq.store.ha.HAService")
-	return dir + string(filepath.ListSeparator) + jars, writeLines(service, "LoopbackReplication")
+	return dir + string(filepath.ListSeparator) + jars, writeFile(service, []byte("LoopbackReplication\n"))
 }
 
 // RocketMQ prepares Apache RocketMQ's name server and broker, each in its own JVM.
 // Settings are lines of broker.conf. The store, configuration and logs are all under dir.
 func RocketMQ(classPath, dir string, heapMiB int, settings ...string) (*Server, error) {
-	s, err := newServer(dir)
+	s, err := NewServer(dir)
 	if err != nil {
 		return nil, err
 	}
 	if err := errors.Join(s.addRocketMQNameServer(classPath), s.addRocketMQBroker(classPath, heapMiB, settings)); err != nil {
-		return nil, errors.Join(err, s.Close())
+		return nil, err
 	}
 	return s, nil
 }
 
 func (s *Server) addRocketMQNameServer(classPath string) error {
-	file := filepath.Join(s.Dir, "namesrv.properties")
-	s.addRocketMQ(classPath, "org.apache.rocketmq.namesrv.NamesrvStartup", file, nameServerHeapMiB)
-	return writeLines(file, "bindAddress=127.0.0.1", "listenPort="+strconv.Itoa(s.ports.nameServer))
+	return s.addRocketMQ(classPath, "org.apache.rocketmq.namesrv.NamesrvStartup", "namesrv.properties", nameServerHeapMiB,
+		[]string{"bindAddress=127.0.0.1", "listenPort=" + strconv.Itoa(s.ports.nameServer)})
 }
 
 func (s *Server) addRocketMQBroker(classPath string, heapMiB int, settings []string) error {
-	file := filepath.Join(s.Dir, "broker.conf")
-	s.addRocketMQ(classPath, "org.apache.rocketmq.broker.BrokerStartup", file, heapMiB)
-	return writeLines(file, append([]string{
+	return s.addRocketMQ(classPath, "org.apache.rocketmq.broker.BrokerStartup", "broker.conf", heapMiB, append([]string{
 		"bindAddress=127.0.0.1", "listenPort=" + strconv.Itoa(s.ports.broker),
 		"brokerIP1=127.0.0.1", "brokerIP2=127.0.0.1", "brokerName=broker-a",
 		"namesrvAddr=" + s.NameServer, "storePathRootDir=" + s.Dir,
-	}, settings...)...)
+	}, settings...))
 }
 
-func (s *Server) addRocketMQ(classPath, mainClass, file string, heapMiB int) {
+// addRocketMQ adds a JVM, and writes its settings to a file in the server's folder.
+func (s *Server) addRocketMQ(classPath, mainClass, fileName string, heapMiB int, settings []string) error {
+	file := filepath.Join(s.Dir, fileName)
 	s.Add(rocketMQReady, "java",
 		fmt.Sprintf("-Xms%dm", heapMiB), fmt.Sprintf("-Xmx%dm", heapMiB),
 		"--add-opens=java.base/java.nio=ALL-UNNAMED",
@@ -83,6 +82,7 @@ func (s *Server) addRocketMQ(classPath, mainClass, file string, heapMiB int) {
 		"--add-opens=java.base/jdk.internal.ref=ALL-UNNAMED",
 		"-Duser.home="+s.Dir, "-Drocketmq.home.dir="+s.Dir, "-Djava.io.tmpdir="+s.Dir,
 		"-cp", classPath, mainClass, "-c", file)
+	return writeFile(file, []byte(strings.Join(settings, "\n")+"\n"))
 }
 
 // bindLoopback puts in dir a copy of the class NettyServerConfig whose default address is loopback.
@@ -110,16 +110,28 @@ func bindLoopback(dir, jars string) error {
 	if bytes.Count(code, []byte(everywhere)) != 1 {
 		return fmt.Errorf("%s does not have the default address that was expected", class)
 	}
-	file := filepath.Join(dir, class)
-	if err := os.MkdirAll(filepath.Dir(file), 0o755); err != nil {
-		return err
-	}
-	return os.WriteFile(file, bytes.Replace(code, []byte(everywhere), []byte(loopbackOnly), 1), 0o644)
+	return writeFile(filepath.Join(dir, class), bytes.Replace(code, []byte(everywhere), []byte(loopbackOnly), 1))
 }
 
-func writeLines(file string, lines ...string) error {
+// writeFile also makes the file's folder.
+func writeFile(file string, content []byte) error {
 	if err := os.MkdirAll(filepath.Dir(file), 0o755); err != nil {
 		return err
 	}
-	return os.WriteFile(file, []byte(strings.Join(lines, "\n")+"\n"), 0o644)
+	return os.WriteFile(file, content, 0o644)
+}
+
+// FetchJars has Maven resolve the dependencies in a pom.xml and returns their class path.
+// Properties are NAME=VALUE.
+func FetchJars(pom string, properties ...string) (classPath string, err error) {
+	list := filepath.Join(filepath.Dir(pom), "classpath")
+	args := []string{"--batch-mode", "--quiet", "--file", pom, "-Dmdep.outputFile=" + list}
+	for _, property := range properties {
+		args = append(args, "-D"+property)
+	}
+	if err := RunTool("mvn", append(args, "org.apache.maven.plugins:maven-dependency-plugin:3.6.1:build-classpath")...); err != nil {
+		return "", err
+	}
+	jars, err := os.ReadFile(list)
+	return string(jars), err
 }

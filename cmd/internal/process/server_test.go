@@ -2,6 +2,7 @@ package process
 
 import (
 	"net"
+	"runtime"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -9,9 +10,9 @@ import (
 )
 
 func shellServer(t *testing.T, script string) *Server {
-	s, err := newServer(t.TempDir())
+	s, err := NewServer(t.TempDir())
 	require.NoError(t, err)
-	t.Cleanup(func() { assert.NoError(t, s.Close()) })
+	t.Cleanup(s.Kill)
 	s.commands = []command{{"sh", []string{"-c", script}, troupeReady}}
 	return s
 }
@@ -34,12 +35,14 @@ func TestServerRestartsAndStopFailsUnlessItExitsCleanly(t *testing.T) {
 	assert.Equal(t, "Troupe is ready\nTroupe is ready\n", s.Stdout())
 }
 
-func TestPortsInUseAreNotHandedOut(t *testing.T) {
+func TestPortsAreHandedOutOnceAndOnlyIfFree(t *testing.T) {
 	seen := map[string]bool{}
 	for range 100 {
 		s := shellServer(t, "")
 		require.False(t, seen[s.Broker])
 		seen[s.Broker] = true
+		s.Kill()
+		runtime.GC() // closes a listener that nothing refers to
 	}
 	s := shellServer(t, "")
 	listener, err := net.Listen("tcp", s.Broker)

@@ -1,8 +1,6 @@
 package process
 
 import (
-	"fmt"
-	"os/exec"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -21,7 +19,7 @@ func Build(dir string, flags ...string) (string, error) {
 
 // Troupe prepares a name server and a broker in one process. Settings are KEY=VALUE.
 func Troupe(binary, dir string, settings ...string) (*Server, error) {
-	s, err := newServer(dir)
+	s, err := NewServer(dir)
 	if err != nil {
 		return nil, err
 	}
@@ -32,7 +30,7 @@ func Troupe(binary, dir string, settings ...string) (*Server, error) {
 
 // TroupeNameServer prepares a name server alone.
 func TroupeNameServer(binary, dir string, settings ...string) (*Server, error) {
-	s, err := newServer(dir)
+	s, err := NewServer(dir)
 	if err != nil {
 		return nil, err
 	}
@@ -43,7 +41,7 @@ func TroupeNameServer(binary, dir string, settings ...string) (*Server, error) {
 
 // TroupeBroker prepares a broker alone, which registers with the given name server.
 func TroupeBroker(binary, dir, nameServer string, settings ...string) (*Server, error) {
-	s, err := newServer(dir)
+	s, err := NewServer(dir)
 	if err != nil {
 		return nil, err
 	}
@@ -54,7 +52,7 @@ func TroupeBroker(binary, dir, nameServer string, settings ...string) (*Server, 
 
 func (s *Server) addTroupe(binary string, role []string, port int, settings []string) {
 	args := slices.Concat([]string{"start"}, role, []string{"--data", s.Dir, "--set", "listenPort=" + strconv.Itoa(port)})
-	s.commands = append(s.commands, command{binary, args, troupeReady})
+	s.Add(troupeReady, binary, args...)
 	s.Set(settings...)
 }
 
@@ -75,13 +73,4 @@ func (s *Server) Under(name string, args ...string) {
 func (s *Server) Flags() []string {
 	args := s.commands[0].args
 	return slices.Clone(args[slices.Index(args, "--data"):])
-}
-
-// RunTool runs a program to its end. An error holds all that it printed.
-func RunTool(name string, args ...string) error {
-	cmd := exec.Command(name, args...)
-	if output, err := cmd.CombinedOutput(); err != nil {
-		return fmt.Errorf("%s: %w\n%s", cmd, err, output)
-	}
-	return nil
 }

@@ -1,4 +1,4 @@
-// Package when reads a moment as people type it on a command line.
+// Package when reads a moment as people type it.
 package when
 
 import (

@@ -13,6 +13,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 
 	"github.com/bufbuild/protocompile"
 	"google.golang.org/protobuf/proto"
@@ -28,18 +29,18 @@ func main() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	if err := generate(request, "protoc-gen-go"); err != nil {
+	if err := generate(request); err != nil {
 		log.Fatal(err)
 	}
 }
 
 func compile(root string) (*pluginpb.CodeGeneratorRequest, error) {
-	names, err := fs.Glob(os.DirFS(root), "troupe/v1/*.proto")
+	names, err := fs.Glob(os.DirFS(root), "troupe/*/*.proto")
 	if err != nil {
 		return nil, err
 	}
 	compiler := protocompile.Compiler{
-		Resolver:       &protocompile.SourceResolver{ImportPaths: []string{root}},
+		Resolver:       protocompile.WithStandardImports(&protocompile.SourceResolver{ImportPaths: []string{root}}),
 		SourceInfoMode: protocompile.SourceInfoStandard,
 	}
 	files, err := compiler.Compile(context.Background(), names...)
@@ -69,16 +70,16 @@ func compile(root string) (*pluginpb.CodeGeneratorRequest, error) {
 	return request, nil
 }
 
-func generate(request *pluginpb.CodeGeneratorRequest, plugin string) error {
+func generate(request *pluginpb.CodeGeneratorRequest) error {
 	input, err := proto.Marshal(request)
 	if err != nil {
 		return err
 	}
-	cmd := exec.Command("go", "tool", plugin)
+	cmd := exec.Command("go", "tool", "protoc-gen-go")
 	cmd.Stdin, cmd.Stderr = bytes.NewReader(input), os.Stderr
 	output, err := cmd.Output()
 	if err != nil {
-		return fmt.Errorf("%s: %w", plugin, err)
+		return fmt.Errorf("protoc-gen-go: %w", err)
 	}
 	var response pluginpb.CodeGeneratorResponse
 	if err := proto.Unmarshal(output, &response); err != nil {
@@ -88,9 +89,16 @@ func generate(request *pluginpb.CodeGeneratorRequest, plugin string) error {
 		return errors.New(response.GetError())
 	}
 	for _, file := range response.File {
-		if err := os.WriteFile(filepath.Join(messagesDir, file.GetName()), []byte(file.GetContent()), 0o644); err != nil {
+		if err := os.WriteFile(filepath.Join(messagesDir, file.GetName()), addGoFields(file.GetContent()), 0o644); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+var endOfPulled = regexp.MustCompile(`(type Pulled struct \{[^}]*)\}`)
+
+// addGoFields gives Pulled a field that is no part of its protobuf: the buffer that it owns.
+func addGoFields(source string) []byte {
+	return endOfPulled.ReplaceAll([]byte(source), []byte("$1\n\tpooled pooledRecords\n}"))
 }

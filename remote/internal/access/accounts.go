@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"maps"
 	"regexp"
 	"slices"
 	"strconv"
@@ -18,6 +17,7 @@ import (
 	"golang.org/x/text/transform"
 
 	"github.com/troupemq/troupe/messages"
+	"github.com/troupemq/troupe/messages/collect"
 )
 
 // leastKeyRunes is RocketMQ's rule for both of an account's keys.
@@ -33,10 +33,14 @@ const (
 
 var permissions = map[string]permission{"DENY": 0, "PUB": pub, "SUB": sub, "PUB|SUB": pub | sub, "SUB|PUB": pub | sub}
 
+func (p permission) String() string {
+	return [...]string{0: "DENY", pub: "PUB", sub: "SUB", pub | sub: "PUB or SUB"}[p]
+}
+
 type account struct {
 	key, secret string
 	origin      string // its file and line
-	white       addresses
+	whitelist   addresses
 	admin       bool
 	// unlimited is set for an admin with no lists, to whom the defaults do not apply.
 	unlimited                  bool
@@ -46,14 +50,14 @@ type account struct {
 
 // Accounts is the content of some plain_acl.yml files. It does not change once it is in use.
 type Accounts struct {
-	white addresses
-	byKey map[string]*account
+	whitelist addresses
+	byKey     map[string]*account
 	// guesses has a throttle for each access key. Guard.Use hands them on from one reload to the next.
 	guesses map[string]*throttle
 }
 
 // Empty reports whether no client could do anything.
-func (a *Accounts) Empty() bool { return len(a.byKey)+len(a.white) == 0 }
+func (a *Accounts) Empty() bool { return len(a.byKey)+len(a.whitelist) == 0 }
 
 // These are the parser's errors that would repeat a value, or do not say what to do.
 var (
@@ -85,7 +89,7 @@ func (a *Accounts) Add(path string, content []byte) error {
 func (a *Accounts) addDocument(r *reader, document *yaml.Node) {
 	fields := r.fields(document, "the file", "globalWhiteRemoteAddresses", "accounts", "dataVersion")
 	for _, item := range r.list(fields, "globalWhiteRemoteAddresses") {
-		a.white = append(a.white, r.addresses(item, "globalWhiteRemoteAddresses")...)
+		a.whitelist = append(a.whitelist, r.addresses(item, "globalWhiteRemoteAddresses")...)
 	}
 	if a.byKey == nil {
 		a.byKey = map[string]*account{}
@@ -132,11 +136,7 @@ func (r *reader) account(item *yaml.Node) *account {
 	key := func(name string) string {
 		text := r.text(fields[name], name)
 		if utf8.RuneCountInString(text) < leastKeyRunes {
-			at := fields[name]
-			if at == nil {
-				at = item
-			}
-			r.fail(at, "an account's %s must have at least %d characters", name, leastKeyRunes)
+			r.fail(cmp.Or(fields[name], item), "an account's %s must have at least %d characters", name, leastKeyRunes)
 		}
 		return text
 	}
@@ -147,7 +147,7 @@ func (r *reader) account(item *yaml.Node) *account {
 		return 0
 	}
 	a := &account{origin: fmt.Sprintf("%s line %d", r.path, item.Line), key: key("accessKey"), secret: key("secretKey"),
-		white:        r.addresses(fields["whiteRemoteAddress"], "whiteRemoteAddress"),
+		whitelist:    r.addresses(fields["whiteRemoteAddress"], "whiteRemoteAddress"),
 		defaultTopic: byDefault("defaultTopicPerm"), defaultGroup: byDefault("defaultGroupPerm"),
 		topics: r.rules(fields, "topicPerms"), groups: r.rules(fields, "groupPerms")}
 	if admin := fields["admin"]; admin != nil && admin.Decode(&a.admin) != nil {
@@ -171,7 +171,8 @@ func (r *reader) rules(fields map[string]*yaml.Node, field string) map[string]pe
 	for _, item := range r.list(fields, field) {
 		text := r.text(item, "a rule of "+field)
 		name, granted, ok := strings.Cut(text, "=")
-		if name = strings.TrimSpace(name); !ok || messages.CheckGroupName(name) != nil {
+		name = strings.TrimSpace(name)
+		if !ok || messages.CheckGroupName(name) != nil {
 			r.fail(item, "the rule %.300q of %s must be NAME=PERMISSION, with one whole name and no wildcard", text, field)
 		}
 		rules[name] = r.permission(item, fmt.Sprintf("the rule %.300q of %s", text, field), granted)
@@ -198,7 +199,8 @@ func (r *reader) addresses(node *yaml.Node, field string) addresses {
 
 // fields leaves out those that are null. It does not name an unknown one, which may be part of a secret.
 func (r *reader) fields(node *yaml.Node, what string, known ...string) map[string]*yaml.Node {
-	if node = resolve(node); node == nil {
+	node = resolve(node)
+	if node == nil {
 		return nil
 	}
 	var all map[string]yaml.Node
@@ -206,8 +208,7 @@ func (r *reader) fields(node *yaml.Node, what string, known ...string) map[strin
 		r.fail(node, "%s must be lines of the form \"field: value\", with no field twice", what)
 	}
 	fields := map[string]*yaml.Node{}
-	for _, name := range slices.Sorted(maps.Keys(all)) {
-		value := all[name]
+	for name, value := range collect.ByKey(all) {
 		if !slices.Contains(known, name) {
 			r.fail(&value, "%s has no such field; it may have %s", what, strings.Join(known, ", "))
 		}
@@ -230,7 +231,8 @@ func (r *reader) list(fields map[string]*yaml.Node, field string) []*yaml.Node {
 
 // text is a value as it is written, so a secret of digits keeps its leading zeros.
 func (r *reader) text(node *yaml.Node, what string) string {
-	if node = resolve(node); node == nil {
+	node = resolve(node)
+	if node == nil {
 		return ""
 	}
 	if node.Kind != yaml.ScalarNode {

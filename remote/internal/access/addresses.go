@@ -19,7 +19,8 @@ func (list addresses) has(address netip.Addr) bool {
 	}
 	bytes := address.Unmap().AsSlice()
 	return slices.ContainsFunc(list, func(pattern []span) bool {
-		if len(bytes) != 4 && len(bytes) != 16 || len(bytes) == 4 != (len(pattern) == 4) {
+		sameFamily := len(bytes) == 4 && len(pattern) == 4 || len(bytes) == 16 && len(pattern) == 8
+		if !sameFamily {
 			return false
 		}
 		for i, allowed := range pattern {
@@ -44,11 +45,12 @@ func parseAddresses(text string) (list addresses, ok bool) {
 	case "*", "*.*.*.*", "*:*:*:*:*:*:*:*":
 		return addresses{slices.Repeat([]span{{0, 0xff}}, 4), slices.Repeat([]span{{0, 0xffff}}, 8)}, true
 	}
-	head, choices, braced := strings.Cut(text, "{")
-	if !braced {
-		head, choices = "", text
-	} else if choices, ok = strings.CutSuffix(choices, "}"); !ok {
-		return nil, false
+	head, choices := "", text
+	if before, after, braced := strings.Cut(text, "{"); braced {
+		if !strings.HasSuffix(after, "}") {
+			return nil, false
+		}
+		head, choices = before, after[:len(after)-1]
 	}
 	for choice := range strings.SplitSeq(choices, ",") {
 		pattern, ok := parsePattern(head + choice)

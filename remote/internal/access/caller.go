@@ -1,9 +1,9 @@
-// Package access decides who may ask what. Each edge finds out who calls, and puts
-// the request, as the message that it has become, to one table:
+// Package access decides who may ask what. Each gateway finds out who calls, and has the
+// message that the request has become checked by the rule that follows from its declaration:
 //
 //	attempt := guard.NewSession(address).Attempt(accessKey, proves)
 //	// After attempt.Wait, unless there is an attempt.Refusal:
-//	passage, refusal := attempt.Caller.Pass(broker, request)
+//	grant, refusal := attempt.Caller.Authorize(broker, request)
 //
 // docs/security.md has the rules.
 package access
@@ -26,8 +26,8 @@ const logGap = time.Second
 
 // Guard is a node's access control. It is safe for concurrent use.
 type Guard struct {
-	// Sentry runs NewSentry. A name server alone needs none.
-	Sentry *actor.PID
+	// TopicResolver runs NewTopicResolver. A name server alone needs none.
+	TopicResolver *actor.PID
 	// Any account may publish to TraceTopic, and send a reply on ReplyTopic.
 	TraceTopic, ReplyTopic string
 	Log                    *slog.Logger
@@ -42,7 +42,7 @@ type Guard struct {
 // Use puts accounts in force, for callers that are known already too.
 func (g *Guard) Use(accounts *Accounts) {
 	before := cmp.Or(g.accounts.Load(), new(Accounts))
-	next := &Accounts{white: accounts.white, byKey: accounts.byKey, guesses: map[string]*throttle{}}
+	next := &Accounts{whitelist: accounts.whitelist, byKey: accounts.byKey, guesses: map[string]*throttle{}}
 	for key := range next.byKey {
 		next.guesses[key] = cmp.Or(before.guesses[key], new(throttle))
 	}
@@ -74,11 +74,11 @@ type rights struct {
 
 var trusted = &account{admin: true, unlimited: true}
 
-// rights follows the order of RocketMQ's PlainPermissionManager.
+// rights looks up what the caller may do now, in the order of RocketMQ's PlainPermissionManager.
 func (c *Caller) rights() rights {
 	accounts := c.guard.accounts.Load()
 	switch a := accounts.byKey[c.key]; {
-	case c.node, c.isWhite(accounts):
+	case c.node, c.isWhitelisted(accounts):
 		return rights{trusted, c}
 	case a != nil && a.secret == c.secret:
 		return rights{a, c}
@@ -86,10 +86,10 @@ func (c *Caller) rights() rights {
 	return rights{nil, c}
 }
 
-// isWhite reports whether the caller's address spares it a secret.
-func (c *Caller) isWhite(accounts *Accounts) bool {
+// isWhitelisted reports whether the caller's address spares it a secret.
+func (c *Caller) isWhitelisted(accounts *Accounts) bool {
 	a := accounts.byKey[c.key]
-	return !c.noWhiteList && (accounts.white.has(c.address) || a != nil && a.white.has(c.address))
+	return !c.noWhiteList && (accounts.whitelist.has(c.address) || a != nil && a.whitelist.has(c.address))
 }
 
 func unreadable(err error) *messages.Error {
@@ -100,8 +100,9 @@ func denied(format string, args ...any) *messages.Error {
 	return messages.Errorf(messages.Error_NO_PERMISSION, format, args...)
 }
 
-// known does not tell an unknown key from a wrong secret, nor repeat the key: people swap the two.
-func (r rights) known() *messages.Error {
+// requireAccount refuses a caller that has proved no account. It does not tell an unknown key
+// from a wrong secret, nor repeat the key: people swap the two.
+func (r rights) requireAccount() *messages.Error {
 	switch {
 	case r.account != nil:
 		return nil
@@ -111,23 +112,16 @@ func (r rights) known() *messages.Error {
 	return denied("the access key is unknown, or the secret key is wrong")
 }
 
-func (r rights) isAdmin() *messages.Error {
+func (r rights) requireAdmin() *messages.Error {
 	if r.account == nil || r.admin {
-		return r.known()
+		return r.requireAccount()
 	}
 	return denied("this needs an admin, and the account %s is not one", r.key)
 }
 
-func (r rights) isNode() *messages.Error {
-	if r.caller.node {
-		return nil
-	}
-	return denied("only a node may ask this, and must prove that it is one with clusterSecret or a certificate")
-}
-
 func (r rights) group(name string) *messages.Error {
 	if r.account == nil || r.unlimited {
-		return r.known()
+		return r.requireAccount()
 	}
 	granted, listed := r.groups[name]
 	if !listed {
@@ -142,7 +136,7 @@ func (r rights) group(name string) *messages.Error {
 // topic wants any one of the rights. A retry or dead-letter topic is its group's, unless it is listed.
 func (r rights) topic(name string, wanted permission) *messages.Error {
 	if r.account == nil || r.unlimited {
-		return r.known()
+		return r.requireAccount()
 	}
 	granted, listed := r.topics[name]
 	if !listed {
@@ -159,7 +153,7 @@ func (r rights) topic(name string, wanted permission) *messages.Error {
 
 func (r rights) publish(topic string) *messages.Error {
 	if topic == r.caller.guard.TraceTopic {
-		return r.known()
+		return r.requireAccount()
 	}
 	return r.topic(topic, pub)
 }
@@ -173,16 +167,14 @@ func (r rights) record(records []byte, wanted permission) *messages.Error {
 	return cmp.Or(r.topic(string(record.Topic()), wanted), r.origin(record, wanted))
 }
 
-func (p permission) String() string {
-	return [...]string{0: "DENY", pub: "PUB", sub: "SUB", pub | sub: "PUB or SUB"}[p]
-}
-
-// noted logs a refusal, since the sender of a one-way request never hears of it.
-func (c *Caller) noted(refusal *messages.Error, request proto.Message) *messages.Error {
+// logRefusal logs and returns a refusal, if there is one, since the sender of a one-way request never hears of it.
+func (c *Caller) logRefusal(refusal *messages.Error, request proto.Message) *messages.Error {
 	if refusal == nil {
 		return nil
 	}
-	if last, now := c.guard.loggedMS.Load(), time.Now().UnixMilli(); max(now-last, last-now) >= logGap.Milliseconds() && c.guard.loggedMS.CompareAndSwap(last, now) {
+	last, now := c.guard.loggedMS.Load(), time.Now().UnixMilli()
+	due := max(now-last, last-now) >= logGap.Milliseconds()
+	if due && c.guard.loggedMS.CompareAndSwap(last, now) {
 		c.guard.Log.Warn("access denied; at most one refusal a second is logged", "peer", c.address, "request", proto.MessageName(request).Name(), "reason", refusal.Text)
 	}
 	return refusal

@@ -1,6 +1,7 @@
 package access
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 	"sync"
@@ -8,6 +9,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/troupemq/troupe/messages"
+	"github.com/troupemq/troupe/messages/collect"
 )
 
 // A retry or a dead letter is a copy of a message of the topic in its RETRY_TOPIC property:
@@ -30,7 +32,7 @@ func holdsCopies(topic string) bool {
 }
 
 // origin wants a right to the origin of a record that is a copy. Should the property be
-// repeated, each value is judged, since clients differ in which of them they can read.
+// repeated, each value is checked, since clients differ in which of them they can read.
 func (r rights) origin(record messages.Record, wanted permission) *messages.Error {
 	group, isCopy := groupOf(string(record.Topic()))
 	if !isCopy {
@@ -50,7 +52,7 @@ func (r rights) origin(record messages.Record, wanted permission) *messages.Erro
 	return nil
 }
 
-// writeCopy judges a record that is sent to a retry or dead-letter topic, as clients do when a
+// writeCopy checks a record that is sent to a retry or dead-letter topic, as clients do when a
 // send-back fails. They always name the origin; a retry with none would reach any of the group's handlers.
 func (r rights) writeCopy(record messages.Record) *messages.Error {
 	if r.unlimited {
@@ -59,43 +61,42 @@ func (r rights) writeCopy(record messages.Record) *messages.Error {
 	if record.Properties().Get(messages.PropertyCancels) != nil {
 		return denied("the timers of %s may be copies of any topic's messages, and cannot be cancelled", record.Topic())
 	}
-	_, isRetry := messages.RetryGroup(string(record.Topic()))
-	if isRetry && record.Properties().Get(messages.PropertyRetryTopic) == nil {
+	if messages.IsRetryTopic(string(record.Topic())) && record.Properties().Get(messages.PropertyRetryTopic) == nil {
 		return denied("a message for %s must name the topic that it comes from, in the property %s", record.Topic(), messages.PropertyRetryTopic)
 	}
 	return r.origin(record, pub|sub)
 }
 
-// readablePart ends a pull's answer before the first copy that the caller may not read, and
+// trimPulled ends a pull's answer before the first copy that the caller may not read, and
 // refuses the pull if that comes first. Leaving the copy out would make the group commit past it.
-func (r rights) readablePart(pulled *messages.Pulled) (*messages.Pulled, *messages.Error) {
+func (r rights) trimPulled(pulled *messages.Pulled) *messages.Error {
 	for rest := pulled.Records; len(rest) > 0; {
 		record, after, err := messages.CutRecord(rest)
 		if err != nil {
-			return nil, unreadable(err)
+			return unreadable(err)
 		}
 		refusal, readable := r.origin(record, sub), len(pulled.Records)-len(rest)
 		switch {
 		case refusal == nil:
 			rest = after
 		case readable == 0:
-			return nil, denied("offset %d of %s is a copy of another topic's message: %s", record.QueueOffset(), record.Topic(), refusal.Text)
+			return denied("offset %d of %s is a copy of another topic's message: %s", record.QueueOffset(), record.Topic(), refusal.Text)
 		default:
 			pulled.Records, pulled.NextOffset = pulled.Records[:readable], record.QueueOffset()
-			return pulled, nil
+			return nil
 		}
 	}
-	return pulled, nil
+	return nil
 }
 
-// readableFinds takes the copies that the caller may not read out of a look-up's answer.
-func (r rights) readableFinds(found *messages.Found) (*messages.Found, *messages.Error) {
+// trimFound takes the copies that the caller may not read out of a look-up's answer.
+func (r rights) trimFound(found *messages.Found) *messages.Error {
 	var kept []byte
 	var refusal *messages.Error
 	for rest := found.Records; len(rest) > 0; {
 		record, after, err := messages.CutRecord(rest)
 		if err != nil {
-			return nil, unreadable(err)
+			return unreadable(err)
 		}
 		rest = after
 		refusal = r.origin(record, sub)
@@ -104,10 +105,10 @@ func (r rights) readableFinds(found *messages.Found) (*messages.Found, *messages
 		}
 	}
 	if len(kept) == 0 && refusal != nil {
-		return nil, refusal
+		return refusal
 	}
 	found.Records = kept
-	return found, nil
+	return nil
 }
 
 // movesRetries returns the group whose place in its own retry topic a request moves or locks, or else "".
@@ -125,9 +126,7 @@ func movesRetries(request proto.Message) string {
 		}
 	case *messages.LockQueues:
 		group = m.Group
-		for _, queue := range m.Queues {
-			topics = append(topics, queue.GetTopic())
-		}
+		topics = collect.Map(m.Queues, (*messages.QueueName).GetTopic)
 	}
 	isOwn := func(topic string) bool {
 		owner, isRetry := messages.RetryGroup(topic)
@@ -149,19 +148,12 @@ func (c *Caller) movesOthersRetries(request proto.Message) bool {
 
 // allTopicsOf wants SUB on each topic that a group reads, or has read.
 func (r rights) allTopicsOf(state *messages.GroupState) *messages.Error {
-	topics := map[string]bool{}
-	for _, position := range state.Offsets {
-		topics[position.Topic] = true
-	}
+	refusal := eachTopic(r, state.Offsets, sub)
 	for _, member := range state.Members {
-		for _, subscription := range member.Consumer.GetSubscriptions() {
-			topics[subscription.Topic] = true
-		}
+		refusal = cmp.Or(refusal, eachTopic(r, member.Consumer.GetSubscriptions(), sub))
 	}
-	for topic := range topics {
-		if refusal := r.topic(topic, sub); refusal != nil {
-			return denied("this could skip the retries of a topic that the group reads: %s", refusal.Text)
-		}
+	if refusal != nil {
+		return denied("this could skip the retries of a topic that the group reads: %s", refusal.Text)
 	}
 	return nil
 }
@@ -180,17 +172,14 @@ func (j *joinedGroups) has(group joinedGroup) bool {
 	return j.groups[group]
 }
 
-// note takes a heartbeat that has been allowed.
-func (j *joinedGroups) note(accessKey string, beat *messages.Heartbeat) {
+// record takes a heartbeat that has been allowed.
+func (j *joinedGroups) record(accessKey string, beat *messages.Heartbeat) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	if j.groups == nil {
 		j.groups = map[joinedGroup]bool{}
 	}
-	isOwnTopic := func(subscription *messages.Subscription) bool {
-		_, isRetry := messages.RetryGroup(subscription.GetTopic())
-		return !isRetry
-	}
+	isOwnTopic := func(subscription *messages.Subscription) bool { return !messages.IsRetryTopic(subscription.GetTopic()) }
 	for _, consumer := range beat.Consumers {
 		group := joinedGroup{accessKey, consumer.GetGroup()}
 		switch {

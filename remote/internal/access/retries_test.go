@@ -28,25 +28,25 @@ func TestCopyIsWrittenOnlyWithARightToItsOrigin(t *testing.T) {
 `)
 	shop := g.as("shop-app", "01234567")
 	for _, topic := range []string{"%RETRY%billing", "%DLQ%billing"} {
-		assert.Nil(t, shop.Judge(&messages.Send{Records: copies(topic, "orders", "prices")}))
-		assert.NotNil(t, shop.Judge(&messages.Send{Records: copies(topic, "orders", "payroll")}))
-		assert.NotNil(t, shop.Judge(&messages.Send{Records: copies(topic, "payroll\x02RETRY_TOPIC\x01orders")}))
-		assert.NotNil(t, shop.Judge(&messages.Send{Records: copies(topic, "orders\x02TIMER_DEL_UNIQKEY\x01id")}))
-		assert.NotNil(t, shop.Judge(&messages.SendReply{Record: copies(topic, "payroll")}))
+		assert.Nil(t, shop.Check(&messages.Send{Records: copies(topic, "orders", "prices")}))
+		assert.NotNil(t, shop.Check(&messages.Send{Records: copies(topic, "orders", "payroll")}))
+		assert.NotNil(t, shop.Check(&messages.Send{Records: copies(topic, "payroll\x02RETRY_TOPIC\x01orders")}))
+		assert.NotNil(t, shop.Check(&messages.Send{Records: copies(topic, "orders\x02TIMER_DEL_UNIQKEY\x01id")}))
+		assert.NotNil(t, shop.Check(&messages.SendReply{Record: copies(topic, "payroll")}))
 	}
-	assert.NotNil(t, shop.Judge(&messages.Send{Records: records("%RETRY%billing")}))
-	assert.NotNil(t, shop.Judge(&messages.SendReply{Record: records("%RETRY%billing")}))
+	assert.NotNil(t, shop.Check(&messages.Send{Records: records("%RETRY%billing")}))
+	assert.NotNil(t, shop.Check(&messages.SendReply{Record: records("%RETRY%billing")}))
 	tenant := g.as("tenant-app", "01234567")
-	assert.Nil(t, tenant.Judge(&messages.Send{Records: copies("%RETRY%east%billing", "orders", "east%orders")}))
-	assert.NotNil(t, tenant.Judge(&messages.Send{Records: copies("%RETRY%east%billing", "payroll")}))
+	assert.Nil(t, tenant.Check(&messages.Send{Records: copies("%RETRY%east%billing", "orders", "east%orders")}))
+	assert.NotNil(t, tenant.Check(&messages.Send{Records: copies("%RETRY%east%billing", "payroll")}))
 }
 
 func TestCopyIsReadOnlyWithARightToItsOrigin(t *testing.T) {
 	shop := newGuard(t, sample(t)).as("shop-app", "01234567")
 	answer := func(request, answer proto.Message) proto.Message {
-		passage, refusal := shop.Pass(nil, request)
+		grant, refusal := shop.Authorize(nil, request)
 		require.Nil(t, refusal)
-		return passage.Amend(answer)
+		return grant.Amend(answer)
 	}
 	for _, topic := range []string{"%RETRY%billing", "%DLQ%billing"} {
 		pull, find := &messages.Pull{Group: "billing", Topic: topic}, &messages.FindMessages{Topic: topic}
@@ -58,6 +58,6 @@ func TestCopyIsReadOnlyWithARightToItsOrigin(t *testing.T) {
 		assert.IsType(t, new(messages.Error), answer(pull, &messages.Pulled{Records: copies(topic, "payroll", "orders")}))
 		assert.IsType(t, new(messages.Error), answer(find, &messages.Found{Records: copies(topic, "payroll")}))
 		assert.IsType(t, new(messages.Error), answer(&messages.GetMessage{}, &messages.Found{Records: copies(topic, "audit")}))
-		assert.NotNil(t, shop.Hear(&messages.HandleMessage{Record: copies(topic, "payroll")}))
+		assert.NotNil(t, shop.AuthorizePush(&messages.HandleMessage{Record: copies(topic, "payroll")}))
 	}
 }

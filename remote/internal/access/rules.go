@@ -2,201 +2,149 @@ package access
 
 import (
 	"cmp"
-	"slices"
 	"strings"
 
 	"google.golang.org/protobuf/proto"
-	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"github.com/troupemq/troupe/messages"
 )
 
-type rule func(rights, proto.Message) *messages.Error
-
-// row gives one rule to some types of request.
-type row struct {
-	rule     rule
-	requests []proto.Message
-}
-
-// open are the requests that need no account.
-var open = []proto.Message{&messages.GetRoute{}, &messages.WatchRoutes{}, &messages.GetCluster{}}
-
-func isOpen(request proto.Message) bool {
-	return slices.ContainsFunc(open, func(other proto.Message) bool { return proto.MessageName(other) == proto.MessageName(request) })
-}
-
-// table is all that anybody may ask. The requests that name a stored message only
-// by its place are judged again, in passage.go, once its topic is known.
-var table = []row{
-	all(func(rights) *messages.Error { return nil }, open...),
-
-	all(rights.known,
-		&messages.ListTopicNames{}, &messages.GetValues{}, &messages.CheckSubscription{},
-		&messages.GetMessage{}, &messages.EndTransaction{}),
-
-	all(rights.isAdmin,
-		// A name server's.
-		&messages.DeleteRoute{}, &messages.SetWritable{}, &messages.PutValue{}, &messages.DeleteValue{}, &messages.GetSettings{},
-		// A broker's.
-		&messages.PutTopic{}, &messages.DeleteTopic{}, &messages.PutGroup{}, &messages.DeleteGroup{}, &messages.UpdateSettings{},
-		&messages.CloneOffsets{}, &messages.ListTransactions{}, &messages.GetTimers{}, &messages.GetRuntime{}, &messages.GetProducers{},
-		&messages.InspectConsumer{}, &messages.ConsumeDirectly{}, &messages.GetActors{}, &messages.CopyLog{},
-		&messages.GetReplicas{}, &messages.Promote{}, &messages.AddMember{}, &messages.RemoveMember{}, &messages.TransferLeader{},
-		// An overseer's.
-		&messages.GetOverview{}, &messages.ShowActors{}, &messages.Diagnose{},
-		&messages.ListTopics{}, &messages.ShowTopic{}, &messages.SaveTopic{}, &messages.DropTopic{},
-		&messages.ListGroups{}, &messages.ShowGroup{}, &messages.ResetGroup{}, &messages.DropGroup{},
-		&messages.FindLetters{}, &messages.ShowLetter{}, &messages.SendLetter{}, &messages.ListDeadLetters{}, &messages.Redrive{},
-		&messages.ListTimers{}, &messages.ListUndecided{}, &messages.Settle{}),
-
-	all(rights.isNode,
-		&messages.Register{}, &messages.Unregister{}, &messages.SyncSubscribers{}, &messages.FindSubscriber{},
-		&messages.Fetch{}, &messages.Yield{}, &messages.MasterSeen{}, &messages.AdoptOffsets{}, &messages.ChangeLiveSettings{},
-		&messages.Raft{}, &messages.Hello{}, &messages.Admit{}, &messages.ReadLog{}, &messages.GetHistory{}),
-
-	one(send),
-	one(sendReply),
-	one(heartbeat),
-	one(progress),
-	one(consume[*messages.Pull]),
-	one(consume[*messages.GetOffset]),
-	one(consume[*messages.CommitOffset]),
-	one(consume[*messages.ResetOffsets]),
-	one(consume[*messages.GetMemberOffsets]),
-	one(lease[*messages.LockQueues]),
-	one(lease[*messages.UnlockQueues]),
-	one(ofGroup[*messages.GetMembers]),
-	one(ofGroup[*messages.GetGroupState]),
-	one(ofGroup[*messages.SendBack]),
-	one(aboutTopic[*messages.GetQueue]),
-	one(aboutTopic[*messages.SearchOffset]),
-	one(aboutTopic[*messages.GetTopicState]),
-	one(aboutTopic[*messages.GetReaders]),
-	one(func(r rights, m *messages.FindMessages) *messages.Error { return r.topic(m.Topic, sub) }),
-	one(func(r rights, m *messages.GetTraffic) *messages.Error {
-		if m.Group != "" {
-			return consume(r, m)
-		}
-		return aboutTopic(r, m)
-	}),
-	one(func(r rights, m *messages.Goodbye) *messages.Error {
-		if m.ConsumerGroup != "" {
-			return r.group(m.ConsumerGroup)
-		}
-		return r.known()
-	}),
-	one(func(r rights, m *messages.GetTopics) *messages.Error {
-		if m.GetName() != "" {
-			return r.topic(*m.Name, pub|sub)
-		}
-		return r.isAdmin()
-	}),
-	one(func(r rights, m *messages.GetGroups) *messages.Error {
-		if m.GetName() != "" {
-			return r.group(*m.Name)
-		}
-		return r.isAdmin()
-	}),
-}
-
-var rules = func() map[protoreflect.FullName]rule {
-	byType := map[protoreflect.FullName]rule{}
-	for _, row := range table {
-		for _, request := range row.requests {
-			byType[proto.MessageName(request)] = row.rule
-		}
+// check applies the rule that follows from a request's declaration. The requests that name
+// a stored message only by its offset id are checked again once its topic is known.
+func (r rights) check(request proto.Message) *messages.Error {
+	declared := messages.Declaration(request)
+	switch {
+	case declared.GetAction() == messages.Request_ACTION_UNSPECIFIED:
+		return noRule(request)
+	case declared.Resource == messages.Request_CONTENTS:
+		return r.checkContents(request)
+	case !hasResource(request, declared.Resource):
+		return noRule(request)
 	}
-	return byType
-}()
-
-func all(check func(rights) *messages.Error, requests ...proto.Message) row {
-	return row{func(r rights, _ proto.Message) *messages.Error { return check(r) }, requests}
-}
-
-func one[M proto.Message](check func(rights, M) *messages.Error) row {
-	var none M
-	return row{func(r rights, request proto.Message) *messages.Error { return check(r, request.(M)) }, []proto.Message{none}}
-}
-
-// HasRule reports whether anybody at all may make a request of this type.
-func HasRule(request proto.Message) bool { return rules[proto.MessageName(request)] != nil }
-
-func (r rights) judge(request proto.Message) *messages.Error {
-	if rule := rules[proto.MessageName(request)]; rule != nil {
-		return rule(r, request)
+	wanted := pub | sub
+	switch declared.Action {
+	case messages.Request_DISCOVER:
+		return nil
+	case messages.Request_ADMINISTER:
+		return r.requireAdmin()
+	case messages.Request_REPLICATE:
+		if r.caller.node {
+			return nil
+		}
+		return denied("only a node may ask this, and must prove that it is one with clusterSecret or a certificate")
+	case messages.Request_PUBLISH:
+		wanted = pub
+	case messages.Request_SUBSCRIBE:
+		wanted = sub
 	}
+	switch declared.Resource {
+	case messages.Request_TOPIC:
+		return r.topicsOf(request, wanted)
+	case messages.Request_GROUP:
+		return r.group(request.(groupNamer).GetGroup())
+	case messages.Request_GROUP_AND_TOPIC:
+		return cmp.Or(r.group(request.(groupNamer).GetGroup()), r.topicsOf(request, wanted))
+	}
+	return r.requireAccount()
+}
+
+func noRule(request proto.Message) *messages.Error {
 	return denied("access control has no rule that allows %s", proto.MessageName(request).Name())
 }
 
-type topicRequest interface {
-	proto.Message
-	GetTopic() string
-}
+type (
+	topicNamer  interface{ GetTopic() string }
+	groupNamer  interface{ GetGroup() string }
+	queuesNamer interface{ GetQueues() []*messages.QueueName }
+)
 
-type groupRequest interface {
-	proto.Message
-	GetGroup() string
-}
-
-func aboutTopic[M topicRequest](r rights, m M) *messages.Error { return r.topic(m.GetTopic(), pub|sub) }
-
-func ofGroup[M groupRequest](r rights, m M) *messages.Error { return r.group(m.GetGroup()) }
-
-func consume[M interface {
-	topicRequest
-	groupRequest
-}](r rights, m M) *messages.Error {
-	return cmp.Or(r.group(m.GetGroup()), r.topic(m.GetTopic(), sub))
-}
-
-func lease[M interface {
-	groupRequest
-	GetQueues() []*messages.QueueName
-}](r rights, m M) *messages.Error {
-	refusal := r.group(m.GetGroup())
-	for _, queue := range m.GetQueues() {
-		if refusal == nil {
-			refusal = r.topic(queue.GetTopic(), sub)
-		}
+// hasResource reports whether a request has the fields that name a resource.
+func hasResource(request proto.Message, resource messages.Request_Resource) bool {
+	_, hasTopic := request.(topicNamer)
+	_, hasGroup := request.(groupNamer)
+	_, hasQueues := request.(queuesNamer)
+	switch resource {
+	case messages.Request_TOPIC:
+		return hasTopic
+	case messages.Request_GROUP:
+		return hasGroup
+	case messages.Request_GROUP_AND_TOPIC:
+		return hasGroup && (hasTopic || hasQueues)
 	}
-	return refusal
+	return resource == messages.Request_CLUSTER
 }
 
-func heartbeat(r rights, m *messages.Heartbeat) *messages.Error {
-	for _, consumer := range m.Consumers {
-		if refusal := r.group(consumer.GetGroup()); refusal != nil {
+// topicsOf wants a right on a request's topic, or on that of each of its queues.
+func (r rights) topicsOf(request proto.Message, wanted permission) *messages.Error {
+	if m, ok := request.(topicNamer); ok {
+		return r.topic(m.GetTopic(), wanted)
+	}
+	return eachTopic(r, request.(queuesNamer).GetQueues(), wanted)
+}
+
+// eachTopic wants a right on the topic of each item.
+func eachTopic[T topicNamer](r rights, items []T, wanted permission) *messages.Error {
+	for _, item := range items {
+		if refusal := r.topic(item.GetTopic(), wanted); refusal != nil {
 			return refusal
 		}
-		for _, subscription := range consumer.GetSubscriptions() {
-			if refusal := r.topic(subscription.GetTopic(), sub); refusal != nil {
+	}
+	return nil
+}
+
+// checkContents checks the requests whose resource depends on what they hold.
+// The lists of all topics, all groups and all groups' progress are for admins.
+func (r rights) checkContents(request proto.Message) *messages.Error {
+	switch m := request.(type) {
+	case *messages.Send:
+		if r.account == nil || r.unlimited {
+			return r.requireAccount()
+		}
+		return r.publishAll(m.Records)
+	case *messages.SendReply:
+		return r.sendReply(m)
+	case *messages.Heartbeat:
+		for _, consumer := range m.Consumers {
+			if refusal := cmp.Or(r.group(consumer.GetGroup()), eachTopic(r, consumer.GetSubscriptions(), sub)); refusal != nil {
 				return refusal
 			}
 		}
-	}
-	return r.known()
-}
-
-func progress(r rights, m *messages.GetProgress) *messages.Error {
-	if m.Group == "" {
-		return r.isAdmin()
-	}
-	for _, topic := range m.Topics {
-		if refusal := r.topic(topic, sub); refusal != nil {
-			return refusal
+		return r.requireAccount()
+	case *messages.Goodbye:
+		if m.ConsumerGroup == "" {
+			return r.requireAccount()
 		}
+		return r.group(m.ConsumerGroup)
+	case *messages.GetProgress:
+		if m.Group == "" {
+			return r.requireAdmin()
+		}
+		for _, topic := range m.Topics {
+			if refusal := r.topic(topic, sub); refusal != nil {
+				return refusal
+			}
+		}
+		return r.group(m.Group)
+	case *messages.GetTraffic:
+		if m.Group == "" {
+			return r.topic(m.Topic, pub|sub)
+		}
+		return cmp.Or(r.group(m.Group), r.topic(m.Topic, sub))
+	case *messages.GetTopics:
+		if m.GetName() == "" {
+			return r.requireAdmin()
+		}
+		return r.topic(*m.Name, pub|sub)
+	case *messages.GetGroups:
+		if m.GetName() == "" {
+			return r.requireAdmin()
+		}
+		return r.group(*m.Name)
 	}
-	return r.group(m.Group)
+	return noRule(request)
 }
 
-func send(r rights, m *messages.Send) *messages.Error {
-	if r.account == nil || r.unlimited {
-		return r.known()
-	}
-	return r.publishAll(m.Records)
-}
-
-// publishAll judges every record.
+// publishAll checks every record.
 func (r rights) publishAll(records []byte) *messages.Error {
 	var allowed []byte
 	var copies bool
@@ -222,8 +170,8 @@ func (r rights) publishAll(records []byte) *messages.Error {
 }
 
 // sendReply needs PUB for any topic but the cluster's own for replies, since a reply is stored.
-func sendReply(r rights, m *messages.SendReply) *messages.Error {
-	if refusal := r.known(); refusal != nil {
+func (r rights) sendReply(m *messages.SendReply) *messages.Error {
+	if refusal := r.requireAccount(); refusal != nil {
 		return refusal
 	}
 	if record, _, err := messages.CutRecord(m.Record); err == nil {

@@ -43,7 +43,7 @@ func records(topics ...string) (all []byte) {
 // allowed lists the types of which the caller may make an empty request.
 func allowed(c Caller) (names []string) {
 	protoregistry.GlobalTypes.RangeMessages(func(kind protoreflect.MessageType) bool {
-		if name, ours := strings.CutPrefix(string(kind.Descriptor().FullName()), "troupe.v1."); ours && c.Judge(kind.New().Interface()) == nil {
+		if name, ours := strings.CutPrefix(string(kind.Descriptor().FullName()), "troupe.v1."); ours && c.Check(kind.New().Interface()) == nil {
 			names = append(names, name)
 		}
 		return true
@@ -68,7 +68,9 @@ func TestEveryTypeIsDeniedUnlessARuleAllowsIt(t *testing.T) {
 	node := allowed(g.Node(elsewhere))
 	assert.ElementsMatch(t, node, append(admin, strings.Fields("Register Unregister SyncSubscribers FindSubscriber Fetch Yield MasterSeen AdoptOffsets ChangeLiveSettings Raft Hello Admit ReadLog GetHistory")...))
 	for _, name := range node {
-		assert.Contains(t, rules, protoreflect.FullName("troupe.v1."+name))
+		kind, err := protoregistry.GlobalTypes.FindMessageByName(protoreflect.FullName("troupe.v1." + name))
+		require.NoError(t, err)
+		assert.NotNil(t, messages.Declaration(kind.New().Interface()), name)
 	}
 	assert.NotContains(t, node, "Halt")
 }
@@ -97,32 +99,32 @@ func TestRightsToTopicsAndGroups(t *testing.T) {
 		{beat("billing", "orders"), beat("wages", "orders")},
 		{lock("prices"), lock("payroll")},
 	} {
-		assert.Nil(t, shop.Judge(pair[0]), "%T %[1]v", pair[0])
-		assert.Equal(t, messages.Error_NO_PERMISSION, shop.Judge(pair[1]).GetCode(), "%T %[1]v", pair[1])
+		assert.Nil(t, shop.Check(pair[0]), "%T %[1]v", pair[0])
+		assert.Equal(t, messages.Error_NO_PERMISSION, shop.Check(pair[1]).GetCode(), "%T %[1]v", pair[1])
 	}
-	assert.Nil(t, shop.Hear(&messages.CheckTransaction{Record: records("orders")}))
-	assert.NotNil(t, shop.Hear(&messages.CheckTransaction{Record: records("payroll")}))
+	assert.Nil(t, shop.AuthorizePush(&messages.CheckTransaction{Record: records("orders")}))
+	assert.NotNil(t, shop.AuthorizePush(&messages.CheckTransaction{Record: records("payroll")}))
 }
 
 func TestRefusedBatchesLeaveTheRestOfASend(t *testing.T) {
 	shop, full := newGuard(t, sample(t)).as("shop-app", "01234567"), messages.Errorf(messages.Error_BAD_MESSAGE, "too large")
-	passage, refusal := shop.Pass(nil, &messages.Send{Records: records("orders", "payroll", "orders", "orders", "audit"), Batches: []uint32{2, 2, 1}})
+	grant, refusal := shop.Authorize(nil, &messages.Send{Records: records("orders", "payroll", "orders", "orders", "audit"), Batches: []uint32{2, 2, 1}})
 	require.Nil(t, refusal)
-	assert.True(t, proto.Equal(&messages.Send{Records: records("orders", "orders", "audit"), Batches: []uint32{2, 1}}, passage.Message.(proto.Message)))
+	assert.True(t, proto.Equal(&messages.Send{Records: records("orders", "orders", "audit"), Batches: []uint32{2, 1}}, grant.Message.(proto.Message)))
 
-	sent := passage.Amend(&messages.Sent{QueueIds: []int32{3, 3, -1}, QueueOffsets: []int64{7, 8, -1}, LogOffsets: []int64{70, 80, -1},
+	sent := grant.Amend(&messages.Sent{QueueIds: []int32{3, 3, -1}, QueueOffsets: []int64{7, 8, -1}, LogOffsets: []int64{70, 80, -1},
 		Refusals: []*messages.Sent_Refusal{{Batch: 1, Error: full}}}).(*messages.Sent)
 	assert.True(t, proto.Equal(sent, &messages.Sent{QueueIds: []int32{-1, -1, 3, 3, -1}, QueueOffsets: []int64{-1, -1, 7, 8, -1}, LogOffsets: []int64{-1, -1, 70, 80, -1},
-		Refusals: []*messages.Sent_Refusal{{Error: shop.Publish("payroll")}, {Batch: 2, Error: full}}}), "%v", sent)
+		Refusals: []*messages.Sent_Refusal{{Error: shop.CheckPublish("payroll")}, {Batch: 2, Error: full}}}), "%v", sent)
 }
 
 func TestReloadReachesAHeldPull(t *testing.T) {
 	g, pulled := newGuard(t, sample(t)), new(messages.Pulled)
-	passage, refusal := g.as("shop-app", "01234567").Pass(nil, &messages.Pull{Group: "billing", Topic: "orders"})
+	grant, refusal := g.as("shop-app", "01234567").Authorize(nil, &messages.Pull{Group: "billing", Topic: "orders"})
 	require.Nil(t, refusal)
-	assert.Same(t, pulled, passage.Amend(pulled))
+	assert.Same(t, pulled, grant.Amend(pulled))
 	g.Use(parse(t, strings.Replace(sample(t), "01234567", "76543210", 1)))
-	assert.IsType(t, new(messages.Error), passage.Amend(pulled))
+	assert.IsType(t, new(messages.Error), grant.Amend(pulled))
 }
 
 func TestMessageNamedByItsPlaceNeedsItsTopic(t *testing.T) {
@@ -141,16 +143,16 @@ func TestMessageNamedByItsPlaceNeedsItsTopic(t *testing.T) {
 		}
 	}))
 	g := newGuard(t, strings.Replace(sample(t), "admin: false", "admin: true", 1))
-	g.Sentry = system.Root.Spawn(actor.PropsFromProducer(NewSentry()))
+	g.TopicResolver = system.Root.Spawn(actor.PropsFromProducer(NewTopicResolver()))
 	for at, topic := range topics {
 		for _, request := range []proto.Message{&messages.GetMessage{LogOffset: int64(at)}, &messages.SendBack{Group: "billing", LogOffset: int64(at)},
 			&messages.EndTransaction{Handle: int64(at)}, &messages.ConsumeDirectly{LogOffset: int64(at)}} {
-			passage, refusal := g.as("shop-app", "01234567").Pass(broker, request)
+			grant, refusal := g.as("shop-app", "01234567").Authorize(broker, request)
 			require.Nil(t, refusal)
-			answer, err := system.Root.RequestFuture(passage.To, passage.Message, time.Minute).Result()
+			answer, err := system.Root.RequestFuture(grant.To, grant.Message, time.Minute).Result()
 			require.NoError(t, err)
-			if passage.Amend != nil {
-				answer = passage.Amend(answer.(proto.Message))
+			if grant.Amend != nil {
+				answer = grant.Amend(answer.(proto.Message))
 			}
 			refusal, _ = answer.(*messages.Error)
 			assert.Equal(t, at >= 2, refusal.GetCode() == messages.Error_NO_PERMISSION, "%T of %s: %v", request, topic, answer)

@@ -10,7 +10,7 @@ import (
 const (
 	// failureDelay is how long the answer to a failed attempt is held back.
 	failureDelay = 500 * time.Millisecond
-	// An address is a suspect for suspicion after it has failed at a secret.
+	// suspicion is how long an address is a suspect after it has failed at a secret.
 	suspicion = time.Minute
 	// Suspects take turns at a secret, and each failure takes one turnLength.
 	turnLength = 10 * time.Millisecond
@@ -35,11 +35,14 @@ type throttle struct {
 }
 
 // admit says how long the outcome of an attempt must be kept from its sender.
-// If heard is false the outcome must not be used at all.
-func (t *throttle) admit(address netip.Addr, right bool, now time.Time) (wait time.Duration, heard bool) {
+// If counts is false the outcome must not be used at all.
+func (t *throttle) admit(address netip.Addr, right bool, now time.Time) (wait time.Duration, counts bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.sweep(now)
+	if !now.Before(t.nextSweep) {
+		t.nextSweep = now.Add(time.Second)
+		maps.DeleteFunc(t.suspects, func(_ netip.Prefix, until time.Time) bool { return !now.Before(until) })
+	}
 	host := hostOf(address)
 	until, listed := t.suspects[host]
 	full := len(t.suspects) >= maxSuspects
@@ -62,15 +65,6 @@ func (t *throttle) admit(address netip.Addr, right bool, now time.Time) (wait ti
 		t.suspects[host] = now.Add(suspicion)
 	}
 	return wait + failureDelay, true
-}
-
-// sweep forgets the addresses that are suspects no longer, at most once a second.
-func (t *throttle) sweep(now time.Time) {
-	if now.Before(t.nextSweep) {
-		return
-	}
-	t.nextSweep = now.Add(time.Second)
-	maps.DeleteFunc(t.suspects, func(_ netip.Prefix, until time.Time) bool { return !now.Before(until) })
 }
 
 func hostOf(address netip.Addr) netip.Prefix {

@@ -39,7 +39,7 @@ func TestOnlyTheAddressThatFailsWaitsAndOnlyAtThatSecret(t *testing.T) {
 		}
 		inTurn := g.from(elsewhere, "shop-app", "01234567")
 		assert.Equal(t, 10*turnLength, inTurn.Wait, "or an early answer would tell a guesser that it is right")
-		assert.Nil(t, inTurn.Caller.Publish("orders"))
+		assert.Nil(t, inTurn.Caller.CheckPublish("orders"))
 
 		for range maxTurnWait / turnLength {
 			g.PasswordAttempt(elsewhere, "shop-app", "wrong")
@@ -47,11 +47,11 @@ func TestOnlyTheAddressThatFailsWaitsAndOnlyAtThatSecret(t *testing.T) {
 		g.Use(parse(t, sample(t)))
 		unheard := g.from(elsewhere, "shop-app", "01234567")
 		assert.Equal(t, messages.Error_UNAVAILABLE, unheard.Refusal.GetCode())
-		assert.NotNil(t, unheard.Caller.Publish("orders"))
+		assert.NotNil(t, unheard.Caller.CheckPublish("orders"))
 		for _, spared := range []Attempt{open.Attempt("shop-app", right), g.from(netip.MustParseAddr("127.0.0.2"), "shop-app", "01234567"),
 			g.from(elsewhere, "operator", "operator-secret"), g.NodeAttempt(elsewhere, true)} {
 			assert.Zero(t, spared.Wait)
-			assert.Nil(t, spared.Caller.Publish("orders"))
+			assert.Nil(t, spared.Caller.CheckPublish("orders"))
 		}
 
 		time.Sleep(2 * maxTurnWait)

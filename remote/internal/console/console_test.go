@@ -21,19 +21,19 @@ import (
 
 const origin = "http://127.0.0.1:9878"
 
-// overseer records what reaches it.
-type overseer struct {
+// clusterAdmin records what reaches it.
+type clusterAdmin struct {
 	asked  []proto.Message
 	answer proto.Message
 	err    error
 }
 
-func (o *overseer) ask(_ context.Context, request proto.Message) (proto.Message, error) {
+func (o *clusterAdmin) ask(_ context.Context, request proto.Message) (proto.Message, error) {
 	o.asked = append(o.asked, request)
 	return o.answer, o.err
 }
 
-func (o *overseer) serve(r *http.Request) *httptest.ResponseRecorder {
+func (o *clusterAdmin) serve(r *http.Request) *httptest.ResponseRecorder {
 	w := httptest.NewRecorder()
 	New(o.ask, []string{"MQ.example.test", "proxy.test:443", ""}).ServeHTTP(w, r)
 	return w
@@ -52,7 +52,7 @@ func post(name, body string, headers ...string) *http.Request {
 func get(path string) *http.Request { return httptest.NewRequest(http.MethodGet, origin+path, nil) }
 
 func TestRequestsAndAnswersAreTranslated(t *testing.T) {
-	o := &overseer{answer: &messages.Redriven{Letters: 1 << 60}}
+	o := &clusterAdmin{answer: &messages.Redriven{Letters: 1 << 60}}
 	w := o.serve(post("Redrive", `{"group": "billing", "ids": ["A1"]}`))
 	assert.Equal(t, http.StatusOK, w.Code)
 	assert.JSONEq(t, `{"letters": "1152921504606846976", "more": false, "missing": []}`, w.Body.String())
@@ -63,10 +63,11 @@ func TestRequestsAndAnswersAreTranslated(t *testing.T) {
 func TestRefusalsKeepTheirCodeAndText(t *testing.T) {
 	for status, err := range map[int]error{
 		http.StatusNotFound:            messages.Errorf(messages.Error_NO_TOPIC, "<b>orders</b> does not exist"),
+		http.StatusConflict:            messages.Errorf(messages.Error_ALREADY_DONE, "redriven already"),
 		http.StatusServiceUnavailable:  messages.Errorf(messages.Error_UNAVAILABLE, "busy"),
 		http.StatusInternalServerError: errors.New("broken"),
 	} {
-		w, refusal := (&overseer{err: err}).serve(post("ShowTopic", "{}")), new(messages.Error)
+		w, refusal := (&clusterAdmin{err: err}).serve(post("ShowTopic", "{}")), new(messages.Error)
 		assert.Equal(t, status, w.Code)
 		assert.Equal(t, "application/json", w.Header().Get("Content-Type"))
 		require.NoError(t, protojson.Unmarshal(w.Body.Bytes(), refusal))
@@ -74,7 +75,13 @@ func TestRefusalsKeepTheirCodeAndText(t *testing.T) {
 	}
 }
 
-func TestWhatIsRefusedNeverReachesTheOverseer(t *testing.T) {
+func TestEveryErrorCodeHasAStatus(t *testing.T) {
+	for code, name := range messages.Error_Code_name {
+		assert.NotZero(t, statuses[messages.Error_Code(code)], name)
+	}
+}
+
+func TestWhatIsRefusedNeverReachesTheClusterAdmin(t *testing.T) {
 	const body, other = `{"group": "billing"}`, "http://other.test"
 	preflight := post("Redrive", "", "Origin", other, "Sec-Fetch-Site", "cross-site", "Access-Control-Request-Method", "POST")
 	preflight.Method = http.MethodOptions
@@ -97,7 +104,7 @@ func TestWhatIsRefusedNeverReachesTheOverseer(t *testing.T) {
 		"a request over the limit":     {post("Redrive", body+strings.Repeat(" ", maxRequestBytes)), 400, "the limit"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			o := new(overseer)
+			o := new(clusterAdmin)
 			w := o.serve(test.request)
 			assert.Equal(t, test.status, w.Code)
 			assert.Contains(t, w.Body.String(), test.text)
@@ -115,7 +122,7 @@ func TestOnlyTheNodesOwnNamesAreAnswered(t *testing.T) {
 		for _, host := range hosts {
 			for _, r := range []*http.Request{get("/"), post("Diagnose", "{}", "Origin", "http://"+host)} {
 				r.Host = host
-				assert.Equal(t, status, (&overseer{answer: &messages.Diagnosis{}}).serve(r).Code, "%s to %q", r.Method, host)
+				assert.Equal(t, status, (&clusterAdmin{answer: &messages.Diagnosis{}}).serve(r).Code, "%s to %q", r.Method, host)
 			}
 		}
 	}
@@ -123,7 +130,7 @@ func TestOnlyTheNodesOwnNamesAreAnswered(t *testing.T) {
 
 func TestNoAnswerCanBeFramedSniffedOrEmbedded(t *testing.T) {
 	for _, r := range []*http.Request{get("/"), get("/main.js"), get("/absent"), post("Diagnose", "{}"), post("Diagnose", "{}", "Sec-Fetch-Site", "cross-site")} {
-		header := (&overseer{answer: &messages.Diagnosis{}}).serve(r).Header()
+		header := (&clusterAdmin{answer: &messages.Diagnosis{}}).serve(r).Header()
 		assert.Equal(t, "DENY", header.Get("X-Frame-Options"), r.URL)
 		assert.Equal(t, "nosniff", header.Get("X-Content-Type-Options"), r.URL)
 		assert.Equal(t, "same-origin", header.Get("Cross-Origin-Resource-Policy"), r.URL)
@@ -138,7 +145,7 @@ func TestPagesHaveTheirTypesAndAskExactlyWhatIsListed(t *testing.T) {
 	require.NoError(t, err)
 	asked, listed := map[string]bool{}, map[string]bool{}
 	for _, file := range files {
-		w := new(overseer).serve(get("/" + strings.TrimSuffix(file.Name(), "index.html")))
+		w := new(clusterAdmin).serve(get("/" + strings.TrimSuffix(file.Name(), "index.html")))
 		assert.Equal(t, http.StatusOK, w.Code, file.Name())
 		assert.Equal(t, types[path.Ext(file.Name())], strings.TrimSuffix(w.Header().Get("Content-Type"), "; charset=utf-8"))
 		for _, call := range regexp.MustCompile(`\bask\('(\w+)'`).FindAllStringSubmatch(w.Body.String(), -1) {

@@ -10,23 +10,28 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+
+	"github.com/troupemq/troupe/messages/collect"
 )
 
 // maxDepth bounds the nesting that Unmarshal accepts.
 const maxDepth = 64
 
-// Object is written with its members in order.
-type Object []Member
+// Object is written in the order of its names, as fastjson writes a class.
+type Object map[string]any
 
-// Member is a key and its value. The key is written as a value would be, so an
+// Pairs is a map that is written in the order in which it was filled.
+type Pairs []Pair
+
+// Pair is a key and its value. The key is written as a value would be, so an
 // integer stays bare and a struct becomes an object.
-type Member struct{ Key, Value any }
+type Pair struct{ Key, Value any }
 
-// With adds a member, in the manner of the built-in append.
-func (o Object) With(key, value any) Object { return append(o, Member{key, value}) }
+// With adds a pair, in the manner of the built-in append.
+func (p Pairs) With(key, value any) Pairs { return append(p, Pair{key, value}) }
 
-// Marshal is json.Marshal that also knows Object and []Object, at the top or
-// inside each other. It writes no white space, which RocketMQ's Go client misreads.
+// Marshal is json.Marshal that also knows Pairs, Object and lists of objects or strings, at the
+// top or inside each other. It writes no white space, which RocketMQ's Go client misreads.
 func Marshal(value any) ([]byte, error) {
 	var w writer
 	w.write(value)
@@ -41,26 +46,39 @@ type writer struct {
 func (w *writer) write(value any) {
 	switch value := value.(type) {
 	case Object:
+		var sorted Pairs
+		for name, member := range collect.ByKey(value) {
+			sorted = sorted.With(name, member)
+		}
+		w.write(sorted)
+	case Pairs:
 		w.WriteByte('{')
-		for i, member := range value {
+		for i, pair := range value {
 			w.separate(i)
-			w.write(member.Key)
+			w.write(pair.Key)
 			w.WriteByte(':')
-			w.write(member.Value)
+			w.write(pair.Value)
 		}
 		w.WriteByte('}')
 	case []Object:
-		w.WriteByte('[')
-		for i, element := range value {
-			w.separate(i)
-			w.write(element)
-		}
-		w.WriteByte(']')
+		writeList(w, value)
+	case []string:
+		writeList(w, value)
 	default:
 		text, err := json.Marshal(value)
 		w.Write(text)
 		w.err = errors.Join(w.err, err)
 	}
+}
+
+// writeList writes nil as an empty list, since clients do not expect null.
+func writeList[T any](w *writer, list []T) {
+	w.WriteByte('[')
+	for i, element := range list {
+		w.separate(i)
+		w.write(element)
+	}
+	w.WriteByte(']')
 }
 
 func (w *writer) separate(index int) {
@@ -80,7 +98,7 @@ func Unmarshal(data []byte, into any) error {
 	return json.Unmarshal(standard, into)
 }
 
-// quoteKeys leaves it to encoding/json to find whatever else is wrong.
+// quoteKeys turns the dialect into standard JSON. It leaves it to encoding/json to find whatever else is wrong.
 func quoteKeys(data []byte) ([]byte, error) {
 	out := make([]byte, 0, len(data))
 	var open []byte // the brackets not yet closed
@@ -93,10 +111,7 @@ func quoteKeys(data []byte) ([]byte, error) {
 			size, atKey = stringBytes(data), false
 		case atKey && c != '}':
 			size, atKey = keyBytes(data), false
-			quoted, err := json.Marshal(string(bytes.TrimSpace(data[:size])))
-			if err != nil {
-				return nil, err
-			}
+			quoted, _ := json.Marshal(string(bytes.TrimSpace(data[:size]))) // any string can be encoded
 			out, data = append(out, quoted...), data[size:]
 			continue
 		case c == '{' || c == '[':

@@ -18,13 +18,13 @@ type queueKey queue
 
 func (q *queueKey) UnmarshalText(text []byte) error { return json.Unmarshal(text, (*queue)(q)) }
 
-const dialect = `{"addrs":{0:"a:1",-2:"b:2"},"offsets":{{"topic":"t}:,\"","queueId":0}:5,{"topic":"u","queueId":1}:7},"list":[{},{1:2}]}`
+const dialect = `{"addrs":{0:"a:1",-2:"b:2"},"offsets":{{"topic":"t}:,\"","queueId":0}:5,{"topic":"u","queueId":1}:7},"list":[{},{"a":0,"b":{1:2}}]}`
 
 func TestKeysAreWrittenBare(t *testing.T) {
-	got, err := Marshal(Object{}.
-		With("addrs", Object{}.With(0, "a:1").With(-2, "b:2")).
-		With("offsets", Object{}.With(queue{`t}:,"`, 0}, 5).With(queue{"u", 1}, 7)).
-		With("list", []Object{nil, {{1, 2}}}))
+	got, err := Marshal(Pairs{}.
+		With("addrs", Pairs{}.With(0, "a:1").With(-2, "b:2")).
+		With("offsets", Pairs{}.With(queue{`t}:,"`, 0}, 5).With(queue{"u", 1}, 7)).
+		With("list", []Object{nil, {"b": Pairs{{1, 2}}, "a": 0}}))
 	require.NoError(t, err)
 	require.Equal(t, dialect, string(got))
 }

@@ -38,7 +38,7 @@ func Handler(broker, registry asker, actors func() *messages.Actors) http.Handle
 
 type node struct {
 	broker, registry asker
-	actors           func() *messages.Actors
+	listActors       func() *messages.Actors
 }
 
 // Describe says nothing, which lets the series come and go.
@@ -47,36 +47,33 @@ func (*node) Describe(chan<- *prometheus.Desc) {}
 func (n *node) Collect(out chan<- prometheus.Metric) {
 	ctx, cancel := context.WithTimeout(context.Background(), scrapeTime)
 	defer cancel()
-	s := &scrape{ctx: ctx, out: out}
-	s.actors(n.actors())
-	if n.registry != nil {
-		s.cluster(ask[*messages.Cluster](s, n.registry, &messages.GetCluster{}))
-	}
-	if n.broker != nil {
-		s.runtime(ask[*messages.Runtime](s, n.broker, &messages.GetRuntime{}))
-		s.meters(ask[*messages.Meters](s, n.broker, &messages.GetMeters{MaxRows: maxLabelled}))
-		if replicas := ask[*messages.Replicas](s, n.broker, &messages.GetReplicas{}); s.replicas(replicas) {
-			s.transactions(ask[*messages.Transactions](s, n.broker, &messages.ListTransactions{AbandonedOnly: true}))
-			s.lag(n.broker)
-		}
-	}
+	s := &scrape{node: n, ctx: ctx, out: out}
+	s.actors(n.listActors())
+	ask(s, n.registry, &messages.GetCluster{}, s.cluster)
+	ask(s, n.broker, &messages.GetRuntime{}, s.runtime)
+	ask(s, n.broker, &messages.GetMeters{MaxRows: maxLabelled}, s.meters)
+	ask(s, n.broker, &messages.GetReplicas{}, s.replicas)
 	s.gauge("scrape_failures", "Questions of this scrape that the node did not answer.", float64(s.failures))
 }
 
 type scrape struct {
+	*node
 	ctx      context.Context
 	out      chan<- prometheus.Metric
 	failures int
 }
 
-// ask returns nil if there is no answer, and the series are then left out.
-func ask[T proto.Message](s *scrape, to asker, request proto.Message) T {
+// ask hands use the answer. If there is none, or no such server, its series are left out.
+func ask[T proto.Message](s *scrape, to asker, request proto.Message, use func(T)) {
+	if to == nil {
+		return
+	}
 	answer, err := to(s.ctx, request)
 	if err != nil {
 		s.failures++
+	} else if result, ok := answer.(T); ok {
+		use(result)
 	}
-	result, _ := answer.(T)
-	return result
 }
 
 // put takes labels as names and values in turn.
@@ -130,9 +127,6 @@ func (s *scrape) cluster(cluster *messages.Cluster) {
 }
 
 func (s *scrape) runtime(r *messages.Runtime) {
-	if r == nil {
-		return
-	}
 	stored, pulled := r.Stored.Traffic.SinceStart, r.Pulled.Traffic.SinceStart
 	s.counter("stored_messages", "Messages that have entered queues.", stored.Messages)
 	s.counter("stored_bytes", "Bytes of the messages that have entered queues.", stored.Bytes)
@@ -155,9 +149,6 @@ func (s *scrape) runtime(r *messages.Runtime) {
 }
 
 func (s *scrape) meters(m *messages.Meters) {
-	if m == nil {
-		return
-	}
 	s.histogram("send", "From the writer's taking a batch of sends to its answer.", m.Send)
 	s.histogram("fsync", "Syncs of the commit log.", m.Sync)
 	s.histogram("replication", "From handing entries to other replicas until they have synced them.", m.Replication)
@@ -170,58 +161,53 @@ func (s *scrape) meters(m *messages.Meters) {
 	}
 }
 
-// replicas reports whether the broker is the one of its name that takes writes.
-func (s *scrape) replicas(r *messages.Replicas) (master bool) {
-	if r == nil {
-		return false
-	}
-	master = r.Self.Role == messages.Replica_MASTER || r.Self.Role == messages.Replica_LEADER
+// replicas goes on to what only a master knows, if this broker is one.
+func (s *scrape) replicas(r *messages.Replicas) {
+	master := r.Self.Role == messages.Replica_MASTER || r.Self.Role == messages.Replica_LEADER
 	s.flag("master", "1 on a master, or a voting group's leader.", master)
 	s.gauge("term", "The term within the epoch, which rises with each election.", float64(r.Term))
+	if !master {
+		return
+	}
 	for _, other := range r.Others {
-		if name := cmp.Or(other.Name, strconv.FormatInt(other.BrokerId, 10)); master {
-			s.flag("replica_in_touch", "1 if the master has heard from a replica in the last seconds.", other.InTouch, "replica", name)
-			if other.LagBytes >= 0 {
-				s.gauge("replica_lag_bytes", "How much of the master's log a replica lacks.", float64(other.LagBytes), "replica", name)
-			}
+		name := cmp.Or(other.Name, strconv.FormatInt(other.BrokerId, 10))
+		s.flag("replica_in_touch", "1 if the master has heard from a replica in the last seconds.", other.InTouch, "replica", name)
+		if other.LagBytes >= 0 {
+			s.gauge("replica_lag_bytes", "How much of the master's log a replica lacks.", float64(other.LagBytes), "replica", name)
 		}
 	}
-	return master
+	ask(s, s.broker, &messages.ListTransactions{AbandonedOnly: true}, s.transactions)
+	ask(s, s.broker, &messages.GetProgress{}, s.lag)
 }
 
 func (s *scrape) transactions(abandoned *messages.Transactions) {
-	if abandoned != nil {
-		s.gauge("transactions_undecided", "Half messages with no decision.", float64(abandoned.Undecided))
-		s.gauge("transactions_abandoned", "Half messages that wait for a decision by hand, counted up to 1,000.", float64(len(abandoned.Transactions)))
-	}
+	s.gauge("transactions_undecided", "Half messages with no decision.", float64(abandoned.Undecided))
+	s.gauge("transactions_abandoned", "Half messages that wait for a decision by hand, counted up to 1,000.", float64(len(abandoned.Transactions)))
 }
 
 // lag labels the groups that are furthest behind.
-func (s *scrape) lag(broker asker) {
+func (s *scrape) lag(progress *messages.Progress) {
 	type row struct {
 		group, topic string
 		lag, ageMS   int64
 	}
-	progress, lagging := ask[*messages.Progress](s, broker, &messages.GetProgress{}), 0
-	if progress == nil {
-		return
-	}
+	lagging := 0
 	for _, reading := range progress.Readings {
 		for _, queue := range reading.Queues {
 			lagging += int(min(queue.Lag, 1))
 		}
 	}
-	timed := lagging <= maxTimedQueues
-	if timed && lagging > 0 {
-		withTimes := ask[*messages.Progress](s, broker, &messages.GetProgress{WithTimes: true})
-		progress, timed = cmp.Or(withTimes, progress), withTimes != nil
+	timed := lagging == 0
+	if lagging > 0 && lagging <= maxTimedQueues {
+		ask(s, s.broker, &messages.GetProgress{WithTimes: true}, func(withTimes *messages.Progress) { progress, timed = withTimes, true })
 	}
 	var rows []row
 	var total int64
 	for _, reading := range progress.Readings {
 		r := row{group: reading.Group, topic: reading.Topic}
 		for _, queue := range reading.Queues {
-			if r.lag += queue.Lag; queue.Lag > 0 && queue.WaitingTimeMs > 0 {
+			r.lag += queue.Lag
+			if queue.Lag > 0 && queue.WaitingTimeMs > 0 {
 				r.ageMS = max(r.ageMS, progress.NowMs-queue.WaitingTimeMs)
 			}
 		}

@@ -9,7 +9,6 @@ import (
 	"github.com/troupemq/troupe/storage/vfs"
 )
 
-// ErrClosed is the result of using a closed cache.
 var ErrClosed = errors.New("the store is closed")
 
 // Cache is safe for concurrent use. Its limit also bounds the files in use at
@@ -53,7 +52,8 @@ func (c *Cache) Get(path string, create bool) (*Handle, error) {
 		case c.closed:
 			return nil, ErrClosed
 		case h != nil && h.File != nil:
-			if h.users++; h.idleAt != nil {
+			h.users++
+			if h.idleAt != nil {
 				c.idle.Remove(h.idleAt)
 				h.idleAt = nil
 			}
@@ -77,7 +77,8 @@ func (c *Cache) open(path string, create bool) (*Handle, error) {
 	var file vfs.File
 	defer func() {
 		c.mu.Lock()
-		if h.File = file; file == nil {
+		h.File = file
+		if file == nil {
 			c.drop(h)
 		}
 		c.changed.Broadcast()
@@ -107,7 +108,8 @@ func (h *Handle) Release() {
 	c := h.cache
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if h.users--; h.users > 0 {
+	h.users--
+	if h.users > 0 {
 		return
 	}
 	if h.forgotten || c.closed {
@@ -126,6 +128,14 @@ func (c *Cache) With(path string, create bool, use func(vfs.File) error) error {
 	}
 	defer h.Release()
 	return use(h.File)
+}
+
+// Write borrows a file for one write.
+func (c *Cache) Write(path string, create bool, data []byte, at int64) error {
+	return c.With(path, create, func(file vfs.File) error {
+		_, err := file.WriteAt(data, at)
+		return err
+	})
 }
 
 // Remove deletes a file. Those who have borrowed it may finish.

@@ -5,6 +5,8 @@ import (
 	"io/fs"
 	"slices"
 	"syscall"
+
+	"github.com/troupemq/troupe/storage/vfs"
 )
 
 // file is an open file. Its fields are under its file system's lock.
@@ -46,7 +48,8 @@ func (f *file) WriteAt(p []byte, at int64) (n int, err error) {
 		if at < 0 {
 			return fs.ErrInvalid
 		}
-		f.node.curePages(at, len(p))
+		overwritten := func(page int64) bool { return at <= page && page+pageBytes <= at+int64(len(p)) }
+		f.node.badPages = slices.DeleteFunc(f.node.badPages, overwritten)
 		if f.node.touchesBadPage(at, len(p)) {
 			return syscall.EIO
 		}
@@ -95,8 +98,44 @@ func (f *file) Close() error {
 	} else if f.closed {
 		return fs.ErrClosed
 	}
-	if f.closed = true; f.node.holder == f {
+	f.closed = true
+	if f.node.holder == f {
 		f.node.holder = nil
 	}
 	return nil
+}
+
+// Gather implements vfs.Gatherer, so that tests take the path of a mapped read on Linux. Hooks see
+// it as a Read. Whatever would fail a read makes it give up, as a page that is not in memory does.
+func (f *file) Gather(into []byte, spans []vfs.Span) bool {
+	err := f.do(Read, func() error {
+		for _, span := range spans {
+			if span.At+int64(span.Bytes) > int64(len(f.node.data)) || f.node.touchesBadPage(span.At, span.Bytes) {
+				return syscall.EFAULT
+			}
+			into = into[copy(into[:span.Bytes], f.node.data[span.At:]):]
+		}
+		return nil
+	}, nil)
+	return err == nil
+}
+
+const pageBytes = 4096
+
+// FailPage makes the page that has a byte of a file unreadable, as a bad sector does. A write
+// of a part of it fails too, and one of all of it cures it. So does Kill or Crash.
+func (m *FS) FailPage(path string, at int64) error {
+	opened, err := m.Open(path, false)
+	if err != nil {
+		return err
+	}
+	m.mu.Lock()
+	n := opened.(*file).node
+	n.badPages = append(n.badPages, at-at%pageBytes)
+	m.mu.Unlock()
+	return opened.Close()
+}
+
+func (n *node) touchesBadPage(at int64, length int) bool {
+	return slices.ContainsFunc(n.badPages, func(page int64) bool { return page < at+int64(length) && at < page+pageBytes })
 }

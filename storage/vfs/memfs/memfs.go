@@ -16,6 +16,7 @@ import (
 	"sync/atomic"
 	"syscall"
 
+	"github.com/troupemq/troupe/messages/collect"
 	"github.com/troupemq/troupe/storage/vfs"
 )
 
@@ -143,7 +144,8 @@ func (m *FS) dir(names []string, create bool) (*node, error) {
 		if dir.names[name] == nil && create {
 			dir.link(naming{name: newDir()})
 		}
-		if dir = dir.names[name]; dir == nil {
+		dir = dir.names[name]
+		if dir == nil {
 			return nil, fs.ErrNotExist
 		} else if !dir.isDir() {
 			return nil, syscall.ENOTDIR
@@ -206,8 +208,7 @@ func (m *FS) List(path string) (entries []vfs.Entry, err error) {
 		if err != nil {
 			return err
 		}
-		for _, name := range slices.Sorted(maps.Keys(dir.names)) {
-			n := dir.names[name]
+		for name, n := range collect.ByKey(dir.names) {
 			entries = append(entries, vfs.Entry{Name: name, Bytes: int64(len(n.data)), IsDir: n.isDir()})
 		}
 		return nil
@@ -285,7 +286,8 @@ func (m *FS) Space(path string) (space vfs.Space, err error) {
 func (m *FS) Lock(path string) (io.Closer, error) {
 	f := &file{fs: m, path: path}
 	err := m.do(Lock, path, func() (err error) {
-		if f.node, err = m.file(path, true); err != nil {
+		f.node, err = m.file(path, true)
+		if err != nil {
 			return err
 		}
 		if f.node.holder != nil {

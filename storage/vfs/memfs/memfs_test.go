@@ -101,3 +101,17 @@ func TestAStalledCallHoldsUpNoOther(t *testing.T) {
 		require.ErrorIs(t, <-done, ErrGone)
 	})
 }
+
+func TestGatherCopiesSpansOrGivesUp(t *testing.T) {
+	m := New()
+	require.NoError(t, vfs.Replace(m, "/f", []byte("0123456789")))
+	opened, err := m.Open("/f", false)
+	require.NoError(t, err)
+	mapped, into := opened.(vfs.Gatherer), make([]byte, 5)
+	spans := []vfs.Span{{At: 1, Bytes: 2}, {At: 7, Bytes: 3}}
+	require.True(t, mapped.Gather(into, spans))
+	require.Equal(t, "12789", string(into))
+	require.False(t, mapped.Gather(into, []vfs.Span{{At: 8, Bytes: 3}}), "past the end")
+	require.NoError(t, m.FailPage("/f", 0))
+	require.False(t, mapped.Gather(into, spans), "a bad page")
+}

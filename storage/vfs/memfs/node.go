@@ -26,7 +26,8 @@ type naming map[string]*node
 
 func (step naming) applyTo(names naming) {
 	for name, n := range step {
-		if names[name] = n; n == nil {
+		names[name] = n
+		if n == nil {
 			delete(names, name)
 		}
 	}

@@ -8,35 +8,45 @@ import (
 	"text/tabwriter"
 )
 
-// Row is one figure, which Value takes from a server's column.
-type Row[C any] struct {
-	Label, Format string
-	Value         func(C) float64
+// Column is what one server did with one workload: a sample for each run.
+type Column[S any] struct {
+	Title   string
+	Samples []S
 }
 
-// Median is the middle value of a figure over one or more samples.
-func Median[S any](samples []S, figure func(S) float64) float64 {
-	values := make([]float64, len(samples))
-	for i, s := range samples {
-		values[i] = figure(s)
+// Row is one figure, which Value takes from a sample. Its cells are medians, or with Total sums.
+type Row[S any] struct {
+	Label, Format string
+	Value         func(S) float64
+	Total         bool
+}
+
+func (r Row[S]) cell(c Column[S]) (sum float64) {
+	var values []float64
+	for _, s := range c.Samples {
+		values = append(values, r.Value(s))
+		sum += r.Value(s)
+	}
+	if r.Total {
+		return sum
 	}
 	slices.Sort(values)
 	return (values[(len(values)-1)/2] + values[len(values)/2]) / 2
 }
 
 // Print prints a table in which each later column is followed by the first one's ratio to it.
-func Print[C fmt.Stringer](out io.Writer, title string, rows []Row[C], columns []C) error {
+func Print[S any](out io.Writer, title string, rows []Row[S], columns []Column[S]) error {
 	fmt.Fprintf(out, "\n%s\n", title)
 	table := tabwriter.NewWriter(out, 0, 0, 3, ' ', 0)
-	fmt.Fprintf(table, "\t%s", columns[0])
+	fmt.Fprintf(table, "\t%s", columns[0].Title)
 	for _, c := range columns[1:] {
-		fmt.Fprintf(table, "\t%s\tratio", c)
+		fmt.Fprintf(table, "\t%s\tratio", c.Title)
 	}
 	for _, row := range rows {
-		first := row.Value(columns[0])
+		first := row.cell(columns[0])
 		fmt.Fprintf(table, "\n%s\t"+row.Format, row.Label, first)
 		for _, c := range columns[1:] {
-			value, ratio := row.Value(c), "-"
+			value, ratio := row.cell(c), "-"
 			if value != 0 {
 				ratio = fmt.Sprintf("%.3g×", first/value)
 			}

@@ -1,4 +1,4 @@
-// ask puts one of overseer.proto's requests to the node. 64-bit integers come back
+// ask puts one of clusteradmin.proto's requests to the node. 64-bit integers come back
 // as strings, and bytes as base64. A refusal is thrown as an Error with its code.
 export async function ask(name, request = {}, signal = undefined) {
   let response;

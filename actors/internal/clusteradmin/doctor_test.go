@@ -1,0 +1,31 @@
+package clusteradmin
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/troupemq/troupe/messages"
+)
+
+func TestTheDoctorReportsRepairsUnreadablePartsAndOnlyCopies(t *testing.T) {
+	for name, c := range map[string]struct {
+		replicas *messages.Replicas
+		urgent   []bool
+	}{
+		"nothing":         {&messages.Replicas{Scrub: &messages.Scrub{Passes: 3}}, nil},
+		"a recent repair": {&messages.Replicas{Scrub: &messages.Scrub{Repairs: 1}}, []bool{false}},
+		"an old repair":   {&messages.Replicas{Scrub: &messages.Scrub{Repairs: 1, RepairedAgoMs: repairRecent.Milliseconds()}}, nil},
+		"a read error":    {&messages.Replicas{Scrub: &messages.Scrub{Failure: "input/output error"}}, []bool{true}},
+		"an only copy":    {&messages.Replicas{Problem: "it has another log", StrandedAdvice: "Keep its data folder."}, []bool{true}},
+	} {
+		d, node := new(doctor), &messages.Overview_Broker{Id: 1, Runtime: new(messages.Runtime), Replicas: c.replicas}
+		d.checkBroker(node)
+		d.checkReplicas(node)
+		var urgent []bool
+		for _, found := range d.findings {
+			urgent = append(urgent, found.Urgent)
+		}
+		require.Equal(t, c.urgent, urgent, name)
+	}
+}

@@ -1,0 +1,209 @@
+package decide
+
+import (
+	"bytes"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/troupemq/troupe/messages"
+)
+
+// stampBytes is kept free in a message's properties for those that the broker adds,
+// when it stores the message and when it brings it back for a retry.
+const stampBytes = 767
+
+// send stores each batch of a Send or refuses it, and returns where each message is.
+func (d *Decider) send(msg *messages.Send) proto.Message {
+	total, refusal := countRecords(msg)
+	if refusal != nil {
+		return refusal
+	}
+	writable := d.settings.Permission&messages.PermWrite != 0 || d.broker.JustClosed() || d.oneWayAfterStart(msg)
+	if !writable {
+		return messages.Errorf(messages.Error_NO_PERMISSION, "broker %s takes no messages: its brokerPermission is %d", d.settings.Name, d.settings.Permission)
+	}
+	if refusal := d.takeRoom(len(msg.Records), d.reserveForSend(msg)); refusal != nil {
+		return refusal
+	}
+	d.advanceTime() // an entry that is open already has a time from before this send
+	offsets := make([]int64, 2*total)
+	sent := &messages.Sent{QueueIds: make([]int32, 0, total), QueueOffsets: offsets[:0:total], LogOffsets: offsets[total:total],
+		StoreHost: d.storeHost, Region: d.settings.Region, TraceOn: d.settings.TraceOn}
+	var batch []messages.Record
+	rest := msg.Records
+	for i, count := range msg.Batches {
+		batch = batch[:0]
+		for range count {
+			var record messages.Record
+			record, rest, _ = messages.CutRecord(rest)
+			batch = append(batch, record)
+		}
+		if refusal := d.storeBatch(msg, batch, sent); refusal != nil {
+			sent.Refusals = append(sent.Refusals, &messages.Sent_Refusal{Batch: uint32(i), Error: refusal})
+			for range batch {
+				addResult(sent, -1, -1, -1)
+			}
+		}
+	}
+	return sent
+}
+
+func addResult(sent *messages.Sent, queueID int32, queueOffset, logOffset int64) {
+	sent.QueueIds = append(sent.QueueIds, queueID)
+	sent.QueueOffsets = append(sent.QueueOffsets, queueOffset)
+	sent.LogOffsets = append(sent.LogOffsets, logOffset)
+}
+
+// countRecords checks that a Send is well-formed, before any of it is stored.
+func countRecords(msg *messages.Send) (total int, refusal *messages.Error) {
+	if len(msg.Records) > messages.MaxSendBytes {
+		return 0, messages.Errorf(messages.Error_BAD_MESSAGE, "the messages have %d bytes together; the limit is %d", len(msg.Records), messages.MaxSendBytes)
+	}
+	rest := msg.Records
+	for _, count := range msg.Batches {
+		if count == 0 || count > messages.MaxBatchMessages {
+			return 0, messages.Errorf(messages.Error_BAD_MESSAGE, "a batch has %d messages; it may have 1 to %d", count, messages.MaxBatchMessages)
+		}
+		for range count {
+			var err error
+			_, rest, err = messages.CutRecord(rest)
+			if err != nil {
+				return 0, messages.Errorf(messages.Error_BAD_MESSAGE, "message %d: %v", total+1, err)
+			}
+			total++
+		}
+	}
+	if len(rest) > 0 {
+		return 0, messages.Errorf(messages.Error_BAD_MESSAGE, "%d bytes follow the last batch", len(rest))
+	}
+	return total, nil
+}
+
+// storeBatch adds one batch, whole or not at all.
+func (d *Decider) storeBatch(msg *messages.Send, batch []messages.Record, sent *messages.Sent) *messages.Error {
+	properties, refusal := d.checkBatch(batch)
+	if refusal != nil {
+		return refusal
+	}
+	topic, refusal := d.topicFor(msg, batch[0])
+	if refusal != nil {
+		return refusal
+	}
+	if d.lacksSlave() && IsSendBackTopic(batch[0].Topic()) {
+		return d.noSlave()
+	}
+	if group, retry := messages.RetryGroup(topic.Config.Name); retry {
+		if len(batch) > 1 {
+			return messages.Errorf(messages.Error_BAD_MESSAGE, "a retry topic takes no batches")
+		}
+		properties.transactional = false
+		// This is RocketMQ 5's rule. An ordered consumer retries by itself, and sends here only when it gives up.
+		if d.broker.ConsumesInOrder(group) || batch[0].Retries() > d.maxRetries(group, msg.MaxRetries) {
+			topic, batch[0], refusal = d.toDeadLetter(group, batch[0].Fields())
+			if refusal != nil {
+				return refusal
+			}
+			properties.delay = delay{}
+		}
+	}
+	queueID, refusal := d.queueFor(topic.Config, batch[0].QueueID(), msg)
+	if refusal != nil {
+		return refusal
+	}
+	more := d.stamps
+	if len(batch) == 1 && !properties.uniqueID {
+		more = more.Append(messages.PropertyUniqueID, messages.UniqueIDFrom(d.rand.Uint64))
+	}
+	dueMS, refusal := d.checkPending(batch[0], properties)
+	if refusal != nil {
+		return refusal
+	}
+	entry := d.openEntry()
+	for _, record := range batch {
+		var queueOffset, logOffset int64
+		switch {
+		case properties.transactional: // its answer has the transaction's stamp and handle
+			queueOffset, logOffset = entry.TimeMS(), entry.AddHalf(topic, queueID, record, more)
+		case dueMS != 0:
+			logOffset = d.addTimer(topic, queueID, record.Fields(), more, dueMS)
+		default:
+			queueOffset, logOffset = entry.AddMessage(topic, queueID, record, more)
+		}
+		addResult(sent, queueID, queueOffset, d.ledger.MessageID(logOffset))
+	}
+	return nil
+}
+
+// checkPending checks a half message or a delayed one. dueMS is 0 if a message has no delay, or its time has passed.
+func (d *Decider) checkPending(record messages.Record, p storeProperties) (dueMS int64, refusal *messages.Error) {
+	if !p.transactional && !p.delay.asked() {
+		return 0, nil
+	}
+	dueMS, refusal = p.delay.due(d.settings.DelayLevels, d.settings.TimerMaxDelay, d.advanceTime())
+	if refusal == nil && p.delay.isCancellation() {
+		refusal = d.admitCancellation(p.delay.cancels, dueMS)
+	}
+	if refusal == nil && p.transactional {
+		refusal = d.admitHalf(record)
+	}
+	return dueMS, refusal
+}
+
+// checkBatch applies the limits, and returns the properties of the batch's first message.
+func (d *Decider) checkBatch(batch []messages.Record) (first storeProperties, refusal *messages.Error) {
+	bodyBytes := 0
+	for i, record := range batch {
+		if len(record.Body()) == 0 {
+			return first, messages.Errorf(messages.Error_BAD_MESSAGE, "the body is empty; a message needs at least one byte")
+		}
+		bodyBytes += len(record.Body())
+		if len(record.Properties()) > messages.MaxPropertiesBytes-stampBytes {
+			return first, messages.Errorf(messages.Error_BAD_MESSAGE, "the properties have %d bytes; the limit is %d",
+				len(record.Properties()), messages.MaxPropertiesBytes-stampBytes)
+		}
+		if i > 0 && (!bytes.Equal(record.Topic(), batch[0].Topic()) || record.QueueID() != batch[0].QueueID()) {
+			return first, messages.Errorf(messages.Error_BAD_MESSAGE, "a batch goes to one queue of one topic")
+		}
+		p := storePropertiesOf(record)
+		if len(batch) > 1 && (p.delay.asked() || p.transactional) {
+			return first, messages.Errorf(messages.Error_BAD_MESSAGE, "a batch cannot be delayed or transactional")
+		}
+		if i == 0 {
+			first = p
+		}
+	}
+	if bodyBytes > d.settings.MaxMessageBytes {
+		return first, messages.Errorf(messages.Error_BAD_MESSAGE, "the body has %d bytes; the limit (maxMessageSize) is %d", bodyBytes, d.settings.MaxMessageBytes)
+	}
+	return first, nil
+}
+
+// storeProperties are the properties of a message that decide how it is stored.
+type storeProperties struct {
+	uniqueID, transactional bool
+	delay                   delay
+}
+
+func storePropertiesOf(record messages.Record) (p storeProperties) {
+	for name, value := range record.Properties().All() {
+		switch string(name) {
+		case messages.PropertyUniqueID:
+			p.uniqueID = true
+		case messages.PropertyTransactional:
+			p.transactional = bytes.EqualFold(value, []byte("true"))
+		case messages.PropertyDelayLevel:
+			p.delay.level = value
+		case messages.PropertyDelaySeconds:
+			p.delay.seconds = value
+		case messages.PropertyDelayMS:
+			p.delay.millis = value
+		case messages.PropertyDeliverMS:
+			p.delay.at = value
+		case messages.PropertyCancels:
+			p.delay.cancels = value
+		case messages.PropertyDueMS:
+			p.delay.timed = true
+		}
+	}
+	return p
+}

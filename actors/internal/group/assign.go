@@ -1,0 +1,275 @@
+package group
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/troupemq/troupe/actors/internal/catalog"
+	"github.com/troupemq/troupe/actors/internal/group/turns"
+	"github.com/troupemq/troupe/actors/internal/view"
+	"github.com/troupemq/troupe/messages"
+	"github.com/troupemq/troupe/messages/local"
+)
+
+// locate returns the tracks on a topic, or else the answer for a queue that does not exist.
+func (g *group) locate(name string, queue int32) (*topicTracks, *messages.Error) {
+	topic := g.View.Topics.Get(name)
+	switch {
+	case topic == nil:
+		return nil, catalog.NoTopic(name)
+	case topic.Queue(queue) == nil:
+		return nil, catalog.NoQueue(topic.Config, queue)
+	}
+	return g.tracksOn(topic), nil
+}
+
+// tracksOn returns the group's tracks on a topic, with one for each member's filter.
+// They are made when first needed, since a topic may come after its members.
+func (g *group) tracksOn(topic *view.Topic) *topicTracks {
+	ts := g.tracksOf(topic.Config.Generation)
+	ts.topic = topic
+	if ts.membersVersion != g.membersVersion || ts.record != g.View.Subscribers.Get(g.Name, topic.Config.Name) {
+		g.assignTracks(ts)
+	}
+	return ts
+}
+
+// assignTracksOf brings the tracks up to date on a member's topics.
+func (g *group) assignTracksOf(m *member) {
+	for _, subscription := range m.consumer.Subscriptions {
+		if topic := g.View.Topics.Get(subscription.Topic); topic != nil {
+			g.tracksOn(topic)
+		}
+	}
+}
+
+// assignAllTracks brings all tracks up to date, and drops those of deleted topics.
+func (g *group) assignAllTracks() {
+	for _, generation := range slices.Sorted(maps.Keys(g.topics)) {
+		if topic := g.View.Generations.Get(generation); topic != nil {
+			g.tracksOn(topic)
+		} else {
+			delete(g.topics, generation)
+			g.Live.GuideTopic(generation, false)
+		}
+	}
+}
+
+// assignTracks gives each member of a topic its tracks, and works out what its pulls need.
+func (g *group) assignTracks(ts *topicTracks) {
+	ts.membersVersion, ts.retries = g.membersVersion, ts.topic.Config.Name == messages.RetryTopic(g.Name)
+	var readers []*member
+	wanted := map[filterKey]int{}
+	for _, m := range g.members {
+		keys := ts.keysOf(m)
+		if len(keys) > 0 {
+			readers = append(readers, m)
+		}
+		for _, key := range keys {
+			wanted[key]++
+		}
+	}
+	if ts.retries && len(ts.tracks) == 0 && len(readers) > 0 {
+		for key := range g.knownFilters() {
+			ts.add(key)
+		}
+	}
+	for key, t := range ts.tracks {
+		if t.absent() && wanted[key] > 0 {
+			ts.resume(t)
+		}
+		t.members = wanted[key]
+	}
+	ts.crowded = false
+	othersRead := !ts.retries && ts.some((*track).hasMembers)
+	for _, key := range slices.SortedFunc(maps.Keys(wanted), filterKey.compare) {
+		if ts.tracks[key] != nil {
+			continue
+		}
+		fits := g.makeRoom(ts, key.topic)
+		if !fits {
+			ts.crowded = true
+			continue
+		}
+		t := ts.add(key)
+		t.members = wanted[key]
+		if othersRead {
+			ts.startEarlier(t, g.ctx.Now())
+		}
+	}
+	g.exchangeFilters(ts)
+	ts.mixed = slices.ContainsFunc(readers, func(m *member) bool { return m.list != readers[0].list })
+	switch {
+	case ts.contested(readers):
+		ts.uncontestedSince = time.Time{}
+		if ts.turns == nil {
+			ts.turns = map[filterKey]*turns.Table{}
+		}
+	case ts.turns != nil && ts.uncontestedSince.IsZero():
+		ts.uncontestedSince = g.ctx.Now()
+	}
+	if g.Tenure != 0 {
+		ts.recount()
+	}
+	guided := g.guide(ts)
+	if guided {
+		g.releasePulls(ts.topic)
+	}
+	g.scheduleSave()
+	g.scheduleTrackSweep()
+}
+
+// knownFilters has the filters of the members that may have retries coming, present or not.
+// A topic on which the group has offsets, but neither filters nor members, counts as read whole.
+func (g *group) knownFilters() map[filterKey]bool {
+	known := map[filterKey]bool{}
+	for _, ts := range g.topics {
+		for key := range ts.tracks {
+			known[key] = true
+		}
+	}
+	read := g.members.byTopic()
+	for id := range g.offsets.committed {
+		topic, ts := g.View.Generations.Get(id.Generation), g.topics[id.Generation]
+		untracked := ts == nil || len(ts.tracks) == 0
+		if untracked && topic != nil && !messages.IsRetryTopic(topic.Config.Name) && read[topic.Config.Name] == nil {
+			known[filterKey{topic: topic.Config.Name, expression: everything}] = true
+		}
+	}
+	return known
+}
+
+// readsAll reports whether a member has every topic from which the group may have retries.
+func (g *group) readsAll(m *member) bool {
+	for key := range g.knownFilters() {
+		if m.topics[key.topic] == nil {
+			return false
+		}
+	}
+	return true
+}
+
+// makeRoom reports whether another filter on a topic fits. At the limit it gives up one
+// that has no members: if possible one that nothing waits for, and the longest away.
+func (g *group) makeRoom(ts *topicTracks, topic string) bool {
+	onTopic := ts.where(func(t *track) bool { return t.key.topic == topic })
+	if len(onTopic) < maxFilters {
+		return true
+	}
+	spare := slices.DeleteFunc(onTopic, (*track).hasMembers)
+	if len(spare) == 0 {
+		return false
+	}
+	if idle := slices.DeleteFunc(slices.Clone(spare), func(t *track) bool { return t.stranded }); len(idle) > 0 {
+		spare = idle
+	}
+	oldest := slices.MaxFunc(spare, func(a, b *track) int { return cmp.Or(cmp.Compare(a.away, b.away), a.key.compare(b.key)) })
+	g.Log.Warn("a consumer group is at its limit of filters, and forgets the offsets of one that has no member",
+		"group", g.Name, "topic", topic, "filter", oldest.key.expression, "limit", maxFilters)
+	g.forget(ts, oldest)
+	return true
+}
+
+// contested reports whether two of a topic's readers may pull one queue for the same messages.
+func (ts *topicTracks) contested(readers []*member) bool {
+	type listedID struct{ list, client string }
+	seen, lists := map[listedID]bool{}, map[filterKey]string{}
+	for _, m := range readers {
+		if seen[listedID{m.list, m.client.Id}] {
+			return true
+		}
+		seen[listedID{m.list, m.client.Id}] = true
+		for _, key := range ts.keysOf(m) {
+			if ts.retries { // a retry goes once, even if two filters want it
+				key = filterKey{topic: key.topic}
+			}
+			if list, taken := lists[key]; taken && list != m.list {
+				return true
+			}
+			lists[key] = m.list
+		}
+	}
+	return false
+}
+
+// exchangeFilters gives a track to each filter in the cluster's record, and has the record list those that have members here.
+// A broker thus also keeps the messages of a filter whose members it has never met.
+func (g *group) exchangeFilters(ts *topicTracks) {
+	ts.record = g.View.Subscribers.Get(g.Name, ts.topic.Config.Name)
+	if !ts.record.Known() {
+		return
+	}
+	present, listed := ts.where((*track).hasMembers), map[filterKey]bool{}
+	for _, filter := range ts.record.Filters.GetAll() {
+		key := filterKey{ts.topic.Config.Name, filter.Language, filter.Expression}
+		listed[key] = !filter.Retired
+		if ts.tracks[key] != nil || len(ts.tracks) >= maxFilters {
+			continue
+		}
+		t := ts.add(key)
+		t.retired = filter.Retired
+		if len(present) > 0 {
+			ts.startEarlier(t, g.ctx.Now())
+		}
+	}
+	for _, t := range present {
+		if !listed[t.key] {
+			g.announceFilter(ts, t)
+		}
+	}
+}
+
+// announceFilter tells the cluster that a track counts, has retired, or is gone.
+func (g *group) announceFilter(ts *topicTracks, t *track) {
+	if ts.retries {
+		return
+	}
+	filter := &messages.Subscriber_Filter{Language: t.key.language, Expression: t.key.expression, Retired: t.retired}
+	g.ctx.Send(g.Subscribers, &local.NoteFilter{Group: g.Name, Topic: t.key.topic, Filter: filter, Forgotten: ts.tracks[t.key] != t})
+}
+
+// lookBack is how much later than other members one may reach a broker: a route refresh and a heartbeat, of 30 s each.
+const lookBack = time.Minute
+
+// history remembers where the group's offset in each queue of a topic was a little while ago.
+type history map[int32]samples
+
+// samples has the offset at one time, and the offset at least lookBack before that.
+type samples struct {
+	at           time.Time
+	newer, older int64
+}
+
+// note is given a queue's offset just before each commit.
+func (h history) note(queue int32, offset int64, now time.Time) {
+	last, known := h[queue]
+	if !known || now.Sub(last.at) >= lookBack {
+		h[queue] = samples{at: now, newer: offset, older: h.before(queue, offset, now)}
+	}
+}
+
+// before is a queue's offset as it was one to three times lookBack ago, given the present one. It may be noOffset.
+func (h history) before(queue int32, present int64, now time.Time) int64 {
+	switch last, known := h[queue]; {
+	case !known || now.Sub(last.at) >= 2*lookBack: // there has been no commit for lookBack
+		return present
+	case now.Sub(last.at) >= lookBack:
+		return min(present, last.newer)
+	default:
+		return min(present, last.older)
+	}
+}
+
+// startEarlier moves a new track back to where the group was a little while ago. Its members may
+// have been running for that long unknown to this broker, while others passed over their messages.
+func (ts *topicTracks) startEarlier(t *track, now time.Time) {
+	for queue := range ts.history {
+		positions := ts.positions(queue)
+		positions[t] = ts.history.before(queue, positions[t], now)
+		t.starts[queue] = max(positions[t], 0)
+		ts.store(queue, positions)
+	}
+	ts.inherit(t)
+}

@@ -1,8 +1,0 @@
-//go:build !linux
-
-package actors
-
-import "time"
-
-// sinceBoot is of use only with a boot id, which only Linux has.
-func sinceBoot() time.Duration { return 0 }

@@ -1,0 +1,94 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"net/http"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/troupemq/troupe/cluster/config"
+	"github.com/troupemq/troupe/messages/rpc"
+)
+
+const (
+	addressTimeout  = 3 * time.Second
+	maxAddressBytes = 16 << 10
+	maxNameServers  = 64
+)
+
+// addressServer keeps the list of name servers that an HTTP server gives.
+type addressServer struct {
+	config.AddressServer
+	log *slog.Logger
+	// list is the last good one, sorted.
+	list    []string
+	failing bool
+}
+
+// addressClient asks the named server only: through no proxy, and after no redirect.
+var addressClient = &http.Client{
+	Timeout:       addressTimeout,
+	Transport:     &http.Transport{DisableKeepAlives: true, MaxResponseHeaderBytes: maxAddressBytes},
+	CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+}
+
+// follow reports each new list until stop is called.
+func (a *addressServer) follow(changed func([]string)) (stop func()) {
+	ctx, cancel := context.WithCancel(context.Background())
+	var running sync.WaitGroup
+	running.Go(func() {
+		for rpc.Sleep(ctx, a.Interval) {
+			if a.refresh(ctx) {
+				changed(a.list)
+			}
+		}
+	})
+	return func() { cancel(); running.Wait() }
+}
+
+// refresh reports whether the list has changed. A failure is logged when it begins.
+func (a *addressServer) refresh(ctx context.Context) bool {
+	list, err := a.fetch(ctx)
+	if err != nil && !a.failing && ctx.Err() == nil {
+		a.log.Warn("the address server gives no list; keeping the name servers as they are, and trying on", "url", a.URL, "error", err, "nameServers", a.list)
+	}
+	a.failing = err != nil
+	if a.failing || slices.Equal(list, a.list) {
+		return false
+	}
+	a.list = list
+	a.log.Info("the address server lists the name servers", "nameServers", list)
+	return true
+}
+
+func (a *addressServer) fetch(ctx context.Context) ([]string, error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, a.URL, nil)
+	if err != nil {
+		return nil, err
+	}
+	reply, err := addressClient.Do(request)
+	if err != nil {
+		return nil, err
+	}
+	defer reply.Body.Close()
+	if reply.StatusCode != http.StatusOK {
+		return nil, fmt.Errorf("the reply has status %d", reply.StatusCode)
+	}
+	body, err := io.ReadAll(http.MaxBytesReader(nil, reply.Body, maxAddressBytes))
+	if errors.As(err, new(*http.MaxBytesError)) {
+		return nil, fmt.Errorf("the reply is over %d bytes", maxAddressBytes)
+	} else if err != nil {
+		return nil, err
+	}
+	list, err := config.ParseNameServers(string(body))
+	if err == nil && (len(list) == 0 || len(list) > maxNameServers) {
+		err = fmt.Errorf("the reply lists %d name servers, and must list 1 to %d", len(list), maxNameServers)
+	}
+	slices.Sort(list)
+	return list, err
+}

@@ -1,0 +1,158 @@
+package node
+
+import (
+	"context"
+	"io/fs"
+	"log/slog"
+	"net"
+	"os"
+	"runtime/debug"
+
+	"github.com/asynkron/protoactor-go/actor"
+	"github.com/pbnjay/memory"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/troupemq/troupe/actors"
+	"github.com/troupemq/troupe/actors/runtime"
+	"github.com/troupemq/troupe/cluster/config"
+	"github.com/troupemq/troupe/messages"
+	"github.com/troupemq/troupe/messages/rpc"
+	"github.com/troupemq/troupe/remote"
+	"github.com/troupemq/troupe/remote/link"
+	"github.com/troupemq/troupe/storage/vfs"
+)
+
+// RealEnv is this machine, with TCP for a network. It reads the accounts and certificates
+// that the settings name, and watches them, so the result must be passed to Start.
+func RealEnv(settings *config.Settings, log *slog.Logger) (Env, error) {
+	security, err := remote.LoadSecurity(settings.Security, log)
+	if err != nil {
+		return Env{}, err
+	}
+	network := &tcpNetwork{security: security, log: log}
+	return Env{Runtime: runtime.Real(), Disk: vfs.OS{}, Network: network, MemoryBytes: memoryBytes(), Log: log}, nil
+}
+
+// memoryBytes is the machine's memory or, if that is less, the limit that Go's collector keeps to.
+func memoryBytes() int64 { return min(int64(memory.TotalMemory()), debug.SetMemoryLimit(-1)) }
+
+// tcpNetwork is the real Network: package remote's servers on the node's ports, and links to other nodes.
+type tcpNetwork struct {
+	security *remote.Security
+	log      *slog.Logger
+
+	system *actor.ActorSystem
+	links  *link.Hub
+	// ports are bound, and not yet served.
+	ports         ports
+	addressServer addressServer
+	// shutdowns has what ends each kind of traffic.
+	shutdowns [PeerTraffic + 1][]func(context.Context)
+	// accessGuard is nil unless a broker has access control on.
+	accessGuard *actor.PID
+}
+
+func (t *tcpNetwork) Open(ctx context.Context, system *actor.ActorSystem, settings *config.Settings) ([]string, error) {
+	t.system, t.links = system, link.NewHub(system, t.log)
+	t.links.SetCredentials(t.security.Credentials())
+	if err := t.ports.listen(settings); err != nil {
+		return nil, err
+	}
+	t.addressServer = addressServer{AddressServer: settings.AddressServer, log: t.log}
+	if !t.addressServer.Enabled {
+		return settings.Broker.NameServers, nil
+	}
+	t.addressServer.refresh(ctx)
+	return t.addressServer.list, nil
+}
+
+func (t *tcpNetwork) Dial(address, target string) *actor.PID { return t.links.PID(address, target) }
+
+func (t *tcpNetwork) Serve(n *Node) {
+	if n.Broker != nil {
+		t.accessGuard = t.security.GuardBroker(t.spawn, n.Settings.Broker.ClusterName, n.Settings.Broker.TraceTopicName)
+		t.serve(PeerTraffic, remote.Options{Replica: n.Broker.Replica}, t.ports.replica)
+		t.serve(ClientTraffic, remote.Options{Broker: n.Broker.PID}, t.ports.broker)
+	}
+	if n.Registry != nil {
+		t.serve(PeerTraffic, remote.Options{Registry: n.Registry, ClusterAdmin: n.ClusterAdmin}, t.ports.nameServer)
+	}
+	t.serveHTTP(n)
+	t.ports = ports{}
+	if t.addressServer.Enabled {
+		stop := t.addressServer.follow(n.SetNameServers)
+		t.shutdowns[HTTPTraffic] = append(t.shutdowns[HTTPTraffic], func(context.Context) { stop() })
+	}
+}
+
+func (t *tcpNetwork) serve(traffic Traffic, options remote.Options, listeners []net.Listener) {
+	options.System, options.Spawn, options.Links = t.system, t.spawn, t.links
+	options.Security, options.Log = t.security, t.log
+	t.shutdowns[traffic] = append(t.shutdowns[traffic], remote.Serve(options, listeners...).Shutdown)
+}
+
+func (t *tcpNetwork) spawn(name string, producer actor.Producer) *actor.PID {
+	return t.system.Root.SpawnPrefix(actors.Supervised(t.log, producer), name)
+}
+
+func (t *tcpNetwork) Shutdown(ctx context.Context, traffic Traffic) {
+	for _, shutdown := range t.shutdowns[traffic] {
+		shutdown(ctx)
+	}
+}
+
+func (t *tcpNetwork) Close() (err error) {
+	t.ports.close()
+	if t.accessGuard != nil {
+		err = t.system.Root.StopFuture(t.accessGuard).Wait()
+	}
+	t.security.Close()
+	if t.links != nil {
+		t.links.Close()
+	}
+	return err
+}
+
+// serveHTTP shows the whole process on each port, so that either will do for metrics.
+func (t *tcpNetwork) serveHTTP(n *Node) {
+	asker := func(target *actor.PID) remote.Asker {
+		return func(ctx context.Context, request proto.Message) (proto.Message, error) {
+			return rpc.Call[proto.Message](ctx, n.System, target, request)
+		}
+	}
+	options := remote.HTTPOptions{Actors: func() *messages.Actors { return actors.ListActors(n.System) }, Log: t.log}
+	if n.Broker != nil {
+		options.Broker = asker(n.Broker.PID)
+	}
+	if n.Registry != nil {
+		options.Registry = asker(n.Registry)
+	}
+	serve := func(listeners []net.Listener) {
+		for _, listener := range listeners {
+			site := remote.ServeHTTP(options, listener)
+			t.shutdowns[HTTPTraffic] = append(t.shutdowns[HTTPTraffic], func(context.Context) { site.Close() })
+		}
+	}
+	serve(t.listenForHealth(n.Settings.HealthSocket))
+	options.Profiles, options.Security = n.Settings.HTTP.Profiles, t.security
+	serve(t.ports.brokerHTTP)
+	options.ClusterAdmin, options.Hosts = asker(n.ClusterAdmin), n.Settings.HTTP.Hosts
+	serve(t.ports.nameServerHTTP)
+}
+
+// listenForHealth binds the Unix socket at path, if there is one. With that a container's
+// health check need not know the node's address, ports or certificates.
+func (t *tcpNetwork) listenForHealth(path string) []net.Listener {
+	if path == "" {
+		return nil
+	}
+	if info, err := os.Lstat(path); err == nil && info.Mode().Type() == fs.ModeSocket {
+		_ = os.Remove(path) // a killed node has left it; Listen says if it is still there
+	}
+	listener, err := net.Listen("unix", path)
+	if err != nil {
+		t.log.Warn("the health check will fail", "variable", config.HealthSocketVariable, "error", err)
+		return nil
+	}
+	return []net.Listener{listener}
+}

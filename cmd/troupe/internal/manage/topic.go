@@ -1,0 +1,312 @@
+// Package manage has the commands for what a cluster holds: topic, group, message, dlq, timer and tx.
+package manage
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/troupemq/troupe/cmd/internal/when"
+	"github.com/troupemq/troupe/cmd/troupe/internal/cli"
+	"github.com/troupemq/troupe/cmd/troupe/internal/display"
+	"github.com/troupemq/troupe/messages"
+	"github.com/troupemq/troupe/messages/collect"
+)
+
+func TopicCommand() *cobra.Command {
+	return cli.ParentWithExamples("topic", "List, create, show, change and delete topics",
+		topicListCommand(), topicCreateCommand(), topicShowCommand(), topicUpdateCommand(), topicDeleteCommand())
+}
+
+type topicRow struct {
+	Topic       string   `json:"topic"`
+	Brokers     []string `json:"brokers"`
+	ReadQueues  int32    `json:"readQueues"`
+	WriteQueues int32    `json:"writeQueues"`
+	Messages    int64    `json:"messages"`
+	InRate      float64  `json:"inRate"`
+	// RetentionMS is 0 if it is the broker's.
+	RetentionMS  int64     `json:"retentionMs"`
+	LastStoredAt time.Time `json:"lastStoredAt,omitzero"`
+}
+
+func topicRowOf(t *messages.TopicList_Row) topicRow {
+	return topicRow{t.Name, t.Brokers, t.ReadQueues, t.WriteQueues, t.Messages, display.RoundRate(t.InRate), t.RetentionMs, display.FromUnixMS(t.LastTimeMs)}
+}
+
+func queueCounts(read, write int32) string {
+	return display.Either(read == write, fmt.Sprint(read), fmt.Sprintf("%d read, %d write", read, write))
+}
+
+func topicListCommand() *cobra.Command {
+	request := &messages.ListTopics{}
+	cmd := cli.WithClusterAdmin(&cobra.Command{
+		Use:   "list [TEXT]",
+		Short: "List the topics, or those with TEXT in their names",
+		Long: `List the topics, or those with TEXT in their names. Figures are for all brokers together.
+A dash under RETENTION means the broker's.`,
+		Example: `  troupe topic list
+  troupe topic list order --json`,
+	}, 0, 1, cli.JSONRowsUsage, func(run *cli.Run, args []string) error {
+		request.Page = &messages.Page{Search: strings.Join(args, "")}
+		list, err := cli.Ask[*messages.TopicList](run, request)
+		if err != nil {
+			return err
+		}
+		return cli.Listing[topicRow]{
+			Header: "TOPIC,QUEUES,MESSAGES,IN/S,LAST MESSAGE,RETENTION,BROKERS",
+			Rows:   collect.Map(list.Topics, topicRowOf),
+			Cells: func(t topicRow) []any {
+				return []any{t.Topic, queueCounts(t.ReadQueues, t.WriteQueues), t.Messages, display.RateCell(t.InRate), display.FromNow(t.LastStoredAt),
+					display.OnlyIf(t.RetentionMS > 0, display.ShortDuration(t.RetentionMS)), strings.Join(t.Brokers, ",")}
+			},
+			IfEmpty: "there are no topics" + display.OnlyIf(len(args) > 0, " with that in their names"),
+			Missing: list.Missing,
+		}.Print(run)
+	})
+	cmd.Flags().BoolVarP(&request.WithSystem, "all", "a", false, "also the system, retry and dead-letter topics")
+	return cmd
+}
+
+// permissions are the words for a topic's read and write bits.
+var permissions = map[int32]string{messages.PermRead | messages.PermWrite: "read-write", messages.PermRead: "read", messages.PermWrite: "write", 0: "none"}
+
+type topicJSON struct {
+	topicRow
+	Settings []topicSettingsRow `json:"settings"`
+	Queues   []topicQueueRow    `json:"queues"`
+	Groups   []groupRow         `json:"groups"`
+}
+
+type topicSettingsRow struct {
+	Broker      string `json:"broker"`
+	ReadQueues  int32  `json:"readQueues"`
+	WriteQueues int32  `json:"writeQueues"`
+	Permission  string `json:"permission"`
+	// RetentionMS is the one in force, whether the topic's or the broker's.
+	RetentionMS int64 `json:"retentionMs"`
+	own         bool
+}
+
+func topicSettingsOf(share *messages.TopicDetail_Share) topicSettingsRow {
+	row := topicSettingsRow{share.State.BrokerName, share.Config.ReadQueues, share.Config.WriteQueues,
+		permissions[share.Config.Perm&(messages.PermRead|messages.PermWrite)], share.BrokerRetentionMs, false}
+	if own := share.Config.Retention().Milliseconds(); own > 0 && (row.RetentionMS == 0 || own <= row.RetentionMS) {
+		row.RetentionMS, row.own = own, true
+	}
+	return row
+}
+
+type topicQueueRow struct {
+	Broker        string    `json:"broker"`
+	Queue         int       `json:"queue"`
+	Messages      int64     `json:"messages"`
+	MinOffset     int64     `json:"minOffset"`
+	MaxOffset     int64     `json:"maxOffset"`
+	FirstStoredAt time.Time `json:"firstStoredAt,omitzero"`
+	LastStoredAt  time.Time `json:"lastStoredAt,omitzero"`
+}
+
+func topicShowCommand() *cobra.Command {
+	return cli.WithClusterAdmin(&cobra.Command{
+		Use:               "show TOPIC",
+		Short:             "Show a topic's settings, its queues and the groups that read it",
+		Example:           `  troupe topic show orders`,
+		ValidArgsFunction: cli.FirstArgument(cli.TopicNames),
+	}, 1, 1, cli.JSONObjectUsage, func(run *cli.Run, args []string) error {
+		detail, err := cli.Ask[*messages.TopicDetail](run, &messages.ShowTopic{Name: args[0]})
+		if err != nil {
+			return err
+		}
+		t := topicJSON{topicRowOf(detail.Summary), collect.Map(detail.Brokers, topicSettingsOf), []topicQueueRow{}, collect.Map(detail.Groups, groupRowOf)}
+		for _, share := range detail.Brokers {
+			for id, queue := range share.State.Queues {
+				t.Queues = append(t.Queues, topicQueueRow{share.State.BrokerName, id, queue.Messages(), queue.MinOffset, queue.MaxOffset, display.FromUnixMS(queue.FirstTimeMs), display.FromUnixMS(queue.LastTimeMs)})
+			}
+		}
+		return cmp.Or(run.Present(t, t.write), cli.RequireComplete(detail.Missing))
+	})
+}
+
+func (t topicJSON) write(r *display.Report) {
+	r.Facts("Topic", t.Topic, "Messages", t.Messages, "Coming in", display.RateCell(t.InRate)+" a second", "Last message", display.FromNow(t.LastStoredAt),
+		"Read by", display.OnlyIf(len(t.Groups) == 0, "no group"))
+	display.Tabulate(r, "BROKER,QUEUES,PERMISSION,RETENTION", t.Settings, func(s topicSettingsRow) []any {
+		return []any{s.Broker, queueCounts(s.ReadQueues, s.WriteQueues), s.Permission, display.OnlyIf(s.RetentionMS > 0, display.ShortDuration(s.RetentionMS)+display.OnlyIf(!s.own, " (the broker's)"))}
+	})
+	display.Tabulate(r, "GROUP,MEMBERS,LAG,BEHIND,OUT/S", t.Groups, func(g groupRow) []any {
+		return []any{g.Group, g.Members, g.lag(), behind(g.Lag, g.LagMS), display.RateCell(g.OutRate)}
+	})
+	display.Tabulate(r, "BROKER,QUEUE,MESSAGES,START,END,OLDEST,NEWEST", t.Queues, func(q topicQueueRow) []any {
+		return []any{q.Broker, q.Queue, q.Messages, q.MinOffset, q.MaxOffset, display.LocalTime(q.FirstStoredAt), display.LocalTime(q.LastStoredAt)}
+	})
+}
+
+// topicFlags are those of create and update.
+type topicFlags struct {
+	queues, readQueues, writeQueues        int32
+	permission, retention, broker, cluster string
+}
+
+func (f *topicFlags) add(cmd *cobra.Command, queuesDefault string) *cobra.Command {
+	flags := cmd.Flags()
+	flags.Int32VarP(&f.queues, "queues", "q", 0, "the `number` of queues on each broker"+queuesDefault)
+	flags.Int32Var(&f.readQueues, "read-queues", 0, "the `number` that consumers read, if it differs")
+	flags.Int32Var(&f.writeQueues, "write-queues", 0, "the `number` that producers write, if it differs")
+	flags.StringVar(&f.permission, "permission", "", "the `access` that clients have: read-write, read, write or none")
+	flags.StringVar(&f.retention, "retention", "", "the `duration` for which messages are kept, such as 90m, 12h or 2d, or \"broker\" for the broker's, which is the most")
+	flags.StringVar(&f.broker, "broker", "", "only on the broker of this `name`")
+	flags.StringVar(&f.cluster, "cluster", "", "only on the brokers of the cluster of this `name`")
+	cli.CompleteWords(cmd, "permission", "read-write", "read", "write", "none")
+	cli.CompleteWords(cmd, "retention", "broker")
+	cli.CompleteNames(cmd, "broker", cli.BrokerNames)
+	return cmd
+}
+
+func (f *topicFlags) request(cmd *cobra.Command, name string) (*messages.SaveTopic, error) {
+	request, given := &messages.SaveTopic{Name: name, Cluster: f.cluster, BrokerName: f.broker}, cmd.Flags().Changed
+	if given("queues") {
+		if f.queues < 1 {
+			return nil, fmt.Errorf("--queues is %d, and must be at least 1", f.queues)
+		}
+		request.ReadQueues, request.WriteQueues = &f.queues, &f.queues
+	}
+	if given("read-queues") {
+		request.ReadQueues = &f.readQueues
+	}
+	if given("write-queues") {
+		request.WriteQueues = &f.writeQueues
+	}
+	for bits, word := range permissions {
+		if word == f.permission {
+			request.Perm = &bits
+		}
+	}
+	if given("permission") && request.Perm == nil {
+		return nil, fmt.Errorf("--permission takes read-write, read, write or none, and not %.60q", f.permission)
+	}
+	if given("retention") {
+		request.RetentionMs = new(int64)
+		if f.retention == "broker" {
+			return request, nil
+		}
+		now := time.Now()
+		start, err := when.Parse("-"+f.retention, now)
+		*request.RetentionMs = now.Sub(start).Milliseconds()
+		if err != nil || *request.RetentionMs < 1000 {
+			return nil, fmt.Errorf(`--retention takes a second or more, such as 90m, 12h or 2d, or "broker", and not %.60q`, f.retention)
+		}
+	}
+	return request, nil
+}
+
+func topicCreateCommand() *cobra.Command {
+	var flags topicFlags
+	return flags.add(cli.WithClusterAdmin(&cobra.Command{
+		Use:   "create TOPIC",
+		Short: "Create a topic on every broker",
+		Long: `Create a topic on every broker. One that only some brokers have spreads to the others,
+with its settings, which is how a topic gets onto a new broker.`,
+		Example: `  troupe topic create orders
+  troupe topic create clicks --queues 16 --retention 6h`,
+	}, 1, 1, cli.JSONObjectUsage, func(run *cli.Run, args []string) error {
+		request, err := flags.request(run.Cmd, args[0])
+		if err != nil {
+			return err
+		}
+		request.Create = true
+		return run.Save(request, cli.ChangeJSON{Topic: args[0]}, "Created topic "+args[0])
+	}), " (default 8)")
+}
+
+func topicUpdateCommand() *cobra.Command {
+	var flags topicFlags
+	return cli.AddYesFlag(flags.add(cli.WithClusterAdmin(&cobra.Command{
+		Use:   "update TOPIC",
+		Short: "Change a topic's queues, permission or retention",
+		Long: `Change a topic's queues, permission or retention. What is not given stays as it is.
+
+It asks first if the change hides messages, as fewer queues or a shorter retention can. To
+retire queues, lower --write-queues, wait until every group has read them, then lower --queues.
+A shorter retention frees no disk space: that comes back after the broker's fileReservedTime.`,
+		Example: `  troupe topic update orders --queues 16
+  troupe topic update clicks --retention 90m --yes
+  troupe topic update orders --permission read --broker broker-b`,
+		ValidArgsFunction: cli.FirstArgument(cli.TopicNames),
+	}, 1, 1, cli.JSONObjectUsage, func(run *cli.Run, args []string) error {
+		request, err := flags.request(run.Cmd, args[0])
+		if err != nil {
+			return err
+		}
+		if request.ReadQueues == nil && request.WriteQueues == nil && request.Perm == nil && request.RetentionMs == nil {
+			return errors.New("nothing is to change; give --queues, --permission or --retention")
+		}
+		detail, err := cli.Ask[*messages.TopicDetail](run, &messages.ShowTopic{Name: args[0]})
+		if err != nil {
+			return err
+		}
+		if effects := hiddenBy(run, request, detail); len(effects) > 0 {
+			if err := run.Confirm(detail.Missing, effects...); err != nil {
+				return err
+			}
+		}
+		return run.Save(request, cli.ChangeJSON{Topic: args[0]}, "Updated topic "+args[0])
+	}), ""))
+}
+
+// hiddenBy says which messages a change would keep from consumers.
+func hiddenBy(run *cli.Run, request *messages.SaveTopic, detail *messages.TopicDetail) (effects []string) {
+	for _, share := range detail.Brokers {
+		present, queues := topicSettingsOf(share), share.State.Queues
+		affected := slices.ContainsFunc(run.Admin.Brokers, func(b *messages.BrokerGroup) bool {
+			return b.Name == present.Broker && cmp.Or(request.BrokerName, b.Name) == b.Name && cmp.Or(request.Cluster, b.Cluster) == b.Cluster
+		})
+		if !affected {
+			continue
+		}
+		if read := request.GetReadQueues(); request.ReadQueues != nil && read >= 0 && read < present.ReadQueues {
+			var hidden int64
+			for _, queue := range queues[min(int(read), len(queues)):] {
+				hidden += queue.Messages()
+			}
+			effects = append(effects, fmt.Sprintf("On %s, consumers stop reading %s, with %s.", present.Broker, display.Plural(present.ReadQueues-read, "queue"), display.Plural(hidden, "message")))
+		}
+		if ms := request.GetRetentionMs(); ms > 0 && (ms < present.RetentionMS || present.RetentionMS == 0) {
+			effects = append(effects, fmt.Sprintf("On %s, messages older than %s expire at once, whether they have been read or not.", present.Broker, display.ShortDuration(ms)))
+		}
+	}
+	return effects
+}
+
+func topicDeleteCommand() *cobra.Command {
+	return cli.AddYesFlag(cli.WithClusterAdmin(&cobra.Command{
+		Use:   "delete TOPIC",
+		Short: "Delete a topic with its messages, on every broker",
+		Long: `Delete a topic with its messages and the groups' offsets on it, on every broker.
+
+The disk space comes back only after the broker's fileReservedTime. If autoCreateTopicEnable
+is on, a producer that goes on sending creates the topic again.`,
+		Example: `  troupe topic delete orders
+  troupe topic delete orders --yes`,
+		ValidArgsFunction: cli.FirstArgument(cli.TopicNames),
+	}, 1, 1, cli.JSONObjectUsage, func(run *cli.Run, args []string) error {
+		detail, err := cli.Ask[*messages.TopicDetail](run, &messages.ShowTopic{Name: args[0]})
+		if err != nil {
+			return err
+		}
+		t := detail.Summary
+		effects := []string{fmt.Sprintf("This deletes topic %s with its %s, on %s.", t.Name, display.Plural(t.Messages, "message"), strings.Join(t.Brokers, ", "))}
+		for _, g := range detail.Groups {
+			effects = append(effects, fmt.Sprintf("Group %s reads it, with %s and %s unread.", g.Name, display.Plural(g.Members, "member"), display.Plural(g.Lag, "message")))
+		}
+		if err := run.Confirm(detail.Missing, effects...); err != nil {
+			return err
+		}
+		return run.Save(&messages.DropTopic{Name: t.Name}, cli.ChangeJSON{Topic: t.Name}, "Deleted topic "+t.Name)
+	}))
+}

@@ -1,0 +1,170 @@
+package consumequeue
+
+import (
+	"net/netip"
+
+	"github.com/troupemq/troupe/messages"
+	"github.com/troupemq/troupe/messages/buffer"
+	"github.com/troupemq/troupe/storage/commitlog"
+	"github.com/troupemq/troupe/storage/vfs"
+)
+
+// Filter chooses messages.
+type Filter interface {
+	// MayMatch spares the reading of messages whose tag hash rules them out.
+	MayMatch(tagHash int32) bool
+	Matches(messages.Record) bool
+}
+
+// Selection says what to read from a queue.
+type Selection struct {
+	// Offset lies in the queue.
+	Offset      int64
+	MaxMessages int
+	// MaxBytes never holds back the first match.
+	MaxBytes int
+	// Filter may be nil.
+	Filter Filter
+	// Host goes into each record as its store host.
+	Host netip.AddrPort
+}
+
+// A read gives up after this many entries, or bytes of messages that do not match,
+// so that one pull's time is bounded.
+const (
+	maxScanEntries = 16384
+	maxScanBytes   = 16 << 20
+)
+
+// Read returns the records selected, in a buffer that is then the caller's, their count, and the offset
+// to go on from. Holes are passed over, and so are damaged messages that no peer can repair.
+func (q *Queue) Read(s Selection) (records buffer.Buffer, count int, next int64, err error) {
+	reader := q.shared.Log.NewReader()
+	defer reader.Borrow()()
+	next, scannedBytes, ids := s.Offset, 0, q.shared.Jumps()
+	end := min(q.End(), q.holes.advance(s.Offset, maxScanEntries))
+	var entries []byte
+	for ; next < end && count < s.MaxMessages && scannedBytes < maxScanBytes; next, entries = next+1, entries[EntryBytes:] {
+		if len(entries) == 0 {
+			next = q.holes.next(next)
+			if next >= end {
+				break
+			}
+			want := int64(s.MaxMessages - count)
+			if s.Filter != nil || next > s.Offset {
+				want = max(want, 256)
+			}
+			entries, err = q.entries(next, want)
+			if err != nil {
+				return buffer.Buffer{}, 0, 0, err
+			}
+			if count == 0 {
+				q.prefetch(&reader, next, entries, s)
+			}
+		}
+		e, intact := parseEntry(entries, q.id, next)
+		if !intact {
+			return buffer.Buffer{}, 0, 0, BadEntryError{next}
+		}
+		if s.Filter != nil && !s.Filter.MayMatch(e.tagHash) {
+			continue
+		}
+		if count > 0 && len(records.Bytes)+int(e.size) > s.MaxBytes {
+			break
+		}
+		record, err := q.fetch(&reader, next, e)
+		if err != nil {
+			return buffer.Buffer{}, 0, 0, err
+		}
+		if record == nil || s.Filter != nil && !s.Filter.Matches(record) {
+			scannedBytes += int(e.size)
+			continue
+		}
+		if count == 0 {
+			likely := int(e.size) * int(min(int64(s.MaxMessages), q.holes.count(next, end)))
+			records = buffer.Get(min(likely, max(s.MaxBytes, int(e.size))))
+		}
+		records.Bytes = record.AppendServed(records.Bytes, ids.MessageID(e.logOffset), s.Host)
+		count++
+	}
+	return records, count, next, nil
+}
+
+// prefetch has the reader gather the messages that a selection is likely to take.
+func (q *Queue) prefetch(reader *commitlog.Reader, offset int64, entries []byte, s Selection) {
+	if len(entries) < commitlog.MinPrefetch*EntryBytes || s.MaxMessages < commitlog.MinPrefetch {
+		return
+	}
+	spans, bytes := make([]vfs.Span, 0, min(s.MaxMessages, len(entries)/EntryBytes)), 0
+	for ; len(entries) > 0 && len(spans) < s.MaxMessages; offset, entries = offset+1, entries[EntryBytes:] {
+		e, intact := parseEntry(entries, q.id, offset)
+		if !intact || bytes+int(e.size) > s.MaxBytes {
+			break
+		}
+		if e.size > 0 && (s.Filter == nil || s.Filter.MayMatch(e.tagHash)) {
+			spans, bytes = append(spans, vfs.Span{At: e.logOffset, Bytes: int(e.size)}), bytes+int(e.size)
+		}
+	}
+	reader.Prefetch(spans)
+}
+
+// fetch reads and checks an entry's message. It returns nil for one that is lost or expired.
+func (q *Queue) fetch(reader *commitlog.Reader, offset int64, e entry) (messages.Record, error) {
+	if e.size == 0 {
+		return nil, nil
+	}
+	f, err := reader.Frame(e.logOffset, int(e.size))
+	if f == nil {
+		return nil, err
+	}
+	id, record, ok := f.Message()
+	if !ok || id != q.id || record.QueueOffset() != offset {
+		return nil, BadEntryError{offset}
+	}
+	return record, nil
+}
+
+// StoreTime gives the store time of the first readable message from an offset on,
+// in steps of 1 or -1. It is -1 if there is none.
+func (q *Queue) StoreTime(offset, step int64) (int64, error) {
+	_, storeTimeMS, err := q.nearestReadable(offset, step)
+	return storeTimeMS, err
+}
+
+// nearestReadable is StoreTime, with the message's log offset.
+func (q *Queue) nearestReadable(offset, step int64) (logOffset, storeTimeMS int64, err error) {
+	reader := q.shared.Log.NewReader()
+	defer reader.Close()
+	for offset = q.holes.step(offset, step); offset >= q.start && offset < q.end; offset = q.holes.step(offset+step, step) {
+		e, err := q.entry(offset)
+		if err != nil {
+			return 0, 0, err
+		}
+		record, err := q.fetch(&reader, offset, e)
+		if err != nil {
+			return 0, 0, err
+		}
+		if record != nil {
+			return e.logOffset, record.StoreTimeMS(), nil
+		}
+	}
+	return 0, -1, nil
+}
+
+// OffsetAt returns the first offset stored at or after a time, or the queue's end.
+func (q *Queue) OffsetAt(timeMS int64) (int64, error) {
+	return q.search(func(offset int64) (bool, error) {
+		stored, err := q.StoreTime(offset, +1)
+		return stored < 0 || stored >= timeMS, err
+	})
+}
+
+// BytesBehind is how many bytes of log lie after the message at an offset in the queue.
+func (q *Queue) BytesBehind(offset int64) (int64, error) {
+	offset = q.holes.next(offset)
+	if offset >= q.end {
+		return 0, nil
+	}
+	e, err := q.entry(offset)
+	return q.shared.Log.End() - e.logOffset, err
+}
