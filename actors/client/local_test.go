@@ -67,6 +67,7 @@ func TestOverLocalPIDs(t *testing.T) {
 		TestDeadLetterThatFailsComesBackToItsHandler,
 		TestRetriesReachTheHandlerOfTheirTopic,
 		TestRetryWaitsForAMemberOfItsTopic,
+		TestAddingATopicRepeatsNoRetryThatIsFinished,
 		TestOrderedTakesRedrivenMessagesInTheirOrder,
 		TestRedrivenMessageThatKeepsFailingFreesTheRetryTopic,
 

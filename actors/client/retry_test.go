@@ -11,7 +11,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/troupemq/troupe/actors/client"
+	"github.com/troupemq/troupe/actors/internal/actorkit"
 	"github.com/troupemq/troupe/messages"
+	"github.com/troupemq/troupe/messages/local"
 	"github.com/troupemq/troupe/remote/link"
 )
 
@@ -175,6 +177,43 @@ func TestRetryWaitsForAMemberOfItsTopic(t *testing.T) {
 	refunds.await(t, "refund") // its retry comes after the other
 	consume(t, mq, orders.handle)
 	orders.await(t, "a")
+	require.Equal(t, []string{"refund"}, refunds.list())
+}
+
+func TestAddingATopicRepeatsNoRetryThatIsFinished(t *testing.T) {
+	s, mq := single(t, 1)
+	s.putTopic("refunds", 1)
+	send(t, mq, "a")
+	stop := consume(t, mq, failing(make(chan *client.Delivery, 8)))
+	eventually(t, "the broker has it back", func() bool { return s.committed(0) == 1 })
+	require.NoError(t, stop())
+	var orders, refunds recorder
+	consumeAs(t, mq, group, "refunds", failingOnce(&refunds))
+	_, err := mq.Send(t.Context(), client.Message{Topic: "refunds", Body: []byte("refund")})
+	require.NoError(t, err)
+	refunds.await(t, "refund")
+
+	// The order to stop is held up until the retry topic's pull loop has been sent back, or has let go by itself.
+	overtaken, markOvertaken := context.WithTimeout(t.Context(), patience)
+	defer markOvertaken()
+	holdUpStop := func(_ string, message any) {
+		switch msg := message.(type) {
+		case *local.StopConsuming:
+			<-overtaken.Done()
+		case *messages.UnlockQueues:
+			markOvertaken()
+		case *messages.Pulled:
+			if msg.Status == messages.Pulled_OFFSET_RESET {
+				markOvertaken()
+			}
+		}
+	}
+	actorkit.Trace(mq.ActorSystem(), holdUpStop)
+	actorkit.Trace(s.node.System, holdUpStop)
+	consume(t, mq, orders.handle)
+	orders.await(t, "a")
+	eventually(t, "both retries are committed", func() bool { return s.committedOn(retryTopic, 0) == 2 })
+	require.ErrorIs(t, overtaken.Err(), context.Canceled)
 	require.Equal(t, []string{"refund"}, refunds.list())
 }
 

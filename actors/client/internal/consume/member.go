@@ -136,6 +136,7 @@ func (m *member) renewRetries(then func(proto.Message)) {
 	if m.retries == nil {
 		m.startRetries(&messages.Done{})
 	} else if len(m.renewing) == 1 {
+		m.retries.replaced.Store(true)
 		m.stop(m.retries, m.startRetries)
 	}
 }

@@ -213,16 +213,22 @@ func (l *pullLoop) checkGeneration(answer proto.Message) *messages.Error {
 	return nil
 }
 
-// askAt makes the one request at a time that moves the loop on.
+// askAt makes the one request at a time that moves the loop on. Once the subscription is replaced, the
+// answer may be meant for its successor, and following it would repeat what this loop has finished.
 func (l *pullLoop) askAt(address string, request proto.Message, timeout time.Duration, then func(proto.Message)) {
 	epoch := l.epoch
 	l.asking = true
 	l.ctx.Ask(l.Cluster.Broker(address), request, timeout, func(answer proto.Message) {
-		if epoch == l.epoch {
-			l.asking = false
-			then(answer)
-			l.advance()
+		if epoch != l.epoch {
+			return
 		}
+		l.asking = false
+		if l.replaced.Load() {
+			l.beginRelease()
+		} else {
+			then(answer)
+		}
+		l.advance()
 	})
 }
 

@@ -45,7 +45,7 @@ type Consumers struct {
 	members map[string]*actor.PID // by group
 }
 
-// Subscription is one call of Consume or NewReader. It does not change once that has started.
+// Subscription is one call of Consume or NewReader. Once that has started, only replaced changes.
 type Subscription struct {
 	*Consumers
 	Group, Topic string
@@ -67,6 +67,9 @@ type Subscription struct {
 	targets map[string]*Subscription
 	// orderedTarget: one of the targets is Ordered.
 	orderedTarget bool
+	// replaced is set on the retry topic's subscription as soon as the targets change.
+	// The heartbeat that tells the broker so could overtake a message to the pull loops.
+	replaced atomic.Bool
 	// end stops the subscription for a reason that will not pass.
 	end context.CancelCauseFunc
 }
