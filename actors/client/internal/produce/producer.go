@@ -223,7 +223,10 @@ func (p *producerActor) route(s *Send, now time.Time) bool {
 	selector := p.selector(s.Topic)
 	if selector.route != nil && len(selector.route.Queues) == 0 {
 		template := p.selector(messages.TemplateTopic).route
-		if len(template.GetQueues()) == 0 {
+		if template == nil { // no name server has answered yet
+			return false
+		}
+		if len(template.Queues) == 0 {
 			s.failure = fmt.Errorf("%w: no broker has %s, and none creates topics on demand", core.ErrNoTopic, s.Topic)
 			if now.Sub(s.since) > noRouteWait {
 				p.finish(s, s.failure)

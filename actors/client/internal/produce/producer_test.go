@@ -70,6 +70,20 @@ func TestSendsRefusedOneByOneKeepTheirOrder(t *testing.T) {
 	require.True(t, sends[1].uncertain, "a fault of the broker does not say that nothing was stored")
 }
 
+func TestSendToANewTopicWaitsForTheTemplatesRoute(t *testing.T) {
+	producer, sends := admitted(t, "", 1)
+	send, own, template := sends[0], newQueueSelector(0), newQueueSelector(0)
+	p := &producerActor{Producer: producer, selectors: map[string]*queueSelector{send.Topic: own, messages.TemplateTopic: template}}
+	late := send.since.Add(2 * noRouteWait)
+	own.setRoute(&messages.Route{}, late)
+	require.False(t, p.route(send, late))
+	require.NoError(t, send.failure)
+
+	template.setRoute(&messages.Route{}, late)
+	require.True(t, p.route(send, late))
+	require.ErrorIs(t, send.Err, core.ErrNoTopic)
+}
+
 func TestKeyKeepsItsQueueWhileAnySendIsUnfinished(t *testing.T) {
 	p, sends := admitted(t, "a", 4)
 	selector := newQueueSelector(0)
