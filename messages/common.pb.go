@@ -153,9 +153,11 @@ func (*Done) Descriptor() ([]byte, []int) {
 
 // Error may answer any request.
 type Error struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Code          Error_Code             `protobuf:"varint,1,opt,name=code,proto3,enum=troupe.v1.Error_Code" json:"code,omitempty"`
-	Text          string                 `protobuf:"bytes,2,opt,name=text,proto3" json:"text,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Code  Error_Code             `protobuf:"varint,1,opt,name=code,proto3,enum=troupe.v1.Error_Code" json:"code,omitempty"`
+	Text  string                 `protobuf:"bytes,2,opt,name=text,proto3" json:"text,omitempty"`
+	// With UNAVAILABLE: the broker does not lead its group just now, and whichever does may take the request.
+	NotLeading    bool `protobuf:"varint,3,opt,name=not_leading,json=notLeading,proto3" json:"not_leading,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -202,6 +204,13 @@ func (x *Error) GetText() string {
 		return x.Text
 	}
 	return ""
+}
+
+func (x *Error) GetNotLeading() bool {
+	if x != nil {
+		return x.NotLeading
+	}
+	return false
 }
 
 // DataVersion identifies one state of a broker's topics.
@@ -648,10 +657,12 @@ var File_troupe_v1_common_proto protoreflect.FileDescriptor
 const file_troupe_v1_common_proto_rawDesc = "" +
 	"\n" +
 	"\x16troupe/v1/common.proto\x12\ttroupe.v1\x1a\x17troupe/v1/request.proto\"\x06\n" +
-	"\x04Done\"\xcc\x02\n" +
+	"\x04Done\"\xed\x02\n" +
 	"\x05Error\x12)\n" +
 	"\x04code\x18\x01 \x01(\x0e2\x15.troupe.v1.Error.CodeR\x04code\x12\x12\n" +
-	"\x04text\x18\x02 \x01(\tR\x04text\"\x83\x02\n" +
+	"\x04text\x18\x02 \x01(\tR\x04text\x12\x1f\n" +
+	"\vnot_leading\x18\x03 \x01(\bR\n" +
+	"notLeading\"\x83\x02\n" +
 	"\x04Code\x12\f\n" +
 	"\bINTERNAL\x10\x00\x12\x11\n" +
 	"\rNOT_SUPPORTED\x10\x01\x12\x0f\n" +

@@ -46,6 +46,13 @@ func Errorf(code Error_Code, format string, args ...any) *Error {
 	return &Error{Code: code, Text: strings.ToValidUTF8(fmt.Sprintf(format, args...), "\uFFFD")}
 }
 
+// NotLeading is the refusal of a broker that does not lead its group just now.
+func NotLeading(format string, args ...any) *Error {
+	refusal := Errorf(Error_UNAVAILABLE, format, args...)
+	refusal.NotLeading = true
+	return refusal
+}
+
 // AsError returns the *Error in err's chain, or else err as an internal error.
 func AsError(err error) *Error {
 	if known, ok := errors.AsType[*Error](err); ok {

@@ -33,6 +33,8 @@ type HTTPOptions struct {
 	// Those of the node's servers are set. With a ClusterAdmin the port has the console.
 	Broker, Registry, ClusterAdmin Asker
 	Actors                         func() *messages.Actors
+	// Stopping, if set, reports whether the node has been told to stop, and so is not ready.
+	Stopping func() bool
 	// Hosts are the names, besides localhost and IP addresses, by which a browser may address the console.
 	Hosts    []string
 	Profiles bool
@@ -103,6 +105,9 @@ func (opts HTTPOptions) alive(ctx context.Context) error {
 
 // ready holds for a broker that can do its part: take messages, or follow the one that does.
 func (opts HTTPOptions) ready(ctx context.Context) error {
+	if opts.Stopping != nil && opts.Stopping() {
+		return errors.New("the node is stopping")
+	}
 	if err := opts.alive(ctx); err != nil || opts.Broker == nil {
 		return err
 	}

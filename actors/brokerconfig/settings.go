@@ -3,8 +3,11 @@
 package brokerconfig
 
 import (
+	"cmp"
+	"net"
 	"net/netip"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -19,10 +22,17 @@ type Settings struct {
 	ClusterName string
 	Name        string
 	ID          int64
-	Advertise   netip.Addr // the address in routes; never 0.0.0.0
 	Port        int
 	NameServers []string // host:port; leaves out a name server in the same process
 	Permission  int32
+
+	// Advertise is the IP address in offset ids, and in routes unless there is an AdvertisedName. It is never 0.0.0.0.
+	Advertise      netip.Addr
+	AdvertisedName string
+	// AdvertisedPort is the port that clients dial, or 0 if that is Port.
+	AdvertisedPort int
+	// GroupAddress is the host:port of a load balancer before all brokers of the group, or empty.
+	GroupAddress string
 
 	Users acl.Config
 
@@ -31,6 +41,7 @@ type Settings struct {
 	SyncMaster    bool
 	SlaveTimeout  time.Duration
 	SlaveReads    bool
+	InSync        InSync
 	MasterAddress string // a master's replication port; empty to ask the name servers
 	// ReplicaAddress is where the other brokers of the group reach this one.
 	ReplicaAddress string
@@ -85,8 +96,18 @@ type Settings struct {
 // Peer is a member of a voting group, as the configuration lists it.
 type Peer struct{ Name, Address string }
 
-// Host is the broker's address as clients dial it.
-func (s *Settings) Host() netip.AddrPort { return netip.AddrPortFrom(s.Advertise, uint16(s.Port)) }
+// Address is the broker's host:port as clients dial it.
+func (s *Settings) Address() string {
+	if s.AdvertisedName == "" {
+		return s.Host().String()
+	}
+	return net.JoinHostPort(s.AdvertisedName, strconv.Itoa(int(s.Host().Port())))
+}
+
+// Host is the broker's address in offset ids and served records, which have no room for a name.
+func (s *Settings) Host() netip.AddrPort {
+	return netip.AddrPortFrom(s.Advertise, uint16(cmp.Or(s.AdvertisedPort, s.Port)))
+}
 
 // LiveKeys describes the keys that may change while a broker runs. Keys and values each have one spelling.
 type LiveKeys struct {

@@ -50,7 +50,7 @@ func (s *Settings) BrokerAddress() string {
 	if s.Role == NameServerOnly {
 		return ""
 	}
-	return s.Broker.Host().String()
+	return s.Broker.Address()
 }
 
 // HTTPURL is the URL of the HTTP port that goes with one of those addresses. It is empty if there is none.

@@ -46,7 +46,7 @@ func (s *Settings) keys() table {
 	if s.Role == NameServerOnly {
 		listenPort = &s.NameServer.Port
 	}
-	return table{
+	return append(table{
 		{"storePathRootDir", node, "troupe-data", path(&s.DataDir)},
 		{"bindAddress", node, "", typed(&s.BindAddress, resolve, netip.Addr.String)},
 		{"brokerIP1", node, "", typed(&s.Broker.Advertise, resolveAdvertised, netip.Addr.String)},
@@ -64,6 +64,7 @@ func (s *Settings) keys() table {
 		{"brokerClusterName", broker, "DefaultCluster", name(&s.Broker.ClusterName)},
 		{"brokerName", broker, "broker-a", name(&s.Broker.Name)},
 		{"namesrvAddr", broker, "", list(&s.Broker.NameServers, ParseNameServers, ";", verbatim)},
+		{"groupAddress", broker, "", optional(checked(isHostPort, "must be host:port", &s.Broker.GroupAddress))},
 		{"brokerPermission", liveBroker, "6", number(0, 7, &s.Broker.Permission)},
 		{GRPCPortKey, broker, "8081", grpcPort(&s.GRPC)},
 
@@ -159,8 +160,6 @@ func (s *Settings) keys() table {
 		{"useTLS", node, "", boolean(&s.Security.TLS.Dial)},
 		{"tls.enable", node, "", boolean(&s.Security.TLS.Dial)},
 
-		{"inSyncReplicas", broker, "", seeVotingGroups(fixed("1", checkOneReplica))},
-		{"minInSyncReplicas", broker, "", seeVotingGroups(fixed("1", checkOneReplica))},
 		{"enableControllerMode", broker, "", seeVotingGroups(off("a controller"))},
 		{"enableControllerInNamesrv", nameServer, "", seeVotingGroups(off("a controller"))},
 		{"enableLmq", broker, "", off("light message queues")},
@@ -187,7 +186,7 @@ func (s *Settings) keys() table {
 		{"tls.protocols", node, "", unchanged("Troupe serves TLS 1.2 and 1.3; remove this key to accept that")},
 		{"tls.ciphers", node, "", unchanged("Troupe serves Go's default cipher suites; remove this key to accept that")},
 		{"socksProxyConfig", node, "", secret(unchanged("Troupe dials other nodes directly; remove this key to accept that", "{}"))},
-	}
+	}, s.inSyncKeys()...)
 }
 
 func (k *key) serves(role Role) bool {

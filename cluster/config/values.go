@@ -273,17 +273,6 @@ func off(feature string) value {
 	})
 }
 
-func checkOneReplica(text string) error {
-	n, err := strconv.Atoi(text)
-	if err != nil {
-		return errors.New("must be 1")
-	}
-	if n != 1 {
-		return notSupported("a count of replicas in step", "1")
-	}
-	return nil
-}
-
 // seeVotingGroups makes a refusal name what Troupe has instead.
 func seeVotingGroups(v value) value {
 	parse := v.parse

@@ -238,7 +238,8 @@ func (*LeadershipChanged) Descriptor() ([]byte, []int) {
 	return file_troupe_local_replica_proto_rawDescGZIP(), []int{3}
 }
 
-// HandOver makes a voting group's leader give way to another. Answered with Done.
+// HandOver tells a member of a voting group that its node is about to stop. A leader
+// gives way to another. Answered with Done.
 type HandOver struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields

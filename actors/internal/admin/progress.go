@@ -123,7 +123,7 @@ func (j *job) progress(msg *messages.GetProgress) {
 		groups[name], states[name] = j.offsetsToReport(msg, wanted, name, state), state
 	}, func() {
 		settings := j.view.Settings()
-		progress := &messages.Progress{BrokerName: settings.Name, BrokerAddress: settings.Host().String()}
+		progress := &messages.Progress{BrokerName: settings.Name, BrokerAddress: settings.Address()}
 		rows, ok := j.layOut(progress, groups, msg)
 		if !ok {
 			j.finish(tooManyQueues())

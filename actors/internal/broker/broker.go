@@ -43,6 +43,8 @@ type Config struct {
 	// Properties lists the settings as key=value lines.
 	Properties func() string
 	Settings   *Settings
+	// LeadChanged gets a signal, if it has room, whenever the view may have a new Leadership.
+	LeadChanged chan<- struct{}
 }
 
 // New returns the broker actor's Props, and the router to register beside it.
@@ -198,7 +200,7 @@ func (b *broker) start() {
 		b.rebuild()
 	}
 	if b.registrar == nil {
-		b.registrar = b.spawn(registrar.Props(b.View, b.Log, b.NameServers), "registrar")
+		b.registrar = b.spawn(registrar.Props(b.View, b.Publisher.ForRegistrar(), b.Log, b.NameServers), "registrar")
 		b.spawn(subscribers.Props(b.View, b.Log, b.Persistence.Writer, b.NameServers), "subscribers")
 		b.spawn(assigner.Props(b.View, b.Log, b.NameServers), "assigner")
 		b.spawn(producers.Props(b.View, b.Log, b.Persistence.Writer), "producers")
@@ -291,6 +293,10 @@ func (b *broker) drain(then func(proto.Message)) {
 
 // followLeadership does what a broker could not while it took no writes.
 func (b *broker) followLeadership() {
+	select {
+	case b.LeadChanged <- struct{}{}:
+	default:
+	}
 	b.ctx.Send(b.registrar, &local.LeadershipChanged{})
 	b.ctx.Send(b.router.subscribers, &local.LeadershipChanged{})
 	// The tenure is read first. If it is that of a newer opening, onRecovered sets it.

@@ -28,7 +28,7 @@ func (g *group) notLeading() *messages.Error {
 		return leadership.Refusal()
 	}
 	if leadership.Tenure() != g.Tenure {
-		return messages.Errorf(messages.Error_UNAVAILABLE, "this broker is only just taking the lead")
+		return messages.NotLeading("this broker is only just taking the lead")
 	}
 	return nil
 }
@@ -36,7 +36,7 @@ func (g *group) notLeading() *messages.Error {
 // changeTenure gives up what a leader had only in memory, or takes up what a follower has gathered.
 func (g *group) changeTenure(tenure uint64) {
 	if g.Tenure != 0 {
-		g.answerAllGrants(messages.Errorf(messages.Error_UNAVAILABLE, "this broker has stopped leading its group"))
+		g.answerAllGrants(messages.NotLeading("this broker has stopped leading its group"))
 		// After a hand-over the offsets are fresh, and are forwarded like any follower's.
 		g.offsets.revert(func(id messages.QueueID, logged int64) bool {
 			return !g.handingOver || g.offsets.committed[id] < logged

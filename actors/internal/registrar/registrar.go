@@ -33,14 +33,15 @@ const (
 )
 
 // Props describe a broker's registrar.
-func Props(v *view.View, log *slog.Logger, nameServers []*actor.PID) *actor.Props {
-	kept := &kept{view: v, nameServers: nameServers}
+func Props(v *view.View, listing view.ListingPublisher, log *slog.Logger, nameServers []*actor.PID) *actor.Props {
+	kept := &kept{view: v, listing: listing, nameServers: nameServers}
 	return actorkit.Props(log, func() actorkit.Actor { return &registrar{kept: kept} })
 }
 
 // kept is the part of the registrar that outlives a restart.
 type kept struct {
 	view        *view.View
+	listing     view.ListingPublisher
 	nameServers []*actor.PID
 	// version is that of the last Announce; nil before the first.
 	version *messages.DataVersion
@@ -139,7 +140,7 @@ func (r *registrar) node() *messages.BrokerNode {
 	if r.leaving || r.version == nil || !leadership.Listed {
 		return nil
 	}
-	return &messages.BrokerNode{Cluster: settings.ClusterName, Name: settings.Name, Id: leadership.BrokerID, Address: settings.Host().String(),
+	return &messages.BrokerNode{Cluster: settings.ClusterName, Name: settings.Name, Id: leadership.BrokerID, Address: settings.Address(),
 		HaAddress: settings.ReplicaAddress, Term: leadership.Term, FormerId: leadership.FormerID, LogId: r.view.Opened().Reader.Log.ID()}
 }
 
@@ -238,8 +239,18 @@ func (r *registrar) onAnswer(s *server, request *messages.Register, answer proto
 	default:
 		s.next = r.ctx.After(renewInterval, func() { r.register(s) })
 	}
+	r.publishListing()
 	r.tellMaster()
 	r.answerWaiting()
+}
+
+func (r *registrar) publishListing() {
+	listing := view.Listing{Accepted: r.view.Listing().Accepted}
+	for _, s := range r.servers {
+		listing.Heard = listing.Heard || s.answer != nil
+		listing.Accepted = listing.Accepted || s.answer != nil && !s.answer.OutOfDate && !s.answer.Superseded
+	}
+	r.listing.Publish(listing)
 }
 
 // tellMaster tells the parent who the master is, by the name server that knows of the highest term.

@@ -184,7 +184,7 @@ func (m *master) onYield() {
 	// The groups' last offsets go in while the writer still takes them.
 	m.ask(m.Broker, &local.Drain{}, time.Second, func(proto.Message) {
 		yielding := leadership
-		yielding.Leader, yielding.Why = false, "a slave is taking over"
+		yielding.Leader, yielding.Why, yielding.Electing = false, "a slave is taking over", true
 		m.publish(yielding)
 		m.ask(m.Writer, &local.Drain{}, time.Second, actorkit.Expect(answer, func(proto.Message) {
 			m.syncLog()

@@ -203,7 +203,7 @@ func (c *logCheck) readHistories(histories []*messages.History, own *messages.Lo
 		newDisk := history.LogId != own.LogId && history.Term > 0 && !own.HasMessages
 		c.checking.lacking = c.checking.lacking || olderCopy || newDisk
 		for _, node := range history.Running {
-			if node.Address == c.settings.Host().String() {
+			if node.Address == c.settings.Address() {
 				continue
 			}
 			seen.Term = max(seen.Term, node.Term)

@@ -21,6 +21,8 @@ const (
 	// When the leader's link drops, the others stand for election in turn, this far apart.
 	campaignStagger = 100 * time.Millisecond
 	campaignRounds  = 3
+	// firstVotesTime is ample for the first of them to ask for votes, and to be answered.
+	firstVotesTime = 500 * time.Millisecond
 )
 
 // electionTimer stands in for Raft's own, which draws its timeout from crypto/rand, so that no simulation
@@ -89,6 +91,13 @@ func (m *member) onLinkLost(who *actor.PID) {
 			}
 		})
 	}
+}
+
+// expectsLeader reports whether an election is likely to succeed: the leader has only
+// just gone, or a majority has spoken since. Followers are silent to each other until then.
+func (m *member) expectsLeader() bool {
+	spokeSince := func(p *peer) bool { return m.inTouch(p) && p.heard.After(m.leaderSeen) }
+	return m.ctx.Since(m.leaderSeen) < firstVotesTime || m.majority(true, spokeSince)
 }
 
 // checkQuorum ends a leadership that has heard no majority for one election timeout.

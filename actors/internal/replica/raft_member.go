@@ -257,8 +257,12 @@ func (m *member) publishLeadership() {
 		leadership.Leader, leadership.Why, leadership.BrokerID = true, "", 0
 	case m.proposeTerm > 0:
 		leadership.Why, leadership.BrokerID = "it is handing its leadership over", 0
+		leadership.Electing = true
 	case leader != nil && leader != self:
 		leadership.Why, leadership.Master = "it follows "+leader.Name, m.peer(leader.Id).pid
+		leadership.LeaderAddress = m.peer(leader.Id).address
+	default:
+		leadership.Electing = leader != nil || m.expectsLeader()
 	}
 	if leader != nil {
 		m.leaderSeen = m.ctx.Now()

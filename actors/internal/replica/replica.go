@@ -139,7 +139,7 @@ func (r *replica) Receive(ctx *actorkit.Context) {
 // dispatch offers a message to the session, and then to its role.
 func (r *replica) dispatch(ctx *actorkit.Context, msg any) {
 	if r.session == nil || r.session.ended {
-		ctx.Respond(messages.Errorf(messages.Error_UNAVAILABLE, "the broker is opening its store"))
+		ctx.Respond(messages.NotLeading("the broker is opening its store"))
 		return
 	}
 	taken := r.session.receive(msg) || r.session.role.receive(msg)
@@ -219,6 +219,9 @@ func initialLeadership(settings *brokerconfig.Settings, state commitlog.ReplicaS
 // when the process starts, and until it has done so. last may be nil.
 func OpeningLeadership(settings *brokerconfig.Settings, state commitlog.ReplicaState, last *view.Leadership) *view.Leadership {
 	leadership := initialLeadership(settings, state, last)
+	if state.Role == commitlog.Slave && last != nil {
+		leadership.LeaderAddress, leadership.Electing = last.LeaderAddress, last.Leader || last.Electing
+	}
 	if state.Role != commitlog.Master || last != nil && !last.Checking {
 		return leadership
 	}

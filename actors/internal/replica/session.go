@@ -83,9 +83,9 @@ func (s *roleSession) wrongRole(msg any) proto.Message {
 	case *local.HandOver:
 		return &messages.Done{}
 	case *messages.Promote:
-		return messages.Errorf(messages.Error_BAD_REQUEST, "broker %s at %s is %s; only a slave can be promoted", s.settings.Name, s.settings.Host(), role)
+		return messages.Errorf(messages.Error_BAD_REQUEST, "broker %s at %s is %s; only a slave can be promoted", s.settings.Name, s.settings.Address(), role)
 	}
-	return messages.Errorf(messages.Error_BAD_REQUEST, "broker %s at %s is %s", s.settings.Name, s.settings.Host(), role)
+	return messages.Errorf(messages.Error_BAD_REQUEST, "broker %s at %s is %s", s.settings.Name, s.settings.Address(), role)
 }
 
 func (s *roleSession) end(reason string) {
@@ -100,6 +100,7 @@ func (s *roleSession) end(reason string) {
 		s.ctx.Send(s.Writer, &local.Replicated{})
 	case leadership.Voting:
 		leadership.Leader, leadership.Why, leadership.Listed = false, reason, leadership.Listed && leadership.BrokerID != 0
+		leadership.Electing = leadership.LeaderAddress == ""
 		s.publish(leadership)
 	}
 }
@@ -132,7 +133,7 @@ func (s *roleSession) syncLog() { s.ctx.FailOn(s.commitLog.Sync()) }
 
 // refuseForNow answers a request that the broker will take once the reason has passed.
 func (s *roleSession) refuseForNow(reason string) {
-	s.ctx.Respond(messages.Errorf(messages.Error_UNAVAILABLE, "broker %s at %s must wait: %s", s.settings.Name, s.settings.Host(), reason))
+	s.ctx.Respond(messages.NotLeading("broker %s at %s must wait: %s", s.settings.Name, s.settings.Address(), reason))
 }
 
 // recent reports whether a peer that was last heard at a time is in touch.

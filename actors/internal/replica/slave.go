@@ -16,6 +16,8 @@ const (
 	fetchTimeout = 10 * time.Second
 	fetchPause   = 200 * time.Millisecond
 	yieldTimeout = 2500 * time.Millisecond
+	// A master that is new to the slave may refuse it for this long, while it opens its store.
+	newMasterTime = 1500 * time.Millisecond
 )
 
 // slave copies its master's log. It asks for more once it has synced and applied
@@ -24,6 +26,9 @@ type slave struct {
 	*roleSession
 	address string
 	master  *actor.PID
+	// foundAt is when that master was chosen. refused: it has not taken the last request.
+	foundAt time.Time
+	refused bool
 	applied int64
 	// partial is the start of an entry that is too large for one answer.
 	partial   []byte
@@ -82,7 +87,7 @@ func (s *slave) findMaster() {
 	}
 	if address != "" && address != s.address {
 		s.address, s.master, s.partial = address, s.Dial(address), nil
-		s.isPrefix, s.diverged = false, false
+		s.isPrefix, s.diverged, s.foundAt = false, false, s.ctx.Now()
 	}
 	s.publishLeadership()
 	s.fetch()
@@ -91,13 +96,16 @@ func (s *slave) findMaster() {
 func (s *slave) publishLeadership() {
 	leadership := initialLeadership(s.settings, s.state(), nil)
 	leadership.Master = s.master
+	if !s.refused || s.ctx.Since(s.foundAt) < newMasterTime {
+		leadership.LeaderAddress = s.address
+	}
 	s.publish(*leadership)
 }
 
 func (s *slave) node() *messages.BrokerNode {
 	leadership := s.View.Leadership()
 	return &messages.BrokerNode{Cluster: s.settings.ClusterName, Name: s.settings.Name, Id: leadership.BrokerID,
-		Address: s.settings.Host().String(), HaAddress: s.settings.ReplicaAddress, Term: leadership.Term}
+		Address: s.settings.Address(), HaAddress: s.settings.ReplicaAddress, Term: leadership.Term}
 }
 
 // fetch asks the master for more, unless a promotion that waited for the log can now go ahead.
@@ -123,6 +131,8 @@ func (s *slave) fetch() {
 			s.fetching = false
 			s.fetch()
 		}
+		s.refused = refusal != nil
+		s.publishLeadership()
 		if refusal != nil {
 			s.partial, s.diverged = nil, master == s.master && refusal.Code == messages.Error_BAD_REQUEST
 			s.reportProblem("cannot copy from the master: " + refusal.Text)

@@ -133,11 +133,16 @@ type Leadership struct {
 	Term               uint64
 	// Master is the replica actor of the broker that it follows, or nil.
 	Master *actor.PID
+
+	// LeaderAddress is the replication address of the broker that takes the writes in its place, or empty.
+	// Electing: there is none, and one is likely in a moment.
+	LeaderAddress string
+	Electing      bool
 }
 
 // Refusal is the answer of a broker that takes no writes.
 func (l *Leadership) Refusal() *messages.Error {
-	return messages.Errorf(messages.Error_UNAVAILABLE, "this broker takes no writes: %s", l.Why)
+	return messages.NotLeading("this broker takes no writes: %s", l.Why)
 }
 
 // Leadership returns the broker's present part in its group. It is nil before the store is first opened.

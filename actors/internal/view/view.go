@@ -10,6 +10,7 @@
 //	DiskPublisher     the clean actor
 //	GroupPublisher    each group's actor
 //	PopPublisher      the pops actor
+//	ListingPublisher  the registrar
 package view
 
 import (
@@ -58,6 +59,7 @@ type View struct {
 	store      atomic.Pointer[OpenStore]
 	storeFault atomic.Pointer[string]
 	disk       atomic.Pointer[Disk]
+	listing    atomic.Pointer[Listing]
 }
 
 // Publishers are the only ways to change a View.
@@ -72,6 +74,7 @@ func New(machine Machine) (*View, Publishers) {
 	v := &View{Machine: machine, Meters: meters.NewBroker()}
 	v.storeFault.Store(new(""))
 	v.disk.Store(new(Disk))
+	v.listing.Store(new(Listing))
 	return v, Publishers{CatalogPublisher{v}, StorePublisher{v}, DiskPublisher{v}}
 }
 
