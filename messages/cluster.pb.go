@@ -83,7 +83,9 @@ func (Replica_Role) EnumDescriptor() ([]byte, []int) {
 
 // GetReplicas asks a broker about itself and its group. Answered with Replicas.
 type GetReplicas struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A follower in a voting group answers with its leader's report. One of release 1 gives its own.
+	OfLeader      bool `protobuf:"varint,1,opt,name=of_leader,json=ofLeader,proto3" json:"of_leader,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -118,6 +120,13 @@ func (*GetReplicas) Descriptor() ([]byte, []int) {
 	return file_troupe_v1_cluster_proto_rawDescGZIP(), []int{0}
 }
 
+func (x *GetReplicas) GetOfLeader() bool {
+	if x != nil {
+		return x.OfLeader
+	}
+	return false
+}
+
 type Replica struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The dLegerSelfId; empty for a master or a slave.
@@ -130,7 +139,11 @@ type Replica struct {
 	// How much of the master's log it lacks; -1 if that is not known.
 	LagBytes int64 `protobuf:"varint,5,opt,name=lag_bytes,json=lagBytes,proto3" json:"lag_bytes,omitempty"`
 	// It has been heard from in the last few seconds.
-	InTouch       bool `protobuf:"varint,6,opt,name=in_touch,json=inTouch,proto3" json:"in_touch,omitempty"`
+	InTouch bool `protobuf:"varint,6,opt,name=in_touch,json=inTouch,proto3" json:"in_touch,omitempty"`
+	// Its node has been told to stop. Of other members, only a leader knows this and the next.
+	Retiring bool `protobuf:"varint,7,opt,name=retiring,proto3" json:"retiring,omitempty"`
+	// No name server has answered its last registration.
+	Unheard       bool `protobuf:"varint,8,opt,name=unheard,proto3" json:"unheard,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -207,6 +220,20 @@ func (x *Replica) GetInTouch() bool {
 	return false
 }
 
+func (x *Replica) GetRetiring() bool {
+	if x != nil {
+		return x.Retiring
+	}
+	return false
+}
+
+func (x *Replica) GetUnheard() bool {
+	if x != nil {
+		return x.Unheard
+	}
+	return false
+}
+
 type Replicas struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Self  *Replica               `protobuf:"bytes,1,opt,name=self,proto3" json:"self,omitempty"`
@@ -226,8 +253,16 @@ type Replicas struct {
 	Scrub        *Scrub `protobuf:"bytes,60,opt,name=scrub,proto3" json:"scrub,omitempty"`
 	// The problem is that the broker has messages which its group's log lacks. This says what to do.
 	StrandedAdvice string `protobuf:"bytes,61,opt,name=stranded_advice,json=strandedAdvice,proto3" json:"stranded_advice,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// From a leader: why its voting group would not survive the loss of one member. Empty if it would.
+	Risk string `protobuf:"bytes,62,opt,name=risk,proto3" json:"risk,omitempty"`
+	// No name server has accepted the broker since its start.
+	NeverListed bool `protobuf:"varint,63,opt,name=never_listed,json=neverListed,proto3" json:"never_listed,omitempty"`
+	// The problem is only that some members of a new voting group have not come up yet, and a name server answers.
+	AwaitsMembers bool `protobuf:"varint,64,opt,name=awaits_members,json=awaitsMembers,proto3" json:"awaits_members,omitempty"`
+	// It is a member of a voting group that has not caught up with a leader since its start.
+	CatchingUp    bool `protobuf:"varint,65,opt,name=catching_up,json=catchingUp,proto3" json:"catching_up,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Replicas) Reset() {
@@ -335,6 +370,34 @@ func (x *Replicas) GetStrandedAdvice() string {
 		return x.StrandedAdvice
 	}
 	return ""
+}
+
+func (x *Replicas) GetRisk() string {
+	if x != nil {
+		return x.Risk
+	}
+	return ""
+}
+
+func (x *Replicas) GetNeverListed() bool {
+	if x != nil {
+		return x.NeverListed
+	}
+	return false
+}
+
+func (x *Replicas) GetAwaitsMembers() bool {
+	if x != nil {
+		return x.AwaitsMembers
+	}
+	return false
+}
+
+func (x *Replicas) GetCatchingUp() bool {
+	if x != nil {
+		return x.CatchingUp
+	}
+	return false
 }
 
 // Promote makes a slave the master. If the master can be reached, the slave first
@@ -476,7 +539,7 @@ func (x *RemoveMember) GetName() string {
 
 type TransferLeader struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Empty for the member that is furthest ahead.
+	// Empty for the member that is best placed.
 	Name          string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -523,16 +586,19 @@ var File_troupe_v1_cluster_proto protoreflect.FileDescriptor
 
 const file_troupe_v1_cluster_proto_rawDesc = "" +
 	"\n" +
-	"\x17troupe/v1/cluster.proto\x12\ttroupe.v1\x1a\x16troupe/v1/repair.proto\x1a\x17troupe/v1/request.proto\"\x1a\n" +
-	"\vGetReplicas:\v\x8a\xb5\x18\a\n" +
-	"\x01\x03\x10\v \x05\"\x8c\x02\n" +
+	"\x17troupe/v1/cluster.proto\x12\ttroupe.v1\x1a\x16troupe/v1/repair.proto\x1a\x17troupe/v1/request.proto\"7\n" +
+	"\vGetReplicas\x12\x1b\n" +
+	"\tof_leader\x18\x01 \x01(\bR\bofLeader:\v\x8a\xb5\x18\a\n" +
+	"\x01\x03\x10\v \x05\"\xc2\x02\n" +
 	"\aReplica\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1b\n" +
 	"\tbroker_id\x18\x02 \x01(\x03R\bbrokerId\x12\x18\n" +
 	"\aaddress\x18\x03 \x01(\tR\aaddress\x12+\n" +
 	"\x04role\x18\x04 \x01(\x0e2\x17.troupe.v1.Replica.RoleR\x04role\x12\x1b\n" +
 	"\tlag_bytes\x18\x05 \x01(\x03R\blagBytes\x12\x19\n" +
-	"\bin_touch\x18\x06 \x01(\bR\ainTouch\"Q\n" +
+	"\bin_touch\x18\x06 \x01(\bR\ainTouch\x12\x1a\n" +
+	"\bretiring\x18\a \x01(\bR\bretiring\x12\x18\n" +
+	"\aunheard\x18\b \x01(\bR\aunheard\"Q\n" +
 	"\x04Role\x12\n" +
 	"\n" +
 	"\x06MASTER\x10\x00\x12\t\n" +
@@ -541,7 +607,7 @@ const file_troupe_v1_cluster_proto_rawDesc = "" +
 	"\x06LEADER\x10\x02\x12\f\n" +
 	"\bFOLLOWER\x10\x03\x12\v\n" +
 	"\aLEARNER\x10\x04\x12\v\n" +
-	"\aJOINING\x10\x05\"\xef\x02\n" +
+	"\aJOINING\x10\x05\"\xee\x03\n" +
 	"\bReplicas\x12&\n" +
 	"\x04self\x18\x01 \x01(\v2\x12.troupe.v1.ReplicaR\x04self\x12*\n" +
 	"\x06others\x18\x02 \x03(\v2\x12.troupe.v1.ReplicaR\x06others\x12\x14\n" +
@@ -554,7 +620,12 @@ const file_troupe_v1_cluster_proto_rawDesc = "" +
 	"logApplied\x12#\n" +
 	"\rclock_problem\x18\x14 \x01(\tR\fclockProblem\x12&\n" +
 	"\x05scrub\x18< \x01(\v2\x10.troupe.v1.ScrubR\x05scrub\x12'\n" +
-	"\x0fstranded_advice\x18= \x01(\tR\x0estrandedAdvice\"\x16\n" +
+	"\x0fstranded_advice\x18= \x01(\tR\x0estrandedAdvice\x12\x12\n" +
+	"\x04risk\x18> \x01(\tR\x04risk\x12!\n" +
+	"\fnever_listed\x18? \x01(\bR\vneverListed\x12%\n" +
+	"\x0eawaits_members\x18@ \x01(\bR\rawaitsMembers\x12\x1f\n" +
+	"\vcatching_up\x18A \x01(\bR\n" +
+	"catchingUp\"\x16\n" +
 	"\aPromote:\v\x8a\xb5\x18\a\n" +
 	"\x01\x03\x10\v \x05\"F\n" +
 	"\tAddMember\x12\x12\n" +

@@ -471,7 +471,9 @@ type Raft struct {
 	ClockMs       int64 `protobuf:"varint,20,opt,name=clock_ms,json=clockMs,proto3" json:"clock_ms,omitempty"`
 	AgreedClockMs int64 `protobuf:"varint,21,opt,name=agreed_clock_ms,json=agreedClockMs,proto3" json:"agreed_clock_ms,omitempty"`
 	// The sender's disk is nearly full.
-	Cramped       bool `protobuf:"varint,22,opt,name=cramped,proto3" json:"cramped,omitempty"`
+	Cramped bool `protobuf:"varint,22,opt,name=cramped,proto3" json:"cramped,omitempty"`
+	// Release 1 leaves it out.
+	Standing      *Standing `protobuf:"bytes,23,opt,name=standing,proto3" json:"standing,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -597,6 +599,202 @@ func (x *Raft) GetCramped() bool {
 	return false
 }
 
+func (x *Raft) GetStanding() *Standing {
+	if x != nil {
+		return x.Standing
+	}
+	return nil
+}
+
+// Standing is what a member says of how fit it is to lead.
+type Standing struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its node has been told to stop.
+	Retiring bool `protobuf:"varint,1,opt,name=retiring,proto3" json:"retiring,omitempty"`
+	// Some name server has answered its last registration.
+	Heard bool `protobuf:"varint,2,opt,name=heard,proto3" json:"heard,omitempty"`
+	// It has yet to catch up after its start, or is repairing its log.
+	CatchingUp bool `protobuf:"varint,3,opt,name=catching_up,json=catchingUp,proto3" json:"catching_up,omitempty"`
+	// The log offset up to which it has applied its log.
+	Applied       int64 `protobuf:"varint,4,opt,name=applied,proto3" json:"applied,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Standing) Reset() {
+	*x = Standing{}
+	mi := &file_troupe_v1_replica_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Standing) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Standing) ProtoMessage() {}
+
+func (x *Standing) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_replica_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Standing.ProtoReflect.Descriptor instead.
+func (*Standing) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_replica_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *Standing) GetRetiring() bool {
+	if x != nil {
+		return x.Retiring
+	}
+	return false
+}
+
+func (x *Standing) GetHeard() bool {
+	if x != nil {
+		return x.Heard
+	}
+	return false
+}
+
+func (x *Standing) GetCatchingUp() bool {
+	if x != nil {
+		return x.CatchingUp
+	}
+	return false
+}
+
+func (x *Standing) GetApplied() int64 {
+	if x != nil {
+		return x.Applied
+	}
+	return 0
+}
+
+// ForLeader is an operator's request that a member passes to its leader, which the
+// operator may have no route to. It is answered as the request is, and is not passed on again.
+type ForLeader struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Types that are valid to be assigned to Request:
+	//
+	//	*ForLeader_GetReplicas
+	//	*ForLeader_AddMember
+	//	*ForLeader_RemoveMember
+	//	*ForLeader_TransferLeader
+	Request       isForLeader_Request `protobuf_oneof:"request"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ForLeader) Reset() {
+	*x = ForLeader{}
+	mi := &file_troupe_v1_replica_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ForLeader) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ForLeader) ProtoMessage() {}
+
+func (x *ForLeader) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_replica_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ForLeader.ProtoReflect.Descriptor instead.
+func (*ForLeader) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_replica_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *ForLeader) GetRequest() isForLeader_Request {
+	if x != nil {
+		return x.Request
+	}
+	return nil
+}
+
+func (x *ForLeader) GetGetReplicas() *GetReplicas {
+	if x != nil {
+		if x, ok := x.Request.(*ForLeader_GetReplicas); ok {
+			return x.GetReplicas
+		}
+	}
+	return nil
+}
+
+func (x *ForLeader) GetAddMember() *AddMember {
+	if x != nil {
+		if x, ok := x.Request.(*ForLeader_AddMember); ok {
+			return x.AddMember
+		}
+	}
+	return nil
+}
+
+func (x *ForLeader) GetRemoveMember() *RemoveMember {
+	if x != nil {
+		if x, ok := x.Request.(*ForLeader_RemoveMember); ok {
+			return x.RemoveMember
+		}
+	}
+	return nil
+}
+
+func (x *ForLeader) GetTransferLeader() *TransferLeader {
+	if x != nil {
+		if x, ok := x.Request.(*ForLeader_TransferLeader); ok {
+			return x.TransferLeader
+		}
+	}
+	return nil
+}
+
+type isForLeader_Request interface {
+	isForLeader_Request()
+}
+
+type ForLeader_GetReplicas struct {
+	GetReplicas *GetReplicas `protobuf:"bytes,1,opt,name=get_replicas,json=getReplicas,proto3,oneof"`
+}
+
+type ForLeader_AddMember struct {
+	AddMember *AddMember `protobuf:"bytes,2,opt,name=add_member,json=addMember,proto3,oneof"`
+}
+
+type ForLeader_RemoveMember struct {
+	RemoveMember *RemoveMember `protobuf:"bytes,3,opt,name=remove_member,json=removeMember,proto3,oneof"`
+}
+
+type ForLeader_TransferLeader struct {
+	TransferLeader *TransferLeader `protobuf:"bytes,4,opt,name=transfer_leader,json=transferLeader,proto3,oneof"`
+}
+
+func (*ForLeader_GetReplicas) isForLeader_Request() {}
+
+func (*ForLeader_AddMember) isForLeader_Request() {}
+
+func (*ForLeader_RemoveMember) isForLeader_Request() {}
+
+func (*ForLeader_TransferLeader) isForLeader_Request() {}
+
 // Hello is how a broker finds its voting group. Answered with Greeting.
 type Hello struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -606,7 +804,7 @@ type Hello struct {
 
 func (x *Hello) Reset() {
 	*x = Hello{}
-	mi := &file_troupe_v1_replica_proto_msgTypes[7]
+	mi := &file_troupe_v1_replica_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -618,7 +816,7 @@ func (x *Hello) String() string {
 func (*Hello) ProtoMessage() {}
 
 func (x *Hello) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_replica_proto_msgTypes[7]
+	mi := &file_troupe_v1_replica_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -631,25 +829,27 @@ func (x *Hello) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Hello.ProtoReflect.Descriptor instead.
 func (*Hello) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_replica_proto_rawDescGZIP(), []int{7}
+	return file_troupe_v1_replica_proto_rawDescGZIP(), []int{9}
 }
 
 type Greeting struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	// The broker is or has been in a group that has other members.
-	Founded       bool      `protobuf:"varint,2,opt,name=founded,proto3" json:"founded,omitempty"`
-	Leader        bool      `protobuf:"varint,3,opt,name=leader,proto3" json:"leader,omitempty"`
-	Term          uint64    `protobuf:"varint,4,opt,name=term,proto3" json:"term,omitempty"`
-	Shape         *LogShape `protobuf:"bytes,5,opt,name=shape,proto3" json:"shape,omitempty"`
-	BrokerName    string    `protobuf:"bytes,6,opt,name=broker_name,json=brokerName,proto3" json:"broker_name,omitempty"`
+	Founded    bool      `protobuf:"varint,2,opt,name=founded,proto3" json:"founded,omitempty"`
+	Leader     bool      `protobuf:"varint,3,opt,name=leader,proto3" json:"leader,omitempty"`
+	Term       uint64    `protobuf:"varint,4,opt,name=term,proto3" json:"term,omitempty"`
+	Shape      *LogShape `protobuf:"bytes,5,opt,name=shape,proto3" json:"shape,omitempty"`
+	BrokerName string    `protobuf:"bytes,6,opt,name=broker_name,json=brokerName,proto3" json:"broker_name,omitempty"`
+	// Its member id, if it has not stood for election in this term and has synced the whole of its log.
+	FollowerId    uint64 `protobuf:"varint,7,opt,name=follower_id,json=followerId,proto3" json:"follower_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Greeting) Reset() {
 	*x = Greeting{}
-	mi := &file_troupe_v1_replica_proto_msgTypes[8]
+	mi := &file_troupe_v1_replica_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -661,7 +861,7 @@ func (x *Greeting) String() string {
 func (*Greeting) ProtoMessage() {}
 
 func (x *Greeting) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_replica_proto_msgTypes[8]
+	mi := &file_troupe_v1_replica_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -674,7 +874,7 @@ func (x *Greeting) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Greeting.ProtoReflect.Descriptor instead.
 func (*Greeting) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_replica_proto_rawDescGZIP(), []int{8}
+	return file_troupe_v1_replica_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Greeting) GetName() string {
@@ -719,6 +919,13 @@ func (x *Greeting) GetBrokerName() string {
 	return ""
 }
 
+func (x *Greeting) GetFollowerId() uint64 {
+	if x != nil {
+		return x.FollowerId
+	}
+	return 0
+}
+
 // Admit asks a leader to fill the place with the member's name. Answered with Done.
 type Admit struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -729,7 +936,7 @@ type Admit struct {
 
 func (x *Admit) Reset() {
 	*x = Admit{}
-	mi := &file_troupe_v1_replica_proto_msgTypes[9]
+	mi := &file_troupe_v1_replica_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -741,7 +948,7 @@ func (x *Admit) String() string {
 func (*Admit) ProtoMessage() {}
 
 func (x *Admit) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_replica_proto_msgTypes[9]
+	mi := &file_troupe_v1_replica_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -754,7 +961,7 @@ func (x *Admit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Admit.ProtoReflect.Descriptor instead.
 func (*Admit) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_replica_proto_rawDescGZIP(), []int{9}
+	return file_troupe_v1_replica_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Admit) GetMember() *Member {
@@ -780,7 +987,7 @@ type CopyLog struct {
 
 func (x *CopyLog) Reset() {
 	*x = CopyLog{}
-	mi := &file_troupe_v1_replica_proto_msgTypes[10]
+	mi := &file_troupe_v1_replica_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -792,7 +999,7 @@ func (x *CopyLog) String() string {
 func (*CopyLog) ProtoMessage() {}
 
 func (x *CopyLog) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_replica_proto_msgTypes[10]
+	mi := &file_troupe_v1_replica_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -805,7 +1012,7 @@ func (x *CopyLog) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CopyLog.ProtoReflect.Descriptor instead.
 func (*CopyLog) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_replica_proto_rawDescGZIP(), []int{10}
+	return file_troupe_v1_replica_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *CopyLog) GetLogId() uint64 {
@@ -840,7 +1047,7 @@ var File_troupe_v1_replica_proto protoreflect.FileDescriptor
 
 const file_troupe_v1_replica_proto_rawDesc = "" +
 	"\n" +
-	"\x17troupe/v1/replica.proto\x12\ttroupe.v1\x1a\x17troupe/v1/filters.proto\x1a\x18troupe/v1/registry.proto\x1a\x17troupe/v1/request.proto\x1a\x16troupe/v1/stored.proto\"\x8f\x02\n" +
+	"\x17troupe/v1/replica.proto\x12\ttroupe.v1\x1a\x17troupe/v1/cluster.proto\x1a\x17troupe/v1/filters.proto\x1a\x18troupe/v1/registry.proto\x1a\x17troupe/v1/request.proto\x1a\x16troupe/v1/stored.proto\"\x8f\x02\n" +
 	"\bLogShape\x12\x15\n" +
 	"\x06log_id\x18\x01 \x01(\x04R\x05logId\x12\x14\n" +
 	"\x05start\x18\x02 \x01(\x03R\x05start\x12\x1f\n" +
@@ -881,7 +1088,7 @@ const file_troupe_v1_replica_proto_rawDesc = "" +
 	"\x06log_id\x18\x01 \x01(\x04R\x05logId\x121\n" +
 	"\aoffsets\x18\x02 \x01(\v2\x17.troupe.v1.GroupOffsetsR\aoffsets\x121\n" +
 	"\afilters\x18\x03 \x01(\v2\x17.troupe.v1.GroupFiltersR\afilters:\t\x8a\xb5\x18\x05\n" +
-	"\x01\x04 \x06\"\xe7\x02\n" +
+	"\x01\x04 \x06\"\x98\x03\n" +
 	"\x04Raft\x12\x15\n" +
 	"\x06log_id\x18\x01 \x01(\x04R\x05logId\x12!\n" +
 	"\ffrom_address\x18\x02 \x01(\tR\vfromAddress\x12\x12\n" +
@@ -897,10 +1104,25 @@ const file_troupe_v1_replica_proto_rawDesc = "" +
 	"\ttail_lost\x18\v \x01(\bR\btailLost\x12\x19\n" +
 	"\bclock_ms\x18\x14 \x01(\x03R\aclockMs\x12&\n" +
 	"\x0fagreed_clock_ms\x18\x15 \x01(\x03R\ragreedClockMs\x12\x18\n" +
-	"\acramped\x18\x16 \x01(\bR\acramped:\t\x8a\xb5\x18\x05\n" +
-	"\x01\x04 \x06\"\x12\n" +
+	"\acramped\x18\x16 \x01(\bR\acramped\x12/\n" +
+	"\bstanding\x18\x17 \x01(\v2\x13.troupe.v1.StandingR\bstanding:\t\x8a\xb5\x18\x05\n" +
+	"\x01\x04 \x06\"w\n" +
+	"\bStanding\x12\x1a\n" +
+	"\bretiring\x18\x01 \x01(\bR\bretiring\x12\x14\n" +
+	"\x05heard\x18\x02 \x01(\bR\x05heard\x12\x1f\n" +
+	"\vcatching_up\x18\x03 \x01(\bR\n" +
+	"catchingUp\x12\x18\n" +
+	"\aapplied\x18\x04 \x01(\x03R\aapplied\"\x9b\x02\n" +
+	"\tForLeader\x12;\n" +
+	"\fget_replicas\x18\x01 \x01(\v2\x16.troupe.v1.GetReplicasH\x00R\vgetReplicas\x125\n" +
+	"\n" +
+	"add_member\x18\x02 \x01(\v2\x14.troupe.v1.AddMemberH\x00R\taddMember\x12>\n" +
+	"\rremove_member\x18\x03 \x01(\v2\x17.troupe.v1.RemoveMemberH\x00R\fremoveMember\x12D\n" +
+	"\x0ftransfer_leader\x18\x04 \x01(\v2\x19.troupe.v1.TransferLeaderH\x00R\x0etransferLeader:\t\x8a\xb5\x18\x05\n" +
+	"\x01\x04 \x06B\t\n" +
+	"\arequest\"\x12\n" +
 	"\x05Hello:\t\x8a\xb5\x18\x05\n" +
-	"\x01\x04 \x06\"\xb0\x01\n" +
+	"\x01\x04 \x06\"\xd1\x01\n" +
 	"\bGreeting\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\afounded\x18\x02 \x01(\bR\afounded\x12\x16\n" +
@@ -908,7 +1130,9 @@ const file_troupe_v1_replica_proto_rawDesc = "" +
 	"\x04term\x18\x04 \x01(\x04R\x04term\x12)\n" +
 	"\x05shape\x18\x05 \x01(\v2\x13.troupe.v1.LogShapeR\x05shape\x12\x1f\n" +
 	"\vbroker_name\x18\x06 \x01(\tR\n" +
-	"brokerName\"=\n" +
+	"brokerName\x12\x1f\n" +
+	"\vfollower_id\x18\a \x01(\x04R\n" +
+	"followerId\"=\n" +
 	"\x05Admit\x12)\n" +
 	"\x06member\x18\x01 \x01(\v2\x11.troupe.v1.MemberR\x06member:\t\x8a\xb5\x18\x05\n" +
 	"\x01\x04 \x06\"}\n" +
@@ -933,41 +1157,52 @@ func file_troupe_v1_replica_proto_rawDescGZIP() []byte {
 	return file_troupe_v1_replica_proto_rawDescData
 }
 
-var file_troupe_v1_replica_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
+var file_troupe_v1_replica_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
 var file_troupe_v1_replica_proto_goTypes = []any{
-	(*LogShape)(nil),     // 0: troupe.v1.LogShape
-	(*Fetch)(nil),        // 1: troupe.v1.Fetch
-	(*Fetched)(nil),      // 2: troupe.v1.Fetched
-	(*Yield)(nil),        // 3: troupe.v1.Yield
-	(*MasterSeen)(nil),   // 4: troupe.v1.MasterSeen
-	(*AdoptOffsets)(nil), // 5: troupe.v1.AdoptOffsets
-	(*Raft)(nil),         // 6: troupe.v1.Raft
-	(*Hello)(nil),        // 7: troupe.v1.Hello
-	(*Greeting)(nil),     // 8: troupe.v1.Greeting
-	(*Admit)(nil),        // 9: troupe.v1.Admit
-	(*CopyLog)(nil),      // 10: troupe.v1.CopyLog
-	(*TermStart)(nil),    // 11: troupe.v1.TermStart
-	(*Membership)(nil),   // 12: troupe.v1.Membership
-	(*BrokerNode)(nil),   // 13: troupe.v1.BrokerNode
-	(*GroupOffsets)(nil), // 14: troupe.v1.GroupOffsets
-	(*GroupFilters)(nil), // 15: troupe.v1.GroupFilters
-	(*Member)(nil),       // 16: troupe.v1.Member
+	(*LogShape)(nil),       // 0: troupe.v1.LogShape
+	(*Fetch)(nil),          // 1: troupe.v1.Fetch
+	(*Fetched)(nil),        // 2: troupe.v1.Fetched
+	(*Yield)(nil),          // 3: troupe.v1.Yield
+	(*MasterSeen)(nil),     // 4: troupe.v1.MasterSeen
+	(*AdoptOffsets)(nil),   // 5: troupe.v1.AdoptOffsets
+	(*Raft)(nil),           // 6: troupe.v1.Raft
+	(*Standing)(nil),       // 7: troupe.v1.Standing
+	(*ForLeader)(nil),      // 8: troupe.v1.ForLeader
+	(*Hello)(nil),          // 9: troupe.v1.Hello
+	(*Greeting)(nil),       // 10: troupe.v1.Greeting
+	(*Admit)(nil),          // 11: troupe.v1.Admit
+	(*CopyLog)(nil),        // 12: troupe.v1.CopyLog
+	(*TermStart)(nil),      // 13: troupe.v1.TermStart
+	(*Membership)(nil),     // 14: troupe.v1.Membership
+	(*BrokerNode)(nil),     // 15: troupe.v1.BrokerNode
+	(*GroupOffsets)(nil),   // 16: troupe.v1.GroupOffsets
+	(*GroupFilters)(nil),   // 17: troupe.v1.GroupFilters
+	(*GetReplicas)(nil),    // 18: troupe.v1.GetReplicas
+	(*AddMember)(nil),      // 19: troupe.v1.AddMember
+	(*RemoveMember)(nil),   // 20: troupe.v1.RemoveMember
+	(*TransferLeader)(nil), // 21: troupe.v1.TransferLeader
+	(*Member)(nil),         // 22: troupe.v1.Member
 }
 var file_troupe_v1_replica_proto_depIdxs = []int32{
-	11, // 0: troupe.v1.LogShape.terms:type_name -> troupe.v1.TermStart
-	12, // 1: troupe.v1.LogShape.membership:type_name -> troupe.v1.Membership
-	13, // 2: troupe.v1.Fetch.slave:type_name -> troupe.v1.BrokerNode
+	13, // 0: troupe.v1.LogShape.terms:type_name -> troupe.v1.TermStart
+	14, // 1: troupe.v1.LogShape.membership:type_name -> troupe.v1.Membership
+	15, // 2: troupe.v1.Fetch.slave:type_name -> troupe.v1.BrokerNode
 	0,  // 3: troupe.v1.Fetched.shape:type_name -> troupe.v1.LogShape
-	13, // 4: troupe.v1.MasterSeen.master:type_name -> troupe.v1.BrokerNode
-	14, // 5: troupe.v1.AdoptOffsets.offsets:type_name -> troupe.v1.GroupOffsets
-	15, // 6: troupe.v1.AdoptOffsets.filters:type_name -> troupe.v1.GroupFilters
-	0,  // 7: troupe.v1.Greeting.shape:type_name -> troupe.v1.LogShape
-	16, // 8: troupe.v1.Admit.member:type_name -> troupe.v1.Member
-	9,  // [9:9] is the sub-list for method output_type
-	9,  // [9:9] is the sub-list for method input_type
-	9,  // [9:9] is the sub-list for extension type_name
-	9,  // [9:9] is the sub-list for extension extendee
-	0,  // [0:9] is the sub-list for field type_name
+	15, // 4: troupe.v1.MasterSeen.master:type_name -> troupe.v1.BrokerNode
+	16, // 5: troupe.v1.AdoptOffsets.offsets:type_name -> troupe.v1.GroupOffsets
+	17, // 6: troupe.v1.AdoptOffsets.filters:type_name -> troupe.v1.GroupFilters
+	7,  // 7: troupe.v1.Raft.standing:type_name -> troupe.v1.Standing
+	18, // 8: troupe.v1.ForLeader.get_replicas:type_name -> troupe.v1.GetReplicas
+	19, // 9: troupe.v1.ForLeader.add_member:type_name -> troupe.v1.AddMember
+	20, // 10: troupe.v1.ForLeader.remove_member:type_name -> troupe.v1.RemoveMember
+	21, // 11: troupe.v1.ForLeader.transfer_leader:type_name -> troupe.v1.TransferLeader
+	0,  // 12: troupe.v1.Greeting.shape:type_name -> troupe.v1.LogShape
+	22, // 13: troupe.v1.Admit.member:type_name -> troupe.v1.Member
+	14, // [14:14] is the sub-list for method output_type
+	14, // [14:14] is the sub-list for method input_type
+	14, // [14:14] is the sub-list for extension type_name
+	14, // [14:14] is the sub-list for extension extendee
+	0,  // [0:14] is the sub-list for field type_name
 }
 
 func init() { file_troupe_v1_replica_proto_init() }
@@ -975,17 +1210,24 @@ func file_troupe_v1_replica_proto_init() {
 	if File_troupe_v1_replica_proto != nil {
 		return
 	}
+	file_troupe_v1_cluster_proto_init()
 	file_troupe_v1_filters_proto_init()
 	file_troupe_v1_registry_proto_init()
 	file_troupe_v1_request_proto_init()
 	file_troupe_v1_stored_proto_init()
+	file_troupe_v1_replica_proto_msgTypes[8].OneofWrappers = []any{
+		(*ForLeader_GetReplicas)(nil),
+		(*ForLeader_AddMember)(nil),
+		(*ForLeader_RemoveMember)(nil),
+		(*ForLeader_TransferLeader)(nil),
+	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_troupe_v1_replica_proto_rawDesc), len(file_troupe_v1_replica_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   11,
+			NumMessages:   13,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -1,6 +1,41 @@
 package brokerconfig
 
-// InSync says how many copies of a message a master waits for, its own included.
+import "cmp"
+
+// defaultCopies is what a SYNC_MASTER waits for unless it is told otherwise: its own copy, and one slave's.
+const defaultCopies = 2
+
+// InSync says how many copies of a message a SYNC_MASTER waits for, its own included.
+// The zero value waits for one slave, and stores a send that no slave can confirm.
 type InSync struct {
+	// Replicas is inSyncReplicas, and MinReplicas is minInSyncReplicas. Each is 0 unless it is given.
 	Replicas, MinReplicas int
+	// Auto is enableAutoInSyncReplicas: wait only for the replicas that are in step, down to MinReplicas.
+	Auto bool
+	// RefusesEarly is enableSlaveActingMaster, with which RocketMQ does not store a send that it cannot confirm.
+	RefusesEarly bool
+	// MaxGapBytes is haMaxGapNotInSync: a slave that lacks this much is not in step. 0 means DefaultMaxGapBytes.
+	MaxGapBytes int64
+}
+
+// DefaultMaxGapBytes is RocketMQ's default too.
+const DefaultMaxGapBytes = 256 << 20
+
+// InStep reports whether a slave that lacks some bytes of the log is close enough to wait for.
+func (s InSync) InStep(gapBytes int64) bool {
+	return gapBytes < cmp.Or(s.MaxGapBytes, DefaultMaxGapBytes)
+}
+
+// Needed is how many copies confirm a message, while a number of replicas is in step. Both count the master.
+func (s InSync) Needed(inStep int) int {
+	needed := cmp.Or(s.Replicas, defaultCopies)
+	if s.Auto && s.Replicas > 0 {
+		needed = min(needed, inStep)
+	}
+	return max(needed, s.MinReplicas)
+}
+
+// Refuses reports whether a send is refused unstored, while a number of replicas is in step.
+func (s InSync) Refuses(inStep int) bool {
+	return inStep < s.MinReplicas || s.RefusesEarly && s.Replicas > 0 && inStep < s.Needed(inStep)
 }

@@ -147,12 +147,13 @@ func (x *Propose) GetEntry() []byte {
 	return nil
 }
 
-// Replicated tells a SYNC_MASTER's writer how far a slave has applied the log.
+// Replicated tells a SYNC_MASTER's writer how far its slaves have applied the log.
 type Replicated struct {
-	state     protoimpl.MessageState `protogen:"open.v1"`
-	LogOffset int64                  `protobuf:"varint,1,opt,name=log_offset,json=logOffset,proto3" json:"log_offset,omitempty"`
-	// Some slave is connected and close enough to wait for.
-	InStep        bool `protobuf:"varint,2,opt,name=in_step,json=inStep,proto3" json:"in_step,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// One for each slave, the furthest first.
+	LogOffsets []int64 `protobuf:"varint,1,rep,packed,name=log_offsets,json=logOffsets,proto3" json:"log_offsets,omitempty"`
+	// How many slaves are connected, and close enough to wait for.
+	InStep        int32 `protobuf:"varint,2,opt,name=in_step,json=inStep,proto3" json:"in_step,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -187,18 +188,18 @@ func (*Replicated) Descriptor() ([]byte, []int) {
 	return file_troupe_local_replica_proto_rawDescGZIP(), []int{2}
 }
 
-func (x *Replicated) GetLogOffset() int64 {
+func (x *Replicated) GetLogOffsets() []int64 {
 	if x != nil {
-		return x.LogOffset
+		return x.LogOffsets
 	}
-	return 0
+	return nil
 }
 
-func (x *Replicated) GetInStep() bool {
+func (x *Replicated) GetInStep() int32 {
 	if x != nil {
 		return x.InStep
 	}
-	return false
+	return 0
 }
 
 // LeadershipChanged tells the broker actor that the view has a new Leadership.
@@ -238,8 +239,9 @@ func (*LeadershipChanged) Descriptor() ([]byte, []int) {
 	return file_troupe_local_replica_proto_rawDescGZIP(), []int{3}
 }
 
-// HandOver tells a member of a voting group that its node is about to stop. A leader
-// gives way to another. Answered with Done.
+// HandOver tells a member of a voting group that its node is about to stop. From then on it
+// leads only while no other member can. A leader answers Done once another has been elected, or
+// UNAVAILABLE if none can be just now, and then keeps trying. Any other broker answers Done at once.
 type HandOver struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -363,12 +365,12 @@ const file_troupe_local_replica_proto_rawDesc = "" +
 	"\aPropose\x12\x18\n" +
 	"\aopening\x18\x01 \x01(\x04R\aopening\x12\x12\n" +
 	"\x04term\x18\x02 \x01(\x04R\x04term\x12\x14\n" +
-	"\x05entry\x18\x03 \x01(\fR\x05entry\"D\n" +
+	"\x05entry\x18\x03 \x01(\fR\x05entry\"F\n" +
 	"\n" +
-	"Replicated\x12\x1d\n" +
-	"\n" +
-	"log_offset\x18\x01 \x01(\x03R\tlogOffset\x12\x17\n" +
-	"\ain_step\x18\x02 \x01(\bR\x06inStep\"\x13\n" +
+	"Replicated\x12\x1f\n" +
+	"\vlog_offsets\x18\x01 \x03(\x03R\n" +
+	"logOffsets\x12\x17\n" +
+	"\ain_step\x18\x02 \x01(\x05R\x06inStep\"\x13\n" +
 	"\x11LeadershipChanged\"\n" +
 	"\n" +
 	"\bHandOver\"\x0f\n" +

@@ -124,6 +124,10 @@ func (w *writer) take(j job) {
 		w.park(j)
 		return
 	}
+	if refusal := w.tooFewReplicas(j); refusal != nil {
+		w.ctx.Answer(j.asker, refusal)
+		return
+	}
 	if snapshot, ok := j.request.(*local.TakeSnapshot); ok {
 		j.answer = w.snapshot(j.asker, snapshot)
 	} else {
@@ -269,7 +273,7 @@ func (b brokerState) RetentionClockMS() (int64, bool) {
 	return b.ReadClock(clock), clock.Known
 }
 
-func (b brokerState) SlaveInSync() bool { return b.w.replicated.GetInStep() }
+func (b brokerState) SlaveInSync() bool { return b.w.canConfirm() }
 
 // JustWithdrawn counts a change that is in the ledger, and not yet in the view, as made just now.
 func (b brokerState) JustWithdrawn(topic *messages.Topic) (writes, queues bool) {

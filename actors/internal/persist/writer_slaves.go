@@ -1,6 +1,7 @@
 package persist
 
 import (
+	"math"
 	"slices"
 
 	"google.golang.org/protobuf/proto"
@@ -24,15 +25,47 @@ func waitsForSlave(j job) bool {
 	return false
 }
 
-// answerReplicated answers a SYNC_MASTER's jobs once a slave has them too, or cannot be waited for any longer.
+// replicasInStep counts the master, and the slaves that it can wait for.
+func (w *writer) replicasInStep() int { return 1 + int(w.replicated.GetInStep()) }
+
+// copiesNeeded is how many replicas must have a job's records now, the master included.
+func (w *writer) copiesNeeded() int { return w.View.Settings().InSync.Needed(w.replicasInStep()) }
+
+// canConfirm reports whether enough slaves are in step to confirm what is stored now.
+func (w *writer) canConfirm() bool { return w.replicasInStep() >= w.copiesNeeded() }
+
+// confirmedEnd is the log offset up to which enough replicas have what the master has applied.
+func (w *writer) confirmedEnd() int64 {
+	slaves, offsets := w.copiesNeeded()-1, w.replicated.GetLogOffsets()
+	switch {
+	case slaves == 0:
+		return math.MaxInt64
+	case slaves > len(offsets):
+		return 0
+	}
+	return offsets[slaves-1]
+}
+
+// tooFewReplicas refuses a send that a SYNC_MASTER is told not to store while so few slaves are in step.
+// The text begins with the words of RocketMQ's SendMessageProcessor, which programs may look for.
+func (w *writer) tooFewReplicas(j job) *messages.Error {
+	settings := w.View.Settings()
+	if _, isSend := j.request.(*messages.Send); !isSend || !settings.SyncMaster || !settings.InSync.Refuses(w.replicasInStep()) {
+		return nil
+	}
+	return messages.Errorf(messages.Error_UNAVAILABLE, "in-sync replicas not enough: broker %s has %d, itself included, and needs %d",
+		settings.Name, w.replicasInStep(), w.copiesNeeded())
+}
+
+// answerReplicated answers a SYNC_MASTER's jobs once enough slaves have them too, or cannot be waited for any longer.
 func (w *writer) answerReplicated() {
 	done := 0
 	defer func() { w.unreplicated = slices.Delete(w.unreplicated, 0, done) }()
 	for _, j := range w.unreplicated {
 		left := w.View.Settings().SlaveTimeout - w.ctx.Since(j.since)
 		switch {
-		case j.logEnd <= w.replicated.GetLogOffset():
-		case !w.replicated.GetInStep():
+		case j.logEnd <= w.confirmedEnd():
+		case !w.canConfirm():
 			j.answer = unconfirmed(j, messages.Sent_NO_SLAVE)
 		case left <= 0:
 			j.answer = unconfirmed(j, messages.Sent_SLAVE_TIMEOUT)
@@ -47,7 +80,7 @@ func (w *writer) answerReplicated() {
 	}
 }
 
-// unconfirmed is the answer to a job that no slave has. A producer gets the shortfall as a status.
+// unconfirmed is the answer to a job that too few slaves have. A producer gets the shortfall as a status.
 // A consumer gets an error: when a send-back fails, RocketMQ's clients send the message to the
 // retry topic themselves, and take any status for a success.
 func unconfirmed(j job, shortfall messages.Sent_Shortfall) proto.Message {

@@ -17,9 +17,7 @@ import (
 const (
 	fetchHold  = time.Second
 	fetchBytes = 4 << 20
-	// A SYNC_MASTER does not wait for a slave that lacks more than this.
-	maxSlaveGap = 256 << 20
-	maxSlaves   = 32
+	maxSlaves  = 32
 	// A slave that has asked a master to yield has this long to take over.
 	yieldTime = 5 * time.Second
 )
@@ -167,11 +165,15 @@ func (m *master) reportToWriter() {
 	}
 	progress := new(local.Replicated)
 	for _, f := range m.slaves {
-		progress.LogOffset = max(progress.LogOffset, f.fetch.LogOffset)
-		progress.InStep = progress.InStep || m.recent(f.heard) && m.commitLog.End()-f.fetch.LogOffset <= maxSlaveGap
+		progress.LogOffsets = append(progress.LogOffsets, f.fetch.LogOffset)
+		if m.recent(f.heard) && m.settings.InSync.InStep(m.commitLog.End()-f.fetch.LogOffset) {
+			progress.InStep++
+		}
 	}
+	slices.Sort(progress.LogOffsets)
+	slices.Reverse(progress.LogOffsets)
 	m.ctx.Send(m.Writer, progress)
-	if progress.InStep && !m.reportTimer.Pending() {
+	if progress.InStep > 0 && !m.reportTimer.Pending() {
 		m.reportTimer = m.after(fetchHold, m.reportToWriter)
 	}
 }
