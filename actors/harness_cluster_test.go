@@ -92,12 +92,12 @@ type hostNetwork struct {
 	host *host
 }
 
-func (n hostNetwork) Open(_ context.Context, system *actor.ActorSystem, settings *config.Settings) ([]string, error) {
+func (n hostNetwork) Open(_ context.Context, system *actor.ActorSystem, _ *config.Settings) error {
 	h := n.host
 	system.ProcessRegistry.Address = h.address
 	system.ProcessRegistry.RegisterAddressResolver(func(*actor.PID) (actor.Process, bool) { return wire{h}, true })
 	h.testCluster.hosts.Store(h.address, endpoint{h, system.ProcessRegistry})
-	return settings.Broker.NameServers, nil
+	return nil
 }
 
 func (hostNetwork) Dial(address, target string) *actor.PID {

@@ -105,8 +105,8 @@ func (r *testNode) startNode(role config.Role, network node.Network, log *slog.L
 // noNetwork is that of a node which is alone.
 type noNetwork struct{}
 
-func (noNetwork) Open(_ context.Context, _ *actor.ActorSystem, settings *config.Settings) ([]string, error) {
-	return settings.Broker.NameServers, nil
+func (noNetwork) Open(_ context.Context, _ *actor.ActorSystem, _ *config.Settings) error {
+	return nil
 }
 func (noNetwork) Dial(address, target string) *actor.PID { return actor.NewPID(address, target) }
 func (noNetwork) Serve(*node.Node)                       {}

@@ -97,7 +97,7 @@ func (n *Node) Broker() string { return n.node.Settings.BrokerAddress() }
 func (n *Node) GRPC() string { return n.node.Settings.GRPCAddress() }
 
 // Console is the URL of the web console. It is empty for a node without a name server, or with HTTP off.
-func (n *Node) Console() string { return n.node.Settings.HTTPURL(n.NameServer()) }
+func (n *Node) Console() string { return n.node.Settings.ConsoleURL() }
 
 // Close leaves the routes, answers the requests in flight, syncs the store and
 // ends every goroutine. Calling it again returns the same result.

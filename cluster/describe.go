@@ -12,6 +12,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/troupemq/troupe/actors/brokerconfig"
 	"github.com/troupemq/troupe/cluster/config"
 	"github.com/troupemq/troupe/cluster/node"
 	"github.com/troupemq/troupe/messages"
@@ -32,10 +33,13 @@ func (n *Node) String() string {
 	}
 	broker, bound := &n.node.Settings.Broker, n.node.Settings.BindAddress
 	if n.node.Registry != nil {
-		line("Name server", "%s", n.NameServer())
+		line("Name server", "%s", n.describeNameServer())
 	}
 	if n.node.Broker != nil {
-		line("Broker", "%s (%s in %s; VIP port %d)", n.Broker(), broker.Name, broker.ClusterName, broker.Port+config.VIPPortOffset)
+		line("Broker", "%s (%s in %s; %s)", n.Broker(), broker.Name, broker.ClusterName, describePorts(broker))
+		if broker.GroupAddress != "" {
+			line("Group", "%s (groupAddress, which must lead to every broker named %s)", broker.GroupAddress, broker.Name)
+		}
 		line("gRPC", "%s", n.describeGRPC())
 		if n.node.Settings.AddressServer.Enabled {
 			line("Registers at", "the name servers that %s lists", n.node.Settings.AddressServer.URL)
@@ -43,7 +47,7 @@ func (n *Node) String() string {
 			line("Registers at", "%s", strings.Join(broker.NameServers, ", "))
 		}
 	}
-	if console, site := n.Console(), n.node.Settings.HTTPURL(n.Broker()); console != "" {
+	if console, site := n.Console(), n.node.Settings.BrokerURL(); console != "" {
 		line("Console", "%s (metrics at /metrics)", console)
 	} else if site != "" {
 		line("Metrics", "%s/metrics", site)
@@ -71,6 +75,21 @@ func (n *Node) String() string {
 		}
 	}
 	return text.String()
+}
+
+func (n *Node) describeNameServer() string {
+	if named := n.node.Settings.NameServerByName(); named != n.NameServer() {
+		return fmt.Sprintf("%s (or %s)", n.NameServer(), named)
+	}
+	return n.NameServer()
+}
+
+func describePorts(broker *brokerconfig.Settings) string {
+	vip := broker.Port + config.VIPPortOffset
+	if cmp.Or(broker.AdvertisedPort, broker.Port) != broker.Port {
+		return fmt.Sprintf("listens on port %d and VIP port %d", broker.Port, vip)
+	}
+	return fmt.Sprintf("VIP port %d", vip)
 }
 
 func (n *Node) describeGRPC() string {

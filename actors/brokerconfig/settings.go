@@ -29,6 +29,8 @@ type Settings struct {
 	// Advertise is the IP address in offset ids, and in routes unless there is an AdvertisedName. It is never 0.0.0.0.
 	Advertise      netip.Addr
 	AdvertisedName string
+	// NameUnresolved: only clients can resolve AdvertisedName, so Advertise is an address of this machine.
+	NameUnresolved bool
 	// AdvertisedPort is the port that clients dial, or 0 if that is Port.
 	AdvertisedPort int
 	// GroupAddress is the host:port of a load balancer before all brokers of the group, or empty.
@@ -96,16 +98,24 @@ type Settings struct {
 // Peer is a member of a voting group, as the configuration lists it.
 type Peer struct{ Name, Address string }
 
+// AdvertisedHost is the host name or IP address that clients dial.
+func (s *Settings) AdvertisedHost() string {
+	if s.AdvertisedName != "" {
+		return s.AdvertisedName
+	}
+	return s.Advertise.String()
+}
+
 // Address is the broker's host:port as clients dial it.
 func (s *Settings) Address() string {
-	if s.AdvertisedName == "" {
-		return s.Host().String()
-	}
-	return net.JoinHostPort(s.AdvertisedName, strconv.Itoa(int(s.Host().Port())))
+	return net.JoinHostPort(s.AdvertisedHost(), strconv.Itoa(cmp.Or(s.AdvertisedPort, s.Port)))
 }
 
 // Host is the broker's address in offset ids and served records, which have no room for a name.
 func (s *Settings) Host() netip.AddrPort {
+	if s.NameUnresolved { // at the machine's own address, AdvertisedPort may be another program's
+		return netip.AddrPortFrom(s.Advertise, uint16(s.Port))
+	}
 	return netip.AddrPortFrom(s.Advertise, uint16(cmp.Or(s.AdvertisedPort, s.Port)))
 }
 

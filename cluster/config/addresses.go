@@ -2,16 +2,12 @@ package config
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"net"
 	"net/netip"
 	"net/url"
-	"regexp"
 	"slices"
-	"strconv"
-	"strings"
 	"time"
 )
 
@@ -26,23 +22,38 @@ const (
 const (
 	defaultBrokerPort = 10911
 	defaultNameServer = "127.0.0.1:9876"
-	resolveTimeout    = 5 * time.Second
 )
 
-// hostPattern wants a letter in the last label, so that a mistyped IP address
-// is refused here and not sent to a resolver.
-var hostPattern = regexp.MustCompile(`^([\w-]+\.)*[\w-]*[A-Za-z][\w-]*\.?$`)
-
 // NameServerAddress is the address to give to clients. It is empty for a node without a name server.
+// RocketMQ's Go client takes no host name for a name server, so it has the name in brokerIP1
+// only where a certificate may need that.
 func (s *Settings) NameServerAddress() string {
-	if s.Role == BrokerOnly {
+	switch {
+	case s.Role == BrokerOnly:
 		return ""
+	case s.Security.TLS.Serves() && !s.Broker.NameUnresolved:
+		return s.NameServerByName()
 	}
-	host := s.BindAddress
-	if host.IsUnspecified() {
-		host = s.Broker.Advertise
+	return hostPort(s.ownIP().String(), s.NameServer.Port)
+}
+
+// NameServerByName is the name server's address with the host name in brokerIP1, if that leads to it.
+func (s *Settings) NameServerByName() string { return hostPort(s.ownHost(), s.NameServer.Port) }
+
+// ownIP is an address at which the node's ports can be reached.
+func (s *Settings) ownIP() netip.Addr {
+	if s.BindAddress.IsUnspecified() {
+		return s.Broker.Advertise
 	}
-	return netip.AddrPortFrom(host, uint16(s.NameServer.Port)).String()
+	return s.BindAddress
+}
+
+// ownHost is ownIP, or the advertised name that stands for it.
+func (s *Settings) ownHost() string {
+	if s.ownIP() == s.Broker.Advertise {
+		return s.Broker.AdvertisedHost()
+	}
+	return s.ownIP().String()
 }
 
 // BrokerAddress is the broker's address as routes give it. It is empty for a node without a broker.
@@ -53,56 +64,44 @@ func (s *Settings) BrokerAddress() string {
 	return s.Broker.Address()
 }
 
-// HTTPURL is the URL of the HTTP port that goes with one of those addresses. It is empty if there is none.
-func (s *Settings) HTTPURL(address string) string {
-	server, err := netip.ParseAddrPort(address)
-	if err != nil || !s.HTTP.Enabled {
+// ConsoleURL is the URL of the name server's HTTP port. It is empty if there is none.
+func (s *Settings) ConsoleURL() string {
+	if s.Role == BrokerOnly {
+		return ""
+	}
+	return s.httpURL(s.ownHost(), s.NameServer.Port)
+}
+
+// BrokerURL is the URL of the broker's HTTP port. It is empty if there is none.
+func (s *Settings) BrokerURL() string {
+	if s.Role == NameServerOnly {
+		return ""
+	}
+	return s.httpURL(s.Broker.AdvertisedHost(), s.Broker.Port)
+}
+
+func (s *Settings) httpURL(host string, serverPort int) string {
+	if !s.HTTP.Enabled {
 		return ""
 	}
 	scheme := "http://"
 	if s.Security.TLS.Serves() {
 		scheme = "https://"
 	}
-	return scheme + netip.AddrPortFrom(server.Addr(), server.Port()+HTTPPortOffset).String()
+	return scheme + hostPort(host, serverPort+HTTPPortOffset)
 }
 
-// resolve reads an IP address or looks up a host name, preferring IPv4. Empty
-// text gives the zero address, which stands for "not set".
-func resolve(text string) (netip.Addr, error) {
-	if text == "" {
-		return netip.Addr{}, nil
+// ConsoleHosts are the names by which a browser may address the console: consoleHosts and the node's own.
+func (s *Settings) ConsoleHosts() []string {
+	if s.Broker.AdvertisedName == "" {
+		return s.HTTP.Hosts
 	}
-	if addr, err := netip.ParseAddr(strings.Trim(text, "[]")); err == nil {
-		return addr.Unmap(), nil
-	}
-	if !hostPattern.MatchString(text) {
-		return netip.Addr{}, errors.New("must be one IP address or host name, without a port")
-	}
-	ctx, cancel := context.WithTimeout(context.Background(), resolveTimeout)
-	defer cancel()
-	found, err := net.DefaultResolver.LookupNetIP(ctx, "ip", text)
-	if err != nil {
-		return netip.Addr{}, fmt.Errorf("must be an IP address or a host name that resolves: %w", err)
-	}
-	return preferIPv4(found), nil
-}
-
-func preferIPv4(addrs []netip.Addr) netip.Addr {
-	first := slices.IndexFunc(addrs, func(a netip.Addr) bool { return a.Unmap().Is4() })
-	return addrs[max(first, 0)].Unmap()
-}
-
-func resolveAdvertised(text string) (netip.Addr, error) {
-	addr, err := resolve(text)
-	if addr.IsUnspecified() || addr.IsMulticast() {
-		return addr, errors.New("must be an address that others can connect to; to listen on all interfaces set bindAddress=0.0.0.0")
-	}
-	return addr, err
+	return append([]string{s.Broker.AdvertisedName}, s.HTTP.Hosts...)
 }
 
 func parseHosts(text string) ([]string, error) {
 	hosts := splitList(text)
-	if slices.ContainsFunc(hosts, func(host string) bool { return !hostPattern.MatchString(host) }) {
+	if slices.ContainsFunc(hosts, func(host string) bool { return !isHostName(host) }) {
 		return nil, errors.New("must be host names without ports, separated by commas")
 	}
 	return hosts, nil
@@ -121,55 +120,58 @@ func ParseNameServers(text string) (addresses []string, _ error) {
 	return addresses, nil
 }
 
-func isHostPort(text string) bool {
-	host, portText, err := net.SplitHostPort(text)
-	port, portErr := strconv.ParseUint(portText, 10, 16)
-	return err == nil && portErr == nil && port != 0 && isHost(host)
-}
-
-func isHost(text string) bool {
-	_, err := netip.ParseAddr(text)
-	return err == nil || hostPattern.MatchString(text)
-}
-
-// deriveAddresses derives whichever of the bound and the advertised address
-// was not set. local lists this machine's addresses.
-func (s *Settings) deriveAddresses(local func() []netip.Addr) (warning string) {
-	bind, advertise := &s.BindAddress, &s.Broker.Advertise
-	loopback := netip.AddrFrom4([4]byte{127, 0, 0, 1})
-	if !bind.IsValid() {
-		*bind = bindFor(cmp.Or(*advertise, loopback))
-	}
+// deriveAddresses derives whichever of the bound and the advertised address was not set,
+// and the IP address that stands in for an advertised name.
+func (s *Settings) deriveAddresses(m machine) (warning string) {
+	bind, advertise, name := &s.BindAddress, &s.Broker.Advertise, s.Broker.AdvertisedName
+	bindGiven := bind.IsValid()
 	switch {
-	case advertise.IsValid():
-		if bind.IsLoopback() && *bind != *advertise {
-			warning = fmt.Sprintf("clients are sent to brokerIP1=%s, but the broker listens only on bindAddress=%s", advertise, bind)
+	case name != "":
+		*advertise = m.addressOf(name)
+		// Many systems give their own name a loopback address, which is not what others find under it.
+		if advertise.IsLoopback() && !isLocalhost(name) && bindGiven && !bind.IsLoopback() {
+			*advertise = netip.Addr{}
 		}
-	case !bind.IsUnspecified():
+		s.Broker.NameUnresolved = !advertise.IsValid()
+	case !advertise.IsValid() && !bindGiven:
+		*advertise = loopback
+	}
+	if !bindGiven {
+		*bind = bindFor(*advertise)
+	}
+	if bind.IsLoopback() && advertise.IsValid() && *bind != *advertise {
+		warning = fmt.Sprintf("clients are sent to brokerIP1=%s, but the broker listens only on bindAddress=%s", s.Broker.AdvertisedHost(), bind)
+	}
+	if !advertise.IsValid() {
 		*advertise = *bind
-	default:
-		if addrs := local(); len(addrs) > 0 {
-			*advertise = preferIPv4(addrs)
-		} else {
-			*advertise = loopback
+	}
+	if advertise.IsUnspecified() {
+		*advertise = cmp.Or(preferIPv4(m.interfaces()), loopback)
+		if advertise.IsLoopback() && name == "" {
 			warning = "no network interface has an address, so clients are sent to 127.0.0.1; set brokerIP1"
 		}
 	}
-	if s.Role == NameServerOnly {
+	switch {
+	case s.Broker.NameUnresolved && !bindGiven:
+		return fmt.Sprintf("brokerIP1=%s does not resolve here; it is taken to be a name that clients know, and the node listens on every interface unless bindAddress is set", name)
+	case s.Role == NameServerOnly:
 		return ""
+	case advertise.IsLoopback() && !bindGiven && name != "" && !isLocalhost(name):
+		return fmt.Sprintf("brokerIP1=%s is %s here, so the node listens on loopback only; set bindAddress to serve other machines", name, advertise)
 	}
 	return warning
 }
 
 // bindFor gives the address to listen on, so as to be reached at an advertised one.
+// The zero address is that of a name which only other machines can resolve.
 func bindFor(advertise netip.Addr) netip.Addr {
 	switch {
 	case advertise.IsLoopback():
 		return advertise
-	case advertise.Is4(): // often a NAT address, which no interface here has
-		return netip.IPv4Unspecified()
+	case advertise.Is6():
+		return netip.IPv6Unspecified()
 	}
-	return netip.IPv6Unspecified()
+	return netip.IPv4Unspecified() // it is often a NAT address, which no interface here has
 }
 
 // interfaceAddresses asks the kernel, sending nothing, for the addresses that

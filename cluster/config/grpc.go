@@ -3,7 +3,6 @@ package config
 import (
 	"errors"
 	"math"
-	"net/netip"
 	"strconv"
 	"strings"
 )
@@ -24,7 +23,7 @@ func (s *Settings) GRPCAddress() string {
 	if s.Role == NameServerOnly || !s.GRPC.Enabled {
 		return ""
 	}
-	return netip.AddrPortFrom(s.Broker.Advertise, uint16(s.GRPC.Port)).String()
+	return hostPort(s.Broker.AdvertisedHost(), s.GRPC.Port)
 }
 
 // grpcPort is a port, or the word "off". Listings leave it out until it is given,

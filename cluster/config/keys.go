@@ -49,7 +49,7 @@ func (s *Settings) keys() table {
 	return append(table{
 		{"storePathRootDir", node, "troupe-data", path(&s.DataDir)},
 		{"bindAddress", node, "", typed(&s.BindAddress, resolve, netip.Addr.String)},
-		{"brokerIP1", node, "", typed(&s.Broker.Advertise, resolveAdvertised, netip.Addr.String)},
+		{"brokerIP1", node, "", advertisedHost(&s.Broker.Advertise, &s.Broker.AdvertisedName)},
 		{"namesrvListenPort", nameServer, "9876", number(0, math.MaxUint16, &s.NameServer.Port)},
 		{"listenPort", node, "", number(0, math.MaxUint16, listenPort)},
 		{"httpEnable", node, "true", boolean(&s.HTTP.Enabled)},
@@ -64,7 +64,8 @@ func (s *Settings) keys() table {
 		{"brokerClusterName", broker, "DefaultCluster", name(&s.Broker.ClusterName)},
 		{"brokerName", broker, "broker-a", name(&s.Broker.Name)},
 		{"namesrvAddr", broker, "", list(&s.Broker.NameServers, ParseNameServers, ";", verbatim)},
-		{"groupAddress", broker, "", optional(checked(isHostPort, "must be host:port", &s.Broker.GroupAddress))},
+		{"advertisedPort", broker, "0", number(0, math.MaxUint16, &s.Broker.AdvertisedPort)},
+		{"groupAddress", broker, "", optional(checked(isDialable, groupAddressRule, &s.Broker.GroupAddress))},
 		{"brokerPermission", liveBroker, "6", number(0, 7, &s.Broker.Permission)},
 		{GRPCPortKey, broker, "8081", grpcPort(&s.GRPC)},
 
@@ -117,7 +118,7 @@ func (s *Settings) keys() table {
 		{"slaveTimeout", broker, "2500", millis(1, &s.Broker.SlaveTimeout)},
 		{"haMasterAddress", broker, "", optional(checked(isHostPort, masterAddressRule, &s.Broker.MasterAddress))},
 		{"haListenPort", broker, "", number(0, math.MaxUint16, &s.Replication.Port)},
-		{"brokerIP2", broker, "", typed(&s.Replication.Advertise, resolveAdvertised, netip.Addr.String)},
+		{"brokerIP2", broker, "", advertisedHost(&s.Replication.Advertise, &s.Replication.AdvertisedName)},
 		{"enableDLegerCommitLog", broker, "false", boolean(&s.Replication.Voting)},
 		{"dLegerGroup", broker, "", optional(name(&s.Replication.Group))},
 		{"dLegerPeers", broker, "", list(&s.Broker.Peers, parsePeers, ";", printPeer)},

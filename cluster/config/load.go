@@ -31,6 +31,7 @@ type Sources struct {
 	DataDir     string   // --data
 	NameServers string   // -n
 	FreePorts   bool     // ports that no source names are 0
+	Lookup      Lookup   // finds the names in brokerIP1 and brokerIP2; SystemLookup if nil
 }
 
 // Load reads and checks the settings. It changes nothing on disk. Warnings are
@@ -44,6 +45,10 @@ func load(sources Sources, defaultTLSFile string) (Settings, []string, error) {
 		return Settings{}, nil, err
 	}
 	l := &loader{settings: Settings{Role: sources.Role, HealthSocket: HealthSocket(sources.Env)}, given: map[string][]entry{}}
+	l.machine = machine{lookup: SystemLookup, interfaces: interfaceAddresses}
+	if sources.Lookup != nil {
+		l.machine.lookup = sources.Lookup
+	}
 	l.keys = l.settings.keys()
 	layers.tlsFile, err = l.readTLSFile(layers, defaultTLSFile)
 	if err != nil {
@@ -140,6 +145,7 @@ func (s Sources) layers() (l layers, err error) {
 // loader has the state of one Load. Its maps and methods go by a key's name in the table.
 type loader struct {
 	settings Settings
+	machine  machine
 	keys     table
 	given    map[string][]entry // weakest first
 	// imageDefaults replace the keys' own defaults.
@@ -254,7 +260,7 @@ func (l *loader) derive() error {
 	s.NameServer.KVConfigPath = cmp.Or(s.NameServer.KVConfigPath, filepath.Join(s.DataDir, "namesrv", "kvConfig.json"))
 	l.deriveGRPC()
 	bindGiven := s.BindAddress.IsValid()
-	if warning := s.deriveAddresses(interfaceAddresses); warning != "" {
+	if warning := s.deriveAddresses(l.machine); warning != "" {
 		l.warn("%s", warning)
 	}
 	if e, given := l.winner("diskMaxUsedSpaceRatio"); given {

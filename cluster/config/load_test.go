@@ -242,7 +242,7 @@ func TestNodeStaysOnLoopbackUnlessToldOtherwise(t *testing.T) {
 		{"127.0.0.1", "203.0.113.9", "127.0.0.1", "203.0.113.9", interfaces, true},
 	} {
 		s := Settings{BindAddress: addr(c.bind), Broker: brokerconfig.Settings{Advertise: addr(c.advertise)}}
-		warning := s.deriveAddresses(func() []netip.Addr { return c.local })
+		warning := s.deriveAddresses(machine{interfaces: func() []netip.Addr { return c.local }})
 		assert.Equal(t, addr(c.wantBind), s.BindAddress, c)
 		assert.Equal(t, addr(c.wantAdvertise), s.Broker.Advertise, c)
 		assert.Equal(t, c.warns, warning != "", c)

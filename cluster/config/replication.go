@@ -19,6 +19,7 @@ const (
 	maxPeers          = 9
 	maxPeerNameBytes  = 64
 	masterAddressRule = "must be the master's replication port as host:port, such as 10.0.0.1:10912"
+	groupAddressRule  = "must be one host:port that clients can connect to, such as broker-a.example.com:10911"
 )
 
 // Replication says where a broker meets the others of its group.
@@ -26,16 +27,17 @@ type Replication struct {
 	// Voting is enableDLegerCommitLog, and Group is dLegerGroup.
 	Voting bool
 	Group  string
-	// Advertise is brokerIP2. A member of a voting group goes by its entry among the peers instead.
-	Advertise netip.Addr
-	Bind      netip.Addr
-	Port      int // 0 until the broker's own port is known
+	// Advertise or else AdvertisedName is brokerIP2. A member of a voting group goes by its entry among the peers instead.
+	Advertise      netip.Addr
+	AdvertisedName string
+	Bind           netip.Addr
+	Port           int // 0 until the broker's own port is known
 }
 
 // SetReplicaPort records the port on which a master or a slave listens for replicas.
 func (s *Settings) SetReplicaPort(port int) {
 	s.Replication.Port = port
-	s.Broker.ReplicaAddress = netip.AddrPortFrom(s.Replication.Advertise, uint16(port)).String()
+	s.Broker.ReplicaAddress = hostPort(cmp.Or(s.Replication.AdvertisedName, s.Replication.Advertise.String()), port)
 }
 
 func brokerRole(b *brokerconfig.Settings) value {
@@ -90,8 +92,7 @@ func parsePeer(item string) (brokerconfig.Peer, error) {
 	if len(name) > maxPeerNameBytes || !namePattern.MatchString(name) || !isHostPort(address) {
 		return brokerconfig.Peer{}, fmt.Errorf("%s is not NAME-host:port, with a name of up to %d bytes", quote(item), maxPeerNameBytes)
 	}
-	host, _, _ := net.SplitHostPort(address)
-	if addr, err := netip.ParseAddr(host); err == nil && (addr.IsUnspecified() || addr.IsMulticast()) {
+	if !isDialable(address) {
 		return brokerconfig.Peer{}, fmt.Errorf("%s has no address that the other members can connect to", quote(item))
 	}
 	return brokerconfig.Peer{Name: name, Address: address}, nil
@@ -101,7 +102,10 @@ func parsePeer(item string) (brokerconfig.Peer, error) {
 // derives its replication address. bindGiven says that a source has named bindAddress.
 func (l *loader) deriveReplication(bindGiven bool) error {
 	s := &l.settings
-	s.Replication.Advertise = cmp.Or(s.Replication.Advertise, s.Broker.Advertise)
+	ownHost := s.Replication.Advertise.IsValid() || s.Replication.AdvertisedName != ""
+	if !ownHost {
+		s.Replication.Advertise, s.Replication.AdvertisedName = s.Broker.Advertise, s.Broker.AdvertisedName
+	}
 	s.Replication.Bind = s.BindAddress
 	if s.Role == NameServerOnly {
 		return nil
@@ -119,8 +123,12 @@ func (l *loader) deriveReplication(bindGiven bool) error {
 	case !slave && s.Broker.ID != 0:
 		return l.refuse("brokerId", errors.New("a master's must be 0; for a slave set brokerRole=SLAVE, and for a voting group enableDLegerCommitLog=true"))
 	}
-	if !bindGiven && s.Replication.Advertise != s.Broker.Advertise {
-		s.Replication.Bind = bindFor(s.Replication.Advertise)
+	if ownHost && !bindGiven {
+		reachedAt := s.Replication.Advertise
+		if name := s.Replication.AdvertisedName; name != "" {
+			reachedAt = l.machine.addressOf(name)
+		}
+		s.Replication.Bind = bindFor(reachedAt)
 	}
 	switch port := s.Replication.Port; {
 	case port == 0 && s.Broker.Port == math.MaxUint16:
@@ -153,11 +161,11 @@ func (l *loader) deriveMember(bindGiven bool) error {
 		var err error
 		s.Replication.Bind, err = resolve(host)
 		if err != nil {
-			return l.refuse("dLegerPeers", fmt.Errorf("this member's host %w", err))
+			return l.refuse("dLegerPeers", fmt.Errorf("this member's host %w; with bindAddress set it need not resolve here", err))
 		}
 	}
-	if s.Broker.Advertise.IsLoopback() && !s.Replication.Bind.IsLoopback() {
-		l.warn("this member meets its group at %s, but clients are sent to %s; set brokerIP1", s.Broker.ReplicaAddress, s.Broker.Advertise)
+	if s.Broker.Advertise.IsLoopback() && !s.Broker.NameUnresolved && !s.Replication.Bind.IsLoopback() {
+		l.warn("this member meets its group at %s, but clients are sent to %s; set brokerIP1", s.Broker.ReplicaAddress, s.Broker.AdvertisedHost())
 	}
 	if listed, err := netip.ParseAddr(host); err == nil && s.Replication.Bind.IsLoopback() && !listed.IsLoopback() {
 		l.warn("the other members are sent to %s, but this one listens only on bindAddress=%s", s.Broker.ReplicaAddress, s.BindAddress)

@@ -8,11 +8,9 @@ import (
 	"log/slog"
 	"net/http"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/troupemq/troupe/cluster/config"
-	"github.com/troupemq/troupe/messages/rpc"
 )
 
 const (
@@ -35,20 +33,6 @@ var addressClient = &http.Client{
 	Timeout:       addressTimeout,
 	Transport:     &http.Transport{DisableKeepAlives: true, MaxResponseHeaderBytes: maxAddressBytes},
 	CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
-}
-
-// follow reports each new list until stop is called.
-func (a *addressServer) follow(changed func([]string)) (stop func()) {
-	ctx, cancel := context.WithCancel(context.Background())
-	var running sync.WaitGroup
-	running.Go(func() {
-		for rpc.Sleep(ctx, a.Interval) {
-			if a.refresh(ctx) {
-				changed(a.list)
-			}
-		}
-	})
-	return func() { cancel(); running.Wait() }
 }
 
 // refresh reports whether the list has changed. A failure is logged when it begins.

@@ -26,8 +26,9 @@ func (t *tcpNetwork) serveGRPC(n *Node, listeners []net.Listener) *grpcGateway {
 		Links: t.links, Security: t.security, Log: t.log}
 	g := &grpcGateway{node: n}
 	// The watcher comes first, so that not even the first client takes this broker for the whole cluster.
-	options.RouteWatcher = g.startWatcher(t.nameServers)
+	options.RouteWatcher = g.startWatcher(n.nameServers.list)
 	g.server = remote.ServeGRPC(options, listeners...)
+	n.nameServers.onChange = g.setNameServers
 	return g
 }
 

@@ -14,7 +14,6 @@ package node
 import (
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"sync"
 	"sync/atomic"
@@ -48,7 +47,8 @@ type Node struct {
 	Registry, ClusterAdmin *actor.PID
 	Broker                 *actors.Broker
 
-	env Env
+	env         Env
+	nameServers nameServers
 	// nameServerUsers are the users of ACL 2.0 that the registry has last published.
 	nameServerUsers atomic.Pointer[acl.Table]
 	// folder is claimed, and not yet the broker's.
@@ -66,6 +66,7 @@ func Start(ctx context.Context, settings config.Settings, env Env) (*Node, error
 		return nil, errors.Join(err, n.Close())
 	}
 	env.Network.Serve(n)
+	n.followNameServers()
 	return n, nil
 }
 
@@ -78,12 +79,12 @@ func (n *Node) start(ctx context.Context) (err error) {
 			return err
 		}
 	}
-	nameServers, err := n.env.Network.Open(ctx, n.System, &n.Settings)
+	err = n.env.Network.Open(ctx, n.System, &n.Settings)
 	if err == nil && hasNameServer {
 		err = n.startRegistry()
 	}
 	if err == nil && hasBroker {
-		err = n.startBroker(ctx, nameServers)
+		err = n.startBroker(ctx)
 	}
 	if err == nil && hasNameServer {
 		n.ClusterAdmin, err = actors.StartClusterAdmin(n.System, n.Registry, n.dialBroker, n.env.Log)
@@ -110,7 +111,7 @@ func (n *Node) startRegistry() (err error) {
 	return err
 }
 
-func (n *Node) startBroker(ctx context.Context, nameServers []string) (err error) {
+func (n *Node) startBroker(ctx context.Context) (err error) {
 	live := n.Settings // only the broker actor reads and changes this copy
 	n.Broker, err = actors.StartBroker(ctx, n.System, actors.BrokerConfig{
 		Settings:   live.Broker,
@@ -118,11 +119,14 @@ func (n *Node) startBroker(ctx context.Context, nameServers []string) (err error
 		LiveKeys:   n.Settings.LiveKeys(),
 		Update: func(properties string) (_ brokerconfig.Settings, err error) {
 			live, err = n.Settings.Update(properties)
+			if err == nil {
+				n.nameServers.configure(live.Broker.NameServers)
+			}
 			return live.Broker, err
 		},
 		Folder:      n.folder,
 		MemoryBytes: n.env.MemoryBytes,
-		NameServers: n.dialNameServers(nameServers),
+		NameServers: n.findNameServers(ctx),
 		Dial:        func(address string) *actor.PID { return n.env.Network.Dial(address, remote.ReplicaTarget) },
 		Log:         n.env.Log,
 	})
@@ -141,36 +145,12 @@ func (n *Node) users() (broker, nameServer func() *acl.Table) {
 	return broker, nameServer
 }
 
-// SetNameServers has the broker register with these name servers from now on, and with the one in this process.
-func (n *Node) SetNameServers(addresses []string) {
-	n.Broker.SetNameServers(n.dialNameServers(addresses))
-}
-
 // dialBroker reaches this process's own broker directly, whatever address it gives to clients.
 func (n *Node) dialBroker(address string) *actor.PID {
 	if n.Broker != nil && address == n.Settings.BrokerAddress() {
 		return n.Broker.PID
 	}
 	return n.env.Network.Dial(address, link.BrokerTarget)
-}
-
-// dialNameServers addresses the name servers in a list, and the one in this process.
-func (n *Node) dialNameServers(addresses []string) (pids []*actor.PID) {
-	if n.Registry != nil {
-		pids = append(pids, n.Registry)
-	}
-	for _, address := range addresses {
-		if n.Registry == nil || !n.isOwnNameServer(address) {
-			pids = append(pids, n.env.Network.Dial(address, link.RegistryTarget))
-		}
-	}
-	return pids
-}
-
-// isOwnNameServer recognises the name server in this process, which a broker.conf often lists.
-func (n *Node) isOwnNameServer(address string) bool {
-	port := n.Settings.NameServer.Port
-	return address == n.Settings.NameServerAddress() || address == fmt.Sprint("localhost:", port) || address == fmt.Sprint("127.0.0.1:", port)
 }
 
 // Close leaves the routes, answers the requests in flight, syncs the store and
@@ -192,6 +172,7 @@ func (n *Node) stop(leave bool) error {
 	ctx, cancel := context.WithTimeout(context.Background(), stopTimeout)
 	defer cancel()
 	var errs []error
+	n.nameServers.stopFollowing()
 	n.env.Network.Shutdown(drain, HTTPTraffic)
 	if n.ClusterAdmin != nil {
 		errs = append(errs, actors.Stop(ctx, n.System, n.ClusterAdmin))
@@ -223,15 +204,17 @@ type Env struct {
 	Network     Network
 	MemoryBytes int64
 	Log         *slog.Logger
+	// Lookup finds the addresses of name servers, with fetchNameSrvAddrByDnsLookup.
+	Lookup config.Lookup
 	// Trace, if set, is given to actors.Trace before any actor starts.
 	Trace func(actor string, message any)
 }
 
 // Network connects one node with clients and other nodes. A start that fails may skip Open and Serve.
 type Network interface {
-	// Open comes before any actor starts. It takes the node's ports, puts those that were left
-	// to chance in the settings, and returns the name servers that a broker is to register with.
-	Open(ctx context.Context, system *actor.ActorSystem, settings *config.Settings) (nameServers []string, _ error)
+	// Open comes before any actor starts. It takes the node's ports, and puts those that were left
+	// to chance in the settings.
+	Open(ctx context.Context, system *actor.ActorSystem, settings *config.Settings) error
 	// Dial addresses one of the link's targets on the node at host:port. It does not wait.
 	Dial(address, target string) *actor.PID
 	// Serve starts to pass requests to the node's actors.
@@ -246,7 +229,7 @@ type Network interface {
 type Traffic int
 
 const (
-	// HTTPTraffic is the console, metrics and health checks, and asking the address server.
+	// HTTPTraffic is the console, metrics and health checks.
 	HTTPTraffic Traffic = iota
 	// ClientTraffic is what producers and consumers send to the broker.
 	ClientTraffic

@@ -30,7 +30,7 @@ func RealEnv(settings *config.Settings, log *slog.Logger) (Env, error) {
 		return Env{}, err
 	}
 	network := &tcpNetwork{security: security, log: log}
-	return Env{Runtime: runtime.Real(), Disk: vfs.OS{}, Network: network, MemoryBytes: memoryBytes(), Log: log}, nil
+	return Env{Runtime: runtime.Real(), Disk: vfs.OS{}, Network: network, MemoryBytes: memoryBytes(), Log: log, Lookup: config.SystemLookup}, nil
 }
 
 // memoryBytes is the machine's memory or, if that is less, the limit that Go's collector keeps to.
@@ -44,32 +44,20 @@ type tcpNetwork struct {
 	system *actor.ActorSystem
 	links  *link.Hub
 	// ports are bound, and not yet served.
-	ports         ports
-	addressServer addressServer
-	// nameServers are those of the start.
-	nameServers []string
+	ports ports
 	// shutdowns has what ends each kind of traffic.
 	shutdowns [PeerTraffic + 1][]func(context.Context)
 	// accessGuard is nil unless a broker has access control on.
 	accessGuard *actor.PID
 }
 
-func (t *tcpNetwork) Open(ctx context.Context, system *actor.ActorSystem, settings *config.Settings) ([]string, error) {
+func (t *tcpNetwork) Open(_ context.Context, system *actor.ActorSystem, settings *config.Settings) error {
 	t.system, t.links = system, link.NewHub(system, t.log)
 	t.links.SetCredentials(t.security.Credentials())
 	if err := t.ports.listen(settings); err != nil {
-		return nil, err
+		return err
 	}
-	if err := t.ports.listenForGRPC(settings, t.log); err != nil {
-		return nil, err
-	}
-	t.addressServer = addressServer{AddressServer: settings.AddressServer, log: t.log}
-	t.nameServers = settings.Broker.NameServers
-	if t.addressServer.Enabled {
-		t.addressServer.refresh(ctx)
-		t.nameServers = t.addressServer.list
-	}
-	return t.nameServers, nil
+	return t.ports.listenForGRPC(settings, t.log)
 }
 
 func (t *tcpNetwork) Dial(address, target string) *actor.PID { return t.links.PID(address, target) }
@@ -84,21 +72,12 @@ func (t *tcpNetwork) Serve(n *Node) {
 	if n.Registry != nil {
 		t.serve(PeerTraffic, remote.Options{Registry: n.Registry, ClusterAdmin: n.ClusterAdmin}, t.ports.nameServer)
 	}
-	setNameServers := n.SetNameServers
 	if len(t.ports.grpc) > 0 {
 		gateway := t.serveGRPC(n, t.ports.grpc)
 		t.shutdowns[ClientTraffic] = append(t.shutdowns[ClientTraffic], gateway.shutdown)
-		setNameServers = func(addresses []string) {
-			n.SetNameServers(addresses)
-			gateway.setNameServers(addresses)
-		}
 	}
 	t.serveHTTP(n)
 	t.ports = ports{}
-	if t.addressServer.Enabled {
-		stop := t.addressServer.follow(setNameServers)
-		t.shutdowns[HTTPTraffic] = append(t.shutdowns[HTTPTraffic], func(context.Context) { stop() })
-	}
 }
 
 func (t *tcpNetwork) serve(traffic Traffic, options remote.Options, listeners []net.Listener) {
@@ -152,7 +131,7 @@ func (t *tcpNetwork) serveHTTP(n *Node) {
 	serve(t.listenForHealth(n.Settings.HealthSocket))
 	options.Profiles, options.Security = n.Settings.HTTP.Profiles, t.security
 	serve(t.ports.brokerHTTP)
-	options.ClusterAdmin, options.Hosts = asker(n.ClusterAdmin), n.Settings.HTTP.Hosts
+	options.ClusterAdmin, options.Hosts = asker(n.ClusterAdmin), n.Settings.ConsoleHosts()
 	serve(t.ports.nameServerHTTP)
 }
 

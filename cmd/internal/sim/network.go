@@ -122,7 +122,7 @@ func (n *Network) newEndpoint(address string) *endpoint {
 }
 
 // Open lets the system send, and answers reach it. Requests do once it serves.
-func (e *endpoint) Open(_ context.Context, system *actor.ActorSystem, settings *config.Settings) ([]string, error) {
+func (e *endpoint) Open(_ context.Context, system *actor.ActorSystem, _ *config.Settings) error {
 	system.ProcessRegistry.RegisterAddressResolver(func(pid *actor.PID) (actor.Process, bool) {
 		to, ok := strings.CutPrefix(pid.Address, addressPrefix)
 		return remoteProcess{e, to}, ok
@@ -130,7 +130,7 @@ func (e *endpoint) Open(_ context.Context, system *actor.ActorSystem, settings *
 	e.network.mu.Lock()
 	defer e.network.mu.Unlock()
 	e.system, e.network.endpoints[e.address] = system, e
-	return settings.Broker.NameServers, nil
+	return nil
 }
 
 func (*endpoint) Dial(address, target string) *actor.PID {
