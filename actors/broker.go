@@ -41,7 +41,8 @@ type BrokerConfig struct {
 	Folder *datadir.Dir
 	// MemoryBytes is the machine's memory.
 	MemoryBytes int64
-	NameServers []*actor.PID
+	// NameServers is called once, after Update has had the live settings of the data folder.
+	NameServers func() []*actor.PID
 	// Dial addresses the Replica of the broker that has a replication address.
 	Dial func(address string) *actor.PID
 	Log  *slog.Logger
@@ -71,7 +72,8 @@ func StartBroker(ctx context.Context, system *actor.ActorSystem, config BrokerCo
 	b := &Broker{system: system, persistence: persist.New(v, publishers.Store, publishers.Disk, config.Log, config.Folder, system.NewLocalPID("broker"))}
 	p := b.persistence
 	b.Replica = p.Replica
-	b.nameServers.Store(&config.NameServers)
+	nameServers := config.NameServers()
+	b.nameServers.Store(&nameServers)
 	p.OpeningLeadership = replica.OpeningLeadership
 	p.ReplicaProps = replica.Props(replica.Config{View: v, OpenStore: publishers.Store.Current, Log: config.Log, Dial: config.Dial, NameServers: func() []*actor.PID { return *b.nameServers.Load() },
 		Broker: p.Broker, Supervisor: p.Supervisor, Writer: p.Writer, Flush: p.Flush, Reput: p.Reput})
@@ -81,7 +83,7 @@ func StartBroker(ctx context.Context, system *actor.ActorSystem, config BrokerCo
 	}
 	settings.Restore(first.State)
 	props, router := broker.New(system, broker.Config{View: v, Publisher: publishers.Catalog, Log: config.Log, Persistence: b.persistence, First: first,
-		NameServers: config.NameServers, Properties: config.Properties, Settings: settings})
+		NameServers: nameServers, Properties: config.Properties, Settings: settings})
 	if _, err := system.Root.SpawnNamed(props, b.persistence.Broker.Id); err != nil {
 		return nil, errors.Join(err, b.release(false))
 	}

@@ -29,7 +29,7 @@ func (r *testNode) startLive(keys brokerconfig.LiveKeys, update func(properties 
 	folder, err := datadir.Claim(r.disk, "/data")
 	require.NoError(r, err)
 	r.broker, err = actors.StartBroker(r.Context(), r.system, actors.BrokerConfig{Settings: r.settings, Folder: folder,
-		Properties: func() string { return "" }, NameServers: []*actor.PID{r.registry}, MemoryBytes: 1 << 30,
+		Properties: func() string { return "" }, NameServers: func() []*actor.PID { return []*actor.PID{r.registry} }, MemoryBytes: 1 << 30,
 		Log: slog.New(slog.NewTextHandler(&r.log, nil)), LiveKeys: keys, Update: update})
 	require.NoError(r, err)
 	r.node.Broker = r.broker

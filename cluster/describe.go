@@ -41,10 +41,8 @@ func (n *Node) String() string {
 			line("Group", "%s (groupAddress, which must lead to every broker named %s)", broker.GroupAddress, broker.Name)
 		}
 		line("gRPC", "%s", n.describeGRPC())
-		if n.node.Settings.AddressServer.Enabled {
-			line("Registers at", "the name servers that %s lists", n.node.Settings.AddressServer.URL)
-		} else if n.node.Registry == nil {
-			line("Registers at", "%s", strings.Join(broker.NameServers, ", "))
+		if nameServers := n.describeRegistration(); nameServers != "" {
+			line("Registers at", "%s", nameServers)
 		}
 	}
 	if console, site := n.Console(), n.node.Settings.BrokerURL(); console != "" {
@@ -82,6 +80,18 @@ func (n *Node) describeNameServer() string {
 		return fmt.Sprintf("%s (or %s)", n.NameServer(), named)
 	}
 	return n.NameServer()
+}
+
+// describeRegistration is empty for a broker that has only the name server in its process.
+func (n *Node) describeRegistration() string {
+	settings, configured := &n.node.Settings, strings.Join(n.node.ConfiguredNameServers(), ", ")
+	switch {
+	case configured == "" && settings.AddressServer.Enabled:
+		return fmt.Sprintf("the name servers that %s lists", settings.AddressServer.URL)
+	case configured != "" && settings.LookUpNameServers:
+		return "every address of " + configured
+	}
+	return configured
 }
 
 func describePorts(broker *brokerconfig.Settings) string {

@@ -202,7 +202,9 @@ type NodeSettings struct {
 	// The brokerPermission that was set while it ran, if any.
 	Permission string `protobuf:"bytes,2,opt,name=permission,proto3" json:"permission,omitempty"`
 	// Changes that the log does not have yet, at most one for each key.
-	Pending       []*SettingChange `protobuf:"bytes,3,rep,name=pending,proto3" json:"pending,omitempty"`
+	Pending []*SettingChange `protobuf:"bytes,3,rep,name=pending,proto3" json:"pending,omitempty"`
+	// The namesrvAddr that was set while it ran, if any.
+	NameServers   string `protobuf:"bytes,4,opt,name=name_servers,json=nameServers,proto3" json:"name_servers,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -258,6 +260,13 @@ func (x *NodeSettings) GetPending() []*SettingChange {
 	return nil
 }
 
+func (x *NodeSettings) GetNameServers() string {
+	if x != nil {
+		return x.NameServers
+	}
+	return ""
+}
+
 var File_troupe_v1_settings_proto protoreflect.FileDescriptor
 
 const file_troupe_v1_settings_proto_rawDesc = "" +
@@ -276,7 +285,7 @@ const file_troupe_v1_settings_proto_rawDesc = "" +
 	"\x12ChangeLiveSettings\x12\x15\n" +
 	"\x06log_id\x18\x01 \x01(\x04R\x05logId\x122\n" +
 	"\achanges\x18\x02 \x03(\v2\x18.troupe.v1.SettingChangeR\achanges:\t\x8a\xb5\x18\x05\n" +
-	"\x01\x04 \x06\"\xea\x01\n" +
+	"\x01\x04 \x06\"\x8d\x02\n" +
 	"\fNodeSettings\x12G\n" +
 	"\n" +
 	"configured\x18\x01 \x03(\v2'.troupe.v1.NodeSettings.ConfiguredEntryR\n" +
@@ -284,7 +293,8 @@ const file_troupe_v1_settings_proto_rawDesc = "" +
 	"\n" +
 	"permission\x18\x02 \x01(\tR\n" +
 	"permission\x122\n" +
-	"\apending\x18\x03 \x03(\v2\x18.troupe.v1.SettingChangeR\apending\x1a=\n" +
+	"\apending\x18\x03 \x03(\v2\x18.troupe.v1.SettingChangeR\apending\x12!\n" +
+	"\fname_servers\x18\x04 \x01(\tR\vnameServers\x1a=\n" +
 	"\x0fConfiguredEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B%Z#github.com/troupemq/troupe/messagesb\x06proto3"

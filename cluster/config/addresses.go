@@ -34,8 +34,11 @@ func (s *Settings) NameServerAddress() string {
 	case s.Security.TLS.Serves() && !s.Broker.NameUnresolved:
 		return s.NameServerByName()
 	}
-	return hostPort(s.ownIP().String(), s.NameServer.Port)
+	return s.NameServerByIP()
 }
+
+// NameServerByIP is the name server's address with an IP address.
+func (s *Settings) NameServerByIP() string { return hostPort(s.ownIP().String(), s.NameServer.Port) }
 
 // NameServerByName is the name server's address with the host name in brokerIP1, if that leads to it.
 func (s *Settings) NameServerByName() string { return hostPort(s.ownHost(), s.NameServer.Port) }
@@ -107,6 +110,9 @@ func parseHosts(text string) ([]string, error) {
 	return hosts, nil
 }
 
+// MaxNameServers is the most that a broker registers with.
+const MaxNameServers = 64
+
 // ParseNameServers reads a list as namesrvAddr has it, and drops repeats.
 func ParseNameServers(text string) (addresses []string, _ error) {
 	for _, item := range splitList(text) {
@@ -115,6 +121,9 @@ func ParseNameServers(text string) (addresses []string, _ error) {
 		}
 		if !slices.Contains(addresses, item) {
 			addresses = append(addresses, item)
+		}
+		if len(addresses) > MaxNameServers {
+			return nil, fmt.Errorf("must list at most %d name servers", MaxNameServers)
 		}
 	}
 	return addresses, nil

@@ -58,12 +58,14 @@ func isHostPort(text string) bool {
 
 // isDialable reports whether text is a host:port that names one machine, unlike 0.0.0.0:10911.
 func isDialable(text string) bool {
-	address, err := netip.ParseAddrPort(text)
-	return isHostPort(text) && (err != nil || namesOneMachine(address.Addr()))
+	host, port, _ := net.SplitHostPort(text)
+	addr, _ := netip.ParseAddr(host) // zero for a name
+	strayBrackets := text != net.JoinHostPort(host, port)
+	return isHostPort(text) && !strayBrackets && namesOneMachine(addr)
 }
 
 func namesOneMachine(addr netip.Addr) bool {
-	addr = addr.Unmap()
+	addr = addr.Unmap().WithZone("")
 	return !addr.IsUnspecified() && !addr.IsMulticast()
 }
 

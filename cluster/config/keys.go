@@ -63,7 +63,7 @@ func (s *Settings) keys() table {
 
 		{"brokerClusterName", broker, "DefaultCluster", name(&s.Broker.ClusterName)},
 		{"brokerName", broker, "broker-a", name(&s.Broker.Name)},
-		{"namesrvAddr", broker, "", list(&s.Broker.NameServers, ParseNameServers, ";", verbatim)},
+		{"namesrvAddr", liveBroker, "", list(&s.Broker.NameServers, ParseNameServers, ";", verbatim)},
 		{"advertisedPort", broker, "0", number(0, math.MaxUint16, &s.Broker.AdvertisedPort)},
 		{"groupAddress", broker, "", optional(checked(isDialable, groupAddressRule, &s.Broker.GroupAddress))},
 		{"brokerPermission", liveBroker, "6", number(0, 7, &s.Broker.Permission)},
@@ -124,6 +124,7 @@ func (s *Settings) keys() table {
 		{"dLegerPeers", broker, "", list(&s.Broker.Peers, parsePeers, ";", printPeer)},
 		{"dLegerSelfId", broker, "", optional(name(&s.Broker.Member))},
 
+		{"fetchNameSrvAddrByDnsLookup", broker, "false", boolean(&s.LookUpNameServers)},
 		{"fetchNamesrvAddrByAddressServer", broker, "false", boolean(&s.AddressServer.Enabled)},
 		{"addressServerUrl", broker, "", optional(checked(isPlainURL, urlRule, &s.AddressServer.URL))},
 		{"rocketmq.namesrv.domain", broker, "", optional(checked(isDomain, domainRule, &s.AddressServer.Domain))},

@@ -50,7 +50,11 @@ func (s Settings) parseUpdate(properties string) (map[string]string, error) {
 		case strings.EqualFold(e.value, clearWord):
 			values[k.name] = ""
 		default:
-			if err := k.apply(e); err != nil {
+			err := k.apply(e)
+			if err == nil && k.value.print() == "" {
+				err = k.refuse(e, errors.New("must not be empty"))
+			}
+			if err != nil {
 				problems = append(problems, fmt.Errorf("%w; or %q, to go back to the configured value", err, clearWord))
 			}
 			values[k.name] = k.value.print()

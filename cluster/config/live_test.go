@@ -1,6 +1,7 @@
 package config
 
 import (
+	"fmt"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -20,6 +21,22 @@ func TestLiveKeysHaveOneSpellingFromEverySource(t *testing.T) {
 	assert.Equal(t, map[string]string{"fileReservedTime": "", "deleteWhen": "07"}, values)
 	_, err = live.Parse("fileReservedTime=")
 	assert.ErrorContains(t, err, `or "clear"`)
+}
+
+func TestALiveListOfNameServersMustBeGood(t *testing.T) {
+	live := loadClean(t, Sources{}).LiveKeys()
+	values, err := live.Parse("namesrvAddr=b:1, a:1;b:1")
+	require.NoError(t, err)
+	assert.Equal(t, map[string]string{"namesrvAddr": "b:1;a:1"}, values)
+
+	var tooMany string
+	for port := range MaxNameServers + 1 {
+		tooMany += fmt.Sprintf("a:%d;", port+1)
+	}
+	for list, want := range map[string]string{"": "must not be empty", " ; ": "must not be empty", "a:1;b": "not host:port", "a:1@127.0.0.1": "not host:port", tooMany: "at most 64"} {
+		_, err := live.Parse("namesrvAddr=" + list)
+		assert.ErrorContains(t, err, want, list)
+	}
 }
 
 func TestALiveKeysDefaultIsSpeltAsItPrints(t *testing.T) {

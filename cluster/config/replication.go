@@ -104,7 +104,11 @@ func (l *loader) deriveReplication(bindGiven bool) error {
 	s := &l.settings
 	ownHost := s.Replication.Advertise.IsValid() || s.Replication.AdvertisedName != ""
 	if !ownHost {
-		s.Replication.Advertise, s.Replication.AdvertisedName = s.Broker.Advertise, s.Broker.AdvertisedName
+		s.Replication.Advertise = s.Broker.Advertise
+		// Slaves are unlikely to resolve a name that this broker cannot. But a certificate may have nothing else.
+		if !s.Broker.NameUnresolved || s.Security.TLS.Serves() {
+			s.Replication.AdvertisedName = s.Broker.AdvertisedName
+		}
 	}
 	s.Replication.Bind = s.BindAddress
 	if s.Role == NameServerOnly {

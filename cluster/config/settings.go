@@ -45,6 +45,9 @@ type Settings struct {
 	Security      remote.SecurityOptions
 	TLSFile       string // absolute; empty if none was read
 
+	// LookUpNameServers: each name in namesrvAddr stands for all of its addresses.
+	LookUpNameServers bool
+
 	// HealthSocket is the path of the Unix socket for a container's health check, or empty.
 	HealthSocket string
 

@@ -85,6 +85,9 @@ func TestEveryKeyIsDocumentedWithItsDefault(t *testing.T) {
 		if k.defaultText != "" {
 			row = "| " + row + " | `" + k.defaultText + "` |"
 		}
+		if k.scope == liveBroker && k.defaultText == "" {
+			row += " | see meaning |"
+		}
 		if k.scope == liveBroker {
 			row += " yes |"
 		}

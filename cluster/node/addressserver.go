@@ -16,7 +16,6 @@ import (
 const (
 	addressTimeout  = 3 * time.Second
 	maxAddressBytes = 16 << 10
-	maxNameServers  = 64
 )
 
 // addressServer keeps the list of name servers that an HTTP server gives.
@@ -35,19 +34,16 @@ var addressClient = &http.Client{
 	CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 }
 
-// refresh reports whether the list has changed. A failure is logged when it begins.
-func (a *addressServer) refresh(ctx context.Context) bool {
+// refresh keeps the last list if the server gives none. A failure is logged when it begins.
+func (a *addressServer) refresh(ctx context.Context) {
 	list, err := a.fetch(ctx)
 	if err != nil && !a.failing && ctx.Err() == nil {
 		a.log.Warn("the address server gives no list; keeping the name servers as they are, and trying on", "url", a.URL, "error", err, "nameServers", a.list)
 	}
 	a.failing = err != nil
-	if a.failing || slices.Equal(list, a.list) {
-		return false
+	if err == nil {
+		a.list = list
 	}
-	a.list = list
-	a.log.Info("the address server lists the name servers", "nameServers", list)
-	return true
 }
 
 func (a *addressServer) fetch(ctx context.Context) ([]string, error) {
@@ -70,8 +66,8 @@ func (a *addressServer) fetch(ctx context.Context) ([]string, error) {
 		return nil, err
 	}
 	list, err := config.ParseNameServers(string(body))
-	if err == nil && (len(list) == 0 || len(list) > maxNameServers) {
-		err = fmt.Errorf("the reply lists %d name servers, and must list 1 to %d", len(list), maxNameServers)
+	if err == nil && len(list) == 0 {
+		err = errors.New("the reply lists no name server")
 	}
 	slices.Sort(list)
 	return list, err

@@ -112,6 +112,7 @@ func (n *Node) startRegistry() (err error) {
 }
 
 func (n *Node) startBroker(ctx context.Context) (err error) {
+	n.prepareNameServers()
 	live := n.Settings // only the broker actor reads and changes this copy
 	n.Broker, err = actors.StartBroker(ctx, n.System, actors.BrokerConfig{
 		Settings:   live.Broker,
@@ -126,7 +127,7 @@ func (n *Node) startBroker(ctx context.Context) (err error) {
 		},
 		Folder:      n.folder,
 		MemoryBytes: n.env.MemoryBytes,
-		NameServers: n.findNameServers(ctx),
+		NameServers: func() []*actor.PID { return n.firstNameServers(ctx) },
 		Dial:        func(address string) *actor.PID { return n.env.Network.Dial(address, remote.ReplicaTarget) },
 		Log:         n.env.Log,
 	})

@@ -3,6 +3,7 @@ package link
 import (
 	"context"
 	"crypto/tls"
+	"errors"
 	"fmt"
 	"net"
 	"sync"
@@ -88,7 +89,12 @@ func (s *stream) dialAndRun() error {
 	timeout := time.AfterFunc(limit, func() { s.abort(fmt.Errorf("no connection within %v", limit)) })
 	defer timeout.Stop()
 
-	socket, err := new(net.Dialer).DialContext(s.ctx, "tcp", s.peer)
+	host, dialled := SplitPinned(s.peer)
+	if dialled == "" {
+		return errors.New("the name has no address")
+	}
+	// A name is looked up at every dial, since the node behind it may have moved.
+	socket, err := new(net.Dialer).DialContext(s.ctx, "tcp", dialled)
 	if err != nil {
 		return err
 	}
@@ -99,7 +105,7 @@ func (s *stream) dialAndRun() error {
 	handshake := handshakeState{nonce: newNonce(), accessKey: credentials.AccessKey}
 	var carrier net.Conn = conn
 	if credentials.TLS != nil {
-		carrier, handshake.tls, err = credentials.encrypt(s.ctx, conn, s.peer)
+		carrier, handshake.tls, err = credentials.encrypt(s.ctx, conn, host)
 		if err != nil {
 			return fmt.Errorf("no TLS: %w", err)
 		}
@@ -132,10 +138,10 @@ func (s *stream) dialAndRun() error {
 	return errEnded
 }
 
-func (c Credentials) encrypt(ctx context.Context, conn net.Conn, address string) (net.Conn, *tls.ConnectionState, error) {
+func (c Credentials) encrypt(ctx context.Context, conn net.Conn, host string) (net.Conn, *tls.ConnectionState, error) {
 	config := c.TLS().Clone()
 	if config.ServerName == "" {
-		config.ServerName, _, _ = net.SplitHostPort(address) // it has just been dialled
+		config.ServerName = host
 	}
 	if c.CheckPeer != nil { // a session's own ServerName is empty for an IP address
 		config.VerifyConnection = func(session tls.ConnectionState) error { return c.CheckPeer(config.ServerName, &session) }

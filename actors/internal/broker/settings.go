@@ -54,7 +54,7 @@ func (s *Settings) Start(configured brokerconfig.Settings) error {
 		var err error
 		s.lastStart, err = s.Folder.NodeSettings()
 		if errors.Is(err, datadir.ErrDamagedSettings) {
-			s.Log.Warn("cannot tell what the settings were at the last start; set a live brokerPermission again, if there was one", "error", err)
+			s.Log.Warn("cannot tell what the settings were at the last start; set a live brokerPermission or namesrvAddr again, if there was one", "error", err)
 		} else if err != nil {
 			return fmt.Errorf("read the settings of the last start: %w", err)
 		}

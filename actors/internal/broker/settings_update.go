@@ -57,18 +57,17 @@ func (b *broker) updateSettings(msg *messages.UpdateSettings) proto.Message {
 			return messages.Errorf(messages.Error_NO_PERMISSION, "%s cannot be changed while the broker runs: it is in configBlackList", key)
 		}
 	}
-	permission, setsPermission := values[livesettings.PermissionKey]
-	delete(values, livesettings.PermissionKey)
 	var changes []*messages.SettingChange
 	for key, value := range collect.ByKey(values) {
-		changes = append(changes, &messages.SettingChange{Key: key, Value: value})
+		if !livesettings.IsOwn(key) {
+			changes = append(changes, &messages.SettingChange{Key: key, Value: value})
+		}
 	}
+	setsOwn := len(changes) < len(values)
 	answer := b.replies.Defer(b.ctx)
 	b.updateGroupSettings(changes, func(outcome proto.Message) {
-		if actorkit.Refusal(outcome) == nil && setsPermission {
-			node := proto.CloneOf(b.Settings.node)
-			node.Permission = permission
-			outcome = b.saveNodeSettings(node)
+		if actorkit.Refusal(outcome) == nil && setsOwn {
+			outcome = b.saveNodeSettings(livesettings.WithOwn(b.Settings.node, values))
 		}
 		if actorkit.Refusal(outcome) != nil {
 			answer(outcome)
@@ -205,7 +204,7 @@ func (b *broker) checkLiveSettings(msg *messages.ChangeLiveSettings) *messages.E
 	}
 	for _, change := range msg.Changes {
 		_, live := b.Settings.Keys.Defaults[change.Key]
-		if !live || change.Key == livesettings.PermissionKey {
+		if !live || livesettings.IsOwn(change.Key) {
 			return messages.Errorf(messages.Error_BAD_REQUEST, "%.100q is no live setting of a broker group", change.Key)
 		}
 		if change.Value == "" {

@@ -5,7 +5,7 @@
 // change for the whole group. Merely dropping the change would send the members whose files
 // are still to be edited back to their old values, and a short retention would delete messages.
 //
-// brokerPermission belongs to one node, and is kept in that node's data folder.
+// brokerPermission and namesrvAddr belong to one node, and are kept in that node's data folder.
 package livesettings
 
 import (
@@ -22,9 +22,29 @@ import (
 
 // The keys that have rules of their own.
 const (
-	PermissionKey = "brokerPermission"
-	RetentionKey  = "fileReservedTime"
+	PermissionKey  = "brokerPermission"
+	NameServersKey = "namesrvAddr"
+	RetentionKey   = "fileReservedTime"
 )
+
+// ownValues gives the place in node of each key that belongs to one node.
+func ownValues(node *messages.NodeSettings) map[string]*string {
+	return map[string]*string{PermissionKey: &node.Permission, NameServersKey: &node.NameServers}
+}
+
+// IsOwn reports whether a key belongs to one node, and so never goes in the log.
+func IsOwn(key string) bool { return ownValues(new(messages.NodeSettings))[key] != nil }
+
+// WithOwn returns a copy of node with those of the values that belong to one node. An empty value clears its key.
+func WithOwn(node *messages.NodeSettings, values map[string]string) *messages.NodeSettings {
+	next := proto.CloneOf(node)
+	for key, field := range ownValues(next) {
+		if value, given := values[key]; given {
+			*field = value
+		}
+	}
+	return next
+}
 
 // Apply returns the values with the changes made.
 func Apply(values map[string]string, changes []*messages.SettingChange) map[string]string {
@@ -44,7 +64,7 @@ func Apply(values map[string]string, changes []*messages.SettingChange) map[stri
 
 // Start returns what a node keeps from this start on. last is nil at its first, which overrides nothing.
 func Start(last *messages.NodeSettings, keys brokerconfig.LiveKeys) *messages.NodeSettings {
-	node := &messages.NodeSettings{Configured: keys.Configured, Permission: last.GetPermission(), Pending: last.GetPending()}
+	node := &messages.NodeSettings{Configured: keys.Configured, Permission: last.GetPermission(), NameServers: last.GetNameServers(), Pending: last.GetPending()}
 	if last == nil {
 		return node
 	}
@@ -54,8 +74,8 @@ func Start(last *messages.NodeSettings, keys brokerconfig.LiveKeys) *messages.No
 		now := cmp.Or(keys.Configured[key], keys.Defaults[key])
 		switch {
 		case before == now:
-		case key == PermissionKey:
-			node.Permission = ""
+		case IsOwn(key):
+			node = WithOwn(node, map[string]string{key: ""})
 		default:
 			node = WithPending(node, Edit(keys, key))
 		}
@@ -87,8 +107,10 @@ func WithoutPending(node *messages.NodeSettings, changes ...*messages.SettingCha
 // InForce gives the values that beat a node's configuration, given those in its log.
 func InForce(logged map[string]string, node *messages.NodeSettings) map[string]string {
 	values := Apply(logged, node.Pending)
-	if node.Permission != "" {
-		values[PermissionKey] = node.Permission
+	for key, value := range ownValues(node) {
+		if *value != "" {
+			values[key] = *value
+		}
 	}
 	return values
 }

@@ -11,6 +11,19 @@ import (
 
 type values = map[string]string
 
+func TestALiveListOfNameServersLastsUntilTheConfiguredOneIsEdited(t *testing.T) {
+	configured := func(list string) brokerconfig.LiveKeys {
+		return brokerconfig.LiveKeys{Defaults: values{NameServersKey: "", "traceOn": "true"}, Configured: values{NameServersKey: list}}
+	}
+	node := WithOwn(Start(nil, configured("a:1")), values{NameServersKey: "b:1", "traceOn": "false"})
+	assert.Equal(t, values{NameServersKey: "b:1"}, InForce(nil, Start(node, configured("a:1"))))
+	assert.Empty(t, InForce(nil, WithOwn(node, values{NameServersKey: ""})))
+
+	edited := Start(node, configured("c:1"))
+	assert.Empty(t, InForce(nil, edited))
+	assert.Empty(t, edited.Pending, "the edit is not for the rest of the group")
+}
+
 func TestOnlyAnEditSinceTheLastStartOverridesALiveSetting(t *testing.T) {
 	defaults, logged := values{RetentionKey: "72", PermissionKey: "6", "traceOn": "true"}, values{RetentionKey: "720"}
 	started := func(configured values) *messages.NodeSettings {
