@@ -122,6 +122,9 @@ const (
 	Diagnosis_Finding_TOO_MANY_FILTERS          Diagnosis_Finding_Kind = 31
 	Diagnosis_Finding_IN_FLIGHT_LIMIT           Diagnosis_Finding_Kind = 32
 	Diagnosis_Finding_USERS_DIFFER              Diagnosis_Finding_Kind = 33
+	Diagnosis_Finding_GROUP_ADDRESS_DIFFERS     Diagnosis_Finding_Kind = 60
+	Diagnosis_Finding_WRITE_PERMISSION_WIPED    Diagnosis_Finding_Kind = 61
+	Diagnosis_Finding_DRAINING                  Diagnosis_Finding_Kind = 62
 )
 
 // Enum value maps for Diagnosis_Finding_Kind.
@@ -148,6 +151,9 @@ var (
 		31: "TOO_MANY_FILTERS",
 		32: "IN_FLIGHT_LIMIT",
 		33: "USERS_DIFFER",
+		60: "GROUP_ADDRESS_DIFFERS",
+		61: "WRITE_PERMISSION_WIPED",
+		62: "DRAINING",
 	}
 	Diagnosis_Finding_Kind_value = map[string]int32{
 		"NO_BROKERS":                0,
@@ -171,6 +177,9 @@ var (
 		"TOO_MANY_FILTERS":          31,
 		"IN_FLIGHT_LIMIT":           32,
 		"USERS_DIFFER":              33,
+		"GROUP_ADDRESS_DIFFERS":     60,
+		"WRITE_PERMISSION_WIPED":    61,
+		"DRAINING":                  62,
 	}
 )
 
@@ -3635,19 +3644,19 @@ const file_troupe_v1_clusteradmin_proto_rawDesc = "" +
 	"\aaddress\x18\x01 \x01(\tR\aaddress:\v\x8a\xb5\x18\a\n" +
 	"\x01\x02 \x05(\x01\"\x17\n" +
 	"\bDiagnose:\v\x8a\xb5\x18\a\n" +
-	"\x01\x02 \x05(\x01\"\x98\x06\n" +
+	"\x01\x02 \x05(\x01\"\xdd\x06\n" +
 	"\tDiagnosis\x128\n" +
 	"\bfindings\x18\x01 \x03(\v2\x1c.troupe.v1.Diagnosis.FindingR\bfindings\x12\x18\n" +
 	"\abrokers\x18\x02 \x01(\x05R\abrokers\x12\x16\n" +
 	"\x06groups\x18\x03 \x01(\x05R\x06groups\x12\x18\n" +
 	"\amissing\x18\x04 \x03(\tR\amissing\x12\x18\n" +
-	"\aomitted\x18\x05 \x01(\x05R\aomitted\x1a\xea\x04\n" +
+	"\aomitted\x18\x05 \x01(\x05R\aomitted\x1a\xaf\x05\n" +
 	"\aFinding\x125\n" +
 	"\x04kind\x18\x01 \x01(\x0e2!.troupe.v1.Diagnosis.Finding.KindR\x04kind\x12\x16\n" +
 	"\x06urgent\x18\x02 \x01(\bR\x06urgent\x12\x18\n" +
 	"\asubject\x18\x03 \x01(\tR\asubject\x12\x18\n" +
 	"\aproblem\x18\x04 \x01(\tR\aproblem\x12\x10\n" +
-	"\x03fix\x18\x05 \x01(\tR\x03fix\"\xc9\x03\n" +
+	"\x03fix\x18\x05 \x01(\tR\x03fix\"\x8e\x04\n" +
 	"\x04Kind\x12\x0e\n" +
 	"\n" +
 	"NO_BROKERS\x10\x00\x12\x0f\n" +
@@ -3672,7 +3681,10 @@ const file_troupe_v1_clusteradmin_proto_rawDesc = "" +
 	"\x15FILTER_WITHOUT_MEMBER\x10\x1e\x12\x14\n" +
 	"\x10TOO_MANY_FILTERS\x10\x1f\x12\x13\n" +
 	"\x0fIN_FLIGHT_LIMIT\x10 \x12\x10\n" +
-	"\fUSERS_DIFFER\x10!B%Z#github.com/troupemq/troupe/messagesb\x06proto3"
+	"\fUSERS_DIFFER\x10!\x12\x19\n" +
+	"\x15GROUP_ADDRESS_DIFFERS\x10<\x12\x1a\n" +
+	"\x16WRITE_PERMISSION_WIPED\x10=\x12\f\n" +
+	"\bDRAINING\x10>B%Z#github.com/troupemq/troupe/messagesb\x06proto3"
 
 var (
 	file_troupe_v1_clusteradmin_proto_rawDescOnce sync.Once

@@ -93,9 +93,19 @@ type BrokerNode struct {
 	// For a master that was promoted: the id that it had, which the old master takes.
 	FormerId int64 `protobuf:"varint,7,opt,name=former_id,json=formerId,proto3" json:"former_id,omitempty"`
 	// The id of its log. Terms are remembered for a log, so a group that starts anew is free of them.
-	LogId         uint64 `protobuf:"varint,8,opt,name=log_id,json=logId,proto3" json:"log_id,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	LogId uint64 `protobuf:"varint,8,opt,name=log_id,json=logId,proto3" json:"log_id,omitempty"`
+	// The host:port of a load balancer before all brokers of the group, if it has one.
+	GroupAddress string `protobuf:"bytes,9,opt,name=group_address,json=groupAddress,proto3" json:"group_address,omitempty"`
+	// Its group elects its master.
+	Voting bool `protobuf:"varint,10,opt,name=voting,proto3" json:"voting,omitempty"`
+	// It does not lead, and knows who does or expects to in a moment.
+	KnowsLeader bool `protobuf:"varint,11,opt,name=knows_leader,json=knowsLeader,proto3" json:"knows_leader,omitempty"`
+	// Its group is being taken out of service.
+	Draining bool `protobuf:"varint,12,opt,name=draining,proto3" json:"draining,omitempty"`
+	// While it is draining: a count that changes whenever it stores a message.
+	StoredMessages int64 `protobuf:"varint,13,opt,name=stored_messages,json=storedMessages,proto3" json:"stored_messages,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *BrokerNode) Reset() {
@@ -184,6 +194,41 @@ func (x *BrokerNode) GetLogId() uint64 {
 	return 0
 }
 
+func (x *BrokerNode) GetGroupAddress() string {
+	if x != nil {
+		return x.GroupAddress
+	}
+	return ""
+}
+
+func (x *BrokerNode) GetVoting() bool {
+	if x != nil {
+		return x.Voting
+	}
+	return false
+}
+
+func (x *BrokerNode) GetKnowsLeader() bool {
+	if x != nil {
+		return x.KnowsLeader
+	}
+	return false
+}
+
+func (x *BrokerNode) GetDraining() bool {
+	if x != nil {
+		return x.Draining
+	}
+	return false
+}
+
+func (x *BrokerNode) GetStoredMessages() int64 {
+	if x != nil {
+		return x.StoredMessages
+	}
+	return 0
+}
+
 // Register tells a name registry that a broker is alive and what topics it has.
 // The broker stays in the routes until the sender ends or the lease runs out.
 // Answered with Registered.
@@ -199,7 +244,13 @@ type Register struct {
 	// The broker's wall clock.
 	ClockMs int64 `protobuf:"varint,8,opt,name=clock_ms,json=clockMs,proto3" json:"clock_ms,omitempty"`
 	// From a broker that has ACL 2.0 on: with the scope ALL, and whenever they have changed.
-	Users         *SharedUsers `protobuf:"bytes,9,opt,name=users,proto3" json:"users,omitempty"`
+	Users *SharedUsers `protobuf:"bytes,9,opt,name=users,proto3" json:"users,omitempty"`
+	// The sender passes the cluster admin's requests to its broker, which thus need not be dialled.
+	TakesRequests bool `protobuf:"varint,10,opt,name=takes_requests,json=takesRequests,proto3" json:"takes_requests,omitempty"`
+	// With the scope ALL, and whenever they have changed.
+	IdHosts *IdHosts `protobuf:"bytes,11,opt,name=id_hosts,json=idHosts,proto3" json:"id_hosts,omitempty"`
+	// What the broker's other name servers have answered in Registered.forgotten.
+	Forgotten     map[string]int64 `protobuf:"bytes,12,rep,name=forgotten,proto3" json:"forgotten,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -297,6 +348,73 @@ func (x *Register) GetUsers() *SharedUsers {
 	return nil
 }
 
+func (x *Register) GetTakesRequests() bool {
+	if x != nil {
+		return x.TakesRequests
+	}
+	return false
+}
+
+func (x *Register) GetIdHosts() *IdHosts {
+	if x != nil {
+		return x.IdHosts
+	}
+	return nil
+}
+
+func (x *Register) GetForgotten() map[string]int64 {
+	if x != nil {
+		return x.Forgotten
+	}
+	return nil
+}
+
+// IdHosts are the addresses that a broker group has put in offset ids.
+type IdHosts struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// By IP:port, the time at which a member last started with it.
+	StartedMs     map[string]int64 `protobuf:"bytes,1,rep,name=started_ms,json=startedMs,proto3" json:"started_ms,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *IdHosts) Reset() {
+	*x = IdHosts{}
+	mi := &file_troupe_v1_registry_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *IdHosts) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*IdHosts) ProtoMessage() {}
+
+func (x *IdHosts) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_registry_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use IdHosts.ProtoReflect.Descriptor instead.
+func (*IdHosts) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *IdHosts) GetStartedMs() map[string]int64 {
+	if x != nil {
+		return x.StartedMs
+	}
+	return nil
+}
+
 type Registered struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The registry does not have the sender's version, and wants all its topics.
@@ -308,14 +426,18 @@ type Registered struct {
 	// The highest that a broker of the group has registered with.
 	Term uint64 `protobuf:"varint,4,opt,name=term,proto3" json:"term,omitempty"`
 	// The sender claimed id 0 and is not believed. It is not in the routes.
-	Superseded    bool `protobuf:"varint,5,opt,name=superseded,proto3" json:"superseded,omitempty"`
+	Superseded bool `protobuf:"varint,5,opt,name=superseded,proto3" json:"superseded,omitempty"`
+	// Those of the whole group, if the sender may not have them all.
+	IdHosts *IdHosts `protobuf:"bytes,6,opt,name=id_hosts,json=idHosts,proto3" json:"id_hosts,omitempty"`
+	// The broker names that an operator has lately had this registry forget, each with the milliseconds since.
+	Forgotten     map[string]int64 `protobuf:"bytes,7,rep,name=forgotten,proto3" json:"forgotten,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Registered) Reset() {
 	*x = Registered{}
-	mi := &file_troupe_v1_registry_proto_msgTypes[2]
+	mi := &file_troupe_v1_registry_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -327,7 +449,7 @@ func (x *Registered) String() string {
 func (*Registered) ProtoMessage() {}
 
 func (x *Registered) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_registry_proto_msgTypes[2]
+	mi := &file_troupe_v1_registry_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -340,7 +462,7 @@ func (x *Registered) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Registered.ProtoReflect.Descriptor instead.
 func (*Registered) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{2}
+	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Registered) GetOutOfDate() bool {
@@ -378,6 +500,20 @@ func (x *Registered) GetSuperseded() bool {
 	return false
 }
 
+func (x *Registered) GetIdHosts() *IdHosts {
+	if x != nil {
+		return x.IdHosts
+	}
+	return nil
+}
+
+func (x *Registered) GetForgotten() map[string]int64 {
+	if x != nil {
+		return x.Forgotten
+	}
+	return nil
+}
+
 // Unregister takes a broker out of the routes. Answered with Done.
 type Unregister struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -388,7 +524,7 @@ type Unregister struct {
 
 func (x *Unregister) Reset() {
 	*x = Unregister{}
-	mi := &file_troupe_v1_registry_proto_msgTypes[3]
+	mi := &file_troupe_v1_registry_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -400,7 +536,7 @@ func (x *Unregister) String() string {
 func (*Unregister) ProtoMessage() {}
 
 func (x *Unregister) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_registry_proto_msgTypes[3]
+	mi := &file_troupe_v1_registry_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -413,7 +549,7 @@ func (x *Unregister) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Unregister.ProtoReflect.Descriptor instead.
 func (*Unregister) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{3}
+	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Unregister) GetNode() *BrokerNode {
@@ -433,7 +569,7 @@ type GetRoute struct {
 
 func (x *GetRoute) Reset() {
 	*x = GetRoute{}
-	mi := &file_troupe_v1_registry_proto_msgTypes[4]
+	mi := &file_troupe_v1_registry_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -445,7 +581,7 @@ func (x *GetRoute) String() string {
 func (*GetRoute) ProtoMessage() {}
 
 func (x *GetRoute) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_registry_proto_msgTypes[4]
+	mi := &file_troupe_v1_registry_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -458,7 +594,7 @@ func (x *GetRoute) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetRoute.ProtoReflect.Descriptor instead.
 func (*GetRoute) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{4}
+	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *GetRoute) GetTopic() string {
@@ -482,7 +618,7 @@ type Route struct {
 
 func (x *Route) Reset() {
 	*x = Route{}
-	mi := &file_troupe_v1_registry_proto_msgTypes[5]
+	mi := &file_troupe_v1_registry_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -494,7 +630,7 @@ func (x *Route) String() string {
 func (*Route) ProtoMessage() {}
 
 func (x *Route) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_registry_proto_msgTypes[5]
+	mi := &file_troupe_v1_registry_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -507,7 +643,7 @@ func (x *Route) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Route.ProtoReflect.Descriptor instead.
 func (*Route) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{5}
+	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Route) GetTopic() string {
@@ -544,14 +680,23 @@ type BrokerGroup struct {
 	Cluster string                 `protobuf:"bytes,1,opt,name=cluster,proto3" json:"cluster,omitempty"`
 	Name    string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
 	// By broker id.
-	Addresses     map[int64]string `protobuf:"bytes,3,rep,name=addresses,proto3" json:"addresses,omitempty" protobuf_key:"varint,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Addresses map[int64]string `protobuf:"bytes,3,rep,name=addresses,proto3" json:"addresses,omitempty" protobuf_key:"varint,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// A load balancer before all of them, if they have one. Clients dial it in their place.
+	GroupAddress string `protobuf:"bytes,4,opt,name=group_address,json=groupAddress,proto3" json:"group_address,omitempty"`
+	// In the moment between two masters: the address of a member that will pass requests to the
+	// next. It is for clients that keep a route for long, and is not in the routes that are watched.
+	StandIn string `protobuf:"bytes,5,opt,name=stand_in,json=standIn,proto3" json:"stand_in,omitempty"`
+	// Set only inside the SDK, where it has replaced the addresses by the group's: the master's own.
+	MasterBehind string `protobuf:"bytes,6,opt,name=master_behind,json=masterBehind,proto3" json:"master_behind,omitempty"`
+	// The IP:port of each offset id that the group may have given out. See GetCluster.with_id_hosts.
+	IdHosts       []string `protobuf:"bytes,7,rep,name=id_hosts,json=idHosts,proto3" json:"id_hosts,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *BrokerGroup) Reset() {
 	*x = BrokerGroup{}
-	mi := &file_troupe_v1_registry_proto_msgTypes[6]
+	mi := &file_troupe_v1_registry_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -563,7 +708,7 @@ func (x *BrokerGroup) String() string {
 func (*BrokerGroup) ProtoMessage() {}
 
 func (x *BrokerGroup) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_registry_proto_msgTypes[6]
+	mi := &file_troupe_v1_registry_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -576,7 +721,7 @@ func (x *BrokerGroup) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BrokerGroup.ProtoReflect.Descriptor instead.
 func (*BrokerGroup) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{6}
+	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *BrokerGroup) GetCluster() string {
@@ -600,16 +745,45 @@ func (x *BrokerGroup) GetAddresses() map[int64]string {
 	return nil
 }
 
+func (x *BrokerGroup) GetGroupAddress() string {
+	if x != nil {
+		return x.GroupAddress
+	}
+	return ""
+}
+
+func (x *BrokerGroup) GetStandIn() string {
+	if x != nil {
+		return x.StandIn
+	}
+	return ""
+}
+
+func (x *BrokerGroup) GetMasterBehind() string {
+	if x != nil {
+		return x.MasterBehind
+	}
+	return ""
+}
+
+func (x *BrokerGroup) GetIdHosts() []string {
+	if x != nil {
+		return x.IdHosts
+	}
+	return nil
+}
+
 // GetCluster is answered with Cluster.
 type GetCluster struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
+	WithIdHosts   bool                   `protobuf:"varint,1,opt,name=with_id_hosts,json=withIdHosts,proto3" json:"with_id_hosts,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *GetCluster) Reset() {
 	*x = GetCluster{}
-	mi := &file_troupe_v1_registry_proto_msgTypes[7]
+	mi := &file_troupe_v1_registry_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -621,7 +795,7 @@ func (x *GetCluster) String() string {
 func (*GetCluster) ProtoMessage() {}
 
 func (x *GetCluster) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_registry_proto_msgTypes[7]
+	mi := &file_troupe_v1_registry_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -634,7 +808,14 @@ func (x *GetCluster) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetCluster.ProtoReflect.Descriptor instead.
 func (*GetCluster) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{7}
+	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *GetCluster) GetWithIdHosts() bool {
+	if x != nil {
+		return x.WithIdHosts
+	}
+	return false
 }
 
 type Cluster struct {
@@ -646,7 +827,7 @@ type Cluster struct {
 
 func (x *Cluster) Reset() {
 	*x = Cluster{}
-	mi := &file_troupe_v1_registry_proto_msgTypes[8]
+	mi := &file_troupe_v1_registry_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -658,7 +839,7 @@ func (x *Cluster) String() string {
 func (*Cluster) ProtoMessage() {}
 
 func (x *Cluster) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_registry_proto_msgTypes[8]
+	mi := &file_troupe_v1_registry_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -671,7 +852,7 @@ func (x *Cluster) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cluster.ProtoReflect.Descriptor instead.
 func (*Cluster) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{8}
+	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Cluster) GetBrokers() []*BrokerGroup {
@@ -695,7 +876,7 @@ type ListTopicNames struct {
 
 func (x *ListTopicNames) Reset() {
 	*x = ListTopicNames{}
-	mi := &file_troupe_v1_registry_proto_msgTypes[9]
+	mi := &file_troupe_v1_registry_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -707,7 +888,7 @@ func (x *ListTopicNames) String() string {
 func (*ListTopicNames) ProtoMessage() {}
 
 func (x *ListTopicNames) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_registry_proto_msgTypes[9]
+	mi := &file_troupe_v1_registry_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -720,7 +901,7 @@ func (x *ListTopicNames) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTopicNames.ProtoReflect.Descriptor instead.
 func (*ListTopicNames) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{9}
+	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *ListTopicNames) GetCluster() string {
@@ -748,7 +929,7 @@ type TopicNames struct {
 
 func (x *TopicNames) Reset() {
 	*x = TopicNames{}
-	mi := &file_troupe_v1_registry_proto_msgTypes[10]
+	mi := &file_troupe_v1_registry_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -760,7 +941,7 @@ func (x *TopicNames) String() string {
 func (*TopicNames) ProtoMessage() {}
 
 func (x *TopicNames) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_registry_proto_msgTypes[10]
+	mi := &file_troupe_v1_registry_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -773,7 +954,7 @@ func (x *TopicNames) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TopicNames.ProtoReflect.Descriptor instead.
 func (*TopicNames) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{10}
+	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *TopicNames) GetNames() []string {
@@ -802,7 +983,7 @@ type DeleteRoute struct {
 
 func (x *DeleteRoute) Reset() {
 	*x = DeleteRoute{}
-	mi := &file_troupe_v1_registry_proto_msgTypes[11]
+	mi := &file_troupe_v1_registry_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -814,7 +995,7 @@ func (x *DeleteRoute) String() string {
 func (*DeleteRoute) ProtoMessage() {}
 
 func (x *DeleteRoute) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_registry_proto_msgTypes[11]
+	mi := &file_troupe_v1_registry_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -827,7 +1008,7 @@ func (x *DeleteRoute) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteRoute.ProtoReflect.Descriptor instead.
 func (*DeleteRoute) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{11}
+	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *DeleteRoute) GetTopic() string {
@@ -845,7 +1026,7 @@ func (x *DeleteRoute) GetCluster() string {
 }
 
 // SetWritable removes or restores the write permission of all of a broker's
-// topics in the routes. Answered with TopicCount.
+// topics in the routes, until its master registers anew. Answered with TopicCount.
 type SetWritable struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	BrokerName    string                 `protobuf:"bytes,1,opt,name=broker_name,json=brokerName,proto3" json:"broker_name,omitempty"`
@@ -856,7 +1037,7 @@ type SetWritable struct {
 
 func (x *SetWritable) Reset() {
 	*x = SetWritable{}
-	mi := &file_troupe_v1_registry_proto_msgTypes[12]
+	mi := &file_troupe_v1_registry_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -868,7 +1049,7 @@ func (x *SetWritable) String() string {
 func (*SetWritable) ProtoMessage() {}
 
 func (x *SetWritable) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_registry_proto_msgTypes[12]
+	mi := &file_troupe_v1_registry_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -881,7 +1062,7 @@ func (x *SetWritable) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetWritable.ProtoReflect.Descriptor instead.
 func (*SetWritable) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{12}
+	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *SetWritable) GetBrokerName() string {
@@ -907,7 +1088,7 @@ type TopicCount struct {
 
 func (x *TopicCount) Reset() {
 	*x = TopicCount{}
-	mi := &file_troupe_v1_registry_proto_msgTypes[13]
+	mi := &file_troupe_v1_registry_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -919,7 +1100,7 @@ func (x *TopicCount) String() string {
 func (*TopicCount) ProtoMessage() {}
 
 func (x *TopicCount) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_registry_proto_msgTypes[13]
+	mi := &file_troupe_v1_registry_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -932,7 +1113,7 @@ func (x *TopicCount) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TopicCount.ProtoReflect.Descriptor instead.
 func (*TopicCount) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{13}
+	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *TopicCount) GetCount() int32 {
@@ -954,7 +1135,7 @@ type PutValue struct {
 
 func (x *PutValue) Reset() {
 	*x = PutValue{}
-	mi := &file_troupe_v1_registry_proto_msgTypes[14]
+	mi := &file_troupe_v1_registry_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -966,7 +1147,7 @@ func (x *PutValue) String() string {
 func (*PutValue) ProtoMessage() {}
 
 func (x *PutValue) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_registry_proto_msgTypes[14]
+	mi := &file_troupe_v1_registry_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -979,7 +1160,7 @@ func (x *PutValue) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PutValue.ProtoReflect.Descriptor instead.
 func (*PutValue) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{14}
+	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *PutValue) GetNamespace() string {
@@ -1014,7 +1195,7 @@ type DeleteValue struct {
 
 func (x *DeleteValue) Reset() {
 	*x = DeleteValue{}
-	mi := &file_troupe_v1_registry_proto_msgTypes[15]
+	mi := &file_troupe_v1_registry_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1026,7 +1207,7 @@ func (x *DeleteValue) String() string {
 func (*DeleteValue) ProtoMessage() {}
 
 func (x *DeleteValue) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_registry_proto_msgTypes[15]
+	mi := &file_troupe_v1_registry_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1039,7 +1220,7 @@ func (x *DeleteValue) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteValue.ProtoReflect.Descriptor instead.
 func (*DeleteValue) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{15}
+	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *DeleteValue) GetNamespace() string {
@@ -1068,7 +1249,7 @@ type GetValues struct {
 
 func (x *GetValues) Reset() {
 	*x = GetValues{}
-	mi := &file_troupe_v1_registry_proto_msgTypes[16]
+	mi := &file_troupe_v1_registry_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1080,7 +1261,7 @@ func (x *GetValues) String() string {
 func (*GetValues) ProtoMessage() {}
 
 func (x *GetValues) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_registry_proto_msgTypes[16]
+	mi := &file_troupe_v1_registry_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1093,7 +1274,7 @@ func (x *GetValues) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetValues.ProtoReflect.Descriptor instead.
 func (*GetValues) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{16}
+	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *GetValues) GetNamespace() string {
@@ -1119,7 +1300,7 @@ type Values struct {
 
 func (x *Values) Reset() {
 	*x = Values{}
-	mi := &file_troupe_v1_registry_proto_msgTypes[17]
+	mi := &file_troupe_v1_registry_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1131,7 +1312,7 @@ func (x *Values) String() string {
 func (*Values) ProtoMessage() {}
 
 func (x *Values) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_registry_proto_msgTypes[17]
+	mi := &file_troupe_v1_registry_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1144,7 +1325,7 @@ func (x *Values) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Values.ProtoReflect.Descriptor instead.
 func (*Values) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{17}
+	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Values) GetValues() map[string]string {
@@ -1166,7 +1347,7 @@ type WatchRoutes struct {
 
 func (x *WatchRoutes) Reset() {
 	*x = WatchRoutes{}
-	mi := &file_troupe_v1_registry_proto_msgTypes[18]
+	mi := &file_troupe_v1_registry_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1178,7 +1359,7 @@ func (x *WatchRoutes) String() string {
 func (*WatchRoutes) ProtoMessage() {}
 
 func (x *WatchRoutes) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_registry_proto_msgTypes[18]
+	mi := &file_troupe_v1_registry_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1191,7 +1372,7 @@ func (x *WatchRoutes) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchRoutes.ProtoReflect.Descriptor instead.
 func (*WatchRoutes) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{18}
+	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *WatchRoutes) GetTopics() []string {
@@ -1214,7 +1395,7 @@ type Route_Queues struct {
 
 func (x *Route_Queues) Reset() {
 	*x = Route_Queues{}
-	mi := &file_troupe_v1_registry_proto_msgTypes[19]
+	mi := &file_troupe_v1_registry_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1226,7 +1407,7 @@ func (x *Route_Queues) String() string {
 func (*Route_Queues) ProtoMessage() {}
 
 func (x *Route_Queues) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_registry_proto_msgTypes[19]
+	mi := &file_troupe_v1_registry_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1239,7 +1420,7 @@ func (x *Route_Queues) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Route_Queues.ProtoReflect.Descriptor instead.
 func (*Route_Queues) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{5, 0}
+	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{6, 0}
 }
 
 func (x *Route_Queues) GetBrokerName() string {
@@ -1281,7 +1462,7 @@ var File_troupe_v1_registry_proto protoreflect.FileDescriptor
 
 const file_troupe_v1_registry_proto_rawDesc = "" +
 	"\n" +
-	"\x18troupe/v1/registry.proto\x12\ttroupe.v1\x1a\x16troupe/v1/common.proto\x1a\x17troupe/v1/request.proto\x1a\x15troupe/v1/users.proto\"\xcb\x01\n" +
+	"\x18troupe/v1/registry.proto\x12\ttroupe.v1\x1a\x16troupe/v1/common.proto\x1a\x17troupe/v1/request.proto\x1a\x15troupe/v1/users.proto\"\xf0\x02\n" +
 	"\n" +
 	"BrokerNode\x12\x18\n" +
 	"\acluster\x18\x01 \x01(\tR\acluster\x12\x12\n" +
@@ -1292,7 +1473,13 @@ const file_troupe_v1_registry_proto_rawDesc = "" +
 	"ha_address\x18\x05 \x01(\tR\thaAddress\x12\x12\n" +
 	"\x04term\x18\x06 \x01(\x04R\x04term\x12\x1b\n" +
 	"\tformer_id\x18\a \x01(\x03R\bformerId\x12\x15\n" +
-	"\x06log_id\x18\b \x01(\x04R\x05logId\"\xb9\x03\n" +
+	"\x06log_id\x18\b \x01(\x04R\x05logId\x12#\n" +
+	"\rgroup_address\x18\t \x01(\tR\fgroupAddress\x12\x16\n" +
+	"\x06voting\x18\n" +
+	" \x01(\bR\x06voting\x12!\n" +
+	"\fknows_leader\x18\v \x01(\bR\vknowsLeader\x12\x1a\n" +
+	"\bdraining\x18\f \x01(\bR\bdraining\x12'\n" +
+	"\x0fstored_messages\x18\r \x01(\x03R\x0estoredMessages\"\x8f\x05\n" +
 	"\bRegister\x12)\n" +
 	"\x04node\x18\x01 \x01(\v2\x15.troupe.v1.BrokerNodeR\x04node\x12/\n" +
 	"\x05scope\x18\x02 \x01(\x0e2\x19.troupe.v1.Register.ScopeR\x05scope\x120\n" +
@@ -1302,13 +1489,26 @@ const file_troupe_v1_registry_proto_rawDesc = "" +
 	"\x0eremoved_topics\x18\x06 \x03(\tR\rremovedTopics\x12\x19\n" +
 	"\blease_ms\x18\a \x01(\x03R\aleaseMs\x12\x19\n" +
 	"\bclock_ms\x18\b \x01(\x03R\aclockMs\x12,\n" +
-	"\x05users\x18\t \x01(\v2\x16.troupe.v1.SharedUsersR\x05users\"3\n" +
+	"\x05users\x18\t \x01(\v2\x16.troupe.v1.SharedUsersR\x05users\x12%\n" +
+	"\x0etakes_requests\x18\n" +
+	" \x01(\bR\rtakesRequests\x12-\n" +
+	"\bid_hosts\x18\v \x01(\v2\x12.troupe.v1.IdHostsR\aidHosts\x12@\n" +
+	"\tforgotten\x18\f \x03(\v2\".troupe.v1.Register.ForgottenEntryR\tforgotten\x1a<\n" +
+	"\x0eForgottenEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\"3\n" +
 	"\x05Scope\x12\t\n" +
 	"\x05RENEW\x10\x00\x12\a\n" +
 	"\x03ALL\x10\x01\x12\v\n" +
 	"\aCHANGES\x10\x02\x12\t\n" +
 	"\x05MERGE\x10\x03:\t\x8a\xb5\x18\x05\n" +
-	"\x01\x01 \x06\"\xc1\x01\n" +
+	"\x01\x01 \x06\"\x89\x01\n" +
+	"\aIdHosts\x12@\n" +
+	"\n" +
+	"started_ms\x18\x01 \x03(\v2!.troupe.v1.IdHosts.StartedMsEntryR\tstartedMs\x1a<\n" +
+	"\x0eStartedMsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\"\xf2\x02\n" +
 	"\n" +
 	"Registered\x12\x1e\n" +
 	"\vout_of_date\x18\x01 \x01(\bR\toutOfDate\x120\n" +
@@ -1317,7 +1517,12 @@ const file_troupe_v1_registry_proto_rawDesc = "" +
 	"\x04term\x18\x04 \x01(\x04R\x04term\x12\x1e\n" +
 	"\n" +
 	"superseded\x18\x05 \x01(\bR\n" +
-	"superseded\"B\n" +
+	"superseded\x12-\n" +
+	"\bid_hosts\x18\x06 \x01(\v2\x12.troupe.v1.IdHostsR\aidHosts\x12B\n" +
+	"\tforgotten\x18\a \x03(\v2$.troupe.v1.Registered.ForgottenEntryR\tforgotten\x1a<\n" +
+	"\x0eForgottenEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\"B\n" +
 	"\n" +
 	"Unregister\x12)\n" +
 	"\x04node\x18\x01 \x01(\v2\x15.troupe.v1.BrokerNodeR\x04node:\t\x8a\xb5\x18\x05\n" +
@@ -1337,16 +1542,21 @@ const file_troupe_v1_registry_proto_rawDesc = "" +
 	"readQueues\x12!\n" +
 	"\fwrite_queues\x18\x03 \x01(\x05R\vwriteQueues\x12\x12\n" +
 	"\x04perm\x18\x04 \x01(\x05R\x04perm\x12\x19\n" +
-	"\bsys_flag\x18\x05 \x01(\x05R\asysFlag\"\xbe\x01\n" +
+	"\bsys_flag\x18\x05 \x01(\x05R\asysFlag\"\xbe\x02\n" +
 	"\vBrokerGroup\x12\x18\n" +
 	"\acluster\x18\x01 \x01(\tR\acluster\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12C\n" +
-	"\taddresses\x18\x03 \x03(\v2%.troupe.v1.BrokerGroup.AddressesEntryR\taddresses\x1a<\n" +
+	"\taddresses\x18\x03 \x03(\v2%.troupe.v1.BrokerGroup.AddressesEntryR\taddresses\x12#\n" +
+	"\rgroup_address\x18\x04 \x01(\tR\fgroupAddress\x12\x19\n" +
+	"\bstand_in\x18\x05 \x01(\tR\astandIn\x12#\n" +
+	"\rmaster_behind\x18\x06 \x01(\tR\fmasterBehind\x12\x19\n" +
+	"\bid_hosts\x18\a \x03(\tR\aidHosts\x1a<\n" +
 	"\x0eAddressesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\x03R\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x17\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\";\n" +
 	"\n" +
-	"GetCluster:\t\x8a\xb5\x18\x05\n" +
+	"GetCluster\x12\"\n" +
+	"\rwith_id_hosts\x18\x01 \x01(\bR\vwithIdHosts:\t\x8a\xb5\x18\x05\n" +
 	"\x01\x01 \x01\";\n" +
 	"\aCluster\x120\n" +
 	"\abrokers\x18\x01 \x03(\v2\x16.troupe.v1.BrokerGroupR\abrokers\"P\n" +
@@ -1406,55 +1616,64 @@ func file_troupe_v1_registry_proto_rawDescGZIP() []byte {
 }
 
 var file_troupe_v1_registry_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_troupe_v1_registry_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
+var file_troupe_v1_registry_proto_msgTypes = make([]protoimpl.MessageInfo, 26)
 var file_troupe_v1_registry_proto_goTypes = []any{
 	(Register_Scope)(0),    // 0: troupe.v1.Register.Scope
 	(*BrokerNode)(nil),     // 1: troupe.v1.BrokerNode
 	(*Register)(nil),       // 2: troupe.v1.Register
-	(*Registered)(nil),     // 3: troupe.v1.Registered
-	(*Unregister)(nil),     // 4: troupe.v1.Unregister
-	(*GetRoute)(nil),       // 5: troupe.v1.GetRoute
-	(*Route)(nil),          // 6: troupe.v1.Route
-	(*BrokerGroup)(nil),    // 7: troupe.v1.BrokerGroup
-	(*GetCluster)(nil),     // 8: troupe.v1.GetCluster
-	(*Cluster)(nil),        // 9: troupe.v1.Cluster
-	(*ListTopicNames)(nil), // 10: troupe.v1.ListTopicNames
-	(*TopicNames)(nil),     // 11: troupe.v1.TopicNames
-	(*DeleteRoute)(nil),    // 12: troupe.v1.DeleteRoute
-	(*SetWritable)(nil),    // 13: troupe.v1.SetWritable
-	(*TopicCount)(nil),     // 14: troupe.v1.TopicCount
-	(*PutValue)(nil),       // 15: troupe.v1.PutValue
-	(*DeleteValue)(nil),    // 16: troupe.v1.DeleteValue
-	(*GetValues)(nil),      // 17: troupe.v1.GetValues
-	(*Values)(nil),         // 18: troupe.v1.Values
-	(*WatchRoutes)(nil),    // 19: troupe.v1.WatchRoutes
-	(*Route_Queues)(nil),   // 20: troupe.v1.Route.Queues
-	nil,                    // 21: troupe.v1.BrokerGroup.AddressesEntry
-	nil,                    // 22: troupe.v1.Values.ValuesEntry
-	(*DataVersion)(nil),    // 23: troupe.v1.DataVersion
-	(*Topic)(nil),          // 24: troupe.v1.Topic
-	(*SharedUsers)(nil),    // 25: troupe.v1.SharedUsers
+	(*IdHosts)(nil),        // 3: troupe.v1.IdHosts
+	(*Registered)(nil),     // 4: troupe.v1.Registered
+	(*Unregister)(nil),     // 5: troupe.v1.Unregister
+	(*GetRoute)(nil),       // 6: troupe.v1.GetRoute
+	(*Route)(nil),          // 7: troupe.v1.Route
+	(*BrokerGroup)(nil),    // 8: troupe.v1.BrokerGroup
+	(*GetCluster)(nil),     // 9: troupe.v1.GetCluster
+	(*Cluster)(nil),        // 10: troupe.v1.Cluster
+	(*ListTopicNames)(nil), // 11: troupe.v1.ListTopicNames
+	(*TopicNames)(nil),     // 12: troupe.v1.TopicNames
+	(*DeleteRoute)(nil),    // 13: troupe.v1.DeleteRoute
+	(*SetWritable)(nil),    // 14: troupe.v1.SetWritable
+	(*TopicCount)(nil),     // 15: troupe.v1.TopicCount
+	(*PutValue)(nil),       // 16: troupe.v1.PutValue
+	(*DeleteValue)(nil),    // 17: troupe.v1.DeleteValue
+	(*GetValues)(nil),      // 18: troupe.v1.GetValues
+	(*Values)(nil),         // 19: troupe.v1.Values
+	(*WatchRoutes)(nil),    // 20: troupe.v1.WatchRoutes
+	nil,                    // 21: troupe.v1.Register.ForgottenEntry
+	nil,                    // 22: troupe.v1.IdHosts.StartedMsEntry
+	nil,                    // 23: troupe.v1.Registered.ForgottenEntry
+	(*Route_Queues)(nil),   // 24: troupe.v1.Route.Queues
+	nil,                    // 25: troupe.v1.BrokerGroup.AddressesEntry
+	nil,                    // 26: troupe.v1.Values.ValuesEntry
+	(*DataVersion)(nil),    // 27: troupe.v1.DataVersion
+	(*Topic)(nil),          // 28: troupe.v1.Topic
+	(*SharedUsers)(nil),    // 29: troupe.v1.SharedUsers
 }
 var file_troupe_v1_registry_proto_depIdxs = []int32{
 	1,  // 0: troupe.v1.Register.node:type_name -> troupe.v1.BrokerNode
 	0,  // 1: troupe.v1.Register.scope:type_name -> troupe.v1.Register.Scope
-	23, // 2: troupe.v1.Register.version:type_name -> troupe.v1.DataVersion
-	23, // 3: troupe.v1.Register.base:type_name -> troupe.v1.DataVersion
-	24, // 4: troupe.v1.Register.topics:type_name -> troupe.v1.Topic
-	25, // 5: troupe.v1.Register.users:type_name -> troupe.v1.SharedUsers
-	23, // 6: troupe.v1.Registered.version:type_name -> troupe.v1.DataVersion
-	1,  // 7: troupe.v1.Registered.master:type_name -> troupe.v1.BrokerNode
-	1,  // 8: troupe.v1.Unregister.node:type_name -> troupe.v1.BrokerNode
-	20, // 9: troupe.v1.Route.queues:type_name -> troupe.v1.Route.Queues
-	7,  // 10: troupe.v1.Route.brokers:type_name -> troupe.v1.BrokerGroup
-	21, // 11: troupe.v1.BrokerGroup.addresses:type_name -> troupe.v1.BrokerGroup.AddressesEntry
-	7,  // 12: troupe.v1.Cluster.brokers:type_name -> troupe.v1.BrokerGroup
-	22, // 13: troupe.v1.Values.values:type_name -> troupe.v1.Values.ValuesEntry
-	14, // [14:14] is the sub-list for method output_type
-	14, // [14:14] is the sub-list for method input_type
-	14, // [14:14] is the sub-list for extension type_name
-	14, // [14:14] is the sub-list for extension extendee
-	0,  // [0:14] is the sub-list for field type_name
+	27, // 2: troupe.v1.Register.version:type_name -> troupe.v1.DataVersion
+	27, // 3: troupe.v1.Register.base:type_name -> troupe.v1.DataVersion
+	28, // 4: troupe.v1.Register.topics:type_name -> troupe.v1.Topic
+	29, // 5: troupe.v1.Register.users:type_name -> troupe.v1.SharedUsers
+	3,  // 6: troupe.v1.Register.id_hosts:type_name -> troupe.v1.IdHosts
+	21, // 7: troupe.v1.Register.forgotten:type_name -> troupe.v1.Register.ForgottenEntry
+	22, // 8: troupe.v1.IdHosts.started_ms:type_name -> troupe.v1.IdHosts.StartedMsEntry
+	27, // 9: troupe.v1.Registered.version:type_name -> troupe.v1.DataVersion
+	1,  // 10: troupe.v1.Registered.master:type_name -> troupe.v1.BrokerNode
+	3,  // 11: troupe.v1.Registered.id_hosts:type_name -> troupe.v1.IdHosts
+	23, // 12: troupe.v1.Registered.forgotten:type_name -> troupe.v1.Registered.ForgottenEntry
+	1,  // 13: troupe.v1.Unregister.node:type_name -> troupe.v1.BrokerNode
+	24, // 14: troupe.v1.Route.queues:type_name -> troupe.v1.Route.Queues
+	8,  // 15: troupe.v1.Route.brokers:type_name -> troupe.v1.BrokerGroup
+	25, // 16: troupe.v1.BrokerGroup.addresses:type_name -> troupe.v1.BrokerGroup.AddressesEntry
+	8,  // 17: troupe.v1.Cluster.brokers:type_name -> troupe.v1.BrokerGroup
+	26, // 18: troupe.v1.Values.values:type_name -> troupe.v1.Values.ValuesEntry
+	19, // [19:19] is the sub-list for method output_type
+	19, // [19:19] is the sub-list for method input_type
+	19, // [19:19] is the sub-list for extension type_name
+	19, // [19:19] is the sub-list for extension extendee
+	0,  // [0:19] is the sub-list for field type_name
 }
 
 func init() { file_troupe_v1_registry_proto_init() }
@@ -1465,14 +1684,14 @@ func file_troupe_v1_registry_proto_init() {
 	file_troupe_v1_common_proto_init()
 	file_troupe_v1_request_proto_init()
 	file_troupe_v1_users_proto_init()
-	file_troupe_v1_registry_proto_msgTypes[16].OneofWrappers = []any{}
+	file_troupe_v1_registry_proto_msgTypes[17].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_troupe_v1_registry_proto_rawDesc), len(file_troupe_v1_registry_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   22,
+			NumMessages:   26,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

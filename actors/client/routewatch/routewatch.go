@@ -23,7 +23,7 @@ func Start(system *actor.ActorSystem, nameServers []*actor.PID, log *slog.Logger
 		byName[pid.Address] = pid
 	}
 	dial := func(name, _ string) *actor.PID { return byName[name] }
-	cluster := &routes.Cluster{System: system, Log: slog.New(errorsOnly{log.Handler()}), Dial: dial}
+	cluster := &routes.Cluster{System: system, Log: slog.New(errorsOnly{log.Handler()}), Dial: dial, DialsMembers: true}
 	cluster.Start(names)
 	return cluster.Watcher, cluster.Stop
 }

@@ -141,7 +141,8 @@ func (r *registrar) node() *messages.BrokerNode {
 		return nil
 	}
 	return &messages.BrokerNode{Cluster: settings.ClusterName, Name: settings.Name, Id: leadership.BrokerID, Address: settings.Address(),
-		HaAddress: settings.ReplicaAddress, Term: leadership.Term, FormerId: leadership.FormerID, LogId: r.view.Opened().Reader.Log.ID()}
+		HaAddress: settings.ReplicaAddress, Term: leadership.Term, FormerId: leadership.FormerID, LogId: r.view.Opened().Reader.Log.ID(),
+		GroupAddress: settings.GroupAddress, Voting: leadership.Voting, KnowsLeader: leadership.LeaderAddress != "" || leadership.Electing}
 }
 
 func (r *registrar) onAnnounce(msg *local.Announce) {

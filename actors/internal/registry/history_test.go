@@ -22,7 +22,9 @@ func (e *election) claim(address string, id int64, logID, term uint64, topics st
 	return e.register(msg, actorkit.Session{}, e.now)
 }
 
-func (e *election) leave(address string) { e.unlist(&messages.BrokerNode{Name: "b", Address: address}) }
+func (e *election) leave(address string) {
+	e.unlist(&messages.BrokerNode{Name: "b", Address: address}, e.now)
+}
 
 func (e *election) listed() map[int64]string { return e.route("t").Brokers[0].Addresses }
 

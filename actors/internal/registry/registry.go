@@ -164,7 +164,7 @@ func (r *registry) serve(request proto.Message) proto.Message {
 	case *messages.Register:
 		return r.register(msg)
 	case *messages.Unregister:
-		r.routes.unlist(msg.Node)
+		r.routes.unlist(msg.Node, r.ctx.Now())
 		r.publishUsers()
 		return &messages.Done{}
 	case *messages.GetSharedUsers:
@@ -180,13 +180,16 @@ func (r *registry) serve(request proto.Message) proto.Message {
 		return r.routes.history(msg.BrokerName, r.ctx.Now())
 	case *messages.GetRoute:
 		if route := r.route(msg.Topic); len(route.Queues) > 0 {
+			r.routes.addStandIns(route.Brokers, r.ctx.Now())
 			return route
 		}
 		return messages.Errorf(messages.Error_NO_TOPIC, "No topic route info in name server for the topic: %.200s", msg.Topic)
 	case *messages.WatchRoutes:
 		return r.watch(msg)
 	case *messages.GetCluster:
-		return r.routes.cluster()
+		cluster := r.routes.cluster()
+		r.routes.addStandIns(cluster.Brokers, r.ctx.Now())
+		return cluster
 	case *messages.ListTopicNames:
 		hidden := msg.Cluster == "" && r.HideAllTopics || msg.Cluster != "" && r.HideClusterTopics
 		if hidden && !msg.System {
@@ -242,7 +245,7 @@ func (r *registry) register(msg *messages.Register) proto.Message {
 }
 
 func (r *registry) remove(reason string, gone func(*member) bool) {
-	for _, m := range r.routes.remove(gone) {
+	for _, m := range r.routes.remove(r.ctx.Now(), gone) {
 		r.Log.Warn("a broker has left the routes", "broker", m.node.Name, "address", m.node.Address, "reason", reason)
 		r.publishUsers()
 	}

@@ -59,9 +59,9 @@ func TestARouteLastsUntilItsLastBrokerLeaves(t *testing.T) {
 	}
 	r.setWritable(&messages.SetWritable{BrokerName: "b"})
 	require.EqualValues(t, messages.PermRead, r.route("a").Queues[0].Perm)
-	r.remove(func(m *member) bool { return m.node.Id == 0 })
+	r.remove(time.Time{}, func(m *member) bool { return m.node.Id == 0 })
 	require.Equal(t, map[int64]string{1: "slave:1"}, r.route("a").Brokers[0].Addresses)
-	r.remove(func(*member) bool { return true })
+	r.remove(time.Time{}, func(*member) bool { return true })
 	require.Empty(t, r.byTopic)
 	require.Empty(t, r.groups)
 	require.Empty(t, r.byCluster)

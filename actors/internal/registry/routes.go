@@ -33,6 +33,7 @@ type brokerGroup struct {
 	name, cluster string
 	members       map[int64]*member
 	topics        map[string]queues
+	gap           masterGap
 }
 
 // queues is what routes show of one group's part of a topic.
@@ -68,7 +69,7 @@ func (r *routes) register(msg *messages.Register, session actorkit.Session, now 
 	term, superseded := r.rank(msg.Node, now)
 	answer := &messages.Registered{Superseded: true}
 	if superseded {
-		r.unlist(msg.Node)
+		r.dismiss(msg.Node, now)
 	} else {
 		answer = r.list(msg, session, now)
 	}
@@ -98,17 +99,20 @@ func (r *routes) list(msg *messages.Register, session actorkit.Session, now time
 		}
 	}
 	if known == nil {
-		known = r.addMember(msg.Node)
+		known = r.addMember(msg.Node, now)
 	}
-	if msg.Scope != messages.Register_RENEW || msg.Node.Term > 0 { // RocketMQ's renewals name only part of the node
+	group := r.groups[msg.Node.Name]
+	if msg.Scope != messages.Register_RENEW || msg.Node.Term > 0 || msg.Node.LogId != 0 { // RocketMQ's renewals name only part of the node
+		if known.node.GroupAddress != msg.Node.GroupAddress {
+			r.markChanged(group)
+		}
 		known.node = msg.Node
 	}
 	r.histories.remember(known.node, now)
-	group := r.groups[msg.Node.Name]
 	// RocketMQ's brokers repeat all their topics, and expect that to count only with a new version.
 	repeated := msg.Scope == messages.Register_MERGE && known.version != nil && proto.Equal(known.version, msg.Version)
 	if !repeated && (msg.Node.Id == 0 || group.members[0] == nil) {
-		r.takeTopics(group, msg)
+		r.takeTopics(group, msg, now)
 	}
 	if msg.LeaseMs > 0 {
 		known.lease = time.Duration(min(msg.LeaseMs, time.Hour.Milliseconds())) * time.Millisecond
@@ -118,11 +122,14 @@ func (r *routes) list(msg *messages.Register, session actorkit.Session, now time
 	return &messages.Registered{Version: known.version}
 }
 
-func (r *routes) addMember(node *messages.BrokerNode) *member {
+func (r *routes) addMember(node *messages.BrokerNode, now time.Time) *member {
 	group := r.groups[node.Name]
 	if group == nil {
-		group = &brokerGroup{name: node.Name, members: map[int64]*member{}, topics: map[string]queues{}}
+		group = &brokerGroup{name: node.Name, members: map[int64]*member{}, topics: map[string]queues{}, gap: masterGap{since: now}}
 		r.groups[node.Name] = group
+	}
+	if master := group.members[0]; master != nil && master.node.Address == node.Address {
+		group.gap = masterGap{since: now, lastMaster: node.Address} // it has stepped down
 	}
 	maps.DeleteFunc(group.members, func(_ int64, m *member) bool { return m.node.Address == node.Address })
 	if group.cluster != node.Cluster {
@@ -151,11 +158,15 @@ func (r *routes) count(cluster, topic string, change int) {
 	}
 }
 
-func (r *routes) takeTopics(group *brokerGroup, msg *messages.Register) {
+func (r *routes) takeTopics(group *brokerGroup, msg *messages.Register, now time.Time) {
 	// One follower among several may be far behind, and must not hide what the others can serve.
-	onlyAdds := msg.Scope == messages.Register_ALL && msg.Node.Id != 0 && len(group.members) > 1
+	// Nor may any follower, while the next master is about to say what there is.
+	amongSeveral := msg.Scope == messages.Register_ALL && len(group.members) > 1
+	onlyAdds := msg.Node.Id != 0 && (amongSeveral || group.gap.betweenMasters(now))
 	removed := msg.RemovedTopics
-	if msg.Scope == messages.Register_ALL && !onlyAdds {
+	if onlyAdds {
+		removed = nil
+	} else if msg.Scope == messages.Register_ALL {
 		absent := maps.Clone(group.topics)
 		for _, topic := range msg.Topics {
 			delete(absent, topic.Name)
@@ -189,27 +200,39 @@ func (r *routes) removeTopic(group *brokerGroup, name string) {
 }
 
 // unlist takes out the broker with a node's name and address, whatever its id.
-func (r *routes) unlist(node *messages.BrokerNode) {
+func (r *routes) unlist(node *messages.BrokerNode, now time.Time) {
 	if group := r.groups[node.GetName()]; group != nil {
-		r.removeFrom(group, func(m *member) bool { return m.node.Address == node.Address })
+		r.removeFrom(group, now, func(m *member) bool { return m.node.Address == node.Address })
+	}
+}
+
+// dismiss takes out a broker whose claim to be the master has been overtaken.
+func (r *routes) dismiss(node *messages.BrokerNode, now time.Time) {
+	group, master := r.groups[node.Name], r.member(node)
+	r.unlist(node, now)
+	if master != nil && master.node.Address == node.Address {
+		group.gap = masterGap{since: now, lastMaster: node.Address}
 	}
 }
 
 // remove takes out the brokers for which gone holds, and returns them.
-func (r *routes) remove(gone func(*member) bool) (removed []*member) {
+func (r *routes) remove(now time.Time, gone func(*member) bool) (removed []*member) {
 	for _, group := range r.groups {
-		removed = append(removed, r.removeFrom(group, gone)...)
+		removed = append(removed, r.removeFrom(group, now, gone)...)
 	}
 	slices.SortFunc(removed, func(a, b *member) int { return cmp.Compare(a.node.Address, b.node.Address) })
 	return removed
 }
 
-func (r *routes) removeFrom(group *brokerGroup, gone func(*member) bool) (removed []*member) {
+func (r *routes) removeFrom(group *brokerGroup, now time.Time, gone func(*member) bool) (removed []*member) {
 	for id, m := range group.members {
 		if gone(m) {
 			delete(group.members, id)
 			removed = append(removed, m)
 			r.markChanged(group)
+			if id == 0 {
+				group.gap = gapAfter(m.node, now)
+			}
 		}
 	}
 	if len(group.members) == 0 {
@@ -245,8 +268,21 @@ func (r *routes) setWritable(msg *messages.SetWritable) int {
 // first returns the member with the lowest id: the master, if there is one.
 func (g *brokerGroup) first() *member { return collect.ValuesByKey(g.members)[0] }
 
+// groupAddress is the master's or, while there is none, that of the first member that has one.
+func (g *brokerGroup) groupAddress() string {
+	if master := g.members[0]; master != nil {
+		return master.node.GroupAddress
+	}
+	for _, m := range collect.ValuesByKey(g.members) {
+		if m.node.GroupAddress != "" {
+			return m.node.GroupAddress
+		}
+	}
+	return ""
+}
+
 func (g *brokerGroup) describe() *messages.BrokerGroup {
-	described := &messages.BrokerGroup{Cluster: g.cluster, Name: g.name, Addresses: map[int64]string{}}
+	described := &messages.BrokerGroup{Cluster: g.cluster, Name: g.name, Addresses: map[int64]string{}, GroupAddress: g.groupAddress()}
 	for id, m := range g.members {
 		described.Addresses[id] = m.node.Address
 	}
@@ -278,7 +314,7 @@ func (r *routes) topicNames(msg *messages.ListTopicNames) *messages.TopicNames {
 		for _, group := range collect.ValuesByKey(r.groups) {
 			list.Names = append(list.Names, group.cluster, group.name)
 			if first := group.first().node; first.Id == 0 || list.BrokerAddress == "" {
-				list.BrokerAddress = first.Address
+				list.BrokerAddress = cmp.Or(group.groupAddress(), first.Address)
 			}
 		}
 	case msg.Cluster != "":

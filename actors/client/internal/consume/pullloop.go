@@ -376,9 +376,14 @@ func (l *pullLoop) address() string { return routes.Preferred(l.brokers) }
 
 func (l *pullLoop) masterless() bool { return routes.Master(l.brokers) == "" }
 
+// replicated reports whether another broker may take the usual one's place.
+func (l *pullLoop) replicated() bool {
+	return len(l.brokers.Addresses) > 1 || l.brokers.GroupAddress != ""
+}
+
 // onBrokersChanged turns to the group's new members. It keeps the position, which means the same on all of them.
 func (l *pullLoop) onBrokersChanged(group *messages.BrokerGroup) {
-	moved := routes.Preferred(group) != l.address() || routes.Master(group) != routes.Master(l.brokers)
+	moved := routes.Preferred(group) != l.address() || routes.Leader(group) != routes.Leader(l.brokers)
 	l.brokers = group
 	suggestedGone := l.suggested != "" && !slices.Contains(slices.Collect(maps.Values(group.Addresses)), l.suggested)
 	if moved || suggestedGone {
@@ -418,7 +423,7 @@ func (l *pullLoop) endCall(c *pendingCall, answer proto.Message) {
 // callThroughFailover repeats a request through a change of master, until a deadline.
 func (l *pullLoop) callThroughFailover(request proto.Message, deadline time.Time, then func(proto.Message)) {
 	l.call(request, func(answer proto.Message) {
-		if core.Transient(actorkit.Refusal(answer)) && len(l.brokers.Addresses) > 1 && l.ctx.Now().Before(deadline) {
+		if core.Transient(actorkit.Refusal(answer)) && l.replicated() && l.ctx.Now().Before(deadline) {
 			l.ctx.After(core.RetryPause, func() { l.callThroughFailover(request, deadline, then) })
 		} else {
 			then(answer)

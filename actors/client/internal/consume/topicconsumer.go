@@ -167,7 +167,9 @@ func (t *topicConsumer) reconcile() {
 			loop.releasing = true
 			t.ctx.Send(loop.pid, &local.ReleaseQueue{})
 		}
-		if brokers := t.brokersOf(queue); routes.Preferred(brokers) != "" && !maps.Equal(brokers.Addresses, loop.brokers.GetAddresses()) {
+		brokers := t.brokersOf(queue)
+		changed := !maps.Equal(brokers.GetAddresses(), loop.brokers.GetAddresses()) || routes.Leader(brokers) != routes.Leader(loop.brokers)
+		if changed && routes.Preferred(brokers) != "" {
 			loop.brokers = brokers
 			t.ctx.Send(loop.pid, &local.BrokerGroupChanged{Brokers: brokers})
 		}

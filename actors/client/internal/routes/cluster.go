@@ -4,6 +4,7 @@
 package routes
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -36,6 +37,8 @@ type Cluster struct {
 	ClientID string
 	// Dial names an actor of the node at an address.
 	Dial func(address, target string) *actor.PID
+	// DialsMembers: it is inside a node, which reaches a group's members and passes over its group address.
+	DialsMembers bool
 	// Calls admits sends and other requests. Timeout bounds one whose context has no deadline.
 	Calls   *core.Gate
 	Timeout time.Duration
@@ -167,6 +170,9 @@ func (t *brokerTable) next(groups map[string]*messages.BrokerGroup, seen []*mess
 		for _, address := range group.Addresses {
 			names[address] = group.Name
 		}
+		if group.GroupAddress != "" {
+			names[group.GroupAddress] = group.Name
+		}
 	}
 	return &brokerTable{groups, names, make(chan struct{})}
 }
@@ -178,7 +184,7 @@ func (c *Cluster) GroupName(address string) string { return c.brokers.Load().nam
 // in. It stops waiting soon after the routes name another master.
 func CallMaster[T proto.Message](ctx context.Context, c *Cluster, address string, request proto.Message) (answer T, err error) {
 	name := c.GroupName(address)
-	group := c.brokers.Load().groups[name]
+	group := c.reachable(c.brokers.Load().groups[name])
 	if group == nil && name != "" {
 		groups, _ := c.BrokerGroups(ctx) // if no name server tells, the address is tried as it is
 		group = Group(groups, name)
@@ -192,7 +198,7 @@ func CallMaster[T proto.Message](ctx context.Context, c *Cluster, address string
 	attempt, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	go func() {
-		if c.awaitNewMaster(attempt, name, address) && rpc.Sleep(attempt, HandoverGrace) {
+		if c.awaitNewMaster(attempt, name, cmp.Or(Leader(group), address)) && rpc.Sleep(attempt, HandoverGrace) {
 			cancel(errReplaced)
 		}
 	}()

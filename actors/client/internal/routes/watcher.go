@@ -13,6 +13,7 @@ import (
 	"github.com/troupemq/troupe/actors/client/internal/core"
 	"github.com/troupemq/troupe/actors/internal/actorkit"
 	"github.com/troupemq/troupe/messages"
+	"github.com/troupemq/troupe/messages/collect"
 	"github.com/troupemq/troupe/messages/local"
 	"github.com/troupemq/troupe/remote/link"
 )
@@ -58,12 +59,14 @@ func (w *watcher) Receive(ctx *actorkit.Context) {
 	case *local.NameServerLost:
 		w.onLost(int(msg.Server), msg.Reason)
 	case *messages.GetRoute:
-		askAll(w, msg, func(routes []*messages.Route) *messages.Route { return mergeRoutes(msg.Topic, routes) })
+		askAll(w, msg, func(routes []*messages.Route) *messages.Route {
+			return w.cluster.reachableRoute(mergeRoutes(msg.Topic, routes))
+		})
 	case *messages.GetCluster:
 		askAll(w, msg, func(clusters []*messages.Cluster) *messages.Cluster {
 			cluster := mergeClusters(clusters)
 			w.publishBrokers(cluster.Brokers)
-			return cluster
+			return &messages.Cluster{Brokers: collect.Map(cluster.Brokers, w.cluster.reachable)}
 		})
 	case *actor.Terminated:
 		for topic, ids := range w.watchers {
@@ -106,7 +109,7 @@ func (w *watcher) addWatcher(topic, id string) {
 	pid := w.cluster.System.NewLocalPID(id)
 	w.ctx.Watch(pid)
 	if route := w.table.routes[topic]; route != nil {
-		w.ctx.Send(pid, route)
+		w.ctx.Send(pid, w.cluster.reachableRoute(route))
 	}
 }
 
@@ -159,6 +162,7 @@ func (w *watcher) publish(topic string) {
 	w.delayed[topic].Stop()
 	delete(w.delayed, topic)
 	if route := w.table.updateRoute(topic); route != nil {
+		route = w.cluster.reachableRoute(route)
 		for _, id := range w.watchers[topic] {
 			w.ctx.Send(w.cluster.System.NewLocalPID(id), route)
 		}

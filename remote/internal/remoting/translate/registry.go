@@ -24,8 +24,13 @@ func getRoute(r *Request) *messages.GetRoute {
 func routeReply(call *Call, route *messages.Route) Reply {
 	brokers := collect.Map(route.Brokers, func(group *messages.BrokerGroup) object { return brokerGroupToJSON(group, call.standardJSON) })
 	var queues []object
+	avoided := avoidedGroups(route)
 	for _, q := range route.Queues {
-		queues = append(queues, object{"brokerName": q.BrokerName, "perm": q.Perm, "topicSysFlag": q.SysFlag,
+		perm := q.Perm
+		if avoided[q.BrokerName] {
+			perm &^= messages.PermWrite
+		}
+		queues = append(queues, object{"brokerName": q.BrokerName, "perm": perm, "topicSysFlag": q.SysFlag,
 			"readQueueNums": q.ReadQueues, "writeQueueNums": q.WriteQueues})
 	}
 	body := object{"brokerDatas": brokers, "filterServerTable": object{}, "queueDatas": queues}
@@ -38,7 +43,7 @@ func routeReply(call *Call, route *messages.Route) Reply {
 // brokerGroupToJSON writes BrokerData.
 func brokerGroupToJSON(group *messages.BrokerGroup, quoteIDs bool) object {
 	var addresses pairs
-	for id, address := range collect.ByKey(group.Addresses) {
+	for id, address := range collect.ByKey(clientAddresses(group)) {
 		if quoteIDs {
 			addresses = addresses.With(strconv.FormatInt(id, 10), address)
 		} else {
