@@ -68,7 +68,10 @@ func (m *member) publishVoters() {
 		readingsMS = append(readingsMS, m.View.ReadClock(clock))
 	}
 	voters := view.Voters{Clock: m.opened.Voters().Clock}
-	voters.SomeDiskFull = m.furthest(func(p *peer) bool { return m.heardRecently(p) && p.diskFull }) != nil
+	voters.SomeDiskFull = slices.ContainsFunc(m.voters(), func(id uint64) bool {
+		p := m.peers[id]
+		return id != m.id && p != nil && m.heardRecently(p) && p.diskFull
+	})
 	voters.MajorityHasRoom = m.majority(!m.View.Disk().NearlyFull, func(p *peer) bool { return m.inTouch(p) && !p.diskNearlyFull })
 	if agreedMS, agreed := majorityTime(readingsMS, len(m.membership().GetMembers())); agreed {
 		voters.Clock = m.View.StartClock(agreedMS)

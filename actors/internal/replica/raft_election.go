@@ -83,7 +83,11 @@ func (m *member) onLinkLost(who *actor.PID) {
 	m.ctx.FailOn(m.node.ForgetLeader())
 	others := slices.DeleteFunc(m.voters(), func(voter uint64) bool { return voter == leaderID })
 	turn, term := slices.Index(others, m.id), m.term()
-	for round := 0; round < campaignRounds && turn >= 0; round++ {
+	firstRound := 0
+	if m.retiring { // it would only have to hand over
+		firstRound = 1
+	}
+	for round := firstRound; round < campaignRounds && turn >= 0; round++ {
 		m.after(campaignStagger/4+campaignStagger*time.Duration(round*len(others)+turn), func() {
 			if status := m.node.BasicStatus(); status.Lead == raft.None && status.GetTerm() == term {
 				m.ctx.FailOn(m.node.Campaign())

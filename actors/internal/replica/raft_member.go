@@ -46,6 +46,8 @@ type member struct {
 	scheduled          bool
 
 	leaderState
+	retirement
+	catchUp
 	loss possibleLoss
 	clockWatch
 	discovering bool
@@ -57,6 +59,29 @@ type delayedResponses struct {
 	logEnd    int64
 	since     time.Time
 	responses []*raftpb.Message
+}
+
+// catchUp is a member's progress, since its store was opened, towards the log that its leader had when it first heard it.
+type catchUp struct {
+	// catchUpTerm is that leader's, or 0 before any is heard. catchUpEnd is where its log ended.
+	catchUpTerm uint64
+	catchUpEnd  int64
+	caughtUp    bool
+}
+
+// noteLeaderEnd takes the end of the leader's log from its first message in a term.
+func (m *member) noteLeaderEnd(envelope *messages.Raft) {
+	if m.caughtUp {
+		return
+	}
+	if status := m.node.BasicStatus(); envelope.From == status.Lead && status.GetTerm() != m.catchUpTerm {
+		m.catchUpTerm, m.catchUpEnd = status.GetTerm(), envelope.LogEnd
+		m.checkCaughtUp()
+	}
+}
+
+func (m *member) checkCaughtUp() {
+	m.caughtUp = m.caughtUp || m.catchUpTerm > 0 && m.applied >= m.catchUpEnd
 }
 
 func newMember(s *roleSession, membership *messages.Membership, applied *messages.Checkpoint) *member {
@@ -123,15 +148,18 @@ func (m *member) receive(msg any) bool {
 		if msg.Opening == m.opened.Number {
 			m.applied = msg.LogOffset
 			m.applies = m.sendDelayed(m.applies, m.applied)
+			m.checkCaughtUp()
 		}
 	case *actor.Terminated:
 		m.onLinkLost(msg.Who)
 	case *messages.Hello:
 		m.ctx.Respond(m.greeting())
 	case *local.HandOver:
-		m.handOver(nil, m.pending.Defer(m.ctx))
+		m.onHandOver()
 	case *messages.Admit, *messages.AddMember, *messages.RemoveMember, *messages.TransferLeader:
 		m.onLeaderRequest(msg.(proto.Message))
+	case *messages.ForLeader:
+		m.onForLeader(msg)
 	case *messages.MasterSeen:
 	default:
 		return false
@@ -176,6 +204,7 @@ func (m *member) processReady() {
 		}
 	}
 	if !m.ended {
+		m.checkHandedOver()
 		m.startWriter()
 		m.publishLeadership()
 	}
@@ -287,7 +316,7 @@ func (m *member) leader() *messages.Member {
 
 func (m *member) describe(report *messages.Replicas) {
 	report.Self.Role, report.Self.LagBytes = messages.Replica_JOINING, -1
-	report.ClockProblem = m.clockProblem()
+	report.ClockProblem, report.CatchingUp = m.clockProblem(), !m.caughtUp
 	leader := m.leader()
 	for _, one := range m.membership().GetMembers() {
 		described := &messages.Replica{Name: one.Name, BrokerId: one.BrokerId, Address: one.Address, Role: messages.Replica_JOINING, LagBytes: -1}
@@ -300,12 +329,16 @@ func (m *member) describe(report *messages.Replicas) {
 			described.Role = messages.Replica_LEARNER
 		}
 		if one.Id == m.id {
+			described.Retiring, described.Unheard = report.Self.Retiring, report.Self.Unheard
 			report.Self, described.InTouch = described, true
 			continue
 		}
 		described.InTouch = m.inTouch(m.peers[one.Id])
 		if leader.GetId() == m.id && one.Id != 0 {
 			described.LagBytes = m.lag(one.Id)
+		}
+		if p := m.peers[one.Id]; leader.GetId() == m.id && described.InTouch {
+			described.Retiring, described.Unheard = p.standing.GetRetiring(), p.unheard()
 		}
 		report.Others = append(report.Others, described)
 	}

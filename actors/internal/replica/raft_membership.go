@@ -134,22 +134,6 @@ func noMember(name string) *messages.Error {
 	return messages.Errorf(messages.Error_NOT_FOUND, "the voting group has no member %.80q", name)
 }
 
-func (m *member) onTransferLeader(name string, answer func(proto.Message)) {
-	to := memberNamed(m.membership(), name)
-	switch {
-	case name == "":
-		m.handOver(nil, answer)
-	case to == nil:
-		answer(noMember(name))
-	case to.Id == m.id:
-		answer(&messages.Done{})
-	case !to.Voter || !m.inTouch(m.peers[to.Id]):
-		answer(messages.Errorf(messages.Error_BAD_REQUEST, "%s cannot lead: it is not in touch, or has not caught up", name))
-	default:
-		m.handOver(to, answer)
-	}
-}
-
 func addMember(next *messages.Membership, name, address string) *messages.Error {
 	if _, _, err := net.SplitHostPort(address); err != nil || name == "" || len(name) > maxNameBytes || len(address) > 4*maxNameBytes {
 		return messages.Errorf(messages.Error_BAD_REQUEST, "a member needs a name of up to %d bytes and an address as host:port", maxNameBytes)

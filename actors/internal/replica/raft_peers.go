@@ -23,6 +23,7 @@ const (
 
 // peer is another member, as this one knows it.
 type peer struct {
+	id      uint64
 	address string
 	pid     *actor.PID
 	heard   time.Time
@@ -32,6 +33,9 @@ type peer struct {
 	diskFull       bool
 	diskNearlyFull bool
 	clock          view.RunningClock
+	// standing is nil for a member of release 1. heardInsteadTicks is for compareListings.
+	standing          *messages.Standing
+	heardInsteadTicks int64
 	// format is the newest storage format that it understands.
 	format uint32
 	// partial is the start of a message that is too large for one part.
@@ -46,7 +50,7 @@ func (m *member) peer(id uint64) *peer {
 		if len(m.peers) >= maxPeers {
 			clear(m.peers)
 		}
-		m.peers[id] = new(peer)
+		m.peers[id] = &peer{id: id}
 		m.setAddress(m.peers[id], m.memberWith(id).GetAddress())
 	}
 	return m.peers[id]
@@ -68,7 +72,7 @@ func (m *member) send(msg *raftpb.Message) {
 	for at := 0; at < len(data) && to.pid != nil; at += partBytes {
 		envelope := &messages.Raft{LogId: m.commitLog.ID(), From: m.id, FromAddress: m.settings.ReplicaAddress, Format: commitlog.Format,
 			Full: m.diskFull(), Cramped: m.View.Disk().NearlyFull, ClockMs: m.View.Wall().UnixMilli(),
-			LogEnd: m.commitLog.End(), TailLost: m.reportsLostTail(msg),
+			LogEnd: m.commitLog.End(), TailLost: m.reportsLostTail(msg), Standing: m.standing(),
 			Part: data[at:min(at+partBytes, len(data))], PartOffset: int64(at), More: at+partBytes < len(data)}
 		if agreed := m.opened.Voters().Clock; agreed.Known {
 			envelope.AgreedClockMs = m.View.ReadClock(agreed)
@@ -117,7 +121,7 @@ func (m *member) onRaft(envelope *messages.Raft) {
 	m.setAddress(from, envelope.FromAddress)
 	from.heard, from.heardTick = m.ctx.Now(), m.ticks
 	from.diskFull, from.diskNearlyFull = envelope.Full, envelope.Cramped || envelope.Full
-	from.format = envelope.Format
+	from.format, from.standing = envelope.Format, envelope.Standing
 	m.noteClocks(from, envelope)
 	if m.withholdsVote(msg, envelope.LogEnd) {
 		return
@@ -137,6 +141,7 @@ func (m *member) onRaft(envelope *messages.Raft) {
 	}
 	_ = m.node.Step(msg) // it fails only for a sender that is no member
 	m.noteLeaderContact(msg, term)
+	m.noteLeaderEnd(envelope)
 }
 
 // majority reports whether most voters are as described. This member has no peer.

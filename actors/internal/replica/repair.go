@@ -233,7 +233,7 @@ func (r *repair) receive(msg any) bool {
 	case *messages.MasterSeen, *local.HandOver:
 		r.ctx.Respond(&messages.Done{})
 	case *messages.Fetch, *messages.Yield, *messages.Promote, *messages.Hello, *messages.Admit,
-		*messages.AddMember, *messages.RemoveMember, *messages.TransferLeader:
+		*messages.AddMember, *messages.RemoveMember, *messages.TransferLeader, *messages.ForLeader:
 		r.refuseForNow(repairingReason)
 	}
 	return true

@@ -70,6 +70,8 @@ type kept struct {
 	checking     *checkState
 	recheckedFor slaveSet
 	scrubStats   scrubStats
+	// retiring: the node has been told to stop, and the broker leads only while no other member can.
+	retiring bool
 }
 
 // slaveSet has the replication addresses of up to maxSlaves slaves, by broker id.
@@ -125,6 +127,13 @@ func (r *replica) Receive(ctx *actorkit.Context) {
 			r.masterSeen = msg
 			r.dispatch(ctx, msg)
 		}
+	case *local.HandOver:
+		r.retiring = true
+		if r.session == nil || r.session.ended { // it has stopped leading
+			ctx.Respond(&messages.Done{})
+		} else {
+			r.dispatch(ctx, msg)
+		}
 	case *messages.Promote:
 		if r.storeReported {
 			r.dispatch(ctx, msg)
@@ -142,7 +151,7 @@ func (r *replica) dispatch(ctx *actorkit.Context, msg any) {
 		ctx.Respond(messages.NotLeading("the broker is opening its store"))
 		return
 	}
-	taken := r.session.receive(msg) || r.session.role.receive(msg)
+	taken := r.session.passToLeader(msg) || r.session.receive(msg) || r.session.role.receive(msg)
 	if !taken {
 		ctx.Respond(r.session.wrongRole(msg))
 	}

@@ -45,18 +45,7 @@ type roleSession struct {
 func (s *roleSession) receive(msg any) bool {
 	switch msg := msg.(type) {
 	case *messages.GetReplicas:
-		report := &messages.Replicas{LogStart: s.commitLog.Start(), LogEnd: s.commitLog.End(), LogApplied: s.opened.Readable(), Problem: s.problem,
-			Self: &messages.Replica{Name: s.settings.Member, BrokerId: s.View.Leadership().BrokerID, Address: s.settings.ReplicaAddress, InTouch: true}}
-		report.Epoch, report.Term = messages.SplitTerm(s.term())
-		report.Scrub = s.scrubStats.describe(s.ctx.Now())
-		if s.commitLog.Repairing() {
-			report.Problem = cmp.Or(s.problem, s.repair.failure, repairingReason)
-		}
-		if s.hasOnlyCopy {
-			report.StrandedAdvice = onlyCopyAdvice
-		}
-		s.role.describe(report)
-		s.ctx.Respond(report)
+		s.ctx.Respond(s.report())
 	case *messages.CopyLog:
 		s.copyLog(msg)
 	case *messages.ChangeLiveSettings, *messages.ForwardUserChange:
@@ -73,6 +62,24 @@ func (s *roleSession) receive(msg any) bool {
 		return s.repair.intercept(msg)
 	}
 	return true
+}
+
+// report answers GetReplicas.
+func (s *roleSession) report() *messages.Replicas {
+	report := &messages.Replicas{LogStart: s.commitLog.Start(), LogEnd: s.commitLog.End(), LogApplied: s.opened.Readable(), Problem: s.problem,
+		Self: &messages.Replica{Name: s.settings.Member, BrokerId: s.View.Leadership().BrokerID, Address: s.settings.ReplicaAddress, InTouch: true}}
+	report.Epoch, report.Term = messages.SplitTerm(s.term())
+	listing := s.View.Listing()
+	report.Self.Retiring, report.Self.Unheard, report.NeverListed = s.retiring, !listing.Heard, !listing.Accepted
+	report.Scrub = s.scrubStats.describe(s.ctx.Now())
+	if s.commitLog.Repairing() {
+		report.Problem = cmp.Or(s.problem, s.repair.failure, repairingReason)
+	}
+	if s.hasOnlyCopy {
+		report.StrandedAdvice = onlyCopyAdvice
+	}
+	s.role.describe(report)
+	return report
 }
 
 // wrongRole answers a request that this role does not take.

@@ -30,8 +30,10 @@ type Network struct {
 	cut       map[[2]string]bool
 	// clientPortsBlocked loses the requests to the brokers' client ports.
 	clientPortsBlocked bool
-	loss               float64
-	latency            time.Duration
+	// loses, if set, sees each message between two addresses, under the lock, and says whether it is lost.
+	loses   func(from, to string, msg proto.Message) bool
+	loss    float64
+	latency time.Duration
 	// inFlight has a key for each two endpoints between which a goroutine carries packets.
 	inFlight map[[2]*endpoint][]packet
 }
@@ -59,11 +61,12 @@ func (n *Network) BlockClientPorts() {
 	n.clientPortsBlocked = true
 }
 
-// Heal ends every cut.
+// Heal ends every cut, and every choice of messages to lose.
 func (n *Network) Heal() {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	clear(n.cut)
+	n.loses = nil
 }
 
 // post has deliver called after a delay, and after what was posted before. The lock must be held.
@@ -216,6 +219,7 @@ func (r remoteProcess) SendUserMessage(target *actor.PID, envelope any) {
 		delete(r.from.pending, requestKey{target.Id, target.RequestId})
 	}
 	blocked := n.cut[[2]string{r.from.address, r.to}] || n.clientPortsBlocked && target.Id == link.BrokerTarget
+	blocked = blocked || n.loses != nil && n.loses(r.from.address, r.to, msg)
 	if r.from.down || blocked || n.random.Float64() < n.loss {
 		return
 	}

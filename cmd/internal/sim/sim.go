@@ -59,12 +59,16 @@ type Cluster struct {
 func New(seed uint64, log *slog.Logger) *Cluster {
 	c := &Cluster{Network: newNetwork(seed), Random: rand.New(rand.NewPCG(seed, 2)), seed: seed, nodeRandom: runtime.Seeded(seed), began: time.Now(), log: log}
 	c.nodes.Store(new([]*Node))
+	c.startNameServer()
+	return c
+}
+
+func (c *Cluster) startNameServer() {
 	var err error
 	c.NameServer, err = node.Start(context.Background(), nameServerSettings, c.env("names", memfs.New(), c.Network.newEndpoint(nameServerAddress)))
 	if err != nil {
 		panic(err) // an empty disk in memory has nothing to fail on
 	}
-	return c
 }
 
 var (
