@@ -519,8 +519,12 @@ type Meters struct {
 	// From handing entries to the other replicas until enough of them have synced.
 	Replication *Meters_Latency `protobuf:"bytes,3,opt,name=replication,proto3" json:"replication,omitempty"`
 	// Those with any traffic, the oldest topics first.
-	Stored        []*Meters_Flow `protobuf:"bytes,4,rep,name=stored,proto3" json:"stored,omitempty"`
-	Pulled        []*Meters_Flow `protobuf:"bytes,5,rep,name=pulled,proto3" json:"pulled,omitempty"`
+	Stored []*Meters_Flow `protobuf:"bytes,4,rep,name=stored,proto3" json:"stored,omitempty"`
+	Pulled []*Meters_Flow `protobuf:"bytes,5,rep,name=pulled,proto3" json:"pulled,omitempty"`
+	// Messages that were sent again, and not stored again.
+	Repeats int64 `protobuf:"varint,6,opt,name=repeats,proto3" json:"repeats,omitempty"`
+	// How far back such messages were known at the last send. 0 before the first.
+	WindowReachMs int64 `protobuf:"varint,7,opt,name=window_reach_ms,json=windowReachMs,proto3" json:"window_reach_ms,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -588,6 +592,20 @@ func (x *Meters) GetPulled() []*Meters_Flow {
 		return x.Pulled
 	}
 	return nil
+}
+
+func (x *Meters) GetRepeats() int64 {
+	if x != nil {
+		return x.Repeats
+	}
+	return 0
+}
+
+func (x *Meters) GetWindowReachMs() int64 {
+	if x != nil {
+		return x.WindowReachMs
+	}
+	return 0
 }
 
 // GetTopicState is answered with TopicState, or with NO_TOPIC.
@@ -2901,13 +2919,15 @@ const file_troupe_v1_admin_proto_rawDesc = "" +
 	"\x0f_timers_pending\".\n" +
 	"\tGetMeters\x12\x19\n" +
 	"\bmax_rows\x18\x01 \x01(\x05R\amaxRows:\x06\x8a\xb5\x18\x02\x10\n" +
-	"\"\xac\x04\n" +
+	"\"\xee\x04\n" +
 	"\x06Meters\x12-\n" +
 	"\x04send\x18\x01 \x01(\v2\x19.troupe.v1.Meters.LatencyR\x04send\x12-\n" +
 	"\x04sync\x18\x02 \x01(\v2\x19.troupe.v1.Meters.LatencyR\x04sync\x12;\n" +
 	"\vreplication\x18\x03 \x01(\v2\x19.troupe.v1.Meters.LatencyR\vreplication\x12.\n" +
 	"\x06stored\x18\x04 \x03(\v2\x16.troupe.v1.Meters.FlowR\x06stored\x12.\n" +
-	"\x06pulled\x18\x05 \x03(\v2\x16.troupe.v1.Meters.FlowR\x06pulled\x1a\xc0\x01\n" +
+	"\x06pulled\x18\x05 \x03(\v2\x16.troupe.v1.Meters.FlowR\x06pulled\x12\x18\n" +
+	"\arepeats\x18\x06 \x01(\x03R\arepeats\x12&\n" +
+	"\x0fwindow_reach_ms\x18\a \x01(\x03R\rwindowReachMs\x1a\xc0\x01\n" +
 	"\aLatency\x12:\n" +
 	"\abuckets\x18\x01 \x03(\v2 .troupe.v1.Meters.Latency.BucketR\abuckets\x12\x14\n" +
 	"\x05count\x18\x02 \x01(\x04R\x05count\x12\x1f\n" +

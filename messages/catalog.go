@@ -136,6 +136,9 @@ func (t *Topic) Check() *Error {
 	if text, set := t.Attributes[RetentionAttribute]; set && t.Retention() < time.Second {
 		return Errorf(Error_BAD_REQUEST, "topic %s: the retention %.40q is not a duration of a second or more, such as 90m or 24h", t.Name, text)
 	}
+	if text, set := t.Attributes[DedupWindowAttribute]; set && t.DedupWindow() == 0 {
+		return Errorf(Error_BAD_REQUEST, "topic %s: the %s %.40q is not a duration from 1s to %.0fm, such as 30s or 2m", t.Name, DedupWindowAttribute, text, MaxDedupWindow.Minutes())
+	}
 	if t.Perm < 0 || t.Perm > 15 {
 		return Errorf(Error_BAD_REQUEST, "topic %s: %d is no permission; 2 is write, 4 is read and 6 is both", t.Name, t.Perm)
 	}

@@ -623,8 +623,10 @@ type SaveTopic struct {
 	// 0 goes back to the broker's, which is also the most.
 	RetentionMs *int64 `protobuf:"varint,6,opt,name=retention_ms,json=retentionMs,proto3,oneof" json:"retention_ms,omitempty"`
 	// Only on the brokers of this cluster or this name, if set.
-	Cluster       string `protobuf:"bytes,7,opt,name=cluster,proto3" json:"cluster,omitempty"`
-	BrokerName    string `protobuf:"bytes,8,opt,name=broker_name,json=brokerName,proto3" json:"broker_name,omitempty"`
+	Cluster    string `protobuf:"bytes,7,opt,name=cluster,proto3" json:"cluster,omitempty"`
+	BrokerName string `protobuf:"bytes,8,opt,name=broker_name,json=brokerName,proto3" json:"broker_name,omitempty"`
+	// The attribute dedup.window. Empty removes it.
+	DedupWindow   *string `protobuf:"bytes,9,opt,name=dedup_window,json=dedupWindow,proto3,oneof" json:"dedup_window,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -711,6 +713,13 @@ func (x *SaveTopic) GetCluster() string {
 func (x *SaveTopic) GetBrokerName() string {
 	if x != nil {
 		return x.BrokerName
+	}
+	return ""
+}
+
+func (x *SaveTopic) GetDedupWindow() string {
+	if x != nil && x.DedupWindow != nil {
+		return *x.DedupWindow
 	}
 	return ""
 }
@@ -3428,7 +3437,7 @@ const file_troupe_v1_clusteradmin_proto_rawDesc = "" +
 	"\x05Share\x12(\n" +
 	"\x06config\x18\x01 \x01(\v2\x10.troupe.v1.TopicR\x06config\x12+\n" +
 	"\x05state\x18\x02 \x01(\v2\x15.troupe.v1.TopicStateR\x05state\x12.\n" +
-	"\x13broker_retention_ms\x18\x03 \x01(\x03R\x11brokerRetentionMs\"\xc9\x02\n" +
+	"\x13broker_retention_ms\x18\x03 \x01(\x03R\x11brokerRetentionMs\"\x82\x03\n" +
 	"\tSaveTopic\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
 	"\x06create\x18\x02 \x01(\bR\x06create\x12$\n" +
@@ -3439,12 +3448,14 @@ const file_troupe_v1_clusteradmin_proto_rawDesc = "" +
 	"\fretention_ms\x18\x06 \x01(\x03H\x03R\vretentionMs\x88\x01\x01\x12\x18\n" +
 	"\acluster\x18\a \x01(\tR\acluster\x12\x1f\n" +
 	"\vbroker_name\x18\b \x01(\tR\n" +
-	"brokerName:\v\x8a\xb5\x18\a\n" +
+	"brokerName\x12&\n" +
+	"\fdedup_window\x18\t \x01(\tH\x04R\vdedupWindow\x88\x01\x01:\v\x8a\xb5\x18\a\n" +
 	"\x01\x02 \x05(\x01B\x0e\n" +
 	"\f_read_queuesB\x0f\n" +
 	"\r_write_queuesB\a\n" +
 	"\x05_permB\x0f\n" +
-	"\r_retention_ms\"!\n" +
+	"\r_retention_msB\x0f\n" +
+	"\r_dedup_window\"!\n" +
 	"\x05Saved\x12\x18\n" +
 	"\abrokers\x18\x01 \x03(\tR\abrokers\"*\n" +
 	"\tDropTopic\x12\x12\n" +

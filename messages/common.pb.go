@@ -157,7 +157,9 @@ type Error struct {
 	Code  Error_Code             `protobuf:"varint,1,opt,name=code,proto3,enum=troupe.v1.Error_Code" json:"code,omitempty"`
 	Text  string                 `protobuf:"bytes,2,opt,name=text,proto3" json:"text,omitempty"`
 	// With UNAVAILABLE: the broker does not lead its group just now, and whichever does may take the request.
-	NotLeading    bool `protobuf:"varint,3,opt,name=not_leading,json=notLeading,proto3" json:"not_leading,omitempty"`
+	NotLeading bool `protobuf:"varint,3,opt,name=not_leading,json=notLeading,proto3" json:"not_leading,omitempty"`
+	// For a Send: it is the master that refuses, and no earlier attempt has stored these messages in its group.
+	NotStored     bool `protobuf:"varint,4,opt,name=not_stored,json=notStored,proto3" json:"not_stored,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -209,6 +211,13 @@ func (x *Error) GetText() string {
 func (x *Error) GetNotLeading() bool {
 	if x != nil {
 		return x.NotLeading
+	}
+	return false
+}
+
+func (x *Error) GetNotStored() bool {
+	if x != nil {
+		return x.NotStored
 	}
 	return false
 }
@@ -657,12 +666,14 @@ var File_troupe_v1_common_proto protoreflect.FileDescriptor
 const file_troupe_v1_common_proto_rawDesc = "" +
 	"\n" +
 	"\x16troupe/v1/common.proto\x12\ttroupe.v1\x1a\x17troupe/v1/request.proto\"\x06\n" +
-	"\x04Done\"\xed\x02\n" +
+	"\x04Done\"\x8c\x03\n" +
 	"\x05Error\x12)\n" +
 	"\x04code\x18\x01 \x01(\x0e2\x15.troupe.v1.Error.CodeR\x04code\x12\x12\n" +
 	"\x04text\x18\x02 \x01(\tR\x04text\x12\x1f\n" +
 	"\vnot_leading\x18\x03 \x01(\bR\n" +
-	"notLeading\"\x83\x02\n" +
+	"notLeading\x12\x1d\n" +
+	"\n" +
+	"not_stored\x18\x04 \x01(\bR\tnotStored\"\x83\x02\n" +
 	"\x04Code\x12\f\n" +
 	"\bINTERNAL\x10\x00\x12\x11\n" +
 	"\rNOT_SUPPORTED\x10\x01\x12\x0f\n" +

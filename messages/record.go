@@ -66,6 +66,8 @@ type Fields struct {
 	PreparedOffset int64
 	Body           []byte
 	Properties     Properties
+	// Mark is for one send, so Record.Fields leaves it out of a copy.
+	Mark SendMark
 }
 
 // AppendRecord encodes a message. The caller has checked the topic against
@@ -80,7 +82,8 @@ func AppendRecord(dst []byte, f *Fields) []byte {
 	dst = be.AppendUint32(dst, crc32.ChecksumIEEE(f.Body)&0x7FFFFFFF)
 	dst = be.AppendUint32(dst, uint32(f.QueueID))
 	dst = be.AppendUint32(dst, uint32(f.UserFlag))
-	dst = append(dst, make([]byte, 16)...) // queue offset and log offset
+	dst = be.AppendUint64(dst, 0) // queue offset
+	dst = be.AppendUint64(dst, uint64(f.Mark))
 	dst = be.AppendUint32(dst, uint32(sysFlag))
 	dst = be.AppendUint64(dst, uint64(f.BornTimeMS))
 	dst = appendHost(dst, f.BornHost)
@@ -159,6 +162,9 @@ func (r Record) Retries() int32 { return int32(be.Uint32(r[r.atRetries():])) }
 
 // Body is the body as it was sent, so possibly compressed.
 func (r Record) Body() []byte { end := r.atTopic(); return r[r.atBody()+4 : end : end] }
+
+// BodyChecksum is the CRC-32 of the body, as its sender has given it.
+func (r Record) BodyChecksum() uint32 { return be.Uint32(r[atBodyCRC:]) }
 
 // Topic is the topic's name.
 func (r Record) Topic() []byte { at := r.atTopic(); return r[at+1 : at+1+int(r[at])] }

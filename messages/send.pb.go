@@ -72,12 +72,13 @@ func (Sent_Shortfall) EnumDescriptor() ([]byte, []int) {
 }
 
 // Send stores messages. It is answered with Sent, or with an Error that holds
-// for all of them.
+// for all of them. One with no messages asks whether the broker is a master.
 type Send struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Messages in the layout of Record, end to end. The broker fills in the queue
 	// offset, log offset, store time and store host. A negative queue id asks for
-	// a random queue.
+	// a random queue. A record with a SendMark is stored once, and a repeat of it
+	// gets the first answer.
 	Records []byte `protobuf:"bytes,1,opt,name=records,proto3" json:"records,omitempty"`
 	// How many records each batch has, in order. A batch goes to one queue at
 	// consecutive offsets, whole or not at all. A lone message is a batch of one.

@@ -97,7 +97,8 @@ func (c *Client) appendRecord(dst *buffer.Buffer, topic string, m *Message, id s
 	if err != nil {
 		return err
 	}
-	fields := messages.Fields{Topic: topic, SysFlag: sysFlag, BornTimeMS: time.Now().UnixMilli(), Body: body, Properties: properties}
+	fields := messages.Fields{Topic: topic, SysFlag: sysFlag, BornTimeMS: time.Now().UnixMilli(), Body: body, Properties: properties,
+		Mark: messages.UniqueIDMark}
 	const recordOverhead = 91
 	dst.Grow(recordOverhead + len(topic) + len(properties) + len(body))
 	dst.Bytes = messages.AppendRecord(dst.Bytes, &fields)

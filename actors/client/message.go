@@ -63,7 +63,7 @@ func (q Queue) String() string { return routes.Queue(q).String() }
 
 // Receipt says where a message is stored.
 type Receipt struct {
-	// ID is the message's unique id. A copy that a retry has stored twice has the same.
+	// ID is the message's unique id. If a retry has had to go to another broker group, both copies have it.
 	ID    string
 	Queue Queue
 	// Offset is -1 for a message that enters its queue later: one with a delay, or in a transaction.

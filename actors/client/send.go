@@ -12,7 +12,8 @@ import (
 // Send stores a message, and returns once a broker has acknowledged it. Sends that
 // are under way at the same time travel together. A broker that fails is tried
 // again, or another one, until ctx ends or, if that has no deadline, for the send
-// timeout. The error is a *SendError.
+// timeout. Those retries store the message once, unless its broker group has had no
+// master for 3 s and another takes it. The error is a *SendError.
 func (c *Client) Send(ctx context.Context, m Message) (Receipt, error) {
 	return c.await(ctx, c.start(ctx, &m, messages.NewUniqueID(), nil))
 }

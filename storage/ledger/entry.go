@@ -16,6 +16,8 @@ import (
 type Entry struct {
 	// Start is the entry's log offset, and EarlierMessageMS the store time of the last message before it.
 	Start, EarlierMessageMS int64
+	// Mark is given to the messages that are added while it is set. Others are stored with none.
+	Mark messages.SendMark
 
 	ledger  *Ledger
 	logID   uint64
@@ -94,7 +96,11 @@ func (e *Entry) add(kind frame.Kind, topic *Topic, queueID int32, queueOffset in
 	for _, number := range numbers {
 		e.bytes = be.AppendUint64(e.bytes, uint64(number))
 	}
+	recordAt := len(e.bytes)
 	e.bytes = record.AppendStored(e.bytes, queueID, queueOffset, e.TimeMS(), more)
+	if stored := messages.Record(e.bytes[recordAt:]); stored.SendMark() != e.Mark {
+		stored.SetSendMark(e.Mark)
+	}
 	e.seal(logOffset)
 	e.ledger.noteMessage(logOffset, e.TimeMS())
 	if kind != frame.KindMessage {

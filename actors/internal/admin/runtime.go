@@ -121,7 +121,8 @@ func (j *job) findOldest(figures *messages.Runtime, then func()) {
 // readMeters reads the meters for /metrics. It lists the oldest topics, so that those
 // under the cap stay the same from one reading to the next.
 func readMeters(v *view.View, maxRows int) *messages.Meters {
-	reading := &messages.Meters{Send: v.Meters.SendTime.Read(), Sync: v.Meters.SyncTime.Read(), Replication: v.Meters.ReplicationTime.Read()}
+	reading := &messages.Meters{Send: v.Meters.SendTime.Read(), Sync: v.Meters.SyncTime.Read(), Replication: v.Meters.ReplicationTime.Read(),
+		Repeats: v.Meters.Repeats.Load(), WindowReachMs: v.Meters.WindowReachMS.Load()}
 	generations := map[string]uint32{}
 	add := func(flows *[]*messages.Meters_Flow, topic *view.Topic, group string, meter *meters.Traffic) {
 		if count := meter.Messages.Load(); count > 0 && topic != nil {

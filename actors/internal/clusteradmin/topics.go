@@ -176,6 +176,12 @@ func revise(present *messages.Topic, msg *messages.SaveTopic) *messages.PutTopic
 		delete(config.Attributes, messages.RetentionAttribute)
 		request.RemovedAttributes = []string{messages.RetentionAttribute}
 	}
+	if msg.GetDedupWindow() != "" {
+		config.Attributes[messages.DedupWindowAttribute] = *msg.DedupWindow
+	} else if msg.DedupWindow != nil {
+		delete(config.Attributes, messages.DedupWindowAttribute)
+		request.RemovedAttributes = append(request.RemovedAttributes, messages.DedupWindowAttribute)
+	}
 	return request
 }
 

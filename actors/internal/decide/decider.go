@@ -21,6 +21,7 @@ import (
 	"github.com/troupemq/troupe/messages/collect"
 	"github.com/troupemq/troupe/messages/local"
 	"github.com/troupemq/troupe/storage/commitlog"
+	"github.com/troupemq/troupe/storage/dedup"
 	"github.com/troupemq/troupe/storage/ledger"
 )
 
@@ -35,8 +36,9 @@ type Broker interface {
 	Settings() *brokerconfig.Settings
 	// NewEntry begins the log's next entry.
 	NewEntry(*ledger.Ledger) *ledger.Entry
-	// Now reads the wall clock, and RetentionClockMS the clock by which messages age.
+	// Now reads the wall clock, Monotonic one that never jumps, and RetentionClockMS the clock by which messages age.
 	Now() time.Time
+	Monotonic() time.Time
 	RetentionClockMS() (clockMS int64, known bool)
 	// WritesFormat2 reports whether every replica understands the changes of format 2.
 	WritesFormat2() bool
@@ -53,6 +55,9 @@ type Broker interface {
 	ConsumesInOrder(group string) bool
 	// YoungBytes is how far back in the log a queue may begin, and still be read from its start by a new group.
 	YoungBytes() int64
+	// CountRepeats hears of messages that are not stored again, and NoteWindowReach of how far back those are known.
+	CountRepeats(count int)
+	NoteWindowReach(time.Duration)
 }
 
 // Decider decides for as long as one broker writes the log without a break: until a recovery or a change of leader.
@@ -80,6 +85,11 @@ type Decider struct {
 	redrivenFrom int64
 	// popTokens has, by group and queue, the token with which its claims may be changed.
 	popTokens collect.Table[string, messages.QueueID, uint64]
+
+	// window has the recent messages that are stored only once. It is nil until UseWindow. keys is room for a batch's.
+	window        *dedup.Window
+	keys          []dedup.Key
+	warnedOfReach time.Time
 }
 
 // New returns a Decider that owns a ledger. It takes the disk to have room until SetDiskSpace is called.

@@ -16,6 +16,7 @@ import (
 	"github.com/troupemq/troupe/actors/internal/catalog"
 	"github.com/troupemq/troupe/messages"
 	"github.com/troupemq/troupe/messages/local"
+	"github.com/troupemq/troupe/storage/dedup"
 	"github.com/troupemq/troupe/storage/frame"
 	"github.com/troupemq/troupe/storage/ledger"
 )
@@ -26,6 +27,7 @@ type fixture struct {
 	decider  *Decider
 	settings brokerconfig.Settings
 	now      time.Time
+	repeats  int
 
 	oldReplica, slaveInSync, ordered     bool
 	justStarted, justClosed, justChanged bool
@@ -38,6 +40,9 @@ type fixture struct {
 func (f *fixture) Settings() *brokerconfig.Settings           { return &f.settings }
 func (f *fixture) NewEntry(l *ledger.Ledger) *ledger.Entry    { return l.NewEntry(1, 0, nil, 0) }
 func (f *fixture) Now() time.Time                             { return f.now }
+func (f *fixture) Monotonic() time.Time                       { return f.now }
+func (f *fixture) CountRepeats(count int)                     { f.repeats += count }
+func (f *fixture) NoteWindowReach(time.Duration)              {}
 func (f *fixture) RetentionClockMS() (int64, bool)            { return 0, false }
 func (f *fixture) WritesFormat2() bool                        { return !f.oldReplica }
 func (f *fixture) SlaveInSync() bool                          { return f.slaveInSync }
@@ -54,6 +59,7 @@ func newFixture(t *testing.T) *fixture {
 		DelayLevels:   []time.Duration{time.Second, 5 * time.Second, 10 * time.Second, 30 * time.Second},
 		TimerMaxDelay: time.Hour, TransactionTimeout: 6 * time.Second, TransactionCheckMax: 2}}
 	f.decider = New(ledger.New(), f, rand.New(rand.NewPCG(1, 1)), slog.New(slog.DiscardHandler))
+	f.decider.UseWindow(dedup.New(f.now))
 	f.putOrders(2, catalog.ReadWrite)
 	return f
 }

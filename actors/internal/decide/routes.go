@@ -13,9 +13,9 @@ import (
 // A client goes by its last route until it reads the next, and one that sends one-way
 // hears of no refusal. So what leaves the routes stays open for view.RouteGrace.
 
-// topicFor finds the topic that a record is sent to, creating it if that is allowed.
-func (d *Decider) topicFor(msg *messages.Send, record messages.Record) (topic *ledger.Topic, refusal *messages.Error) {
-	topic = d.ledger.TopicOf(record)
+// topicFor checks the topic that a record is sent to. If none was found, it creates one if that is allowed.
+func (d *Decider) topicFor(msg *messages.Send, record messages.Record, found *ledger.Topic) (topic *ledger.Topic, refusal *messages.Error) {
+	topic = found
 	if topic == nil {
 		topic, refusal = d.createTopic(msg, string(record.Topic()))
 		if refusal != nil {

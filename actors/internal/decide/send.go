@@ -6,6 +6,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/troupemq/troupe/messages"
+	"github.com/troupemq/troupe/storage/dedup"
 )
 
 // stampBytes is kept free in a message's properties for those that the broker adds,
@@ -18,13 +19,8 @@ func (d *Decider) send(msg *messages.Send) proto.Message {
 	if refusal != nil {
 		return refusal
 	}
-	writable := d.settings.Permission&messages.PermWrite != 0 || d.broker.JustClosed() || d.oneWayAfterStart(msg)
-	if !writable {
-		return messages.Errorf(messages.Error_NO_PERMISSION, "broker %s takes no messages: its brokerPermission is %d", d.settings.Name, d.settings.Permission)
-	}
-	if refusal := d.takeRoom(len(msg.Records), d.reserveForSend(msg)); refusal != nil {
-		return refusal
-	}
+	closed := d.admitSend(msg)
+	d.advanceWindow()
 	d.advanceTime() // an entry that is open already has a time from before this send
 	offsets := make([]int64, 2*total)
 	sent := &messages.Sent{QueueIds: make([]int32, 0, total), QueueOffsets: offsets[:0:total], LogOffsets: offsets[total:total],
@@ -38,14 +34,41 @@ func (d *Decider) send(msg *messages.Send) proto.Message {
 			record, rest, _ = messages.CutRecord(rest)
 			batch = append(batch, record)
 		}
-		if refusal := d.storeBatch(msg, uint32(i), batch, sent); refusal != nil {
+		if refusal := d.storeBatch(msg, uint32(i), batch, closed, sent); refusal != nil {
+			refusal.NotStored = true
 			sent.Refusals = append(sent.Refusals, &messages.Sent_Refusal{Batch: uint32(i), Error: refusal})
 			for range batch {
 				addResult(sent, -1, -1, -1)
 			}
 		}
 	}
+	if closed != nil && len(sent.Refusals) == len(msg.Batches) {
+		closed.NotStored = true
+		return closed
+	}
 	return sent
+}
+
+// admitSend says why the broker takes none of a Send's new messages, or else counts them against the disk.
+func (d *Decider) admitSend(msg *messages.Send) *messages.Error {
+	writable := d.settings.Permission&messages.PermWrite != 0 || d.broker.JustClosed() || d.oneWayAfterStart(msg)
+	if !writable {
+		return messages.Errorf(messages.Error_NO_PERMISSION, "broker %s takes no messages: its brokerPermission is %d", d.settings.Name, d.settings.Permission)
+	}
+	return d.takeRoom(len(msg.Records), d.reserveForSend(msg))
+}
+
+// addReceipt tells the sender where a message of the batch with an index is stored. more has the properties that the broker has added.
+func (d *Decider) addReceipt(sent *messages.Sent, index uint32, record messages.Record, more messages.Properties, asked delay, receipt dedup.Receipt) {
+	if receipt.Kind != dedup.Timer {
+		addResult(sent, receipt.QueueID, receipt.Number, d.ledger.MessageID(receipt.LogOffset))
+		return
+	}
+	addResult(sent, receipt.QueueID, 0, d.ledger.MessageID(receipt.LogOffset))
+	if asked.isRecallable() && !isRetry(record) {
+		dueMS := receipt.Number
+		sent.Scheduled = append(sent.Scheduled, &messages.Sent_Scheduled{Batch: index, DueMs: dueMS, RecallHandle: d.recallHandle(record, more, dueMS)})
+	}
 }
 
 func addResult(sent *messages.Sent, queueID int32, queueOffset, logOffset int64) {
@@ -79,15 +102,31 @@ func countRecords(msg *messages.Send) (total int, refusal *messages.Error) {
 	return total, nil
 }
 
-// storeBatch adds the batch with an index in msg, whole or not at all.
-func (d *Decider) storeBatch(msg *messages.Send, index uint32, batch []messages.Record, sent *messages.Sent) *messages.Error {
+// storeBatch adds the batch with an index in msg, whole or not at all. If it is stored already it gets its
+// first receipts, even from a broker that is closed to new messages: after a refusal it would go to another.
+func (d *Decider) storeBatch(msg *messages.Send, index uint32, batch []messages.Record, closed *messages.Error, sent *messages.Sent) *messages.Error {
 	properties, refusal := d.checkBatch(batch)
 	if refusal != nil {
 		return refusal
 	}
-	topic, refusal := d.topicFor(msg, batch[0])
+	found := d.ledger.TopicOf(batch[0])
+	known := d.identify(found, batch, properties.uniqueID)
+	if receipts := d.firstReceipts(known); receipts != nil {
+		for i, receipt := range receipts {
+			d.addReceipt(sent, index, batch[i], nil, properties.delay, receipt)
+		}
+		d.broker.CountRepeats(len(batch))
+		return nil
+	}
+	if closed != nil {
+		return closed
+	}
+	topic, refusal := d.topicFor(msg, batch[0], found)
 	if refusal != nil {
 		return refusal
+	}
+	if found == nil {
+		known = d.identify(topic, batch, properties.uniqueID)
 	}
 	if d.lacksSlave() && IsSendBackTopic(batch[0].Topic()) {
 		return d.noSlave()
@@ -115,7 +154,7 @@ func (d *Decider) storeBatch(msg *messages.Send, index uint32, batch []messages.
 		return refusal
 	}
 	more := d.stamps
-	if len(batch) == 1 && !properties.uniqueID {
+	if len(batch) == 1 && properties.uniqueID == nil {
 		more = more.Append(messages.PropertyUniqueID, messages.UniqueIDFrom(d.rand.Uint64))
 	}
 	dueMS, refusal := d.checkPending(batch[0], properties)
@@ -123,21 +162,25 @@ func (d *Decider) storeBatch(msg *messages.Send, index uint32, batch []messages.
 		return refusal
 	}
 	entry := d.openEntry()
-	for _, record := range batch {
-		var queueOffset, logOffset int64
+	entry.Mark = known.mark
+	for i, record := range batch {
+		receipt := dedup.Receipt{QueueID: queueID}
 		switch {
-		case properties.transactional: // its answer has the transaction's stamp and handle
-			queueOffset, logOffset = entry.TimeMS(), entry.AddHalf(topic, queueID, record, more)
+		case properties.transactional:
+			receipt.Kind, receipt.Number = dedup.Half, entry.TimeMS()
+			receipt.LogOffset = entry.AddHalf(topic, queueID, record, more)
 		case dueMS != 0:
-			logOffset = d.addTimer(topic, queueID, record.Fields(), more, dueMS)
-			if properties.delay.isRecallable() && !isRetry(record) {
-				sent.Scheduled = append(sent.Scheduled, &messages.Sent_Scheduled{Batch: index, DueMs: dueMS, RecallHandle: d.recallHandle(record, more, dueMS)})
-			}
+			receipt.Kind, receipt.Number = dedup.Timer, dueMS
+			receipt.LogOffset = d.addTimer(topic, queueID, record.Fields(), more, dueMS)
 		default:
-			queueOffset, logOffset = entry.AddMessage(topic, queueID, record, more)
+			receipt.Number, receipt.LogOffset = entry.AddMessage(topic, queueID, record, more)
 		}
-		addResult(sent, queueID, queueOffset, d.ledger.MessageID(logOffset))
+		if known.keys != nil {
+			d.window.Add(known.keys[i], receipt)
+		}
+		d.addReceipt(sent, index, record, more, properties.delay, receipt)
 	}
+	entry.Mark = 0
 	return nil
 }
 
@@ -197,17 +240,17 @@ func (d *Decider) checkBatch(batch []messages.Record) (first storeProperties, re
 
 // storeProperties are the properties of a message that decide how it is stored.
 type storeProperties struct {
-	uniqueID, transactional, ordered bool
-	delay                            delay
-	// priority may be nil.
-	priority []byte
+	transactional, ordered bool
+	delay                  delay
+	// These may be nil.
+	uniqueID, priority []byte
 }
 
 func storePropertiesOf(record messages.Record) (p storeProperties) {
 	for name, value := range record.Properties().All() {
 		switch string(name) {
 		case messages.PropertyUniqueID:
-			p.uniqueID = true
+			p.uniqueID = value
 		case messages.PropertyTransactional:
 			p.transactional = bytes.EqualFold(value, []byte("true"))
 		case messages.PropertyMessageGroup, messages.PropertyShardingKey:

@@ -65,6 +65,7 @@ func (d *Decider) commit(transaction *messages.Transaction, half *local.PendingM
 	if refusal := d.takeRoom(len(half.Record), d.disk.GetCarryBytes()); refusal != nil {
 		return refusal
 	}
+	d.noteCommit(transaction.Handle)
 	record := messages.Record(half.Record)
 	fields := record.Fields()
 	fields.SysFlag, fields.PreparedOffset = fields.SysFlag&^messages.FlagTransaction|messages.FlagCommitted, d.ledger.MessageID(transaction.Handle)

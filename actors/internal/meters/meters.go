@@ -20,6 +20,8 @@ import (
 type Broker struct {
 	SendTime, SyncTime, ReplicationTime Latency
 	Oversized                           Oversized
+	// Repeats counts the messages that were sent again and not stored again. WindowReachMS is how far back those are known.
+	Repeats, WindowReachMS atomic.Int64
 }
 
 func NewBroker() *Broker {

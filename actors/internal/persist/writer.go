@@ -39,6 +39,8 @@ type writer struct {
 	buffer      buffer.Buffer
 	lent        []lentBuffer
 	bufferBytes int
+	// window is nil until one is needed, and after a decider has ended.
+	window *windowReader
 
 	expiryTimer, slaveTimer, parkTimer *actorkit.Timer
 }
@@ -48,7 +50,10 @@ type writerState struct {
 	// The jobs in the log's order: written (or about to be) and not yet applied, and then applied and waiting for a slave.
 	unapplied, unreplicated []job
 	// parked jobs wait for recovery, or for a new master's slaves.
-	parked     []job
+	parked []job
+	// waitingForWindow has sends that have come before the decider's window.
+	waitingForWindow []job
+
 	haltReason string
 	haltedAt   time.Time
 	disk       *local.DiskSpace
@@ -89,6 +94,7 @@ func (w *writer) Receive(ctx *actorkit.Context) {
 	case *local.Applied:
 		if w.opened != nil && msg.Opening == w.opened.Number {
 			w.answerApplied(msg.LogOffset)
+			w.followWindow(msg.LogOffset)
 		}
 	case *local.Lead:
 		if w.opened != nil && msg.Opening == w.opened.Number {
@@ -120,8 +126,16 @@ func (w *writer) take(j job) {
 		w.ctx.Answer(j.asker, refusal)
 		return
 	}
+	if w.answersProbe(j) {
+		w.ctx.Answer(j.asker, &messages.Sent{})
+		return
+	}
 	if w.mustWaitForSlaves(j) {
 		w.park(j)
+		return
+	}
+	if w.mustWaitForWindow(j) {
+		w.waitingForWindow = append(w.waitingForWindow, j)
 		return
 	}
 	if refusal := w.tooFewReplicas(j); refusal != nil {

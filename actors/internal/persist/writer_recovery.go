@@ -19,6 +19,8 @@ func (w *writer) halt(reason string) {
 	if w.haltedAt.IsZero() {
 		w.haltedAt = w.ctx.Now()
 	}
+	w.parked = append(w.waitingForWindow, w.parked...)
+	w.window, w.waitingForWindow = nil, nil
 	if w.Stores.Current().Role != commitlog.Master {
 		w.stopDeciding()
 	}
@@ -63,6 +65,7 @@ func (w *writer) resume(msg *local.Recovered) {
 		w.startDeciding(msg.State)
 	} else {
 		w.stopDeciding()
+		w.followWindow(msg.State.LogOffset)
 	}
 	w.unapplied, w.parked = nil, append(w.unapplied, w.parked...)
 	for range len(w.parked) { // a send may be parked again
@@ -109,12 +112,17 @@ func (w *writer) startDeciding(state *messages.Checkpoint) {
 		w.decider.SetDiskSpace(w.disk)
 	}
 	w.answerApplied(state.LogOffset)
+	w.prepareWindow(state)
 }
 
 // stopDeciding answers the unapplied jobs, since another broker now decides what becomes of their entries.
 func (w *writer) stopDeciding() {
 	w.abandon(w.unapplied, "the broker has stopped leading its group, and the request may or may not be in the log")
+	if w.decider != nil { // its window has the messages of those entries
+		w.window = nil
+	}
 	w.unapplied, w.decider, w.lent = nil, nil, nil
+	w.takeWaitingForWindow()
 }
 
 func (w *writer) abandon(jobs []job, reason string) {

@@ -3,6 +3,7 @@ package grpcapi
 import (
 	"context"
 	"runtime"
+	"slices"
 	"sync"
 
 	"github.com/troupemq/troupe/messages"
@@ -15,8 +16,8 @@ var unanswered = messages.Errorf(messages.Error_UNCERTAIN, "no answer has come; 
 // costs a broker more than a small message or a receipt does. No call waits for others to come.
 type combiner[Part, Result any] struct {
 	mu sync.Mutex
-	// open takes further parts, or is nil.
-	open *combined[Part, Result]
+	// open has the requests that take further parts.
+	open []*combined[Part, Result]
 }
 
 // combined is a request with a part from each of several calls. The first of them makes it.
@@ -61,12 +62,15 @@ func (c *combiner[Part, Result]) ask(ctx context.Context, key combineKey, part P
 func (c *combiner[Part, Result]) add(key combineKey, part Part, size, limit int) (_ *combined[Part, Result], place int) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.open == nil || c.open.key != key || size > c.open.room {
-		c.open = &combined[Part, Result]{key: key, room: limit, done: make(chan struct{}), refusal: unanswered}
+	i := slices.IndexFunc(c.open, func(open *combined[Part, Result]) bool { return open.key == key && size <= open.room })
+	if i < 0 {
+		i = len(c.open)
+		c.open = append(c.open, &combined[Part, Result]{key: key, room: limit, done: make(chan struct{}), refusal: unanswered})
 	}
-	c.open.parts = append(c.open.parts, part)
-	c.open.room -= size
-	return c.open, len(c.open.parts) - 1
+	shared := c.open[i]
+	shared.parts = append(shared.parts, part)
+	shared.room -= size
+	return shared, len(shared.parts) - 1
 }
 
 func (c *combiner[Part, Result]) lead(shared *combined[Part, Result], request func([]Part) ([]Result, *messages.Error)) {
@@ -79,7 +83,5 @@ func (c *combiner[Part, Result]) lead(shared *combined[Part, Result], request fu
 func (c *combiner[Part, Result]) close(shared *combined[Part, Result]) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.open == shared {
-		c.open = nil
-	}
+	c.open = slices.DeleteFunc(c.open, func(open *combined[Part, Result]) bool { return open == shared })
 }

@@ -43,7 +43,7 @@ func TestOnlyAlikeCallsShareARequestAndOnlyUpToItsSize(t *testing.T) {
 		assert.NotSame(t, before, after, name)
 		assert.Zero(t, place, name)
 	}
-	leaving := c.open
+	leaving := c.open[len(c.open)-1]
 	c.close(leaving)
 	after, _ := c.add(leaving.key, "c", 1, limit)
 	assert.NotSame(t, leaving, after)

@@ -13,6 +13,8 @@ type language string
 
 // These are the clients that need something of their own.
 const (
+	languageJava   language = "JAVA"
+	languageCPP    language = "CPP"
 	languageGo     language = "GOLANG"
 	languageNode   language = "NODE_JS"
 	languagePython language = "PYTHON"
@@ -41,6 +43,13 @@ func (l language) maxMessageBytes() int {
 		return 4<<20 - envelopeBytes
 	}
 	return math.MaxInt32
+}
+
+// hasFreshIDs reports whether a client gives each send an id that its retries keep and no other send has.
+// Python's keeps the id in the application's message, where a second send of that object replaces it: the
+// first may then leave, or be retried, under the second's id. Rust's takes the id from the application's own type.
+func (l language) hasFreshIDs() bool {
+	return l == languageJava || l == languageGo || l == languageNode || l == languageDotNet || l == languageCPP
 }
 
 // readsGzip reports whether a client unpacks a body that is marked as compressed.

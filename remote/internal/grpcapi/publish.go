@@ -152,11 +152,11 @@ func inflate(packed []byte, maxBytes int) (plain []byte, err error) {
 const usualPropertiesBytes = 512
 
 // appendRecord encodes a message that has been checked.
-func appendRecord(dst *buffer.Buffer, message *v2.Message, body []byte, queueID int32) {
+func appendRecord(dst *buffer.Buffer, message *v2.Message, body []byte, queueID int32, mark messages.SendMark) {
 	scratch := buffer.Get(usualPropertiesBytes)
 	defer scratch.Release()
 	system := message.SystemProperties
-	fields := messages.Fields{Topic: message.Topic.Name, QueueID: queueID, Body: body, Properties: appendProperties(scratch.Bytes, message)}
+	fields := messages.Fields{Topic: message.Topic.Name, QueueID: queueID, Mark: mark, Body: body, Properties: appendProperties(scratch.Bytes, message)}
 	if system.BornTimestamp.IsValid() {
 		fields.BornTimeMS = system.BornTimestamp.AsTime().UnixMilli()
 	} else {

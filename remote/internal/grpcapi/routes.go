@@ -26,6 +26,8 @@ type route struct {
 	kind messages.MessageType
 	// planned is set if the topic does not exist, and the route is made from the template topic's.
 	planned bool
+	// deduplicates: it has the attribute dedup.window.
+	deduplicates bool
 }
 
 // routeOf looks a topic up in the relay's cache.
@@ -41,11 +43,12 @@ func (s *Service) freshRouteOf(ctx context.Context, topic string) (route, *v2.St
 func (s *Service) lookUp(ctx context.Context, name string, find func(context.Context, string) (*relay.Topic, *messages.Error)) (route, *v2.Status) {
 	topic, refusal := find(ctx, name)
 	if refusal == nil {
-		kind := (&messages.Topic{Attributes: topic.Attributes}).MessageType()
+		config := &messages.Topic{Attributes: topic.Attributes}
+		kind := config.MessageType()
 		if kind == messages.TypeLite {
 			return route{}, noLiteTopics()
 		}
-		return route{Route: topic.Route, kind: kind}, nil
+		return route{Route: topic.Route, kind: kind, deduplicates: config.DedupWindow() > 0}, nil
 	}
 	if refusal.Code != messages.Error_NO_TOPIC {
 		return route{}, refused(refusal)

@@ -3,6 +3,7 @@ package grpcapi
 import (
 	"cmp"
 	"context"
+	"math/rand/v2"
 	"slices"
 	"time"
 
@@ -10,6 +11,7 @@ import (
 
 	"github.com/troupemq/troupe/messages"
 	"github.com/troupemq/troupe/messages/buffer"
+	"github.com/troupemq/troupe/remote/internal/relay"
 )
 
 // batch is the messages of one SendMessage. They share a topic, a type and a message group, and go to one broker.
@@ -39,11 +41,9 @@ func (c call) send(ctx context.Context, sent []*v2.Message) ([]*v2.SendResultEnt
 		// Only a caller that may send learns whether the topic exists, and what it takes.
 		return nil, cmp.Or(c.mayPublish(b.topic), status)
 	}
-	broker, queueID := "", int32(anyQueue)
-	if b.group != "" {
-		broker, queueID = queueOfGroup(c.ordered.queuesFor(b.topic, found, time.Now()), b.group)
-	}
-	records, status := b.encode(queueID, c.maxBodyBytes)
+	mark, knowsRetries := c.markFor(found)
+	to, queueID := c.targetsOf(b, found, knowsRetries)
+	records, status := b.encode(queueID, mark, c.maxBodyBytes)
 	if status != nil {
 		return nil, status
 	}
@@ -51,12 +51,12 @@ func (c call) send(ctx context.Context, sent []*v2.Message) ([]*v2.SendResultEnt
 	var result stored
 	var refusal *messages.Error
 	if b.kind == v2.MessageType_NORMAL {
-		key := combineKey{caller: c.caller, interest: interest{topic: b.topic}}
+		key := combineKey{caller: c.caller, interest: interest{topic: b.topic}, broker: to.Groups[0]}
 		result, refusal = c.client.sends.ask(ctx, key, own, len(records.Bytes), maxCombinedBytes, func(parts []sendPart) ([]stored, *messages.Error) {
-			return c.storeTogether(ctx, found, parts)
+			return c.storeTogether(ctx, found, to, parts)
 		})
 	} else {
-		result, refusal = c.store(ctx, found, broker, records, b.counts())
+		result, refusal = c.store(ctx, found, to, records, b.counts())
 	}
 	if refusal != nil {
 		return nil, b.refused(refusal)
@@ -66,6 +66,25 @@ func (c call) send(ctx context.Context, sent []*v2.Message) ([]*v2.SendResultEnt
 	}
 	entries := b.entries(result.broker, result.sent)
 	return entries, overallStatus(entries)
+}
+
+// markFor returns the mark by which a broker knows a call's messages again, and whether the client's own retries get the same.
+// Ids are made of a host's address, a process id and a counter, which two containers may share, so the client counts too.
+func (c call) markFor(found route) (_ messages.SendMark, knowsRetries bool) {
+	if c.client.language.hasFreshIDs() || found.deduplicates {
+		return messages.MarkOf(hashText(c.client.key.id)), true
+	}
+	return messages.MarkOf(rand.Uint64()), false // this serves for the relay's repeats
+}
+
+// targetsOf picks the brokers and the queue for a batch.
+func (c call) targetsOf(b batch, found route, knowsRetries bool) (_ relay.Targets, queueID int32) {
+	if b.group != "" {
+		broker, queueID := queueOfGroup(c.ordered.queuesFor(b.topic, found, time.Now()), b.group)
+		return relay.Targets{Groups: []string{broker}}, queueID
+	}
+	first := brokerOfID(c.spread.recentQueuesFor(b.topic, found, time.Now()), b.messages[0].SystemProperties.MessageId)
+	return relay.Targets{Groups: found.writableAfter(first), MayBeRetry: knowsRetries}, anyQueue
 }
 
 // expectChecks announces a producer of a topic that its Settings may not list. The half message is
@@ -147,14 +166,14 @@ func (b batch) counts() []uint32 {
 }
 
 // encode makes the records. maxBodyBytes is for all bodies together.
-func (b batch) encode(queueID int32, maxBodyBytes int) (records buffer.Buffer, _ *v2.Status) {
+func (b batch) encode(queueID int32, mark messages.SendMark, maxBodyBytes int) (records buffer.Buffer, _ *v2.Status) {
 	for _, message := range b.messages {
 		body, status := plainBody(message, maxBodyBytes)
 		if status != nil {
 			return buffer.Buffer{}, status
 		}
 		maxBodyBytes -= len(body)
-		appendRecord(&records, message, body, queueID)
+		appendRecord(&records, message, body, queueID, mark)
 		if len(records.Bytes) > messages.MaxSendBytes {
 			return buffer.Buffer{}, failure(v2.Code_PAYLOAD_TOO_LARGE, "the messages have more than %d bytes together", messages.MaxSendBytes)
 		}

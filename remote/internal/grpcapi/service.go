@@ -44,7 +44,8 @@ type Service struct {
 	log          *slog.Logger
 	settingsWait time.Duration
 	clients      *clientTable
-	ordered      orderedRoutes
+	// ordered is for message groups, and spread for the other messages.
+	ordered, spread hashedRoutes
 	// unsentBytes counts the messages and check-backs that wait for clients to read them.
 	unsentBytes atomic.Int64
 	unsentLimit int64

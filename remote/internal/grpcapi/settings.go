@@ -115,9 +115,7 @@ func (c call) groupConfig(ctx context.Context, name string, brokers []string) (*
 	if len(brokers) == 0 {
 		brokers = []string{c.relay.BrokerName()}
 	}
-	groups, refusal := relay.AskAny[*messages.Groups](ctx, c.client.session, c.caller, func(attempt int) (string, proto.Message) {
-		return brokers[attempt%len(brokers)], &messages.GetGroups{Name: &name}
-	})
+	groups, refusal := relay.AskAny[*messages.Groups](ctx, c.client.session, c.caller, brokers, &messages.GetGroups{Name: &name})
 	if refusal != nil && refusal.Code != messages.Error_NO_GROUP {
 		return nil, nil, refused(refusal)
 	}

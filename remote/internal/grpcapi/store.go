@@ -3,8 +3,6 @@ package grpcapi
 import (
 	"context"
 
-	"google.golang.org/protobuf/proto"
-
 	"github.com/troupemq/troupe/messages"
 	"github.com/troupemq/troupe/messages/buffer"
 	"github.com/troupemq/troupe/remote/internal/relay"
@@ -27,21 +25,17 @@ type stored struct {
 	sent   *messages.Sent
 }
 
-// store sends batches to a broker or, if that is empty, to any of a route that takes them. It takes over records.
-func (c call) store(ctx context.Context, found route, broker string, records buffer.Buffer, counts []uint32) (stored, *messages.Error) {
-	request := &messages.Send{Records: records.Bytes, Batches: counts, TemplateTopic: messages.TemplateTopic, TemplateQueues: templateQueues}
-	anyBroker, first, repeated := broker == "", found.firstChoice(), false
-	sent, refusal := relay.AskAny[*messages.Sent](ctx, c.client.session, c.caller, func(attempt int) (string, proto.Message) {
-		if anyBroker {
-			broker = found.writableFrom(first + attempt)
-		}
-		repeated = attempt > 0
-		return broker, request
-	})
+// store sends batches to the first of some brokers that takes them. It takes over records.
+func (c call) store(ctx context.Context, found route, to relay.Targets, records buffer.Buffer, counts []uint32) (stored, *messages.Error) {
+	request := &messages.Send{Records: records.Bytes, Batches: counts}
+	if found.on(to.Groups[0]) != nil { // one that has just left the route is not to make the topic again
+		request.TemplateTopic, request.TemplateQueues = messages.TemplateTopic, templateQueues
+	}
+	sent, broker, attempts, refusal := relay.Send(ctx, c.client.session, c.caller, to, request)
 	if refusal != nil {
 		return stored{}, refusal
 	}
-	if !repeated { // a broker that has refused may still be reading the records
+	if attempts == 1 { // a broker that has refused may still be reading the records
 		records.Release()
 	}
 	total := 0
@@ -55,7 +49,7 @@ func (c call) store(ctx context.Context, found route, broker string, records buf
 }
 
 // storeTogether makes one Send of several calls' batches, and gives each the answer that it would have had alone.
-func (c call) storeTogether(ctx context.Context, found route, parts []sendPart) ([]stored, *messages.Error) {
+func (c call) storeTogether(ctx context.Context, found route, to relay.Targets, parts []sendPart) ([]stored, *messages.Error) {
 	records, counts := parts[0].records, make([]uint32, len(parts))
 	for i, part := range parts {
 		counts[i] = uint32(part.messages)
@@ -65,15 +59,15 @@ func (c call) storeTogether(ctx context.Context, found route, parts []sendPart) 
 			part.records.Release()
 		}
 	}
-	whole, refusal := c.store(ctx, found, "", records, counts)
+	whole, refusal := c.store(ctx, found, to, records, counts)
 	if refusal != nil {
 		return nil, refusal
 	}
 	results, from := make([]stored, len(parts)), 0
 	for i, part := range parts {
-		to := from + part.messages
-		sent := &messages.Sent{QueueOffsets: whole.sent.QueueOffsets[from:to], LogOffsets: whole.sent.LogOffsets[from:to], Shortfall: whole.sent.Shortfall}
-		results[i], from = stored{whole.broker, sent}, to
+		end := from + part.messages
+		sent := &messages.Sent{QueueOffsets: whole.sent.QueueOffsets[from:end], LogOffsets: whole.sent.LogOffsets[from:end], Shortfall: whole.sent.Shortfall}
+		results[i], from = stored{whole.broker, sent}, end
 	}
 	for _, one := range whole.sent.Refusals {
 		results[one.Batch].sent.Refusals = []*messages.Sent_Refusal{{Error: one.Error}}

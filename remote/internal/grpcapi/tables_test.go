@@ -101,7 +101,7 @@ func routeOn(brokers ...string) route {
 }
 
 func TestAMessageGroupWaitsAMinuteForItsBroker(t *testing.T) {
-	var ordered orderedRoutes
+	var ordered hashedRoutes
 	start := time.Now()
 	for i, step := range []struct {
 		at    time.Duration
@@ -121,12 +121,45 @@ func TestAMessageGroupWaitsAMinuteForItsBroker(t *testing.T) {
 	}
 }
 
-func TestASendPrefersAWritableBrokerWithAMaster(t *testing.T) {
-	r := routeOn("a", "b", "c")
+func TestASendFallsBackOnWritableBrokersAndFirstOnThoseWithAMaster(t *testing.T) {
+	r := routeOn("a", "b", "c", "d")
 	r.Queues[0].Perm = messages.PermRead
-	assert.Equal(t, "b", r.writableFrom(0))
-	r.Brokers = []*messages.BrokerGroup{{Name: "a", Addresses: map[int64]string{0: "a:1"}}, {Name: "c", Addresses: map[int64]string{0: "c:1"}}}
-	for position := range 4 {
-		assert.Equal(t, "c", r.writableFrom(position))
+	assert.Equal(t, []string{"c", "d", "b"}, r.writableAfter("c"))
+	r.Brokers = []*messages.BrokerGroup{{Name: "a", Addresses: map[int64]string{0: "a:1"}}, {Name: "b", Addresses: map[int64]string{0: "b:1"}}}
+	assert.Equal(t, []string{"c", "b", "d"}, r.writableAfter("c"))
+	assert.Equal(t, []string{"gone", "b", "c", "d"}, r.writableAfter("gone"))
+}
+
+func TestIDsAreSpreadByQueuesAndMoveOnlyWithTheirBroker(t *testing.T) {
+	all := routeOn("a", "b", "c", "closed")
+	all.Queues[1].WriteQueues, all.Queues[3].Perm = 4, messages.PermRead
+	shares := map[string]int{}
+	for i := range 8000 {
+		id := fmt.Sprintf("0156F7E71C361B21BC024CCDBE%08X", i)
+		broker := brokerOfID(all.Queues, id)
+		shares[broker]++
+		if broker != "c" {
+			require.Equal(t, broker, brokerOfID(all.Queues[:2], id))
+		}
+	}
+	assert.InDeltaMapValues(t, map[string]int{"a": 2000, "b": 4000, "c": 2000}, shares, 200)
+}
+
+func TestABrokerThatLeavesTheRouteKeepsItsIDsWhileRetriesMayCome(t *testing.T) {
+	var spread hashedRoutes
+	start := time.Now()
+	for i, step := range []struct {
+		at    time.Duration
+		route route
+		want  int
+	}{
+		{0, routeOn("a", "b"), 2},
+		{time.Second, routeOn("a"), 2},
+		{4*time.Second - 1, routeOn("a"), 2},
+		{4 * time.Second, routeOn("a"), 1},
+		{5 * time.Second, routeOn("a", "b"), 2},
+		{time.Minute, routeOn("a"), 1},
+	} {
+		assert.Len(t, spread.recentQueuesFor("orders", step.route, start.Add(step.at)), step.want, "step %d", i)
 	}
 }

@@ -152,6 +152,10 @@ func (s *scrape) meters(m *messages.Meters) {
 	s.histogram("send", "From the writer's taking a batch of sends to its answer.", m.Send)
 	s.histogram("fsync", "Syncs of the commit log.", m.Sync)
 	s.histogram("replication", "From handing entries to other replicas until they have synced them.", m.Replication)
+	s.counter("deduplicated_messages", "Messages that were sent again, and not stored again.", m.Repeats)
+	if m.WindowReachMs > 0 {
+		s.gauge("dedup_reach_seconds", "How far back a repeated message was known, at the last send.", float64(m.WindowReachMs)/1000)
+	}
 	for _, flow := range m.Stored {
 		s.counter("topic_stored_messages", "Messages that have entered a topic.", flow.Messages, "topic", flow.Topic)
 		s.counter("topic_stored_bytes", "Bytes of the messages that have entered a topic.", flow.Bytes, "topic", flow.Topic)

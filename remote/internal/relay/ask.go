@@ -33,11 +33,22 @@ var noRelay = edge.NoTarget(edge.RelayTarget).Text
 // It may change the request. After a refusal a broker may still be reading the request's records.
 // Messages that are popped after ctx has ended are given back.
 func Ask[T proto.Message](ctx context.Context, s *Session, caller Caller, brokerName string, request proto.Message) (T, *messages.Error) {
-	return AskAny[T](ctx, s, caller, func(int) (string, proto.Message) { return brokerName, request })
+	return askChosen[T](ctx, s, caller, func(*messages.Error) (string, proto.Message) { return brokerName, request })
 }
 
-// AskAny is Ask for a request that several brokers could take. choose is called before each attempt, which count from 0.
-func AskAny[T proto.Message](ctx context.Context, s *Session, caller Caller, choose func(attempt int) (brokerName string, request proto.Message)) (none T, _ *messages.Error) {
+// AskAny is Ask for a question that any of some brokers could answer. It tries them in turn.
+func AskAny[T proto.Message](ctx context.Context, s *Session, caller Caller, brokerNames []string, request proto.Message) (T, *messages.Error) {
+	turn := -1
+	return askChosen[T](ctx, s, caller, func(*messages.Error) (string, proto.Message) {
+		turn++
+		return brokerNames[turn%len(brokerNames)], request
+	})
+}
+
+// chooser says what the next attempt asks, and of whom. last is the refusal of the one before it, or nil.
+type chooser func(last *messages.Error) (brokerName string, request proto.Message)
+
+func askChosen[T proto.Message](ctx context.Context, s *Session, caller Caller, choose chooser) (none T, _ *messages.Error) {
 	switch answer := s.ask(ctx, caller, choose).(type) {
 	case *messages.Error:
 		return none, answer
@@ -48,17 +59,19 @@ func AskAny[T proto.Message](ctx context.Context, s *Session, caller Caller, cho
 	}
 }
 
-func (s *Session) ask(ctx context.Context, caller Caller, choose func(attempt int) (string, proto.Message)) proto.Message {
+func (s *Session) ask(ctx context.Context, caller Caller, choose chooser) proto.Message {
 	began, pause := time.Now(), firstPause
 	var older []string
+	var last *messages.Error
 	for attempt := 0; ; attempt++ {
 		outdated := s.relay.brokers.table.Load().outdated
-		brokerName, request := choose(attempt)
+		brokerName, request := choose(last)
 		if attempt > 0 {
 			request = forRepeat(request, time.Since(began))
 		}
 		answer := s.attempt(ctx, caller, brokerName, request, attempt)
 		refusal, refused := answer.(*messages.Error)
+		last = refusal
 		if refused && refusal.Text == noRelay {
 			if slices.Contains(older, brokerName) {
 				return messages.Errorf(messages.Error_NOT_SUPPORTED, "broker %s must be upgraded before it can serve gRPC clients", brokerName)
@@ -97,7 +110,9 @@ func mayRepeat(request proto.Message, refusal *messages.Error) bool {
 	if refusal.Code != messages.Error_UNCERTAIN {
 		return refusal.Code == messages.Error_UNAVAILABLE
 	}
-	switch request.(type) {
+	switch r := request.(type) {
+	case *messages.Send:
+		return isStoredOnce(r)
 	case *messages.Heartbeat, *messages.Goodbye, *messages.SettleReceipts, *messages.CommitOffset, *messages.EndTransaction:
 		return true
 	case *messages.Pop: // what the first one may have taken returns by itself

@@ -63,6 +63,7 @@ type Relay struct {
 	credits *edge.Credits
 	brokers *brokers
 	topics  *topics
+	outages *outages
 	// routeWatcher is nil while there are no name servers. It pushes routes to inbox.
 	routeWatcher atomic.Pointer[actor.PID]
 	inbox        *actor.PID
@@ -85,7 +86,7 @@ func New(config Config) *Relay {
 	r := &Relay{config: config, credits: edge.NewCredits(limits), sessions: map[*Session]struct{}{}}
 	r.closing, r.cancel = context.WithCancel(context.Background())
 	r.draining, r.drain = context.WithCancel(r.closing)
-	r.brokers, r.topics = newBrokers(r), newTopics(r)
+	r.brokers, r.topics, r.outages = newBrokers(r), newTopics(r), newOutages(r)
 	r.inbox, _ = config.System.ProcessRegistry.Add(routeInbox{r}, "relay"+config.System.ProcessRegistry.NextId())
 	r.own, _ = r.Open(nil)
 	r.upkeep.Go(r.keepUp)

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/troupemq/troupe/actors/client/internal/core"
+	"github.com/troupemq/troupe/messages"
 	"github.com/troupemq/troupe/messages/buffer"
 )
 
@@ -28,6 +29,7 @@ type outbox struct {
 	failedAt           time.Time
 	// While it is down, the broker gets only probes. A message that has not left is certainly not stored.
 	down, probing bool
+	downSince     time.Time
 }
 
 // request is one messages.Send that has no answer yet.
@@ -69,6 +71,20 @@ func fillRequest(sends []*Send) bool {
 }
 
 func (o *outbox) avoided(now time.Time) bool { return o.down || now.Sub(o.failedAt) < avoidPeriod }
+
+// noteAnswer takes the outcome of a request or a probe, which is nil for a success.
+func (o *outbox) noteAnswer(refusal *messages.Error, now time.Time) {
+	wasDown := o.down
+	o.down = core.Transient(refusal)
+	if o.down && !wasDown {
+		o.downSince = now
+	}
+}
+
+// lacksMaster reports whether the broker has been down for so long that the sends pinned to it go elsewhere.
+func (o *outbox) lacksMaster(now time.Time) bool {
+	return o.down && now.Sub(o.downSince) >= messages.MasterWait
+}
 
 // needsProbe is true soon after a failure if sends wait, and otherwise after avoidPeriod.
 func (o *outbox) needsProbe(now time.Time) bool {

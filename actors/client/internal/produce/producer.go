@@ -81,7 +81,10 @@ func (p *producerActor) rebuild() {
 	p.endOverdue()
 	p.unrouted, p.unlisted = slices.Clone(p.sends), nil
 	for _, s := range p.sends {
-		s.uncertain, s.inFlight, s.binding = s.uncertain || s.inFlight, false, nil
+		if s.inFlight {
+			s.noteUncertain()
+		}
+		s.inFlight, s.binding = false, nil
 		if s.stored() {
 			p.finish(s, nil)
 		}
@@ -221,6 +224,11 @@ func (p *producerActor) onRoute(route *messages.Route) {
 // route puts a send in a broker's outbox, or ends it. It returns false if the send must wait for a route.
 func (p *producerActor) route(s *Send, now time.Time) bool {
 	selector := p.selector(s.Topic)
+	if o := p.byBroker[s.pinned.Broker]; s.pinned.Broker != "" && o != nil && !o.lacksMaster(now) {
+		s.Queue = s.pinned
+		o.add(s)
+		return true
+	}
 	if selector.route != nil && len(selector.route.Queues) == 0 {
 		template := p.selector(messages.TemplateTopic).route
 		if template == nil { // no name server has answered yet
@@ -269,16 +277,17 @@ func (p *producerActor) send(o *outbox, r *request) {
 	})
 }
 
-// probe asks a broker that is down about no queue, to see whether it answers.
+// probe sends a broker that is down no messages, to see whether it answers as a master.
 func (p *producerActor) probe(o *outbox) {
 	address := o.address
 	o.probing = true
-	p.ctx.Ask(p.Cluster.Broker(address), &messages.GetQueue{}, core.AskTimeout, func(answer proto.Message) {
+	p.ctx.Ask(p.Cluster.Broker(address), &messages.Send{}, core.AskTimeout, func(answer proto.Message) {
 		if address != o.address {
 			return
 		}
 		refusal := actorkit.Refusal(answer)
-		o.probing, o.down = false, core.Transient(refusal)
+		o.probing = false
+		o.noteAnswer(refusal, p.ctx.Now())
 		if o.down {
 			o.failedAt = p.ctx.Now()
 			for _, s := range p.sends {
@@ -309,7 +318,7 @@ func (p *producerActor) onAnswer(o *outbox, r *request, answer proto.Message, no
 	if r.address != o.address { // what an earlier master says does not count against this one
 		defer func(failedAt time.Time, down bool) { o.failedAt, o.down = failedAt, down }(o.failedAt, o.down)
 	}
-	o.down = core.Transient(refusal)
+	o.noteAnswer(refusal, now)
 	if refusal != nil {
 		p.onRefusal(o, r.sends, refusal, now)
 		return
@@ -360,6 +369,11 @@ func (p *producerActor) awaitListing(s *Send, now time.Time) {
 }
 
 func (p *producerActor) onRefusal(o *outbox, sends []*Send, refusal *messages.Error, now time.Time) {
+	if refusal.NotStored || !core.Transient(refusal) {
+		for _, s := range sends {
+			s.pinned = routes.Queue{}
+		}
+	}
 	if core.Transient(refusal) {
 		o.failedAt = now
 		p.retry(o, sends, refusal)
@@ -377,11 +391,14 @@ func (p *producerActor) onRefusal(o *outbox, sends []*Send, refusal *messages.Er
 	}
 }
 
-// retry puts ordered sends back at the head of their outbox, and lets the others find a queue again.
+// retry puts ordered sends back at the head of their outbox, and has the others routed again.
 func (p *producerActor) retry(o *outbox, sends []*Send, refusal *messages.Error) {
 	var ordered []*Send
 	for _, s := range sends {
-		s.failure, s.uncertain = refusal, s.uncertain || core.Uncertain(refusal)
+		s.failure = refusal
+		if core.Uncertain(refusal) {
+			s.noteUncertain()
+		}
 		if s.OrderKey != "" {
 			ordered = append(ordered, s)
 		} else {

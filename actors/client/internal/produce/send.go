@@ -51,11 +51,21 @@ type Send struct {
 	// inFlight: it is in a request that has no answer yet. uncertain: an earlier one got none.
 	inFlight, uncertain, finished bool
 	refusedBy                     []string
+	// pinned is where an attempt may have stored it. It goes there again, since only that broker group would know it.
+	pinned routes.Queue
 	// failure is the last reason why it is not stored yet.
 	failure error
 }
 
 func (s *Send) stored() bool { return s.QueueOffsets != nil }
+
+// noteUncertain follows an attempt that may have stored the send. One with an order key keeps to its queue anyway.
+func (s *Send) noteUncertain() {
+	s.uncertain = true
+	if s.OrderKey == "" {
+		s.pinned = s.Queue
+	}
+}
 
 // call is an entry in the intake: a new send, or the news that its context has ended.
 type call struct {

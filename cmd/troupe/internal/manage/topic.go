@@ -91,11 +91,13 @@ type topicSettingsRow struct {
 	// RetentionMS is the one in force, whether the topic's or the broker's.
 	RetentionMS int64 `json:"retentionMs"`
 	own         bool
+	// DedupWindowMS is 0 without the attribute dedup.window.
+	DedupWindowMS int64 `json:"dedupWindowMs,omitempty"`
 }
 
 func topicSettingsOf(share *messages.TopicDetail_Share) topicSettingsRow {
 	row := topicSettingsRow{share.State.BrokerName, share.Config.ReadQueues, share.Config.WriteQueues,
-		permissions[share.Config.Perm&(messages.PermRead|messages.PermWrite)], share.BrokerRetentionMs, false}
+		permissions[share.Config.Perm&(messages.PermRead|messages.PermWrite)], share.BrokerRetentionMs, false, share.Config.DedupWindow().Milliseconds()}
 	if own := share.Config.Retention().Milliseconds(); own > 0 && (row.RetentionMS == 0 || own <= row.RetentionMS) {
 		row.RetentionMS, row.own = own, true
 	}
@@ -134,8 +136,12 @@ func topicShowCommand() *cobra.Command {
 }
 
 func (t topicJSON) write(r *display.Report) {
+	var dedupWindowMS int64
+	for _, s := range t.Settings {
+		dedupWindowMS = max(dedupWindowMS, s.DedupWindowMS)
+	}
 	r.Facts("Topic", t.Topic, "Messages", t.Messages, "Coming in", display.RateCell(t.InRate)+" a second", "Last message", display.FromNow(t.LastStoredAt),
-		"Read by", display.OnlyIf(len(t.Groups) == 0, "no group"))
+		"Read by", display.OnlyIf(len(t.Groups) == 0, "no group"), "Dedup window", display.OnlyIf(dedupWindowMS > 0, display.ShortDuration(dedupWindowMS)))
 	display.Tabulate(r, "BROKER,QUEUES,PERMISSION,RETENTION", t.Settings, func(s topicSettingsRow) []any {
 		return []any{s.Broker, queueCounts(s.ReadQueues, s.WriteQueues), s.Permission, display.OnlyIf(s.RetentionMS > 0, display.ShortDuration(s.RetentionMS)+display.OnlyIf(!s.own, " (the broker's)"))}
 	})
@@ -151,6 +157,7 @@ func (t topicJSON) write(r *display.Report) {
 type topicFlags struct {
 	queues, readQueues, writeQueues        int32
 	permission, retention, broker, cluster string
+	dedupWindow                            string
 }
 
 func (f *topicFlags) add(cmd *cobra.Command, queuesDefault string) *cobra.Command {
@@ -160,10 +167,12 @@ func (f *topicFlags) add(cmd *cobra.Command, queuesDefault string) *cobra.Comman
 	flags.Int32Var(&f.writeQueues, "write-queues", 0, "the `number` that producers write, if it differs")
 	flags.StringVar(&f.permission, "permission", "", "the `access` that clients have: read-write, read, write or none")
 	flags.StringVar(&f.retention, "retention", "", "the `duration` for which messages are kept, such as 90m, 12h or 2d, or \"broker\" for the broker's, which is the most")
+	flags.StringVar(&f.dedupWindow, "dedup-window", "", "the `duration`, up to 10m, in which any client's message with the same id and body is stored once, or \"off\"")
 	flags.StringVar(&f.broker, "broker", "", "only on the broker of this `name`")
 	flags.StringVar(&f.cluster, "cluster", "", "only on the brokers of the cluster of this `name`")
 	cli.CompleteWords(cmd, "permission", "read-write", "read", "write", "none")
 	cli.CompleteWords(cmd, "retention", "broker")
+	cli.CompleteWords(cmd, "dedup-window", "off")
 	cli.CompleteNames(cmd, "broker", cli.BrokerNames)
 	return cmd
 }
@@ -189,6 +198,14 @@ func (f *topicFlags) request(cmd *cobra.Command, name string) (*messages.SaveTop
 	}
 	if given("permission") && request.Perm == nil {
 		return nil, fmt.Errorf("--permission takes read-write, read, write or none, and not %.60q", f.permission)
+	}
+	switch _, valid := messages.ParseDedupWindow(f.dedupWindow); {
+	case valid:
+		request.DedupWindow = &f.dedupWindow
+	case f.dedupWindow == "off":
+		request.DedupWindow = new("")
+	case given("dedup-window"):
+		return nil, fmt.Errorf(`--dedup-window takes 1s to %.0fm, such as 30s or 2m, or "off", and not %.60q`, messages.MaxDedupWindow.Minutes(), f.dedupWindow)
 	}
 	if given("retention") {
 		request.RetentionMs = new(int64)
@@ -228,8 +245,8 @@ func topicUpdateCommand() *cobra.Command {
 	var flags topicFlags
 	return cli.AddYesFlag(flags.add(cli.WithClusterAdmin(&cobra.Command{
 		Use:   "update TOPIC",
-		Short: "Change a topic's queues, permission or retention",
-		Long: `Change a topic's queues, permission or retention. What is not given stays as it is.
+		Short: "Change a topic's queues, permission, retention or deduplication",
+		Long: `Change a topic's queues, permission, retention or deduplication. What is not given stays as it is.
 
 It asks first if the change hides messages, as fewer queues or a shorter retention can. To
 retire queues, lower --write-queues, wait until every group has read them, then lower --queues.
@@ -243,8 +260,8 @@ A shorter retention frees no disk space: that comes back after the broker's file
 		if err != nil {
 			return err
 		}
-		if request.ReadQueues == nil && request.WriteQueues == nil && request.Perm == nil && request.RetentionMs == nil {
-			return errors.New("nothing is to change; give --queues, --permission or --retention")
+		if request.ReadQueues == nil && request.WriteQueues == nil && request.Perm == nil && request.RetentionMs == nil && request.DedupWindow == nil {
+			return errors.New("nothing is to change; give --queues, --permission, --retention or --dedup-window")
 		}
 		detail, err := cli.Ask[*messages.TopicDetail](run, &messages.ShowTopic{Name: args[0]})
 		if err != nil {
