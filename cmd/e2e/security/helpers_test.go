@@ -123,11 +123,14 @@ type certificate struct {
 	certFile, keyFile string
 }
 
-// issue makes an authority if by is nil.
-func issue(t *testing.T, by *certificate, name string) *certificate {
+// issue makes an authority if by is nil. A certificate with hosts has those DNS names, and no IP address.
+func issue(t *testing.T, by *certificate, name string, hosts ...string) *certificate {
 	key := Must(ecdsa.GenerateKey(elliptic.P256(), rand.Reader))(t)
 	template := &x509.Certificate{Subject: pkix.Name{CommonName: name}, IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)},
 		NotBefore: time.Now().Add(-time.Hour), NotAfter: time.Now().Add(time.Hour), IsCA: by == nil, BasicConstraintsValid: true}
+	if len(hosts) > 0 {
+		template.DNSNames, template.IPAddresses = hosts, nil
+	}
 	if by == nil {
 		by = &certificate{Certificate: tls.Certificate{Leaf: template, PrivateKey: key}}
 	}
