@@ -58,6 +58,7 @@ type Broker struct {
 	persistence *persist.Persistence
 	// nameServers are those that the broker registers with at present.
 	nameServers atomic.Pointer[[]*actor.PID]
+	leadChanged chan struct{}
 }
 
 // StartBroker recovers the data folder and starts the one broker of an actor
@@ -69,7 +70,7 @@ func StartBroker(ctx context.Context, system *actor.ActorSystem, config BrokerCo
 	if err := settings.Start(config.Settings); err != nil {
 		return nil, errors.Join(err, config.Folder.Release(false))
 	}
-	b := &Broker{system: system, persistence: persist.New(v, publishers.Store, publishers.Disk, config.Log, config.Folder, system.NewLocalPID("broker"))}
+	b := &Broker{system: system, leadChanged: make(chan struct{}, 1), persistence: persist.New(v, publishers.Store, publishers.Disk, config.Log, config.Folder, system.NewLocalPID("broker"))}
 	p := b.persistence
 	b.Replica = p.Replica
 	nameServers := config.NameServers()
@@ -83,7 +84,7 @@ func StartBroker(ctx context.Context, system *actor.ActorSystem, config BrokerCo
 	}
 	settings.Restore(first.State)
 	props, router := broker.New(system, broker.Config{View: v, Publisher: publishers.Catalog, Log: config.Log, Persistence: b.persistence, First: first,
-		NameServers: nameServers, Properties: config.Properties, Settings: settings})
+		NameServers: nameServers, Properties: config.Properties, Settings: settings, LeadChanged: b.leadChanged})
 	if _, err := system.Root.SpawnNamed(props, b.persistence.Broker.Id); err != nil {
 		return nil, errors.Join(err, b.release(false))
 	}
@@ -147,6 +148,30 @@ func (b *Broker) awaitStart(ctx context.Context) error {
 // Users returns the users of ACL 2.0 that are in the log at present. It is safe for concurrent use.
 func (b *Broker) Users() *acl.Table { return b.persistence.View.Users() }
 
+// Lead says who takes the writes of a broker's group. With no field set nobody does, nor is about to.
+type Lead struct {
+	// Here: the broker itself does. Otherwise Address is the replication address of the one that does.
+	Here    bool
+	Address string
+	// Electing: neither, but one is likely to in a moment.
+	Electing bool
+}
+
+// Lead is safe for concurrent use.
+func (b *Broker) Lead() Lead {
+	switch leadership := b.persistence.View.Leadership(); {
+	case leadership.Leader:
+		return Lead{Here: true}
+	case leadership.LeaderAddress != "":
+		return Lead{Address: leadership.LeaderAddress}
+	default:
+		return Lead{Electing: leadership.Electing}
+	}
+}
+
+// LeadChanged has a signal, for one reader, after each change of Lead.
+func (b *Broker) LeadChanged() <-chan struct{} { return b.leadChanged }
+
 // SetNameServers replaces the name servers. The broker registers with those that are
 // new, and leaves the routes of those that are gone.
 func (b *Broker) SetNameServers(nameServers []*actor.PID) {
@@ -161,7 +186,7 @@ func (b *Broker) SetNameServers(nameServers []*actor.PID) {
 // Leave takes the broker out of the routes, so that clients turn to others. A voting
 // group's leader first hands over, if it can. The broker goes on serving.
 func (b *Broker) Leave(ctx context.Context) error {
-	if leadership := b.persistence.View.Leadership(); leadership.Voting && leadership.Leader {
+	if leadership := b.persistence.View.Leadership(); leadership.Voting {
 		_, _ = rpc.Call[*messages.Done](ctx, b.system, b.persistence.Replica, &local.HandOver{})
 	}
 	_, err := rpc.Call[*messages.Done](ctx, b.system, b.persistence.Broker, &messages.Unregister{})

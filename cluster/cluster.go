@@ -99,6 +99,11 @@ func (n *Node) GRPC() string { return n.node.Settings.GRPCAddress() }
 // Console is the URL of the web console. It is empty for a node without a name server, or with HTTP off.
 func (n *Node) Console() string { return n.node.Settings.ConsoleURL() }
 
+// Retire may come before Close, so that no client notices the stop. A member of a group hands over and fails
+// /readyz. While RocketMQ's clients are connected it then passes their requests on, until 35 s after it
+// last led or until ctx ends.
+func (n *Node) Retire(ctx context.Context) { n.node.Retire(ctx) }
+
 // Close leaves the routes, answers the requests in flight, syncs the store and
 // ends every goroutine. Calling it again returns the same result.
 func (n *Node) Close() error { return n.node.Close() }

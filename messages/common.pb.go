@@ -159,7 +159,9 @@ type Error struct {
 	// With UNAVAILABLE: the broker does not lead its group just now, and whichever does may take the request.
 	NotLeading bool `protobuf:"varint,3,opt,name=not_leading,json=notLeading,proto3" json:"not_leading,omitempty"`
 	// For a Send: it is the master that refuses, and no earlier attempt has stored these messages in its group.
-	NotStored     bool `protobuf:"varint,4,opt,name=not_stored,json=notStored,proto3" json:"not_stored,omitempty"`
+	NotStored bool `protobuf:"varint,4,opt,name=not_stored,json=notStored,proto3" json:"not_stored,omitempty"`
+	// With UNAVAILABLE: a link could not get the request to its peer.
+	NotSent       bool `protobuf:"varint,5,opt,name=not_sent,json=notSent,proto3" json:"not_sent,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -218,6 +220,13 @@ func (x *Error) GetNotLeading() bool {
 func (x *Error) GetNotStored() bool {
 	if x != nil {
 		return x.NotStored
+	}
+	return false
+}
+
+func (x *Error) GetNotSent() bool {
+	if x != nil {
+		return x.NotSent
 	}
 	return false
 }
@@ -666,14 +675,15 @@ var File_troupe_v1_common_proto protoreflect.FileDescriptor
 const file_troupe_v1_common_proto_rawDesc = "" +
 	"\n" +
 	"\x16troupe/v1/common.proto\x12\ttroupe.v1\x1a\x17troupe/v1/request.proto\"\x06\n" +
-	"\x04Done\"\x8c\x03\n" +
+	"\x04Done\"\xa7\x03\n" +
 	"\x05Error\x12)\n" +
 	"\x04code\x18\x01 \x01(\x0e2\x15.troupe.v1.Error.CodeR\x04code\x12\x12\n" +
 	"\x04text\x18\x02 \x01(\tR\x04text\x12\x1f\n" +
 	"\vnot_leading\x18\x03 \x01(\bR\n" +
 	"notLeading\x12\x1d\n" +
 	"\n" +
-	"not_stored\x18\x04 \x01(\bR\tnotStored\"\x83\x02\n" +
+	"not_stored\x18\x04 \x01(\bR\tnotStored\x12\x19\n" +
+	"\bnot_sent\x18\x05 \x01(\bR\anotSent\"\x83\x02\n" +
 	"\x04Code\x12\f\n" +
 	"\bINTERNAL\x10\x00\x12\x11\n" +
 	"\rNOT_SUPPORTED\x10\x01\x12\x0f\n" +

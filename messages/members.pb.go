@@ -82,7 +82,10 @@ type Client struct {
 	// With access control on, the edge fills in the id of its account.
 	AccountId string `protobuf:"bytes,5,opt,name=account_id,json=accountId,proto3" json:"account_id,omitempty"`
 	// It uses RocketMQ's gRPC API, and so has no version number.
-	Grpc          bool `protobuf:"varint,6,opt,name=grpc,proto3" json:"grpc,omitempty"`
+	Grpc bool `protobuf:"varint,6,opt,name=grpc,proto3" json:"grpc,omitempty"`
+	// The member of the group that has passed the heartbeat on, if the client may be connected to others
+	// too. One id that comes by several ways is one client, and not a duplicate.
+	PassedOnBy    string `protobuf:"bytes,7,opt,name=passed_on_by,json=passedOnBy,proto3" json:"passed_on_by,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -157,6 +160,13 @@ func (x *Client) GetGrpc() bool {
 		return x.Grpc
 	}
 	return false
+}
+
+func (x *Client) GetPassedOnBy() string {
+	if x != nil {
+		return x.PassedOnBy
+	}
+	return ""
 }
 
 // Consumer is a client's part in one group.
@@ -1297,7 +1307,7 @@ var File_troupe_v1_members_proto protoreflect.FileDescriptor
 
 const file_troupe_v1_members_proto_rawDesc = "" +
 	"\n" +
-	"\x17troupe/v1/members.proto\x12\ttroupe.v1\x1a\x17troupe/v1/consume.proto\x1a\x17troupe/v1/request.proto\"\x9b\x01\n" +
+	"\x17troupe/v1/members.proto\x12\ttroupe.v1\x1a\x17troupe/v1/consume.proto\x1a\x17troupe/v1/request.proto\"\xbd\x01\n" +
 	"\x06Client\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x1a\n" +
@@ -1305,7 +1315,9 @@ const file_troupe_v1_members_proto_rawDesc = "" +
 	"\aversion\x18\x04 \x01(\x05R\aversion\x12\x1d\n" +
 	"\n" +
 	"account_id\x18\x05 \x01(\tR\taccountId\x12\x12\n" +
-	"\x04grpc\x18\x06 \x01(\bR\x04grpc\"\x80\x02\n" +
+	"\x04grpc\x18\x06 \x01(\bR\x04grpc\x12 \n" +
+	"\fpassed_on_by\x18\a \x01(\tR\n" +
+	"passedOnBy\"\x80\x02\n" +
 	"\bConsumer\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x1c\n" +
 	"\tbroadcast\x18\x02 \x01(\bR\tbroadcast\x12\x14\n" +

@@ -298,6 +298,59 @@ func (Request_Action) EnumDescriptor() ([]byte, []int) {
 	return file_troupe_v1_request_proto_rawDescGZIP(), []int{0, 3}
 }
 
+// Place is which broker of a group answers a client's request.
+type Request_Place int32
+
+const (
+	// The one that was asked.
+	Request_THIS_BROKER Request_Place = 0
+	// The leader, if there is one. Any other member passes the request on.
+	Request_LEADER Request_Place = 1
+	// The leader if the client takes the one that it has asked for the master, and else that one.
+	Request_MEANT_BROKER Request_Place = 2
+)
+
+// Enum value maps for Request_Place.
+var (
+	Request_Place_name = map[int32]string{
+		0: "THIS_BROKER",
+		1: "LEADER",
+		2: "MEANT_BROKER",
+	}
+	Request_Place_value = map[string]int32{
+		"THIS_BROKER":  0,
+		"LEADER":       1,
+		"MEANT_BROKER": 2,
+	}
+)
+
+func (x Request_Place) Enum() *Request_Place {
+	p := new(Request_Place)
+	*p = x
+	return p
+}
+
+func (x Request_Place) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Request_Place) Descriptor() protoreflect.EnumDescriptor {
+	return file_troupe_v1_request_proto_enumTypes[4].Descriptor()
+}
+
+func (Request_Place) Type() protoreflect.EnumType {
+	return &file_troupe_v1_request_proto_enumTypes[4]
+}
+
+func (x Request_Place) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Request_Place.Descriptor instead.
+func (Request_Place) EnumDescriptor() ([]byte, []int) {
+	return file_troupe_v1_request_proto_rawDescGZIP(), []int{0, 4}
+}
+
 // Request declares a message type to be a request: where it goes, what it touches
 // and who may send it. The link, the broker's router, access control and the
 // console all read this, and keep no lists of their own.
@@ -309,7 +362,8 @@ type Request struct {
 	Resource Request_Resource `protobuf:"varint,3,opt,name=resource,proto3,enum=troupe.v1.Request_Resource" json:"resource,omitempty"`
 	Action   Request_Action   `protobuf:"varint,4,opt,name=action,proto3,enum=troupe.v1.Request_Action" json:"action,omitempty"`
 	// The console's pages may post it.
-	Console       bool `protobuf:"varint,5,opt,name=console,proto3" json:"console,omitempty"`
+	Console       bool          `protobuf:"varint,5,opt,name=console,proto3" json:"console,omitempty"`
+	Place         Request_Place `protobuf:"varint,6,opt,name=place,proto3,enum=troupe.v1.Request_Place" json:"place,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -379,6 +433,13 @@ func (x *Request) GetConsole() bool {
 	return false
 }
 
+func (x *Request) GetPlace() Request_Place {
+	if x != nil {
+		return x.Place
+	}
+	return Request_THIS_BROKER
+}
+
 var file_troupe_v1_request_proto_extTypes = []protoimpl.ExtensionInfo{
 	{
 		ExtendedType:  (*descriptorpb.MessageOptions)(nil),
@@ -400,13 +461,14 @@ var File_troupe_v1_request_proto protoreflect.FileDescriptor
 
 const file_troupe_v1_request_proto_rawDesc = "" +
 	"\n" +
-	"\x17troupe/v1/request.proto\x12\ttroupe.v1\x1a google/protobuf/descriptor.proto\"\xb7\x06\n" +
+	"\x17troupe/v1/request.proto\x12\ttroupe.v1\x1a google/protobuf/descriptor.proto\"\x9f\a\n" +
 	"\aRequest\x123\n" +
 	"\atargets\x18\x01 \x03(\x0e2\x19.troupe.v1.Request.TargetR\atargets\x124\n" +
 	"\ahandler\x18\x02 \x01(\x0e2\x1a.troupe.v1.Request.HandlerR\ahandler\x127\n" +
 	"\bresource\x18\x03 \x01(\x0e2\x1b.troupe.v1.Request.ResourceR\bresource\x121\n" +
 	"\x06action\x18\x04 \x01(\x0e2\x19.troupe.v1.Request.ActionR\x06action\x12\x18\n" +
-	"\aconsole\x18\x05 \x01(\bR\aconsole\"Z\n" +
+	"\aconsole\x18\x05 \x01(\bR\aconsole\x12.\n" +
+	"\x05place\x18\x06 \x01(\x0e2\x18.troupe.v1.Request.PlaceR\x05place\"Z\n" +
 	"\x06Target\x12\x16\n" +
 	"\x12TARGET_UNSPECIFIED\x10\x00\x12\f\n" +
 	"\bREGISTRY\x10\x01\x12\x11\n" +
@@ -444,7 +506,12 @@ const file_troupe_v1_request_proto_rawDesc = "" +
 	"\tSUBSCRIBE\x10\x04\x12\x0e\n" +
 	"\n" +
 	"ADMINISTER\x10\x05\x12\r\n" +
-	"\tREPLICATE\x10\x06:O\n" +
+	"\tREPLICATE\x10\x06\"6\n" +
+	"\x05Place\x12\x0f\n" +
+	"\vTHIS_BROKER\x10\x00\x12\n" +
+	"\n" +
+	"\x06LEADER\x10\x01\x12\x10\n" +
+	"\fMEANT_BROKER\x10\x02:O\n" +
 	"\arequest\x12\x1f.google.protobuf.MessageOptions\x18ц\x03 \x01(\v2\x12.troupe.v1.RequestR\arequestB%Z#github.com/troupemq/troupe/messagesb\x06proto3"
 
 var (
@@ -459,28 +526,30 @@ func file_troupe_v1_request_proto_rawDescGZIP() []byte {
 	return file_troupe_v1_request_proto_rawDescData
 }
 
-var file_troupe_v1_request_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
+var file_troupe_v1_request_proto_enumTypes = make([]protoimpl.EnumInfo, 5)
 var file_troupe_v1_request_proto_msgTypes = make([]protoimpl.MessageInfo, 1)
 var file_troupe_v1_request_proto_goTypes = []any{
 	(Request_Target)(0),                 // 0: troupe.v1.Request.Target
 	(Request_Handler)(0),                // 1: troupe.v1.Request.Handler
 	(Request_Resource)(0),               // 2: troupe.v1.Request.Resource
 	(Request_Action)(0),                 // 3: troupe.v1.Request.Action
-	(*Request)(nil),                     // 4: troupe.v1.Request
-	(*descriptorpb.MessageOptions)(nil), // 5: google.protobuf.MessageOptions
+	(Request_Place)(0),                  // 4: troupe.v1.Request.Place
+	(*Request)(nil),                     // 5: troupe.v1.Request
+	(*descriptorpb.MessageOptions)(nil), // 6: google.protobuf.MessageOptions
 }
 var file_troupe_v1_request_proto_depIdxs = []int32{
 	0, // 0: troupe.v1.Request.targets:type_name -> troupe.v1.Request.Target
 	1, // 1: troupe.v1.Request.handler:type_name -> troupe.v1.Request.Handler
 	2, // 2: troupe.v1.Request.resource:type_name -> troupe.v1.Request.Resource
 	3, // 3: troupe.v1.Request.action:type_name -> troupe.v1.Request.Action
-	5, // 4: troupe.v1.request:extendee -> google.protobuf.MessageOptions
-	4, // 5: troupe.v1.request:type_name -> troupe.v1.Request
-	6, // [6:6] is the sub-list for method output_type
-	6, // [6:6] is the sub-list for method input_type
-	5, // [5:6] is the sub-list for extension type_name
-	4, // [4:5] is the sub-list for extension extendee
-	0, // [0:4] is the sub-list for field type_name
+	4, // 4: troupe.v1.Request.place:type_name -> troupe.v1.Request.Place
+	6, // 5: troupe.v1.request:extendee -> google.protobuf.MessageOptions
+	5, // 6: troupe.v1.request:type_name -> troupe.v1.Request
+	7, // [7:7] is the sub-list for method output_type
+	7, // [7:7] is the sub-list for method input_type
+	6, // [6:7] is the sub-list for extension type_name
+	5, // [5:6] is the sub-list for extension extendee
+	0, // [0:5] is the sub-list for field type_name
 }
 
 func init() { file_troupe_v1_request_proto_init() }
@@ -493,7 +562,7 @@ func file_troupe_v1_request_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_troupe_v1_request_proto_rawDesc), len(file_troupe_v1_request_proto_rawDesc)),
-			NumEnums:      4,
+			NumEnums:      5,
 			NumMessages:   1,
 			NumExtensions: 1,
 			NumServices:   0,

@@ -42,7 +42,10 @@ type Options struct {
 	Registry, Broker, Replica *actor.PID
 	// ClusterAdmin may be served beside a Registry.
 	ClusterAdmin *actor.PID
-	Links        *link.Hub
+	// Member may be served beside a Broker, whose requests it then takes to the leader.
+	// Beside a Replica it takes the requests that other members pass on.
+	Member *Member
+	Links  *link.Hub
 	// Security may be nil, for no access control and no TLS.
 	Security *Security
 	// Log defaults to slog.Default.
@@ -79,7 +82,10 @@ func serve(opts Options, limits limits, listeners []net.Listener) *Server {
 		targets[ClusterAdminTarget] = link.Target{PID: opts.ClusterAdmin, Accepts: messages.RequestsTo(messages.Request_CLUSTER_ADMIN)}
 	}
 	if opts.Broker != nil {
-		targets[link.RelayTarget] = link.Target{PID: opts.Broker, Accepts: append(messages.RequestsTo(messages.Request_BROKER), &messages.ClientLeft{})}
+		targets[link.RelayTarget] = relayedTarget(opts.Broker)
+	}
+	if opts.Replica != nil && opts.Member != nil {
+		targets[edge.ForwardTarget] = relayedTarget(opts.Member.broker)
 	}
 	s := &Server{port: port{log: cmp.Or(opts.Log, slog.Default()), limits: limits, listeners: listeners}, security: opts.Security.orOpen()}
 	s.startTLS, s.serve = s.security.startTLS, s.serveConn
@@ -94,12 +100,21 @@ func serve(opts Options, limits limits, listeners []net.Listener) *Server {
 	if opts.Registry != nil {
 		cfg.Target, cfg.Codes = opts.Registry, translate.RegistryCodes
 	}
+	if opts.Broker != nil && opts.Member != nil {
+		cfg.OpenForwarder, cfg.Balanced = opts.Member.forward.Open, opts.Member.forward.Balanced
+		s.links.ForwardWith(cfg.OpenForwarder)
+	}
 	if cfg.Target != nil {
 		s.gateway = remoting.New(cfg)
 	}
 	s.abort, s.startAbort = context.WithCancel(context.Background())
 	s.open()
 	return s
+}
+
+// relayedTarget is a broker, for the requests of another node's clients.
+func relayedTarget(broker *actor.PID) link.Target {
+	return link.Target{PID: broker, Accepts: append(messages.RequestsTo(messages.Request_BROKER), &messages.ClientLeft{})}
 }
 
 // Shutdown stops accepting and reading, answers what is in flight and closes

@@ -52,7 +52,10 @@ type Node struct {
 	// nameServerUsers are the users of ACL 2.0 that the registry has last published.
 	nameServerUsers atomic.Pointer[acl.Table]
 	// folder is claimed, and not yet the broker's.
-	folder   *datadir.Dir
+	folder *datadir.Dir
+	// linger is nil unless the network has clients with stale routes. stopping is set by Retire.
+	linger   func(context.Context)
+	stopping atomic.Bool
 	stopOnce sync.Once
 	stopErr  error
 }

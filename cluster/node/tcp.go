@@ -42,7 +42,9 @@ type tcpNetwork struct {
 	log      *slog.Logger
 
 	system *actor.ActorSystem
-	links  *link.Hub
+	// leaderLinks carries only what member passes to its leader, and links all else. member is nil without a broker.
+	links, leaderLinks *link.Hub
+	member             *remote.Member
 	// ports are bound, and not yet served.
 	ports ports
 	// shutdowns has what ends each kind of traffic.
@@ -53,7 +55,9 @@ type tcpNetwork struct {
 
 func (t *tcpNetwork) Open(_ context.Context, system *actor.ActorSystem, settings *config.Settings) error {
 	t.system, t.links = system, link.NewHub(system, t.log)
+	t.leaderLinks = link.NewHub(system, t.log)
 	t.links.SetCredentials(t.security.Credentials())
+	t.leaderLinks.SetCredentials(t.security.Credentials())
 	if err := t.ports.listen(settings); err != nil {
 		return err
 	}
@@ -66,8 +70,7 @@ func (t *tcpNetwork) Serve(n *Node) {
 	t.security.UseUsers(n.users())
 	if n.Broker != nil {
 		t.accessGuard = t.security.GuardBroker(t.system, t.spawn, n.Settings.Broker.ClusterName, n.Settings.Broker.TraceTopicName)
-		t.serve(PeerTraffic, remote.Options{Replica: n.Broker.Replica}, t.ports.replica)
-		t.serve(ClientTraffic, remote.Options{Broker: n.Broker.PID}, t.ports.broker)
+		t.serveBroker(n)
 	}
 	if n.Registry != nil {
 		t.serve(PeerTraffic, remote.Options{Registry: n.Registry, ClusterAdmin: n.ClusterAdmin}, t.ports.nameServer)
@@ -80,10 +83,12 @@ func (t *tcpNetwork) Serve(n *Node) {
 	t.ports = ports{}
 }
 
-func (t *tcpNetwork) serve(traffic Traffic, options remote.Options, listeners []net.Listener) {
+func (t *tcpNetwork) serve(traffic Traffic, options remote.Options, listeners []net.Listener) *remote.Server {
 	options.System, options.Spawn, options.Links = t.system, t.spawn, t.links
 	options.Security, options.Log = t.security, t.log
-	t.shutdowns[traffic] = append(t.shutdowns[traffic], remote.Serve(options, listeners...).Shutdown)
+	server := remote.Serve(options, listeners...)
+	t.shutdowns[traffic] = append(t.shutdowns[traffic], server.Shutdown)
+	return server
 }
 
 func (t *tcpNetwork) spawn(name string, producer actor.Producer) *actor.PID {
@@ -104,6 +109,10 @@ func (t *tcpNetwork) Close() (err error) {
 	t.security.Close()
 	if t.links != nil {
 		t.links.Close()
+		t.leaderLinks.Close()
+	}
+	if t.member != nil {
+		t.member.Close()
 	}
 	return err
 }
@@ -115,7 +124,7 @@ func (t *tcpNetwork) serveHTTP(n *Node) {
 			return rpc.Call[proto.Message](ctx, n.System, target, request)
 		}
 	}
-	options := remote.HTTPOptions{Actors: func() *messages.Actors { return actors.ListActors(n.System) }, Log: t.log}
+	options := remote.HTTPOptions{Actors: func() *messages.Actors { return actors.ListActors(n.System) }, Stopping: n.stopping.Load, Log: t.log}
 	if n.Broker != nil {
 		options.Broker = asker(n.Broker.PID)
 	}

@@ -28,7 +28,7 @@ import (
 
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	context.AfterFunc(ctx, stop) // a second signal ends the process at once
+	context.AfterFunc(ctx, stop) // a second signal ends the process at once, unless it runs a node
 	if err := rootCommand().ExecuteContext(ctx); err != nil {
 		for line := range strings.Lines("troupe: " + display.ErrorText(err)) {
 			fmt.Fprintln(os.Stderr, display.Printable(strings.TrimSuffix(line, "\n")))

@@ -210,7 +210,9 @@ func askerOf(to *actor.PID, message any) *actor.PID {
 }
 
 func notSent(address string, cause error) *messages.Error {
-	return messages.Errorf(messages.Error_UNAVAILABLE, "not sent to %s: %v", address, cause)
+	refusal := messages.Errorf(messages.Error_UNAVAILABLE, "not sent to %s: %v", address, cause)
+	refusal.NotSent = true
+	return refusal
 }
 
 func notAnswered(address string, cause error) *messages.Error {

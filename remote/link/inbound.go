@@ -84,7 +84,8 @@ func (s *stream) receiveRequest(h header, payload []byte) *messages.Error {
 			return refusal
 		}
 	}
-	if h.requestID == 0 && call.Kind != edge.Send {
+	forwarder := s.forwarderFor(h.target)
+	if h.requestID == 0 && call.Kind != edge.Send && forwarder == nil {
 		s.hub.deliver(grant.To, grant.Message, nil)
 		s.release(call)
 		return nil
@@ -94,14 +95,27 @@ func (s *stream) receiveRequest(h header, payload []byte) *messages.Error {
 		s.release(call)
 		return refusal
 	}
-	s.hub.deliver(grant.To, grant.Message, &actor.PID{Address: s.address, Id: h.sender, RequestId: id})
+	sender := &actor.PID{Address: s.address, Id: h.sender, RequestId: id}
+	if forwarder != nil {
+		forwarder.Ask(grant, request, sender)
+	} else {
+		s.hub.deliver(grant.To, grant.Message, sender)
+	}
 	return nil
+}
+
+// forwarderFor returns what takes the requests for a target, or nil if they go straight to it.
+func (s *stream) forwarderFor(target string) edge.Forwarder {
+	if target != BrokerTarget {
+		return nil
+	}
+	return s.forwarder
 }
 
 // authorize notes where a request comes from, and puts it to that caller, at the pace that the caller sets.
 func (s *stream) authorize(h header, to *actor.PID, request proto.Message) (_ edge.Grant, refusal *messages.Error) {
 	from := origin{s.peer, s.peerHost, s.caller}
-	if h.target == RelayTarget {
+	if takesRelayed(h.target) {
 		from, refusal = s.relayedOrigin(h, request)
 		if refusal != nil {
 			return edge.Grant{}, refusal
@@ -160,16 +174,20 @@ func (s *stream) hasInbound() bool {
 
 // answerInbound sends the first answer to a peer's request, and drops any other.
 func (s *stream) answerInbound(id uint32, answer any) {
+	if _, dead := answer.(*actor.DeadLetterResponse); dead {
+		answer = messages.Errorf(messages.Error_UNAVAILABLE, "the actor that takes this request has stopped")
+	}
+	given, _ := answer.(proto.Message)
+	if s.forwarder != nil && !s.forwarder.Answered(id, given) {
+		return
+	}
 	s.mu.Lock()
 	call, pending := s.inbound.Remove(id)
 	s.mu.Unlock()
 	if !pending {
 		return
 	}
-	if _, dead := answer.(*actor.DeadLetterResponse); dead {
-		answer = messages.Errorf(messages.Error_UNAVAILABLE, "the actor that takes this request has stopped")
-	}
-	if given, ok := answer.(proto.Message); ok {
+	if given != nil {
 		answer = call.State.amend.Apply(given)
 	}
 	// In this order, so that a shutdown that has waited for the request flushes its answer.

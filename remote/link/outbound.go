@@ -22,7 +22,7 @@ type waiter struct {
 // send queues a local actor's message for the peer, or answers why it cannot. The asker may be nil.
 func (s *stream) send(target string, message any, asker *actor.PID) {
 	var client claim
-	if relayed, ok := message.(*edge.Relayed); ok && target == RelayTarget { // for another target it cannot be encoded
+	if relayed, ok := message.(*edge.Relayed); ok && takesRelayed(target) { // for another target it cannot be encoded
 		message, client = relayed.Request, claimOf(relayed.Client)
 	}
 	if push, ok := message.(proto.Message); ok {

@@ -15,6 +15,9 @@ import (
 // that node would overlook the client's fields, and lend the client the rights of a node.
 const RelayTarget = edge.RelayTarget
 
+// takesRelayed reports whether the requests to a target are those of the sending node's clients.
+func takesRelayed(target string) bool { return target == RelayTarget || target == edge.ForwardTarget }
+
 // claim is what an envelope says of a relayed client.
 type claim struct{ address, accessKey, proof string }
 
@@ -40,7 +43,7 @@ type relayedClient struct {
 	watches   map[watchKey]watch
 }
 
-// relayedOrigin finds the client behind a request to RelayTarget.
+// relayedOrigin finds the client behind a relayed request.
 func (s *stream) relayedOrigin(h header, request proto.Message) (origin, *messages.Error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -37,7 +37,9 @@ type Server struct {
 	accepted map[requestKind]bool
 	guard    func(edge.Peer) edge.Caller // nil if every peer may ask anything
 	credits  *edge.Credits
-	grpc     *grpc.Server
+	// openForwarder is nil unless ForwardWith has been called.
+	openForwarder edge.OpenForwarder
+	grpc          *grpc.Server
 	// incoming takes connections to gRPC.
 	incoming chan net.Conn
 	// These are closed in the course of a shutdown: draining as it begins, idle once
@@ -108,6 +110,9 @@ func (h *Hub) NewServer(targets Targets, guard func(edge.Peer) edge.Caller) *Ser
 	}
 	return s
 }
+
+// ForwardWith gives each connection a forwarder, which takes its requests for BrokerTarget. Call it before ServeConn.
+func (s *Server) ForwardWith(open edge.OpenForwarder) { s.openForwarder = open }
 
 // ServeConn takes over a connection on which the peer speaks HTTP/2, from its
 // first byte. It does not block, and after Shutdown it closes the connection.

@@ -37,6 +37,7 @@ type stream struct {
 	server         *Server
 	caller         edge.Caller // nil unless the server has a guard
 	peerHost       netip.AddrPort
+	forwarder      edge.Forwarder // nil unless the server is that of a broker's clients
 	credit         *edge.Credit
 	creditReturned chan struct{}
 
@@ -80,6 +81,9 @@ func newStream(ctx context.Context, hub *Hub, peer string, disconnect func()) *s
 func (s *stream) serveFor(server *Server, caller edge.Caller) {
 	s.server, s.caller, s.clients = server, caller, map[string]*relayedClient{}
 	s.peerHost, _ = netip.ParseAddrPort(s.peer) // stays invalid, and unused, if it is not IP
+	if server.openForwarder != nil {
+		s.forwarder = server.openForwarder(s.peerHost)
+	}
 	s.creditReturned = make(chan struct{}, 1)
 	s.credit = server.credits.Open(func() { signal(s.creditReturned) })
 }
@@ -206,6 +210,9 @@ func (s *stream) end(cause error) {
 	s.mu.Unlock()
 
 	s.hub.log.Debug("link ended", "peer", s.peer, "cause", cause)
+	if s.forwarder != nil {
+		s.forwarder.Close()
+	}
 	for _, id := range outbound.IDs() {
 		if w := outbound.State(id); w.sent {
 			s.hub.answer(w.asker, notAnswered(s.peer, cause))

@@ -180,13 +180,16 @@ func (g *group) makeRoom(ts *topicTracks, topic string) bool {
 
 // contested reports whether two of a topic's readers may pull one queue for the same messages.
 func (ts *topicTracks) contested(readers []*member) bool {
-	type listedID struct{ list, client string }
+	type listedID struct {
+		list string
+		identity
+	}
 	seen, lists := map[listedID]bool{}, map[filter.Key]string{}
 	for _, m := range readers {
-		if seen[listedID{m.list, m.client.Id}] {
+		if seen[listedID{m.list, m.identity()}] {
 			return true
 		}
-		seen[listedID{m.list, m.client.Id}] = true
+		seen[listedID{m.list, m.identity()}] = true
 		for _, key := range ts.keysOf(m) {
 			if ts.retries { // a retry goes once, even if two filters want it
 				key = filter.Key{Topic: key.Topic}

@@ -53,7 +53,7 @@ func (g *group) describe() *messages.GroupState {
 			state.Setbacks = append(state.Setbacks, setback)
 		}
 	}
-	for _, m := range g.members.sorted() {
+	for _, m := range g.members.clients() {
 		state.Members = append(state.Members, &messages.GroupState_Member{
 			Client: m.client, Consumer: m.consumer, SessionAddress: m.session.Address, SessionId: m.session.ID})
 	}

@@ -31,8 +31,35 @@ type member struct {
 	filters []filter.Key
 	// list is equal for the members that are listed together.
 	list string
-	// duplicateID: another member has its client id.
+	// duplicateID: another client has its id.
 	duplicateID bool
+}
+
+// identity is what no two members of a group should share. A client whose route is stale has
+// a twin beside its own session, through a follower that passes its heartbeats on.
+type identity struct{ clientID, passedOnBy string }
+
+func (m *member) identity() identity { return identity{m.client.Id, m.client.PassedOnBy} }
+
+// has reports whether a client has any session.
+func (ms members) has(clientID string) bool {
+	for _, m := range ms {
+		if m.client.Id == clientID {
+			return true
+		}
+	}
+	return false
+}
+
+// clients is sorted without the twins.
+func (ms members) clients() []*member {
+	all, way := ms.sorted(), map[string]string{}
+	for _, m := range all {
+		if chosen, found := way[m.client.Id]; !found || m.client.PassedOnBy < chosen {
+			way[m.client.Id] = m.client.PassedOnBy
+		}
+	}
+	return slices.DeleteFunc(all, func(m *member) bool { return m.client.PassedOnBy != way[m.client.Id] })
 }
 
 type joinResult int
@@ -150,7 +177,7 @@ func (ms members) sorted() []*member {
 
 func (ms members) byTopic() map[string][]*member {
 	readers := map[string][]*member{}
-	for _, m := range ms.sorted() {
+	for _, m := range ms.clients() {
 		for _, topic := range m.ownTopics() {
 			readers[topic] = append(readers[topic], m)
 		}
@@ -163,7 +190,7 @@ func (m *member) String() string { return fmt.Sprintf("%.200q at %s", m.client.I
 // conflicts describes where the members disagree, and what the broker does about it.
 func (ms members) conflicts() []string {
 	var found []string
-	sorted := ms.sorted()
+	sorted := ms.clients()
 	for i, b := range sorted[min(1, len(sorted)):] {
 		a := sorted[i]
 		if a.client.Id == b.client.Id && !a.consumer.Pops {

@@ -59,15 +59,15 @@ func (g *group) leave(session actorkit.Session, goodbye bool) {
 		return
 	}
 	g.assignTracksOf(m) // so that its filters are known on the topics made since its last heartbeat
-	if !m.duplicateID {
-		g.leases.Abandon(m.client.Id)
-	}
 	for _, ts := range g.topics {
 		for _, table := range ts.turns {
 			table.Leave(session)
 		}
 	}
 	delete(g.members, session)
+	if !g.members.has(m.client.Id) {
+		g.leases.Abandon(m.client.Id)
+	}
 	m.expires = g.ctx.Now().Add(memberSweepInterval)
 	g.departed[session] = m
 	g.ctx.Unwatch(session.PID())
@@ -78,12 +78,12 @@ func (g *group) leave(session actorkit.Session, goodbye bool) {
 // membersChanged brings the tracks and the view up to date after some members have come or gone.
 func (g *group) membersChanged(changed ...*member) {
 	g.membersVersion++
-	connections := map[string]int{}
+	connections := map[identity]int{}
 	for _, m := range g.members {
-		connections[m.client.Id]++
+		connections[m.identity()]++
 	}
 	for _, m := range g.members {
-		m.duplicateID = connections[m.client.Id] > 1
+		m.duplicateID = connections[m.identity()] > 1
 	}
 	for _, m := range changed {
 		g.assignTracksOf(m)

@@ -38,6 +38,7 @@ type command struct {
 type child struct {
 	cmd            *exec.Cmd
 	stdout, stderr transcript
+	lingering      chan struct{}
 	ended          chan struct{}
 	exit           error // set before ended is closed
 }
@@ -46,8 +47,9 @@ type child struct {
 // With an error it has ended, if it ever ran.
 func (c command) start(stdout, stderr io.Writer) (*child, error) {
 	ready := make(chan struct{})
-	p := &child{cmd: exec.Command(c.path, c.args...), ended: make(chan struct{})}
+	p := &child{cmd: exec.Command(c.path, c.args...), lingering: make(chan struct{}), ended: make(chan struct{})}
 	p.stdout.awaited, p.stdout.seen = c.ready, ready
+	p.stderr.awaited, p.stderr.seen = lingers, p.lingering
 	p.cmd.Stdout, p.cmd.Stderr = io.MultiWriter(stdout, &p.stdout), io.MultiWriter(stderr, &p.stderr)
 	p.cmd.Env = slices.DeleteFunc(os.Environ(), configuresServer)
 	p.cmd.Dir, p.cmd.SysProcAttr = c.dir, endWithParent()
@@ -89,16 +91,28 @@ func (p *child) kill() {
 	<-p.ended
 }
 
-func (p *child) terminate() error {
+// lingers is what a Troupe broker logs when it waits for its clients before it stops.
+var lingers = regexp.MustCompile(`a second signal stops at once`)
+
+// terminate sends SIGTERM, and waits. With hurry it sends a second one to a broker that lingers.
+func (p *child) terminate(hurry bool) error {
 	if err := p.cmd.Process.Signal(syscall.SIGTERM); err != nil {
 		return err
 	}
-	select {
-	case <-p.ended:
-		return p.exit
-	case <-time.After(patience):
-		p.kill()
-		return fmt.Errorf("%s was still running %s after SIGTERM", p.cmd.Path, patience)
+	timeout, lingering := time.After(patience), p.lingering
+	for {
+		select {
+		case <-p.ended:
+			return p.exit
+		case <-lingering:
+			lingering = nil
+			if hurry {
+				_ = p.cmd.Process.Signal(syscall.SIGTERM) // fails only if it has ended
+			}
+		case <-timeout:
+			p.kill()
+			return fmt.Errorf("%s was still running %s after SIGTERM", p.cmd.Path, patience)
+		}
 	}
 }
 
@@ -113,8 +127,9 @@ type transcript struct {
 func (t *transcript) Write(data []byte) (int, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	lineStart := bytes.LastIndexByte(t.text.Bytes(), '\n') + 1
 	t.text.Write(data)
-	if t.awaited != nil && t.awaited.Match(t.text.Bytes()) {
+	if t.awaited != nil && t.awaited.Match(t.text.Bytes()[lineStart:]) {
 		t.awaited = nil
 		close(t.seen)
 	}

@@ -67,9 +67,15 @@ func (s *Server) Kill() {
 }
 
 // Stop sends SIGTERM and waits. It fails unless the server exits with code 0.
-func (s *Server) Stop() (err error) {
+// A broker that would wait for its clients' routes gets a second signal.
+func (s *Server) Stop() error { return s.stop(true) }
+
+// StopPatiently is Stop with one signal only.
+func (s *Server) StopPatiently() error { return s.stop(false) }
+
+func (s *Server) stop(hurry bool) (err error) {
 	for _, p := range slices.Backward(s.running) {
-		err = errors.Join(err, p.terminate())
+		err = errors.Join(err, p.terminate(hurry))
 	}
 	s.running = nil
 	return err

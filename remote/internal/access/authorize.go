@@ -25,7 +25,7 @@ func (c Caller) Authorize(target *actor.PID, request proto.Message) (edge.Grant,
 		}
 	}
 	r.scope(request)
-	grant := edge.Grant{To: target, Message: request, Amend: amend}
+	grant := edge.Grant{To: target, Message: request, Amend: amend, Caller: c}
 	limited := r.account != nil && !r.unlimited
 	needsTopics := limited && (c.movesOthersRetries(request) || popsCopies(request) != "")
 	switch m := request.(type) {

@@ -43,6 +43,8 @@ type Grant struct {
 	To      *actor.PID
 	Message any
 	Amend   Amendment
+	// Caller is nil with access control off.
+	Caller Claimant
 }
 
 // Amendment gives the answer for the peer in place of the target's. It may be nil.

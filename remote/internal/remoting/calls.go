@@ -40,6 +40,7 @@ func (c *connection) dispatch(row translate.Row) *messages.Error {
 	if r.Err != nil {
 		return r.Err
 	}
+	c.bridgeHeartbeat(asked)
 	kind, wait := edge.KindOf(asked), c.Limits.Answer+edge.Hold(asked)
 	if kind == edge.HeldPull && c.calls.Full(kind, c.Limits.HeldPulls, c.Limits.HeldPullBytes) {
 		return messages.Errorf(messages.Error_UNAVAILABLE, "this connection has %d pulls waiting, which is its limit", c.calls.Count(kind))
@@ -50,20 +51,40 @@ func (c *connection) dispatch(row translate.Row) *messages.Error {
 	}
 	c.handling = nil // from here the table of calls answers for it
 	state := &call{Call: translate.Call{Origin: r.Origin, Asked: asked}}
-	c.ask(grant, pendingCall{Kind: kind, Bytes: int64(r.FrameBytes), Deadline: c.now.Add(wait), State: state})
+	c.ask(grant, asked, pendingCall{Kind: kind, Bytes: int64(r.FrameBytes), Deadline: c.now.Add(wait), State: state})
 	return nil
 }
 
+// bridgeHeartbeat lets a consumer read on that a load balancer has moved to this connection, up to 30 s before
+// its next heartbeat says what it wants. If it checks tags itself, it is given every message until then.
+func (c *connection) bridgeHeartbeat(asked proto.Message) {
+	switch request := asked.(type) {
+	case *messages.Heartbeat:
+		c.announced = true
+	case *messages.Pull:
+		if c.Balanced && !c.announced && request.Subscription == nil && c.request.ChecksTagsItself() {
+			request.Subscription = &messages.Subscription{Topic: request.Topic, Expression: "*"}
+		}
+	}
+}
+
 // ask enters a call in the table and sends its message.
-func (c *connection) ask(grant edge.Grant, pending pendingCall) {
+func (c *connection) ask(grant edge.Grant, request proto.Message, pending pendingCall) {
 	pending.State.amend = grant.Amend
 	self := c.ctx.Self()
 	sender := &actor.PID{Address: self.Address, Id: self.Id, RequestId: c.calls.Add(pending)}
-	c.ctx.RequestWithCustomSender(grant.To, grant.Message, sender)
+	if c.forwarder != nil {
+		c.forwarder.Ask(grant, request, sender)
+	} else {
+		c.ctx.RequestWithCustomSender(grant.To, grant.Message, sender)
+	}
 }
 
 // complete replies to the frames of a call, unless it has been answered already.
 func (c *connection) complete(id uint32, answer proto.Message) {
+	if c.forwarder != nil && !c.forwarder.Answered(id, answer) {
+		return
+	}
 	pending, found := c.calls.Remove(id)
 	if !found {
 		return
@@ -172,7 +193,7 @@ func (c *connection) dispatchSends() {
 		return
 	}
 	c.credit.Take(bytes)
-	c.ask(grant, pendingCall{Kind: edge.Send, Bytes: bytes, Deadline: c.now.Add(c.Limits.Answer), State: &call{sends: sends}})
+	c.ask(grant, send, pendingCall{Kind: edge.Send, Bytes: bytes, Deadline: c.now.Add(c.Limits.Answer), State: &call{sends: sends}})
 }
 
 // answerSends replies to each frame of a Send, and lets go of its records.

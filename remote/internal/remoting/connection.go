@@ -44,6 +44,8 @@ type connection struct {
 	outbox  outbox
 	pid     atomic.Pointer[actor.PID]
 	stopped chan struct{}
+	// forwarder is nil on a name server.
+	forwarder edge.Forwarder
 	// finished is set once all is answered and the actor only has to stop.
 	finished atomic.Bool
 
@@ -69,6 +71,8 @@ type connection struct {
 	signing signing
 	// heartbeatCaller is who sent the last heartbeat, and so gets the pushes. It is nil with access control off.
 	heartbeatCaller *access.Caller
+	// announced: it has had a heartbeat.
+	announced bool
 
 	starts    int // since the last calm
 	startedAt time.Time
@@ -83,6 +87,9 @@ func newConnection(g *Gateway, socket net.Conn) *connection {
 		c.peer = netip.AddrPortFrom(addr.AddrPort().Addr().Unmap(), addr.AddrPort().Port())
 	}
 	c.request.Peer = c.peer
+	if g.OpenForwarder != nil {
+		c.forwarder = g.OpenForwarder(c.peer)
+	}
 	if g.Guard != nil {
 		c.signing.session = g.Guard.NewSession(c.peer.Addr())
 		c.signing.Caller = c.signing.session.Anonymous()
@@ -274,6 +281,7 @@ func (c *connection) setTimer() {
 // finish answers whatever is left, which in an orderly end is only held pulls.
 func (c *connection) finish() {
 	c.reader.stop()
+	c.closeForwarder()
 	for _, id := range c.calls.IDs(edge.HeldPull) {
 		c.complete(id, messages.Errorf(messages.Error_UNAVAILABLE, "the connection is closing"))
 	}
@@ -286,6 +294,7 @@ func (c *connection) finish() {
 // releaseAll returns what the connection has of the server's, and leaves the actor nothing to do but stop.
 func (c *connection) releaseAll() {
 	c.finished.Store(true)
+	c.closeForwarder()
 	c.credit.Close()
 	c.outbox.flush()
 	if c.timer != nil {
@@ -293,6 +302,12 @@ func (c *connection) releaseAll() {
 	}
 	c.inputEnded = true
 	c.expirePushes()
+}
+
+func (c *connection) closeForwarder() {
+	if c.forwarder != nil {
+		c.forwarder.Close()
+	}
 }
 
 func (c *connection) logClosing(reason error) {

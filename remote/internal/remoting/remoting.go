@@ -27,6 +27,10 @@ type Config struct {
 	// Target gets every request, and Codes says which there are.
 	Target *actor.PID
 	Codes  translate.Codes
+	// OpenForwarder is nil unless the target is a broker that passes requests to its leader.
+	OpenForwarder edge.OpenForwarder
+	// Balanced: a load balancer chooses among the brokers of the target's group.
+	Balanced bool
 	// Guard is nil with access control off.
 	Guard  *access.Guard
 	Limits Limits
@@ -80,6 +84,8 @@ type Gateway struct {
 	Config
 	credits    *edge.Credits
 	replyBytes atomic.Int64
+	// connections counts those that are being served.
+	connections atomic.Int64
 }
 
 // New makes a gateway. It starts nothing.
@@ -87,17 +93,23 @@ func New(cfg Config) *Gateway {
 	return &Gateway{Config: cfg, credits: edge.NewCredits(cfg.Limits.CreditLimits)}
 }
 
+// HasClients reports whether any client is connected.
+func (g *Gateway) HasClients() bool { return g.connections.Load() > 0 }
+
 // Serve runs one connection, whose first bytes have been read already, and
 // returns when its socket is closed and its actor has stopped. When drain ends
 // it stops reading and answers what is in flight; when abort ends it gives up.
 // node says that the peer has shown a node's certificate.
 func (g *Gateway) Serve(drain, abort context.Context, socket net.Conn, first []byte, node bool) {
+	g.connections.Add(1)
+	defer g.connections.Add(-1)
 	c := newConnection(g, socket)
 	if node && g.Guard != nil {
 		c.signing = signing{Attempt: access.Attempt{Caller: g.Guard.Node(c.peer.Addr())}}
 	}
 	pid := g.Spawn("connection", func() actor.Actor { return c })
 	if pid == nil {
+		c.closeForwarder()
 		socket.Close()
 		return
 	}

@@ -38,15 +38,15 @@ func StartCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			ctx, stop := context.WithCancel(cmd.Context())
-			defer stop()
+			stop := awaitStop(cmd.Context())
+			defer stop.atOnce()
 			if tied {
 				go func() {
 					_, _ = io.Copy(io.Discard, cmd.InOrStdin())
-					stop()
+					stop.atOnce()
 				}()
 			}
-			return runNode(ctx, cmd, config)
+			return runNode(stop, cmd, config)
 		}
 	}
 	start := &cobra.Command{
@@ -97,7 +97,7 @@ func newLogger(to io.Writer, format, levelName string) (*slog.Logger, error) {
 	return nil, fmt.Errorf("--log-format %q: must be text or json", format)
 }
 
-func runNode(ctx context.Context, cmd *cobra.Command, config cluster.Config) error {
+func runNode(stop *stopOrders, cmd *cobra.Command, config cluster.Config) error {
 	// Go does not see a cgroup's limit. The rest is for the file cache and the sockets, which count against it too.
 	if _, err := memlimit.Set(memlimit.WithRatio(0.75)); err != nil {
 		config.Log.Debug("no memory limit is known", "error", err)
@@ -105,12 +105,13 @@ func runNode(ctx context.Context, cmd *cobra.Command, config cluster.Config) err
 	// A node keeps so little that it would collect garbage hundreds of times a second. This
 	// counts as live but is never touched, so it takes no memory itself. It does count against a limit.
 	defer runtime.KeepAlive(make([]byte, min(heapFloorBytes, debug.SetMemoryLimit(-1)/16)))
-	node, err := cluster.Start(ctx, config)
+	node, err := cluster.Start(stop.asked, config)
 	if err != nil {
 		return err
 	}
 	fmt.Fprintf(cmd.OutOrStdout(), "%v%s\n", node, readyLine)
-	<-ctx.Done()
+	<-stop.asked.Done()
+	node.Retire(stop.hurried)
 	return node.Close()
 }
 

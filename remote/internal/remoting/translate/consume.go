@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/troupemq/troupe/messages"
+	"github.com/troupemq/troupe/remote/internal/wire"
 )
 
 // The bits of a pull's sysFlag (PullSysFlag).
@@ -55,6 +56,11 @@ func pull(r *Request) *messages.Pull {
 		}
 	}
 	return p
+}
+
+// ChecksTagsItself reports whether the sender of a pull drops the messages that its filter does not want.
+func (r *Request) ChecksTagsItself() bool {
+	return r.language == wire.Java && string(r.Get("expressionType")) == "TAG"
 }
 
 func filterLanguage(r *Request, expressionType string) messages.Subscription_Language {
