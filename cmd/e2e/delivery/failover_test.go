@@ -4,20 +4,18 @@ package delivery
 
 import (
 	"fmt"
-	"slices"
+	"strconv"
 	"strings"
 	"testing"
 
-	"github.com/stretchr/testify/assert"
-	"github.com/stretchr/testify/require"
-
 	"github.com/troupemq/troupe/cmd/internal/process"
+	"github.com/troupemq/troupe/cmd/internal/testkit"
 )
 
 // openVotingGroup starts three members, creates the topic of orders, and returns them with their leader.
-func (s *scenario) openVotingGroup() (members []*process.Server, leader *process.Server) {
+func (s *scenario) openVotingGroup(settings ...string) (members []*process.Server, leader *process.Server) {
 	s.Helper()
-	members = []*process.Server{s.newBroker(), s.newBroker(), s.newBroker()}
+	members = []*process.Server{s.newBroker(settings...), s.newBroker(settings...), s.newBroker(settings...)}
 	var peers []string
 	for i, member := range members {
 		peers = append(peers, fmt.Sprintf("n%d-%s", i, member.Replica))
@@ -26,19 +24,16 @@ func (s *scenario) openVotingGroup() (members []*process.Server, leader *process
 		member.Set("enableDLegerCommitLog=true", "dLegerGroup=broker-a", "dLegerPeers="+strings.Join(peers, ";"), fmt.Sprintf("dLegerSelfId=n%d", i))
 		s.ok(member.Start())
 	}
-	s.eventually(func(t *assert.CollectT) {
-		status, err := s.command("cluster", "status").Output()
-		require.NoError(t, err)
-		require.Equal(t, len(members)-1, strings.Count(string(status), " follower "), "%s", status)
-		// Only the leader creates a topic.
-		i := slices.IndexFunc(members, func(member *process.Server) bool {
-			return s.dial(member.Broker).CreateTopic(orders, queues) == nil
-		})
-		require.GreaterOrEqual(t, i, 0, "no member leads")
-		leader = members[i]
-	})
-	s.awaitRoute(leader, orders, queues)
+	leader = s.awaitHead(members)
+	s.troupe("topic", "create", orders, "--queues", strconv.Itoa(queues))
 	return members, leader
+}
+
+// awaitHead waits until all the brokers of a group are in step, and returns their master or leader.
+func (s *scenario) awaitHead(brokers []*process.Server) *process.Server {
+	s.Helper()
+	group := testkit.NewBrokers(s.T, s.nameServer)
+	return group.AwaitStable(brokers...)
 }
 
 func TestNothingIsSkippedWhenALeaderIsKilled(t *testing.T) {

@@ -1,0 +1,202 @@
+//go:build delivery && failover
+
+package delivery
+
+import (
+	"errors"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/troupemq/troupe/cmd/internal/process"
+)
+
+// sendPause lies between two sends of one producer.
+const sendPause = 20 * time.Millisecond
+
+// traffic is producers and consumers of every library that run all through a scenario, and what they have noticed.
+type traffic struct {
+	*scenario
+	senders []*sender
+	readers []*reader
+	stopped atomic.Bool
+	sending sync.WaitGroup
+}
+
+// pauses notes the longest time between two events. It is safe for concurrent use.
+type pauses struct {
+	mu      sync.Mutex
+	last    time.Time
+	longest time.Duration
+	events  int
+}
+
+func (p *pauses) note() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	now := time.Now()
+	if p.events > 0 {
+		p.longest = max(p.longest, now.Sub(p.last))
+	}
+	p.last, p.events = now, p.events+1
+}
+
+func (p *pauses) read() (events int, longest time.Duration) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.events, p.longest
+}
+
+func (p *pauses) forget() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.longest = 0
+}
+
+type sender struct {
+	library string
+	pauses
+	// failures may be read once the sending has stopped.
+	failures []error
+}
+
+// reader is a consumer in a group of its own. It notes the pauses of each queue.
+type reader struct {
+	library string
+	queues  [queues]pauses
+}
+
+// startTraffic starts so many producers and consumers of each library, one after the other.
+func (s *scenario) startTraffic(copies int) *traffic {
+	s.Helper()
+	t := &traffic{scenario: s}
+	for _, library := range libraries {
+		for range copies {
+			t.startReader(library)
+		}
+	}
+	s.Cleanup(t.stopSending)
+	for _, library := range libraries {
+		for range copies {
+			t.startSender(library)
+		}
+	}
+	t.awaitProgress()
+	for _, p := range t.allPauses() {
+		p.forget()
+	}
+	return t
+}
+
+func (t *traffic) startReader(library library) {
+	r, wants := &reader{library: library.name()}, Subscription{Group: unique(library.name()), Topic: orders, Tags: []string{"plain"}}
+	c, err := library.startConsumer(t.nameServer, wants, func(delivery Delivery) {
+		t.Delivered(delivery)
+		r.queues[delivery.Position.Queue].note()
+	})
+	t.ok(err)
+	t.Cleanup(func() { assert.NoError(t, c.stop()) })
+	t.Subscribed(wants)
+	t.readers, t.groups = append(t.readers, r), append(t.groups, wants.Group)
+}
+
+func (t *traffic) startSender(library library) {
+	p, err := library.startProducer(t.nameServer)
+	t.ok(err)
+	t.producers = append(t.producers, p)
+	// The first send connects, so that a load balancer deals the producers out in turn.
+	t.eventually(func(c *assert.CollectT) {
+		_, err := t.try(p, message{})
+		assert.NoError(c, err)
+	})
+	from := &sender{library: library.name()}
+	t.senders = append(t.senders, from)
+	t.sending.Go(func() {
+		for count := 0; !t.stopped.Load(); count++ {
+			m := message{}
+			if count%7 == 0 {
+				m.tag = "unwanted"
+			}
+			if _, err := t.try(p, m); err != nil {
+				from.failures = append(from.failures, err)
+			} else {
+				from.note()
+			}
+			time.Sleep(sendPause)
+		}
+	})
+}
+
+func (t *traffic) allPauses() (all []*pauses) {
+	for _, from := range t.senders {
+		all = append(all, &from.pauses)
+	}
+	for _, r := range t.readers {
+		for i := range r.queues {
+			all = append(all, &r.queues[i])
+		}
+	}
+	return all
+}
+
+// awaitProgress waits until every producer has sent more, and every consumer has had more from each queue.
+func (t *traffic) awaitProgress() {
+	t.Helper()
+	const more = 20
+	all := t.allPauses()
+	before := make([]int, len(all))
+	for i, p := range all {
+		before[i], _ = p.read()
+	}
+	t.eventually(func(c *assert.CollectT) {
+		for i, p := range all {
+			events, _ := p.read()
+			require.GreaterOrEqual(c, events, before[i]+more, "client or queue %d of %d", i, len(all))
+		}
+	})
+}
+
+func (t *traffic) stopSending() {
+	t.stopped.Store(true)
+	t.sending.Wait()
+}
+
+// finish audits the run, and logs the worst that each library's clients have noticed.
+func (t *traffic) finish() {
+	t.Helper()
+	t.stopSending()
+	for _, library := range libraries {
+		var failed int
+		var sendPause, readPause time.Duration
+		for _, from := range t.senders {
+			if _, longest := from.read(); from.library == library.name() {
+				failed, sendPause = max(failed, len(from.failures)), max(sendPause, longest)
+			}
+		}
+		for _, r := range t.readers {
+			for i := range r.queues {
+				if _, longest := r.queues[i].read(); r.library == library.name() {
+					readPause = max(readPause, longest)
+				}
+			}
+		}
+		t.Logf("%-5s sends paused %4.1f s, %3d failed; a queue's deliveries paused %4.1f s", library.name(), sendPause.Seconds(), failed, readPause.Seconds())
+	}
+	t.scenario.finish()
+}
+
+// finishUnnoticed also requires that no send has failed, and that the head has each message once.
+func (t *traffic) finishUnnoticed(head *process.Server) {
+	t.Helper()
+	t.finish()
+	for _, from := range t.senders {
+		assert.NoError(t, errors.Join(from.failures...), "sends of %s have failed", from.library)
+	}
+	stored := slices.Sorted(slices.Values(t.stored(head)))
+	all := len(stored)
+	assert.Zero(t, all-len(slices.Compact(stored)), "so many messages are stored twice")
+}
