@@ -31,6 +31,8 @@ type Mix struct {
 	BodyBytes int
 	// Labelled gives each message one of Tags, and most a message group.
 	Labelled bool
+	// Repeated marks each message, and sends it to one broker after another until two answers have said where it is.
+	Repeated bool
 }
 
 // Tags are those of a Labelled load.
@@ -135,9 +137,13 @@ func (p *producer) send() audit.Attempt {
 		properties = properties.Append(messages.PropertyTransactional, "true").Append(messages.PropertyProducerGroup, Group)
 	}
 	record := messages.AppendRecord(nil, &messages.Fields{Topic: Topic, QueueID: p.queue, Body: attempt.Body, Properties: properties})
-	sent, refusal := Ask[*messages.Sent](node, &messages.Send{Records: record, Batches: []uint32{1}})
-	if refusal == nil && len(sent.Refusals) > 0 {
-		refusal = sent.Refusals[0].Error
+	var sent *messages.Sent
+	var refusal *messages.Error
+	if p.mix.Repeated {
+		sent, refusal = p.sendRepeatedly(record)
+		node = p.node()
+	} else {
+		sent, refusal = sendRecord(node, record)
 	}
 	attempt.Outcome = outcomeOf(refusal)
 	switch {
@@ -153,6 +159,31 @@ func (p *producer) send() audit.Attempt {
 	}
 	p.History.Attempted(attempt)
 	return attempt
+}
+
+func sendRecord(node *Node, record []byte) (*messages.Sent, *messages.Error) {
+	sent, refusal := Ask[*messages.Sent](node, &messages.Send{Records: record, Batches: []uint32{1}})
+	if refusal == nil && len(sent.Refusals) > 0 {
+		refusal = sent.Refusals[0].Error
+	}
+	return sent, refusal
+}
+
+// sendRepeatedly ignores the first receipt, as if it had been lost, and returns the second.
+func (p *producer) sendRepeatedly(record messages.Record) (*messages.Sent, *messages.Error) {
+	record.SetSendMark(messages.UniqueIDMark)
+	for receipts := 0; !p.done.Load(); time.Sleep(p.mix.Pause) {
+		sent, refusal := sendRecord(p.node(), record)
+		if refusal != nil {
+			p.turn, p.committedAt = p.turn+1, time.Time{}
+			continue
+		}
+		receipts++
+		if receipts == 2 {
+			return sent, nil
+		}
+	}
+	return nil, messages.Errorf(messages.Error_UNCERTAIN, "the load has stopped")
 }
 
 func (p *producer) label(properties messages.Properties) messages.Properties {
