@@ -38,7 +38,8 @@ func SystemLookup(ctx context.Context, name string) ([]netip.Addr, error) {
 
 // machine is what the settings depend on besides their sources.
 type machine struct {
-	lookup Lookup
+	lookup   Lookup
+	hostname string
 	// interfaces lists the addresses at which other machines might reach this one.
 	interfaces func() []netip.Addr
 }
@@ -121,10 +122,14 @@ func (m machine) addressOf(name string) netip.Addr {
 	if isLocalhost(name) {
 		return loopback
 	}
+	interfaces := m.interfaces()
+	// For a while after a pod has started, its name may still have the last pod's address.
+	if m.isOwnPod(name) {
+		return preferIPv4(interfaces)
+	}
 	ctx, cancel := context.WithTimeout(context.Background(), advertisedTimeout)
 	defer cancel()
 	found, _ := m.lookup(ctx, name) // the name may be one that only clients can resolve
-	interfaces := m.interfaces()
 	var usable, own []netip.Addr
 	for _, addr := range found {
 		if namesOneMachine(addr) {
@@ -136,6 +141,12 @@ func (m machine) addressOf(name string) netip.Addr {
 	}
 	// RocketMQ's Go client reads only IPv4 in a record, so the family counts for more than whose the address is.
 	return preferIPv4(slices.Concat(own, usable))
+}
+
+// isOwnPod reports whether a name is that of this machine as a Kubernetes pod: HOSTNAME.SERVICE.NAMESPACE.svc, and any domain.
+func (m machine) isOwnPod(name string) bool {
+	labels := strings.Split(name, ".")
+	return len(labels) > 3 && labels[0] == m.hostname && labels[3] == "svc"
 }
 
 // preferIPv4 returns the first IPv4 address, or else the first of all, or else the zero address.

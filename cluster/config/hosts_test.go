@@ -17,10 +17,12 @@ import (
 // lookUpTestName knows a few names, and not localhost.
 func lookUpTestName(_ context.Context, name string) ([]netip.Addr, error) {
 	addresses, known := map[string]string{
-		"public.test":  "2001:db8::9 203.0.113.9",
-		"shared.test":  "192.0.2.2 192.0.2.1",
-		"debian.test":  "127.0.1.1",
-		"blocked.test": "0.0.0.0",
+		"public.test":      "2001:db8::9 203.0.113.9",
+		"shared.test":      "192.0.2.2 192.0.2.1",
+		"debian.test":      "127.0.1.1",
+		"mq-0.mq.shop.svc": "192.0.2.77",
+		"mq-1.mq.shop.svc": "192.0.2.78",
+		"blocked.test":     "0.0.0.0",
 	}[name]
 	if !known {
 		return nil, errors.New("no such host")
@@ -29,7 +31,7 @@ func lookUpTestName(_ context.Context, name string) ([]netip.Addr, error) {
 }
 
 func TestAnAdvertisedNameGoesInRoutesAndAnAddressInOffsetIDs(t *testing.T) {
-	here := machine{lookup: lookUpTestName, interfaces: func() []netip.Addr { return []netip.Addr{netip.MustParseAddr("192.0.2.1")} }}
+	here := machine{hostname: "mq-0", lookup: lookUpTestName, interfaces: func() []netip.Addr { return []netip.Addr{netip.MustParseAddr("192.0.2.1")} }}
 	for _, c := range []struct{ name, bind, wantBind, wantHost, wantWarning string }{
 		{"localhost", "", "127.0.0.1", "127.0.0.1:20911", ""},
 		{"mq.LocalHost.", "", "127.0.0.1", "127.0.0.1:20911", ""},
@@ -37,6 +39,8 @@ func TestAnAdvertisedNameGoesInRoutesAndAnAddressInOffsetIDs(t *testing.T) {
 		{"public.test", "", "0.0.0.0", "203.0.113.9:20911", ""},
 		{"public.test", "127.0.0.1", "127.0.0.1", "203.0.113.9:20911", "listens only on"},
 		{"shared.test", "", "0.0.0.0", "192.0.2.1:20911", ""},
+		{"mq-0.mq.shop.svc", "0.0.0.0", "0.0.0.0", "192.0.2.1:20911", ""},
+		{"mq-1.mq.shop.svc", "0.0.0.0", "0.0.0.0", "192.0.2.78:20911", ""},
 		{"debian.test", "", "127.0.1.1", "127.0.1.1:20911", "loopback only"},
 		{"debian.test", "0.0.0.0", "0.0.0.0", "192.0.2.1:10911", ""},
 		{"notlocalhost", "", "0.0.0.0", "192.0.2.1:10911", "every interface"},

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -46,6 +47,7 @@ func load(sources Sources, defaultTLSFile string) (Settings, []string, error) {
 	}
 	l := &loader{settings: Settings{Role: sources.Role, HealthSocket: HealthSocket(sources.Env)}, given: map[string][]entry{}}
 	l.machine = machine{lookup: SystemLookup, interfaces: interfaceAddresses}
+	l.machine.hostname, _ = os.Hostname() // without one, every name is looked up
 	if sources.Lookup != nil {
 		l.machine.lookup = sources.Lookup
 	}
