@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/troupemq/troupe/actors/internal/replica/clocks"
 	"github.com/troupemq/troupe/actors/internal/view"
 	"github.com/troupemq/troupe/messages"
 )
@@ -45,21 +46,6 @@ func (m *member) heardClocks(yield func(*messages.Member, view.RunningClock) boo
 	}
 }
 
-func closeTo(aMS, bMS int64) bool { return max(aMS-bMS, bMS-aMS) <= view.ClockTolerance.Milliseconds() }
-
-// majorityTime is the median of the readings, if most of so many members are close to it.
-func majorityTime(readingsMS []int64, members int) (medianMS int64, agreed bool) {
-	slices.Sort(readingsMS)
-	medianMS = readingsMS[(len(readingsMS)-1)/2]
-	near := 0
-	for _, readingMS := range readingsMS {
-		if closeTo(readingMS, medianMS) {
-			near++
-		}
-	}
-	return medianMS, near > members/2
-}
-
 // publishVoters tells the view what a leader has heard. While no majority agrees on the
 // time, the last that one did runs on, and still tells whose clock has jumped.
 func (m *member) publishVoters() {
@@ -73,7 +59,7 @@ func (m *member) publishVoters() {
 		return id != m.id && p != nil && m.heardRecently(p) && p.diskFull
 	})
 	voters.MajorityHasRoom = m.majority(!m.View.Disk().NearlyFull, func(p *peer) bool { return m.inTouch(p) && !p.diskNearlyFull })
-	if agreedMS, agreed := majorityTime(readingsMS, len(m.membership().GetMembers())); agreed {
+	if agreedMS, agreed := clocks.Majority(readingsMS, len(m.membership().GetMembers())); agreed {
 		voters.Clock = m.View.StartClock(agreedMS)
 	}
 	m.opened.SetVoters(&voters)
@@ -92,7 +78,7 @@ func (m *member) clocksCompared(term uint64) bool {
 // clockAgrees reports whether a clock is close to the majority's, as far as that is known.
 func (m *member) clockAgrees(clockMS int64) bool {
 	agreed := m.opened.Voters().Clock
-	return !agreed.Known || closeTo(clockMS, m.View.ReadClock(agreed))
+	return !agreed.Known || clocks.Close(clockMS, m.View.ReadClock(agreed))
 }
 
 // clockProblem says how this member's clock differs from the others', or is empty.
@@ -102,22 +88,14 @@ func (m *member) clockProblem() string {
 		if m.clockAgrees(ownMS) {
 			return ""
 		}
-		return fmt.Sprintf("its clock is %s the majority's, so it uses their time", distance(ownMS, m.View.ReadClock(agreed)))
+		return fmt.Sprintf("its clock is %s the majority's, so it uses their time", clocks.Distance(ownMS, m.View.ReadClock(agreed)))
 	}
 	for other, clock := range m.heardClocks {
-		if otherMS := m.View.ReadClock(clock); !closeTo(ownMS, otherMS) {
-			return fmt.Sprintf("its clock is %s that of %s, and no majority agrees on the time", distance(ownMS, otherMS), other.Name)
+		if otherMS := m.View.ReadClock(clock); !clocks.Close(ownMS, otherMS) {
+			return fmt.Sprintf("its clock is %s that of %s, and no majority agrees on the time", clocks.Distance(ownMS, otherMS), other.Name)
 		}
 	}
 	return ""
-}
-
-func distance(ownMS, otherMS int64) string {
-	ahead := time.UnixMilli(ownMS).Sub(time.UnixMilli(otherMS)).Round(time.Second)
-	if ahead < 0 {
-		return fmt.Sprint(ahead.Abs(), " behind")
-	}
-	return fmt.Sprint(ahead, " ahead of")
 }
 
 // watchClocks compares the clocks at each tick, and logs when this member's begins or ceases to differ.

@@ -51,6 +51,7 @@ func (m *member) tickRaft() {
 	m.node.TickQuiesced()
 	if m.ticks >= m.electionTick {
 		m.resetElectionTimer()
+		m.ctx.FailOn(m.node.ForgetLeader()) // a learner does not stand, and would go on counting on it
 		m.ctx.FailOn(m.node.Campaign())
 	}
 }

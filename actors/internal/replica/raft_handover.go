@@ -7,6 +7,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/troupemq/troupe/actors/internal/actorkit"
+	"github.com/troupemq/troupe/actors/internal/replica/roster"
 	"github.com/troupemq/troupe/messages"
 	"github.com/troupemq/troupe/messages/local"
 )
@@ -81,7 +82,7 @@ func (m *member) answerHandOvers(outcome proto.Message) {
 }
 
 func (m *member) onTransferLeader(name string, answer func(proto.Message)) {
-	switch to := memberNamed(m.membership(), name); {
+	switch to := roster.Named(m.membership(), name); {
 	case name == "":
 		to = m.successor()
 		if to == nil {
@@ -92,7 +93,7 @@ func (m *member) onTransferLeader(name string, answer func(proto.Message)) {
 			m.handOver(nil, answer)
 		}
 	case to == nil:
-		answer(noMember(name))
+		answer(roster.NoMember(name))
 	case to.Id == m.id && m.retiring:
 		answer(messages.Errorf(messages.Error_BAD_REQUEST, "%s cannot lead: it is being stopped", name))
 	case to.Id == m.id:

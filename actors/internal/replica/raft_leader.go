@@ -105,6 +105,7 @@ func (m *member) leaderTick() {
 		m.transferLeadership(nil, handOverStep, func(proto.Message) {})
 		return
 	}
+	m.watchRisk()
 	m.compareListings()
 	m.handOverToBetterLeader()
 	m.promoteLearners()

@@ -48,8 +48,10 @@ type member struct {
 	leaderState
 	retirement
 	catchUp
+	riskWatch
 	loss possibleLoss
 	clockWatch
+	newGroupWait
 	discovering bool
 	leaderSeen  time.Time
 }
@@ -191,6 +193,12 @@ func (m *member) processReady() {
 			state.Term, state.Vote = hard.GetTerm(), hard.GetVote()
 			m.saveState(state)
 		}
+		// A leader syncs a change of members before it sends it, which roster.Change.IsCommitted counts on.
+		if i := slices.IndexFunc(ready.Messages, storesChange); i >= 0 && m.elected() {
+			m.append(ready.Messages[i])
+			m.syncLog()
+			ready.Messages = slices.Delete(slices.Clone(ready.Messages), i, i+1)
+		}
 		for _, msg := range ready.Messages {
 			switch {
 			case m.ended:
@@ -208,6 +216,11 @@ func (m *member) processReady() {
 		m.startWriter()
 		m.publishLeadership()
 	}
+}
+
+// storesChange reports whether a message of Raft's has this member append a change of members.
+func storesChange(msg *raftpb.Message) bool {
+	return msg.GetTo() == raft.LocalAppendThread && slices.ContainsFunc(msg.Entries, raftstorage.IsChange)
 }
 
 func (m *member) append(msg *raftpb.Message) {
@@ -257,7 +270,7 @@ func (m *member) apply(msg *raftpb.Message) {
 			data = stored[0].Data
 		}
 		m.committed, m.appliedIndex = m.committed+int64(len(data)), entry.GetIndex()
-		if entry.GetType() == raftpb.EntryConfChange {
+		if raftstorage.IsChange(entry) {
 			// Members that forgot their last change would wait for a majority of the voters before it.
 			m.ctx.FailOn(m.store.MarkCommitted(m.committed))
 			m.applyMembership(frame.MembershipOf(data))
@@ -303,7 +316,11 @@ func (m *member) publishLeadership() {
 	if leader != nil && self != nil && !m.membership().Forming {
 		m.reportProblem("")
 	}
+	beginsToLead := leadership.Leader && !m.View.Leadership().Leader
 	m.publish(leadership)
+	if beginsToLead { // so that a new group's first sends already have the present format
+		m.considerFormat()
+	}
 }
 
 // leader returns the member that Raft takes for the leader, or nil.
@@ -317,6 +334,10 @@ func (m *member) leader() *messages.Member {
 func (m *member) describe(report *messages.Replicas) {
 	report.Self.Role, report.Self.LagBytes = messages.Replica_JOINING, -1
 	report.ClockProblem, report.CatchingUp = m.clockProblem(), !m.caughtUp
+	report.AwaitsMembers = m.awaitsMembers && m.nameServerSeesNone
+	if m.elected() && !m.membership().Forming {
+		report.Risk = m.risk()
+	}
 	leader := m.leader()
 	for _, one := range m.membership().GetMembers() {
 		described := &messages.Replica{Name: one.Name, BrokerId: one.BrokerId, Address: one.Address, Role: messages.Replica_JOINING, LagBytes: -1}

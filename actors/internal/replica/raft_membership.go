@@ -1,41 +1,24 @@
 package replica
 
 import (
-	"net"
 	"slices"
 
 	"go.etcd.io/raft/v3/raftpb"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/troupemq/troupe/actors/internal/replica/raftstorage"
+	"github.com/troupemq/troupe/actors/internal/replica/roster"
 	"github.com/troupemq/troupe/messages"
 )
-
-const (
-	maxMembers   = 9
-	maxNameBytes = 64
-)
-
-func memberWhere(membership *messages.Membership, is func(*messages.Member) bool) *messages.Member {
-	if i := slices.IndexFunc(membership.GetMembers(), is); i >= 0 {
-		return membership.Members[i]
-	}
-	return nil
-}
-
-func memberNamed(membership *messages.Membership, name string) *messages.Member {
-	return memberWhere(membership, func(one *messages.Member) bool { return one.Name == name })
-}
-
-func memberWithID(membership *messages.Membership, id uint64) *messages.Member {
-	return memberWhere(membership, func(one *messages.Member) bool { return one.Id == id && id != 0 })
-}
 
 func (m *member) membership() *messages.Membership { return m.raftStorage.Membership }
 
 func (m *member) voters() []uint64 { return raftstorage.ConfState(m.membership()).Voters }
 
-func (m *member) memberWith(id uint64) *messages.Member { return memberWithID(m.membership(), id) }
+func (m *member) memberWith(id uint64) *messages.Member { return roster.WithID(m.membership(), id) }
+
+// running reports whether a member is this one, or in touch with it.
+func (m *member) running(id uint64) bool { return id == m.id || m.inTouch(m.peers[id]) }
 
 // applyMembership tells Raft of a committed membership, unless a snapshot has brought a later one.
 func (m *member) applyMembership(next *messages.Membership) {
@@ -61,10 +44,49 @@ func (m *member) applyMembership(next *messages.Membership) {
 	}
 }
 
+// pendingChange returns the first change of members in the log that is not known to be committed, or nil.
+func (m *member) pendingChange() *roster.Change {
+	if m.node == nil {
+		return nil
+	}
+	index := m.raftStorage.ChangeAfter(m.node.BasicStatus().GetCommit())
+	if index == 0 {
+		return nil
+	}
+	end, err := m.replicationLog.Locate(index + 1)
+	if err != nil { // the log is being repaired there
+		return nil
+	}
+	return &roster.Change{LogID: m.commitLog.ID(), Index: index, Term: m.replicationLog.Term(index), LogEnd: end}
+}
+
+// commitProvenChange commits a change of members that a lost leader did not live to confirm, if the greetings prove it.
+func (m *member) commitProvenChange(greetings []greetingFrom) {
+	change := m.pendingChange()
+	// The proof counts the voters of the membership before the change, so all that is committed must be applied.
+	if change == nil || m.leader() != nil || m.raftStorage.ChangeAfter(m.appliedIndex) != change.Index {
+		return
+	}
+	if !change.IsCommitted(m.membership(), withoutAddresses(greetings)) {
+		return
+	}
+	others := slices.DeleteFunc(m.voters(), func(id uint64) bool { return id == m.id })
+	if len(others) == 0 {
+		return
+	}
+	// Raft takes a commit only from a leader's message, so it is given the heartbeat that was lost.
+	// Whose it seems to be does not matter, since that leader is forgotten at once.
+	m.Log.Info("the last change of members was committed before its leader was lost")
+	m.ctx.FailOn(m.node.Step(&raftpb.Message{Type: raftpb.MsgHeartbeat.Enum(), From: &others[0], To: &m.id,
+		Term: new(m.node.BasicStatus().GetTerm()), Commit: &change.Index}))
+	m.ctx.FailOn(m.node.ForgetLeader())
+	m.processReady()
+}
+
 // proposeMembership commits another membership. Raft is safe only if there is one change at a
 // time, of one voter at most, by a leader that has committed an entry of its term.
 func (m *member) proposeMembership(next *messages.Membership, answer func(proto.Message)) {
-	next.Forming = next.Forming && len(raftstorage.ConfState(next).Voters) <= len(next.Members)/2
+	next.Forming = next.Forming && !roster.Formed(next)
 	m.changing = true
 	m.ask(m.Writer, next, 0, func(outcome proto.Message) {
 		m.changing = false
@@ -108,9 +130,12 @@ func (m *member) onLeaderRequest(request proto.Message) {
 		m.onTransferLeader(msg.Name, answer)
 		return
 	case *messages.AddMember:
-		refusal = addMember(next, msg.Name, msg.Address)
+		refusal = roster.Add(next, msg.Name, msg.Address)
 	case *messages.Admit:
-		refusal = m.admit(next, msg.Member)
+		refusal = roster.Admit(next, msg.Member, m.id, m.running)
+		if refusal == nil && m.memberWith(msg.Member.Id) == nil {
+			m.Log.Info("a member joins the voting group", "member", msg.Member.Name, "replaces", roster.Named(m.membership(), msg.Member.Name).Id != 0)
+		}
 	case *messages.RemoveMember:
 		if msg.Name == m.settings.Member && m.successor() != nil {
 			m.handOver(nil, func(proto.Message) {
@@ -118,7 +143,7 @@ func (m *member) onLeaderRequest(request proto.Message) {
 			})
 			return
 		}
-		refusal = m.remove(next, msg.Name)
+		refusal = roster.Remove(next, msg.Name, m.id, m.running)
 	}
 	switch {
 	case refusal != nil:
@@ -128,64 +153,4 @@ func (m *member) onLeaderRequest(request proto.Message) {
 	default:
 		m.proposeMembership(next, answer)
 	}
-}
-
-func noMember(name string) *messages.Error {
-	return messages.Errorf(messages.Error_NOT_FOUND, "the voting group has no member %.80q", name)
-}
-
-func addMember(next *messages.Membership, name, address string) *messages.Error {
-	if _, _, err := net.SplitHostPort(address); err != nil || name == "" || len(name) > maxNameBytes || len(address) > 4*maxNameBytes {
-		return messages.Errorf(messages.Error_BAD_REQUEST, "a member needs a name of up to %d bytes and an address as host:port", maxNameBytes)
-	}
-	if taken := memberWhere(next, func(one *messages.Member) bool { return one.Name == name || one.Address == address }); taken != nil {
-		if taken.Name == name && taken.Address == address {
-			return nil
-		}
-		return messages.Errorf(messages.Error_BAD_REQUEST, "the voting group already has %s at %s", taken.Name, taken.Address)
-	}
-	if len(next.Members) >= maxMembers {
-		return messages.Errorf(messages.Error_BAD_REQUEST, "a voting group has at most %d members", maxMembers)
-	}
-	added := &messages.Member{Name: name, Address: address, BrokerId: 1}
-	for memberWhere(next, func(one *messages.Member) bool { return one.BrokerId == added.BrokerId }) != nil {
-		added.BrokerId++
-	}
-	next.Members = append(next.Members, added)
-	return nil
-}
-
-// admit gives a listed member its id. A newcomer under a known name has lost its disk or its state,
-// and replaces the old member, whose votes and acknowledgements it does not inherit.
-func (m *member) admit(next *messages.Membership, newcomer *messages.Member) *messages.Error {
-	listed, namesake := memberNamed(next, newcomer.GetName()), memberWithID(next, newcomer.GetId())
-	switch {
-	case listed == nil || newcomer.Id == 0:
-		return noMember(newcomer.GetName())
-	case namesake != nil && namesake != listed:
-		return messages.Errorf(messages.Error_BAD_REQUEST, "the data folder of %s is a copy of that of %s; start it on an empty one", listed.Name, namesake.Name)
-	case listed.Id == newcomer.Id:
-	case listed.Id == m.id || m.inTouch(m.peers[listed.Id]) && listed.Address != newcomer.Address:
-		return messages.Errorf(messages.Error_BAD_REQUEST, "%s is running at %s; give each member its own dLegerSelfId", listed.Name, listed.Address)
-	default:
-		m.Log.Info("a member joins the voting group", "member", listed.Name, "replaces", listed.Id != 0)
-		listed.Id, listed.Voter = newcomer.Id, false
-	}
-	listed.Address = newcomer.Address
-	return nil
-}
-
-// remove takes a member out, unless that would leave the group without a majority that is running.
-func (m *member) remove(next *messages.Membership, name string) *messages.Error {
-	leaving := memberNamed(next, name)
-	if leaving == nil {
-		return noMember(name)
-	}
-	next.Members = slices.DeleteFunc(next.Members, func(one *messages.Member) bool { return one == leaving })
-	voters := raftstorage.ConfState(next).Voters
-	running := slices.DeleteFunc(slices.Clone(voters), func(id uint64) bool { return id != m.id && !m.inTouch(m.peers[id]) })
-	if leaving.Id == m.id || len(running) <= len(voters)/2 {
-		return messages.Errorf(messages.Error_BAD_REQUEST, "without %s the voting group would have no majority that is running", name)
-	}
-	return nil
 }

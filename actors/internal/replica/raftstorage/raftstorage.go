@@ -31,6 +31,8 @@ type Storage struct {
 	failOn      func(error)
 	recent      []*raftpb.Entry
 	recentBytes int
+	// changes has the indexes of the changes of members that came after Membership, and perhaps its own.
+	changes []uint64
 }
 
 // New is for a log that has just been opened, and is applied up to an index.
@@ -41,7 +43,7 @@ func New(log *commitlog.Log, membership *messages.Membership, appliedIndex uint6
 	if changes := log.Replication.Unapplied; len(changes) > 1 {
 		commit = changes[len(changes)-2]
 	}
-	return &Storage{Membership: membership, commitLog: log, log: log.Replication, failOn: failOn,
+	return &Storage{Membership: membership, commitLog: log, log: log.Replication, failOn: failOn, changes: slices.Clone(log.Replication.Unapplied),
 		hard: &raftpb.HardState{Term: &state.Term, Vote: &state.Vote, Commit: &commit}}
 }
 
@@ -70,6 +72,7 @@ func FromRaft(entry *raftpb.Entry) ([]byte, error) {
 func (s *Storage) Append(entries []*raftpb.Entry) error {
 	if last, _ := s.log.Last(); entries[0].GetIndex() <= last {
 		s.recent, s.recentBytes = nil, 0
+		s.changes = slices.DeleteFunc(s.changes, func(index uint64) bool { return index >= entries[0].GetIndex() })
 		if err := s.log.Truncate(entries[0].GetIndex()); err != nil {
 			return err
 		}
@@ -86,6 +89,10 @@ func (s *Storage) Append(entries []*raftpb.Entry) error {
 		if err != nil {
 			return err
 		}
+		if IsChange(entry) {
+			s.changes = slices.DeleteFunc(s.changes, func(index uint64) bool { return index <= s.Membership.GetVersion() })
+			s.changes = append(s.changes, entry.GetIndex())
+		}
 		s.recent, s.recentBytes = append(s.recent, entry), s.recentBytes+len(entry.Data)
 		for s.recentBytes > recentBytes && len(s.recent) > 1 {
 			s.recentBytes -= len(s.recent[0].Data)
@@ -93,6 +100,19 @@ func (s *Storage) Append(entries []*raftpb.Entry) error {
 		}
 	}
 	return nil
+}
+
+// IsChange reports whether an entry changes the members.
+func IsChange(entry *raftpb.Entry) bool { return entry.GetType() == raftpb.EntryConfChange }
+
+// ChangeAfter returns the index of the log's first change of members past an index and past Membership, or 0.
+func (s *Storage) ChangeAfter(index uint64) uint64 {
+	for _, change := range s.changes {
+		if change > max(index, s.Membership.GetVersion()) {
+			return change
+		}
+	}
+	return 0
 }
 
 // ConfState lists the voters and learners of a membership.
