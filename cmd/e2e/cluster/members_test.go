@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"context"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -17,6 +18,7 @@ import (
 	"github.com/troupemq/troupe/cmd/internal/process"
 	"github.com/troupemq/troupe/cmd/internal/rmqclient"
 	. "github.com/troupemq/troupe/cmd/internal/testkit"
+	"github.com/troupemq/troupe/messages"
 )
 
 func TestClusterTakesANewMemberAfterRetention(t *testing.T) {
@@ -87,11 +89,35 @@ func TestClusterReplacesAWipedMemberAndRemovesItsLeader(t *testing.T) {
 	require.NoError(t, leader.Stop())
 	rest := b.Except(leader)
 	b.AwaitStable(rest...)
-	table := b.Command("status").Succeeds(t)
+	status := b.Command("status")
+	table := status.Succeeds(t)
+	assert.Contains(t, status.ErrorOutput(t), "broker-a would not survive the loss of a member: it has only 2 voters")
 	require.Len(t, table, 3)
 	assert.Regexp(t, `^BROKER +MEMBER +ID +ROLE +ADDRESS +TERM +LOG END +LAG +STATE$`, table[0])
 	assert.Regexp(t, `(?m)^broker-a +n\d +0 +leader +127\.0\.0\.1:\d+ +1\.\d+ +\d+ +0 +ok$`, strings.Join(table, "\n"))
 	load.finish(rest...)
+}
+
+func TestClusterCommandsReachALeaderThatIsNotInTheRoutes(t *testing.T) {
+	ParallelCluster(t)
+	b := NewBrokers(t, startNameServer(t).NameServer)
+	elsewhere := NewBrokers(t, startNameServer(t).NameServer).Add() // a name server hears it, so it leads on
+	b.All = append(b.All, elsewhere)
+	b.ConfigureVoting(elsewhere, b.Add(), b.Add())
+	b.Start(b.All...)
+	EventuallyInCluster(t, func(t *assert.CollectT) {
+		require.NoError(t, b.Admin.AskLeader(context.Background(), BrokerName, &messages.TransferLeader{Name: "n0"}))
+		group := Must(b.Admin.Group(context.Background(), BrokerName))(t)
+		require.NotNil(t, group.Leader)
+		require.Equal(t, "n0", group.Leader.Name)
+		require.Len(t, group.Replicas, 3)
+		require.Empty(t, group.Leader.Report.Risk)
+	})
+
+	table := strings.Join(b.Command("status").Succeeds(t), "\n")
+	assert.Regexp(t, `(?m)^broker-a +n0 +0 +leader .* 1\.\d+ +\d+ +0 +not in the routes$`, table)
+	assert.Regexp(t, `(?m)^broker-a +n1 +2 +follower .* 1\.\d+ +\d+ +\d+ +ok$`, table)
+	assert.Equal(t, "leader", roles(t, b.Command("transfer", "n1", "--json").Succeeds(t))[b.All[1].Broker])
 }
 
 func TestClusterReplacesALostMachineAtAnotherAddress(t *testing.T) {

@@ -27,6 +27,7 @@ type Replica struct {
 	Host    string
 	RouteID int64
 	// Report is nil if it has not answered, and Err then says why, unless it was not asked.
+	// A leader that has answered only through a follower may have both.
 	Report *messages.Replicas
 	Err    error
 }
@@ -37,6 +38,10 @@ type Group struct {
 	Replicas []*Replica
 	// Head is the master or leader, or nil if none answers.
 	Head *Replica
+	// Leader is Head, or else a leader that has answered through a follower.
+	Leader *Replica
+	// follower is the one through which it has.
+	follower *Replica
 }
 
 // Voting reports whether the brokers are a voting group.
@@ -76,10 +81,39 @@ func (c *Client) Groups(ctx context.Context, name string) ([]*Group, error) {
 		return nil, fmt.Errorf("the name server knows no broker named %.130q; it knows: %.500s", name, cmp.Or(strings.Join(others, ", "), "none"))
 	}
 	for _, group := range groups {
-		group.merge()
+		asking.Go(func() {
+			c.findLeaderThroughFollower(ctx, group)
+			group.merge()
+		})
 	}
+	asking.Wait()
 	slices.SortFunc(groups, func(a, b *Group) int { return cmp.Compare(a.Name, b.Name) })
 	return groups, context.Cause(ctx)
+}
+
+// findLeaderThroughFollower gets the report of a leader that is not in the routes, or that only its members can reach.
+func (c *Client) findLeaderThroughFollower(ctx context.Context, g *Group) {
+	if slices.ContainsFunc(g.Replicas, func(r *Replica) bool { return isHead(r.Report) }) {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, reportTimeout)
+	defer cancel()
+	for _, r := range g.Replicas {
+		if !slices.ContainsFunc(r.Report.GetOthers(), func(other *messages.Replica) bool { return other.Role == messages.Replica_LEADER }) {
+			continue
+		}
+		report, err := AskBroker[*messages.Replicas](ctx, c, r.Host, &messages.GetReplicas{OfLeader: true})
+		if err != nil || !isHead(report) {
+			continue
+		}
+		g.follower = r
+		if i := slices.IndexFunc(g.Replicas, func(r *Replica) bool { return r.RouteID == 0 && r.Report == nil }); i >= 0 {
+			g.Replicas[i].Report = report
+		} else {
+			g.Replicas = append(g.Replicas, &Replica{Report: report})
+		}
+		return
+	}
 }
 
 // Group is Groups for one name, which must not be empty.
@@ -95,7 +129,8 @@ func (c *Client) Group(ctx context.Context, name string) (*Group, error) {
 }
 
 func isHead(report *messages.Replicas) bool {
-	return report.Self.Role == messages.Replica_MASTER || report.Self.Role == messages.Replica_LEADER
+	self := report.GetSelf()
+	return self != nil && (self.Role == messages.Replica_MASTER || self.Role == messages.Replica_LEADER)
 }
 
 // merge adds what the best informed broker knows of the others.
@@ -114,7 +149,10 @@ func (g *Group) merge() {
 		return
 	}
 	if isHead(best.Report) {
-		g.Head = best
+		g.Leader = best
+	}
+	if g.follower == nil {
+		g.Head = g.Leader
 	}
 	for _, other := range best.Report.Others {
 		routeID := other.BrokerId
@@ -130,7 +168,7 @@ func (g *Group) merge() {
 			g.Replicas = append(g.Replicas, &Replica{Replica: other, RouteID: routeID})
 		case g.Replicas[i].Replica == nil:
 			g.Replicas[i].Replica = other
-		case g.Head != nil:
+		case g.Leader != nil:
 			g.Replicas[i].LagBytes, g.Replicas[i].InTouch = other.LagBytes, other.InTouch
 		}
 	}
@@ -151,7 +189,7 @@ func rank(report *messages.Replicas) []uint64 {
 	return rank
 }
 
-// AskLeader finds a voting group's leader and has it make a change, waiting out an election.
+// AskLeader finds a voting group's leader and has it make a change, through a follower if need be, waiting out an election.
 func (c *Client) AskLeader(ctx context.Context, name string, request proto.Message) error {
 	_, err := Retry(ctx, func() (*messages.Done, error) {
 		group, err := c.Group(ctx, name)
@@ -160,6 +198,8 @@ func (c *Client) AskLeader(ctx context.Context, name string, request proto.Messa
 			return nil, err
 		case !group.Voting() && slices.ContainsFunc(group.Replicas, func(r *Replica) bool { return r.Report != nil }):
 			return nil, fmt.Errorf("%s is not a voting group; for a master and its slaves there is troupe cluster promote", name)
+		case group.follower != nil:
+			return AskBroker[*messages.Done](ctx, c, group.follower.Host, request)
 		case group.Head == nil:
 			return nil, messages.Errorf(messages.Error_UNAVAILABLE, "%s has no leader: most of its members must be running; see troupe cluster status", name)
 		}

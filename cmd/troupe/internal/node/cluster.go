@@ -105,7 +105,7 @@ Start the member before or after. It copies the log, and votes once it has caugh
 			return err
 		}
 		display.Note(run.Cmd, "%s is a member of %s, and votes once it runs and has caught up", name, args[0])
-		return showChanged(ctx, run, args[0], hasHead)
+		return showChanged(ctx, run, args[0], hasLeader)
 	})
 }
 
@@ -141,7 +141,7 @@ A leader first hands over. The removal is refused if it would leave no majority 
 			return err
 		}
 		display.Note(run.Cmd, "%s is no longer a member of %s; stop it, and take it out of the others' dLegerPeers", name, group.Name)
-		return showChanged(ctx, run, group.Name, hasHead)
+		return showChanged(ctx, run, group.Name, hasLeader)
 	}))
 }
 
@@ -149,7 +149,9 @@ func transferCommand() *cobra.Command {
 	return cli.WithBrokers(&cobra.Command{
 		Use:   "transfer BROKER_NAME [NAME]",
 		Short: "Hand a voting group's leadership to another member",
-		Long:  `Hand a voting group's leadership to the member with a dLegerSelfId, or else to the one furthest ahead.`,
+		Long: `Hand a voting group's leadership to the member with a dLegerSelfId, or else to the one best placed.
+
+It is refused, with the reason, for a member that is being stopped, is far behind, or that no name server hears.`,
 		Example: `  troupe cluster transfer broker-a
   troupe cluster transfer broker-a n1`,
 	}, 1, 2, func(ctx context.Context, run *cli.Run, args []string) error {
@@ -160,7 +162,7 @@ func transferCommand() *cobra.Command {
 	})
 }
 
-func hasHead(group *admin.Group) bool { return group.Head != nil }
+func hasLeader(group *admin.Group) bool { return group.Leader != nil }
 
 func recoverCommand() *cobra.Command {
 	config := cluster.Config{Role: cluster.BrokerOnly}
@@ -202,7 +204,8 @@ func statusCommand() *cobra.Command {
 		Use:   "status [BROKER_NAME]",
 		Short: "Show each replica's role, term and lag",
 		Long: `Show each replica's role, its term as EPOCH.TERM, where its log ends, and how many
-bytes of its master's or leader's log it lacks. A dash stands for what is not known.`,
+bytes of its master's or leader's log it lacks. A dash stands for what is not known.
+A note follows for each voting group that would not survive the loss of one member.`,
 		Example: `  troupe cluster status
   troupe cluster status broker-a -n 10.0.0.1:9876 --json`,
 	}, 0, 1, func(ctx context.Context, run *cli.Run, args []string) error {
@@ -231,6 +234,8 @@ type replicaRow struct {
 	LogEnd         *int64  `json:"logEnd,omitempty"`
 	LagBytes       *int64  `json:"lagBytes,omitempty"`
 	Problem        string  `json:"problem,omitempty"`
+	// Risk is a leader's: why its group would not survive the loss of a member.
+	Risk string `json:"risk,omitempty"`
 }
 
 func rowOf(group *admin.Group, r *admin.Replica) replicaRow {
@@ -244,11 +249,18 @@ func rowOf(group *admin.Group, r *admin.Replica) replicaRow {
 	if r.Report != nil {
 		row.Epoch, row.Term, row.LogEnd = &r.Report.Epoch, &r.Report.Term, &r.Report.LogEnd
 	}
+	if r == group.Leader {
+		row.Risk = r.Report.Risk
+	}
 	switch {
 	case r.Err != nil:
 		row.Problem = r.Err.Error()
 	case row.Problem == "" && !r.GetInTouch():
 		row.Problem = "out of touch"
+	case row.Problem == "" && r.GetRetiring():
+		row.Problem = "being stopped"
+	case r.Host == "" && r.Role != messages.Replica_LEARNER && r.Unheard:
+		row.Problem = "not in the routes: no name server hears it"
 	case r.Host == "" && r.Role != messages.Replica_LEARNER:
 		row.Problem = "not in the routes"
 	}
@@ -262,10 +274,16 @@ func showGroups(run *cli.Run, groups ...*admin.Group) error {
 			rows = append(rows, rowOf(group, r))
 		}
 	}
-	return cli.PrintRows(run, "BROKER,MEMBER,ID,ROLE,ADDRESS,TERM,LOG END,LAG,STATE", rows, func(row replicaRow) []any {
+	err := cli.PrintRows(run, "BROKER,MEMBER,ID,ROLE,ADDRESS,TERM,LOG END,LAG,STATE", rows, func(row replicaRow) []any {
 		term := display.OnlyIf(row.Term != nil, display.Optional(row.Epoch)+"."+display.Optional(row.Term))
 		return []any{row.Broker, row.Member, row.ID, row.Role, row.Address, term, display.Optional(row.LogEnd), display.Optional(row.LagBytes), cmp.Or(row.Problem, "ok")}
 	})
+	for _, row := range rows {
+		if row.Risk != "" {
+			display.Note(run.Cmd, "%s would not survive the loss of a member: %s", row.Broker, row.Risk)
+		}
+	}
+	return err
 }
 
 // showChanged shows a group after a change: once that is to be seen, or else as it is after some seconds.
