@@ -5,7 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
+	"net/netip"
 	"strings"
 	"testing"
 	"time"
@@ -90,4 +92,82 @@ func TestHealthReadinessAndProfiles(t *testing.T) {
 		})
 	}
 	require.Empty(t, serving(t, "httpEnable=false").Console())
+}
+
+// brokerOf starts a broker alone, which registers with the name server at an address.
+func brokerOf(t *testing.T, nameServer string, settings ...string) *cluster.Node {
+	node, err := cluster.Start(t.Context(), cluster.Config{Role: cluster.BrokerOnly, Dir: t.TempDir(), FreePorts: true, NameServers: nameServer, Set: settings})
+	require.NoError(t, err)
+	t.Cleanup(func() { require.NoError(t, node.Close()) })
+	return node
+}
+
+func readiness(t *testing.T, broker *cluster.Node) string {
+	address := netip.MustParseAddrPort(broker.Broker())
+	status, body := get(t, fmt.Sprintf("http://%s/readyz", netip.AddrPortFrom(address.Addr(), address.Port()+2)))
+	return fmt.Sprint(status, " ", strings.TrimSpace(body))
+}
+
+func awaitReadiness(t *testing.T, node *cluster.Node, want string) {
+	t.Helper()
+	for deadline := time.Now().Add(time.Minute); ; time.Sleep(20 * time.Millisecond) {
+		if got := readiness(t, node); strings.HasPrefix(got, want) {
+			return
+		} else if time.Now().After(deadline) {
+			t.Fatalf("/readyz says %q, not %q", got, want)
+		}
+	}
+}
+
+// unusedAddress is one on loopback at which nothing listens.
+func unusedAddress(t *testing.T) string {
+	listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
+	require.NoError(t, err)
+	defer listener.Close()
+	return listener.Addr().String()
+}
+
+func TestABrokerIsReadyOnceANameServerHasAcceptedIt(t *testing.T) {
+	t.Parallel()
+	startNameServer := func(settings ...string) *cluster.Node {
+		node, err := cluster.Start(t.Context(), cluster.Config{Role: cluster.NameServerOnly, Dir: t.TempDir(), FreePorts: true, Set: settings})
+		require.NoError(t, err)
+		return node
+	}
+	nameServer := startNameServer()
+	address := nameServer.NameServer()
+	_, port, _ := net.SplitHostPort(address)
+	config := cluster.Config{Role: cluster.BrokerOnly, Dir: t.TempDir(), FreePorts: true, NameServers: address}
+	broker, err := cluster.Start(t.Context(), config)
+	require.NoError(t, err)
+	awaitReadiness(t, broker, "200 ok")
+	mq, err := client.Dial(t.Context(), address)
+	require.NoError(t, err)
+	_, err = mq.Send(t.Context(), client.Message{Topic: "orders", Body: []byte("order")}) // a broker with none waits for a name server anyway
+	require.NoError(t, err)
+	mq.Close()
+	require.NoError(t, nameServer.Close())
+	require.Equal(t, "200 ok", readiness(t, broker))
+	require.NoError(t, broker.Close())
+
+	broker, err = cluster.Start(t.Context(), config)
+	require.NoError(t, err)
+	defer broker.Close()
+	awaitReadiness(t, broker, "503 no name server has accepted the broker since its start")
+	defer startNameServer("listenPort="+port, "httpEnable=false").Close()
+	awaitReadiness(t, broker, "200 ok")
+}
+
+// A StatefulSet with the default policy starts each member only once the one before it is ready.
+func TestANewGroupCanBeStartedOneReadyMemberAtATime(t *testing.T) {
+	t.Parallel()
+	nameServer := serving(t, "brokerName=other").NameServer()
+	peers := fmt.Sprintf("dLegerPeers=n0-%s;n1-%s", unusedAddress(t), unusedAddress(t))
+	var members []*cluster.Node
+	for _, name := range []string{"n0", "n1"} {
+		member := brokerOf(t, nameServer, "enableDLegerCommitLog=true", peers, "dLegerSelfId="+name)
+		awaitReadiness(t, member, "200 ok")
+		members = append(members, member)
+	}
+	awaitReadiness(t, members[0], "200 ok")
 }

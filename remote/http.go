@@ -104,6 +104,7 @@ func (opts HTTPOptions) alive(ctx context.Context) error {
 }
 
 // ready holds for a broker that can do its part: take messages, or follow the one that does.
+// It also holds for a member that waits for the others of a new group, which a StatefulSet may start only then.
 func (opts HTTPOptions) ready(ctx context.Context) error {
 	if opts.Stopping != nil && opts.Stopping() {
 		return errors.New("the node is stopping")
@@ -122,10 +123,14 @@ func (opts HTTPOptions) ready(ctx context.Context) error {
 	switch replicas, _ := answer.(*messages.Replicas); {
 	case err != nil:
 		return err
+	case replicas.AwaitsMembers:
+		return nil
 	case replicas.Problem != "":
 		return errors.New(replicas.Problem)
-	case replicas.Self.Role == messages.Replica_JOINING || replicas.Self.Role == messages.Replica_LEARNER:
+	case replicas.Self.Role == messages.Replica_JOINING || replicas.Self.Role == messages.Replica_LEARNER || replicas.CatchingUp:
 		return errors.New("the broker has not caught up with its voting group")
+	case replicas.NeverListed:
+		return errors.New("no name server has accepted the broker since its start, so clients cannot find it; check namesrvAddr")
 	}
 	return nil
 }
