@@ -270,5 +270,6 @@ func (l *loader) derive() error {
 			l.warn("diskMaxUsedSpaceRatio=%d (%s) counts as %d, as in RocketMQ", asked, e.origin, s.Broker.DiskMaxUsedPercent)
 		}
 	}
+	defer l.warnOfInSync() // once the role is derived
 	return errors.Join(l.deriveNameServers(), l.deriveReplication(bindGiven), l.checkSecurity(), l.checkImageFolder(), l.checkBrokerPort(), l.checkPlaces())
 }

@@ -170,7 +170,7 @@ traceOn="yes" (variable "TROUPE_TRACE_ON"): must be false or true`)
 
 func TestPromisesTroupeCannotKeepStopTheStart(t *testing.T) {
 	for _, pair := range []string{
-		"inSyncReplicas=2", "minInSyncReplicas=2", "enableControllerMode=TRUE", "enableControllerInNamesrv=true",
+		"enableControllerMode=TRUE", "enableControllerInNamesrv=true",
 		"enableLmq=true", "enableMultiDispatch=true",
 	} {
 		for _, role := range []Role{Both, NameServerOnly, BrokerOnly} {

@@ -61,7 +61,6 @@ func TestContradictionsStopTheStart(t *testing.T) {
 		member + "dLegerPeers=n0-a:1;n0-b:1":          "repeats",
 		member + "dLegerPeers=n0-a:1;n1-a:1":          "repeats",
 		member + "dLegerPeers=n0-127.0.0.1:10911":     "is also the broker's listenPort",
-		"inSyncReplicas=2":                            "a voting group",
 		"enableControllerMode=true":                   "a voting group",
 		"fetchNamesrvAddrByAddressServer=true":        "there is no default address server",
 		"addressServerUrl=file:///list":               "http:// or https://",

@@ -1,11 +1,14 @@
 package sim_test
 
 import (
+	"cmp"
+	"strings"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/troupemq/troupe/actors/brokerconfig"
 	"github.com/troupemq/troupe/cmd/internal/audit"
 	"github.com/troupemq/troupe/cmd/internal/sim"
 	"github.com/troupemq/troupe/messages"
@@ -55,6 +58,48 @@ func TestASyncMasterSaysWhetherASlaveHasTheMessage(t *testing.T) {
 		time.Sleep(2 * time.Second)
 		require.Equal(s, messages.Sent_NO_SLAVE, s.shortfall(master))
 	})
+}
+
+func TestASyncMasterWaitsForAsManyCopiesAsItIsTold(t *testing.T) {
+	const refused = "in-sync replicas not enough"
+	for name, c := range map[string]struct {
+		inSync brokerconfig.InSync
+		// want is the outcome with two slaves; with one of them just cut off; with one; and with none.
+		want [4]string
+	}{
+		"one":                {brokerconfig.InSync{Replicas: 1}, [4]string{"NONE", "NONE", "NONE", "NONE"}},
+		"two":                {brokerconfig.InSync{Replicas: 2}, [4]string{"NONE", "NONE", "NONE", "NO_SLAVE"}},
+		"three":              {brokerconfig.InSync{Replicas: 3}, [4]string{"NONE", "SLAVE_TIMEOUT", "NO_SLAVE", "NO_SLAVE"}},
+		"three, or else two": {brokerconfig.InSync{Replicas: 3, MinReplicas: 2, Auto: true}, [4]string{"NONE", "SLAVE_TIMEOUT", "NONE", refused}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			simulate(t, 1, func(s *scenario) {
+				master, first, second := s.Add(), s.Add(), s.Add()
+				master.Settings.SyncMaster, master.Settings.InSync, master.Settings.SlaveTimeout = true, c.inSync, time.Second
+				first.Settings.Role, first.Settings.ID = commitlog.Slave, 1
+				second.Settings.Role, second.Settings.ID = commitlog.Slave, 2
+				s.ok(s.StartAll())
+				s.ok(s.AwaitInSync())
+				outcome := func() string {
+					before := s.replicas(master).LogEnd
+					sent, refusal := probe(master, []byte("probe"))
+					require.Equal(s, refusal == nil, s.replicas(master).LogEnd > before, "what is refused is not stored")
+					reason, _, _ := strings.Cut(refusal.GetText(), ":")
+					return cmp.Or(reason, sent.GetShortfall().String())
+				}
+				var got [4]string
+				got[0] = outcome()
+				s.Isolate(first)
+				got[1] = outcome()
+				time.Sleep(5 * time.Second)
+				got[2] = outcome()
+				second.Kill()
+				time.Sleep(10 * time.Millisecond)
+				got[3] = outcome()
+				require.Equal(s, c.want, got)
+			})
+		})
+	}
 }
 
 func TestASlaveHasAllThatASyncMasterAcknowledged(t *testing.T) {
