@@ -153,6 +153,9 @@ func (r *replayed) Read(p []byte) (int, error) {
 	return n, nil
 }
 
+// NetConn returns the connection beneath.
+func (r *replayed) NetConn() net.Conn { return r.Conn }
+
 func (r *replayed) Close() error {
 	defer r.closed()
 	return r.Conn.Close()

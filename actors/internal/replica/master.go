@@ -93,7 +93,10 @@ func (s *roleSession) stepDownIfSuperseded(seen *messages.MasterSeen) {
 	}
 	s.Log.Warn("another broker of the group was promoted; this one becomes its slave", "master", seen.Master.GetAddress())
 	state.Role, state.Term, state.BrokerID = commitlog.Slave, seen.Term, cmp.Or(seen.Master.GetFormerId(), state.BrokerID)
-	s.publish(*initialLeadership(s.settings, state, nil))
+	s.newMaster = seen.Master.GetHaAddress()
+	following := *initialLeadership(s.settings, state, nil)
+	following.LeaderAddress, following.Electing = s.newMaster, true
+	s.publish(following)
 	s.saveState(state)
 	s.reopen(new(local.Reopen), "it is becoming a slave")
 }

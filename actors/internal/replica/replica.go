@@ -54,6 +54,9 @@ func Props(config Config) *actor.Props {
 type kept struct {
 	Config
 	masterSeen *messages.MasterSeen
+	// newMaster is the replication address of the master to which this broker has last stepped down, if it knows that.
+	// Name servers may learn of that one later.
+	newMaster string
 	// problem is what the log last said keeps the broker from doing its part.
 	problem string
 	// hasOnlyCopy: the problem is that the broker has messages which its group's log lacks.

@@ -1,6 +1,7 @@
 package replica
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
@@ -84,6 +85,9 @@ func (s *slave) findMaster() {
 			state.BrokerID = seen.FormerId
 			s.saveState(state)
 		}
+	}
+	if seen == nil && s.address == "" {
+		address = cmp.Or(s.newMaster, address)
 	}
 	if address != "" && address != s.address {
 		s.address, s.master, s.partial = address, s.Dial(address), nil

@@ -4,6 +4,7 @@ package delivery
 
 import (
 	"errors"
+	"flag"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -15,8 +16,7 @@ import (
 	"github.com/troupemq/troupe/cmd/internal/process"
 )
 
-// sendPause lies between two sends of one producer.
-const sendPause = 20 * time.Millisecond
+var sendPause = flag.Duration("send-pause", 20*time.Millisecond, "the time between two sends of one producer")
 
 // traffic is producers and consumers of every library that run all through a scenario, and what they have noticed.
 type traffic struct {
@@ -126,7 +126,7 @@ func (t *traffic) startSender(library library) {
 			} else {
 				from.note()
 			}
-			time.Sleep(sendPause)
+			time.Sleep(*sendPause)
 		}
 	})
 }
@@ -171,20 +171,20 @@ func (t *traffic) finish() {
 	t.stopSending()
 	for _, library := range libraries {
 		var failed int
-		var sendPause, readPause time.Duration
+		var sendGap, readGap time.Duration
 		for _, from := range t.senders {
 			if _, longest := from.read(); from.library == library.name() {
-				failed, sendPause = max(failed, len(from.failures)), max(sendPause, longest)
+				failed, sendGap = max(failed, len(from.failures)), max(sendGap, longest)
 			}
 		}
 		for _, r := range t.readers {
 			for i := range r.queues {
 				if _, longest := r.queues[i].read(); r.library == library.name() {
-					readPause = max(readPause, longest)
+					readGap = max(readGap, longest)
 				}
 			}
 		}
-		t.Logf("%-5s sends paused %4.1f s, %3d failed; a queue's deliveries paused %4.1f s", library.name(), sendPause.Seconds(), failed, readPause.Seconds())
+		t.Logf("%-5s sends paused %4.1f s, %3d failed; a queue's deliveries paused %4.1f s", library.name(), sendGap.Seconds(), failed, readGap.Seconds())
 	}
 	t.scenario.finish()
 }
@@ -194,7 +194,7 @@ func (t *traffic) finishUnnoticed(head *process.Server) {
 	t.Helper()
 	t.finish()
 	for _, from := range t.senders {
-		assert.NoError(t, errors.Join(from.failures...), "sends of %s have failed", from.library)
+		assert.NoError(t, errors.Join(from.failures[:min(len(from.failures), 3)]...), "%d sends of %s have failed", len(from.failures), from.library)
 	}
 	stored := slices.Sorted(slices.Values(t.stored(head)))
 	all := len(stored)

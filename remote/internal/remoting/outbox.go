@@ -28,6 +28,7 @@ type outbox struct {
 	mu      sync.Mutex
 	queued  batch
 	writing bool
+	held    bool           // nothing more is written before finish
 	writer  sync.WaitGroup // done when all is written or given up; no flush may follow a Wait
 
 	// These belong to the writing goroutine.
@@ -97,10 +98,27 @@ func (b *batch) reset() {
 func (o *outbox) flush() {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if o.queued.bytes > 0 && !o.writing {
+	if o.queued.bytes > 0 && !o.writing && !o.held {
 		o.writing = true
 		o.writer.Go(o.writeAll)
 	}
+}
+
+// hold keeps what is added from now on until finish.
+func (o *outbox) hold() {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.held = true
+}
+
+// finish returns when all is written or given up. It says how much it has written itself, and whether that was held.
+func (o *outbox) finish() (lastBytes int64, held bool) {
+	o.writer.Wait()
+	o.mu.Lock()
+	lastBytes, held = o.queued.bytes, o.held
+	o.mu.Unlock()
+	o.writeAll()
+	return lastBytes, held
 }
 
 func (o *outbox) writeAll() {

@@ -114,7 +114,8 @@ func (g *Gateway) Serve(drain, abort context.Context, socket net.Conn, first []b
 		return
 	}
 	c.pid.Store(pid)
-	defer context.AfterFunc(drain, c.reader.stop)()
+	setResetOnClose(socket, true)
+	defer context.AfterFunc(drain, c.stopReading)()
 	defer context.AfterFunc(abort, func() {
 		socket.Close()
 		g.System.Root.Stop(pid)
@@ -124,7 +125,5 @@ func (g *Gateway) Serve(drain, abort context.Context, socket net.Conn, first []b
 		c.logClosing(err)
 	}
 	<-c.stopped
-	c.outbox.writer.Wait()
-	c.reader.linger()
-	socket.Close()
+	c.closeSocket()
 }

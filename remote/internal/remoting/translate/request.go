@@ -35,6 +35,9 @@ type Origin struct {
 	clockAheadMS int64
 }
 
+// NoticesOnlyResets reports whether the client may take a connection's orderly end for silence.
+func (o *Origin) NoticesOnlyResets() bool { return o.language == wire.Java }
+
 // Request is the frame being translated. Its getters note the first missing or
 // unparsable field in Err and return a zero, so a decoder reads straight through.
 // What they return does not point into the frame.
