@@ -20,5 +20,6 @@ EXPOSE 8081 9876 9878 10909 10911 10912 10913
 # The check uses a socket, so it holds for any address, ports and TLS. /dev/shm is writable even with --read-only.
 ENV TROUPE_HEALTH_SOCKET=/dev/shm/troupe-health
 HEALTHCHECK --interval=10s --timeout=10s --start-period=5m CMD ["troupe", "health"]
+# A stop can take 95 s, and an image cannot ask for time: give docker run --stop-timeout 120.
 ENTRYPOINT ["troupe"]
 CMD ["start"]
