@@ -1,6 +1,7 @@
 package replica
 
 import (
+	"cmp"
 	"io"
 	"log"
 	"slices"
@@ -24,6 +25,8 @@ const (
 	inflightBytes = 8 << 20
 	// Raft hands over no more than this until reput has applied some of it.
 	applyingBytes = 16 << 20
+
+	formingReason = "its voting group is forming"
 )
 
 // member is a broker in a voting group. It is the only one that appends to the log:
@@ -294,7 +297,7 @@ func (m *member) publishLeadership() {
 	case m.node == nil || self == nil:
 		leadership.Why = "it has not joined its voting group"
 	case m.membership().Forming:
-		leadership.Why = "its voting group is forming"
+		leadership.Why = formingReason
 	case m.proposeTerm > 0 && m.transfer == nil:
 		leadership.Leader, leadership.Why, leadership.BrokerID = true, "", 0
 	case m.proposeTerm > 0:
@@ -313,7 +316,7 @@ func (m *member) publishLeadership() {
 			m.ctx.Watch(p.pid)
 		}
 	}
-	if leader != nil && self != nil && !m.membership().Forming {
+	if leader != nil && self != nil && (!m.membership().Forming || leader != self) { // a forming group's leader says what it waits for
 		m.reportProblem("")
 	}
 	beginsToLead := leadership.Leader && !m.View.Leadership().Leader
@@ -335,7 +338,9 @@ func (m *member) describe(report *messages.Replicas) {
 	report.Self.Role, report.Self.LagBytes = messages.Replica_JOINING, -1
 	report.ClockProblem, report.CatchingUp = m.clockProblem(), !m.caughtUp
 	report.AwaitsMembers = m.awaitsMembers && m.nameServerSeesNone
-	if m.elected() && !m.membership().Forming {
+	if m.membership().GetForming() {
+		report.Problem = cmp.Or(report.Problem, formingReason)
+	} else if m.elected() {
 		report.Risk = m.risk()
 	}
 	leader := m.leader()

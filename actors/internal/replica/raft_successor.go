@@ -95,7 +95,8 @@ func compareMerit(a, b bool) int {
 
 // refuseAsLeader says why an operator cannot have a member lead, or is nil. What may pass in a moment is UNAVAILABLE.
 func (m *member) refuseAsLeader(one *messages.Member) *messages.Error {
-	p, code, reason := m.peers[one.Id], messages.Error_UNAVAILABLE, ""
+	p, code := m.peers[one.Id], messages.Error_UNAVAILABLE
+	var reason string
 	switch {
 	case !one.Voter || !m.inTouch(p):
 		code, reason = messages.Error_BAD_REQUEST, "it is not in touch, or has not caught up"
