@@ -12,6 +12,7 @@ import (
 
 	"github.com/troupemq/troupe/actors/internal/actorkit"
 	"github.com/troupemq/troupe/actors/internal/clusteradmin"
+	"github.com/troupemq/troupe/actors/internal/registrar"
 	"github.com/troupemq/troupe/actors/internal/registry"
 	"github.com/troupemq/troupe/actors/runtime"
 	"github.com/troupemq/troupe/messages"
@@ -47,10 +48,16 @@ func StartRegistry(system *actor.ActorSystem, config RegistryConfig) (*actor.PID
 	return system.Root.SpawnNamed(props, "registry")
 }
 
+// NameServerAccess says whether a broker takes requests over its links to the name servers.
+type NameServerAccess = registrar.Access
+
+// ClusterAdminConfig is what a cluster admin starts with.
+type ClusterAdminConfig = clusteradmin.Config
+
 // StartClusterAdmin starts the actor that answers operators for a whole cluster. It takes the
-// requests in clusteradmin.proto. dial addresses the broker that has an address in the routes.
-func StartClusterAdmin(system *actor.ActorSystem, registry *actor.PID, dial func(address string) *actor.PID, log *slog.Logger) (*actor.PID, error) {
-	return system.Root.SpawnNamed(clusteradmin.Props(clusteradmin.Config{Registry: registry, Dial: dial, Log: log}), clusteradmin.Name)
+// requests in clusteradmin.proto and drain.proto.
+func StartClusterAdmin(system *actor.ActorSystem, config ClusterAdminConfig) (*actor.PID, error) {
+	return system.Root.SpawnNamed(clusteradmin.Props(config), clusteradmin.Name)
 }
 
 // Stop ends a registry or a cluster admin, and waits for that.

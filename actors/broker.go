@@ -43,6 +43,8 @@ type BrokerConfig struct {
 	MemoryBytes int64
 	// NameServers is called once, after Update has had the live settings of the data folder.
 	NameServers func() []*actor.PID
+	// NameServerAccess is what they may ask over the links that the broker opens to them.
+	NameServerAccess NameServerAccess
 	// Dial addresses the Replica of the broker that has a replication address.
 	Dial func(address string) *actor.PID
 	Log  *slog.Logger
@@ -84,7 +86,7 @@ func StartBroker(ctx context.Context, system *actor.ActorSystem, config BrokerCo
 	}
 	settings.Restore(first.State)
 	props, router := broker.New(system, broker.Config{View: v, Publisher: publishers.Catalog, Log: config.Log, Persistence: b.persistence, First: first,
-		NameServers: nameServers, Properties: config.Properties, Settings: settings, LeadChanged: b.leadChanged})
+		NameServers: nameServers, NameServerAccess: config.NameServerAccess, Properties: config.Properties, Settings: settings, LeadChanged: b.leadChanged})
 	if _, err := system.Root.SpawnNamed(props, b.persistence.Broker.Id); err != nil {
 		return nil, errors.Join(err, b.release(false))
 	}

@@ -1416,7 +1416,7 @@ type FindLetters struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// May be empty with an id or a key: then up to 1,000 topics are searched.
 	Topic string `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
-	// A unique id or an offset id.
+	// A unique id, an offset id, or BROKER_NAME:OFFSET_ID, which passes over the address in the id.
 	Id  string `protobuf:"bytes,2,opt,name=id,proto3" json:"id,omitempty"`
 	Key string `protobuf:"bytes,3,opt,name=key,proto3" json:"key,omitempty"`
 	// to_ms 0 means no end.
@@ -2223,7 +2223,9 @@ func (x *Settle) GetDryRun() bool {
 type ShowActors struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// That of a broker in the routes, or empty for the name server's own process.
-	Address       string `protobuf:"bytes,1,opt,name=address,proto3" json:"address,omitempty"`
+	Address string `protobuf:"bytes,1,opt,name=address,proto3" json:"address,omitempty"`
+	// It tells brokers apart that give the same address. It may be empty.
+	BrokerName    string `protobuf:"bytes,2,opt,name=broker_name,json=brokerName,proto3" json:"broker_name,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2261,6 +2263,13 @@ func (*ShowActors) Descriptor() ([]byte, []int) {
 func (x *ShowActors) GetAddress() string {
 	if x != nil {
 		return x.Address
+	}
+	return ""
+}
+
+func (x *ShowActors) GetBrokerName() string {
+	if x != nil {
+		return x.BrokerName
 	}
 	return ""
 }
@@ -3649,10 +3658,12 @@ const file_troupe_v1_clusteradmin_proto_rawDesc = "" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06commit\x18\x02 \x01(\bR\x06commit\x12\x17\n" +
 	"\adry_run\x18\x03 \x01(\bR\x06dryRun:\t\x8a\xb5\x18\x05\n" +
-	"\x01\x02 \x05\"3\n" +
+	"\x01\x02 \x05\"T\n" +
 	"\n" +
 	"ShowActors\x12\x18\n" +
-	"\aaddress\x18\x01 \x01(\tR\aaddress:\v\x8a\xb5\x18\a\n" +
+	"\aaddress\x18\x01 \x01(\tR\aaddress\x12\x1f\n" +
+	"\vbroker_name\x18\x02 \x01(\tR\n" +
+	"brokerName:\v\x8a\xb5\x18\a\n" +
 	"\x01\x02 \x05(\x01\"\x17\n" +
 	"\bDiagnose:\v\x8a\xb5\x18\a\n" +
 	"\x01\x02 \x05(\x01\"\xdd\x06\n" +

@@ -250,7 +250,9 @@ type Register struct {
 	// With the scope ALL, and whenever they have changed.
 	IdHosts *IdHosts `protobuf:"bytes,11,opt,name=id_hosts,json=idHosts,proto3" json:"id_hosts,omitempty"`
 	// What the broker's other name servers have answered in Registered.forgotten.
-	Forgotten     map[string]int64 `protobuf:"bytes,12,rep,name=forgotten,proto3" json:"forgotten,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	Forgotten map[string]int64 `protobuf:"bytes,12,rep,name=forgotten,proto3" json:"forgotten,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	// The broker has access control, so only a name server that has it too may use takes_requests.
+	Guarded       bool `protobuf:"varint,13,opt,name=guarded,proto3" json:"guarded,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -369,11 +371,18 @@ func (x *Register) GetForgotten() map[string]int64 {
 	return nil
 }
 
+func (x *Register) GetGuarded() bool {
+	if x != nil {
+		return x.Guarded
+	}
+	return false
+}
+
 // IdHosts are the addresses that a broker group has put in offset ids.
 type IdHosts struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// By IP:port, the time at which a member last started with it.
-	StartedMs     map[string]int64 `protobuf:"bytes,1,rep,name=started_ms,json=startedMs,proto3" json:"started_ms,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	// By IP:port, the time at which a member took it.
+	TakenMs       map[string]int64 `protobuf:"bytes,1,rep,name=taken_ms,json=takenMs,proto3" json:"taken_ms,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -408,9 +417,9 @@ func (*IdHosts) Descriptor() ([]byte, []int) {
 	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{2}
 }
 
-func (x *IdHosts) GetStartedMs() map[string]int64 {
+func (x *IdHosts) GetTakenMs() map[string]int64 {
 	if x != nil {
-		return x.StartedMs
+		return x.TakenMs
 	}
 	return nil
 }
@@ -1479,7 +1488,7 @@ const file_troupe_v1_registry_proto_rawDesc = "" +
 	" \x01(\bR\x06voting\x12!\n" +
 	"\fknows_leader\x18\v \x01(\bR\vknowsLeader\x12\x1a\n" +
 	"\bdraining\x18\f \x01(\bR\bdraining\x12'\n" +
-	"\x0fstored_messages\x18\r \x01(\x03R\x0estoredMessages\"\x8f\x05\n" +
+	"\x0fstored_messages\x18\r \x01(\x03R\x0estoredMessages\"\xa9\x05\n" +
 	"\bRegister\x12)\n" +
 	"\x04node\x18\x01 \x01(\v2\x15.troupe.v1.BrokerNodeR\x04node\x12/\n" +
 	"\x05scope\x18\x02 \x01(\x0e2\x19.troupe.v1.Register.ScopeR\x05scope\x120\n" +
@@ -1493,7 +1502,8 @@ const file_troupe_v1_registry_proto_rawDesc = "" +
 	"\x0etakes_requests\x18\n" +
 	" \x01(\bR\rtakesRequests\x12-\n" +
 	"\bid_hosts\x18\v \x01(\v2\x12.troupe.v1.IdHostsR\aidHosts\x12@\n" +
-	"\tforgotten\x18\f \x03(\v2\".troupe.v1.Register.ForgottenEntryR\tforgotten\x1a<\n" +
+	"\tforgotten\x18\f \x03(\v2\".troupe.v1.Register.ForgottenEntryR\tforgotten\x12\x18\n" +
+	"\aguarded\x18\r \x01(\bR\aguarded\x1a<\n" +
 	"\x0eForgottenEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\"3\n" +
@@ -1502,11 +1512,10 @@ const file_troupe_v1_registry_proto_rawDesc = "" +
 	"\x03ALL\x10\x01\x12\v\n" +
 	"\aCHANGES\x10\x02\x12\t\n" +
 	"\x05MERGE\x10\x03:\t\x8a\xb5\x18\x05\n" +
-	"\x01\x01 \x06\"\x89\x01\n" +
-	"\aIdHosts\x12@\n" +
-	"\n" +
-	"started_ms\x18\x01 \x03(\v2!.troupe.v1.IdHosts.StartedMsEntryR\tstartedMs\x1a<\n" +
-	"\x0eStartedMsEntry\x12\x10\n" +
+	"\x01\x01 \x06\"\x81\x01\n" +
+	"\aIdHosts\x12:\n" +
+	"\btaken_ms\x18\x01 \x03(\v2\x1f.troupe.v1.IdHosts.TakenMsEntryR\atakenMs\x1a:\n" +
+	"\fTakenMsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\"\xf2\x02\n" +
 	"\n" +
@@ -1640,7 +1649,7 @@ var file_troupe_v1_registry_proto_goTypes = []any{
 	(*Values)(nil),         // 19: troupe.v1.Values
 	(*WatchRoutes)(nil),    // 20: troupe.v1.WatchRoutes
 	nil,                    // 21: troupe.v1.Register.ForgottenEntry
-	nil,                    // 22: troupe.v1.IdHosts.StartedMsEntry
+	nil,                    // 22: troupe.v1.IdHosts.TakenMsEntry
 	nil,                    // 23: troupe.v1.Registered.ForgottenEntry
 	(*Route_Queues)(nil),   // 24: troupe.v1.Route.Queues
 	nil,                    // 25: troupe.v1.BrokerGroup.AddressesEntry
@@ -1658,7 +1667,7 @@ var file_troupe_v1_registry_proto_depIdxs = []int32{
 	29, // 5: troupe.v1.Register.users:type_name -> troupe.v1.SharedUsers
 	3,  // 6: troupe.v1.Register.id_hosts:type_name -> troupe.v1.IdHosts
 	21, // 7: troupe.v1.Register.forgotten:type_name -> troupe.v1.Register.ForgottenEntry
-	22, // 8: troupe.v1.IdHosts.started_ms:type_name -> troupe.v1.IdHosts.StartedMsEntry
+	22, // 8: troupe.v1.IdHosts.taken_ms:type_name -> troupe.v1.IdHosts.TakenMsEntry
 	27, // 9: troupe.v1.Registered.version:type_name -> troupe.v1.DataVersion
 	1,  // 10: troupe.v1.Registered.master:type_name -> troupe.v1.BrokerNode
 	3,  // 11: troupe.v1.Registered.id_hosts:type_name -> troupe.v1.IdHosts

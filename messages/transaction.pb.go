@@ -160,7 +160,9 @@ type CheckTransaction struct {
 	Stamp         int64                  `protobuf:"varint,2,opt,name=stamp,proto3" json:"stamp,omitempty"`
 	ProducerGroup string                 `protobuf:"bytes,3,opt,name=producer_group,json=producerGroup,proto3" json:"producer_group,omitempty"`
 	// The half message, as a served Record.
-	Record        []byte `protobuf:"bytes,4,opt,name=record,proto3" json:"record,omitempty"`
+	Record []byte `protobuf:"bytes,4,opt,name=record,proto3" json:"record,omitempty"`
+	// Where the decision goes. A broker of release 1 does not say.
+	BrokerName    string `protobuf:"bytes,5,opt,name=broker_name,json=brokerName,proto3" json:"broker_name,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -221,6 +223,13 @@ func (x *CheckTransaction) GetRecord() []byte {
 		return x.Record
 	}
 	return nil
+}
+
+func (x *CheckTransaction) GetBrokerName() string {
+	if x != nil {
+		return x.BrokerName
+	}
+	return ""
 }
 
 // Transaction is a half message that is not decided. It is also written to disk.
@@ -478,12 +487,14 @@ const file_troupe_v1_transaction_proto_rawDesc = "" +
 	"\n" +
 	"\x06COMMIT\x10\x01\x12\f\n" +
 	"\bROLLBACK\x10\x02:\v\x8a\xb5\x18\a\n" +
-	"\x01\x03\x10\x05 \x02\"\x7f\n" +
+	"\x01\x03\x10\x05 \x02\"\xa0\x01\n" +
 	"\x10CheckTransaction\x12\x16\n" +
 	"\x06handle\x18\x01 \x01(\x03R\x06handle\x12\x14\n" +
 	"\x05stamp\x18\x02 \x01(\x03R\x05stamp\x12%\n" +
 	"\x0eproducer_group\x18\x03 \x01(\tR\rproducerGroup\x12\x16\n" +
-	"\x06record\x18\x04 \x01(\fR\x06record\"\x8e\x02\n" +
+	"\x06record\x18\x04 \x01(\fR\x06record\x12\x1f\n" +
+	"\vbroker_name\x18\x05 \x01(\tR\n" +
+	"brokerName\"\x8e\x02\n" +
 	"\vTransaction\x12\x16\n" +
 	"\x06handle\x18\x01 \x01(\x03R\x06handle\x12\x17\n" +
 	"\atime_ms\x18\x02 \x01(\x03R\x06timeMs\x12%\n" +

@@ -25,6 +25,8 @@ type Settings struct {
 	Port        int
 	NameServers []string // host:port; leaves out a name server in the same process
 	Permission  int32
+	// Draining: the routes send no new messages to the group, which still takes those that come.
+	Draining bool
 
 	// Advertise is the IP address in offset ids, and in routes unless there is an AdvertisedName. It is never 0.0.0.0.
 	Advertise      netip.Addr

@@ -204,7 +204,8 @@ func (c *Client) ResetOffsets(ctx context.Context, group, topic string, t time.T
 	var moves []Move
 	var failures []error
 	for _, broker := range route.Brokers {
-		moved, err := routes.CallMaster[*messages.Moved](ctx, c.cluster, routes.Preferred(broker), &messages.ResetOffsets{Group: group, Topic: route.Topic, TimeMs: max(t.UnixMilli(), 0)})
+		moved, err := routes.CallMaster[*messages.Moved](ctx, c.cluster, routes.Origin{Name: broker.Name, Address: routes.Preferred(broker)},
+			&messages.ResetOffsets{Group: group, Topic: route.Topic, TimeMs: max(t.UnixMilli(), 0)})
 		if err != nil {
 			failures = append(failures, fmt.Errorf("broker %s: %w", broker.Name, err))
 		}

@@ -170,7 +170,8 @@ func (s *search) readSpan(ctx context.Context, queue routes.Queue) error {
 }
 
 // Get reads the message that an offset id names, such as a Delivery's OriginID.
-// The error is ErrNotFound if there is none, or it has expired.
+// The error is ErrNotFound if there is none, or it has expired. It finds a broker that has moved.
+// It is ErrInvalid if two brokers have had the id's address, and each has a message at that place.
 func (c *Client) Get(ctx context.Context, offsetID string) (*Delivery, error) {
 	host, logOffset, err := messages.ParseOffsetID(offsetID)
 	if err != nil {
@@ -181,17 +182,35 @@ func (c *Client) Get(ctx context.Context, offsetID string) (*Delivery, error) {
 		return nil, err
 	}
 	defer end()
-	brokers, err := c.cluster.BrokerGroups(ctx)
+	// An id may come from anywhere, so the address in it is never dialled. It only names the
+	// groups that have had it. On all the members of one, a log offset is the same message.
+	groups, err := c.cluster.GroupsWithIDHost(ctx, host.String())
 	if err != nil {
 		return nil, err
 	}
-	// An id may come from anywhere, so the address in it is never dialled. It only names a
-	// group, on all of whose members a log offset is the same message.
-	name := c.cluster.GroupName(host.String())
-	if name == "" {
-		return nil, fmt.Errorf("%w: the offset id names %v, where the name servers know no broker", ErrNotFound, host)
+	var delivery *Delivery
+	absent := fmt.Errorf("%w: the offset id names %v, where the name servers know no broker", ErrNotFound, host)
+	for _, group := range groups {
+		found, err := c.getFrom(ctx, group, logOffset)
+		switch {
+		case errors.Is(err, ErrNotFound):
+			absent = err
+		case err != nil:
+			return nil, err
+		case delivery != nil:
+			return nil, fmt.Errorf("%w: the brokers %s and %s have both had the address %v, and each has a message for the offset id",
+				ErrInvalid, delivery.Queue.Broker, group.Name, host)
+		default:
+			delivery = found
+		}
 	}
-	group := cmp.Or(routes.Group(brokers, name), &messages.BrokerGroup{Name: name})
+	if delivery == nil {
+		return nil, absent
+	}
+	return delivery, nil
+}
+
+func (c *Client) getFrom(ctx context.Context, group *messages.BrokerGroup, logOffset int64) (*Delivery, error) {
 	found, err := routes.CallAny[*messages.Found](ctx, c.cluster, group, &messages.GetMessage{LogOffset: logOffset})
 	if err != nil {
 		return nil, err
@@ -200,5 +219,5 @@ func (c *Client) Get(ctx context.Context, offsetID string) (*Delivery, error) {
 	if err != nil {
 		return nil, err
 	}
-	return c.decode(record, Queue{name, int(record.QueueID())})
+	return c.decode(record, Queue{group.Name, int(record.QueueID())})
 }

@@ -85,8 +85,9 @@ func (c *Client) Reply(ctx context.Context, request *Delivery, m Message) error 
 	}
 	defer end()
 	// The requester is sure to have announced itself to the group that took its request.
+	origin := routes.Origin{Name: request.Queue.Broker, Address: request.host.String()}
 	return core.Retry(ctx, func() error {
-		sent, err := routes.CallMaster[*messages.Sent](ctx, c.cluster, request.host.String(), &messages.SendReply{Record: record.Bytes})
+		sent, err := routes.CallMaster[*messages.Sent](ctx, c.cluster, origin, &messages.SendReply{Record: record.Bytes})
 		if err == nil && len(sent.Refusals) > 0 {
 			return core.Classify(sent.Refusals[0].Error)
 		}

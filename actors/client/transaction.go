@@ -48,7 +48,8 @@ func (c *Client) SendInTransaction(ctx context.Context, group string, m Message,
 	if !stored(err) {
 		return Receipt{}, err
 	}
-	half := Transaction{ID: id, address: pending.send.Address, group: group, handle: pending.send.LogOffset, stamp: receipt.Offset}
+	origin := routes.Origin{Name: receipt.Queue.Broker, Address: pending.send.Address}
+	half := Transaction{ID: id, origin: origin, group: group, handle: pending.send.LogOffset, stamp: receipt.Offset}
 	receipt.Offset = -1
 
 	var failure error
@@ -80,8 +81,9 @@ type Transaction struct {
 	// Checks counts the times that the broker has tried to ask about it.
 	Checks int
 
-	address, group string
-	handle, stamp  int64
+	origin        routes.Origin
+	group         string
+	handle, stamp int64
 }
 
 func (c *Client) decide(ctx context.Context, t Transaction, commit bool) error {
@@ -91,7 +93,7 @@ func (c *Client) decide(ctx context.Context, t Transaction, commit bool) error {
 	}
 	var uncertain bool
 	return core.Retry(ctx, func() error {
-		_, err := routes.CallMaster[*messages.Done](ctx, c.cluster, t.address, request)
+		_, err := routes.CallMaster[*messages.Done](ctx, c.cluster, t.origin, request)
 		if uncertain && errors.Is(err, ErrNotFound) {
 			return nil // an earlier attempt has arrived
 		}
@@ -122,7 +124,8 @@ func (c *Client) AbandonedTransactions(ctx context.Context) ([]Transaction, erro
 			}
 			for _, t := range page.Transactions {
 				all = append(all, Transaction{ID: t.UniqueId, Group: c.namespace.unwrap(t.ProducerGroup), Topic: c.namespace.unwrap(t.Topic),
-					StoredAt: time.UnixMilli(t.TimeMs), Checks: int(t.Checks), address: address, group: t.ProducerGroup, handle: t.Handle, stamp: t.TimeMs})
+					StoredAt: time.UnixMilli(t.TimeMs), Checks: int(t.Checks), origin: routes.Origin{Name: broker.Name, Address: address},
+					group: t.ProducerGroup, handle: t.Handle, stamp: t.TimeMs})
 			}
 		}
 	}
@@ -134,7 +137,7 @@ func (c *Client) AbandonedTransactions(ctx context.Context) ([]Transaction, erro
 // Decide commits or rolls back one of the AbandonedTransactions. The first decision
 // stands, and the error of a later one is ErrNotFound.
 func (c *Client) Decide(ctx context.Context, t Transaction, commit bool) error {
-	if t.address == "" {
+	if t.origin.Address == "" {
 		return fmt.Errorf("%w: the transaction is not one that AbandonedTransactions has returned", ErrInvalid)
 	}
 	ctx, end, err := c.cluster.Begin(ctx)
@@ -217,7 +220,8 @@ func (c *Client) answerCheck(ctx context.Context, check Checker, question *messa
 	if _, running := c.transacting.Load(d.ID); running {
 		return nil // the checker would find no trace of it, and roll back what is about to commit
 	}
-	half := Transaction{address: d.host.String(), group: question.ProducerGroup, handle: question.Handle, stamp: question.Stamp}
+	origin := routes.Origin{Name: question.BrokerName, Address: d.host.String()}
+	half := Transaction{origin: origin, group: question.ProducerGroup, handle: question.Handle, stamp: question.Stamp}
 	d.Offset = -1
 	committed, err := check(ctx, d)
 	if err != nil {

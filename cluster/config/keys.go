@@ -67,6 +67,7 @@ func (s *Settings) keys() table {
 		{"advertisedPort", broker, "0", number(0, math.MaxUint16, &s.Broker.AdvertisedPort)},
 		{"groupAddress", broker, "", optional(checked(isDialable, groupAddressRule, &s.Broker.GroupAddress))},
 		{"brokerPermission", liveBroker, "6", number(0, 7, &s.Broker.Permission)},
+		{"draining", liveBroker, "false", boolean(&s.Broker.Draining)},
 		{GRPCPortKey, broker, "8081", grpcPort(&s.GRPC)},
 
 		{"flushDiskType", broker, "SYNC_FLUSH", either("ASYNC_FLUSH", "SYNC_FLUSH", &s.Broker.SyncFlush)},

@@ -66,7 +66,7 @@ func TestOnlySafeKeysCanBeUpdated(t *testing.T) {
 		accessMessageInMemoryMaxRatio traceOn longPollingEnable shortPollingTimeMills transactionTimeOut
 		transactionCheckInterval transactionCheckMax rejectTransactionMessage enablePropertyFilter
 		filterSupportRetry storeReplyMessageEnable timerMaxDelaySec slaveReadEnable recallMessageEnable
-		defaultMessageRequestMode defaultPopShareQueueNum`), accepted)
+		defaultMessageRequestMode defaultPopShareQueueNum draining`), accepted)
 }
 
 func TestNoTwoKeysShareASpelling(t *testing.T) {

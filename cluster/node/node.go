@@ -90,7 +90,8 @@ func (n *Node) start(ctx context.Context) (err error) {
 		err = n.startBroker(ctx)
 	}
 	if err == nil && hasNameServer {
-		n.ClusterAdmin, err = actors.StartClusterAdmin(n.System, n.Registry, n.dialBroker, n.env.Log)
+		n.ClusterAdmin, err = actors.StartClusterAdmin(n.System, actors.ClusterAdminConfig{
+			Registry: n.Registry, Dial: n.dialBroker, ProvedNode: provesNodes(n.Settings.Security), Log: n.env.Log})
 	}
 	return err
 }
@@ -133,6 +134,8 @@ func (n *Node) startBroker(ctx context.Context) (err error) {
 		NameServers: func() []*actor.PID { return n.firstNameServers(ctx) },
 		Dial:        func(address string) *actor.PID { return n.env.Network.Dial(address, remote.ReplicaTarget) },
 		Log:         n.env.Log,
+
+		NameServerAccess: nameServerAccess(n.Settings.Security),
 	})
 	n.folder = nil
 	return err

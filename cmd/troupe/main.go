@@ -23,6 +23,7 @@ import (
 	"github.com/troupemq/troupe/cmd/troupe/internal/manage"
 	"github.com/troupemq/troupe/cmd/troupe/internal/messaging"
 	"github.com/troupemq/troupe/cmd/troupe/internal/node"
+	"github.com/troupemq/troupe/cmd/troupe/internal/retire"
 	"github.com/troupemq/troupe/cmd/troupe/internal/users"
 )
 
@@ -55,7 +56,8 @@ func rootCommand() *cobra.Command {
 	addSection(root, "Run and try:", node.StartCommand(), messaging.SendCommand(), messaging.ConsumeCommand(), bench.Command(), node.DemoCommand())
 	addSection(root, "Topics, groups and messages:", manage.TopicCommand(), manage.GroupCommand(), manage.MessageCommand(), manage.DlqCommand(), manage.TimerCommand(), manage.TxCommand())
 	addSection(root, "Access control:", users.UserCommand(), users.ACLCommand())
-	addSection(root, "Health and repair:", diagnose.DoctorCommand(), node.ClusterCommand(), diagnose.ActorsCommand(), data.StoreCommand(), data.BackupCommand(), data.ImportCommand())
+	addSection(root, "Health and repair:", diagnose.DoctorCommand(), node.ClusterCommand(), retire.BrokerCommand(),
+		diagnose.ActorsCommand(), data.StoreCommand(), data.BackupCommand(), data.ImportCommand())
 	root.AddCommand(versionCommand(), node.HealthCommand())
 	return root
 }

@@ -182,8 +182,10 @@ type Roster_Member struct {
 	// The PID of its registrar, if that takes requests.
 	SessionAddress string `protobuf:"bytes,2,opt,name=session_address,json=sessionAddress,proto3" json:"session_address,omitempty"`
 	SessionId      string `protobuf:"bytes,3,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// As in Register.
+	Guarded       bool `protobuf:"varint,4,opt,name=guarded,proto3" json:"guarded,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Roster_Member) Reset() {
@@ -237,6 +239,13 @@ func (x *Roster_Member) GetSessionId() string {
 	return ""
 }
 
+func (x *Roster_Member) GetGuarded() bool {
+	if x != nil {
+		return x.Guarded
+	}
+	return false
+}
+
 type Roster_Group struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Cluster string                 `protobuf:"bytes,1,opt,name=cluster,proto3" json:"cluster,omitempty"`
@@ -249,7 +258,9 @@ type Roster_Group struct {
 	// It changes whenever an earlier look at what the group holds goes out of date.
 	Contents uint64 `protobuf:"varint,6,opt,name=contents,proto3" json:"contents,omitempty"`
 	// As NoteEmpty has last said, unless that is out of date.
-	Empty         bool `protobuf:"varint,7,opt,name=empty,proto3" json:"empty,omitempty"`
+	Empty bool `protobuf:"varint,7,opt,name=empty,proto3" json:"empty,omitempty"`
+	// The one that prevails.
+	GroupAddress  string `protobuf:"bytes,8,opt,name=group_address,json=groupAddress,proto3" json:"group_address,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -333,13 +344,21 @@ func (x *Roster_Group) GetEmpty() bool {
 	return false
 }
 
+func (x *Roster_Group) GetGroupAddress() string {
+	if x != nil {
+		return x.GroupAddress
+	}
+	return ""
+}
+
 // Departed is a group whose last member has left the routes.
 type Roster_Departed struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Node          *messages.BrokerNode   `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
-	AgoMs         int64                  `protobuf:"varint,2,opt,name=ago_ms,json=agoMs,proto3" json:"ago_ms,omitempty"`
-	IdHosts       []string               `protobuf:"bytes,3,rep,name=id_hosts,json=idHosts,proto3" json:"id_hosts,omitempty"`
-	Empty         bool                   `protobuf:"varint,4,opt,name=empty,proto3" json:"empty,omitempty"`
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Node    *messages.BrokerNode   `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
+	AgoMs   int64                  `protobuf:"varint,2,opt,name=ago_ms,json=agoMs,proto3" json:"ago_ms,omitempty"`
+	IdHosts []string               `protobuf:"bytes,3,rep,name=id_hosts,json=idHosts,proto3" json:"id_hosts,omitempty"`
+	// It was drained, and known to be empty when it left.
+	Empty         bool `protobuf:"varint,4,opt,name=empty,proto3" json:"empty,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -407,15 +426,16 @@ var File_troupe_local_roster_proto protoreflect.FileDescriptor
 const file_troupe_local_roster_proto_rawDesc = "" +
 	"\n" +
 	"\x19troupe/local/roster.proto\x12\ftroupe.local\x1a\x18troupe/v1/registry.proto\"\v\n" +
-	"\tGetRoster\"\xc5\x04\n" +
+	"\tGetRoster\"\x85\x05\n" +
 	"\x06Roster\x122\n" +
 	"\x06groups\x18\x01 \x03(\v2\x1a.troupe.local.Roster.GroupR\x06groups\x129\n" +
-	"\bdeparted\x18\x02 \x03(\v2\x1d.troupe.local.Roster.DepartedR\bdeparted\x1a{\n" +
+	"\bdeparted\x18\x02 \x03(\v2\x1d.troupe.local.Roster.DepartedR\bdeparted\x1a\x95\x01\n" +
 	"\x06Member\x12)\n" +
 	"\x04node\x18\x01 \x01(\v2\x15.troupe.v1.BrokerNodeR\x04node\x12'\n" +
 	"\x0fsession_address\x18\x02 \x01(\tR\x0esessionAddress\x12\x1d\n" +
 	"\n" +
-	"session_id\x18\x03 \x01(\tR\tsessionId\x1a\xcf\x01\n" +
+	"session_id\x18\x03 \x01(\tR\tsessionId\x12\x18\n" +
+	"\aguarded\x18\x04 \x01(\bR\aguarded\x1a\xf4\x01\n" +
 	"\x05Group\x12\x18\n" +
 	"\acluster\x18\x01 \x01(\tR\acluster\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x125\n" +
@@ -423,7 +443,8 @@ const file_troupe_local_roster_proto_rawDesc = "" +
 	"\bid_hosts\x18\x04 \x03(\tR\aidHosts\x12\x14\n" +
 	"\x05wiped\x18\x05 \x01(\bR\x05wiped\x12\x1a\n" +
 	"\bcontents\x18\x06 \x01(\x04R\bcontents\x12\x14\n" +
-	"\x05empty\x18\a \x01(\bR\x05empty\x1a}\n" +
+	"\x05empty\x18\a \x01(\bR\x05empty\x12#\n" +
+	"\rgroup_address\x18\b \x01(\tR\fgroupAddress\x1a}\n" +
 	"\bDeparted\x12)\n" +
 	"\x04node\x18\x01 \x01(\v2\x15.troupe.v1.BrokerNodeR\x04node\x12\x15\n" +
 	"\x06ago_ms\x18\x02 \x01(\x03R\x05agoMs\x12\x19\n" +

@@ -40,6 +40,8 @@ type Config struct {
 	// First is the result of opening the store.
 	First       *local.Recovered
 	NameServers []*actor.PID
+	// NameServerAccess is what they may ask over the links that the broker opens to them.
+	NameServerAccess registrar.Access
 	// Properties lists the settings as key=value lines.
 	Properties func() string
 	Settings   *Settings
@@ -200,7 +202,8 @@ func (b *broker) start() {
 		b.rebuild()
 	}
 	if b.registrar == nil {
-		b.registrar = b.spawn(registrar.Props(b.View, b.Publisher.ForRegistrar(), b.Log, b.NameServers), "registrar")
+		b.registrar = b.spawn(registrar.Props(registrar.Config{View: b.View, Listing: b.Publisher.ForRegistrar(), Log: b.Log, NameServers: b.NameServers,
+			Folder: b.Persistence.Folder, Broker: b.ctx.ActorSystem().NewLocalPID(RouterName), Access: b.NameServerAccess}), "registrar")
 		b.spawn(subscribers.Props(b.View, b.Log, b.Persistence.Writer, b.NameServers), "subscribers")
 		b.spawn(assigner.Props(b.View, b.Log, b.NameServers), "assigner")
 		b.spawn(producers.Props(b.View, b.Log, b.Persistence.Writer), "producers")

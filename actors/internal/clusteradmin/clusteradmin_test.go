@@ -15,6 +15,7 @@ import (
 	"github.com/troupemq/troupe/actors/internal/actorkit"
 	"github.com/troupemq/troupe/actors/runtime"
 	"github.com/troupemq/troupe/messages"
+	"github.com/troupemq/troupe/messages/local"
 	"github.com/troupemq/troupe/messages/rpc"
 )
 
@@ -46,10 +47,11 @@ func withBrokers(t *testing.T, count int, broker stub, test func(rig)) {
 		spawn := func(s stub) *actor.PID {
 			return system.Root.Spawn(actorkit.Props(log, func() actorkit.Actor { return s }))
 		}
-		cluster := new(messages.Cluster)
+		cluster := new(local.Roster)
 		for i := range count {
 			name := fmt.Sprintf("b%02d", i)
-			cluster.Brokers = append(cluster.Brokers, &messages.BrokerGroup{Name: name, Addresses: map[int64]string{0: name + ":1"}})
+			master := &local.Roster_Member{Node: &messages.BrokerNode{Name: name, Address: name + ":1"}}
+			cluster.Groups = append(cluster.Groups, &local.Roster_Group{Name: name, Members: []*local.Roster_Member{master}})
 		}
 		registry, brokers := spawn(stub{answer: func(proto.Message) proto.Message { return cluster }}), spawn(broker)
 		admin := system.Root.Spawn(Props(Config{Registry: registry, Log: log, Dial: func(string) *actor.PID { return brokers }}))

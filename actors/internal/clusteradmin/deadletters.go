@@ -86,11 +86,13 @@ func (j *job) redriven(q deadQueue, m storedMessage) bool {
 	if m.QueueOffset() < q.cursor {
 		return true
 	}
-	found, refusal := ask[*messages.Found](j, q.broker, &messages.FindMessages{Topic: messages.RetryTopic(q.group), Key: m.id(), Unique: true, MaxMessages: maxMessages})
-	if refusal.GetCode() != messages.Error_NOT_SUPPORTED {
-		j.noteRefusal(q.broker, refusal)
-	}
-	return slices.ContainsFunc(splitRecords(q.broker, found.GetRecords()), m.redrivenAs)
+	return slices.ContainsFunc(m.ids(), func(id string) bool {
+		found, refusal := ask[*messages.Found](j, q.broker, &messages.FindMessages{Topic: messages.RetryTopic(q.group), Key: id, Unique: true, MaxMessages: maxMessages})
+		if refusal.GetCode() != messages.Error_NOT_SUPPORTED {
+			j.noteRefusal(q.broker, refusal)
+		}
+		return slices.ContainsFunc(splitRecords(q.broker, found.GetRecords()), m.redrivenAs)
+	})
 }
 
 func (j *job) listDeadLetters(msg *messages.ListDeadLetters) (*messages.Letters, error) {
@@ -173,9 +175,14 @@ func (j *job) findDeadLetters(msg *messages.Redrive) (chosen []storedMessage, _ 
 	}
 	topic := messages.DeadLetterTopic(msg.Group)
 	for _, id := range msg.Ids {
-		found, _ := j.findByID(topic, id)
+		found, err := j.findByID(topic, id)
+		if err != nil && messages.AsError(err).Code == messages.Error_BAD_REQUEST {
+			return nil, err
+		}
 		if len(found) == 1 && string(found[0].Topic()) != topic { // the offset id of the message that it came from
-			found, _ = j.search(topic, &messages.FindMessages{Key: found[0].id(), Unique: true})
+			found = slices.Concat(each(j, found[0].ids(), func(key string) []storedMessage {
+				return j.lookUp(j.brokers, topic, &messages.FindMessages{Key: key, Unique: true})
+			})...)
 		}
 		if len(found) == 0 {
 			return nil, j.notFound(messages.Error_NOT_FOUND, "group %s has no dead letter with the id %.100q", msg.Group, id)

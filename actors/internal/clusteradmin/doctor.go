@@ -59,10 +59,11 @@ func (j *job) diagnose() *messages.Diagnosis {
 		gone = nil
 	}
 	d.checkActors(ownTree, "broker")
-	for _, last := range gone {
-		d.subject = "broker " + last.String()
-		d.find(messages.Diagnosis_Finding_NO_MASTER, true, "It has left the routes, so its queues are neither written nor read. It was last seen "+span(d.now.Sub(last.at).Milliseconds())+" ago.",
-			"Start it, or read its log for why it cannot register. One that was retired is forgotten after "+span(missingTime.Milliseconds())+", or when the name server restarts.")
+	for _, departed := range gone {
+		d.checkDeparted(departed)
+	}
+	for _, b := range j.brokers {
+		d.checkListing(b.group)
 	}
 	for i, node := range nodes {
 		d.subject = fmt.Sprintf("broker %s at %s", node.Name, node.Address)
@@ -148,7 +149,7 @@ func (d *doctor) checkNode(node, first *messages.Overview_Broker) {
 func (d *doctor) checkBroker(node *messages.Overview_Broker) {
 	if node.Error != "" {
 		d.find(messages.Diagnosis_Finding_UNREACHABLE, true, "It is registered, and the name server cannot reach it: "+node.Error+".",
-			"Check that it runs. Set brokerIP1 to an address that clients can reach (behind Docker or NAT, the outer one), and open its listenPort.")
+			"Check that it runs and is not frozen. A broker that the name server has to dial, such as one of release 1, needs a brokerIP1 that it can reach, and an open listenPort.")
 		return
 	}
 	runtime := node.Runtime

@@ -22,10 +22,11 @@ const answerTimeout = 10 * time.Second
 type job struct {
 	scheduler
 	roster
+	registry *actor.PID
 	deadline time.Time
 	history  []*messages.Overview_Sample
 	pending  actorkit.PendingReplies
-	// refusals has one line for each broker that has refused, by address. unreachable has those that are asked no more.
+	// refusals has one line for each broker that has refused, by name and address. unreachable has those that are asked no more.
 	refusals    map[string]string
 	unreachable map[string]bool
 	// truncated: a look-up's answer was as large as one can be, so there may be older messages.
@@ -60,7 +61,7 @@ func (j *job) serve(request proto.Message) (proto.Message, error) {
 	case *messages.GetOverview:
 		return j.overview(), nil
 	case *messages.ShowActors:
-		return j.actors(msg.Address)
+		return j.actors(msg)
 	case *messages.Diagnose:
 		return j.diagnose(), nil
 	case *messages.ListTopics:
@@ -95,6 +96,8 @@ func (j *job) serve(request proto.Message) (proto.Message, error) {
 		return j.listUndecided(msg), nil
 	case *messages.Settle:
 		return j.endTransaction(msg)
+	case *messages.DrainBroker:
+		return j.drain(msg)
 	}
 	return nil, messages.Errorf(messages.Error_NOT_SUPPORTED, "%s is not supported by the cluster admin", proto.MessageName(request))
 }
@@ -114,7 +117,7 @@ func ask[T proto.Message](j *job, b *broker, request proto.Message) (none T, _ *
 // read is ask for an answer that the job can do without. A broker that lacks the
 // thing gives nil. One that refuses gives nil too, and is reported as missing.
 func read[T proto.Message](j *job, b *broker, request proto.Message) (none T) {
-	if j.unreachable[b.address] {
+	if j.unreachable[b.String()] {
 		return none
 	}
 	answer, refusal := ask[T](j, b, request)
@@ -136,22 +139,22 @@ func (j *job) noteRefusal(b *broker, refusal *messages.Error) {
 	case messages.Error_NO_TOPIC, messages.Error_NO_GROUP, messages.Error_NOT_FOUND:
 		return
 	case messages.Error_UNAVAILABLE, messages.Error_UNCERTAIN:
-		j.unreachable[b.address] = true
+		j.unreachable[b.String()] = true
 	default:
 		if j.failed(b) {
 			return
 		}
 	}
-	j.refusals[b.address] = fmt.Sprintf("%v: %v", b, refusal)
+	j.refusals[b.String()] = fmt.Sprintf("%v: %v", b, refusal)
 }
 
-func (j *job) failed(b *broker) bool { return j.refusals[b.address] != "" }
+func (j *job) failed(b *broker) bool { return j.refusals[b.String()] != "" }
 
 // missing has a line for each broker whose part an answer lacks.
 func (j *job) missing() []string {
 	lines := slices.Collect(maps.Values(j.refusals))
-	for _, last := range j.gone {
-		lines = append(lines, fmt.Sprintf("%v: it has left the routes, and was last seen %s ago", last.broker, span(j.ctx.Since(last.at).Milliseconds())))
+	for _, gone := range j.gone {
+		lines = append(lines, fmt.Sprintf("%s: it has left the routes, and was last seen %s ago", describeGone(gone), span(gone.AgoMs)))
 	}
 	slices.Sort(lines)
 	return lines

@@ -131,16 +131,6 @@ func (j *job) findAnywhere(name, id string) ([]storedMessage, error) {
 	}), nil
 }
 
-// findByID reads the message at an offset id that names a known broker, and looks any other id up as a unique id.
-func (j *job) findByID(topic, id string) ([]storedMessage, error) {
-	if host, logOffset, err := messages.ParseOffsetID(id); err == nil {
-		if b := j.logOf(host.String()); b != nil {
-			return splitRecords(b, read[*messages.Found](j, b, &messages.GetMessage{LogOffset: logOffset}).GetRecords()), nil
-		}
-	}
-	return j.search(topic, &messages.FindMessages{Key: id, Unique: true})
-}
-
 // search looks a key up in one topic or, with no name, in all of the users' topics.
 func (j *job) search(name string, query *messages.FindMessages) ([]storedMessage, error) {
 	if name != "" {
@@ -234,7 +224,7 @@ func (j *job) sendMessage(msg *messages.SendLetter) (*messages.Letter, error) {
 	properties := messages.Properties(nil).Append(messages.PropertyTags, msg.Tag).Append(messages.PropertyKeys, keys).
 		Append(messages.PropertyUniqueID, messages.NewUniqueID()).Without()
 	record := messages.AppendRecord(nil, &messages.Fields{Topic: t.name, QueueID: -1, BornTimeMS: j.ctx.Now().UnixMilli(), Body: msg.Body, Properties: properties})
-	open := without(t.brokers, func(b *broker) bool { return t.configs[b].Perm&messages.PermWrite == 0 || b.id != 0 })
+	open := without(t.brokers, func(b *broker) bool { return t.configs[b].Perm&messages.PermWrite == 0 || b.id != 0 || b.node.Draining })
 	if len(open) == 0 {
 		return nil, messages.Errorf(messages.Error_NO_PERMISSION, "no broker takes messages for topic %s", t.name)
 	}
@@ -312,7 +302,10 @@ func (j *job) readersOf(m storedMessage) []string {
 // for retries, since a client that cannot send a message back sends it anew.
 func (j *job) reader(group string, m storedMessage, timers []*messages.Timers_Waiting) *messages.Life_Reader {
 	copiesIn := func(topic string) []storedMessage {
-		found := j.lookUp(j.brokers, topic, &messages.FindMessages{Key: m.id(), Unique: true, MaxMessages: maxMessages})
+		var found []storedMessage
+		for _, id := range m.ids() {
+			found = append(found, j.lookUp(j.brokers, topic, &messages.FindMessages{Key: id, Unique: true, MaxMessages: maxMessages})...)
+		}
 		slices.SortFunc(found, oldestFirst)
 		return found
 	}
@@ -322,7 +315,7 @@ func (j *job) reader(group string, m storedMessage, timers []*messages.Timers_Wa
 		reader.DeadLetters[i].Redriven = slices.ContainsFunc(retries, deadLetter.redrivenAs)
 	}
 	for _, timer := range timers {
-		if timer.Topic == messages.RetryTopic(group) && timer.UniqueId == m.id() {
+		if timer.Topic == messages.RetryTopic(group) && slices.Contains(m.ids(), timer.UniqueId) {
 			reader.NextRetryMs = timer.DueMs
 		}
 	}

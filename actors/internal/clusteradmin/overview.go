@@ -47,15 +47,20 @@ func (j *job) overview() *messages.Overview {
 }
 
 // actors returns the actor tree of the broker at an address or, with none, of this node.
-func (j *job) actors(address string) (*messages.Actors, error) {
-	if address == "" {
+func (j *job) actors(msg *messages.ShowActors) (*messages.Actors, error) {
+	if msg.Address == "" {
 		return actorkit.ListActors(j.ctx.ActorSystem()), nil
 	}
-	b := j.nodeAt(address)
-	if b == nil {
-		return nil, messages.Errorf(messages.Error_NOT_FOUND, "no broker in the routes has the address %.200q", address)
+	found := without(j.nodes, func(b *broker) bool {
+		return b.address != msg.Address || msg.BrokerName != "" && b.name != msg.BrokerName
+	})
+	if len(found) == 0 {
+		return nil, messages.Errorf(messages.Error_NOT_FOUND, "no broker in the routes has the address %.200q", msg.Address)
 	}
-	tree, refusal := ask[*messages.Actors](j, b, &messages.GetActors{})
+	if len(found) > 1 {
+		return nil, messages.Errorf(messages.Error_BAD_REQUEST, "%s and %s both have the address %s; name one", found[0].name, found[1].name, msg.Address)
+	}
+	tree, refusal := ask[*messages.Actors](j, found[0], &messages.GetActors{})
 	if refusal != nil {
 		return nil, refusal
 	}

@@ -10,6 +10,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/troupemq/troupe/messages"
+	"github.com/troupemq/troupe/messages/local"
 )
 
 const defaultQueues = 8
@@ -118,11 +119,17 @@ func (j *job) saveTopic(msg *messages.SaveTopic) (*messages.Saved, error) {
 	if refusal := messages.CheckTopicName(msg.Name); refusal != nil {
 		return nil, refusal
 	}
-	other := func(b *broker) bool {
-		return msg.Cluster != "" && b.cluster != msg.Cluster || msg.BrokerName != "" && b.name != msg.BrokerName
+	other := func(node *messages.BrokerNode) bool {
+		return msg.Cluster != "" && node.Cluster != msg.Cluster || msg.BrokerName != "" && node.Name != msg.BrokerName
 	}
-	j.brokers = without(j.brokers, other)
-	j.gone = without(j.gone, func(last lastSeen) bool { return other(last.broker) })
+	j.brokers = without(j.brokers, func(b *broker) bool { return other(b.node) })
+	j.gone = without(j.gone, func(gone *local.Roster_Departed) bool { return other(gone.Node) })
+	if msg.Create && msg.BrokerName == "" && len(j.brokers) > 0 {
+		j.brokers = without(j.brokers, func(b *broker) bool { return b.node.Draining })
+		if len(j.brokers) == 0 {
+			return nil, messages.Errorf(messages.Error_BAD_REQUEST, "every broker is draining, and so would take no messages for a new topic")
+		}
+	}
 	if len(j.brokers) == 0 && len(j.nodes) == 0 {
 		return nil, messages.Errorf(messages.Error_NOT_FOUND, "no broker is registered with this name server")
 	} else if len(j.brokers) == 0 {

@@ -14,7 +14,7 @@ func (j *job) listUsers() []*messages.Users {
 		return nil
 	}
 	return each(j, j.brokers, func(b *broker) (users *messages.Users) {
-		if !j.unreachable[b.address] {
+		if !j.unreachable[b.String()] {
 			users, _ = ask[*messages.Users](j, b, &messages.ListUsers{})
 		}
 		return users

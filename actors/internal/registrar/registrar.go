@@ -18,6 +18,7 @@ import (
 	"github.com/troupemq/troupe/messages"
 	"github.com/troupemq/troupe/messages/acl"
 	"github.com/troupemq/troupe/messages/local"
+	"github.com/troupemq/troupe/storage/datadir"
 )
 
 const (
@@ -32,10 +33,24 @@ const (
 	lease = 10 * time.Second
 )
 
+// Config is what a registrar starts with.
+type Config struct {
+	View        *view.View
+	Listing     view.ListingPublisher
+	Log         *slog.Logger
+	NameServers []*actor.PID
+	// Folder keeps the group's addresses in offset ids.
+	Folder *datadir.Dir
+	// Broker takes the requests that Access lets the name servers make.
+	Broker *actor.PID
+	Access Access
+}
+
 // Props describe a broker's registrar.
-func Props(v *view.View, listing view.ListingPublisher, log *slog.Logger, nameServers []*actor.PID) *actor.Props {
-	kept := &kept{view: v, listing: listing, nameServers: nameServers}
-	return actorkit.Props(log, func() actorkit.Actor { return &registrar{kept: kept} })
+func Props(config Config) *actor.Props {
+	kept := &kept{view: config.View, listing: config.Listing, nameServers: config.NameServers,
+		folder: config.Folder, broker: config.Broker, access: config.Access}
+	return actorkit.Props(config.Log, func() actorkit.Actor { return &registrar{kept: kept} })
 }
 
 // kept is the part of the registrar that outlives a restart.
@@ -43,6 +58,11 @@ type kept struct {
 	view        *view.View
 	listing     view.ListingPublisher
 	nameServers []*actor.PID
+	folder      *datadir.Dir
+	broker      *actor.PID
+	access      Access
+	// idHosts are the group's, as far as this broker knows. The value is replaced, never changed.
+	idHosts *messages.IdHosts
 	// version is that of the last Announce; nil before the first.
 	version *messages.DataVersion
 	leaving bool
@@ -52,7 +72,8 @@ type kept struct {
 // registrar lists the broker as its leadership says. It sends each name server the
 // topics that changed since it last answered, or all of them if it has lost track,
 // and tells its parent who the master is. It takes Announce, LeadershipChanged,
-// SetNameServers, AwaitRoutes, GetSharedUsers and Unregister. A restart sends everything again.
+// SetNameServers, AwaitRoutes, GetSharedUsers and Unregister, and passes the name servers'
+// requests to the broker. A restart sends everything again.
 type registrar struct {
 	*kept
 	ctx       *actorkit.Context
@@ -73,6 +94,8 @@ type server struct {
 	changed  map[string]bool
 	// users are those that it was last sent.
 	users *acl.Table
+	// idHosts are those that it is known to have.
+	idHosts *messages.IdHosts
 	// asking: a Register is under way. hasChanges: it is more than a renewal. stale: something has changed since it was sent.
 	asking, hasChanges, stale bool
 	askedAt                   time.Time
@@ -87,6 +110,7 @@ func (r *registrar) Receive(ctx *actorkit.Context) {
 	r.ctx = ctx
 	switch msg := ctx.Message().(type) {
 	case *actor.Started:
+		r.learnIDHosts(nil)
 		r.setServers(r.nameServers)
 	case *local.SetNameServers:
 		var pids []*actor.PID
@@ -112,6 +136,8 @@ func (r *registrar) Receive(ctx *actorkit.Context) {
 		r.fetchUsers(msg, r.nameServers, nil, r.pending.Defer(ctx))
 	case *actor.Restarting:
 		r.pending.Abandon(ctx)
+	case proto.Message:
+		r.passToBroker(msg)
 	}
 	r.answerWaiting()
 }
@@ -142,7 +168,8 @@ func (r *registrar) node() *messages.BrokerNode {
 	}
 	return &messages.BrokerNode{Cluster: settings.ClusterName, Name: settings.Name, Id: leadership.BrokerID, Address: settings.Address(),
 		HaAddress: settings.ReplicaAddress, Term: leadership.Term, FormerId: leadership.FormerID, LogId: r.view.Opened().Reader.Log.ID(),
-		GroupAddress: settings.GroupAddress, Voting: leadership.Voting, KnowsLeader: leadership.LeaderAddress != "" || leadership.Electing}
+		GroupAddress: settings.GroupAddress, Voting: leadership.Voting, KnowsLeader: leadership.LeaderAddress != "" || leadership.Electing,
+		Draining: settings.Draining, StoredMessages: r.storedWhileDraining()}
 }
 
 func (r *registrar) onAnnounce(msg *local.Announce) {
@@ -179,6 +206,8 @@ func (r *registrar) register(s *server) {
 	}
 	s.wantsAll = s.wantsAll || s.node == nil || s.node.Id != node.Id
 	request, timeout := &messages.Register{Node: node, Version: r.version, Base: s.has, LeaseMs: lease.Milliseconds()}, answerTimeout
+	request.TakesRequests, request.Guarded = r.access.Allowed && !r.isOwn(s.pid), r.access.Guarded
+	request.Forgotten = r.forgottenElsewhere(s)
 	switch {
 	case s.failure != "": // topics are not gathered for a name server that may be down
 		request.Version = s.has
@@ -199,6 +228,9 @@ func (r *registrar) register(s *server) {
 		}
 	}
 	r.addUsers(request, s)
+	if request.Scope == messages.Register_ALL || s.idHosts != r.idHosts || s.node.GetLogId() != node.LogId {
+		request.IdHosts = r.idHosts
+	}
 	if request.Users != nil {
 		timeout = FullTimeout
 	}
@@ -210,10 +242,15 @@ func (r *registrar) register(s *server) {
 	r.ctx.Ask(s.pid, request, timeout, func(answer proto.Message) { r.onAnswer(s, request, answer) })
 }
 
-// routed is a topic as routes show it: within the broker's own permission.
+// routed is a topic as routes show it: within the broker's own permission. A draining
+// broker keeps its groups' retry and dead-letter topics open, for clients that send there themselves.
 func (r *registrar) routed(topic *messages.Topic) *messages.Topic {
-	return &messages.Topic{Name: topic.Name, ReadQueues: topic.ReadQueues, WriteQueues: topic.WriteQueues, SysFlag: topic.SysFlag,
-		Perm: topic.Perm & (r.view.Settings().Permission | ^int32(catalog.ReadWrite))}
+	settings := r.view.Settings()
+	perm := topic.Perm & (settings.Permission | ^int32(catalog.ReadWrite))
+	if settings.Draining && !messages.IsGroupTopic(topic.Name) {
+		perm &^= messages.PermWrite
+	}
+	return &messages.Topic{Name: topic.Name, ReadQueues: topic.ReadQueues, WriteQueues: topic.WriteQueues, SysFlag: topic.SysFlag, Perm: perm}
 }
 
 func (r *registrar) onAnswer(s *server, request *messages.Register, answer proto.Message) {
@@ -232,6 +269,12 @@ func (r *registrar) onAnswer(s *server, request *messages.Register, answer proto
 	}
 	s.asking, s.answer, s.failure, s.has = false, registered, refusal.GetText(), request.Version
 	s.wantsAll = s.wantsAll || registered.GetOutOfDate() || refusal != nil && (request.Scope != messages.Register_RENEW || len(s.changed) > 0 || request.Users != nil)
+	if refusal == nil && request.IdHosts != nil {
+		s.idHosts = request.IdHosts
+	}
+	if told := registered.GetIdHosts(); told != nil {
+		r.learnIDHosts(told)
+	}
 	switch {
 	case refusal != nil:
 		s.next = r.ctx.After(retryInterval, func() { r.register(s) })
@@ -301,7 +344,9 @@ func (r *registrar) unregister(s *server, then func(proto.Message)) {
 		then(&messages.Done{})
 		return
 	}
-	r.ctx.Ask(s.pid, &messages.Unregister{Node: s.node}, answerTimeout, then)
+	node := proto.CloneOf(s.node)
+	node.StoredMessages = r.storedWhileDraining()
+	r.ctx.Ask(s.pid, &messages.Unregister{Node: node}, answerTimeout, then)
 	s.node = nil
 }
 

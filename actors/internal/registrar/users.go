@@ -12,7 +12,7 @@ import (
 // one in the same process, or one that has to prove that it is a node before a link opens.
 func (r *registrar) trusts(nameServer *actor.PID) bool {
 	users := r.view.Settings().Users
-	return users.Enforced && (users.ProvesNodes || nameServer.Address == r.ctx.Self().Address)
+	return users.Enforced && (users.ProvesNodes || r.isOwn(nameServer))
 }
 
 // addUsers puts the broker's users in a registration, if the name server may have them and does not yet.

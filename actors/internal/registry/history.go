@@ -38,6 +38,8 @@ type history struct {
 	masterHeard time.Time
 	// slaves are the brokers that have had a copy of the log, by broker id.
 	slaves map[int64]pastSlave
+	// idHosts are the addresses in its offset ids. The brokers keep them, and tell them again after a start.
+	idHosts *messages.IdHosts
 }
 
 type pastSlave struct {

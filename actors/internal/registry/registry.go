@@ -15,6 +15,7 @@ import (
 	"github.com/troupemq/troupe/actors/internal/knowngroups"
 	"github.com/troupemq/troupe/messages"
 	"github.com/troupemq/troupe/messages/acl"
+	"github.com/troupemq/troupe/messages/local"
 	"github.com/troupemq/troupe/storage/vfs"
 )
 
@@ -77,7 +78,7 @@ type kept struct {
 }
 
 // registry owns the routes, the key-value config and a copy of the subscribers. It takes the
-// requests in registry.proto. A restart keeps all three, unless it keeps failing: see rebuild.
+// requests in registry.proto and roster.proto, and ForgetBroker. A restart keeps all three, unless it keeps failing: see rebuild.
 type registry struct {
 	*kept
 	ctx *actorkit.Context
@@ -115,9 +116,10 @@ func (r *registry) start() {
 	r.ctx.Every(leaseSweep, func() {
 		now := r.ctx.Now()
 		r.remove("it has fallen silent", func(m *member) bool { return now.After(m.expires) })
+		r.routes.departures.expire(now)
 		if r.republish && now.Sub(r.rebuiltAt) > reregisterTime {
 			r.republish = false
-			maps.DeleteFunc(r.routes.readOnly, func(name string, _ bool) bool { return r.routes.groups[name] == nil })
+			maps.DeleteFunc(r.routes.wipes, func(name string, _ wipe) bool { return r.routes.groups[name] == nil })
 			for topic := range r.watches.byTopic {
 				r.routes.changed[topic] = true
 			}
@@ -135,6 +137,7 @@ func (r *registry) start() {
 // The serials go on from the last tables', since they order the writes of a file.
 func (r *registry) loadTables() {
 	routes, subscribers := newRoutes(), newSubscriberTable(r.ctx.Rand().Uint64())
+	routes.looks = r.routes.looks
 	routes.histories.serial, subscribers.serial = r.routes.histories.serial, r.subscribers.serial
 	r.routes, r.subscribers, r.duplicateWarned = routes, subscribers, map[string]time.Time{}
 	r.subscriberFile.load(r.ctx.Now())
@@ -147,9 +150,9 @@ func (r *registry) loadTables() {
 // so those are indexed anew, and told of their routes once the brokers have had time to return.
 func (r *registry) rebuild() {
 	r.Log.Warn("the name server keeps failing; it drops its routes, and the brokers will register again")
-	readOnly := r.routes.readOnly // no broker would say that again
+	wipes := r.routes.wipes // no broker would say that again
 	r.loadTables()
-	maps.Copy(r.routes.readOnly, readOnly)
+	maps.Copy(r.routes.wipes, wipes)
 	if values, err := loadValues(r.FS, r.ValuesPath); err == nil {
 		r.values = values
 	} else {
@@ -187,9 +190,17 @@ func (r *registry) serve(request proto.Message) proto.Message {
 	case *messages.WatchRoutes:
 		return r.watch(msg)
 	case *messages.GetCluster:
-		cluster := r.routes.cluster()
+		cluster := r.routes.cluster(msg)
 		r.routes.addStandIns(cluster.Brokers, r.ctx.Now())
 		return cluster
+	case *local.GetRoster:
+		return r.routes.roster(r.ctx.Now())
+	case *local.NoteEmpty:
+		r.routes.noteEmpty(msg)
+		return &messages.Done{}
+	case *messages.ForgetBroker:
+		defer r.slaveFile.save(r.ctx)
+		return r.routes.forget(msg, r.ctx.Now())
 	case *messages.ListTopicNames:
 		hidden := msg.Cluster == "" && r.HideAllTopics || msg.Cluster != "" && r.HideClusterTopics
 		if hidden && !msg.System {

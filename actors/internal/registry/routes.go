@@ -21,9 +21,12 @@ type routes struct {
 	byTopic collect.Table[string, string, *brokerGroup]
 	// byCluster counts the groups of each cluster that have each topic.
 	byCluster collect.Table[string, string, int]
-	// readOnly has the groups whose write permission an operator has wiped.
-	readOnly  map[string]bool
-	histories *histories
+	// wipes has the groups whose write permission an operator has wiped.
+	wipes      map[string]wipe
+	histories  *histories
+	departures *departures
+	// looks numbers the states of all groups' contents.
+	looks uint64
 	// changed collects the topics whose routes have changed, until registry.publish sends them.
 	changed map[string]bool
 }
@@ -34,6 +37,9 @@ type brokerGroup struct {
 	members       map[int64]*member
 	topics        map[string]queues
 	gap           masterGap
+	// since is when its first member was listed.
+	since    time.Time
+	contents contents
 }
 
 // queues is what routes show of one group's part of a topic.
@@ -50,10 +56,14 @@ type member struct {
 	clockRead time.Time
 	// users is nil unless it has ACL 2.0 on, as the name server does.
 	users *acl.Table
+	// takesRequests and guarded are as in Register.
+	takesRequests, guarded bool
+	// idHosts are those of its group that it was last told.
+	idHosts *messages.IdHosts
 }
 
 func newRoutes() *routes {
-	return &routes{groups: map[string]*brokerGroup{}, readOnly: map[string]bool{},
+	return &routes{groups: map[string]*brokerGroup{}, wipes: map[string]wipe{}, departures: newDepartures(),
 		histories: &histories{byName: map[string]*history{}}, changed: map[string]bool{}}
 }
 
@@ -74,6 +84,8 @@ func (r *routes) register(msg *messages.Register, session actorkit.Session, now 
 		answer = r.list(msg, session, now)
 	}
 	answer.Term = term
+	r.takeForgotten(msg.Forgotten, now)
+	answer.Forgotten = r.departures.latelyForgotten(now)
 	if master := r.member(&messages.BrokerNode{Name: msg.Node.Name}); master != nil && master.node.Address != msg.Node.Address {
 		answer.Master = master.node
 	}
@@ -98,6 +110,7 @@ func (r *routes) list(msg *messages.Register, session actorkit.Session, now time
 			return &messages.Registered{OutOfDate: true, Version: known.version}
 		}
 	}
+	r.noteContents(msg.Node)
 	if known == nil {
 		known = r.addMember(msg.Node, now)
 	}
@@ -109,6 +122,9 @@ func (r *routes) list(msg *messages.Register, session actorkit.Session, now time
 		known.node = msg.Node
 	}
 	r.histories.remember(known.node, now)
+	if msg.Node.Id == 0 {
+		r.endWipeFor(group, session)
+	}
 	// RocketMQ's brokers repeat all their topics, and expect that to count only with a new version.
 	repeated := msg.Scope == messages.Register_MERGE && known.version != nil && proto.Equal(known.version, msg.Version)
 	if !repeated && (msg.Node.Id == 0 || group.members[0] == nil) {
@@ -119,17 +135,21 @@ func (r *routes) list(msg *messages.Register, session actorkit.Session, now time
 	}
 	known.session, known.version, known.expires = session, cmp.Or(msg.Version, known.version), now.Add(known.lease)
 	known.clockMS, known.clockRead = msg.ClockMs, now
-	return &messages.Registered{Version: known.version}
+	known.takesRequests, known.guarded = msg.TakesRequests, msg.Guarded
+	return &messages.Registered{Version: known.version, IdHosts: r.exchangeIDHosts(known, msg.IdHosts, now)}
 }
 
 func (r *routes) addMember(node *messages.BrokerNode, now time.Time) *member {
 	group := r.groups[node.Name]
 	if group == nil {
-		group = &brokerGroup{name: node.Name, members: map[int64]*member{}, topics: map[string]queues{}, gap: masterGap{since: now}}
+		group = &brokerGroup{name: node.Name, members: map[int64]*member{}, topics: map[string]queues{}, gap: masterGap{since: now}, since: now}
 		r.groups[node.Name] = group
+		r.outdateContents(group)
+		r.departures.arrive(node)
 	}
 	if master := group.members[0]; master != nil && master.node.Address == node.Address {
 		group.gap = masterGap{since: now, lastMaster: node.Address} // it has stepped down
+		r.noteMasterGone(group)
 	}
 	maps.DeleteFunc(group.members, func(_ int64, m *member) bool { return m.node.Address == node.Address })
 	if group.cluster != node.Cluster {
@@ -202,6 +222,7 @@ func (r *routes) removeTopic(group *brokerGroup, name string) {
 // unlist takes out the broker with a node's name and address, whatever its id.
 func (r *routes) unlist(node *messages.BrokerNode, now time.Time) {
 	if group := r.groups[node.GetName()]; group != nil {
+		r.noteContents(node)
 		r.removeFrom(group, now, func(m *member) bool { return m.node.Address == node.Address })
 	}
 }
@@ -225,13 +246,14 @@ func (r *routes) remove(now time.Time, gone func(*member) bool) (removed []*memb
 }
 
 func (r *routes) removeFrom(group *brokerGroup, now time.Time, gone func(*member) bool) (removed []*member) {
-	for id, m := range group.members {
+	for id, m := range collect.ByKey(group.members) {
 		if gone(m) {
 			delete(group.members, id)
 			removed = append(removed, m)
 			r.markChanged(group)
 			if id == 0 {
 				group.gap = gapAfter(m.node, now)
+				r.noteMasterGone(group)
 			}
 		}
 	}
@@ -240,7 +262,8 @@ func (r *routes) removeFrom(group *brokerGroup, now time.Time, gone func(*member
 			r.removeTopic(group, topic)
 		}
 		delete(r.groups, group.name)
-		delete(r.readOnly, group.name)
+		delete(r.wipes, group.name)
+		r.departures.add(departure{node: removed[0].node, arrived: group.since, left: now, empty: group.contents.empty})
 	}
 	return removed
 }
@@ -251,18 +274,6 @@ func (r *routes) deleteRoute(msg *messages.DeleteRoute) {
 			r.removeTopic(group, msg.Topic)
 		}
 	}
-}
-
-func (r *routes) setWritable(msg *messages.SetWritable) int {
-	group := r.groups[msg.BrokerName]
-	if group != nil || r.readOnly[msg.BrokerName] { // a group may have yet to return after a rebuild
-		r.readOnly[msg.BrokerName] = !msg.Writable
-	}
-	if group == nil {
-		return 0
-	}
-	r.markChanged(group)
-	return len(group.topics)
 }
 
 // first returns the member with the lowest id: the master, if there is one.
@@ -295,7 +306,7 @@ func (r *routes) route(topic string) *messages.Route {
 	for _, group := range collect.ValuesByKey(r.byTopic[topic]) {
 		config := group.topics[topic]
 		queues := &messages.Route_Queues{BrokerName: group.name, ReadQueues: config.read, WriteQueues: config.write, Perm: config.perm, SysFlag: config.sysFlag}
-		if r.readOnly[group.name] {
+		if r.wiped(group.name) {
 			queues.Perm &^= messages.PermWrite
 		}
 		route.Queues, route.Brokers = append(route.Queues, queues), append(route.Brokers, group.describe())
@@ -303,8 +314,14 @@ func (r *routes) route(topic string) *messages.Route {
 	return route
 }
 
-func (r *routes) cluster() *messages.Cluster {
-	return &messages.Cluster{Brokers: collect.Map(collect.ValuesByKey(r.groups), (*brokerGroup).describe)}
+func (r *routes) cluster(msg *messages.GetCluster) *messages.Cluster {
+	cluster := &messages.Cluster{Brokers: collect.Map(collect.ValuesByKey(r.groups), (*brokerGroup).describe)}
+	if msg.WithIdHosts {
+		for _, group := range cluster.Brokers {
+			group.IdHosts = r.idHostsOf(group.Name)
+		}
+	}
+	return cluster
 }
 
 func (r *routes) topicNames(msg *messages.ListTopicNames) *messages.TopicNames {

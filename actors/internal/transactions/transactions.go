@@ -219,6 +219,6 @@ func (t *transactions) check(transaction *messages.Transaction) int {
 	record = record.AppendStored(nil, record.QueueID(), transaction.TimeMs, transaction.TimeMs, count)
 	id := t.view.Opened().Reader.MessageID(transaction.Handle)
 	t.ctx.Send(t.producers, &messages.CheckTransaction{Handle: id, Stamp: transaction.TimeMs, ProducerGroup: transaction.ProducerGroup,
-		Record: record.AppendServed(nil, id, t.view.Settings().Host())})
+		Record: record.AppendServed(nil, id, t.view.Settings().Host()), BrokerName: t.view.Settings().Name})
 	return len(record)
 }

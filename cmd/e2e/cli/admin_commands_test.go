@@ -3,6 +3,7 @@ package cli
 import (
 	"encoding/json"
 	"os/exec"
+	"path/filepath"
 	"runtime"
 	"strings"
 	"testing"
@@ -224,7 +225,10 @@ func TestABrokerThatDoesNotAnswerIsNeverPassedOver(t *testing.T) {
 	e.ok("topic create --broker broker-a", Unique("topic"))
 
 	// It listens on one loopback address, and gives clients another, as a broker in a container does.
-	e.b.Set("bindAddress=127.0.0.1", "brokerIP1=127.0.0.2")
+	// It has access control and cannot verify the name server, which therefore must dial it.
+	accounts := filepath.Join(t.TempDir(), "plain_acl.yml")
+	WriteText(t, accounts, "accounts:\n  - accessKey: operator\n    secretKey: operator-secret\n    admin: true\n")
+	e.b.Set("bindAddress=127.0.0.1", "brokerIP1=127.0.0.2", "aclEnable=true", "aclConfigFile="+accounts)
 	require.NoError(t, e.b.Start())
 	kinds, _ = e.diagnose()
 	assert.Equal(t, []any{"unreachable"}, kinds)

@@ -186,8 +186,8 @@ func TestLongRedriveTakesEachLetterOnce(t *testing.T) {
 			w.ask(&messages.SendBack{Group: "billing", LogOffset: w.send(1, "poison", nil), DelayLevel: -1})
 		}
 		request := &messages.Redrive{Group: "billing", ToMs: time.Now().UnixMilli()}
-		w.master.Trace(func(_ string, message any) {
-			if back, ok := message.(*messages.SendBack); ok && back.Redrive {
+		w.master.Trace(func(actor string, message any) {
+			if back, ok := message.(*messages.SendBack); ok && back.Redrive && actor == "broker/retries" {
 				time.Sleep(time.Second)
 			}
 		})

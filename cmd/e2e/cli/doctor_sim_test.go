@@ -91,6 +91,14 @@ func (s *simulation) startSlave() *sim.Node {
 	return slave
 }
 
+// startAnother starts a second master, named added.
+func (s *simulation) startAnother() *sim.Node {
+	added := s.Nodes()[1]
+	added.Settings.Name = "added"
+	require.NoError(s, added.Start())
+	return added
+}
+
 func (s *simulation) diagnosis() *messages.Diagnosis {
 	return s.askCluster(&messages.Diagnose{}).(*messages.Diagnosis)
 }

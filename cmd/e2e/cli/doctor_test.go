@@ -15,6 +15,8 @@ import (
 	"github.com/troupemq/troupe/cmd/internal/sim"
 	. "github.com/troupemq/troupe/cmd/internal/testkit"
 	"github.com/troupemq/troupe/messages"
+	"github.com/troupemq/troupe/messages/rpc"
+	"github.com/troupemq/troupe/storage/commitlog"
 )
 
 // findingCase provokes a finding, with which the doctor must then come up.
@@ -27,14 +29,31 @@ type findingCase struct {
 var findingCases = map[messages.Diagnosis_Finding_Kind][]findingCase{
 	messages.Diagnosis_Finding_NO_BROKERS: {{func(s *simulation) { require.NoError(s, s.master.Stop()) }, true, "No broker is registered"}},
 	messages.Diagnosis_Finding_UNREACHABLE: {{func(s *simulation) {
-		s.Network.BlockClientPorts()
+		s.Network.MuteNameServer(s.master)
 		require.Len(s, s.diagnosis().Missing, 1)
 	}, true, "no answer"}},
 	messages.Diagnosis_Finding_NO_MASTER: {{func(s *simulation) {
 		s.startSlave()
 		s.master.Kill()
 		time.Sleep(10 * time.Second)
-	}, true, "broker-a has no master"}},
+	}, true, "broker-a has no master"}, {func(s *simulation) {
+		s.startAnother().Kill()
+		time.Sleep(time.Second)
+		require.Contains(s, s.diagnosis().Findings[0].Fix, "troupe broker forget added")
+	}, true, "It has left the routes"}},
+	messages.Diagnosis_Finding_GROUP_ADDRESS_DIFFERS: {{func(s *simulation) {
+		slave := s.Nodes()[1]
+		slave.Settings.Role, slave.Settings.ID, slave.Settings.GroupAddress = commitlog.Slave, 1, "orders.example:10911"
+		require.NoError(s, slave.Start())
+		time.Sleep(5 * time.Second)
+	}, false, "has orders.example:10911 as its groupAddress, and the routes have none"}},
+	messages.Diagnosis_Finding_WRITE_PERMISSION_WIPED: {{func(s *simulation) {
+		Must(rpc.Call[*messages.TopicCount](s.Context(), s.NameServer.System, s.NameServer.Registry, &messages.SetWritable{BrokerName: "broker-a"}))(s)
+		time.Sleep(time.Minute)
+	}, false, "was wiped"}},
+	messages.Diagnosis_Finding_DRAINING: {{func(s *simulation) {
+		s.askCluster(&messages.DrainBroker{BrokerName: "broker-a", Force: true})
+	}, false, "It is draining"}},
 	messages.Diagnosis_Finding_REPLICA_LAG: {{func(s *simulation) {
 		s.startSlave().Kill()
 		s.send(1, "unshared", nil)

@@ -55,7 +55,7 @@ func (r rights) administer(request proto.Message) *messages.Error {
 		*messages.GetConsumeModes, *messages.GetProgress, *messages.GetOverview, *messages.ShowActors, *messages.Diagnose:
 		return r.cluster(acl.Get)
 	case *messages.UpdateSettings, *messages.SetWritable, *messages.PutValue, *messages.DeleteValue,
-		*messages.Promote, *messages.AddMember, *messages.RemoveMember, *messages.TransferLeader:
+		*messages.Promote, *messages.AddMember, *messages.RemoveMember, *messages.TransferLeader, *messages.DrainBroker, *messages.ForgetBroker:
 		return r.cluster(acl.Update)
 	}
 	return r.requireAdmin()

@@ -69,7 +69,7 @@ func TestEveryTypeIsDeniedToAUserUnlessItsPolicyAllowsIt(t *testing.T) {
 		"*=List":   "GetTopics ListTopics GetGroups ListGroups",
 		"*=Sub": "Pull Pop Peek SettleReceipts GetAssignment SendBack GetOffset CommitOffset ResetOffsets LockQueues UnlockQueues GetMembers GetGroupState " +
 			"GetMemberOffsets FindMessages GetQueue SearchOffset GetTopicState GetReaders GetTraffic",
-		"Cluster:Shop=Update": "ChangeUser UpdateSettings SetWritable PutValue DeleteValue Promote AddMember RemoveMember TransferLeader",
+		"Cluster:Shop=Update": "ChangeUser UpdateSettings SetWritable PutValue DeleteValue Promote AddMember RemoveMember TransferLeader DrainBroker ForgetBroker",
 		"Cluster:Shop=Get": "ListUsers GetSettings GetRuntime GetReplicas GetActors GetProducers GetConsumeModes GetProgress GetOverview ShowActors Diagnose " +
 			"GetTopics ListTopics ShowTopic GetGroups ListGroups ShowGroup",
 		"Cluster:Other=All": "",

@@ -140,6 +140,18 @@ func (c *Cluster) BrokerGroups(ctx context.Context) ([]*messages.BrokerGroup, er
 	return cluster.GetBrokers(), err
 }
 
+// GroupsWithIDHost asks the name servers for the groups that have ever put an address in their offset ids.
+func (c *Cluster) GroupsWithIDHost(ctx context.Context, host string) ([]*messages.BrokerGroup, error) {
+	cluster, err := Call[*messages.Cluster](ctx, c, c.Watcher, &messages.GetCluster{WithIdHosts: true})
+	lastSeen := c.brokers.Load().names[host]
+	return slices.DeleteFunc(cluster.GetBrokers(), func(group *messages.BrokerGroup) bool {
+		if len(group.IdHosts) == 0 { // a name server of release 1 does not tell
+			return group.Name != lastSeen
+		}
+		return !slices.Contains(group.IdHosts, host)
+	}), err
+}
+
 const (
 	// HandoverGrace is how long requests to a replaced master are still awaited, so that none is repeated.
 	// A master that has handed over has answered everything, but its answers may come after the new route.
@@ -177,13 +189,15 @@ func (t *brokerTable) next(groups map[string]*messages.BrokerGroup, seen []*mess
 	return &brokerTable{groups, names, make(chan struct{})}
 }
 
-// GroupName names the broker group that an address is or was in. It is empty if none is known.
-func (c *Cluster) GroupName(address string) string { return c.brokers.Load().names[address] }
+// Origin is the broker group that something has come from, and the address that it had then.
+// Without a name, which a broker of release 1 may not give, it is the group that was last seen at the address.
+type Origin struct{ Name, Address string }
 
-// CallMaster makes one request of the master of the group that an address is or was
-// in. It stops waiting soon after the routes name another master.
-func CallMaster[T proto.Message](ctx context.Context, c *Cluster, address string, request proto.Message) (answer T, err error) {
-	name := c.GroupName(address)
+// CallMaster makes one request of a group's master, wherever that is now. It stops waiting
+// soon after the routes name another master.
+func CallMaster[T proto.Message](ctx context.Context, c *Cluster, origin Origin, request proto.Message) (answer T, err error) {
+	address := origin.Address
+	name := cmp.Or(origin.Name, c.brokers.Load().names[address])
 	group := c.reachable(c.brokers.Load().groups[name])
 	if group == nil && name != "" {
 		groups, _ := c.BrokerGroups(ctx) // if no name server tells, the address is tried as it is

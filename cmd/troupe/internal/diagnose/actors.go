@@ -90,7 +90,7 @@ deep is where the node is slow.`,
 			}
 		}
 		for _, node := range nodes {
-			tree, err := cli.Ask[*messages.Actors](run, &messages.ShowActors{Address: node.address})
+			tree, err := cli.Ask[*messages.Actors](run, &messages.ShowActors{Address: node.address, BrokerName: node.name})
 			rows = append(rows, actorRows(node, tree)...)
 			if err != nil {
 				missing = append(missing, fmt.Sprintf("%v: %v", node, err))

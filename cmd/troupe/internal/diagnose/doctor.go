@@ -53,15 +53,15 @@ func DoctorCommand() *cobra.Command {
 address that each broker gives to clients, so run it where the clients run.
 
 It exits with 1 if a finding is urgent or a broker does not answer, and with 0 for warnings alone.
-A name server misses a broker that has stopped for an hour, so check the list of brokers too.`,
+A name server misses a broker that has stopped for an hour, or until troupe broker forget.`,
 		Example: `  troupe doctor
   troupe doctor -n 10.0.0.1:9876 --json`,
 	}, 0, 0, cli.JSONObjectUsage, func(run *cli.Run, _ []string) error {
-		nodes := brokerAddresses(run)
-		unreached := make([]*messages.Diagnosis_Finding, len(nodes))
+		nodes, dialled := brokerAddresses(run), clientAddresses(run)
+		unreached := make([]*messages.Diagnosis_Finding, len(dialled))
 		var trying sync.WaitGroup
-		for i, node := range nodes {
-			trying.Go(func() { unreached[i] = reach(run, node) })
+		for i, address := range dialled {
+			trying.Go(func() { unreached[i] = reach(run, address) })
 		}
 		diagnosis, err := cli.Ask[*messages.Diagnosis](run, &messages.Diagnose{})
 		trying.Wait()
@@ -81,18 +81,53 @@ A name server misses a broker that has stopped for an hour, so check the list of
 	})
 }
 
-// reach asks a broker a question from here, and returns a finding if it does not answer.
+// clientAddress is an address that clients are given, and what to do if it does not lead to its broker.
+type clientAddress struct {
+	serverAddress
+	fix string
+}
+
+// clientAddresses lists each group's group address or, if it has none, those of its members.
+func clientAddresses(run *cli.Run) (all []clientAddress) {
+	for _, group := range run.Admin.Brokers {
+		if group.GroupAddress != "" {
+			all = append(all, clientAddress{serverAddress{group.Name, group.GroupAddress},
+				"Have the load balancer at its groupAddress lead to the listenPort of every broker of that name, and of no other."})
+			continue
+		}
+		for _, address := range collect.ValuesByKey(group.Addresses) {
+			all = append(all, clientAddress{serverAddress{group.Name, address},
+				"Set brokerIP1 to an address that clients can reach (behind Docker or NAT, the outer one), and open or publish its listenPort, under the same number or as advertisedPort."})
+		}
+	}
+	return all
+}
+
+// nameIn returns the brokerName in a broker's settings.
+func nameIn(settings *messages.Settings) string {
+	for line := range strings.Lines(settings.Properties) {
+		if name, found := strings.CutPrefix(line, "brokerName="); found {
+			return strings.TrimSpace(name)
+		}
+	}
+	return ""
+}
+
+// reach asks a broker a question from here, and returns a finding if it does not answer, or another does.
 // Connecting would prove nothing: Docker takes a connection to a published port even if nothing listens behind it.
-func reach(run *cli.Run, node serverAddress) *messages.Diagnosis_Finding {
+func reach(run *cli.Run, node clientAddress) *messages.Diagnosis_Finding {
 	ctx, cancel := context.WithTimeoutCause(run.Cmd.Context(), reachTime, fmt.Errorf("no answer within %v", reachTime))
 	defer cancel()
-	_, err := admin.AskBroker[*messages.Actors](ctx, run.Client, node.address, &messages.GetActors{})
+	settings, err := admin.AskBroker[*messages.Settings](ctx, run.Client, node.address, &messages.GetSettings{})
+	if err == nil && nameIn(settings) != node.name {
+		err = fmt.Errorf("the broker that answers there is %.130q", nameIn(settings))
+	}
 	if err == nil {
 		return nil
 	}
 	return &messages.Diagnosis_Finding{Kind: messages.Diagnosis_Finding_UNREACHABLE, Urgent: true, Subject: "broker " + node.String(),
 		Problem: "It gives this address to clients, and cannot be reached from here: " + err.Error() + ".",
-		Fix:     "Set brokerIP1 to an address that clients can reach (behind Docker or NAT, the outer one), and open or publish its listenPort under the same number."}
+		Fix:     node.fix}
 }
 
 func (d diagnosisJSON) write(r *display.Report) {

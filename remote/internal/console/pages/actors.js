@@ -10,11 +10,17 @@ import {here} from './place.js';
 // A mailbox deeper than this is marked.
 const deepMailbox = 100;
 
+// A node is NAME@ADDRESS, since two brokers may give one address, or only ADDRESS.
+function nodeOf(text = '') {
+  const at = text.lastIndexOf('@');
+  return {brokerName: text.slice(0, Math.max(at, 0)), address: text.slice(at + 1)};
+}
+
 export function actors() {
   const nodes = h('select.filter', {'aria-label': 'Node', onchange: () => refine({node: nodes.value})});
   function offer(brokers) {
     const {node = ''} = here().query;
-    const names = new Map([['', 'This name server’s process'], ...brokers.map(({name, id, address}) => [address, `${name}${+id ? ` #${id}` : ''} at ${address}`])]);
+    const names = new Map([['', 'This name server’s process'], ...brokers.map(({name, id, address}) => [`${name}@${address}`, `${name}${+id ? ` #${id}` : ''} at ${address}`])]);
     if (!names.has(node)) names.set(node, node);
     fill(nodes, [...names].map(([value, text]) => h('option', {value}, text)));
     nodes.value = node;
@@ -24,7 +30,7 @@ export function actors() {
   return [
     heading('Actors'),
     h('div.row', nodes, toggle('Only those with mail or restarts', 'busy')),
-    live(signal => ask('ShowActors', {address: here().query.node}, signal), tree, 2000),
+    live(signal => ask('ShowActors', nodeOf(here().query.node), signal), tree, 2000),
   ];
 }
 

@@ -48,7 +48,7 @@ export function deadLettersOf(group) {
 
 // redriveSome takes the dead letters of one message.
 export const redriveSome = (group, letters) => redrive('Redrive this dead letter?',
-  h('strong', letters[0].keys.join(' ') || letters[0].uniqueId || letters[0].offsetId), {group, ids: letters.map(letter => letter.offsetId)});
+  h('strong', letters[0].keys.join(' ') || letters[0].uniqueId || letters[0].offsetId), {group, ids: letters.map(letter => `${letter.brokerName}:${letter.offsetId}`)});
 
 // redriveAll stops at the newest that was shown, and so leaves those that die again meanwhile.
 const redriveAll = (group, toMs) => redrive('Redrive all dead letters?', ['all that it gave up on by ', stamp(toMs)], {group, toMs});

@@ -33,7 +33,7 @@ export function life(id) {
       h('div.pair.uneven', card('Where it is', whereabouts(letter, held)), body(letter)),
       card('What became of it', fate(held, readers), timersUnseen && dim('The broker has too many timers to search, so a retry may be waiting unseen.')),
       copies.length > 0 && card('Copies with the same id', table(copies,
-        ['Stored', copy => link('messages', copy.offsetId, stamp(copy.storedMs))],
+        ['Stored', copy => link('messages', `${copy.brokerName}:${copy.offsetId}`, stamp(copy.storedMs))],
         ['Broker', copy => copy.brokerName],
         ['Queue', copy => copy.queueId, 'number'],
         ['Offset', copy => count(copy.queueOffset), 'number']), dim('A producer that repeats a send leaves these.')),

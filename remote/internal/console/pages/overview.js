@@ -53,7 +53,7 @@ function cluster({brokers, history, missing}) {
       chart('Messages a second', history, ['Stored', 'inRate', 'accent'], ['Delivered', 'outRate', 'second']),
       chart('Lag of all groups', history, ['Messages', 'lag', 'accent'])),
     card('Brokers', table(brokers,
-      ['Broker', broker => h('a', {href: href('actors', '', {node: broker.address}), title: `Cluster ${broker.cluster}, id ${broker.id}`}, broker.name), 'name'],
+      ['Broker', broker => h('a', {href: href('actors', '', {node: `${broker.name}@${broker.address}`}), title: `Cluster ${broker.cluster}, id ${broker.id}`}, broker.name), 'name'],
       ['Role', role],
       ['Address', broker => dim(broker.address)],
       ['State', state, 'prose'],

@@ -20,4 +20,4 @@ export function varied(changes) {
   return href(section, name, {...query, ...changes});
 }
 
-export const letterHref = letter => href('messages', letter.uniqueId || letter.offsetId, {topic: letter.topic});
+export const letterHref = letter => href('messages', letter.uniqueId || `${letter.brokerName}:${letter.offsetId}`, {topic: letter.topic});

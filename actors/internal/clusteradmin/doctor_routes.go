@@ -1,0 +1,53 @@
+package clusteradmin
+
+import (
+	"cmp"
+	"fmt"
+
+	"github.com/troupemq/troupe/messages"
+	"github.com/troupemq/troupe/messages/local"
+)
+
+// This file has the findings that follow from the name registry alone.
+
+func (d *doctor) checkDeparted(gone *local.Roster_Departed) {
+	d.subject = "broker " + describeGone(gone)
+	forget := "`troupe broker forget " + gone.Node.Name + "`"
+	fix := "Start it, or read its log for why it cannot register. If it is gone for good, run " + forget + "."
+	if gone.Empty {
+		fix = "It was drained and empty. Run " + forget + ", or start it again."
+	}
+	d.find(messages.Diagnosis_Finding_NO_MASTER, true,
+		"It has left the routes, so its queues are neither written nor read. It was last seen "+span(gone.AgoMs)+" ago.", fix)
+}
+
+// checkListing finds what keeps clients away from a group that runs.
+func (d *doctor) checkListing(group *local.Roster_Group) {
+	d.subject = "broker " + group.Name
+	if group.Members[0].Node.Draining {
+		d.checkDraining(group)
+	}
+	if group.Wiped {
+		d.find(messages.Diagnosis_Finding_WRITE_PERMISSION_WIPED, false,
+			"Its write permission was wiped on this name server, whose routes therefore send it no messages.",
+			"Run `mqadmin addWritePerm -b "+group.Name+"`. It also ends when its master restarts or changes. To retire it, use `troupe broker drain "+group.Name+"`.")
+	}
+	for _, m := range group.Members {
+		if m.Node.GroupAddress != group.GroupAddress {
+			d.find(messages.Diagnosis_Finding_GROUP_ADDRESS_DIFFERS, false,
+				fmt.Sprintf("Its member at %s has %s as its groupAddress, and the routes have %s. They will change if that member becomes the master.",
+					m.Node.Address, cmp.Or(m.Node.GroupAddress, "nothing"), cmp.Or(group.GroupAddress, "none")),
+				"Give every broker of that name the same groupAddress, and restart those that had another.")
+		}
+	}
+}
+
+func (d *doctor) checkDraining(group *local.Roster_Group) {
+	drain := "`troupe broker drain " + group.Name
+	problem, fix := "It is draining, so the routes send it no new messages.", "See what is left on it with "+drain+"`."
+	if group.Empty {
+		problem += " Nothing is left on it."
+		fix = "Stop it, and run `troupe broker forget " + group.Name + "`."
+	}
+	d.find(messages.Diagnosis_Finding_DRAINING, false, problem, fix+" To put it back in service, run "+drain+" --undo`.")
+}
