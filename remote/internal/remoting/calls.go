@@ -40,7 +40,6 @@ func (c *connection) dispatch(row translate.Row) *messages.Error {
 	if r.Err != nil {
 		return r.Err
 	}
-	c.bridgeHeartbeat(asked)
 	kind, wait := edge.KindOf(asked), c.Limits.Answer+edge.Hold(asked)
 	if kind == edge.HeldPull && c.calls.Full(kind, c.Limits.HeldPulls, c.Limits.HeldPullBytes) {
 		return messages.Errorf(messages.Error_UNAVAILABLE, "this connection has %d pulls waiting, which is its limit", c.calls.Count(kind))
@@ -49,23 +48,14 @@ func (c *connection) dispatch(row translate.Row) *messages.Error {
 	if refusal != nil {
 		return refusal
 	}
-	c.handling = nil // from here the table of calls answers for it
 	state := &call{Call: translate.Call{Origin: r.Origin, Asked: asked}}
+	if answer := c.helpMovedConsumer(asked); answer != nil {
+		c.reply(r.Origin, c.Codes.Encode(&state.Call, answer))
+		return nil
+	}
+	c.handling = nil // from here the table of calls answers for it
 	c.ask(grant, asked, pendingCall{Kind: kind, Bytes: int64(r.FrameBytes), Deadline: c.now.Add(wait), State: state})
 	return nil
-}
-
-// bridgeHeartbeat lets a consumer read on that a load balancer has moved to this connection, up to 30 s before
-// its next heartbeat says what it wants. If it checks tags itself, it is given every message until then.
-func (c *connection) bridgeHeartbeat(asked proto.Message) {
-	switch request := asked.(type) {
-	case *messages.Heartbeat:
-		c.announced = true
-	case *messages.Pull:
-		if c.Balanced && !c.announced && request.Subscription == nil && c.request.ChecksTagsItself() {
-			request.Subscription = &messages.Subscription{Topic: request.Topic, Expression: "*"}
-		}
-	}
 }
 
 // ask enters a call in the table and sends its message.

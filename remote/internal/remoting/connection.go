@@ -71,8 +71,7 @@ type connection struct {
 	signing signing
 	// heartbeatCaller is who sent the last heartbeat, and so gets the pushes. It is nil with access control off.
 	heartbeatCaller *access.Caller
-	// announced: it has had a heartbeat.
-	announced bool
+	arrival         arrival
 
 	starts    int // since the last calm
 	startedAt time.Time

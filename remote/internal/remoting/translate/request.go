@@ -38,6 +38,11 @@ type Origin struct {
 // NoticesOnlyResets reports whether the client may take a connection's orderly end for silence.
 func (o *Origin) NoticesOnlyResets() bool { return o.language == wire.Java }
 
+// WaitsOutRequests reports whether the client may go on waiting for the requests of a connection that has ended.
+func (o *Origin) WaitsOutRequests() bool {
+	return o.language == wire.Go || o.language == wire.Java && o.version < version5
+}
+
 // Request is the frame being translated. Its getters note the first missing or
 // unparsable field in Err and return a zero, so a decoder reads straight through.
 // What they return does not point into the frame.
