@@ -56,25 +56,27 @@ func NewMember(opts MemberOptions) *Member {
 // Close leaves no goroutine.
 func (m *Member) Close() { m.forward.Close() }
 
-// Linger is for a broker that is about to stop, and has handed over. It returns once RocketMQ's clients on
-// its server can no longer be expected to send it requests, or there is no leader to pass them to, or ctx ends.
-func (m *Member) Linger(ctx context.Context, clients *Server, log *slog.Logger) {
-	began := time.Now()
-	ends := func() time.Time {
-		staleUntil := m.forward.LastLed().Add(staleRouteTime)
-		if soonest := began.Add(balancerTime); m.forward.Balanced && staleUntil.Before(soonest) {
-			return soonest
+// Linger is for a broker that is about to stop, and has handed over. It returns once the stock clients on its
+// servers can be expected to have gone elsewhere, or there is no leader to pass their requests to, or ctx ends.
+// grpc may be nil.
+func (m *Member) Linger(ctx context.Context, remoting *Server, grpc *GRPCServer, log *slog.Logger) {
+	balancerKnows := time.Now().Add(balancerTime)
+	left := func() (wait time.Duration) {
+		if lead := m.forward.Lead(); lead.Address == "" && !lead.Electing {
+			return 0
 		}
-		return staleUntil
+		hasRemoting := remoting.gateway.HasClients()
+		if hasRemoting {
+			wait = time.Until(m.forward.LastLed().Add(staleRouteTime))
+		}
+		if hasRemoting && m.forward.Balanced || grpc != nil && grpc.connections.Load() > 0 {
+			wait = max(wait, time.Until(balancerKnows))
+		}
+		return wait
 	}
-	isOfUse := func() bool {
-		lead := m.forward.Lead()
-		return (lead.Address != "" || lead.Electing) && clients.gateway.HasClients() && time.Now().Before(ends())
+	if wait := left(); wait > 0 {
+		log.Info("passing requests to the leader until clients have gone elsewhere; a second signal stops at once", "for", wait.Round(time.Second))
 	}
-	if !isOfUse() {
-		return
-	}
-	log.Info("passing requests to the leader until clients have new routes; a second signal stops at once", "for", time.Until(ends()).Round(time.Second))
-	for isOfUse() && rpc.Sleep(ctx, lingerCheck) {
+	for left() > 0 && rpc.Sleep(ctx, lingerCheck) {
 	}
 }

@@ -6,7 +6,7 @@ import (
 	"github.com/troupemq/troupe/remote"
 )
 
-// serveBroker opens the broker's ports for clients and for the others of its group.
+// serveBroker opens the broker's ports for clients of each kind, and for the others of its group.
 func (t *tcpNetwork) serveBroker(n *Node) {
 	broker := &n.Settings.Broker
 	t.member = remote.NewMember(remote.MemberOptions{System: t.system, Broker: n.Broker.PID, Links: t.leaderLinks,
@@ -14,7 +14,13 @@ func (t *tcpNetwork) serveBroker(n *Node) {
 		ReplicaAddress: broker.ReplicaAddress, Balanced: broker.GroupAddress != ""})
 	t.serve(PeerTraffic, remote.Options{Replica: n.Broker.Replica, Member: t.member}, t.ports.replica)
 	clients := t.serve(ClientTraffic, remote.Options{Broker: n.Broker.PID, Member: t.member}, t.ports.broker)
-	n.linger = func(ctx context.Context) { t.member.Linger(ctx, clients, t.log) }
+	var grpcClients *remote.GRPCServer
+	if len(t.ports.grpc) > 0 {
+		gateway := t.serveGRPC(n, t.ports.grpc)
+		t.shutdowns[ClientTraffic] = append(t.shutdowns[ClientTraffic], gateway.shutdown)
+		grpcClients = gateway.server
+	}
+	n.linger = func(ctx context.Context) { t.member.Linger(ctx, clients, grpcClients, t.log) }
 }
 
 // Retire comes before Close, and spares RocketMQ's clients any failed request. The node is no longer ready, and its

@@ -75,10 +75,6 @@ func (t *tcpNetwork) Serve(n *Node) {
 	if n.Registry != nil {
 		t.serve(PeerTraffic, remote.Options{Registry: n.Registry, ClusterAdmin: n.ClusterAdmin}, t.ports.nameServer)
 	}
-	if len(t.ports.grpc) > 0 {
-		gateway := t.serveGRPC(n, t.ports.grpc)
-		t.shutdowns[ClientTraffic] = append(t.shutdowns[ClientTraffic], gateway.shutdown)
-	}
 	t.serveHTTP(n)
 	t.ports = ports{}
 }

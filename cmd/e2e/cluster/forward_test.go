@@ -111,7 +111,8 @@ func readiness(t *testing.T, broker *process.Server) int {
 	host, port, err := net.SplitHostPort(broker.Broker)
 	require.NoError(t, err)
 	httpPort := strconv.Itoa(Must(strconv.Atoi(port))(t) + 2)
-	response := Must(http.Get("http://" + net.JoinHostPort(host, httpPort) + "/readyz"))(t)
+	response, err := http.Get("http://" + net.JoinHostPort(host, httpPort) + "/readyz")
+	require.NoError(t, err)
 	defer response.Body.Close()
 	return response.StatusCode
 }

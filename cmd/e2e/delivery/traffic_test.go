@@ -169,6 +169,11 @@ func (t *traffic) stopSending() {
 func (t *traffic) finish() {
 	t.Helper()
 	t.stopSending()
+	for _, from := range t.senders {
+		if len(from.failures) > 0 {
+			t.Logf("the first send of %s to fail: %.300s", from.library, from.failures[0])
+		}
+	}
 	for _, library := range libraries {
 		var failed int
 		var sendGap, readGap time.Duration
