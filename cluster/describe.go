@@ -182,9 +182,9 @@ func (n *Node) describePromise(role commitlog.Role) string {
 	case role == commitlog.Voter:
 		return "means synced on a majority of the group: it survives the loss of a minority, and power loss of all"
 	case role == commitlog.Slave:
-		return "comes from the master: a slave takes no sends, and serves consumers"
+		return "comes from the master: a slave passes sends to it, and serves consumers"
 	case broker.SyncMaster:
-		return "means synced here and on a slave, and readable there (SYNC_MASTER): it survives the loss of either machine"
+		return broker.InSync.Promise()
 	case broker.SyncFlush:
 		return "means synced to disk (SYNC_FLUSH): it survives power loss" + trailing
 	default:
