@@ -26,8 +26,10 @@ func (w *Window) Read(log *commitlog.Log, to int64, wallNow time.Time) error {
 	if err != nil {
 		return err
 	}
+	r := reader{window: w, wallNowMS: wallNow.UnixMilli()}
+	defer r.flush()
 	return log.Scan(from, to, func(f frame.Frame, logOffset int64) error {
-		w.takeFrame(f, logOffset, wallNow.UnixMilli())
+		r.takeFrame(f, logOffset)
 		return nil
 	}, nil)
 }
@@ -55,10 +57,30 @@ func skipOlder(log *commitlog.Log, from, to, timeMS int64) (int64, error) {
 	return from, nil
 }
 
+// reader adds the messages of the log to a window, a few at a time.
+type reader struct {
+	window    *Window
+	wallNowMS int64
+	// These describe the messages that are yet to be added.
+	count    int
+	keys     [KeysAtOnce]Key
+	receipts [KeysAtOnce]Receipt
+	storedMS [KeysAtOnce]int64
+}
+
+func (r *reader) flush() {
+	r.window.fetch(r.keys[:r.count])
+	for i := range r.count {
+		r.window.add(r.keys[i], r.receipts[i], r.storedMS[i])
+	}
+	r.count = 0
+}
+
 // takeFrame adds the message of a frame, if a send with a mark has put it there.
-func (w *Window) takeFrame(f frame.Frame, logOffset, wallNowMS int64) {
+func (r *reader) takeFrame(f frame.Frame, logOffset int64) {
 	if f.Kind() == frame.KindCommitted {
-		w.NoteCommit(f.Handle())
+		r.flush()
+		r.window.NoteCommit(f.Handle())
 		return
 	}
 	if f.Kind().RecordAt() == 0 || f.Record().SendMark() == 0 {
@@ -77,7 +99,11 @@ func (w *Window) takeFrame(f frame.Frame, logOffset, wallNowMS int64) {
 		receipt.Kind, receipt.Number = Half, record.StoreTimeMS()
 	}
 	// A store time that is ahead of the clock counts as age too, or its message would stay young for as long.
-	ageMS := max(wallNowMS-record.StoreTimeMS(), record.StoreTimeMS()-wallNowMS)
-	key := w.KeyOf(f.Generation(), record.SendMark(), record.Properties().Get(messages.PropertyUniqueID), record)
-	w.add(key, receipt, w.nowMS-ageMS)
+	ageMS := max(r.wallNowMS-record.StoreTimeMS(), record.StoreTimeMS()-r.wallNowMS)
+	r.keys[r.count] = r.window.keyOf(record).InTopic(f.Generation())
+	r.receipts[r.count], r.storedMS[r.count] = receipt, r.window.nowMS-ageMS
+	r.count++
+	if r.count == KeysAtOnce {
+		r.flush()
+	}
 }

@@ -2,7 +2,7 @@
 // its first receipt and is not stored again. It has no files: [Window.Read] rebuilds it from the commit log.
 //
 //	window.Advance(now)
-//	key := window.KeyOf(generation, mark, uniqueID, record)
+//	key := window.AppendKeys(nil, record, 1)[0].InTopic(generation)
 //	if receipt, _, found := window.Find(key); !found {
 //		window.Add(key, store(record))
 //	}
@@ -10,7 +10,6 @@ package dedup
 
 import (
 	"cmp"
-	"encoding/binary"
 	"hash/maphash"
 	"sort"
 	"time"
@@ -30,9 +29,6 @@ const (
 	bucketGrowth = 8
 	maxBuckets   = pageMessages * ringPages
 )
-
-// Key names a message. It is two hashes with secret seeds, so that no sender can choose a collision.
-type Key [2]uint64
 
 // Kind says how a message was stored.
 type Kind uint8
@@ -87,8 +83,9 @@ type Window struct {
 	first, next uint64
 	buckets     []bucket
 
-	seeds   [2]maphash.Seed
-	scratch []byte
+	seeds [3]maphash.Seed
+	// fetched keeps the compiler from dropping the reads of fetch.
+	fetched uint32
 	// Times are in milliseconds since origin, on a clock that never jumps.
 	origin time.Time
 	nowMS  int64
@@ -101,7 +98,7 @@ type Window struct {
 
 // New returns an empty window. now, here and in Advance, is from a monotonic clock.
 func New(now time.Time) *Window {
-	return &Window{origin: now, buckets: make([]bucket, firstBuckets), seeds: [2]maphash.Seed{maphash.MakeSeed(), maphash.MakeSeed()}}
+	return &Window{origin: now, buckets: make([]bucket, firstBuckets), seeds: [3]maphash.Seed{maphash.MakeSeed(), maphash.MakeSeed(), maphash.MakeSeed()}}
 }
 
 // Advance sets the time of the calls that follow, and forgets the full pages that are too old.
@@ -122,17 +119,6 @@ func (w *Window) Reach() time.Duration {
 }
 
 func (w *Window) since(ms int64) time.Duration { return time.Duration(w.nowMS-ms) * time.Millisecond }
-
-// KeyOf names a message of the topic with a generation. The body counts, by its length
-// and the checksum in its record, in case a sender gives one id to different messages.
-func (w *Window) KeyOf(generation uint32, mark messages.SendMark, uniqueID []byte, record messages.Record) Key {
-	text := binary.LittleEndian.AppendUint32(w.scratch[:0], generation)
-	text = binary.LittleEndian.AppendUint64(text, uint64(mark))
-	text = binary.LittleEndian.AppendUint32(text, record.BodyChecksum())
-	text = binary.LittleEndian.AppendUint32(text, uint32(len(record.Body())))
-	w.scratch = append(text, uniqueID...)
-	return Key{maphash.Bytes(w.seeds[0], w.scratch), maphash.Bytes(w.seeds[1], w.scratch)}
-}
 
 // Find returns the newest receipt with a key, and its age.
 func (w *Window) Find(key Key) (_ Receipt, age time.Duration, found bool) {

@@ -86,9 +86,9 @@ type Decider struct {
 	// popTokens has, by group and queue, the token with which its claims may be changed.
 	popTokens collect.Table[string, messages.QueueID, uint64]
 
-	// window has the recent messages that are stored only once. It is nil until UseWindow. keys is room for a batch's.
+	// window has the recent messages that are stored only once. It is nil until UseWindow.
 	window        *dedup.Window
-	keys          []dedup.Key
+	ahead         sendKeys
 	warnedOfReach time.Time
 }
 

@@ -2,6 +2,7 @@ package decide
 
 import (
 	"cmp"
+	"slices"
 	"time"
 
 	"github.com/troupemq/troupe/messages"
@@ -39,48 +40,61 @@ func (d *Decider) NeedsWindow(msg *messages.Send) bool {
 	return false
 }
 
+// sendKeys has the keys of the next few messages of the Send in hand. Making them together is much faster than one by one.
+type sendKeys struct {
+	// records and keys begin with the batch in hand. room is the memory that keys lie in.
+	records    []byte
+	keys, room []dedup.Key
+}
+
+// take returns the keys of the batch in hand.
+func (s *sendKeys) take(window *dedup.Window, count int) []dedup.Key {
+	if len(s.keys) < count {
+		s.room = window.AppendKeys(s.room[:0], s.records, max(count, dedup.KeysAtOnce))
+		s.keys = s.room
+	}
+	return s.keys[:count]
+}
+
+// pass goes on to the next batch, which records begins with, past one of so many messages.
+func (s *sendKeys) pass(count int, records []byte) {
+	s.keys, s.records = s.keys[min(count, len(s.keys)):], records
+}
+
 // identity is what a batch is known by. The zero value is that of one which is stored as often as it is sent.
 type identity struct {
-	mark messages.SendMark
+	mark       messages.SendMark
+	generation uint32
 	// keys has one for each message. It is good until the next batch.
 	keys []dedup.Key
 	// within is how long after the first send another counts as a repeat. With 0, that is as long as it is remembered.
 	within time.Duration
 }
 
-// identify says what a batch is known by. firstID is the unique id of its first message. A message
-// that a consumer hands back keeps its id each time, so one for a retry or dead-letter topic is never a repeat.
-func (d *Decider) identify(topic *ledger.Topic, batch []messages.Record, firstID []byte) identity {
+// identify says what the batch in hand is known by. A message that a consumer hands
+// back keeps its id each time, so one for a retry or dead-letter topic is never a repeat.
+func (d *Decider) identify(topic *ledger.Topic, batch []messages.Record) identity {
 	if d.window == nil || topic == nil {
 		return identity{}
 	}
-	known := identity{mark: batch[0].SendMark()}
-	if known.mark == 0 {
-		known.within = topic.Config.DedupWindow()
+	mark, within := batch[0].SendMark(), time.Duration(0)
+	if mark == 0 {
+		within = topic.Config.DedupWindow()
 	}
-	if known.mark == 0 && known.within == 0 || IsSendBackTopic(batch[0].Topic()) {
+	if mark == 0 && within == 0 || messages.IsGroupTopic(topic.Config.Name) {
 		return identity{}
 	}
-	known.mark = cmp.Or(known.mark, messages.UniqueIDMark)
-	d.keys = d.keys[:0]
-	for i, record := range batch {
-		id := firstID
-		if i > 0 {
-			id = record.Properties().Get(messages.PropertyUniqueID)
-		}
-		if id == nil {
-			return identity{}
-		}
-		d.keys = append(d.keys, d.window.KeyOf(topic.Config.Generation, known.mark, id, record))
+	keys := d.ahead.take(d.window, len(batch))
+	if slices.Contains(keys, dedup.Key{}) {
+		return identity{}
 	}
-	known.keys = d.keys
-	return known
+	return identity{mark: cmp.Or(mark, messages.UniqueIDMark), generation: topic.Config.Generation, keys: keys, within: within}
 }
 
 // firstReceipts returns where a batch's messages were stored, or nil unless all of them were.
 func (d *Decider) firstReceipts(known identity) (receipts []dedup.Receipt) {
 	for _, key := range known.keys {
-		receipt, age, found := d.window.Find(key)
+		receipt, age, found := d.window.Find(key.InTopic(known.generation))
 		if !found || known.within > 0 && age > known.within {
 			return nil
 		}
@@ -94,8 +108,9 @@ func (d *Decider) firstReceipts(known identity) (receipts []dedup.Receipt) {
 	return receipts
 }
 
-// advanceWindow gives the window the time, and reports how far back it reaches.
-func (d *Decider) advanceWindow() {
+// readyWindow prepares the window for a Send, and reports how far back it reaches.
+func (d *Decider) readyWindow(msg *messages.Send) {
+	d.ahead.records, d.ahead.keys = msg.Records, nil
 	if d.window == nil {
 		return
 	}

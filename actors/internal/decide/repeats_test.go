@@ -1,6 +1,8 @@
 package decide
 
 import (
+	"fmt"
+	"slices"
 	"testing"
 	"time"
 
@@ -122,6 +124,29 @@ func TestWhatCountsAsARepeat(t *testing.T) {
 		"no mark, past it":               {twice(order("UNIQ_KEY=a"), "2m", 2*time.Minute+time.Millisecond), stored},
 		"a mark, past it":                {twice(marked("UNIQ_KEY=a"), "2m", 3*time.Minute), repeat},
 	}.run(t)
+}
+
+func TestEachBatchOfALongSendIsKnownByItsOwnMessages(t *testing.T) {
+	f, whole := newFixture(t), new(messages.Send)
+	f.settings.MaxMessageBytes = 1000
+	var parts []*messages.Send
+	for i, count := range []int{1, 30, 2, 1, 3, 70, 1, 1, 29, 5} {
+		var batch []messages.Fields
+		for member := range count {
+			batch = append(batch, marked(fmt.Sprint("UNIQ_KEY=", i, "-", member)))
+			if i%3 == 0 {
+				batch[member].Mark = 0
+			}
+		}
+		parts = append(parts, sendOf(batch...))
+		whole.Records, whole.Batches = append(whole.Records, parts[i].Records...), append(whole.Batches, uint32(count))
+	}
+	offsets := f.ask(whole).(*messages.Sent).QueueOffsets
+	for i, part := range parts {
+		again := f.ask(part).(*messages.Sent).QueueOffsets
+		assert.Equal(t, i%3 != 0, slices.Equal(offsets[:len(again)], again), "batch %d", i)
+		offsets = offsets[len(again):]
+	}
 }
 
 func TestAClosedBrokerAnswersTheRepeatsInASendAndRefusesTheRest(t *testing.T) {

@@ -20,7 +20,7 @@ func (d *Decider) send(msg *messages.Send) proto.Message {
 		return refusal
 	}
 	closed := d.admitSend(msg)
-	d.advanceWindow()
+	d.readyWindow(msg)
 	d.advanceTime() // an entry that is open already has a time from before this send
 	offsets := make([]int64, 2*total)
 	sent := &messages.Sent{QueueIds: make([]int32, 0, total), QueueOffsets: offsets[:0:total], LogOffsets: offsets[total:total],
@@ -41,7 +41,9 @@ func (d *Decider) send(msg *messages.Send) proto.Message {
 				addResult(sent, -1, -1, -1)
 			}
 		}
+		d.ahead.pass(len(batch), rest)
 	}
+	d.ahead.records = nil // they are only lent
 	if closed != nil && len(sent.Refusals) == len(msg.Batches) {
 		closed.NotStored = true
 		return closed
@@ -110,7 +112,7 @@ func (d *Decider) storeBatch(msg *messages.Send, index uint32, batch []messages.
 		return refusal
 	}
 	found := d.ledger.TopicOf(batch[0])
-	known := d.identify(found, batch, properties.uniqueID)
+	known := d.identify(found, batch)
 	if receipts := d.firstReceipts(known); receipts != nil {
 		for i, receipt := range receipts {
 			d.addReceipt(sent, index, batch[i], nil, properties.delay, receipt)
@@ -126,7 +128,7 @@ func (d *Decider) storeBatch(msg *messages.Send, index uint32, batch []messages.
 		return refusal
 	}
 	if found == nil {
-		known = d.identify(topic, batch, properties.uniqueID)
+		known = d.identify(topic, batch)
 	}
 	if d.lacksSlave() && IsSendBackTopic(batch[0].Topic()) {
 		return d.noSlave()
@@ -154,7 +156,7 @@ func (d *Decider) storeBatch(msg *messages.Send, index uint32, batch []messages.
 		return refusal
 	}
 	more := d.stamps
-	if len(batch) == 1 && properties.uniqueID == nil {
+	if len(batch) == 1 && !properties.uniqueID {
 		more = more.Append(messages.PropertyUniqueID, messages.UniqueIDFrom(d.rand.Uint64))
 	}
 	dueMS, refusal := d.checkPending(batch[0], properties)
@@ -176,7 +178,7 @@ func (d *Decider) storeBatch(msg *messages.Send, index uint32, batch []messages.
 			receipt.Number, receipt.LogOffset = entry.AddMessage(topic, queueID, record, more)
 		}
 		if known.keys != nil {
-			d.window.Add(known.keys[i], receipt)
+			d.window.Add(known.keys[i].InTopic(known.generation), receipt)
 		}
 		d.addReceipt(sent, index, record, more, properties.delay, receipt)
 	}
@@ -240,17 +242,17 @@ func (d *Decider) checkBatch(batch []messages.Record) (first storeProperties, re
 
 // storeProperties are the properties of a message that decide how it is stored.
 type storeProperties struct {
-	transactional, ordered bool
-	delay                  delay
-	// These may be nil.
-	uniqueID, priority []byte
+	uniqueID, transactional, ordered bool
+	delay                            delay
+	// priority may be nil.
+	priority []byte
 }
 
 func storePropertiesOf(record messages.Record) (p storeProperties) {
 	for name, value := range record.Properties().All() {
 		switch string(name) {
 		case messages.PropertyUniqueID:
-			p.uniqueID = value
+			p.uniqueID = true
 		case messages.PropertyTransactional:
 			p.transactional = bytes.EqualFold(value, []byte("true"))
 		case messages.PropertyMessageGroup, messages.PropertyShardingKey:

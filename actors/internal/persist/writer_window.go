@@ -101,9 +101,10 @@ func (w *writer) takeWaitingForWindow() {
 
 // answersProbe reports whether a job is a Send of no messages that is answered at once. Its sender asks whether
 // a broker that has been silent is the master still, or is gone. A disk that is slow for a moment must not hide that.
+// A master that could not even look for a send's first attempt says no, so that sends do not wait for it for ever.
 func (w *writer) answersProbe(j job) bool {
 	send, isSend := j.request.(*messages.Send)
-	if !isSend || len(send.Batches)+len(send.Records) > 0 {
+	if !isSend || len(send.Batches)+len(send.Records) > 0 || w.tooFewReplicas(j) != nil {
 		return false
 	}
 	return len(w.unapplied) == 0 || w.ctx.Since(w.unapplied[0].since) < stallTime

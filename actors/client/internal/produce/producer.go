@@ -224,10 +224,12 @@ func (p *producerActor) onRoute(route *messages.Route) {
 // route puts a send in a broker's outbox, or ends it. It returns false if the send must wait for a route.
 func (p *producerActor) route(s *Send, now time.Time) bool {
 	selector := p.selector(s.Topic)
-	if o := p.byBroker[s.pinned.Broker]; s.pinned.Broker != "" && o != nil && !o.lacksMaster(now) {
-		s.Queue = s.pinned
-		o.add(s)
-		return true
+	if s.pinned.Broker != "" {
+		if o := p.byBroker[s.pinned.Broker]; o != nil && !o.lacksMaster(now) {
+			s.Queue = s.pinned
+			o.add(s)
+			return true
+		}
 	}
 	if selector.route != nil && len(selector.route.Queues) == 0 {
 		template := p.selector(messages.TemplateTopic).route
