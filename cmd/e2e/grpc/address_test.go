@@ -7,6 +7,7 @@ import (
 	"io"
 	"net"
 	"path/filepath"
+	"sync"
 	"sync/atomic"
 	"testing"
 
@@ -21,6 +22,16 @@ import (
 type mappedPort struct {
 	tlsConnections, plainConnections atomic.Int64
 	bytesSent, bytesReceived         byteCount
+	// replies holds up what the server says, while it is locked.
+	replies gate
+}
+
+type gate struct{ sync.Mutex }
+
+func (g *gate) Write(data []byte) (int, error) {
+	g.Lock()
+	defer g.Unlock()
+	return len(data), nil
 }
 
 type byteCount struct{ atomic.Int64 }
@@ -69,7 +80,7 @@ func (p *mappedPort) pass(conn net.Conn, target string) {
 		defer server.Close()
 		_, _ = io.Copy(server, io.TeeReader(requests, &p.bytesSent))
 	}()
-	_, _ = io.Copy(conn, io.TeeReader(server, &p.bytesReceived))
+	_, _ = io.Copy(conn, io.TeeReader(server, io.MultiWriter(&p.replies, &p.bytesReceived)))
 }
 
 func TestOnePortTakesJavaAndGoOverTLSAndTheOthersPlain(t *testing.T) {

@@ -69,7 +69,6 @@ func (a *audit) missing() (bodies []string) {
 }
 
 // surplus lists the deliveries that came when every stored copy had been acknowledged.
-// A send that the client has repeated can be stored more than once.
 func (a *audit) surplus(stored []string) (faults []string) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
@@ -88,6 +87,18 @@ func (a *audit) surplus(stored []string) (faults []string) {
 		}
 	}
 	return faults
+}
+
+// repeated lists the bodies that are stored more than once.
+func repeated(stored []string) (bodies []string) {
+	seen := map[string]bool{}
+	for _, body := range stored {
+		if seen[body] {
+			bodies = append(bodies, body)
+		}
+		seen[body] = true
+	}
+	return bodies
 }
 
 func TestTheAuditFindsWhatIsLostOrReturns(t *testing.T) {
@@ -110,4 +121,5 @@ func TestTheAuditFindsWhatIsLostOrReturns(t *testing.T) {
 
 	assert.ElementsMatch(t, []string{"never came", "never back"}, a.missing())
 	assert.ElementsMatch(t, []string{"returned, delivery 2", "invented, delivery 1"}, a.surplus(append(stored, "stored twice")))
+	assert.Equal(t, []string{"stored twice"}, repeated(append(stored, "stored twice")))
 }

@@ -77,12 +77,36 @@ func TestAKilledBrokerLosesNothingAndRepeatsNothingAcknowledged(t *testing.T) {
 	lone := Must(startSite(quickChecks...))(t)
 	broker := lone.brokers[0]
 	throughFault(t, *lone, func(s *scene, fault func()) {
-		keepTraffic(s, s.producer(s.newTopic("", trafficQueues)), nil, fault)
+		keepTraffic(s, s.producer(s.newTopicForOwnRetries(trafficQueues)), nil, fault)
 	}, func() *process.Server {
 		broker.Kill()
 		require.NoError(t, broker.Start())
 		return broker
 	})
+}
+
+func TestASendThatTimesOutIsStoredOnce(t *testing.T) {
+	troupeOnly(t, "stores every attempt")
+	t.Parallel()
+	const sends, requestTimeout = 4, 3 * time.Second
+	eachClient(t, shared, func(s *scene) {
+		port := s.mapPort()
+		p, a := s.producer(s.newTopicForOwnRetries(1)), newAudit()
+		p.sendTexts("on purpose", "on purpose")
+		port.replies.Lock()
+		time.AfterFunc(requestTimeout+time.Second, port.replies.Unlock)
+		sendAtOnce(p, a, sends)
+		assert.Len(s, a.sentBodies(), sends)
+		assert.ElementsMatch(s, append(a.sentBodies(), "on purpose", "on purpose"), s.stored(s, p.topic, 1))
+	})
+}
+
+// newTopicForOwnRetries creates a topic on which the retries that the client itself makes are stored once.
+func (s *scene) newTopicForOwnRetries(queues int) string {
+	if s.driver.name == "python" {
+		return s.newTopicWith("+dedup.window=2m", queues)
+	}
+	return s.newTopic("", queues)
 }
 
 // throughFault runs a scenario in every language. When they have all called their fault function,
@@ -129,7 +153,7 @@ func keepTraffic(s *scene, p producer, others []string, fault func()) {
 	for _, body := range append(others, "delayed", "committed later") {
 		a.noteSent(body)
 	}
-	stopSending := s.repeat(func() { sendOne(p, a) })
+	stopSending := s.repeat(func() { sendAtOnce(p, a, 3) })
 	stopConsuming := s.repeat(func() { consumeBatch(polling, a) })
 	s.eventually(func(t *assert.CollectT) { assert.Greater(t, a.deliveredCount(), enough) })
 	pushed.await(enough)
@@ -150,7 +174,9 @@ func keepTraffic(s *scene, p producer, others []string, fault func()) {
 	})
 	time.Sleep(shortInvisible + time.Second) // until the last acknowledged message would have returned
 	stopConsuming()
-	assert.Empty(s, a.surplus(s.stored(s, p.topic, trafficQueues)), "came back although acknowledged")
+	stored := s.stored(s, p.topic, trafficQueues)
+	assert.Empty(s, a.surplus(stored), "came back although acknowledged")
+	assert.Empty(s, repeated(stored), "stored twice")
 }
 
 // repeat does a step ten times a second, at most, until it is stopped or the scene ends.
@@ -169,10 +195,16 @@ func (s *scene) repeat(step func()) (stop func()) {
 	}
 }
 
-func sendOne(p producer, a *audit) {
-	body := Unique("order")
-	if _, err := p.trySend(text(body)); err == nil {
-		a.noteSent(body)
+func sendAtOnce(p producer, a *audit, count int) {
+	var sending sync.WaitGroup
+	defer sending.Wait()
+	for range count {
+		sending.Go(func() {
+			body := Unique("order")
+			if _, err := p.trySend(text(body)); err == nil {
+				a.noteSent(body)
+			}
+		})
 	}
 }
 

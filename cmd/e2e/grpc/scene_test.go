@@ -63,13 +63,22 @@ func (s *scene) eventually(check func(*assert.CollectT)) {
 // newTopic creates a topic on the site's brokers. Its kind is a value of message.type, or "" for none.
 func (s *scene) newTopic(kind string, queues int) string {
 	s.Helper()
+	if kind == "" {
+		return s.newTopicWith("", queues)
+	}
+	return s.newTopicWith("+message.type="+kind, queues)
+}
+
+// newTopicWith takes attributes as mqadmin does.
+func (s *scene) newTopicWith(attributes string, queues int) string {
+	s.Helper()
 	topic, count := Unique("topic"), strconv.Itoa(queues)
 	fields := rmqclient.Fields{
 		"topic": topic, "defaultTopic": "TBW102", "perm": "6", "readQueueNums": count, "writeQueueNums": count,
 		"topicFilterType": "SINGLE_TAG", "topicSysFlag": "0", "order": "false",
 	}
-	if kind != "" {
-		fields["attributes"] = "+message.type=" + kind
+	if attributes != "" {
+		fields["attributes"] = attributes
 	}
 	require.NoError(s, s.administer(codeUpdateTopic, fields, nil))
 	s.awaitRoute(topic)
