@@ -94,12 +94,14 @@ stop the brokers and run troupe broker forget.`,
 
 func (d drainJSON) write(r *display.Report) {
 	r.Line("Broker %s is %s.", d.Broker, display.Either(d.Draining, "draining", "in service"))
+	if d.Draining {
+		r.Line("RocketMQ's clients may send to it for 30 s after the drain began.")
+	}
 	if len(d.SoleTopics) > 0 {
 		r.Line("No other broker takes messages for: %s.", strings.Join(d.SoleTopics, ", "))
 	}
 	if !d.LastMessageAt.IsZero() {
-		r.Line("Its last message came %s.%s", display.FromNow(d.LastMessageAt),
-			display.OnlyIf(d.Draining, " RocketMQ's clients may send to it for 30 s after the drain began."))
+		r.Line("Its last message came %s.", display.FromNow(d.LastMessageAt))
 	}
 	r.Gap()
 	if len(d.Groups) > 0 {
