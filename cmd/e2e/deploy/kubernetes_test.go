@@ -35,17 +35,18 @@ func newRelease(t *testing.T, name string) *release {
 }
 
 // helm installs or upgrades. The chart's two waits are cut to what the stand-ins' DNS and Services need.
-func (r *release) helm(values string) error {
+func (r *release) helm(values string, flags ...string) error {
 	const lookUpInterval, margin = 10 * time.Second, 2 * time.Second
 	waits := fmt.Sprintf("--set=preStopSeconds=2,nameServers.warmUpSeconds=%.0f", (*dnsCache + lookUpInterval + margin).Seconds())
-	_, err := output(r.command("helm", "upgrade", "--install", "mq", chart, withImage, waits, valuesFile(r.t, values)))
+	args := []string{"upgrade", "--install", "mq", chart, withImage, waits, valuesFile(r.t, values)}
+	_, err := output(r.command("helm", append(args, flags...)...))
 	return err
 }
 
 // apply installs or upgrades, and waits until every pod is up to date and ready.
 func (r *release) apply(values string) {
 	r.t.Helper()
-	require.NoError(r.t, r.helm(values))
+	require.NoError(r.t, r.helm(values, "--wait"))
 	r.awaitRollout()
 }
 
@@ -218,6 +219,12 @@ func TestChangingARunningCluster(t *testing.T) {
 	awaitMembers(t, r.operator(), "broker-a", 3)
 
 	assert.Contains(t, troupe("consume", topic, "--group", "billing", "--count", "1"), "order 42")
-	troupe("doctor")
+
+	step(t, "removing a group")
+	assert.Contains(t, troupe("broker", "drain", "broker-b", "--json"), `"empty":true`)
+	r.apply("")
+	eventually(t, func(c *assert.CollectT) { Must(r.operator().troupe("broker", "forget", "broker-b"))(c) })
+	eventually(t, func(c *assert.CollectT) { Must(r.operator().troupe("doctor"))(c) })
+	assert.Contains(t, r.kubectl("get", "pvc"), "data-mq-broker-b-0")
 	assert.Equal(t, secret, Must(r.kubelet.secret("mq-auth"))(t))
 }

@@ -59,7 +59,7 @@ func forOneClient[Option ~func(*Options), Options any](option Option) Option {
 	}
 }
 
-// load is a producer and a push consumer of the official Go client, on a topic of one voting group.
+// load is a producer and a push consumer of the official Go client, on a topic of one broker group.
 // A message's body is its id.
 type load struct {
 	t        *testing.T
@@ -253,23 +253,24 @@ func createTopic(t *testing.T, in *container) {
 	Must(in.troupe("topic", "create", topic, "--queues", strconv.Itoa(queues)))(t)
 }
 
-// awaitMembers waits until `troupe cluster status` shows a group with so many voters, all ok, and returns the leader's name.
+// awaitMembers waits until `troupe cluster status` shows a group with so many replicas, all ok, and returns the leader's name, if it has one.
 func awaitMembers(t *testing.T, in *container, group string, count int, flags ...string) (leader string) {
 	t.Helper()
 	eventually(t, func(c *assert.CollectT) {
 		status := Must(in.troupe(append([]string{"cluster", "status", group, "--json"}, flags...)...))(c)
 		require.Equal(c, count, strings.Count(status, "\n"), status)
-		leader = ""
+		leaders := 0
 		for line := range strings.Lines(status) {
 			var member struct{ Member, Role, Problem string }
 			require.NoError(c, json.Unmarshal([]byte(line), &member))
 			require.Empty(c, member.Problem, status)
-			require.Contains(c, []string{"leader", "follower"}, member.Role, status)
-			if member.Role == "leader" {
+			require.Contains(c, []string{"leader", "follower", "master", "slave"}, member.Role, status)
+			if member.Role == "leader" || member.Role == "master" {
 				leader = member.Member
+				leaders++
 			}
 		}
-		require.NotEmpty(c, leader, status)
+		require.Equal(c, 1, leaders, status)
 	})
 	return leader
 }

@@ -59,44 +59,58 @@ type machine struct {
 	host *host
 }
 
-// site is the set-up of docs/cluster.md: two name servers and a voting group of three.
+// site is a set-up of docs/cluster.md: two name servers, and the members of broker-a.
 type site struct {
+	t                    *testing.T
+	all                  *containers
 	nameServers, members []*machine
 	access               access
 }
 
-func startRelease1(t *testing.T) *site {
-	all, s := newContainers(t), new(site)
-	add := func(name, role string) *machine {
-		spec := containerSpec{name: name, user: "1000", command: []string{"troupe", "start", role, "-c", "/etc/troupe.conf", "--data", "/srv/data"},
-			volumes: map[string]string{"/srv": Must(os.MkdirTemp(work, name))(t)}}
-		return &machine{t: t, all: all, spec: spec, host: Must(newHost())(t)}
-	}
+// newSite starts the name servers, with release 1.
+func newSite(t *testing.T) *site {
+	s := &site{t: t, all: newContainers(t)}
 	for i := range 2 {
-		m := add(fmt.Sprint("namesrv", i), "namesrv")
+		m := s.newMachine(fmt.Sprint("namesrv", i), "namesrv")
 		s.nameServers = append(s.nameServers, m)
 		s.access.nameServers = append(s.access.nameServers, m.host.address.String()+":9876")
 	}
+	for _, m := range s.nameServers {
+		s.install(m, "bindAddress=0.0.0.0")
+	}
+	return s
+}
+
+func (s *site) newMachine(name, role string) *machine {
+	spec := containerSpec{name: name, user: "1000", command: []string{"troupe", "start", role, "-c", "/etc/troupe.conf", "--data", "/srv/data"},
+		volumes: map[string]string{"/srv": Must(os.MkdirTemp(work, name))(s.t)}}
+	return &machine{t: s.t, all: s.all, spec: spec, host: Must(newHost())(s.t)}
+}
+
+// install starts release 1 on a machine, with these lines as its file.
+func (s *site) install(m *machine, lines ...string) {
+	m.spec.files = map[string][]byte{"/etc/troupe.conf": []byte(strings.Join(lines, "\n"))}
+	m.spec.env = []string{"PATH=/usr/local/bin:" + os.Getenv("PATH"), "NAMESRV_ADDR=" + strings.Join(s.access.nameServers, ";")}
+	m.start(release1())
+}
+
+func (s *site) installBroker(m *machine, group string, lines ...string) {
+	s.install(m, append(lines, "brokerName="+group, "brokerIP1="+m.host.address.String())...)
+}
+
+// startVotingGroup gives a new site three members of release 1, and the topic.
+func startVotingGroup(t *testing.T) *site {
+	s := newSite(t)
 	var peers []string
 	for i := range 3 {
-		m := add(fmt.Sprint("n", i), "broker")
+		m := s.newMachine(fmt.Sprint("n", i), "broker")
 		s.members = append(s.members, m)
 		peers = append(peers, fmt.Sprintf("%s-%s:40911", m.spec.name, m.host.address))
 	}
-	list := strings.Join(s.access.nameServers, ";")
-	start := func(m *machine, lines ...string) {
-		m.spec.files = map[string][]byte{"/etc/troupe.conf": []byte(strings.Join(lines, "\n"))}
-		m.spec.env = []string{"PATH=/usr/local/bin:" + os.Getenv("PATH"), "NAMESRV_ADDR=" + list}
-		m.start(release1())
-	}
-	for _, m := range s.nameServers {
-		start(m, "bindAddress=0.0.0.0")
-	}
 	for _, m := range s.members {
-		start(m, "brokerName=broker-a", "brokerIP1="+m.host.address.String(), "namesrvAddr="+list,
-			"enableDLegerCommitLog=true", "dLegerPeers="+strings.Join(peers, ";"), "dLegerSelfId="+m.spec.name)
+		s.installBroker(m, "broker-a", "enableDLegerCommitLog=true", "dLegerPeers="+strings.Join(peers, ";"), "dLegerSelfId="+m.spec.name)
 	}
-	s.awaitOK(t)
+	s.awaitOK()
 	createTopic(t, s.operator())
 	return s
 }
@@ -119,11 +133,11 @@ func (m *machine) folder(name string) string { return filepath.Join(m.spec.volum
 func (s *site) operator() *container { return s.nameServers[0].container }
 
 // awaitOK waits until every name server shows every member as ok, and returns the leader.
-func (s *site) awaitOK(t *testing.T) (leader *machine, followers []*machine) {
-	t.Helper()
+func (s *site) awaitOK() (leader *machine, followers []*machine) {
+	s.t.Helper()
 	var name string
 	for i, m := range s.nameServers {
-		name = awaitMembers(t, m.container, "broker-a", len(s.members), "-n", s.access.nameServers[i])
+		name = awaitMembers(s.t, m.container, "broker-a", len(s.members), "-n", s.access.nameServers[i])
 	}
 	for _, m := range s.members {
 		if m.spec.name == name {
@@ -142,25 +156,30 @@ func (s *site) replicas() (all []*container) {
 	return all
 }
 
-// upgradeAllButOne takes the steps of docs/upgrading.md up to the trial, in which a new member leads and an old one follows.
-func (s *site) upgradeAllButOne(t *testing.T, load *load) (old *machine, upgraded []*machine) {
-	step(t, "upgrading the name servers")
+func (s *site) restartNameServers(program string) {
+	step(s.t, "restarting the name servers with %s", filepath.Base(program))
 	for _, m := range s.nameServers {
-		m.restart(thisRelease())
-		s.awaitOK(t)
+		m.restart(program)
+		s.awaitOK()
 	}
-	leader, followers := s.awaitOK(t)
+}
+
+// upgradeAllButOne takes the steps of docs/upgrading.md up to the trial, in which a new member leads and an old one follows.
+func (s *site) upgradeAllButOne(load *load) (old *machine, upgraded []*machine) {
+	t := s.t
+	s.restartNameServers(thisRelease())
+	leader, followers := s.awaitOK()
 	first, old := followers[0], followers[1]
 	step(t, "upgrading %s", first.name)
 	first.restart(thisRelease())
-	s.awaitOK(t)
+	s.awaitOK()
 	load.awaitSends()
 	load.requireNoFailureAfter(0)
 
 	step(t, "moving the lead from %s to %s, and upgrading %[1]s", leader.name, first.name)
 	Must(s.operator().troupe("cluster", "transfer", "broker-a", first.name))(t)
 	leader.restart(thisRelease())
-	s.awaitOK(t)
+	s.awaitOK()
 	load.awaitSends()
 	step(t, "%d sends have failed; the trial begins", len(load.failed()))
 	time.Sleep(routeInterval)
@@ -168,28 +187,28 @@ func (s *site) upgradeAllButOne(t *testing.T, load *load) (old *machine, upgrade
 }
 
 // stepBack puts release 1 on a member again, on a new folder.
-func (s *site) stepBack(t *testing.T, m *machine) {
-	step(t, "taking %s back to release 1", m.name)
+func (s *site) stepBack(m *machine) {
+	step(s.t, "taking %s back to release 1", m.name)
 	m.shutDown()
-	require.NoError(t, os.Rename(m.folder("data"), m.folder("data-format-2")))
+	require.NoError(s.t, os.Rename(m.folder("data"), m.folder("data-format-2")))
 	m.start(release1())
-	s.awaitOK(t)
+	s.awaitOK()
 }
 
 func TestUpgradingAVotingGroupWithAStepBack(t *testing.T) {
 	t.Parallel()
-	s := startRelease1(t)
+	s := startVotingGroup(t)
 	load := startLoad(t, s.access)
 	Must(s.operator().troupe("backup", "/srv/backup"))(t)
-	old, upgraded := s.upgradeAllButOne(t, load)
+	old, upgraded := s.upgradeAllButOne(load)
 	failedBefore := len(load.failed())
 
-	s.stepBack(t, upgraded[1])
+	s.stepBack(upgraded[1])
 	load.awaitSends()
 	step(t, "upgrading %s again, and then %s", upgraded[1].name, old.name)
 	for _, m := range []*machine{upgraded[1], old} {
 		m.restart(thisRelease())
-		s.awaitOK(t)
+		s.awaitOK()
 		load.awaitSends()
 	}
 	Must(s.operator().troupe("cluster", "transfer", "broker-a", old.name))(t)
@@ -205,18 +224,56 @@ func TestUpgradingAVotingGroupWithAStepBack(t *testing.T) {
 
 func TestTakingAVotingGroupAllTheWayBack(t *testing.T) {
 	t.Parallel()
-	s := startRelease1(t)
+	s := startVotingGroup(t)
 	load := startLoad(t, s.access)
-	old, upgraded := s.upgradeAllButOne(t, load)
+	old, upgraded := s.upgradeAllButOne(load)
 
 	Must(s.operator().troupe("cluster", "transfer", "broker-a", old.name))(t)
 	for _, m := range upgraded {
-		s.stepBack(t, m)
+		s.stepBack(m)
 	}
-	step(t, "taking the name servers back")
-	for _, m := range s.nameServers {
-		m.restart(release1())
-		s.awaitOK(t)
+	s.restartNameServers(release1())
+	load.finish(fromEach(s.replicas()...))
+}
+
+func TestUpgradingAMasterAndItsSlaveAndThenMovingBack(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	troupe := func(args ...string) string {
+		t.Helper()
+		return Must(s.operator().troupe(args...))(t)
+	}
+	master, slave := s.newMachine("master", "broker"), s.newMachine("slave", "broker")
+	s.members = []*machine{master, slave}
+	s.installBroker(master, "broker-a")
+	s.installBroker(slave, "broker-a", "brokerRole=SLAVE", "brokerId=1")
+	s.awaitOK()
+	createTopic(t, s.operator())
+	load := startLoad(t, s.access)
+
+	s.restartNameServers(thisRelease())
+	slave.restart(thisRelease())
+	s.awaitOK()
+	load.awaitSends()
+	s.stepBack(slave)
+	load.awaitSends()
+	load.requireNoFailureAfter(0)
+	for _, m := range []*machine{slave, master} {
+		m.restart(thisRelease())
+		s.awaitOK()
 	}
 	load.finish(fromEach(s.replicas()...))
+
+	step(t, "moving to a new broker of release 1")
+	s.installBroker(s.newMachine("other", "broker"), "broker-b")
+	awaitMembers(t, s.operator(), "broker-b", 1)
+	createTopic(t, s.operator())
+	eventually(t, func(c *assert.CollectT) {
+		assert.Contains(c, Must(s.operator().troupe("broker", "drain", "broker-a", "--json"))(c), `"empty":true`)
+	})
+	troupe("send", topic, "after the move")
+	master.shutDown()
+	slave.shutDown()
+	troupe("broker", "forget", "broker-a")
+	eventually(t, func(c *assert.CollectT) { assert.Contains(c, load.inbox.Bodies(), "after the move") })
 }
