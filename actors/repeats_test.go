@@ -172,3 +172,9 @@ func TestSendsThatWaitForTheWindowKeepTheirOrder(t *testing.T) {
 		require.Equal(r, []int64{0, 2, 3}, []int64{repeat.stored(), fresh.stored(), behind.stored()})
 	})
 }
+
+func TestAMasterThatLacksReplicasDoesNotAnswerAProbe(t *testing.T) {
+	run(t, func(r *testNode) {
+		r.begin(&messages.Send{}).refused(messages.Error_UNAVAILABLE)
+	}, func(r *testNode) { r.settings.SyncMaster, r.settings.InSync.MinReplicas = true, 2 })
+}

@@ -29,6 +29,8 @@ func languageOf(ctx context.Context) language {
 	switch {
 	case name == "HTTP": // what the Node client calls itself
 		return languageNode
+	case name == "GO": // what the Go client calls itself
+		return languageGo
 	case name == "" || len(name) > maxLanguageBytes:
 		return "OTHER"
 	}

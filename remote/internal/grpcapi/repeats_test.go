@@ -60,8 +60,8 @@ func TestAnIDThatMayNameTwoSendsIsStoredTwice(t *testing.T) {
 	assert.EqualValues(t, 2, n.stored("orders"))
 	assert.EqualValues(t, 1, n.stored("payments"))
 
-	n.user("one container", "x-mq-language", "GOLANG").send(order)
-	n.user("another", "x-mq-language", "GOLANG").send(order)
+	n.user("one container", "x-mq-language", "GO").send(order)
+	n.user("another", "x-mq-language", "GO").send(order)
 	assert.EqualValues(t, 4, n.stored("orders"))
 }
 

@@ -216,7 +216,7 @@ func TestGoHearsOfAFailedAcknowledgementAsAnError(t *testing.T) {
 		return messages.Errorf(messages.Error_INTERNAL, "the disk has failed")
 	})
 	request := &v2.AckMessageRequest{Topic: orders, Group: orders, Entries: []*v2.AckMessageEntry{{ReceiptHandle: "t.0.0.1000.a"}}}
-	_, err := s.AckMessage(from(t.Context(), "go", headerLanguage, "GOLANG"), request)
+	_, err := s.AckMessage(from(t.Context(), "go", headerLanguage, "GO"), request)
 	assert.Equal(t, codes.Unavailable, grpcstatus.Code(err))
 	reply, err := s.AckMessage(from(t.Context(), "java", headerLanguage, "JAVA"), request)
 	require.NoError(t, err)
