@@ -20,6 +20,7 @@ type leaderState struct {
 	// proposeTerm is the one in which the writer may propose, or 0. writerTerm is the same from
 	// the moment the writer is told, and lastLedTerm is the last in which it was.
 	proposeTerm, writerTerm, lastLedTerm uint64
+	ledSince                             time.Time
 	writerStarts                         int
 	transfer                             *leaderTransfer
 	appliedIndex                         uint64
@@ -53,6 +54,7 @@ func (m *member) startWriter() {
 	start := m.writerStarts
 	m.ask(m.Reput, &local.Lead{Opening: m.opened.Number, Term: term}, 0, func(proto.Message) {
 		if m.writerTerm > 0 && m.writerStarts == start {
+			m.ledSince = m.ctx.Now()
 			m.proposeTerm, m.nextHandOverAt = term, m.ctx.Now().Add(newLeaderPause)
 			m.caughtUp, m.nextRetireAt = true, time.Time{}
 			for _, p := range m.peers {

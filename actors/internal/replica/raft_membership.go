@@ -115,6 +115,19 @@ func (m *member) promoteLearners() {
 // onLeaderRequest takes the requests that only a leader can.
 func (m *member) onLeaderRequest(request proto.Message) {
 	answer := m.pending.Defer(m.ctx)
+	_, admits := request.(*messages.Admit)
+	// A new leader has heard only from those who elected it, and would take the others to be down.
+	if wait := firstAnswersTime - m.ctx.Since(m.ledSince); wait > 0 && !admits {
+		m.after(wait, func() {
+			m.serveAsLeader(request, answer)
+			m.scheduleReady()
+		})
+		return
+	}
+	m.serveAsLeader(request, answer)
+}
+
+func (m *member) serveAsLeader(request proto.Message, answer func(proto.Message)) {
 	if m.proposeTerm == 0 || m.transfer != nil {
 		answer(m.View.Leadership().Refusal())
 		return

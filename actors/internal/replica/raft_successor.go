@@ -13,6 +13,8 @@ import (
 const (
 	// A new leader listens to the others for this long before it looks for a better one.
 	newLeaderPause = time.Second
+	// firstAnswersTime is for every running member to answer a new leader's heartbeat.
+	firstAnswersTime = 2 * heartbeatTicks * tick
 	// A successor must apply the whole log before it takes a send, so it may lack no more than this of what is committed.
 	nearBytes = 16 << 20
 	// A member that answers every heartbeat is heard more often than this.
