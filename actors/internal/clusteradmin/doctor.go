@@ -190,6 +190,7 @@ func (d *doctor) checkReplicas(node *messages.Overview_Broker) {
 	} else if problem != "" {
 		d.find(messages.Diagnosis_Finding_REPLICA_LAG, false, "It is not in step with its group: "+problem+".", "See `troupe cluster status`, and check that the replication ports can reach each other.")
 	}
+	before := len(d.findings)
 	for _, other := range node.Replicas.GetOthers() {
 		if node.Id != 0 || other.InTouch && other.LagBytes < replicaLagBytes {
 			continue
@@ -199,6 +200,10 @@ func (d *doctor) checkReplicas(node *messages.Overview_Broker) {
 			problem = fmt.Sprintf("Its replica at %s does not answer.", other.Address)
 		}
 		d.find(messages.Diagnosis_Finding_REPLICA_LAG, false, problem, "Start that replica, or check its disk and network. Until it has caught up, fewer machines have each message.")
+	}
+	if risk := node.Replicas.GetRisk(); risk != "" && len(d.findings) == before {
+		d.find(messages.Diagnosis_Finding_REPLICA_LAG, false, "Its voting group would not survive the loss of a member: "+risk+".",
+			"Start the members that are down, and let them catch up. A group needs three voters to lose one; `troupe cluster add` makes another.")
 	}
 }
 

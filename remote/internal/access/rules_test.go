@@ -66,7 +66,7 @@ func TestEveryTypeIsDeniedUnlessARuleAllowsIt(t *testing.T) {
 	assert.ElementsMatch(t, admin, allowed(g.from(netip.MustParseAddr("192.168.0.9"), "", "").Caller))
 	assert.ElementsMatch(t, admin, allowed(g.from(netip.MustParseAddr("172.16.2.9"), "operator", "").Caller))
 	node := allowed(g.Node(elsewhere))
-	assert.ElementsMatch(t, node, append(admin, strings.Fields("Register Unregister SyncSubscribers FindSubscriber Fetch Yield MasterSeen AdoptOffsets ChangeLiveSettings Raft Hello Admit ReadLog GetHistory ForwardUserChange GetSharedUsers")...))
+	assert.ElementsMatch(t, node, append(admin, strings.Fields("Register Unregister SyncSubscribers FindSubscriber Fetch Yield MasterSeen AdoptOffsets ChangeLiveSettings Raft Hello Admit ReadLog GetHistory ForwardUserChange GetSharedUsers ForLeader")...))
 	for _, name := range node {
 		kind, err := protoregistry.GlobalTypes.FindMessageByName(protoreflect.FullName("troupe.v1." + name))
 		require.NoError(t, err)
