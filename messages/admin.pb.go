@@ -284,6 +284,8 @@ type Runtime struct {
 	Damage []string `protobuf:"bytes,16,rep,name=damage,proto3" json:"damage,omitempty"`
 	// Why it takes no messages though it should, such as a disk that is full or failing.
 	Fault string `protobuf:"bytes,17,opt,name=fault,proto3" json:"fault,omitempty"`
+	// The fault is only that the disk is full, so consumers are served.
+	OnlyFull bool `protobuf:"varint,18,opt,name=only_full,json=onlyFull,proto3" json:"only_full,omitempty"`
 	// What keeps a nearly full disk from being freed. Only a master or a leader knows.
 	SpaceHolders string `protobuf:"bytes,45,opt,name=space_holders,json=spaceHolders,proto3" json:"space_holders,omitempty"`
 	// Those of the last three days.
@@ -441,6 +443,13 @@ func (x *Runtime) GetFault() string {
 		return x.Fault
 	}
 	return ""
+}
+
+func (x *Runtime) GetOnlyFull() bool {
+	if x != nil {
+		return x.OnlyFull
+	}
+	return false
 }
 
 func (x *Runtime) GetSpaceHolders() string {
@@ -2886,7 +2895,7 @@ const file_troupe_v1_admin_proto_rawDesc = "" +
 	"\n" +
 	"GetRuntime:\v\x8a\xb5\x18\a\n" +
 	"\x01\x03\x10\n" +
-	" \x05\"\xbc\x06\n" +
+	" \x05\"\xd9\x06\n" +
 	"\aRuntime\x12\x1d\n" +
 	"\n" +
 	"started_ms\x18\x01 \x01(\x03R\tstartedMs\x12\x15\n" +
@@ -2908,7 +2917,8 @@ const file_troupe_v1_admin_proto_rawDesc = "" +
 	"\x11timers_overdue_ms\x18\x0e \x01(\x03R\x0ftimersOverdueMs\x12!\n" +
 	"\fretention_ms\x18\x0f \x01(\x03R\vretentionMs\x12\x16\n" +
 	"\x06damage\x18\x10 \x03(\tR\x06damage\x12\x14\n" +
-	"\x05fault\x18\x11 \x01(\tR\x05fault\x12#\n" +
+	"\x05fault\x18\x11 \x01(\tR\x05fault\x12\x1b\n" +
+	"\tonly_full\x18\x12 \x01(\bR\bonlyFull\x12#\n" +
 	"\rspace_holders\x18- \x01(\tR\fspaceHolders\x12:\n" +
 	"\rforced_losses\x18. \x03(\v2\x15.troupe.v1.ForcedLossR\fforcedLosses\x12\x1c\n" +
 	"\toversized\x187 \x03(\tR\toversized\x1aj\n" +

@@ -35,6 +35,9 @@ type HTTPOptions struct {
 	Actors                         func() *messages.Actors
 	// Stopping, if set, reports whether the node has been told to stop, and so is not ready.
 	Stopping func() bool
+	// Balanced: clients reach the broker through a load balancer. A full disk then leaves it ready,
+	// since all members fill together, and only their consumers can make room.
+	Balanced bool
 	// Hosts are the names, besides localhost and IP addresses, by which a browser may address the console.
 	Hosts    []string
 	Profiles bool
@@ -116,7 +119,7 @@ func (opts HTTPOptions) ready(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if runtime, _ := answer.(*messages.Runtime); runtime.GetFault() != "" {
+	if runtime, _ := answer.(*messages.Runtime); runtime.GetFault() != "" && (!runtime.OnlyFull || !opts.Balanced) {
 		return errors.New(runtime.Fault)
 	}
 	answer, err = opts.Broker(ctx, &messages.GetReplicas{})

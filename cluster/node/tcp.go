@@ -122,7 +122,7 @@ func (t *tcpNetwork) serveHTTP(n *Node) {
 	}
 	options := remote.HTTPOptions{Actors: func() *messages.Actors { return actors.ListActors(n.System) }, Stopping: n.stopping.Load, Log: t.log}
 	if n.Broker != nil {
-		options.Broker = asker(n.Broker.PID)
+		options.Broker, options.Balanced = asker(n.Broker.PID), n.Settings.Broker.GroupAddress != ""
 	}
 	if n.Registry != nil {
 		options.Registry = asker(n.Registry)

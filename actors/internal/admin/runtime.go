@@ -42,6 +42,7 @@ func (j *job) runtime() {
 		LogStart: store.Log.Start(), LogSynced: store.Log.Synced(), LogEnd: store.Log.End(),
 		RetentionMs: j.view.Settings().Retention.Milliseconds(), Damage: store.Log.Losses(listedDamage)}
 	figures.Fault = strings.ToValidUTF8(cmp.Or(j.view.StoreFault(), j.view.Disk().NoRoom), "?")
+	figures.OnlyFull = figures.Fault != "" && j.view.StoreFault() == ""
 	figures.SpaceHolders, figures.ForcedLosses = j.view.Disk().SpaceHolders, j.view.RecentForcedLosses()
 	figures.Oversized = j.view.Meters.Oversized.List()
 	for range j.view.Topics.All() {
