@@ -30,7 +30,8 @@ const (
 	// A pull this close to the queue's end reads what was just written, from memory.
 	tailMessages = 512
 	// A slow reader that was sent to a slave which lacks its offset goes back to the master after this long.
-	outsideHold = time.Second
+	outsideHold  = time.Second
+	confirmPause = 5 * time.Millisecond
 )
 
 // pull is a Pull that has been checked. Its offset moves on past what does not match.
@@ -46,6 +47,8 @@ type pull struct {
 	// recentBytes is set if slow readers are sent to a slave.
 	recentBytes *int64
 	slow        bool
+	// endConfirmed: the queue has had every message that another replica may have served before this pull came.
+	endConfirmed bool
 }
 
 // onPull checks a pull, and then answers or holds it. guided is nil unless it has come through its group.
@@ -110,6 +113,8 @@ func (q *queue) try(p *pull) {
 		q.hold(p)
 	case outsideOnFollower:
 		q.ctx.Answer(p.asker, &messages.Pulled{Status: messages.Pulled_OFFSET_OVERFLOW_ONE, NextOffset: offset, MinOffset: start, MaxOffset: end})
+	case p.askedFor > end && !p.endConfirmed && q.hasReplicas():
+		q.confirmEnd(p, q.View.Opened().Reader.Log.End(), q.ctx.Now().Add(outsideHold))
 	case offset == end && p.askedFor > end:
 		q.reply(p, &messages.Pulled{Status: messages.Pulled_OFFSET_OVERFLOW_ONE, NextOffset: p.askedFor})
 	case offset > end && p.resumes:
@@ -127,6 +132,32 @@ func (q *queue) try(p *pull) {
 	default:
 		q.start(&read{asker: p.asker, slow: end-offset > tailMessages, run: p.read, then: p.deliver})
 	}
+}
+
+func (q *queue) hasReplicas() bool { return q.View.Leadership().Voting || q.View.Opened().Copied() }
+
+// confirmEnd tries a pull again once the queue has taken the log up to an offset. A reader that is past the queue's end
+// may have come from a replica that applied the last messages sooner, and must not be sent back for that.
+func (q *queue) confirmEnd(p *pull, logEnd int64, givesUp time.Time) {
+	switch {
+	case q.View.Opened().Readable() >= logEnd:
+		q.ctx.Later(func() { q.tryConfirmed(p) }) // the last entries may still be in the mailbox
+	case q.ctx.Now().Before(givesUp):
+		q.ctx.After(confirmPause, func() { q.confirmEnd(p, logEnd, givesUp) })
+	default:
+		q.reply(p, &messages.Pulled{Status: messages.Pulled_OFFSET_OVERFLOW_ONE, NextOffset: p.askedFor})
+	}
+}
+
+func (q *queue) tryConfirmed(p *pull) {
+	if q.deleted {
+		q.ctx.Answer(p.asker, catalog.NoTopic(q.topic))
+		return
+	}
+	q.followOpening()
+	p.endConfirmed = true
+	q.try(p)
+	p.endConfirmed = false // should it be held, for the next time
 }
 
 // read copies the pull's messages out of the log. It may run outside the actor.
