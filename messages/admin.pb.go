@@ -2870,13 +2870,13 @@ var File_troupe_v1_admin_proto protoreflect.FileDescriptor
 
 const file_troupe_v1_admin_proto_rawDesc = "" +
 	"\n" +
-	"\x15troupe/v1/admin.proto\x12\ttroupe.v1\x1a\x16troupe/v1/common.proto\x1a\x17troupe/v1/consume.proto\x1a\x17troupe/v1/members.proto\x1a\x17troupe/v1/request.proto\x1a\x19troupe/v1/retention.proto\"G\n" +
+	"\x15troupe/v1/admin.proto\x12\ttroupe.v1\x1a\x16troupe/v1/common.proto\x1a\x17troupe/v1/consume.proto\x1a\x17troupe/v1/members.proto\x1a\x17troupe/v1/request.proto\x1a\x19troupe/v1/retention.proto\"I\n" +
 	"\n" +
 	"GetTraffic\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x14\n" +
-	"\x05group\x18\x02 \x01(\tR\x05group:\r\x8a\xb5\x18\t\n" +
+	"\x05group\x18\x02 \x01(\tR\x05group:\x0f\x8a\xb5\x18\v\n" +
 	"\x01\x03\x10\n" +
-	"\x18\x04 \x02\"\xab\x03\n" +
+	"\x18\x04 \x020\x02\"\xab\x03\n" +
 	"\aTraffic\x128\n" +
 	"\vten_seconds\x18\x01 \x01(\v2\x17.troupe.v1.Traffic.SpanR\n" +
 	"tenSeconds\x12/\n" +
@@ -2950,24 +2950,24 @@ const file_troupe_v1_admin_proto_rawDesc = "" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x14\n" +
 	"\x05group\x18\x02 \x01(\tR\x05group\x12\x1a\n" +
 	"\bmessages\x18\x03 \x01(\x03R\bmessages\x12\x14\n" +
-	"\x05bytes\x18\x04 \x01(\x03R\x05bytes\"4\n" +
+	"\x05bytes\x18\x04 \x01(\x03R\x05bytes\"6\n" +
 	"\rGetTopicState\x12\x14\n" +
-	"\x05topic\x18\x01 \x01(\tR\x05topic:\r\x8a\xb5\x18\t\n" +
+	"\x05topic\x18\x01 \x01(\tR\x05topic:\x0f\x8a\xb5\x18\v\n" +
 	"\x01\x03\x10\n" +
-	"\x18\x01 \x02\"\x88\x01\n" +
+	"\x18\x01 \x020\x02\"\x88\x01\n" +
 	"\n" +
 	"TopicState\x12\x1f\n" +
 	"\vbroker_name\x18\x01 \x01(\tR\n" +
 	"brokerName\x12-\n" +
 	"\x06queues\x18\x02 \x03(\v2\x15.troupe.v1.QueueStateR\x06queues\x12*\n" +
-	"\x06stored\x18\x03 \x01(\v2\x12.troupe.v1.TrafficR\x06stored\"1\n" +
+	"\x06stored\x18\x03 \x01(\v2\x12.troupe.v1.TrafficR\x06stored\"3\n" +
 	"\n" +
 	"GetReaders\x12\x14\n" +
-	"\x05topic\x18\x01 \x01(\tR\x05topic:\r\x8a\xb5\x18\t\n" +
+	"\x05topic\x18\x01 \x01(\tR\x05topic:\x0f\x8a\xb5\x18\v\n" +
 	"\x01\x03\x10\n" +
-	"\x18\x01 \x02\"!\n" +
+	"\x18\x01 \x020\x02\"!\n" +
 	"\aReaders\x12\x16\n" +
-	"\x06groups\x18\x01 \x03(\tR\x06groups\"\x83\x02\n" +
+	"\x06groups\x18\x01 \x03(\tR\x06groups\"\x85\x02\n" +
 	"\vGetProgress\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x16\n" +
 	"\x06topics\x18\x02 \x03(\tR\x06topics\x12!\n" +
@@ -2977,9 +2977,9 @@ const file_troupe_v1_admin_proto_rawDesc = "" +
 	"\x06probes\x18\x05 \x03(\v2\".troupe.v1.GetProgress.ProbesEntryR\x06probes\x1a9\n" +
 	"\vProbesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\x05R\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01:\r\x8a\xb5\x18\t\n" +
+	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01:\x0f\x8a\xb5\x18\v\n" +
 	"\x01\x03\x10\n" +
-	"\x18\x04 \x04\"\xdd\x04\n" +
+	"\x18\x04 \x040\x02\"\xdd\x04\n" +
 	"\bProgress\x12\x1f\n" +
 	"\vbroker_name\x18\x01 \x01(\tR\n" +
 	"brokerName\x12%\n" +
@@ -3019,31 +3019,31 @@ const file_troupe_v1_admin_proto_rawDesc = "" +
 	"lag_before\x18\x01 \x01(\x03R\tlagBefore\x12+\n" +
 	"\x05claim\x18\x02 \x01(\v2\x15.troupe.v1.Pops.ClaimR\x05claim\x124\n" +
 	"\tpassed_by\x18\x03 \x03(\v2\x17.troupe.v1.SubscriptionR\bpassedBy\x12$\n" +
-	"\x0ein_flight_from\x18\x04 \x01(\x03R\finFlightFrom\"\x94\x01\n" +
+	"\x0ein_flight_from\x18\x04 \x01(\x03R\finFlightFrom\"\x96\x01\n" +
 	"\fCloneOffsets\x12\x1d\n" +
 	"\n" +
 	"from_group\x18\x01 \x01(\tR\tfromGroup\x12\x19\n" +
 	"\bto_group\x18\x02 \x01(\tR\atoGroup\x12\x14\n" +
 	"\x05topic\x18\x03 \x01(\tR\x05topic\x12'\n" +
-	"\x0fsubscribed_only\x18\x04 \x01(\bR\x0esubscribedOnly:\v\x8a\xb5\x18\a\n" +
+	"\x0fsubscribed_only\x18\x04 \x01(\bR\x0esubscribedOnly:\r\x8a\xb5\x18\t\n" +
 	"\x01\x03\x10\n" +
-	" \x05\"1\n" +
+	" \x050\x01\"3\n" +
 	"\fGetProducers\x12\x14\n" +
-	"\x05group\x18\x01 \x01(\tR\x05group:\v\x8a\xb5\x18\a\n" +
-	"\x01\x03\x10\t \x05\"\xb0\x01\n" +
+	"\x05group\x18\x01 \x01(\tR\x05group:\r\x8a\xb5\x18\t\n" +
+	"\x01\x03\x10\t \x050\x02\"\xb0\x01\n" +
 	"\tProducers\x12;\n" +
 	"\tproducers\x18\x01 \x03(\v2\x1d.troupe.v1.Producers.ProducerR\tproducers\x1af\n" +
 	"\bProducer\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12)\n" +
 	"\x06client\x18\x02 \x01(\v2\x11.troupe.v1.ClientR\x06client\x12\x19\n" +
-	"\bheard_ms\x18\x03 \x01(\x03R\aheardMs\"r\n" +
+	"\bheard_ms\x18\x03 \x01(\x03R\aheardMs\"t\n" +
 	"\x0fInspectConsumer\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x1b\n" +
 	"\tclient_id\x18\x02 \x01(\tR\bclientId\x12\x1f\n" +
 	"\vwith_stacks\x18\x03 \x01(\bR\n" +
-	"withStacks:\v\x8a\xb5\x18\a\n" +
+	"withStacks:\r\x8a\xb5\x18\t\n" +
 	"\x01\x03\x10\n" +
-	" \x05\"\xb5\t\n" +
+	" \x050\x02\"\xb5\t\n" +
 	"\x0eConsumerReport\x12C\n" +
 	"\bsettings\x18\x01 \x03(\v2'.troupe.v1.ConsumerReport.SettingsEntryR\bsettings\x12:\n" +
 	"\x05notes\x18\x02 \x03(\v2$.troupe.v1.ConsumerReport.NotesEntryR\x05notes\x12=\n" +
@@ -3087,13 +3087,13 @@ const file_troupe_v1_admin_proto_rawDesc = "" +
 	"\n" +
 	"NotesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"j\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"l\n" +
 	"\x10GetMemberOffsets\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x14\n" +
 	"\x05topic\x18\x02 \x01(\tR\x05topic\x12\x1b\n" +
-	"\tclient_id\x18\x03 \x01(\tR\bclientId:\r\x8a\xb5\x18\t\n" +
+	"\tclient_id\x18\x03 \x01(\tR\bclientId:\x0f\x8a\xb5\x18\v\n" +
 	"\x01\x03\x10\n" +
-	"\x18\x03 \x04\"\xcb\x01\n" +
+	"\x18\x03 \x040\x02\"\xcb\x01\n" +
 	"\rMemberOffsets\x129\n" +
 	"\amembers\x18\x01 \x03(\v2\x1f.troupe.v1.MemberOffsets.MemberR\amembers\x1a\x7f\n" +
 	"\x06Member\x12\x1b\n" +
@@ -3107,14 +3107,14 @@ const file_troupe_v1_admin_proto_rawDesc = "" +
 	"\x06queues\x18\x01 \x03(\v2\x1c.troupe.v1.HeldOffsets.QueueR\x06queues\x1aI\n" +
 	"\x05Queue\x12(\n" +
 	"\x04name\x18\x01 \x01(\v2\x14.troupe.v1.QueueNameR\x04name\x12\x16\n" +
-	"\x06offset\x18\x02 \x01(\x03R\x06offset\"p\n" +
+	"\x06offset\x18\x02 \x01(\x03R\x06offset\"r\n" +
 	"\x0fConsumeDirectly\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x1b\n" +
 	"\tclient_id\x18\x02 \x01(\tR\bclientId\x12\x1d\n" +
 	"\n" +
-	"log_offset\x18\x03 \x01(\x03R\tlogOffset:\v\x8a\xb5\x18\a\n" +
+	"log_offset\x18\x03 \x01(\x03R\tlogOffset:\r\x8a\xb5\x18\t\n" +
 	"\x01\x03\x10\n" +
-	" \x05\"{\n" +
+	" \x050\x02\"{\n" +
 	"\rHandleMessage\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x1b\n" +
 	"\tclient_id\x18\x02 \x01(\tR\bclientId\x12\x1f\n" +

@@ -318,27 +318,27 @@ var File_troupe_v1_assignment_proto protoreflect.FileDescriptor
 
 const file_troupe_v1_assignment_proto_rawDesc = "" +
 	"\n" +
-	"\x1atroupe/v1/assignment.proto\x12\ttroupe.v1\x1a\x17troupe/v1/members.proto\x1a\x18troupe/v1/policies.proto\x1a\x17troupe/v1/request.proto\"\xc8\x01\n" +
+	"\x1atroupe/v1/assignment.proto\x12\ttroupe.v1\x1a\x17troupe/v1/members.proto\x1a\x18troupe/v1/policies.proto\x1a\x17troupe/v1/request.proto\"\xca\x01\n" +
 	"\rGetAssignment\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x14\n" +
 	"\x05topic\x18\x02 \x01(\tR\x05topic\x12\x1b\n" +
 	"\tclient_id\x18\x03 \x01(\tR\bclientId\x12%\n" +
 	"\x0eclient_address\x18\x04 \x01(\tR\rclientAddress\x12\x1a\n" +
 	"\bstrategy\x18\x05 \x01(\tR\bstrategy\x12\x1c\n" +
-	"\tbroadcast\x18\x06 \x01(\bR\tbroadcast:\r\x8a\xb5\x18\t\n" +
-	"\x01\x03\x10\r\x18\x03 \x04\"j\n" +
+	"\tbroadcast\x18\x06 \x01(\bR\tbroadcast:\x0f\x8a\xb5\x18\v\n" +
+	"\x01\x03\x10\r\x18\x03 \x040\x02\"j\n" +
 	"\n" +
 	"Assignment\x12,\n" +
 	"\x06queues\x18\x01 \x03(\v2\x14.troupe.v1.QueueNameR\x06queues\x12\x10\n" +
 	"\x03pop\x18\x02 \x01(\bR\x03pop\x12\x1c\n" +
-	"\tundecided\x18\x03 \x01(\bR\tundecided\"u\n" +
+	"\tundecided\x18\x03 \x01(\bR\tundecided\"w\n" +
 	"\x0eSetConsumeMode\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x14\n" +
 	"\x05topic\x18\x02 \x01(\tR\x05topic\x12*\n" +
-	"\x04mode\x18\x03 \x01(\v2\x16.troupe.v1.ConsumeModeR\x04mode:\v\x8a\xb5\x18\a\n" +
-	"\x01\x03\x10\x02 \x05\"\x1e\n" +
-	"\x0fGetConsumeModes:\v\x8a\xb5\x18\a\n" +
-	"\x01\x03\x10\r \x05\"?\n" +
+	"\x04mode\x18\x03 \x01(\v2\x16.troupe.v1.ConsumeModeR\x04mode:\r\x8a\xb5\x18\t\n" +
+	"\x01\x03\x10\x02 \x050\x01\" \n" +
+	"\x0fGetConsumeModes:\r\x8a\xb5\x18\t\n" +
+	"\x01\x03\x10\r \x050\x02\"?\n" +
 	"\fConsumeModes\x12/\n" +
 	"\x05modes\x18\x01 \x03(\v2\x19.troupe.v1.SetConsumeModeR\x05modesB%Z#github.com/troupemq/troupe/messagesb\x06proto3"
 

@@ -221,20 +221,20 @@ var File_troupe_v1_lookup_proto protoreflect.FileDescriptor
 
 const file_troupe_v1_lookup_proto_rawDesc = "" +
 	"\n" +
-	"\x16troupe/v1/lookup.proto\x12\ttroupe.v1\x1a\x17troupe/v1/request.proto\"8\n" +
+	"\x16troupe/v1/lookup.proto\x12\ttroupe.v1\x1a\x17troupe/v1/request.proto\":\n" +
 	"\n" +
 	"GetMessage\x12\x1d\n" +
 	"\n" +
-	"log_offset\x18\x01 \x01(\x03R\tlogOffset:\v\x8a\xb5\x18\a\n" +
-	"\x01\x03\x10\b \x02\"\xae\x01\n" +
+	"log_offset\x18\x01 \x01(\x03R\tlogOffset:\r\x8a\xb5\x18\t\n" +
+	"\x01\x03\x10\b \x020\x02\"\xb0\x01\n" +
 	"\fFindMessages\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x10\n" +
 	"\x03key\x18\x02 \x01(\tR\x03key\x12\x16\n" +
 	"\x06unique\x18\x03 \x01(\bR\x06unique\x12\x17\n" +
 	"\afrom_ms\x18\x04 \x01(\x03R\x06fromMs\x12\x13\n" +
 	"\x05to_ms\x18\x05 \x01(\x03R\x04toMs\x12!\n" +
-	"\fmax_messages\x18\x06 \x01(\x05R\vmaxMessages:\r\x8a\xb5\x18\t\n" +
-	"\x01\x03\x10\b\x18\x01 \x04\"w\n" +
+	"\fmax_messages\x18\x06 \x01(\x05R\vmaxMessages:\x0f\x8a\xb5\x18\v\n" +
+	"\x01\x03\x10\b\x18\x01 \x040\x02\"w\n" +
 	"\x05Found\x12\x18\n" +
 	"\arecords\x18\x01 \x01(\fR\arecords\x12&\n" +
 	"\x0findexed_time_ms\x18\x02 \x01(\x03R\rindexedTimeMs\x12,\n" +

@@ -714,7 +714,7 @@ var File_troupe_v1_pop_proto protoreflect.FileDescriptor
 
 const file_troupe_v1_pop_proto_rawDesc = "" +
 	"\n" +
-	"\x13troupe/v1/pop.proto\x12\ttroupe.v1\x1a\x16troupe/v1/common.proto\x1a\x17troupe/v1/consume.proto\x1a\x17troupe/v1/request.proto\"\xbd\x03\n" +
+	"\x13troupe/v1/pop.proto\x12\ttroupe.v1\x1a\x16troupe/v1/common.proto\x1a\x17troupe/v1/consume.proto\x1a\x17troupe/v1/request.proto\"\xbf\x03\n" +
 	"\x03Pop\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x14\n" +
 	"\x05topic\x18\x02 \x01(\tR\x05topic\x12\x1e\n" +
@@ -731,8 +731,8 @@ const file_troupe_v1_pop_proto_rawDesc = "" +
 	"\fwith_retries\x18\v \x01(\bR\vwithRetries\x12\x1d\n" +
 	"\n" +
 	"from_first\x18\f \x01(\bR\tfromFirst\x12!\n" +
-	"\fmax_attempts\x18\r \x01(\x05R\vmaxAttempts:\r\x8a\xb5\x18\t\n" +
-	"\x01\x03\x10\f\x18\x03 \x04B\v\n" +
+	"\fmax_attempts\x18\r \x01(\x05R\vmaxAttempts:\x0f\x8a\xb5\x18\v\n" +
+	"\x01\x03\x10\f\x18\x03 \x040\x01B\v\n" +
 	"\t_queue_id\"q\n" +
 	"\x06Popped\x12\x18\n" +
 	"\arecords\x18\x01 \x01(\fR\arecords\x12\x16\n" +
@@ -743,7 +743,7 @@ const file_troupe_v1_pop_proto_rawDesc = "" +
 	"\x05retry\x18\x01 \x01(\bR\x05retry\x12\x19\n" +
 	"\bqueue_id\x18\x02 \x01(\x05R\aqueueId\x12\x16\n" +
 	"\x06offset\x18\x03 \x01(\x03R\x06offset\x12\x16\n" +
-	"\x06ticket\x18\x04 \x01(\rR\x06ticket\"\xc6\x02\n" +
+	"\x06ticket\x18\x04 \x01(\rR\x06ticket\"\xc8\x02\n" +
 	"\x0eSettleReceipts\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x14\n" +
 	"\x05topic\x18\x02 \x01(\tR\x05topic\x12.\n" +
@@ -755,22 +755,22 @@ const file_troupe_v1_pop_proto_rawDesc = "" +
 	"\vACKNOWLEDGE\x10\x01\x12\x14\n" +
 	"\x10CHANGE_INVISIBLE\x10\x02\x12\r\n" +
 	"\tGIVE_BACK\x10\x03\x12\x0f\n" +
-	"\vDEAD_LETTER\x10\x04:\r\x8a\xb5\x18\t\n" +
-	"\x01\x03\x10\f\x18\x03 \x04\"\xb7\x01\n" +
+	"\vDEAD_LETTER\x10\x04:\x0f\x8a\xb5\x18\v\n" +
+	"\x01\x03\x10\f\x18\x03 \x040\x01\"\xb7\x01\n" +
 	"\x0fReceiptsSettled\x12>\n" +
 	"\brefusals\x18\x01 \x03(\v2\".troupe.v1.ReceiptsSettled.RefusalR\brefusals\x12\x17\n" +
 	"\atime_ms\x18\x02 \x01(\x03R\x06timeMs\x1aK\n" +
 	"\aRefusal\x12\x18\n" +
 	"\areceipt\x18\x01 \x01(\rR\areceipt\x12&\n" +
-	"\x05error\x18\x02 \x01(\v2\x10.troupe.v1.ErrorR\x05error\"\xde\x01\n" +
+	"\x05error\x18\x02 \x01(\v2\x10.troupe.v1.ErrorR\x05error\"\xe0\x01\n" +
 	"\x04Peek\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x14\n" +
 	"\x05topic\x18\x02 \x01(\tR\x05topic\x12\x1e\n" +
 	"\bqueue_id\x18\x03 \x01(\x05H\x00R\aqueueId\x88\x01\x01\x12\x17\n" +
 	"\ahold_ms\x18\x04 \x01(\x03R\x06holdMs\x12;\n" +
 	"\fsubscription\x18\x05 \x01(\v2\x17.troupe.v1.SubscriptionR\fsubscription\x12\x18\n" +
-	"\aordered\x18\x06 \x01(\bR\aordered:\r\x8a\xb5\x18\t\n" +
-	"\x01\x03\x10\f\x18\x03 \x04B\v\n" +
+	"\aordered\x18\x06 \x01(\bR\aordered:\x0f\x8a\xb5\x18\v\n" +
+	"\x01\x03\x10\f\x18\x03 \x040\x01B\v\n" +
 	"\t_queue_id\"E\n" +
 	"\x06Peeked\x12!\n" +
 	"\fhas_messages\x18\x01 \x01(\bR\vhasMessages\x12\x18\n" +

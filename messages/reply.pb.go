@@ -120,10 +120,10 @@ var File_troupe_v1_reply_proto protoreflect.FileDescriptor
 
 const file_troupe_v1_reply_proto_rawDesc = "" +
 	"\n" +
-	"\x15troupe/v1/reply.proto\x12\ttroupe.v1\x1a\x17troupe/v1/request.proto\"2\n" +
+	"\x15troupe/v1/reply.proto\x12\ttroupe.v1\x1a\x17troupe/v1/request.proto\"4\n" +
 	"\tSendReply\x12\x16\n" +
-	"\x06record\x18\x01 \x01(\fR\x06record:\r\x8a\xb5\x18\t\n" +
-	"\x01\x03\x10\t\x18\x04 \x03\"#\n" +
+	"\x06record\x18\x01 \x01(\fR\x06record:\x0f\x8a\xb5\x18\v\n" +
+	"\x01\x03\x10\t\x18\x04 \x030\x01\"#\n" +
 	"\tPushReply\x12\x16\n" +
 	"\x06record\x18\x01 \x01(\fR\x06recordB%Z#github.com/troupemq/troupe/messagesb\x06proto3"
 

@@ -400,7 +400,7 @@ var File_troupe_v1_send_proto protoreflect.FileDescriptor
 
 const file_troupe_v1_send_proto_rawDesc = "" +
 	"\n" +
-	"\x14troupe/v1/send.proto\x12\ttroupe.v1\x1a\x16troupe/v1/common.proto\x1a\x17troupe/v1/request.proto\"\xe8\x01\n" +
+	"\x14troupe/v1/send.proto\x12\ttroupe.v1\x1a\x16troupe/v1/common.proto\x1a\x17troupe/v1/request.proto\"\xea\x01\n" +
 	"\x04Send\x12\x18\n" +
 	"\arecords\x18\x01 \x01(\fR\arecords\x12\x18\n" +
 	"\abatches\x18\x02 \x03(\rR\abatches\x12%\n" +
@@ -408,8 +408,8 @@ const file_troupe_v1_send_proto_rawDesc = "" +
 	"\x0ftemplate_queues\x18\x04 \x01(\x05R\x0etemplateQueues\x12$\n" +
 	"\vmax_retries\x18\x05 \x01(\x05H\x00R\n" +
 	"maxRetries\x88\x01\x01\x12\x17\n" +
-	"\aone_way\x18\x06 \x01(\bR\x06oneWay:\r\x8a\xb5\x18\t\n" +
-	"\x01\x03\x10\x02\x18\x04 \x03B\x0e\n" +
+	"\aone_way\x18\x06 \x01(\bR\x06oneWay:\x0f\x8a\xb5\x18\v\n" +
+	"\x01\x03\x10\x02\x18\x04 \x030\x01B\x0e\n" +
 	"\f_max_retries\"\xc2\x04\n" +
 	"\x04Sent\x12\x1b\n" +
 	"\tqueue_ids\x18\x01 \x03(\x05R\bqueueIds\x12#\n" +

@@ -397,7 +397,7 @@ type Membership struct {
 	// The index of the entry that made it.
 	Version uint64    `protobuf:"varint,1,opt,name=version,proto3" json:"version,omitempty"`
 	Members []*Member `protobuf:"bytes,2,rep,name=members,proto3" json:"members,omitempty"`
-	// The group is new, and takes no writes until most of its members vote.
+	// The group is new, and takes no writes until most of its members vote, and three if it lists that many.
 	Forming       bool `protobuf:"varint,3,opt,name=forming,proto3" json:"forming,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -474,7 +474,7 @@ var File_troupe_v1_transaction_proto protoreflect.FileDescriptor
 
 const file_troupe_v1_transaction_proto_rawDesc = "" +
 	"\n" +
-	"\x1btroupe/v1/transaction.proto\x12\ttroupe.v1\x1a\x17troupe/v1/request.proto\"\x80\x02\n" +
+	"\x1btroupe/v1/transaction.proto\x12\ttroupe.v1\x1a\x17troupe/v1/request.proto\"\x82\x02\n" +
 	"\x0eEndTransaction\x12\x16\n" +
 	"\x06handle\x18\x01 \x01(\x03R\x06handle\x12\x14\n" +
 	"\x05stamp\x18\x02 \x01(\x03R\x05stamp\x12%\n" +
@@ -486,8 +486,8 @@ const file_troupe_v1_transaction_proto_rawDesc = "" +
 	"\aUNKNOWN\x10\x00\x12\n" +
 	"\n" +
 	"\x06COMMIT\x10\x01\x12\f\n" +
-	"\bROLLBACK\x10\x02:\v\x8a\xb5\x18\a\n" +
-	"\x01\x03\x10\x05 \x02\"\xa0\x01\n" +
+	"\bROLLBACK\x10\x02:\r\x8a\xb5\x18\t\n" +
+	"\x01\x03\x10\x05 \x020\x01\"\xa0\x01\n" +
 	"\x10CheckTransaction\x12\x16\n" +
 	"\x06handle\x18\x01 \x01(\x03R\x06handle\x12\x14\n" +
 	"\x05stamp\x18\x02 \x01(\x03R\x05stamp\x12%\n" +
@@ -506,11 +506,11 @@ const file_troupe_v1_transaction_proto_rawDesc = "" +
 	"\x06checks\x18\a \x01(\x05R\x06checks\x12\x1c\n" +
 	"\tabandoned\x18\b \x01(\bR\tabandoned\x12\x1d\n" +
 	"\n" +
-	"log_offset\x18\t \x01(\x03R\tlogOffset\"i\n" +
+	"log_offset\x18\t \x01(\x03R\tlogOffset\"k\n" +
 	"\x10ListTransactions\x12%\n" +
 	"\x0eabandoned_only\x18\x01 \x01(\bR\rabandonedOnly\x12!\n" +
-	"\fafter_handle\x18\x02 \x01(\x03R\vafterHandle:\v\x8a\xb5\x18\a\n" +
-	"\x01\x03\x10\x05 \x05\"\x9d\x01\n" +
+	"\fafter_handle\x18\x02 \x01(\x03R\vafterHandle:\r\x8a\xb5\x18\t\n" +
+	"\x01\x03\x10\x05 \x050\x02\"\x9d\x01\n" +
 	"\fTransactions\x12:\n" +
 	"\ftransactions\x18\x01 \x03(\v2\x16.troupe.v1.TransactionR\ftransactions\x12\x12\n" +
 	"\x04more\x18\x02 \x01(\bR\x04more\x12\x1f\n" +

@@ -98,16 +98,5 @@ func (c *call) renewPoll(now time.Time) {
 }
 
 func placeOf(request proto.Message) messages.Request_Place {
-	switch request.(type) {
-	case *messages.Send, *messages.SendReply, *messages.SendBack, *messages.EndTransaction, *messages.Recall, *messages.Pop, *messages.SettleReceipts, *messages.Peek,
-		*messages.PutTopic, *messages.DeleteTopic, *messages.PutGroup, *messages.DeleteGroup, *messages.ResetOffsets, *messages.CloneOffsets, *messages.SetConsumeMode,
-		*messages.LockQueues, *messages.UnlockQueues, *messages.CommitOffset:
-		return messages.Request_LEADER
-	case *messages.Pull, *messages.GetOffset, *messages.GetMembers, *messages.GetGroupState, *messages.GetProgress, *messages.GetProducers, *messages.InspectConsumer,
-		*messages.GetMemberOffsets, *messages.ConsumeDirectly, *messages.GetAssignment, *messages.GetReaders, *messages.GetTraffic, *messages.ListTransactions,
-		*messages.GetTimers, *messages.GetTopics, *messages.GetGroups, *messages.GetQueue, *messages.SearchOffset, *messages.GetMessage, *messages.FindMessages,
-		*messages.GetTopicState, *messages.GetConsumeModes:
-		return messages.Request_MEANT_BROKER
-	}
-	return messages.Request_THIS_BROKER
+	return messages.Declaration(request).GetPlace()
 }
