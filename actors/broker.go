@@ -157,13 +157,15 @@ type Lead struct {
 	Address string
 	// Electing: neither, but one is likely to in a moment.
 	Electing bool
+	// Alone: it leads, and has no replica that could take over.
+	Alone bool
 }
 
 // Lead is safe for concurrent use.
 func (b *Broker) Lead() Lead {
 	switch leadership := b.persistence.View.Leadership(); {
 	case leadership.Leader:
-		return Lead{Here: true}
+		return Lead{Here: true, Alone: !leadership.Voting && !b.persistence.View.Opened().Copied()}
 	case leadership.LeaderAddress != "":
 		return Lead{Address: leadership.LeaderAddress}
 	default:

@@ -36,20 +36,21 @@ type MemberOptions struct {
 	Links *link.Hub
 	// ReplicaAddress is the broker's own.
 	ReplicaAddress string
-	// Balanced: the group has a load balancer before it.
-	Balanced bool
+	// Voting: it is a voting group. Balanced: it has a load balancer before it.
+	Voting, Balanced bool
 }
 
 // Member passes the requests of a broker's clients to the leader of its group.
 type Member struct {
 	broker  *actor.PID
+	voting  bool
 	forward *forward.Member
 }
 
 // NewMember starts a Member. Close it after the servers that it was given to.
 func NewMember(opts MemberOptions) *Member {
 	dial := func(address string) *actor.PID { return opts.Links.PID(address, edge.ForwardTarget) }
-	return &Member{opts.Broker, forward.New(forward.Config{System: opts.System, Lead: opts.Lead, Changed: opts.Changed, Dial: dial,
+	return &Member{opts.Broker, opts.Voting, forward.New(forward.Config{System: opts.System, Lead: opts.Lead, Changed: opts.Changed, Dial: dial,
 		Address: opts.ReplicaAddress, Balanced: opts.Balanced})}
 }
 

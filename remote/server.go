@@ -101,7 +101,7 @@ func serve(opts Options, limits limits, listeners []net.Listener) *Server {
 		cfg.Target, cfg.Codes = opts.Registry, translate.RegistryCodes
 	}
 	if opts.Broker != nil && opts.Member != nil {
-		cfg.OpenForwarder, cfg.Balanced = opts.Member.forward.Open, opts.Member.forward.Balanced
+		cfg.OpenForwarder, cfg.Voting, cfg.Balanced = opts.Member.forward.Open, opts.Member.voting, opts.Member.forward.Balanced
 		s.links.ForwardWith(cfg.OpenForwarder)
 	}
 	if cfg.Target != nil {

@@ -11,7 +11,7 @@ func (t *tcpNetwork) serveBroker(n *Node) {
 	broker := &n.Settings.Broker
 	t.member = remote.NewMember(remote.MemberOptions{System: t.system, Broker: n.Broker.PID, Links: t.leaderLinks,
 		Lead: func() remote.Lead { return remote.Lead(n.Broker.Lead()) }, Changed: n.Broker.LeadChanged(),
-		ReplicaAddress: broker.ReplicaAddress, Balanced: broker.GroupAddress != ""})
+		ReplicaAddress: broker.ReplicaAddress, Voting: n.Settings.Replication.Voting, Balanced: broker.GroupAddress != ""})
 	t.serve(PeerTraffic, remote.Options{Replica: n.Broker.Replica, Member: t.member}, t.ports.replica)
 	clients := t.serve(ClientTraffic, remote.Options{Broker: n.Broker.PID, Member: t.member}, t.ports.broker)
 	var grpcClients *remote.GRPCServer

@@ -110,6 +110,7 @@ func (m *master) onFetch(msg *messages.Fetch) {
 			m.settings.ReplicaAddress, maxSlaves, m.settings.Name))
 		return
 	}
+	m.opened.SetCopied()
 	m.stepDownIfSuperseded(&messages.MasterSeen{Term: msg.Slave.GetTerm()})
 	if m.ended {
 		return

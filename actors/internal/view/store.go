@@ -27,6 +27,7 @@ type Opened struct {
 	ages       atomic.Pointer[Ages]
 	voters     atomic.Pointer[Voters]
 	leadership atomic.Pointer[Leadership]
+	copied     atomic.Bool
 
 	busy  sync.RWMutex
 	fence sync.Once
@@ -52,6 +53,9 @@ func (o *Opened) Readable() int64 { return o.readable.Load() }
 func (o *Opened) Ages() *Ages { return o.ages.Load() }
 
 func (o *Opened) Voters() *Voters { return o.voters.Load() }
+
+// Copied reports whether a slave has asked for the log in this opening.
+func (o *Opened) Copied() bool { return o.copied.Load() }
 
 // TakeQueue hands a consume queue to its actor, which asks once.
 func (o *Opened) TakeQueue(id messages.QueueID) *consumequeue.Queue { return o.store.Queues.Take(id) }
@@ -98,6 +102,9 @@ func (o *OpenStore) SetVoters(voters *Voters) { o.voters.Store(voters) }
 
 // SetLeadership is for the replica.
 func (o *OpenStore) SetLeadership(leadership *Leadership) { o.leadership.Store(leadership) }
+
+// SetCopied is for the replica.
+func (o *OpenStore) SetCopied() { o.copied.Store(true) }
 
 // Fence waits for the background work under way and shuts out any more.
 func (o *OpenStore) Fence() { o.fence.Do(o.busy.Lock) }

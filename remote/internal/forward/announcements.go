@@ -168,6 +168,15 @@ func (s *session) awaitsHeartbeat(c *call, lead Lead) bool {
 	return a != nil && a.isUnheard(lead)
 }
 
+func (s *session) awaitsHeartbeatAnswer() bool {
+	for _, a := range s.announcements {
+		if a.asked != nil {
+			return true
+		}
+	}
+	return false
+}
+
 // delaysHeartbeatAnswer keeps an answer back if it is to a heartbeat that the leader has yet to confirm.
 func (s *session) delaysHeartbeatAnswer(requestID uint32, answer proto.Message, lead Lead, now time.Time) bool {
 	for _, a := range s.announcements {

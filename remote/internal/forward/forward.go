@@ -6,7 +6,8 @@
 //	connection := f.Open(peer) // an edge.Forwarder
 //
 // A member that leads pays for a look at its own state and an entry in a table, and no message
-// goes through a mailbox here. docs/internals/link.md has the rules.
+// goes through a mailbox here. A lone broker's sends pay only for the look.
+// docs/internals/link.md has the rules.
 package forward
 
 import (
@@ -41,6 +42,8 @@ type Lead struct {
 	Address string
 	// Electing: neither, but one is likely to in a moment.
 	Electing bool
+	// Alone: it leads, and has no replica that could take over.
+	Alone bool
 }
 
 // Config is what a Member is made from.

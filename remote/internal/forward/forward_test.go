@@ -63,6 +63,21 @@ func TestARefusedSendIsNotStoredBehindALaterOne(t *testing.T) {
 	}
 }
 
+func TestALoneBrokersSendDoesNotOvertakeOneThatWaits(t *testing.T) {
+	inWorld(t, Lead{Here: true}, false, func(w *world) {
+		w.send("1")
+		w.answer(w.sendsAt(w.own, "1")[0], notLeading())
+		w.setLead(Lead{Here: true, Alone: true})
+		w.send("2")
+		pass(repeatPause)
+		w.answer(w.sendsAt(w.own, "1")[0], stored)
+		w.answer(w.sendsAt(w.own, "2")[0], stored)
+		w.send("3")
+		w.answer(w.sendsAt(w.own, "3")[0], stored)
+		assert.Len(w, w.client.take(), 3)
+	})
+}
+
 func TestASendThatMayBeStoredIsNeverRepeated(t *testing.T) {
 	inWorld(t, Lead{Address: leaderA}, false, func(w *world) {
 		w.send("lost with the link")

@@ -3,6 +3,7 @@ package forward
 import (
 	"net/netip"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
@@ -19,6 +20,8 @@ import (
 type session struct {
 	member *Member
 	peer   netip.AddrPort
+	// busy: it has a call, or awaits the answer to a heartbeat. While it has not, a lone broker's sends need no lock.
+	busy atomic.Bool
 
 	mu     sync.Mutex
 	closed bool
@@ -51,6 +54,10 @@ type delivery struct {
 }
 
 func (s *session) Ask(grant edge.Grant, request proto.Message, sender *actor.PID) {
+	if _, sends := request.(*messages.Send); sends && !s.busy.Load() && s.member.Lead().Alone {
+		s.member.System.Root.RequestWithCustomSender(grant.To, grant.Message, sender)
+		return
+	}
 	if granted, ok := grant.Message.(proto.Message); ok {
 		request = granted // access control may have taken a part out
 	}
@@ -95,6 +102,9 @@ func (s *session) laneOf(c *call) *lane {
 }
 
 func (s *session) Answered(requestID uint32, answer proto.Message) (final bool) {
+	if !s.busy.Load() {
+		return true
+	}
 	s.mu.Lock()
 	defer s.deliverAndUnlock()
 	now, lead := time.Now(), s.member.Lead()
@@ -303,6 +313,7 @@ func (s *session) post(to *actor.PID, message any, sender *actor.PID) {
 // deliverAndUnlock empties the outbox. One caller at a time does that, so the order holds.
 func (s *session) deliverAndUnlock() {
 	defer s.mu.Unlock()
+	s.busy.Store(len(s.calls) > 0 || s.awaitsHeartbeatAnswer())
 	if s.delivering {
 		return
 	}

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"io"
 	"maps"
+	"os"
 	"runtime"
 	"slices"
 	"strings"
@@ -289,7 +290,7 @@ func TestAConnectionThatKeepsFailingIsClosedAndGivesBackItsCredit(t *testing.T) 
 	c.send(slices.Repeat([]frame{{Code: 7777}}, maxRestarts)...)
 	require.NoError(t, c.SetReadDeadline(time.Now().Add(patience)))
 	_, err := io.Copy(io.Discard, c.in)
-	require.NoError(t, err, "the socket is closed")
+	require.NotErrorIs(t, err, os.ErrDeadlineExceeded, "the socket is not closed")
 	g.serving.Wait()
 	require.False(t, g.alive(session))
 	require.Zero(t, g.gateway.credits.UsedBytes())

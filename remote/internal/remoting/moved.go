@@ -8,7 +8,7 @@ import (
 	"github.com/troupemq/troupe/messages"
 )
 
-// When a member ends, a load balancer moves its consumers to others. Such a consumer says what it wants only
+// When a member of a group ends, its consumers move to new connections. Such a consumer says what it wants only
 // with its next heartbeat, and may wait for the pulls that it made on the old connection. Each takes up to 30 s.
 
 const (
@@ -31,7 +31,7 @@ type arrival struct {
 
 // helpMovedConsumer may change a request of the current frame, or give the answer to it. Otherwise it returns nil.
 func (c *connection) helpMovedConsumer(asked proto.Message) (answer proto.Message) {
-	if !c.Balanced {
+	if !c.Balanced && !c.Voting {
 		return nil
 	}
 	switch a := &c.arrival; request := asked.(type) {
@@ -39,11 +39,11 @@ func (c *connection) helpMovedConsumer(asked proto.Message) (answer proto.Messag
 		a.announced = true
 	case *messages.Pull:
 		a.pulled = true
-		if !a.announced && request.Subscription == nil && c.request.ChecksTagsItself() { // so it may be given every message
-			request.Subscription = &messages.Subscription{Topic: request.Topic, Expression: "*"}
+		if !a.announced && request.Subscription == nil {
+			c.helpUnknownReader(request)
 		}
 	case *messages.CommitOffset: // which shows that it has queues here
-		if (!a.announced || !a.pulled) && c.request.WaitsOutRequests() {
+		if (!a.announced || c.Balanced && !a.pulled) && c.request.WaitsOutRequests() {
 			c.restartPulls(request.Group)
 		}
 	case *messages.GetMembers:
@@ -52,6 +52,16 @@ func (c *connection) helpMovedConsumer(asked proto.Message) (answer proto.Messag
 		}
 	}
 	return nil
+}
+
+// helpUnknownReader deals with a pull that would be refused for want of a heartbeat.
+func (c *connection) helpUnknownReader(pull *messages.Pull) {
+	switch {
+	case c.request.WaitsOutRequests():
+		c.restartPulls(pull.Group)
+	case c.Balanced && c.request.ChecksTagsItself(): // so it may be given every message; its heartbeat is on its way
+		pull.Subscription = &messages.Subscription{Topic: pull.Topic, Expression: "*"}
+	}
 }
 
 // restartPulls has the consumer give up its queues and take them again, once. It then goes

@@ -29,8 +29,8 @@ type Config struct {
 	Codes  translate.Codes
 	// OpenForwarder is nil unless the target is a broker that passes requests to its leader.
 	OpenForwarder edge.OpenForwarder
-	// Balanced: a load balancer chooses among the brokers of the target's group.
-	Balanced bool
+	// Voting: the target is a member of a voting group. Balanced: a load balancer chooses among the brokers of its group.
+	Voting, Balanced bool
 	// Guard is nil with access control off.
 	Guard  *access.Guard
 	Limits Limits
