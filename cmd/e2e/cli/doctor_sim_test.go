@@ -134,6 +134,7 @@ func (s *simulation) loseByForce() {
 func (s *simulation) setAFollowersClock() {
 	s.send(1, "makes it the founder", nil)
 	require.NoError(s, s.master.Stop())
+	s.Add() // two voters would be a finding
 	sim.Vote(s.Nodes()...)
 	require.NoError(s, s.StartAll())
 	time.Sleep(10 * time.Second)

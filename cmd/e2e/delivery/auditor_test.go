@@ -24,11 +24,11 @@ type Position struct {
 const offsetIDDigits = 16
 
 func (p Position) names() []string {
-	number := p.OffsetID[max(0, len(p.OffsetID)-offsetIDDigits):]
-	return []string{
-		fmt.Sprintf("offset %d of queue %d of %s on %s", p.Offset, p.Queue, p.Topic, p.Broker),
-		fmt.Sprintf("offset id %s on %s", number, p.Broker),
+	names := []string{fmt.Sprintf("offset %d of queue %d of %s on %s", p.Offset, p.Queue, p.Topic, p.Broker)}
+	if number := p.OffsetID[max(0, len(p.OffsetID)-offsetIDDigits):]; number != "" { // the SDK's receipts have none
+		names = append(names, fmt.Sprintf("offset id %s on %s", number, p.Broker))
 	}
+	return names
 }
 
 // Send is one message that a producer tried to send. Only an Acknowledged one has a Position.

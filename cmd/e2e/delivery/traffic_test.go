@@ -21,10 +21,11 @@ var sendPause = flag.Duration("send-pause", 20*time.Millisecond, "the time betwe
 // traffic is producers and consumers of every library that run all through a scenario, and what they have noticed.
 type traffic struct {
 	*scenario
-	senders []*sender
-	readers []*reader
-	stopped atomic.Bool
-	sending sync.WaitGroup
+	libraries []library
+	senders   []*sender
+	readers   []*reader
+	stopped   atomic.Bool
+	sending   sync.WaitGroup
 }
 
 // pauses notes the longest time between two events. It is safe for concurrent use.
@@ -60,8 +61,9 @@ func (p *pauses) forget() {
 type sender struct {
 	library string
 	pauses
-	// failures may be read once the sending has stopped.
-	failures []error
+	// These may be read once the sending has stopped.
+	acknowledged []string
+	failures     []error
 }
 
 // reader is a consumer in a group of its own. It notes the pauses of each queue.
@@ -73,14 +75,14 @@ type reader struct {
 // startTraffic starts so many producers and consumers of each library, one after the other.
 func (s *scenario) startTraffic(copies int) *traffic {
 	s.Helper()
-	t := &traffic{scenario: s}
-	for _, library := range libraries {
+	t := &traffic{scenario: s, libraries: append(slices.Clone(libraries), sdkLibrary{})}
+	for _, library := range t.libraries {
 		for range copies {
 			t.startReader(library)
 		}
 	}
 	s.Cleanup(t.stopSending)
-	for _, library := range libraries {
+	for _, library := range t.libraries {
 		for range copies {
 			t.startSender(library)
 		}
@@ -121,10 +123,11 @@ func (t *traffic) startSender(library library) {
 			if count%7 == 0 {
 				m.tag = "unwanted"
 			}
-			if _, err := t.try(p, m); err != nil {
+			if sent, err := t.try(p, m); err != nil {
 				from.failures = append(from.failures, err)
 			} else {
 				from.note()
+				from.acknowledged = append(from.acknowledged, sent.ID)
 			}
 			time.Sleep(*sendPause)
 		}
@@ -166,7 +169,8 @@ func (t *traffic) stopSending() {
 }
 
 // finish audits the run, and logs the worst that each library's clients have noticed.
-func (t *traffic) finish() {
+// Whatever has happened, no send of the SDK may have failed or be stored twice on the head.
+func (t *traffic) finish(head *process.Server) {
 	t.Helper()
 	t.stopSending()
 	for _, from := range t.senders {
@@ -174,7 +178,7 @@ func (t *traffic) finish() {
 			t.Logf("the first send of %s to fail: %.300s", from.library, from.failures[0])
 		}
 	}
-	for _, library := range libraries {
+	for _, library := range t.libraries {
 		var failed int
 		var sendGap, readGap time.Duration
 		for _, from := range t.senders {
@@ -192,16 +196,27 @@ func (t *traffic) finish() {
 		t.Logf("%-5s sends paused %4.1f s, %3d failed; a queue's deliveries paused %4.1f s", library.name(), sendGap.Seconds(), failed, readGap.Seconds())
 	}
 	t.scenario.finish()
+	t.requireOnce(head, func(from *sender) bool { return from.library == sdkLibrary{}.name() })
 }
 
-// finishUnnoticed also requires that no send has failed, and that the head has each message once.
+// finishUnnoticed is finish for a planned change, in which that holds for every library.
 func (t *traffic) finishUnnoticed(head *process.Server) {
 	t.Helper()
-	t.finish()
-	for _, from := range t.senders {
-		assert.NoError(t, errors.Join(from.failures[:min(len(from.failures), 3)]...), "%d sends of %s have failed", len(from.failures), from.library)
+	t.finish(head)
+	t.requireOnce(head, func(*sender) bool { return true })
+}
+
+// requireOnce requires that no send of some senders has failed, and that the head has each once.
+func (t *traffic) requireOnce(head *process.Server, counts func(*sender) bool) {
+	t.Helper()
+	copies := map[string]int{}
+	for _, id := range t.stored(head) {
+		copies[id]++
 	}
-	stored := slices.Sorted(slices.Values(t.stored(head)))
-	all := len(stored)
-	assert.Zero(t, all-len(slices.Compact(stored)), "so many messages are stored twice")
+	for _, from := range t.senders {
+		if counts(from) {
+			assert.NoError(t, errors.Join(from.failures[:min(len(from.failures), 3)]...), "%d sends of %s have failed", len(from.failures), from.library)
+			assert.Empty(t, slices.DeleteFunc(slices.Clone(from.acknowledged), func(id string) bool { return copies[id] == 1 }), "sends of %s are not stored once", from.library)
+		}
+	}
 }

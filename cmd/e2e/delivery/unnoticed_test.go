@@ -62,6 +62,7 @@ func TestUnnoticedPromotions(t *testing.T) {
 }
 
 func TestNoticedFaultsLoseNothing(t *testing.T) {
+	t.Parallel()
 	kill := func(s *scenario, leader *process.Server, whileAway func()) {
 		leader.Kill()
 		whileAway()
@@ -100,7 +101,7 @@ func TestNoticedFaultsLoseNothing(t *testing.T) {
 			test.fault(s, s.awaitHead(members), load.awaitProgress)
 			s.awaitHead(members)
 			load.awaitProgress()
-			load.finish()
+			load.finish(s.awaitHead(members))
 		})
 	}
 }
