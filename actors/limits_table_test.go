@@ -25,6 +25,8 @@ var limitRows = map[string]struct{ figures, tests string }{
 	"Batch":                                           {"messages.MaxBatchMessages messages.MaxSendBytes", "ASendIsTakenUpToItsLimits MessagesPastTheLimitsAreRefusedUnderAMemoryCap"},
 	"Delay":                                           {"config.timerMaxDelaySec", "WhenAMessageIsDue AYearLongTimerAndAnUndecidedTransactionOutliveRetention"},
 	"`TIMER_DEL_UNIQKEY`":                             {"decide.maxCancelKeyBytes", "AnOrderThatCannotBeHonouredIsRefused"},
+	"Messages remembered for deduplication":           {"dedup.MaxMessages messages.MaxDedupWindow/60", "AFullWindowHasItsNewestMessagesAndSaysHowFarBackThoseGo MessagesAreForgottenOnlyOnceTheyAreTooOld"},
+	"`dedup.window`":                                  {"messages.MaxDedupWindow/60", "ATopicsWindowIsChecked"},
 	"Undecided transactions":                          {"decide.maxTransactions", "TheLimitsOnHalfMessages"},
 	"Redrives that a broker keeps in memory":          {"decide.maxRedrives", "ADeadLetterIsRedrivenOnce"},
 	"Replies under way to a client":                   {"producers.maxPushes producers.maxPushBytes", "ASilentRequesterHoldsUpNobodyElse"},
@@ -59,6 +61,7 @@ var limitRows = map[string]struct{ figures, tests string }{
 	"Look-ups at once":                                {"lookup.maxReads lookup.maxWaiting lookup.waitTimeout", "LookUpsOnAStalledDiskAreBoundedAndARestartAnswersThem"},
 	"Tools' requests at once":                         {"admin.maxJobs", "ToolsPastTheLimitAreRefusedAtOnce"},
 	"The log's scrub":                                 {"replica.scrubBytesPerSecond", "TheScrubKeepsToItsRate"},
+	"Addresses in offset ids that a group remembers":  {"idhosts.Max", "TheEarliestHostIsForgottenAndStaysSo"},
 	"Users on a broker":                               {"acl.MaxUsers acl.MaxBytes", "ABrokerTakesUsersUpToItsLimits"},
 	"A user's name and password":                      {"acl.MaxNameBytes acl.MaxSecretBytes", "AUserIsTakenUpToItsLimits"},
 	"A user's entries":                                {"acl.MaxEntries acl.MaxUserBytes", "AUserIsTakenUpToItsLimits"},
@@ -103,7 +106,7 @@ func TestTheTableOfLimitsAgreesWithTheCode(t *testing.T) {
 func readSources(t *testing.T) (sources map[string]string, tests string) {
 	sources = map[string]string{}
 	var all strings.Builder
-	for _, top := range []string{"actors", "cluster", "cmd/e2e", "cmd/internal/sim", "messages", "remote"} {
+	for _, top := range []string{"actors", "cluster", "cmd/e2e", "cmd/internal/sim", "messages", "remote", "storage/dedup"} {
 		require.NoError(t, filepath.WalkDir("../"+top, func(path string, _ fs.DirEntry, err error) error {
 			if err != nil || filepath.Ext(path) != ".go" {
 				return err
