@@ -11,6 +11,7 @@ It takes "root", "own" (a dict of the role's keys) and "config" (the user's).
 {{- $_ = set $own "authorizationEnabled" $values.auth.enabled }}
 {{- if $values.tls.existingSecret }}
   {{- $_ = set $own "tls.server.mode" $values.tls.mode }}
+  {{- $_ = set $own "tls.enable" true }}
   {{- $_ = set $own "tls.server.certPath" "/etc/troupe-tls/tls.crt" }}
   {{- $_ = set $own "tls.server.keyPath" "/etc/troupe-tls/tls.key" }}
   {{- $_ = set $own "tls.client.trustCertPath" "/etc/troupe-tls/ca.crt" }}

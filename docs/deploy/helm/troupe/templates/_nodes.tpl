@@ -48,7 +48,7 @@ metadata:
 spec:
   replicas: {{ .replicas }}
   serviceName: {{ .headless }}
-  # No member of a group is ready until the others run, so they must start together. Updates still go one by one.
+  # After all were down, no member is ready without a majority, so they must start together. Updates still go one by one.
   podManagementPolicy: Parallel
   updateStrategy:
     type: RollingUpdate

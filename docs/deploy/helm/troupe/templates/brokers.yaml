@@ -1,3 +1,6 @@
+{{- if not (regexMatch "^[a-z][-a-z0-9]*$" .Release.Name) }}
+  {{- fail "the release's name begins those of its Services, so it must begin with a letter and have no dot" }}
+{{- end }}
 {{- if and (ne .Values.grpcService.type "ClusterIP") (not .Values.auth.enabled) }}
   {{- fail "grpcService.type opens the brokers beyond the cluster, so it needs auth.enabled=true" }}
 {{- end }}
