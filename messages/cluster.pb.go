@@ -260,9 +260,11 @@ type Replicas struct {
 	// The problem is only that some members of a new voting group have not come up yet, and a name server answers.
 	AwaitsMembers bool `protobuf:"varint,64,opt,name=awaits_members,json=awaitsMembers,proto3" json:"awaits_members,omitempty"`
 	// It is a member of a voting group that has not caught up with a leader since its start.
-	CatchingUp    bool `protobuf:"varint,65,opt,name=catching_up,json=catchingUp,proto3" json:"catching_up,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	CatchingUp bool `protobuf:"varint,65,opt,name=catching_up,json=catchingUp,proto3" json:"catching_up,omitempty"`
+	// From a SYNC_MASTER: why it refuses sends for want of slaves, if it does.
+	TooFewReplicas string `protobuf:"bytes,66,opt,name=too_few_replicas,json=tooFewReplicas,proto3" json:"too_few_replicas,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Replicas) Reset() {
@@ -398,6 +400,13 @@ func (x *Replicas) GetCatchingUp() bool {
 		return x.CatchingUp
 	}
 	return false
+}
+
+func (x *Replicas) GetTooFewReplicas() string {
+	if x != nil {
+		return x.TooFewReplicas
+	}
+	return ""
 }
 
 // Promote makes a slave the master. If the master can be reached, the slave first
@@ -607,7 +616,7 @@ const file_troupe_v1_cluster_proto_rawDesc = "" +
 	"\x06LEADER\x10\x02\x12\f\n" +
 	"\bFOLLOWER\x10\x03\x12\v\n" +
 	"\aLEARNER\x10\x04\x12\v\n" +
-	"\aJOINING\x10\x05\"\xee\x03\n" +
+	"\aJOINING\x10\x05\"\x98\x04\n" +
 	"\bReplicas\x12&\n" +
 	"\x04self\x18\x01 \x01(\v2\x12.troupe.v1.ReplicaR\x04self\x12*\n" +
 	"\x06others\x18\x02 \x03(\v2\x12.troupe.v1.ReplicaR\x06others\x12\x14\n" +
@@ -625,7 +634,8 @@ const file_troupe_v1_cluster_proto_rawDesc = "" +
 	"\fnever_listed\x18? \x01(\bR\vneverListed\x12%\n" +
 	"\x0eawaits_members\x18@ \x01(\bR\rawaitsMembers\x12\x1f\n" +
 	"\vcatching_up\x18A \x01(\bR\n" +
-	"catchingUp\"\x16\n" +
+	"catchingUp\x12(\n" +
+	"\x10too_few_replicas\x18B \x01(\tR\x0etooFewReplicas\"\x16\n" +
 	"\aPromote:\v\x8a\xb5\x18\a\n" +
 	"\x01\x03\x10\v \x05\"F\n" +
 	"\tAddMember\x12\x12\n" +

@@ -44,6 +44,15 @@ func (s InSync) Refuses(inStep int) bool {
 	return inStep < s.MinReplicas || s.RefusesEarly && s.Replicas > 0 && inStep < s.Needed(inStep)
 }
 
+// Shortage says how many replicas are missing, while Refuses holds.
+func (s InSync) Shortage(inStep int) string {
+	enough := inStep + 1
+	for s.Refuses(enough) {
+		enough++
+	}
+	return fmt.Sprintf("has %d, itself included, and needs %d", inStep, enough)
+}
+
 // Promise says what an acknowledgement of a SYNC_MASTER means, for the lines that a node prints at its start.
 func (s InSync) Promise() string {
 	const survives = ", and readable there (SYNC_MASTER): it survives the loss of "

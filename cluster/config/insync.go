@@ -42,6 +42,8 @@ func (l *loader) warnOfInSync() {
 		l.warn("with inSyncReplicas=1 this SYNC_MASTER waits for no slave, as in RocketMQ 5; to wait for one, remove the key or set it to 2")
 	case b.SyncMaster && b.InSync.Needed(1) == 1:
 		l.warn("with enableAutoInSyncReplicas=true this SYNC_MASTER waits for no slave while none is in step; to refuse sends then, set minInSyncReplicas=2")
+	case b.SyncMaster && b.InSync.Replicas > 0 && b.InSync.MinReplicas > b.InSync.Replicas:
+		l.warn("minInSyncReplicas is above inSyncReplicas, so this SYNC_MASTER waits for %d replicas", b.InSync.MinReplicas)
 	case asksForCopies && b.Role == commitlog.Voter:
 		l.warn("inSyncReplicas and minInSyncReplicas have no effect in a voting group, which syncs each send on a majority")
 	case asksForCopies && b.Role == commitlog.Master && !b.SyncMaster:

@@ -190,6 +190,9 @@ func (d *doctor) checkReplicas(node *messages.Overview_Broker) {
 	} else if problem != "" {
 		d.find(messages.Diagnosis_Finding_REPLICA_LAG, false, "It is not in step with its group: "+problem+".", "See `troupe cluster status`, and check that the replication ports can reach each other.")
 	}
+	if shortage := node.Replicas.GetTooFewReplicas(); shortage != "" {
+		d.find(messages.Diagnosis_Finding_REPLICA_LAG, true, "It refuses sends for want of replicas in step: it "+shortage+".", "Start its slaves, or lower minInSyncReplicas.")
+	}
 	before := len(d.findings)
 	for _, other := range node.Replicas.GetOthers() {
 		if node.Id != 0 || other.InTouch && other.LagBytes < replicaLagBytes {

@@ -17,6 +17,7 @@ func TestTheDoctorReportsRepairsUnreadablePartsAndOnlyCopies(t *testing.T) {
 		"a recent repair": {&messages.Replicas{Scrub: &messages.Scrub{Repairs: 1}}, []bool{false}},
 		"an old repair":   {&messages.Replicas{Scrub: &messages.Scrub{Repairs: 1, RepairedAgoMs: repairRecent.Milliseconds()}}, nil},
 		"a read error":    {&messages.Replicas{Scrub: &messages.Scrub{Failure: "input/output error"}}, []bool{true}},
+		"too few slaves":  {&messages.Replicas{TooFewReplicas: "has 1, itself included, and needs 2"}, []bool{true}},
 		"two voters":      {&messages.Replicas{Risk: "it has two voters"}, []bool{false}},
 		"an only copy":    {&messages.Replicas{Problem: "it has another log", StrandedAdvice: "Keep its data folder."}, []bool{true}},
 	} {

@@ -53,8 +53,7 @@ func (w *writer) tooFewReplicas(j job) *messages.Error {
 	if _, isSend := j.request.(*messages.Send); !isSend || !settings.SyncMaster || !settings.InSync.Refuses(w.replicasInStep()) {
 		return nil
 	}
-	return messages.Errorf(messages.Error_UNAVAILABLE, "in-sync replicas not enough: broker %s has %d, itself included, and needs %d",
-		settings.Name, w.replicasInStep(), w.copiesNeeded())
+	return messages.Errorf(messages.Error_UNAVAILABLE, "in-sync replicas not enough: broker %s %s", settings.Name, settings.InSync.Shortage(w.replicasInStep()))
 }
 
 // answerReplicated answers a SYNC_MASTER's jobs once enough slaves have them too, or cannot be waited for any longer.

@@ -162,17 +162,23 @@ func (m *master) sendEntries(f *follower) {
 	m.readEntries(m.fetched(), f.fetch.LogOffset, synced, f.fetch.SkipBytes, f.takeAnswer())
 }
 
+func (m *master) slavesInStep() (count int) {
+	for _, f := range m.slaves {
+		if m.recent(f.heard) && m.settings.InSync.InStep(m.commitLog.End()-f.fetch.LogOffset) {
+			count++
+		}
+	}
+	return count
+}
+
 // reportToWriter tells a SYNC_MASTER's writer how far the slaves are.
 func (m *master) reportToWriter() {
 	if !m.settings.SyncMaster {
 		return
 	}
-	progress := new(local.Replicated)
+	progress := &local.Replicated{InStep: int32(m.slavesInStep())}
 	for _, f := range m.slaves {
 		progress.LogOffsets = append(progress.LogOffsets, f.fetch.LogOffset)
-		if m.recent(f.heard) && m.settings.InSync.InStep(m.commitLog.End()-f.fetch.LogOffset) {
-			progress.InStep++
-		}
 	}
 	slices.Sort(progress.LogOffsets)
 	slices.Reverse(progress.LogOffsets)
@@ -201,6 +207,9 @@ func (m *master) onYield() {
 }
 
 func (m *master) describe(report *messages.Replicas) {
+	if inStep := 1 + m.slavesInStep(); m.settings.SyncMaster && m.settings.InSync.Refuses(inStep) {
+		report.TooFewReplicas = m.settings.InSync.Shortage(inStep)
+	}
 	for _, f := range m.slaves {
 		report.Others = append(report.Others, &messages.Replica{BrokerId: f.fetch.Slave.Id, Address: f.fetch.Slave.HaAddress, Role: messages.Replica_SLAVE,
 			LagBytes: report.LogEnd - f.fetch.LogOffset, InTouch: m.recent(f.heard)})
