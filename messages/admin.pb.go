@@ -619,10 +619,12 @@ func (x *Meters) GetWindowReachMs() int64 {
 
 // GetTopicState is answered with TopicState, or with NO_TOPIC.
 type GetTopicState struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Topic         string                 `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Topic string                 `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
+	// As in GetProgress.
+	WithRemovedQueues bool `protobuf:"varint,2,opt,name=with_removed_queues,json=withRemovedQueues,proto3" json:"with_removed_queues,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
 }
 
 func (x *GetTopicState) Reset() {
@@ -660,6 +662,13 @@ func (x *GetTopicState) GetTopic() string {
 		return x.Topic
 	}
 	return ""
+}
+
+func (x *GetTopicState) GetWithRemovedQueues() bool {
+	if x != nil {
+		return x.WithRemovedQueues
+	}
+	return false
 }
 
 type TopicState struct {
@@ -828,9 +837,11 @@ type GetProgress struct {
 	// Also read the store times, which may touch the disk.
 	WithTimes bool `protobuf:"varint,4,opt,name=with_times,json=withTimes,proto3" json:"with_times,omitempty"`
 	// If set, only these queues are listed, each with a Pops.Probe of the offset given for it.
-	Probes        map[int32]int64 `protobuf:"bytes,5,rep,name=probes,proto3" json:"probes,omitempty" protobuf_key:"varint,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Probes map[int32]int64 `protobuf:"bytes,5,rep,name=probes,proto3" json:"probes,omitempty" protobuf_key:"varint,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	// Also the queues that a topic no longer offers to readers, and still stores.
+	WithRemovedQueues bool `protobuf:"varint,6,opt,name=with_removed_queues,json=withRemovedQueues,proto3" json:"with_removed_queues,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
 }
 
 func (x *GetProgress) Reset() {
@@ -896,6 +907,13 @@ func (x *GetProgress) GetProbes() map[int32]int64 {
 		return x.Probes
 	}
 	return nil
+}
+
+func (x *GetProgress) GetWithRemovedQueues() bool {
+	if x != nil {
+		return x.WithRemovedQueues
+	}
+	return false
 }
 
 type Progress struct {
@@ -2950,9 +2968,10 @@ const file_troupe_v1_admin_proto_rawDesc = "" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x14\n" +
 	"\x05group\x18\x02 \x01(\tR\x05group\x12\x1a\n" +
 	"\bmessages\x18\x03 \x01(\x03R\bmessages\x12\x14\n" +
-	"\x05bytes\x18\x04 \x01(\x03R\x05bytes\"6\n" +
+	"\x05bytes\x18\x04 \x01(\x03R\x05bytes\"f\n" +
 	"\rGetTopicState\x12\x14\n" +
-	"\x05topic\x18\x01 \x01(\tR\x05topic:\x0f\x8a\xb5\x18\v\n" +
+	"\x05topic\x18\x01 \x01(\tR\x05topic\x12.\n" +
+	"\x13with_removed_queues\x18\x02 \x01(\bR\x11withRemovedQueues:\x0f\x8a\xb5\x18\v\n" +
 	"\x01\x03\x10\n" +
 	"\x18\x01 \x020\x02\"\x88\x01\n" +
 	"\n" +
@@ -2967,14 +2986,15 @@ const file_troupe_v1_admin_proto_rawDesc = "" +
 	"\x01\x03\x10\n" +
 	"\x18\x01 \x020\x02\"!\n" +
 	"\aReaders\x12\x16\n" +
-	"\x06groups\x18\x01 \x03(\tR\x06groups\"\x85\x02\n" +
+	"\x06groups\x18\x01 \x03(\tR\x06groups\"\xb5\x02\n" +
 	"\vGetProgress\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x16\n" +
 	"\x06topics\x18\x02 \x03(\tR\x06topics\x12!\n" +
 	"\fordered_only\x18\x03 \x01(\bR\vorderedOnly\x12\x1d\n" +
 	"\n" +
 	"with_times\x18\x04 \x01(\bR\twithTimes\x12:\n" +
-	"\x06probes\x18\x05 \x03(\v2\".troupe.v1.GetProgress.ProbesEntryR\x06probes\x1a9\n" +
+	"\x06probes\x18\x05 \x03(\v2\".troupe.v1.GetProgress.ProbesEntryR\x06probes\x12.\n" +
+	"\x13with_removed_queues\x18\x06 \x01(\bR\x11withRemovedQueues\x1a9\n" +
 	"\vProbesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\x05R\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01:\x0f\x8a\xb5\x18\v\n" +

@@ -74,7 +74,7 @@ func (x Register_Scope) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Register_Scope.Descriptor instead.
 func (Register_Scope) EnumDescriptor() ([]byte, []int) {
-	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{1, 0}
+	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{4, 0}
 }
 
 // BrokerNode is one process of a broker group.
@@ -104,8 +104,10 @@ type BrokerNode struct {
 	Draining bool `protobuf:"varint,12,opt,name=draining,proto3" json:"draining,omitempty"`
 	// While it is draining: a count that changes whenever it stores a message.
 	StoredMessages int64 `protobuf:"varint,13,opt,name=stored_messages,json=storedMessages,proto3" json:"stored_messages,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// From a draining master: the last look at it.
+	Look          *Look `protobuf:"bytes,14,opt,name=look,proto3" json:"look,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *BrokerNode) Reset() {
@@ -229,6 +231,158 @@ func (x *BrokerNode) GetStoredMessages() int64 {
 	return 0
 }
 
+func (x *BrokerNode) GetLook() *Look {
+	if x != nil {
+		return x.Look
+	}
+	return nil
+}
+
+// Look is a cluster admin's count of what a draining master holds.
+type Look struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Each look has another.
+	Id uint64 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	// BrokerNode.stored_messages as it began. It holds only while that is the same.
+	StoredMessages int64 `protobuf:"varint,2,opt,name=stored_messages,json=storedMessages,proto3" json:"stored_messages,omitempty"`
+	Empty          bool  `protobuf:"varint,3,opt,name=empty,proto3" json:"empty,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
+}
+
+func (x *Look) Reset() {
+	*x = Look{}
+	mi := &file_troupe_v1_registry_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Look) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Look) ProtoMessage() {}
+
+func (x *Look) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_registry_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Look.ProtoReflect.Descriptor instead.
+func (*Look) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Look) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *Look) GetStoredMessages() int64 {
+	if x != nil {
+		return x.StoredMessages
+	}
+	return 0
+}
+
+func (x *Look) GetEmpty() bool {
+	if x != nil {
+		return x.Empty
+	}
+	return false
+}
+
+// BeginLook is answered with a Look to complete, or refused by a group that could not keep a drain.
+type BeginLook struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BeginLook) Reset() {
+	*x = BeginLook{}
+	mi := &file_troupe_v1_registry_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BeginLook) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BeginLook) ProtoMessage() {}
+
+func (x *BeginLook) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_registry_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BeginLook.ProtoReflect.Descriptor instead.
+func (*BeginLook) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{2}
+}
+
+// EndLook has a master tell all its name servers what was found. Answered with Done once they know.
+type EndLook struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Look          *Look                  `protobuf:"bytes,1,opt,name=look,proto3" json:"look,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *EndLook) Reset() {
+	*x = EndLook{}
+	mi := &file_troupe_v1_registry_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *EndLook) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*EndLook) ProtoMessage() {}
+
+func (x *EndLook) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_registry_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use EndLook.ProtoReflect.Descriptor instead.
+func (*EndLook) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *EndLook) GetLook() *Look {
+	if x != nil {
+		return x.Look
+	}
+	return nil
+}
+
 // Register tells a name registry that a broker is alive and what topics it has.
 // The broker stays in the routes until the sender ends or the lease runs out.
 // Answered with Registered.
@@ -259,7 +413,7 @@ type Register struct {
 
 func (x *Register) Reset() {
 	*x = Register{}
-	mi := &file_troupe_v1_registry_proto_msgTypes[1]
+	mi := &file_troupe_v1_registry_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -271,7 +425,7 @@ func (x *Register) String() string {
 func (*Register) ProtoMessage() {}
 
 func (x *Register) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_registry_proto_msgTypes[1]
+	mi := &file_troupe_v1_registry_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -284,7 +438,7 @@ func (x *Register) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Register.ProtoReflect.Descriptor instead.
 func (*Register) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{1}
+	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Register) GetNode() *BrokerNode {
@@ -389,7 +543,7 @@ type IdHosts struct {
 
 func (x *IdHosts) Reset() {
 	*x = IdHosts{}
-	mi := &file_troupe_v1_registry_proto_msgTypes[2]
+	mi := &file_troupe_v1_registry_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -401,7 +555,7 @@ func (x *IdHosts) String() string {
 func (*IdHosts) ProtoMessage() {}
 
 func (x *IdHosts) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_registry_proto_msgTypes[2]
+	mi := &file_troupe_v1_registry_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -414,7 +568,7 @@ func (x *IdHosts) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use IdHosts.ProtoReflect.Descriptor instead.
 func (*IdHosts) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{2}
+	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *IdHosts) GetTakenMs() map[string]int64 {
@@ -446,7 +600,7 @@ type Registered struct {
 
 func (x *Registered) Reset() {
 	*x = Registered{}
-	mi := &file_troupe_v1_registry_proto_msgTypes[3]
+	mi := &file_troupe_v1_registry_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -458,7 +612,7 @@ func (x *Registered) String() string {
 func (*Registered) ProtoMessage() {}
 
 func (x *Registered) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_registry_proto_msgTypes[3]
+	mi := &file_troupe_v1_registry_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -471,7 +625,7 @@ func (x *Registered) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Registered.ProtoReflect.Descriptor instead.
 func (*Registered) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{3}
+	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Registered) GetOutOfDate() bool {
@@ -533,7 +687,7 @@ type Unregister struct {
 
 func (x *Unregister) Reset() {
 	*x = Unregister{}
-	mi := &file_troupe_v1_registry_proto_msgTypes[4]
+	mi := &file_troupe_v1_registry_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -545,7 +699,7 @@ func (x *Unregister) String() string {
 func (*Unregister) ProtoMessage() {}
 
 func (x *Unregister) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_registry_proto_msgTypes[4]
+	mi := &file_troupe_v1_registry_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -558,7 +712,7 @@ func (x *Unregister) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Unregister.ProtoReflect.Descriptor instead.
 func (*Unregister) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{4}
+	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Unregister) GetNode() *BrokerNode {
@@ -578,7 +732,7 @@ type GetRoute struct {
 
 func (x *GetRoute) Reset() {
 	*x = GetRoute{}
-	mi := &file_troupe_v1_registry_proto_msgTypes[5]
+	mi := &file_troupe_v1_registry_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -590,7 +744,7 @@ func (x *GetRoute) String() string {
 func (*GetRoute) ProtoMessage() {}
 
 func (x *GetRoute) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_registry_proto_msgTypes[5]
+	mi := &file_troupe_v1_registry_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -603,7 +757,7 @@ func (x *GetRoute) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetRoute.ProtoReflect.Descriptor instead.
 func (*GetRoute) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{5}
+	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *GetRoute) GetTopic() string {
@@ -627,7 +781,7 @@ type Route struct {
 
 func (x *Route) Reset() {
 	*x = Route{}
-	mi := &file_troupe_v1_registry_proto_msgTypes[6]
+	mi := &file_troupe_v1_registry_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -639,7 +793,7 @@ func (x *Route) String() string {
 func (*Route) ProtoMessage() {}
 
 func (x *Route) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_registry_proto_msgTypes[6]
+	mi := &file_troupe_v1_registry_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -652,7 +806,7 @@ func (x *Route) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Route.ProtoReflect.Descriptor instead.
 func (*Route) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{6}
+	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Route) GetTopic() string {
@@ -705,7 +859,7 @@ type BrokerGroup struct {
 
 func (x *BrokerGroup) Reset() {
 	*x = BrokerGroup{}
-	mi := &file_troupe_v1_registry_proto_msgTypes[7]
+	mi := &file_troupe_v1_registry_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -717,7 +871,7 @@ func (x *BrokerGroup) String() string {
 func (*BrokerGroup) ProtoMessage() {}
 
 func (x *BrokerGroup) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_registry_proto_msgTypes[7]
+	mi := &file_troupe_v1_registry_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -730,7 +884,7 @@ func (x *BrokerGroup) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BrokerGroup.ProtoReflect.Descriptor instead.
 func (*BrokerGroup) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{7}
+	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *BrokerGroup) GetCluster() string {
@@ -792,7 +946,7 @@ type GetCluster struct {
 
 func (x *GetCluster) Reset() {
 	*x = GetCluster{}
-	mi := &file_troupe_v1_registry_proto_msgTypes[8]
+	mi := &file_troupe_v1_registry_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -804,7 +958,7 @@ func (x *GetCluster) String() string {
 func (*GetCluster) ProtoMessage() {}
 
 func (x *GetCluster) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_registry_proto_msgTypes[8]
+	mi := &file_troupe_v1_registry_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -817,7 +971,7 @@ func (x *GetCluster) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetCluster.ProtoReflect.Descriptor instead.
 func (*GetCluster) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{8}
+	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *GetCluster) GetWithIdHosts() bool {
@@ -836,7 +990,7 @@ type Cluster struct {
 
 func (x *Cluster) Reset() {
 	*x = Cluster{}
-	mi := &file_troupe_v1_registry_proto_msgTypes[9]
+	mi := &file_troupe_v1_registry_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -848,7 +1002,7 @@ func (x *Cluster) String() string {
 func (*Cluster) ProtoMessage() {}
 
 func (x *Cluster) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_registry_proto_msgTypes[9]
+	mi := &file_troupe_v1_registry_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -861,7 +1015,7 @@ func (x *Cluster) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cluster.ProtoReflect.Descriptor instead.
 func (*Cluster) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{9}
+	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Cluster) GetBrokers() []*BrokerGroup {
@@ -885,7 +1039,7 @@ type ListTopicNames struct {
 
 func (x *ListTopicNames) Reset() {
 	*x = ListTopicNames{}
-	mi := &file_troupe_v1_registry_proto_msgTypes[10]
+	mi := &file_troupe_v1_registry_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -897,7 +1051,7 @@ func (x *ListTopicNames) String() string {
 func (*ListTopicNames) ProtoMessage() {}
 
 func (x *ListTopicNames) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_registry_proto_msgTypes[10]
+	mi := &file_troupe_v1_registry_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -910,7 +1064,7 @@ func (x *ListTopicNames) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTopicNames.ProtoReflect.Descriptor instead.
 func (*ListTopicNames) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{10}
+	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *ListTopicNames) GetCluster() string {
@@ -938,7 +1092,7 @@ type TopicNames struct {
 
 func (x *TopicNames) Reset() {
 	*x = TopicNames{}
-	mi := &file_troupe_v1_registry_proto_msgTypes[11]
+	mi := &file_troupe_v1_registry_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -950,7 +1104,7 @@ func (x *TopicNames) String() string {
 func (*TopicNames) ProtoMessage() {}
 
 func (x *TopicNames) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_registry_proto_msgTypes[11]
+	mi := &file_troupe_v1_registry_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -963,7 +1117,7 @@ func (x *TopicNames) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TopicNames.ProtoReflect.Descriptor instead.
 func (*TopicNames) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{11}
+	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *TopicNames) GetNames() []string {
@@ -992,7 +1146,7 @@ type DeleteRoute struct {
 
 func (x *DeleteRoute) Reset() {
 	*x = DeleteRoute{}
-	mi := &file_troupe_v1_registry_proto_msgTypes[12]
+	mi := &file_troupe_v1_registry_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1004,7 +1158,7 @@ func (x *DeleteRoute) String() string {
 func (*DeleteRoute) ProtoMessage() {}
 
 func (x *DeleteRoute) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_registry_proto_msgTypes[12]
+	mi := &file_troupe_v1_registry_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1017,7 +1171,7 @@ func (x *DeleteRoute) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteRoute.ProtoReflect.Descriptor instead.
 func (*DeleteRoute) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{12}
+	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *DeleteRoute) GetTopic() string {
@@ -1046,7 +1200,7 @@ type SetWritable struct {
 
 func (x *SetWritable) Reset() {
 	*x = SetWritable{}
-	mi := &file_troupe_v1_registry_proto_msgTypes[13]
+	mi := &file_troupe_v1_registry_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1058,7 +1212,7 @@ func (x *SetWritable) String() string {
 func (*SetWritable) ProtoMessage() {}
 
 func (x *SetWritable) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_registry_proto_msgTypes[13]
+	mi := &file_troupe_v1_registry_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1071,7 +1225,7 @@ func (x *SetWritable) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetWritable.ProtoReflect.Descriptor instead.
 func (*SetWritable) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{13}
+	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *SetWritable) GetBrokerName() string {
@@ -1097,7 +1251,7 @@ type TopicCount struct {
 
 func (x *TopicCount) Reset() {
 	*x = TopicCount{}
-	mi := &file_troupe_v1_registry_proto_msgTypes[14]
+	mi := &file_troupe_v1_registry_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1109,7 +1263,7 @@ func (x *TopicCount) String() string {
 func (*TopicCount) ProtoMessage() {}
 
 func (x *TopicCount) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_registry_proto_msgTypes[14]
+	mi := &file_troupe_v1_registry_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1122,7 +1276,7 @@ func (x *TopicCount) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TopicCount.ProtoReflect.Descriptor instead.
 func (*TopicCount) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{14}
+	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *TopicCount) GetCount() int32 {
@@ -1144,7 +1298,7 @@ type PutValue struct {
 
 func (x *PutValue) Reset() {
 	*x = PutValue{}
-	mi := &file_troupe_v1_registry_proto_msgTypes[15]
+	mi := &file_troupe_v1_registry_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1156,7 +1310,7 @@ func (x *PutValue) String() string {
 func (*PutValue) ProtoMessage() {}
 
 func (x *PutValue) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_registry_proto_msgTypes[15]
+	mi := &file_troupe_v1_registry_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1169,7 +1323,7 @@ func (x *PutValue) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PutValue.ProtoReflect.Descriptor instead.
 func (*PutValue) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{15}
+	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *PutValue) GetNamespace() string {
@@ -1204,7 +1358,7 @@ type DeleteValue struct {
 
 func (x *DeleteValue) Reset() {
 	*x = DeleteValue{}
-	mi := &file_troupe_v1_registry_proto_msgTypes[16]
+	mi := &file_troupe_v1_registry_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1216,7 +1370,7 @@ func (x *DeleteValue) String() string {
 func (*DeleteValue) ProtoMessage() {}
 
 func (x *DeleteValue) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_registry_proto_msgTypes[16]
+	mi := &file_troupe_v1_registry_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1229,7 +1383,7 @@ func (x *DeleteValue) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteValue.ProtoReflect.Descriptor instead.
 func (*DeleteValue) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{16}
+	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *DeleteValue) GetNamespace() string {
@@ -1258,7 +1412,7 @@ type GetValues struct {
 
 func (x *GetValues) Reset() {
 	*x = GetValues{}
-	mi := &file_troupe_v1_registry_proto_msgTypes[17]
+	mi := &file_troupe_v1_registry_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1270,7 +1424,7 @@ func (x *GetValues) String() string {
 func (*GetValues) ProtoMessage() {}
 
 func (x *GetValues) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_registry_proto_msgTypes[17]
+	mi := &file_troupe_v1_registry_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1283,7 +1437,7 @@ func (x *GetValues) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetValues.ProtoReflect.Descriptor instead.
 func (*GetValues) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{17}
+	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *GetValues) GetNamespace() string {
@@ -1309,7 +1463,7 @@ type Values struct {
 
 func (x *Values) Reset() {
 	*x = Values{}
-	mi := &file_troupe_v1_registry_proto_msgTypes[18]
+	mi := &file_troupe_v1_registry_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1321,7 +1475,7 @@ func (x *Values) String() string {
 func (*Values) ProtoMessage() {}
 
 func (x *Values) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_registry_proto_msgTypes[18]
+	mi := &file_troupe_v1_registry_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1334,7 +1488,7 @@ func (x *Values) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Values.ProtoReflect.Descriptor instead.
 func (*Values) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{18}
+	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Values) GetValues() map[string]string {
@@ -1356,7 +1510,7 @@ type WatchRoutes struct {
 
 func (x *WatchRoutes) Reset() {
 	*x = WatchRoutes{}
-	mi := &file_troupe_v1_registry_proto_msgTypes[19]
+	mi := &file_troupe_v1_registry_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1368,7 +1522,7 @@ func (x *WatchRoutes) String() string {
 func (*WatchRoutes) ProtoMessage() {}
 
 func (x *WatchRoutes) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_registry_proto_msgTypes[19]
+	mi := &file_troupe_v1_registry_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1381,7 +1535,7 @@ func (x *WatchRoutes) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchRoutes.ProtoReflect.Descriptor instead.
 func (*WatchRoutes) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{19}
+	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *WatchRoutes) GetTopics() []string {
@@ -1404,7 +1558,7 @@ type Route_Queues struct {
 
 func (x *Route_Queues) Reset() {
 	*x = Route_Queues{}
-	mi := &file_troupe_v1_registry_proto_msgTypes[23]
+	mi := &file_troupe_v1_registry_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1416,7 +1570,7 @@ func (x *Route_Queues) String() string {
 func (*Route_Queues) ProtoMessage() {}
 
 func (x *Route_Queues) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_registry_proto_msgTypes[23]
+	mi := &file_troupe_v1_registry_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1429,7 +1583,7 @@ func (x *Route_Queues) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Route_Queues.ProtoReflect.Descriptor instead.
 func (*Route_Queues) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{6, 0}
+	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{9, 0}
 }
 
 func (x *Route_Queues) GetBrokerName() string {
@@ -1471,7 +1625,7 @@ var File_troupe_v1_registry_proto protoreflect.FileDescriptor
 
 const file_troupe_v1_registry_proto_rawDesc = "" +
 	"\n" +
-	"\x18troupe/v1/registry.proto\x12\ttroupe.v1\x1a\x16troupe/v1/common.proto\x1a\x17troupe/v1/request.proto\x1a\x15troupe/v1/users.proto\"\xf0\x02\n" +
+	"\x18troupe/v1/registry.proto\x12\ttroupe.v1\x1a\x16troupe/v1/common.proto\x1a\x17troupe/v1/request.proto\x1a\x15troupe/v1/users.proto\"\x95\x03\n" +
 	"\n" +
 	"BrokerNode\x12\x18\n" +
 	"\acluster\x18\x01 \x01(\tR\acluster\x12\x12\n" +
@@ -1488,7 +1642,17 @@ const file_troupe_v1_registry_proto_rawDesc = "" +
 	" \x01(\bR\x06voting\x12!\n" +
 	"\fknows_leader\x18\v \x01(\bR\vknowsLeader\x12\x1a\n" +
 	"\bdraining\x18\f \x01(\bR\bdraining\x12'\n" +
-	"\x0fstored_messages\x18\r \x01(\x03R\x0estoredMessages\"\xa9\x05\n" +
+	"\x0fstored_messages\x18\r \x01(\x03R\x0estoredMessages\x12#\n" +
+	"\x04look\x18\x0e \x01(\v2\x0f.troupe.v1.LookR\x04look\"U\n" +
+	"\x04Look\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x04R\x02id\x12'\n" +
+	"\x0fstored_messages\x18\x02 \x01(\x03R\x0estoredMessages\x12\x14\n" +
+	"\x05empty\x18\x03 \x01(\bR\x05empty\"\x18\n" +
+	"\tBeginLook:\v\x8a\xb5\x18\a\n" +
+	"\x01\x03\x10\x01 \x05\";\n" +
+	"\aEndLook\x12#\n" +
+	"\x04look\x18\x01 \x01(\v2\x0f.troupe.v1.LookR\x04look:\v\x8a\xb5\x18\a\n" +
+	"\x01\x03\x10\x01 \x05\"\xa9\x05\n" +
 	"\bRegister\x12)\n" +
 	"\x04node\x18\x01 \x01(\v2\x15.troupe.v1.BrokerNodeR\x04node\x12/\n" +
 	"\x05scope\x18\x02 \x01(\x0e2\x19.troupe.v1.Register.ScopeR\x05scope\x120\n" +
@@ -1625,64 +1789,69 @@ func file_troupe_v1_registry_proto_rawDescGZIP() []byte {
 }
 
 var file_troupe_v1_registry_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_troupe_v1_registry_proto_msgTypes = make([]protoimpl.MessageInfo, 26)
+var file_troupe_v1_registry_proto_msgTypes = make([]protoimpl.MessageInfo, 29)
 var file_troupe_v1_registry_proto_goTypes = []any{
 	(Register_Scope)(0),    // 0: troupe.v1.Register.Scope
 	(*BrokerNode)(nil),     // 1: troupe.v1.BrokerNode
-	(*Register)(nil),       // 2: troupe.v1.Register
-	(*IdHosts)(nil),        // 3: troupe.v1.IdHosts
-	(*Registered)(nil),     // 4: troupe.v1.Registered
-	(*Unregister)(nil),     // 5: troupe.v1.Unregister
-	(*GetRoute)(nil),       // 6: troupe.v1.GetRoute
-	(*Route)(nil),          // 7: troupe.v1.Route
-	(*BrokerGroup)(nil),    // 8: troupe.v1.BrokerGroup
-	(*GetCluster)(nil),     // 9: troupe.v1.GetCluster
-	(*Cluster)(nil),        // 10: troupe.v1.Cluster
-	(*ListTopicNames)(nil), // 11: troupe.v1.ListTopicNames
-	(*TopicNames)(nil),     // 12: troupe.v1.TopicNames
-	(*DeleteRoute)(nil),    // 13: troupe.v1.DeleteRoute
-	(*SetWritable)(nil),    // 14: troupe.v1.SetWritable
-	(*TopicCount)(nil),     // 15: troupe.v1.TopicCount
-	(*PutValue)(nil),       // 16: troupe.v1.PutValue
-	(*DeleteValue)(nil),    // 17: troupe.v1.DeleteValue
-	(*GetValues)(nil),      // 18: troupe.v1.GetValues
-	(*Values)(nil),         // 19: troupe.v1.Values
-	(*WatchRoutes)(nil),    // 20: troupe.v1.WatchRoutes
-	nil,                    // 21: troupe.v1.Register.ForgottenEntry
-	nil,                    // 22: troupe.v1.IdHosts.TakenMsEntry
-	nil,                    // 23: troupe.v1.Registered.ForgottenEntry
-	(*Route_Queues)(nil),   // 24: troupe.v1.Route.Queues
-	nil,                    // 25: troupe.v1.BrokerGroup.AddressesEntry
-	nil,                    // 26: troupe.v1.Values.ValuesEntry
-	(*DataVersion)(nil),    // 27: troupe.v1.DataVersion
-	(*Topic)(nil),          // 28: troupe.v1.Topic
-	(*SharedUsers)(nil),    // 29: troupe.v1.SharedUsers
+	(*Look)(nil),           // 2: troupe.v1.Look
+	(*BeginLook)(nil),      // 3: troupe.v1.BeginLook
+	(*EndLook)(nil),        // 4: troupe.v1.EndLook
+	(*Register)(nil),       // 5: troupe.v1.Register
+	(*IdHosts)(nil),        // 6: troupe.v1.IdHosts
+	(*Registered)(nil),     // 7: troupe.v1.Registered
+	(*Unregister)(nil),     // 8: troupe.v1.Unregister
+	(*GetRoute)(nil),       // 9: troupe.v1.GetRoute
+	(*Route)(nil),          // 10: troupe.v1.Route
+	(*BrokerGroup)(nil),    // 11: troupe.v1.BrokerGroup
+	(*GetCluster)(nil),     // 12: troupe.v1.GetCluster
+	(*Cluster)(nil),        // 13: troupe.v1.Cluster
+	(*ListTopicNames)(nil), // 14: troupe.v1.ListTopicNames
+	(*TopicNames)(nil),     // 15: troupe.v1.TopicNames
+	(*DeleteRoute)(nil),    // 16: troupe.v1.DeleteRoute
+	(*SetWritable)(nil),    // 17: troupe.v1.SetWritable
+	(*TopicCount)(nil),     // 18: troupe.v1.TopicCount
+	(*PutValue)(nil),       // 19: troupe.v1.PutValue
+	(*DeleteValue)(nil),    // 20: troupe.v1.DeleteValue
+	(*GetValues)(nil),      // 21: troupe.v1.GetValues
+	(*Values)(nil),         // 22: troupe.v1.Values
+	(*WatchRoutes)(nil),    // 23: troupe.v1.WatchRoutes
+	nil,                    // 24: troupe.v1.Register.ForgottenEntry
+	nil,                    // 25: troupe.v1.IdHosts.TakenMsEntry
+	nil,                    // 26: troupe.v1.Registered.ForgottenEntry
+	(*Route_Queues)(nil),   // 27: troupe.v1.Route.Queues
+	nil,                    // 28: troupe.v1.BrokerGroup.AddressesEntry
+	nil,                    // 29: troupe.v1.Values.ValuesEntry
+	(*DataVersion)(nil),    // 30: troupe.v1.DataVersion
+	(*Topic)(nil),          // 31: troupe.v1.Topic
+	(*SharedUsers)(nil),    // 32: troupe.v1.SharedUsers
 }
 var file_troupe_v1_registry_proto_depIdxs = []int32{
-	1,  // 0: troupe.v1.Register.node:type_name -> troupe.v1.BrokerNode
-	0,  // 1: troupe.v1.Register.scope:type_name -> troupe.v1.Register.Scope
-	27, // 2: troupe.v1.Register.version:type_name -> troupe.v1.DataVersion
-	27, // 3: troupe.v1.Register.base:type_name -> troupe.v1.DataVersion
-	28, // 4: troupe.v1.Register.topics:type_name -> troupe.v1.Topic
-	29, // 5: troupe.v1.Register.users:type_name -> troupe.v1.SharedUsers
-	3,  // 6: troupe.v1.Register.id_hosts:type_name -> troupe.v1.IdHosts
-	21, // 7: troupe.v1.Register.forgotten:type_name -> troupe.v1.Register.ForgottenEntry
-	22, // 8: troupe.v1.IdHosts.taken_ms:type_name -> troupe.v1.IdHosts.TakenMsEntry
-	27, // 9: troupe.v1.Registered.version:type_name -> troupe.v1.DataVersion
-	1,  // 10: troupe.v1.Registered.master:type_name -> troupe.v1.BrokerNode
-	3,  // 11: troupe.v1.Registered.id_hosts:type_name -> troupe.v1.IdHosts
-	23, // 12: troupe.v1.Registered.forgotten:type_name -> troupe.v1.Registered.ForgottenEntry
-	1,  // 13: troupe.v1.Unregister.node:type_name -> troupe.v1.BrokerNode
-	24, // 14: troupe.v1.Route.queues:type_name -> troupe.v1.Route.Queues
-	8,  // 15: troupe.v1.Route.brokers:type_name -> troupe.v1.BrokerGroup
-	25, // 16: troupe.v1.BrokerGroup.addresses:type_name -> troupe.v1.BrokerGroup.AddressesEntry
-	8,  // 17: troupe.v1.Cluster.brokers:type_name -> troupe.v1.BrokerGroup
-	26, // 18: troupe.v1.Values.values:type_name -> troupe.v1.Values.ValuesEntry
-	19, // [19:19] is the sub-list for method output_type
-	19, // [19:19] is the sub-list for method input_type
-	19, // [19:19] is the sub-list for extension type_name
-	19, // [19:19] is the sub-list for extension extendee
-	0,  // [0:19] is the sub-list for field type_name
+	2,  // 0: troupe.v1.BrokerNode.look:type_name -> troupe.v1.Look
+	2,  // 1: troupe.v1.EndLook.look:type_name -> troupe.v1.Look
+	1,  // 2: troupe.v1.Register.node:type_name -> troupe.v1.BrokerNode
+	0,  // 3: troupe.v1.Register.scope:type_name -> troupe.v1.Register.Scope
+	30, // 4: troupe.v1.Register.version:type_name -> troupe.v1.DataVersion
+	30, // 5: troupe.v1.Register.base:type_name -> troupe.v1.DataVersion
+	31, // 6: troupe.v1.Register.topics:type_name -> troupe.v1.Topic
+	32, // 7: troupe.v1.Register.users:type_name -> troupe.v1.SharedUsers
+	6,  // 8: troupe.v1.Register.id_hosts:type_name -> troupe.v1.IdHosts
+	24, // 9: troupe.v1.Register.forgotten:type_name -> troupe.v1.Register.ForgottenEntry
+	25, // 10: troupe.v1.IdHosts.taken_ms:type_name -> troupe.v1.IdHosts.TakenMsEntry
+	30, // 11: troupe.v1.Registered.version:type_name -> troupe.v1.DataVersion
+	1,  // 12: troupe.v1.Registered.master:type_name -> troupe.v1.BrokerNode
+	6,  // 13: troupe.v1.Registered.id_hosts:type_name -> troupe.v1.IdHosts
+	26, // 14: troupe.v1.Registered.forgotten:type_name -> troupe.v1.Registered.ForgottenEntry
+	1,  // 15: troupe.v1.Unregister.node:type_name -> troupe.v1.BrokerNode
+	27, // 16: troupe.v1.Route.queues:type_name -> troupe.v1.Route.Queues
+	11, // 17: troupe.v1.Route.brokers:type_name -> troupe.v1.BrokerGroup
+	28, // 18: troupe.v1.BrokerGroup.addresses:type_name -> troupe.v1.BrokerGroup.AddressesEntry
+	11, // 19: troupe.v1.Cluster.brokers:type_name -> troupe.v1.BrokerGroup
+	29, // 20: troupe.v1.Values.values:type_name -> troupe.v1.Values.ValuesEntry
+	21, // [21:21] is the sub-list for method output_type
+	21, // [21:21] is the sub-list for method input_type
+	21, // [21:21] is the sub-list for extension type_name
+	21, // [21:21] is the sub-list for extension extendee
+	0,  // [0:21] is the sub-list for field type_name
 }
 
 func init() { file_troupe_v1_registry_proto_init() }
@@ -1693,14 +1862,14 @@ func file_troupe_v1_registry_proto_init() {
 	file_troupe_v1_common_proto_init()
 	file_troupe_v1_request_proto_init()
 	file_troupe_v1_users_proto_init()
-	file_troupe_v1_registry_proto_msgTypes[17].OneofWrappers = []any{}
+	file_troupe_v1_registry_proto_msgTypes[20].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_troupe_v1_registry_proto_rawDesc), len(file_troupe_v1_registry_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   26,
+			NumMessages:   29,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

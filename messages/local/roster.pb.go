@@ -114,68 +114,6 @@ func (x *Roster) GetDeparted() []*Roster_Departed {
 	return nil
 }
 
-// NoteEmpty says what a look at a draining group has found. Answered with Done.
-type NoteEmpty struct {
-	state      protoimpl.MessageState `protogen:"open.v1"`
-	BrokerName string                 `protobuf:"bytes,1,opt,name=broker_name,json=brokerName,proto3" json:"broker_name,omitempty"`
-	// That of the Roster from before the look.
-	Contents      uint64 `protobuf:"varint,2,opt,name=contents,proto3" json:"contents,omitempty"`
-	Empty         bool   `protobuf:"varint,3,opt,name=empty,proto3" json:"empty,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *NoteEmpty) Reset() {
-	*x = NoteEmpty{}
-	mi := &file_troupe_local_roster_proto_msgTypes[2]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *NoteEmpty) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*NoteEmpty) ProtoMessage() {}
-
-func (x *NoteEmpty) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_local_roster_proto_msgTypes[2]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use NoteEmpty.ProtoReflect.Descriptor instead.
-func (*NoteEmpty) Descriptor() ([]byte, []int) {
-	return file_troupe_local_roster_proto_rawDescGZIP(), []int{2}
-}
-
-func (x *NoteEmpty) GetBrokerName() string {
-	if x != nil {
-		return x.BrokerName
-	}
-	return ""
-}
-
-func (x *NoteEmpty) GetContents() uint64 {
-	if x != nil {
-		return x.Contents
-	}
-	return 0
-}
-
-func (x *NoteEmpty) GetEmpty() bool {
-	if x != nil {
-		return x.Empty
-	}
-	return false
-}
-
 type Roster_Member struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Node  *messages.BrokerNode   `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
@@ -190,7 +128,7 @@ type Roster_Member struct {
 
 func (x *Roster_Member) Reset() {
 	*x = Roster_Member{}
-	mi := &file_troupe_local_roster_proto_msgTypes[3]
+	mi := &file_troupe_local_roster_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -202,7 +140,7 @@ func (x *Roster_Member) String() string {
 func (*Roster_Member) ProtoMessage() {}
 
 func (x *Roster_Member) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_local_roster_proto_msgTypes[3]
+	mi := &file_troupe_local_roster_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -255,9 +193,7 @@ type Roster_Group struct {
 	IdHosts []string         `protobuf:"bytes,4,rep,name=id_hosts,json=idHosts,proto3" json:"id_hosts,omitempty"`
 	// An operator has wiped its write permission.
 	Wiped bool `protobuf:"varint,5,opt,name=wiped,proto3" json:"wiped,omitempty"`
-	// It changes whenever an earlier look at what the group holds goes out of date.
-	Contents uint64 `protobuf:"varint,6,opt,name=contents,proto3" json:"contents,omitempty"`
-	// As NoteEmpty has last said, unless that is out of date.
+	// It is draining, and the last look at it has found nothing and is not out of date.
 	Empty bool `protobuf:"varint,7,opt,name=empty,proto3" json:"empty,omitempty"`
 	// The one that prevails.
 	GroupAddress  string `protobuf:"bytes,8,opt,name=group_address,json=groupAddress,proto3" json:"group_address,omitempty"`
@@ -267,7 +203,7 @@ type Roster_Group struct {
 
 func (x *Roster_Group) Reset() {
 	*x = Roster_Group{}
-	mi := &file_troupe_local_roster_proto_msgTypes[4]
+	mi := &file_troupe_local_roster_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -279,7 +215,7 @@ func (x *Roster_Group) String() string {
 func (*Roster_Group) ProtoMessage() {}
 
 func (x *Roster_Group) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_local_roster_proto_msgTypes[4]
+	mi := &file_troupe_local_roster_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -330,13 +266,6 @@ func (x *Roster_Group) GetWiped() bool {
 	return false
 }
 
-func (x *Roster_Group) GetContents() uint64 {
-	if x != nil {
-		return x.Contents
-	}
-	return 0
-}
-
 func (x *Roster_Group) GetEmpty() bool {
 	if x != nil {
 		return x.Empty
@@ -365,7 +294,7 @@ type Roster_Departed struct {
 
 func (x *Roster_Departed) Reset() {
 	*x = Roster_Departed{}
-	mi := &file_troupe_local_roster_proto_msgTypes[5]
+	mi := &file_troupe_local_roster_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -377,7 +306,7 @@ func (x *Roster_Departed) String() string {
 func (*Roster_Departed) ProtoMessage() {}
 
 func (x *Roster_Departed) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_local_roster_proto_msgTypes[5]
+	mi := &file_troupe_local_roster_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -426,7 +355,7 @@ var File_troupe_local_roster_proto protoreflect.FileDescriptor
 const file_troupe_local_roster_proto_rawDesc = "" +
 	"\n" +
 	"\x19troupe/local/roster.proto\x12\ftroupe.local\x1a\x18troupe/v1/registry.proto\"\v\n" +
-	"\tGetRoster\"\x85\x05\n" +
+	"\tGetRoster\"\xe9\x04\n" +
 	"\x06Roster\x122\n" +
 	"\x06groups\x18\x01 \x03(\v2\x1a.troupe.local.Roster.GroupR\x06groups\x129\n" +
 	"\bdeparted\x18\x02 \x03(\v2\x1d.troupe.local.Roster.DepartedR\bdeparted\x1a\x95\x01\n" +
@@ -435,26 +364,20 @@ const file_troupe_local_roster_proto_rawDesc = "" +
 	"\x0fsession_address\x18\x02 \x01(\tR\x0esessionAddress\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x03 \x01(\tR\tsessionId\x12\x18\n" +
-	"\aguarded\x18\x04 \x01(\bR\aguarded\x1a\xf4\x01\n" +
+	"\aguarded\x18\x04 \x01(\bR\aguarded\x1a\xd8\x01\n" +
 	"\x05Group\x12\x18\n" +
 	"\acluster\x18\x01 \x01(\tR\acluster\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x125\n" +
 	"\amembers\x18\x03 \x03(\v2\x1b.troupe.local.Roster.MemberR\amembers\x12\x19\n" +
 	"\bid_hosts\x18\x04 \x03(\tR\aidHosts\x12\x14\n" +
-	"\x05wiped\x18\x05 \x01(\bR\x05wiped\x12\x1a\n" +
-	"\bcontents\x18\x06 \x01(\x04R\bcontents\x12\x14\n" +
+	"\x05wiped\x18\x05 \x01(\bR\x05wiped\x12\x14\n" +
 	"\x05empty\x18\a \x01(\bR\x05empty\x12#\n" +
 	"\rgroup_address\x18\b \x01(\tR\fgroupAddress\x1a}\n" +
 	"\bDeparted\x12)\n" +
 	"\x04node\x18\x01 \x01(\v2\x15.troupe.v1.BrokerNodeR\x04node\x12\x15\n" +
 	"\x06ago_ms\x18\x02 \x01(\x03R\x05agoMs\x12\x19\n" +
 	"\bid_hosts\x18\x03 \x03(\tR\aidHosts\x12\x14\n" +
-	"\x05empty\x18\x04 \x01(\bR\x05empty\"^\n" +
-	"\tNoteEmpty\x12\x1f\n" +
-	"\vbroker_name\x18\x01 \x01(\tR\n" +
-	"brokerName\x12\x1a\n" +
-	"\bcontents\x18\x02 \x01(\x04R\bcontents\x12\x14\n" +
-	"\x05empty\x18\x03 \x01(\bR\x05emptyB+Z)github.com/troupemq/troupe/messages/localb\x06proto3"
+	"\x05empty\x18\x04 \x01(\bR\x05emptyB+Z)github.com/troupemq/troupe/messages/localb\x06proto3"
 
 var (
 	file_troupe_local_roster_proto_rawDescOnce sync.Once
@@ -468,22 +391,21 @@ func file_troupe_local_roster_proto_rawDescGZIP() []byte {
 	return file_troupe_local_roster_proto_rawDescData
 }
 
-var file_troupe_local_roster_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
+var file_troupe_local_roster_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
 var file_troupe_local_roster_proto_goTypes = []any{
 	(*GetRoster)(nil),           // 0: troupe.local.GetRoster
 	(*Roster)(nil),              // 1: troupe.local.Roster
-	(*NoteEmpty)(nil),           // 2: troupe.local.NoteEmpty
-	(*Roster_Member)(nil),       // 3: troupe.local.Roster.Member
-	(*Roster_Group)(nil),        // 4: troupe.local.Roster.Group
-	(*Roster_Departed)(nil),     // 5: troupe.local.Roster.Departed
-	(*messages.BrokerNode)(nil), // 6: troupe.v1.BrokerNode
+	(*Roster_Member)(nil),       // 2: troupe.local.Roster.Member
+	(*Roster_Group)(nil),        // 3: troupe.local.Roster.Group
+	(*Roster_Departed)(nil),     // 4: troupe.local.Roster.Departed
+	(*messages.BrokerNode)(nil), // 5: troupe.v1.BrokerNode
 }
 var file_troupe_local_roster_proto_depIdxs = []int32{
-	4, // 0: troupe.local.Roster.groups:type_name -> troupe.local.Roster.Group
-	5, // 1: troupe.local.Roster.departed:type_name -> troupe.local.Roster.Departed
-	6, // 2: troupe.local.Roster.Member.node:type_name -> troupe.v1.BrokerNode
-	3, // 3: troupe.local.Roster.Group.members:type_name -> troupe.local.Roster.Member
-	6, // 4: troupe.local.Roster.Departed.node:type_name -> troupe.v1.BrokerNode
+	3, // 0: troupe.local.Roster.groups:type_name -> troupe.local.Roster.Group
+	4, // 1: troupe.local.Roster.departed:type_name -> troupe.local.Roster.Departed
+	5, // 2: troupe.local.Roster.Member.node:type_name -> troupe.v1.BrokerNode
+	2, // 3: troupe.local.Roster.Group.members:type_name -> troupe.local.Roster.Member
+	5, // 4: troupe.local.Roster.Departed.node:type_name -> troupe.v1.BrokerNode
 	5, // [5:5] is the sub-list for method output_type
 	5, // [5:5] is the sub-list for method input_type
 	5, // [5:5] is the sub-list for extension type_name
@@ -502,7 +424,7 @@ func file_troupe_local_roster_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_troupe_local_roster_proto_rawDesc), len(file_troupe_local_roster_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   6,
+			NumMessages:   5,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

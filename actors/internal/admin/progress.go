@@ -22,6 +22,9 @@ func (j *job) topicState(msg *messages.GetTopicState) {
 		return
 	}
 	count := max(topic.Config.ReadQueues, topic.Config.WriteQueues)
+	if msg.WithRemovedQueues {
+		count = int32(len(topic.Queues))
+	}
 	state := &messages.TopicState{BrokerName: j.view.Settings().Name, Queues: make([]*messages.QueueState, count), Stored: j.sampler.storedIn(topic)}
 	each(len(state.Queues), func(id int, done func()) {
 		ask(j, &messages.GetQueue{Topic: msg.Topic, QueueId: int32(id), WithTimes: true}, func(queue *messages.QueueState) {
@@ -119,8 +122,13 @@ func (j *job) progress(msg *messages.GetProgress) {
 			return
 		}
 	}
+	// Retries wait for a group even before it has an offset in their topic. That is listed only if some do.
+	unasked := map[string]bool{}
 	j.eachGroup(msg.Group, func(name string, state *messages.GroupState) {
 		groups[name], states[name] = j.offsetsToReport(msg, wanted, name, state), state
+		if retries := messages.RetryTopic(name); len(wanted) == 0 && groups[name][retries] == nil {
+			groups[name][retries], unasked[name] = map[int32]int64{}, true
+		}
 	}, func() {
 		settings := j.view.Settings()
 		progress := &messages.Progress{BrokerName: settings.Name, BrokerAddress: settings.Address()}
@@ -133,6 +141,10 @@ func (j *job) progress(msg *messages.GetProgress) {
 			each(len(rows), func(i int, done func()) {
 				j.position(rows[i], func(offset int64) { j.measure(rows[i], offset, msg.WithTimes, done) })
 			}, func() {
+				progress.Readings = slices.DeleteFunc(progress.Readings, func(r *messages.Progress_Reading) bool {
+					lags := func(q *messages.Progress_Queue) bool { return q.Lag > 0 }
+					return unasked[r.Group] && r.Topic == messages.RetryTopic(r.Group) && !slices.ContainsFunc(r.Queues, lags)
+				})
 				progress.NowMs = j.view.Now().UnixMilli()
 				j.finish(progress)
 			})
@@ -161,11 +173,15 @@ func (a *admin) layOut(progress *messages.Progress, groups map[string]offsets, m
 			if topic == nil || msg.OrderedOnly && !topic.Config.Ordered {
 				continue
 			}
-			if len(rows)+int(topic.Config.ReadQueues) > maxQueues {
+			count := topic.Config.ReadQueues
+			if msg.WithRemovedQueues {
+				count = int32(len(topic.Queues))
+			}
+			if len(rows)+int(count) > maxQueues {
 				return nil, false
 			}
 			reading := &messages.Progress_Reading{Group: group, Topic: name, Pulled: a.sampler.pulledBy(a.view.Groups.Get(group), name)}
-			for id := range topic.Config.ReadQueues {
+			for id := range count {
 				if _, probed := msg.Probes[id]; !probed && len(msg.Probes) > 0 {
 					continue
 				}

@@ -132,6 +132,8 @@ func (b *broker) Receive(ctx *actorkit.Context) {
 		ctx.Forward(b.registrar)
 	case *messages.Unregister:
 		ctx.Forward(b.registrar)
+	case *messages.BeginLook, *messages.EndLook: // as this actor's own, since the registrar checks what comes from elsewhere
+		ctx.Ask(b.registrar, msg.(proto.Message), askTimeout, b.replies.Defer(ctx))
 	case *local.Drain:
 		b.drain(b.replies.Defer(ctx))
 	case *actor.Restarting, *actor.Stopping:

@@ -5,23 +5,14 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
-	"google.golang.org/protobuf/proto"
-
-	"github.com/troupemq/troupe/actors/internal/actorkit"
 	"github.com/troupemq/troupe/actors/internal/catalog"
 	"github.com/troupemq/troupe/messages"
-	"github.com/troupemq/troupe/messages/collect"
 	"github.com/troupemq/troupe/messages/local"
 )
 
-const (
-	// A refusal names this many topics.
-	maxNamedTopics = 10
-	// renewalWait outlasts the second between a broker's registrations.
-	renewalWait = 1200 * time.Millisecond
-)
+// A refusal names this many topics.
+const maxNamedTopics = 10
 
 // drain starts or ends a group's drain, which is its live setting draining, and says what it still holds.
 func (j *job) drain(msg *messages.DrainBroker) (*messages.BrokerDrain, error) {
@@ -44,27 +35,26 @@ func (j *job) drain(msg *messages.DrainBroker) (*messages.BrokerDrain, error) {
 		}
 		report.Draining = wanted
 	}
-	left := j.lookAt(b, topics, report)
-	if left.Empty && left.Draining && !b.group.Empty {
-		// The registry may be about to hear of messages that the look has seen, and would then doubt it.
-		j.sleep(renewalWait)
-		left = j.lookAt(b, topics, report)
-	}
-	return left, nil
+	j.lookAt(b, topics, report)
+	return report, nil
 }
 
-// lookAt completes a copy of a report with what a broker holds, and tells the registry whether that is nothing.
-func (j *job) lookAt(b *broker, topics []*topic, begun *messages.BrokerDrain) *messages.BrokerDrain {
-	report, contents := proto.CloneOf(begun), j.contentsOf(b)
-	j.countLeft(b, topics, report)
-	report.Missing = j.missing()
-	if b.id != 0 { // a follower may be behind, and knows of no pops
-		report.Missing = append(report.Missing, b.name+": it has no master")
-	} else if !j.failed(b) {
-		report.Empty = len(report.Groups)+len(report.UnreadTopics) == 0 && report.Timers+report.Transactions == 0
-		j.await(j.registry, &local.NoteEmpty{BrokerName: b.name, Contents: contents, Empty: report.Empty && report.Draining}, answerTimeout)
+// lookAt completes a report with what a broker holds. A draining master then tells its name servers whether that is nothing.
+func (j *job) lookAt(b *broker, topics []*topic, report *messages.BrokerDrain) {
+	var look *messages.Look
+	if report.Draining && b.id == 0 {
+		look = read[*messages.Look](j, b, &messages.BeginLook{})
 	}
-	return report
+	j.countLeft(b, topics, report)
+	// A follower may be behind, and knows of no pops.
+	report.Empty = b.id == 0 && !j.failed(b) && len(report.Groups)+len(report.UnreadTopics) == 0 && report.Timers+report.Transactions == 0
+	if look != nil {
+		read[*messages.Done](j, b, &messages.EndLook{Look: &messages.Look{Id: look.Id, StoredMessages: look.StoredMessages, Empty: report.Empty}})
+	}
+	report.Missing = j.missing()
+	if b.id != 0 {
+		report.Missing = append(report.Missing, b.name+": it has no master")
+	}
 }
 
 func (j *job) notInRoutes(name string) error {
@@ -107,22 +97,14 @@ func (j *job) refuseDrain(b *broker, sole []string) error {
 }
 
 func (j *job) setDraining(b *broker, draining bool) error {
+	if _, refusal := ask[*messages.Look](j, b, &messages.BeginLook{}); refusal != nil && draining {
+		return messages.Errorf(refusal.Code, "%v cannot be drained unless every broker of that name is upgraded and answers: %s", b, refusal.Text)
+	}
 	_, refusal := ask[*messages.Done](j, b, &messages.UpdateSettings{Properties: fmt.Sprint("draining=", draining)})
 	if refusal != nil {
 		return messages.Errorf(refusal.Code, "%v: %s", b, refusal.Text)
 	}
 	return nil
-}
-
-// contentsOf returns the registry's present number for a group's contents. Starting a drain changes that.
-func (j *job) contentsOf(b *broker) uint64 {
-	listed, _ := actorkit.As[*local.Roster](j.await(j.registry, &local.GetRoster{}, answerTimeout))
-	for _, group := range listed.GetGroups() {
-		if group.Name == b.name {
-			return group.Contents
-		}
-	}
-	return 0
 }
 
 // countLeft fills in what a broker holds. It follows the way that messages take, from transactions
@@ -151,7 +133,7 @@ func (j *job) countLeft(b *broker, topics []*topic, report *messages.BrokerDrain
 	}
 	own := without(topics, func(t *topic) bool { return t.configs[b] == nil })
 	states := each(j, own, func(t *topic) *messages.TopicState {
-		return read[*messages.TopicState](j, b, &messages.GetTopicState{Topic: t.name})
+		return read[*messages.TopicState](j, b, &messages.GetTopicState{Topic: t.name, WithRemovedQueues: true})
 	})
 	for i, state := range states {
 		unread := &messages.BrokerDrain_Topic{Name: own[i].name}
@@ -168,18 +150,18 @@ func (j *job) countLeft(b *broker, topics []*topic, report *messages.BrokerDrain
 // readersOn gives, by name, each group's part of one broker. That includes a group that the broker
 // has not created: its consumers may never have come here, and there are still messages for them.
 func (j *job) readersOn(b *broker) []*groupPart {
-	parts := j.groupsOf(b, nil, "")
-	hosted := collect.Map(parts, func(part *groupPart) string { return part.config.Name })
 	names := j.groupNames()
 	all, _ := ask[*messages.Progress](j, b, &messages.GetProgress{}) // it is refused if there are very many queues
 	for _, reading := range all.GetReadings() {
 		names = append(names, reading.Group)
 	}
 	slices.Sort(names)
-	others := without(slices.Compact(names), func(name string) bool { return slices.Contains(hosted, name) || catalog.IsToolGroup(name) })
-	parts = append(parts, each(j, others, func(name string) *groupPart {
-		return &groupPart{broker: b, config: &messages.Group{Name: name}, progress: read[*messages.Progress](j, b, &messages.GetProgress{Group: name})}
-	})...)
-	slices.SortFunc(parts, func(a, b *groupPart) int { return strings.Compare(a.config.Name, b.config.Name) })
-	return parts
+	return each(j, without(slices.Compact(names), catalog.IsToolGroup), func(name string) *groupPart {
+		part := &groupPart{broker: b, config: &messages.Group{Name: name}}
+		part.progress = read[*messages.Progress](j, b, &messages.GetProgress{Group: name, WithRemovedQueues: true})
+		for _, q := range j.deadQueues(b, name) {
+			part.deadLetters += j.countDead(q)
+		}
+		return part
+	})
 }

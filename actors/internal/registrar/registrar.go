@@ -65,6 +65,8 @@ type kept struct {
 	idHosts *messages.IdHosts
 	// version is that of the last Announce; nil before the first.
 	version *messages.DataVersion
+	// look is nil unless the broker is a draining master that has been looked at.
+	look    *messages.Look
 	leaving bool
 	waiting []*actor.PID
 }
@@ -72,7 +74,7 @@ type kept struct {
 // registrar lists the broker as its leadership says. It sends each name server the
 // topics that changed since it last answered, or all of them if it has lost track,
 // and tells its parent who the master is. It takes Announce, LeadershipChanged,
-// SetNameServers, AwaitRoutes, GetSharedUsers and Unregister, and passes the name servers'
+// SetNameServers, AwaitRoutes, BeginLook, EndLook, GetSharedUsers and Unregister, and passes the name servers'
 // requests to the broker. A restart sends everything again.
 type registrar struct {
 	*kept
@@ -132,6 +134,8 @@ func (r *registrar) Receive(ctx *actorkit.Context) {
 		r.waiting = append(r.waiting, ctx.Sender())
 	case *messages.Unregister:
 		r.leave(r.pending.Defer(ctx))
+	case *messages.BeginLook, *messages.EndLook:
+		r.onLookRequest(msg.(proto.Message))
 	case *messages.GetSharedUsers:
 		r.fetchUsers(msg, r.nameServers, nil, r.pending.Defer(ctx))
 	case *actor.Restarting:
@@ -163,13 +167,16 @@ func (r *registrar) setServers(pids []*actor.PID) {
 // node describes the broker for the routes. It is nil while the broker does not belong in the routes.
 func (r *registrar) node() *messages.BrokerNode {
 	settings, leadership := r.view.Settings(), r.view.Leadership()
+	if !settings.Draining || leadership.BrokerID != 0 { // it would not hear of all that comes meanwhile
+		r.look = nil
+	}
 	if r.leaving || r.version == nil || !leadership.Listed {
 		return nil
 	}
 	return &messages.BrokerNode{Cluster: settings.ClusterName, Name: settings.Name, Id: leadership.BrokerID, Address: settings.Address(),
 		HaAddress: settings.ReplicaAddress, Term: leadership.Term, FormerId: leadership.FormerID, LogId: r.view.Opened().Reader.Log.ID(),
 		GroupAddress: settings.GroupAddress, Voting: leadership.Voting, KnowsLeader: leadership.LeaderAddress != "" || leadership.Electing,
-		Draining: settings.Draining, StoredMessages: r.storedWhileDraining()}
+		Draining: settings.Draining, StoredMessages: r.storedWhileDraining(), Look: r.look}
 }
 
 func (r *registrar) onAnnounce(msg *local.Announce) {

@@ -137,7 +137,6 @@ func (r *registry) start() {
 // The serials go on from the last tables', since they order the writes of a file.
 func (r *registry) loadTables() {
 	routes, subscribers := newRoutes(), newSubscriberTable(r.ctx.Rand().Uint64())
-	routes.looks = r.routes.looks
 	routes.histories.serial, subscribers.serial = r.routes.histories.serial, r.subscribers.serial
 	r.routes, r.subscribers, r.duplicateWarned = routes, subscribers, map[string]time.Time{}
 	r.subscriberFile.load(r.ctx.Now())
@@ -195,9 +194,6 @@ func (r *registry) serve(request proto.Message) proto.Message {
 		return cluster
 	case *local.GetRoster:
 		return r.routes.roster(r.ctx.Now())
-	case *local.NoteEmpty:
-		r.routes.noteEmpty(msg)
-		return &messages.Done{}
 	case *messages.ForgetBroker:
 		defer r.slaveFile.save(r.ctx)
 		return r.routes.forget(msg, r.ctx.Now())

@@ -17,7 +17,7 @@ func (r *routes) roster(now time.Time) *local.Roster {
 	for name, group := range collect.ByKey(r.groups) {
 		roster.Groups = append(roster.Groups, &local.Roster_Group{Cluster: group.cluster, Name: name, GroupAddress: group.groupAddress(),
 			Members: collect.Map(collect.ValuesByKey(group.members), (*member).describe), IdHosts: r.idHostsOf(name),
-			Wiped: r.wiped(name), Contents: group.contents.state, Empty: group.contents.empty})
+			Wiped: r.wiped(name), Empty: group.empty})
 	}
 	for name, gone := range collect.ByKey(r.departures.missed) {
 		roster.Departed = append(roster.Departed, &local.Roster_Departed{Node: gone.node, AgoMs: now.Sub(gone.left).Milliseconds(),
@@ -59,38 +59,20 @@ func (r *routes) idHostsOf(name string) []string {
 	return slices.Sorted(maps.Keys(past.idHosts.GetTakenMs()))
 }
 
-// contents says whether a draining group is known to be empty. The cluster admin finds that
-// out, and the master's registrations, up to its very last, tell whether it still holds.
-type contents struct {
-	// state changes whenever an earlier look goes out of date.
-	state uint64
-	empty bool
-}
-
-func (r *routes) outdateContents(group *brokerGroup) {
-	r.looks++
-	group.contents = contents{state: r.looks}
-}
-
-// noteContents compares what a master says with what that broker said last.
-func (r *routes) noteContents(node *messages.BrokerNode) {
-	group := r.groups[node.Name]
-	if group == nil || node.Id != 0 {
-		return
-	}
-	var before int64
-	for _, m := range group.members {
+// noteContents keeps track of whether a draining group is known to be empty. Its master tells
+// of each look at it, and its registrations, up to its very last, tell whether that still holds.
+func (g *brokerGroup) noteContents(node *messages.BrokerNode) {
+	var before *messages.BrokerNode
+	for _, m := range g.members {
 		if m.node.Address == node.Address {
-			before = m.node.StoredMessages
+			before = m.node
 		}
 	}
-	if !node.Draining || node.StoredMessages != before {
-		r.outdateContents(group)
-	}
-}
-
-func (r *routes) noteEmpty(msg *local.NoteEmpty) {
-	if group := r.groups[msg.BrokerName]; group != nil && group.contents.state == msg.Contents {
-		group.contents.empty = msg.Empty
+	switch wasMaster := before != nil && before.Id == 0; {
+	case node.Id != 0 && !wasMaster:
+	case node.Look != nil && node.Look.Id != before.GetLook().GetId():
+		g.empty = node.Look.Empty && node.Look.StoredMessages == node.StoredMessages
+	case !node.Draining || node.StoredMessages != before.GetStoredMessages():
+		g.empty = false
 	}
 }

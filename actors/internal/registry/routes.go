@@ -25,8 +25,6 @@ type routes struct {
 	wipes      map[string]wipe
 	histories  *histories
 	departures *departures
-	// looks numbers the states of all groups' contents.
-	looks uint64
 	// changed collects the topics whose routes have changed, until registry.publish sends them.
 	changed map[string]bool
 }
@@ -38,8 +36,9 @@ type brokerGroup struct {
 	topics        map[string]queues
 	gap           masterGap
 	// since is when its first member was listed.
-	since    time.Time
-	contents contents
+	since time.Time
+	// empty: it is draining, and known to hold nothing.
+	empty bool
 }
 
 // queues is what routes show of one group's part of a topic.
@@ -110,11 +109,11 @@ func (r *routes) list(msg *messages.Register, session actorkit.Session, now time
 			return &messages.Registered{OutOfDate: true, Version: known.version}
 		}
 	}
-	r.noteContents(msg.Node)
+	group := r.groupOf(msg.Node, now)
+	group.noteContents(msg.Node)
 	if known == nil {
-		known = r.addMember(msg.Node, now)
+		known = r.addMember(group, msg.Node, now)
 	}
-	group := r.groups[msg.Node.Name]
 	if msg.Scope != messages.Register_RENEW || msg.Node.Term > 0 || msg.Node.LogId != 0 { // RocketMQ's renewals name only part of the node
 		if known.node.GroupAddress != msg.Node.GroupAddress {
 			r.markChanged(group)
@@ -139,14 +138,18 @@ func (r *routes) list(msg *messages.Register, session actorkit.Session, now time
 	return &messages.Registered{Version: known.version, IdHosts: r.exchangeIDHosts(known, msg.IdHosts, now)}
 }
 
-func (r *routes) addMember(node *messages.BrokerNode, now time.Time) *member {
+// groupOf returns a node's group, which it adds if that is new.
+func (r *routes) groupOf(node *messages.BrokerNode, now time.Time) *brokerGroup {
 	group := r.groups[node.Name]
 	if group == nil {
 		group = &brokerGroup{name: node.Name, members: map[int64]*member{}, topics: map[string]queues{}, gap: masterGap{since: now}, since: now}
 		r.groups[node.Name] = group
-		r.outdateContents(group)
 		r.departures.arrive(node)
 	}
+	return group
+}
+
+func (r *routes) addMember(group *brokerGroup, node *messages.BrokerNode, now time.Time) *member {
 	if master := group.members[0]; master != nil && master.node.Address == node.Address {
 		group.gap = masterGap{since: now, lastMaster: node.Address} // it has stepped down
 		r.noteMasterGone(group)
@@ -222,7 +225,7 @@ func (r *routes) removeTopic(group *brokerGroup, name string) {
 // unlist takes out the broker with a node's name and address, whatever its id.
 func (r *routes) unlist(node *messages.BrokerNode, now time.Time) {
 	if group := r.groups[node.GetName()]; group != nil {
-		r.noteContents(node)
+		group.noteContents(node)
 		r.removeFrom(group, now, func(m *member) bool { return m.node.Address == node.Address })
 	}
 }
@@ -236,9 +239,12 @@ func (r *routes) dismiss(node *messages.BrokerNode, now time.Time) {
 	}
 }
 
-// remove takes out the brokers for which gone holds, and returns them.
+// remove takes out the brokers for which gone holds, and returns them. They have gone without a word.
 func (r *routes) remove(now time.Time, gone func(*member) bool) (removed []*member) {
 	for _, group := range r.groups {
+		if master := group.members[0]; master != nil && gone(master) {
+			group.empty = false // it may have stored more since it last spoke
+		}
 		removed = append(removed, r.removeFrom(group, now, gone)...)
 	}
 	slices.SortFunc(removed, func(a, b *member) int { return cmp.Compare(a.node.Address, b.node.Address) })
@@ -263,7 +269,7 @@ func (r *routes) removeFrom(group *brokerGroup, now time.Time, gone func(*member
 		}
 		delete(r.groups, group.name)
 		delete(r.wipes, group.name)
-		r.departures.add(departure{node: removed[0].node, arrived: group.since, left: now, empty: group.contents.empty})
+		r.departures.add(departure{node: removed[0].node, arrived: group.since, left: now, empty: group.empty})
 	}
 	return removed
 }

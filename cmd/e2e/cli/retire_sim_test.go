@@ -117,6 +117,41 @@ func TestAMessageAfterTheLastLookKeepsABrokerFromBeingForgotten(t *testing.T) {
 	}
 }
 
+func TestACrashAfterTheLastLookKeepsABrokerFromBeingForgotten(t *testing.T) {
+	Parallel(t)
+	inSimulation(t, func(s *simulation) {
+		require.True(s, s.drain().Empty)
+		s.master.Kill() // it may have stored a message that it has not told of
+		time.Sleep(time.Minute)
+		require.ErrorContains(s, s.tryCluster(&messages.ForgetBroker{BrokerName: "broker-a"}), "not known to be empty")
+	})
+}
+
+func TestADrainCountsRetriesThatNoConsumerHasAskedFor(t *testing.T) {
+	Parallel(t)
+	inSimulation(t, func(s *simulation) {
+		s.ask(&messages.SendBack{Group: "billing", LogOffset: s.send(1, "order", nil), DelayLevel: 1})
+		s.commit(1)
+		time.Sleep(time.Minute)
+		require.EqualExportedValues(s, []*messages.BrokerDrain_Group{{Name: "billing", Unread: 1}}, s.drain().Groups)
+	})
+}
+
+func TestADrainCountsQueuesThatATopicNoLongerHas(t *testing.T) {
+	Parallel(t)
+	inSimulation(t, func(s *simulation) {
+		setQueues := func(count int32) {
+			s.askCluster(&messages.SaveTopic{Name: "orders", ReadQueues: &count, WriteQueues: &count})
+		}
+		setQueues(2)
+		s.ask(&messages.Send{Records: messages.AppendRecord(nil, &messages.Fields{Topic: "orders", QueueID: 1, Body: []byte("order")}), Batches: []uint32{1}})
+		setQueues(1)
+		require.EqualExportedValues(s, []*messages.BrokerDrain_Topic{{Name: "orders", Messages: 1}}, s.drain().UnreadTopics)
+		s.commit(0)
+		require.EqualExportedValues(s, []*messages.BrokerDrain_Group{{Name: "billing", Unread: 1}}, s.drain().Groups)
+	})
+}
+
 func TestTheNameServerNeedsNoClientPort(t *testing.T) {
 	Parallel(t)
 	inSimulation(t, func(s *simulation) {

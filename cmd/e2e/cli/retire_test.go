@@ -46,9 +46,9 @@ func TestABrokerIsDrainedAndForgottenByEveryNameServer(t *testing.T) {
 	in.Leave()
 	e.awaitOne("broker drain broker-b", object{"empty": true})
 	require.NoError(t, e.b.Stop())
-	assert.Equal(t, "Forgot broker broker-b.\n", e.ok("broker forget broker-b"))
+	assert.Equal(t, "Forgot broker broker-b.\n", e.ok("broker forget broker-b -n", second.NameServer), "this one has not looked itself")
+	e.await("topic list", func(t *assert.CollectT, rows []object) { assert.Len(t, rows, 3) })
 	kinds, _ := e.diagnose()
 	assert.Empty(t, kinds)
-	e.await("topic list -n "+second.NameServer, func(t *assert.CollectT, rows []object) { assert.Len(t, rows, 3) })
 	e.refuses("no broker named", "broker forget broker-b")
 }

@@ -223,6 +223,7 @@ func TestChangingARunningCluster(t *testing.T) {
 	step(t, "removing a group")
 	assert.Contains(t, troupe("broker", "drain", "broker-b", "--json"), `"empty":true`)
 	r.apply("")
+	// It is refused until the pod has stopped.
 	eventually(t, func(c *assert.CollectT) { Must(r.operator().troupe("broker", "forget", "broker-b"))(c) })
 	eventually(t, func(c *assert.CollectT) { Must(r.operator().troupe("doctor"))(c) })
 	assert.Contains(t, r.kubectl("get", "pvc"), "data-mq-broker-b-0")

@@ -67,7 +67,7 @@ func serversThatMiss(ctx context.Context, all []*admin.ClusterAdmin, name string
 			servers = append(servers, server)
 		case admin.HasCode(err, messages.Error_NOT_FOUND):
 			notMissed = err
-		case admin.HasCode(err, messages.Error_UNAVAILABLE), admin.HasCode(err, messages.Error_UNCERTAIN):
+		case admin.HasCode(err, messages.Error_UNAVAILABLE), admin.HasCode(err, messages.Error_UNCERTAIN), admin.HasCode(err, messages.Error_NOT_SUPPORTED):
 			unanswered = err
 			silent = append(silent, fmt.Sprintf("the name server at %s: %v", server.Address, err))
 		default:
@@ -80,13 +80,12 @@ func serversThatMiss(ctx context.Context, all []*admin.ClusterAdmin, name string
 	return servers, silent, nil
 }
 
-// requireEmpty succeeds if one of the name servers knows that the broker was empty. The others may not have looked since.
-func requireEmpty(ctx context.Context, servers []*admin.ClusterAdmin, name string) (err error) {
+// requireEmpty succeeds if all the name servers know that the broker was empty.
+func requireEmpty(ctx context.Context, servers []*admin.ClusterAdmin, name string) error {
 	for _, server := range servers {
-		err = askToForget(ctx, server, &messages.ForgetBroker{BrokerName: name, DryRun: true})
-		if err == nil {
-			break
+		if err := askToForget(ctx, server, &messages.ForgetBroker{BrokerName: name, DryRun: true}); err != nil {
+			return err
 		}
 	}
-	return err
+	return nil
 }
