@@ -1,6 +1,10 @@
 package messages
 
-import "time"
+import (
+	"bytes"
+	"hash/fnv"
+	"time"
+)
 
 // SendMark asks a broker to store a message once, however often it is sent. Two sends to a topic are
 // of one message if they have the same mark, unique id and body. The mark of other messages is 0.
@@ -27,11 +31,39 @@ func (r Record) SendMark() SendMark {
 	return mark
 }
 
+// DedupMark is the record's SendMark or, if it has none, the one that it is stored with under DedupWindowAttribute.
+//
+// That stands for the sender's IP address and the properties, in any order, since an id does not tell such senders apart:
+// Go's client makes the same ids in two containers. Tracing agents change their properties with each attempt, so those do not count.
+func (r Record) DedupMark() SendMark {
+	if mark := r.SendMark(); mark != 0 {
+		return mark
+	}
+	sender := r.Fields().BornHost.Addr().As16()
+	sum := digest(nil, sender[:])
+	for name, value := range r.Properties().All() {
+		if string(name) != "traceparent" && !bytes.HasPrefix(name, []byte("sw8")) {
+			sum += digest(name, value)
+		}
+	}
+	return MarkOf(sum)
+}
+
+// digest is the same in every process, since marks are stored.
+func digest(name, value []byte) uint64 {
+	hash := fnv.New64a()
+	hash.Write(name)
+	hash.Write([]byte{0})
+	hash.Write(value)
+	sum := hash.Sum64()
+	return (sum ^ sum>>32) * (sum | 1) // or two properties could trade a character and keep their sum
+}
+
 // SetSendMark changes the record in place.
 func (r Record) SetSendMark(mark SendMark) { be.PutUint64(r[atLogOffset:], uint64(mark)) }
 
 // DedupWindowAttribute is the topic attribute under which messages with no SendMark are
-// deduplicated too, by unique id and body. Its value is a Go duration, such as 2m.
+// deduplicated too, by their DedupMark. Its value is a Go duration, such as 2m.
 const DedupWindowAttribute = "dedup.window"
 
 // MaxDedupWindow is how long a broker remembers a message.

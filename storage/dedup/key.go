@@ -1,7 +1,6 @@
 package dedup
 
 import (
-	"cmp"
 	"hash/maphash"
 
 	"github.com/troupemq/troupe/messages"
@@ -15,11 +14,10 @@ type Key [2]uint64
 // InTopic returns the key that the message has in the topic with a generation. Only such a key is looked up.
 func (k Key) InTopic(generation uint32) Key { return Key{k[0], k[1] + uint64(generation)} }
 
-// keyOf takes a record with no mark to have messages.UniqueIDMark, which is what it is stored with.
 func (w *Window) keyOf(record messages.Record) Key {
 	for name, id := range record.Properties().All() {
 		if string(name) == messages.PropertyUniqueID {
-			mark := cmp.Or(record.SendMark(), messages.UniqueIDMark)
+			mark := record.DedupMark()
 			body := uint64(record.BodyChecksum())<<32 | uint64(len(record.Body()))
 			rest := maphash.Comparable(w.seeds[0], [2]uint64{uint64(mark), body})
 			return Key{maphash.Bytes(w.seeds[1], id) ^ rest, maphash.Bytes(w.seeds[2], id)}

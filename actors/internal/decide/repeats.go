@@ -1,7 +1,6 @@
 package decide
 
 import (
-	"cmp"
 	"slices"
 	"time"
 
@@ -63,7 +62,6 @@ func (s *sendKeys) pass(count int, records []byte) {
 
 // identity is what a batch is known by. The zero value is that of one which is stored as often as it is sent.
 type identity struct {
-	mark       messages.SendMark
 	generation uint32
 	// keys has one for each message. It is good until the next batch.
 	keys []dedup.Key
@@ -88,7 +86,7 @@ func (d *Decider) identify(topic *ledger.Topic, batch []messages.Record) identit
 	if slices.Contains(keys, dedup.Key{}) {
 		return identity{}
 	}
-	return identity{mark: cmp.Or(mark, messages.UniqueIDMark), generation: topic.Config.Generation, keys: keys, within: within}
+	return identity{generation: topic.Config.Generation, keys: keys, within: within}
 }
 
 // firstReceipts returns where a batch's messages were stored, or nil unless all of them were.

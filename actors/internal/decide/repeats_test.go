@@ -2,6 +2,7 @@ package decide
 
 import (
 	"fmt"
+	"net/netip"
 	"slices"
 	"testing"
 	"time"
@@ -80,6 +81,16 @@ func TestWhatCountsAsARepeat(t *testing.T) {
 			return sendOf(fields)
 		}
 	}
+	// inWindow sends a message with no mark to a topic that has a window, and then one with the same id and body.
+	inWindow := func(first, second, secondHost string) func(*fixture) proto.Message {
+		return func(f *fixture) proto.Message {
+			require.Empty(f, f.setWindow("2m"))
+			before, again := order("UNIQ_KEY=a,"+first), order(second+",UNIQ_KEY=a")
+			before.BornHost, again.BornHost = netip.MustParseAddrPort("10.0.0.1:1"), netip.MustParseAddrPort(secondHost)
+			f.store(before)
+			return sendOf(again)
+		}
+	}
 	handedBack, served := marked("UNIQ_KEY=a"), order("UNIQ_KEY=a")
 	handedBack.Topic, handedBack.QueueID = "%RETRY%billing", 0
 	served.Mark = 4096 // a log offset
@@ -116,6 +127,11 @@ func TestWhatCountsAsARepeat(t *testing.T) {
 			f.store(marked("UNIQ_KEY=a"))
 			return sendOf(marked("UNIQ_KEY=a"), marked("UNIQ_KEY=b"))
 		}, stored + ", " + stored},
+		"no mark, on a new connection":   {inWindow("KEYS=k,traceparent=1", "traceparent=2,KEYS=k", "10.0.0.1:2"), repeat},
+		"no mark, from another host":     {inWindow("KEYS=k", "KEYS=k", "10.0.0.2:1"), stored},
+		"no mark, other properties":      {inWindow("a=1,b=2", "a=2,b=1", "10.0.0.1:1"), stored},
+		"no mark, after a half message":  {inWindow("TRAN_MSG=true,PGROUP=shop", "PGROUP=shop", "10.0.0.1:1"), stored},
+		"no mark, after a timer":         {inWindow("KEYS=k,DELAY=2", "KEYS=k", "10.0.0.1:1"), stored},
 		"no id":                          {twice(marked(""), "", 0), stored},
 		"handed back":                    {twice(handedBack, "", 0), "message %RETRY%billing/0"},
 		"a served record":                {twice(served, "", 0), stored},

@@ -164,8 +164,10 @@ func (d *Decider) storeBatch(msg *messages.Send, index uint32, batch []messages.
 		return refusal
 	}
 	entry := d.openEntry()
-	entry.Mark = known.mark
 	for i, record := range batch {
+		if known.keys != nil {
+			entry.Mark = record.DedupMark()
+		}
 		receipt := dedup.Receipt{QueueID: queueID}
 		switch {
 		case properties.transactional:
