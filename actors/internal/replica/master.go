@@ -10,6 +10,7 @@ import (
 
 	"github.com/troupemq/troupe/actors/internal/actorkit"
 	"github.com/troupemq/troupe/messages"
+	"github.com/troupemq/troupe/messages/collect"
 	"github.com/troupemq/troupe/messages/local"
 	"github.com/troupemq/troupe/storage/commitlog"
 )
@@ -94,6 +95,11 @@ func (s *roleSession) stepDownIfSuperseded(seen *messages.MasterSeen) {
 	s.Log.Warn("another broker of the group was promoted; this one becomes its slave", "master", seen.Master.GetAddress())
 	state.Role, state.Term, state.BrokerID = commitlog.Slave, seen.Term, cmp.Or(seen.Master.GetFormerId(), state.BrokerID)
 	s.newMaster = seen.Master.GetHaAddress()
+	for _, address := range collect.ValuesByKey(s.slaveAddresses) { // a name server would tell them a second later
+		if seen.Master != nil && address != s.newMaster {
+			s.ctx.Send(s.Dial(address), seen)
+		}
+	}
 	following := *initialLeadership(s.settings, state, nil)
 	following.LeaderAddress, following.Electing = s.newMaster, true
 	s.publish(following)

@@ -27,10 +27,11 @@ type slave struct {
 	*roleSession
 	address string
 	master  *actor.PID
-	// foundAt is when that master was chosen. refused: it has not taken the last request.
-	foundAt time.Time
-	refused bool
-	applied int64
+	// foundAt is when that master was chosen. refusedAt is since when it has taken no request, or zero.
+	// unreachable: the last one did not even get there.
+	foundAt, refusedAt time.Time
+	unreachable        bool
+	applied            int64
 	// partial is the start of an entry that is too large for one answer.
 	partial   []byte
 	fetching  bool
@@ -100,10 +101,23 @@ func (s *slave) findMaster() {
 func (s *slave) publishLeadership() {
 	leadership := initialLeadership(s.settings, s.state(), nil)
 	leadership.Master = s.master
-	if !s.refused || s.ctx.Since(s.foundAt) < newMasterTime {
+	if s.refusedAt.IsZero() || s.ctx.Since(s.foundAt) < newMasterTime {
 		leadership.LeaderAddress = s.address
+	} else { // a master that runs and refuses may be giving way to another slave
+		leadership.Electing = !s.unreachable && s.ctx.Since(s.refusedAt) < newMasterTime
 	}
 	s.publish(*leadership)
+}
+
+// noteRefusal takes the master's answer to a request. It is nil if that was taken.
+func (s *slave) noteRefusal(refusal *messages.Error) {
+	s.unreachable = refusal.GetNotSent()
+	if refusal == nil {
+		s.refusedAt = time.Time{}
+	} else if s.refusedAt.IsZero() {
+		s.refusedAt = s.ctx.Now()
+	}
+	s.publishLeadership()
 }
 
 func (s *slave) node() *messages.BrokerNode {
@@ -135,8 +149,7 @@ func (s *slave) fetch() {
 			s.fetching = false
 			s.fetch()
 		}
-		s.refused = refusal != nil
-		s.publishLeadership()
+		s.noteRefusal(refusal)
 		if refusal != nil {
 			s.partial, s.diverged = nil, master == s.master && refusal.Code == messages.Error_BAD_REQUEST
 			s.reportProblem("cannot copy from the master: " + refusal.Text)

@@ -5,6 +5,7 @@ package delivery
 import (
 	"fmt"
 	"slices"
+	"strconv"
 	"testing"
 	"time"
 
@@ -47,18 +48,20 @@ func (s *scenario) changeAsPlanned(members []*process.Server) {
 
 func TestUnnoticedPromotions(t *testing.T) {
 	s := newScenario(t)
-	pair := []*process.Server{s.open(s.newBroker()), s.newBroker("brokerRole=SLAVE", "brokerId=1")}
-	s.ok(pair[1].Start())
-	s.awaitHead(pair)
+	brokers := []*process.Server{s.open(s.newBroker()), s.newBroker("brokerRole=SLAVE", "brokerId=1"), s.newBroker("brokerRole=SLAVE", "brokerId=2")}
+	s.ok(brokers[1].Start())
+	s.ok(brokers[2].Start())
+	s.awaitHead(brokers)
 	load := s.startTraffic(1)
-	for _, promoted := range []*process.Server{pair[1], pair[0], pair[1]} {
-		s.troupe("cluster", "promote", "broker-a", "--yes")
-		s.eventually(func(t *assert.CollectT) { assert.Same(t, promoted, s.awaitHead(pair)) })
+	// Clients still send through the first master when the second gives way to the third.
+	for id := 1; id <= 2; id++ {
+		s.troupe("cluster", "promote", "broker-a", strconv.Itoa(id), "--yes")
+		s.eventually(func(t *assert.CollectT) { assert.Same(t, brokers[id], s.awaitHead(brokers)) })
 		load.awaitProgress()
 	}
-	s.ok(pair[0].StopPatiently())
+	s.ok(brokers[0].StopPatiently())
 	load.awaitProgress()
-	load.finishUnnoticed(pair[1])
+	load.finishUnnoticed(brokers[2])
 }
 
 func TestNoticedFaultsLoseNothing(t *testing.T) {
