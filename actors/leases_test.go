@@ -122,6 +122,19 @@ func TestALeaseGrantedWhileReadOnlyIsSavedLater(t *testing.T) {
 	})
 }
 
+func TestAnOrderedConsumerThatMetALockIsToldWhenThatEnds(t *testing.T) {
+	run(t, func(r *testNode) {
+		require.True(r, r.lock("a"))
+		waiting := r.begin(&messages.Heartbeat{Client: &messages.Client{Id: "b"}, Consumers: []*messages.Consumer{{Group: group}}})
+		result[*messages.MembersChanged](waiting)
+		result[*messages.Done](waiting)
+		require.False(r, r.lock("b"))
+		result[*messages.Done](r.begin(&messages.UnlockQueues{Group: group, ClientId: "a", Queues: newLock("a").Queues}))
+		result[*messages.MembersChanged](waiting)
+		require.True(r, r.lock("b"))
+	})
+}
+
 func TestALockNeedsAClientID(t *testing.T) {
 	run(t, func(r *testNode) {
 		for _, id := range []string{"", "\xff", string(make([]byte, 1025))} {

@@ -106,6 +106,8 @@ type state struct {
 	unsavedResets map[messages.QueueID]*local.SaveGroupState_Reset
 	// handingOver: the last commit came while the broker was giving way to another.
 	handingOver bool
+	// lockRefused: since the last unlocking, an ordered consumer has asked for a queue that another holds.
+	lockRefused bool
 	// reported has the conflicts that have been warned of.
 	reported map[string]bool
 	setbacks []*messages.GroupState_Setback

@@ -51,6 +51,7 @@ func (g *group) lock(msg *messages.LockQueues) proto.Message {
 		wanted := leases.Lease{Client: msg.ClientId, Filter: target.filter, Length: leases.Length(msg.LeaseMs), Handover: msg.Handover}
 		acquired := g.leases.Acquire(target.key, wanted, now)
 		if !acquired {
+			g.lockRefused = g.lockRefused || !msg.Handover
 			continue
 		}
 		if target.turns != nil {
@@ -151,6 +152,10 @@ func (g *group) unlock(msg *messages.UnlockQueues) {
 		}
 	}
 	g.leasesChanged()
+	if g.lockRefused { // RocketMQ's clients would ask again only with their next rebalance, in 20 s
+		g.lockRefused = false
+		g.promptRebalance()
+	}
 }
 
 // leasesChanged publishes and saves the ordered leases, and looks out for the next to lapse.

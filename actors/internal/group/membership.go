@@ -126,11 +126,7 @@ func (g *group) sweepMembers() {
 // notify makes the members rebalance, and logs each conflict among them once.
 func (g *group) notify() {
 	g.membersChangedAt = g.ctx.Now()
-	if group := g.View.Group(g.Name); group == nil || group.Config.NotifyMembers {
-		for _, m := range g.members.sorted() {
-			g.ctx.Send(m.session.PID(), &messages.MembersChanged{Group: g.Name})
-		}
-	}
+	g.promptRebalance()
 	current := map[string]bool{}
 	for _, conflict := range g.members.conflicts() {
 		current[conflict] = true
@@ -139,6 +135,14 @@ func (g *group) notify() {
 		}
 	}
 	g.reported = current
+}
+
+func (g *group) promptRebalance() {
+	if group := g.View.Group(g.Name); group == nil || group.Config.NotifyMembers {
+		for _, m := range g.members.sorted() {
+			g.ctx.Send(m.session.PID(), &messages.MembersChanged{Group: g.Name})
+		}
+	}
 }
 
 // A Java client with vipChannelEnabled asks for the member list and for locks on a second
