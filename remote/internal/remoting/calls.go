@@ -159,6 +159,7 @@ func (c *connection) gatherSend(row translate.Row) {
 		c.refuse(r.Origin, r.Err)
 		return
 	}
+	c.helpMovedProducer(&send)
 	if c.sends != nil && !c.sends.Takes(&send) {
 		c.dispatchSends()
 	}

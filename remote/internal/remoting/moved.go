@@ -1,14 +1,17 @@
 package remoting
 
 import (
+	"cmp"
+	"slices"
 	"time"
 
 	"google.golang.org/protobuf/proto"
 
 	"github.com/troupemq/troupe/messages"
+	"github.com/troupemq/troupe/remote/internal/remoting/translate"
 )
 
-// When a member of a group ends, its consumers move to new connections. Such a consumer says what it wants only
+// When a member of a group ends, its clients move to new connections. Such a client says who it is only
 // with its next heartbeat, and may wait for the pulls that it made on the old connection. Each takes up to 30 s.
 
 const (
@@ -16,17 +19,19 @@ const (
 	// It asks one of its topic's brokers at random, so it may need several looks to meet this one.
 	restartTime  = 500 * time.Millisecond
 	restartPause = 100 * time.Millisecond
-	// maxRestartedGroups bounds the groups that one connection does this for.
-	maxRestartedGroups = 1000
+	// maxHelpedGroups bounds the consumer groups that one connection helps, and the producer groups.
+	maxHelpedGroups = 1000
 	// nobody is the only name on that list, since clients pass over an empty one.
 	nobody = "(the consumer has moved, and starts its pulls again)"
 )
 
-// arrival is what a connection has seen of the consumer on it.
+// arrival is what a connection has seen of the client on it.
 type arrival struct {
 	announced, pulled bool
 	// restartEnds is by group.
 	restartEnds map[string]time.Time
+	// producer is the heartbeat that the connection has made up from its sends, or nil.
+	producer *messages.Heartbeat
 }
 
 // helpMovedConsumer may change a request of the current frame, or give the answer to it. Otherwise it returns nil.
@@ -68,7 +73,7 @@ func (c *connection) helpUnknownReader(pull *messages.Pull) {
 // on from its committed offsets with new pulls, and sends a heartbeat, as after any rebalance.
 func (c *connection) restartPulls(group string) {
 	a := &c.arrival
-	if _, done := a.restartEnds[group]; done || len(a.restartEnds) >= maxRestartedGroups || len(group) > messages.MaxGroupBytes {
+	if _, done := a.restartEnds[group]; done || len(a.restartEnds) >= maxHelpedGroups || len(group) > messages.MaxGroupBytes {
 		return
 	}
 	if a.restartEnds == nil {
@@ -81,5 +86,32 @@ func (c *connection) restartPulls(group string) {
 				c.System.Root.Send(c.pid.Load(), &messages.MembersChanged{Group: group})
 			}
 		})
+	}
+}
+
+// helpMovedProducer announces a producer that has yet to do so itself, if its send will be followed by a reply or a check-back.
+func (c *connection) helpMovedProducer(send *translate.Send) {
+	if c.arrival.announced || !c.Balanced && !c.Voting {
+		return
+	}
+	group, clientID := send.Producer(&c.request)
+	if group == "" || len(group) > messages.MaxGroupBytes {
+		return
+	}
+	last := c.arrival.producer
+	groups, lastID := last.GetProducerGroups(), last.GetClient().GetId()
+	clientID = cmp.Or(clientID, lastID, c.peer.String())
+	switch known := slices.Contains(groups, group); {
+	case known && clientID == lastID, len(groups) >= maxHelpedGroups:
+		return
+	case !known:
+		groups = append(slices.Clip(groups), group)
+	}
+	client := &messages.Client{Id: clientID, Address: c.peer.String(), Language: c.request.Language.String(), Version: c.request.Version}
+	c.arrival.producer = &messages.Heartbeat{Client: client, ProducerGroups: groups}
+	beat := proto.CloneOf(c.arrival.producer)
+	if grant, refusal := c.authorize(beat); refusal == nil {
+		unheard := &call{Call: translate.Call{Origin: translate.Origin{OneWay: true}, Asked: beat}}
+		c.ask(grant, beat, pendingCall{Deadline: c.now.Add(c.Limits.Answer), State: unheard})
 	}
 }

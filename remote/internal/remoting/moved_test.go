@@ -1,9 +1,8 @@
 package remoting
 
 import (
-	"syscall"
+	"io"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -60,15 +59,41 @@ func TestAMovedConsumerIsLeftOffItsListForAMoment(t *testing.T) {
 	require.Contains(t, c.expect(1, 0).body, "itself")
 }
 
-func TestBehindALoadBalancerJavasConnectionIsResetAfterItsLastReply(t *testing.T) {
+func TestAMovedProducerIsAnnouncedForItsRepliesAndCheckBacks(t *testing.T) {
 	g := newRig(t, translate.BrokerCodes, balanced)
 	c := g.dial()
-	c.send(byJava(java4, sendOf(1, "a", nil)))
-	send := g.next()
-	g.drain()
-	time.Sleep(partingPause / 10) // so that the reply is most likely among those that are held
-	g.store(send)
-	c.expect(1, 0)
-	_, err := c.in.ReadByte()
-	require.ErrorIs(t, err, syscall.ECONNRESET)
+	// announced sends a message, and returns the heartbeat that came before it, or nil.
+	announced := func(changes fields) (beat *messages.Heartbeat) {
+		c.send(sendOf(1, "a", changes))
+		next := g.next()
+		if beat, _ = next.msg.(*messages.Heartbeat); beat != nil {
+			g.answer(next, &messages.Done{})
+			next = g.next()
+		}
+		g.store(next)
+		c.expect(1, 0)
+		return beat
+	}
+	request := fields{"i": "REPLY_TO_CLIENT\x01asker"}
+	require.Nil(t, announced(nil))
+	require.Equal(t, "asker", announced(request).Client.Id)
+	require.Nil(t, announced(request))
+	both := announced(fields{"a": "payments", "f": "4", "i": "UNIQ_KEY\x01id\x02TRAN_MSG\x01true"})
+	require.Equal(t, "asker", both.Client.Id)
+	require.Equal(t, []string{"shop", "payments"}, both.ProducerGroups)
+}
+
+func TestBehindALoadBalancerOnlyJava4IsMadeToCloseAfterItsLastReply(t *testing.T) {
+	for version, want := range map[int32][]byte{java4: overlongFrame, java5: {}} {
+		g := newRig(t, translate.BrokerCodes, balanced)
+		c := g.dial()
+		c.send(byJava(version, sendOf(1, "a", nil)))
+		send := g.next()
+		g.drain()
+		g.store(send)
+		c.expect(1, 0)
+		rest, err := io.ReadAll(c.in)
+		require.NoError(t, err)
+		require.Equal(t, want, rest)
+	}
 }

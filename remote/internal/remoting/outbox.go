@@ -111,14 +111,16 @@ func (o *outbox) hold() {
 	o.held = true
 }
 
-// finish returns when all is written or given up. It says how much it has written itself, and whether that was held.
-func (o *outbox) finish() (lastBytes int64, held bool) {
-	o.writer.Wait()
+func (o *outbox) isHeld() bool {
 	o.mu.Lock()
-	lastBytes, held = o.queued.bytes, o.held
-	o.mu.Unlock()
+	defer o.mu.Unlock()
+	return o.held
+}
+
+// finish returns when all is written or given up.
+func (o *outbox) finish() {
+	o.writer.Wait()
 	o.writeAll()
-	return lastBytes, held
 }
 
 func (o *outbox) writeAll() {

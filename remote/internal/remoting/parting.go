@@ -3,18 +3,19 @@ package remoting
 import (
 	"net"
 	"time"
+
+	"github.com/troupemq/troupe/messages/buffer"
 )
 
-// How a connection ends decides what RocketMQ's clients lose. A request that is written just before the end is
-// never answered. The Java client 4.9 then waits out its time, 3 s for a send and 30 s for a pull, unless
-// the connection is reset. Other clients wait in either case.
+// How a connection ends decides what RocketMQ's clients lose. A request that is written just before the end is never
+// answered. The Java client 4.9 then waits out its time, 3 s for a send and 30 s for a pull, and does not repeat it,
+// unless the connection is reset or the client has closed it itself. A proxy turns a reset into an orderly end.
 
-const (
-	// partingPause is how long replies are kept back before the end, for every thread of the client to be waiting for one.
-	partingPause = 100 * time.Millisecond
-	// promptBytes is as much as surely leaves with its write, and so outruns a reset.
-	promptBytes = 8 << 10
-)
+// partingPause is how long replies are kept back before the end, for every thread of the client to be waiting for one.
+const partingPause = 100 * time.Millisecond
+
+// overlongFrame is the length of a frame that no client takes. Java's logs that, and closes the connection.
+var overlongFrame = []byte{0x7F, 0, 0, 0}
 
 // setResetOnClose says whether the socket is reset when it is closed, as the system does when this process is killed.
 func setResetOnClose(socket net.Conn, reset bool) {
@@ -43,14 +44,11 @@ func (c *connection) stopReading() {
 
 // closeSocket writes the last replies, and closes. It comes after the actor has stopped.
 func (c *connection) closeSocket() {
-	defer c.socket.Close()
-	lastBytes, held := c.outbox.finish()
-	if held && c.request.NoticesOnlyResets() {
-		if lastBytes > promptBytes {
-			time.Sleep(lingerTime)
-		}
-		return
+	if c.outbox.isHeld() && c.request.MissesOrderlyEnds() {
+		c.outbox.add(overlongFrame, nil, buffer.Buffer{})
 	}
+	c.outbox.finish()
 	setResetOnClose(c.socket, false)
 	c.reader.linger()
+	c.socket.Close()
 }

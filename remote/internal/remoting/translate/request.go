@@ -35,12 +35,12 @@ type Origin struct {
 	clockAheadMS int64
 }
 
-// NoticesOnlyResets reports whether the client may take a connection's orderly end for silence.
-func (o *Origin) NoticesOnlyResets() bool { return o.language == wire.Java }
+// MissesOrderlyEnds reports whether the client takes a connection's orderly end for silence, and a frame that it cannot read for the end.
+func (o *Origin) MissesOrderlyEnds() bool { return o.language == wire.Java && o.version < version5 }
 
 // WaitsOutRequests reports whether the client may go on waiting for the requests of a connection that has ended.
 func (o *Origin) WaitsOutRequests() bool {
-	return o.language == wire.Go || o.language == wire.Java && o.version < version5
+	return o.language == wire.Go || o.MissesOrderlyEnds()
 }
 
 // Request is the frame being translated. Its getters note the first missing or

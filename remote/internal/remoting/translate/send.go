@@ -22,6 +22,7 @@ type Send struct {
 	retries    int32
 	bornTimeMS int64
 	properties messages.Properties // points into the frame
+	group      []byte              // likewise
 	batch      bool
 	terms      sendTerms
 	// Measure sets these: how many records the frame makes, and at most how many bytes.
@@ -103,6 +104,7 @@ func readSend(r *Request, values *[sendFields][]byte) Send {
 		userFlag:   required(sendUserFlag),
 		retries:    optional(sendRetries),
 		properties: values[sendProperties],
+		group:      values[sendGroupField],
 		batch:      r.Code == codeSendBatch || has(sendBatch) && r.asBool(sendFieldNames[sendBatch], values[sendBatch]),
 		terms: sendTerms{
 			templateTopic:  text(sendTemplateTopic),
@@ -125,6 +127,16 @@ func (s *Send) transactionID() string {
 		return ""
 	}
 	return string(s.properties.Get(messages.PropertyUniqueID))
+}
+
+// Producer describes the sender of a request or a half message, which the broker must be able to find again
+// for the reply or the check-back. clientID is empty for a half message. For any other message, group is too.
+func (s *Send) Producer(r *Request) (group, clientID string) {
+	clientID, _ = messages.SplitReplyAddress(string(s.properties.Get(messages.PropertyReplyTo)))
+	if clientID == "" && s.transactionID() == "" {
+		return "", ""
+	}
+	return r.asText(sendFieldNames[sendGroupField], s.group), clientID
 }
 
 // recordOverheadBytes is the most that a record has beside body, topic and properties.
