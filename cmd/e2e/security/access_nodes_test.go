@@ -28,7 +28,8 @@ func TestAccessLetsOnlyNodesAndAdminsCopyTheLog(t *testing.T) {
 	b.AwaitStable(master, slave) // which are all that the name server lists
 	Must(DialSDK(t, b.NameServer, asShop).Send(t.Context(), note("orders", "the shop's order")))(t)
 	awaitLogged(t, stranger, "cannot copy from the master: only a node may ask this")
-	awaitLogged(t, nameServer, "request=Register")
+	awaitLogged(t, stranger, `cannot register with a name server; trying again" error="only a node may ask this`)
+	awaitLogged(t, nameServer, "only a node may ask this") // of any request: one refusal a second is logged
 
 	backup := filepath.Join(t.TempDir(), "backup")
 	NewCommand(t, b.NameServer, "backup", backup, "--access-key", shopKey, "--secret-key", shopSecret).Fails(t)
