@@ -27,6 +27,15 @@ func (r *testNode) lock(client string) bool {
 	return r.begin(newLock(client)).granted()
 }
 
+// joinAs makes a client a member of the group. Its notices come as further answers to the call.
+func (r *testNode) joinAs(client string) *call {
+	r.Helper()
+	member := r.begin(&messages.Heartbeat{Client: &messages.Client{Id: client}, Consumers: []*messages.Consumer{{Group: group}}})
+	result[*messages.MembersChanged](member)
+	result[*messages.Done](member)
+	return member
+}
+
 // stallLog holds up every write to the log until resume is called.
 func (r *testNode) stallLog() (resume func()) {
 	synctest.Wait()
@@ -91,28 +100,37 @@ func TestOnlyALiveOrderedLeaseComesBack(t *testing.T) {
 	}
 }
 
-func TestAGrantWaitsBrieflyForAStalledLogAndARenewalNotAtAll(t *testing.T) {
+func TestOnlyANewLockWaitsForAStalledLog(t *testing.T) {
 	run(t, func(r *testNode) {
 		r.putTopic("other", 1)
 		require.True(r, r.lock("a"))
+		member := r.joinAs("a")
 		resume := r.stallLog()
 		require.True(r, r.begin(newLock("a")).answered())
-		other := newLock("a")
-		other.Queues[0].Topic = "other"
-		asked := r.begin(other)
+		both := newLock("a")
+		both.Queues = append(both.Queues, &messages.QueueName{Topic: "other"})
+		asked := r.begin(both)
 		time.Sleep(299 * time.Millisecond)
 		early := asked.answered()
 		time.Sleep(time.Millisecond)
 		inTime := asked.answered()
 		resume()
 		require.False(r, early)
-		require.True(r, inTime && asked.granted())
+		require.True(r, inTime)
+		renewed := result[*messages.Locked](asked).Queues
+		require.Len(r, renewed, 1)
+		require.Equal(r, topic, renewed[0].Topic)
+		result[*messages.MembersChanged](member)
+		require.Len(r, result[*messages.Locked](r.begin(both)).Queues, 2)
 	})
 }
 
 func TestALeaseGrantedWhileReadOnlyIsSavedLater(t *testing.T) {
 	run(t, func(r *testNode) {
+		member := r.joinAs("a")
 		r.onLog(memfs.Write, failing)
+		require.False(r, r.lock("a"))
+		result[*messages.MembersChanged](member)
 		require.True(r, r.lock("a"))
 		time.Sleep(15 * time.Second)
 		r.disk.SetHook(nil)
@@ -125,9 +143,7 @@ func TestALeaseGrantedWhileReadOnlyIsSavedLater(t *testing.T) {
 func TestAnOrderedConsumerThatMetALockIsToldWhenThatEnds(t *testing.T) {
 	run(t, func(r *testNode) {
 		require.True(r, r.lock("a"))
-		waiting := r.begin(&messages.Heartbeat{Client: &messages.Client{Id: "b"}, Consumers: []*messages.Consumer{{Group: group}}})
-		result[*messages.MembersChanged](waiting)
-		result[*messages.Done](waiting)
+		waiting := r.joinAs("b")
 		require.False(r, r.lock("b"))
 		result[*messages.Done](r.begin(&messages.UnlockQueues{Group: group, ClientId: "a", Queues: newLock("a").Queues}))
 		result[*messages.MembersChanged](waiting)

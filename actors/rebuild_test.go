@@ -67,6 +67,7 @@ func TestARebuiltGroupTakesCommitsFromUnknownClientsOnlyAfterAMinute(t *testing.
 }
 
 func TestAGroupThatKeepsFailingFreesNoOrderedLeaseEarly(t *testing.T) {
+	const untilASaveFails = 10 * time.Second
 	t.Run("one that is in the log stays with its holder", func(t *testing.T) {
 		run(t, func(r *testNode) {
 			require.True(r, r.lock("a"))
@@ -79,6 +80,8 @@ func TestAGroupThatKeepsFailingFreesNoOrderedLeaseEarly(t *testing.T) {
 		run(t, func(r *testNode) {
 			r.commit(0)
 			resume := r.stallLog()
+			require.False(r, r.lock("a"))
+			time.Sleep(untilASaveFails)
 			require.True(r, r.lock("a"))
 			r.keepFailing("broker/group/" + group)
 			resume()
@@ -94,6 +97,8 @@ func TestAGroupThatKeepsFailingFreesNoOrderedLeaseEarly(t *testing.T) {
 			time.Sleep(time.Second)
 			resume := r.stallLog()
 			b := r.consumer("b", topic+"=B")
+			require.False(r, a.ask(newLock("a")).granted())
+			time.Sleep(untilASaveFails)
 			require.True(r, a.ask(newLock("a")).granted())
 			require.True(r, b.ask(newLock("b")).granted())
 			result[*messages.Done](a.ask(&messages.UnlockQueues{Group: group, ClientId: "a", Queues: newLock("a").Queues}))

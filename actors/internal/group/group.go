@@ -108,6 +108,10 @@ type state struct {
 	handingOver bool
 	// lockRefused: since the last unlocking, an ordered consumer has asked for a queue that another holds.
 	lockRefused bool
+	// leaseWithheld: a consumer was not told of its new lease, since the log did not have it yet.
+	leaseWithheld bool
+	// leasesRefused: the last attempt to save leases failed.
+	leasesRefused bool
 	// reported has the conflicts that have been warned of.
 	reported map[string]bool
 	setbacks []*messages.GroupState_Setback

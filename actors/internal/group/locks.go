@@ -16,9 +16,9 @@ import (
 )
 
 const (
-	// A grant waits this long for the log, and then stands without it. Clients give up after 1 s.
+	// A grant waits this long for the log, and is then answered without its new leases. Clients give up after 1 s.
 	grantTimeout = 300 * time.Millisecond
-	// In a voting group it never stands without the log, and is refused after this long.
+	// In a voting group it is refused as a whole, after this long.
 	votedGrantTimeout = 2 * time.Second
 	maxClientIDBytes  = 1024
 )
@@ -28,7 +28,9 @@ type grant struct {
 	asker  *actor.PID
 	answer *messages.Locked
 	queues []leases.Key
-	timer  *actorkit.Timer
+	// isNew has the answer's entries for those queues.
+	isNew map[*messages.QueueName]bool
+	timer *actorkit.Timer
 }
 
 // lock grants and renews leases. A new ordered one is answered once the log has its owner.
@@ -41,7 +43,7 @@ func (g *group) lock(msg *messages.LockQueues) proto.Message {
 	if refusal := g.notLeading(); refusal != nil && needsLeader {
 		return refusal
 	}
-	now, granted := g.ctx.Now(), &grant{asker: g.ctx.Sender(), answer: new(messages.Locked)}
+	now, granted := g.ctx.Now(), &grant{asker: g.ctx.Sender(), answer: new(messages.Locked), isNew: map[*messages.QueueName]bool{}}
 	m := g.locker(msg.ClientId)
 	for _, queue := range msg.Queues {
 		target, exists := g.lockTargetOf(queue, m, msg.ClientId, now)
@@ -60,6 +62,7 @@ func (g *group) lock(msg *messages.LockQueues) proto.Message {
 		granted.answer.Queues = append(granted.answer.Queues, queue)
 		if !msg.Handover && g.leases.IsUnsaved(target.key) {
 			granted.queues = append(granted.queues, target.key)
+			granted.isNew[queue] = true
 		}
 	}
 	if !msg.Handover || g.leases.HasUnsaved() {
@@ -102,7 +105,14 @@ func (g *group) limitWait(waiting *grant) {
 	if g.View.Leadership().Voting {
 		timeout = votedGrantTimeout
 	}
-	waiting.timer = g.ctx.After(timeout, func() { g.answerGrants(g.unlogged(), func(other *grant) bool { return other == waiting }) })
+	waiting.timer = g.ctx.After(timeout, func() {
+		// A slow log will have the leases soon. One that refuses may need these very consumers to make room.
+		if !g.leasesRefused {
+			g.leaseWithheld = true
+			waiting.answer.Queues = slices.DeleteFunc(waiting.answer.Queues, func(queue *messages.QueueName) bool { return waiting.isNew[queue] })
+		}
+		g.answerGrants(g.unlogged(), func(other *grant) bool { return other == waiting })
+	})
 }
 
 // unlogged is the refusal of a grant that the log does not have, or nil if that stands anyway.
@@ -206,13 +216,18 @@ func (g *group) saveLeases(then func(proto.Message)) {
 		change.Filters = nil
 	}
 	g.ctx.Ask(g.Writer, &local.SaveGroupState{Change: change}, saveTimeout, func(answer proto.Message) {
+		g.leasesRefused = actorkit.Refusal(answer) != nil
 		switch {
 		case g.Tenure != tenure:
-		case actorkit.Refusal(answer) != nil:
+		case g.leasesRefused:
 			g.answerAllGrants(g.unlogged())
 		default:
 			g.leases.Saved(batch)
 			g.answerGrants(nil, func(waiting *grant) bool { return !slices.ContainsFunc(waiting.queues, g.leases.IsUnsaved) })
+		}
+		if g.leaseWithheld && (g.leasesRefused || !g.leases.HasUnsaved()) {
+			g.leaseWithheld = false
+			g.promptRebalance()
 		}
 		then(answer)
 	})
