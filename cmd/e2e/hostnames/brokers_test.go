@@ -48,6 +48,7 @@ func TestBrokersServeUnderNamesThatOnlyClientsCanResolve(t *testing.T) {
 	for _, body := range []string{"rollback", "commit", "unsure commit"} {
 		Must(shop.SendMessageInTransaction(t.Context(), primitive.NewMessage(topic, []byte(body))))(t)
 	}
+	inbox.Await(t, "plain", "commit", "unsure commit")
 	NewCommand(t, b.NameServer, "send", topic, "by command").Succeeds(t)
 	inbox.Await(t, "plain", "commit", "unsure commit", "by command")
 	assert.Contains(t, strings.Join(NewCommand(t, b.NameServer, "cluster", "status").Succeeds(t), "\n"), master.Broker)
@@ -77,7 +78,9 @@ func TestMembersFindEachOtherAtNewAddresses(t *testing.T) {
 	}
 	b.AwaitStable(b.All...)
 	mq := DialSDK(t, b.NameServer, client.WithSendTimeout(ClusterTimeout))
-	send := func(body string) { Must(mq.Send(t.Context(), client.Message{Topic: "orders", Body: []byte(body)}))(t) }
+	send := func(body string) {
+		Must(mq.Send(t.Context(), client.Message{Topic: "orders", OrderKey: "customer", Body: []byte(body)}))(t)
+	}
 	send("before")
 
 	// The member that stays must reach one that has moved, or there is no majority.
@@ -89,5 +92,5 @@ func TestMembersFindEachOtherAtNewAddresses(t *testing.T) {
 	b.AwaitStable(b.All...)
 	moved[0].Kill()
 	send("after")
-	ConsumeSDK(t, mq, "billing", "orders").Await(t, "before", "after")
+	ConsumeSDK(t, mq, "billing", "orders", client.Ordered()).Await(t, "before", "after")
 }
