@@ -107,6 +107,8 @@ linters:
           msg: take the time from the actor's context, or have it handed in
         - pattern: ^rand\.(N|Int\w*|Uint\w*|Float\w*|Perm|Shuffle|Read|Text)$
           msg: take chance from the actor's context, or have it handed in
+        - pattern: ^(assert|require)\.Neverf?$
+          msg: its last check may run on while the test cleans up; poll in a loop
     staticcheck:
       dot-import-whitelist:
         - github.com/troupemq/troupe/cmd/internal/testkit
@@ -118,8 +120,10 @@ linters:
       # Time and chance are handed to the server's actors and to storage. vfs is the real disk.
       - linters: [forbidigo]
         path-except: ^(actors/internal|storage)/
+        text: have it handed in
       - linters: [forbidigo]
         path: _test\.go$|^storage/vfs/
+        text: have it handed in
 formatters:
   enable:
     - gofmt

@@ -254,7 +254,7 @@ func TestStuckMessageBoundsTheSpan(t *testing.T) {
 		return done.handle(ctx, d)
 	})
 	eventually(t, "the others go on", func() bool { return len(done.list()) >= 1499 && s.committed(0) == 0 })
-	require.Never(t, func() bool { return len(done.list()) >= 2000 }, 300*time.Millisecond, 10*time.Millisecond)
+	never(t, "all are handled", 300*time.Millisecond, func() bool { return len(done.list()) >= 2000 })
 	close(open)
 	eventually(t, "all are handled", func() bool { return s.committed(0) == 2500 })
 }

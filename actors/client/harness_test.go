@@ -54,6 +54,15 @@ func eventually(t *testing.T, what string, condition func() bool) {
 	require.Eventually(t, condition, patience, pollInterval, what)
 }
 
+// never fails if the condition comes true within the time. It asks on the test's own goroutine.
+func never(t *testing.T, what string, within time.Duration, condition func() bool) {
+	t.Helper()
+	const checks = 30
+	for end := time.Now().Add(within); time.Now().Before(end); time.Sleep(within / checks) {
+		require.False(t, condition(), what)
+	}
+}
+
 // server is an embedded node that can come back on the same ports and folder.
 type server struct {
 	node     *node.Node

@@ -103,7 +103,7 @@ func TestRedrivenMessagesOfAnOrderedHandlerWaitForTheMaster(t *testing.T) {
 	consume(t, dial(t, names.NameServer()), ordered.handle, client.Ordered())
 	consumeAs(t, dial(t, names.NameServer()), "audit", topic, concurrent.handle)
 	eventually(t, "the slave serves another group", func() bool { return len(concurrent.list()) == 2 })
-	require.Never(t, func() bool { return len(ordered.list()) > 0 }, 300*time.Millisecond, 10*time.Millisecond)
+	never(t, "the ordered consumer gets a message", 300*time.Millisecond, func() bool { return len(ordered.list()) > 0 })
 	master.startAgain()
 	ordered.await(t, "a", "b")
 }

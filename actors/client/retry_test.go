@@ -232,13 +232,13 @@ func TestOrderedConsumerStopsWithoutItsLeaseAndGoesOnAfterItsSuccessor(t *testin
 	open, entered := make(chan struct{}), new(atomic.Int32)
 	consume(t, mq, gated(t, open, entered, done.handle), client.Ordered())
 	eventually(t, "a handler runs", func() bool { return entered.Load() == 1 })
-	require.Never(t, func() bool { return s.lock("rival") }, length+length/4, length/10, "the lease is renewed")
+	never(t, "the lease lapses", length+length/4, func() bool { return s.lock("rival") })
 
 	r.refusing.Store(true)
 	r.cut()
 	eventually(t, "the lease lapses", func() bool { return s.lock("rival") })
 	close(open)
-	require.Never(t, func() bool { return entered.Load() > 1 }, 300*time.Millisecond, 10*time.Millisecond)
+	never(t, "another handler runs", 300*time.Millisecond, func() bool { return entered.Load() > 1 })
 
 	call(t, s.Broker(), link.BrokerTarget, &messages.CommitOffset{Group: group, Topic: topic, Offset: 7})
 	call(t, s.Broker(), link.BrokerTarget, &messages.UnlockQueues{Group: group, ClientId: "rival", Queues: []*messages.QueueName{{Topic: topic}}})

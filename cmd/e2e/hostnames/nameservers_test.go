@@ -78,5 +78,8 @@ func TestABrokerRegistersWithEveryAddressThatProvesTheName(t *testing.T) {
 
 	hosts.set(t)
 	b.AwaitLog(broker, "addresses=[127.0.3.2]")
-	assert.Never(t, func() bool { return !listed(t)[1] }, time.Second, 100*time.Millisecond, "the last good list stays")
+	for range 10 {
+		time.Sleep(100 * time.Millisecond)
+		require.True(t, listed(t)[1], "the last good list stays")
+	}
 }
