@@ -19,6 +19,7 @@ import (
 	"github.com/troupemq/troupe/actors/internal/view"
 	"github.com/troupemq/troupe/messages"
 	"github.com/troupemq/troupe/messages/acl"
+	"github.com/troupemq/troupe/messages/budget"
 	"github.com/troupemq/troupe/messages/local"
 	"github.com/troupemq/troupe/messages/rpc"
 	"github.com/troupemq/troupe/storage/commitlog"
@@ -41,6 +42,8 @@ type BrokerConfig struct {
 	Folder *datadir.Dir
 	// MemoryBytes is the machine's memory.
 	MemoryBytes int64
+	// Budget counts what peers make the node hold. If it is nil the broker has one of its own.
+	Budget *budget.Budget
 	// NameServers is called once, after Update has had the live settings of the data folder.
 	NameServers func() []*actor.PID
 	// NameServerAccess is what they may ask over the links that the broker opens to them.
@@ -67,7 +70,7 @@ type Broker struct {
 // system. When it returns, the name servers that answer have the broker's routes.
 func StartBroker(ctx context.Context, system *actor.ActorSystem, config BrokerConfig) (*Broker, error) {
 	clock := actorkit.RuntimeOf(system).Clock
-	v, publishers := view.New(view.Machine{Wall: middleOfThree(clock.Wall), Monotonic: clock.Now, Uptime: clock.Uptime, MemoryBytes: config.MemoryBytes})
+	v, publishers := view.New(view.Machine{Wall: middleOfThree(clock.Wall), Monotonic: clock.Now, Uptime: clock.Uptime, MemoryBytes: config.MemoryBytes, Budget: config.Budget})
 	settings := &broker.Settings{Publisher: publishers.Catalog, Now: v.Monotonic, Log: config.Log, Folder: config.Folder, Keys: config.LiveKeys, Update: config.Update}
 	if err := settings.Start(config.Settings); err != nil {
 		return nil, errors.Join(err, config.Folder.Release(false))

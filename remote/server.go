@@ -18,6 +18,7 @@ import (
 	"github.com/asynkron/protoactor-go/actor"
 
 	"github.com/troupemq/troupe/messages"
+	"github.com/troupemq/troupe/messages/budget"
 	"github.com/troupemq/troupe/remote/internal/edge"
 	"github.com/troupemq/troupe/remote/internal/remoting"
 	"github.com/troupemq/troupe/remote/internal/remoting/translate"
@@ -46,6 +47,8 @@ type Options struct {
 	// Beside a Replica it takes the requests that other members pass on.
 	Member *Member
 	Links  *link.Hub
+	// Budget is the node's. If it is nil, memory is plenty.
+	Budget *budget.Budget
 	// Security may be nil, for no access control and no TLS.
 	Security *Security
 	// Log defaults to slog.Default.

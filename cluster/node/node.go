@@ -26,6 +26,7 @@ import (
 	"github.com/troupemq/troupe/actors/runtime"
 	"github.com/troupemq/troupe/cluster/config"
 	"github.com/troupemq/troupe/messages/acl"
+	"github.com/troupemq/troupe/messages/budget"
 	"github.com/troupemq/troupe/remote"
 	"github.com/troupemq/troupe/remote/link"
 	"github.com/troupemq/troupe/storage/datadir"
@@ -46,6 +47,8 @@ type Node struct {
 	// Registry and ClusterAdmin are nil without a name server, and Broker without a broker.
 	Registry, ClusterAdmin *actor.PID
 	Broker                 *actors.Broker
+	// Budget counts what peers make the node hold, on all its ports.
+	Budget *budget.Budget
 
 	env         Env
 	nameServers nameServers
@@ -63,7 +66,7 @@ type Node struct {
 // Start returns once the node serves. ctx bounds the start only. The network is the
 // node's from now on, and is closed if the start fails.
 func Start(ctx context.Context, settings config.Settings, env Env) (*Node, error) {
-	n := &Node{Settings: settings, System: actors.NewSystem(env.Runtime), env: env}
+	n := &Node{Settings: settings, System: actors.NewSystem(env.Runtime), Budget: budget.New(env.MemoryBytes), env: env}
 	actors.Trace(n.System, env.Trace)
 	if err := n.start(ctx); err != nil {
 		return nil, errors.Join(err, n.Close())
@@ -131,6 +134,7 @@ func (n *Node) startBroker(ctx context.Context) (err error) {
 		},
 		Folder:      n.folder,
 		MemoryBytes: n.env.MemoryBytes,
+		Budget:      n.Budget,
 		NameServers: func() []*actor.PID { return n.firstNameServers(ctx) },
 		Dial:        func(address string) *actor.PID { return n.env.Network.Dial(address, remote.ReplicaTarget) },
 		Log:         n.env.Log,

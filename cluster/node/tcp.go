@@ -16,6 +16,7 @@ import (
 	"github.com/troupemq/troupe/actors/runtime"
 	"github.com/troupemq/troupe/cluster/config"
 	"github.com/troupemq/troupe/messages"
+	"github.com/troupemq/troupe/messages/budget"
 	"github.com/troupemq/troupe/messages/rpc"
 	"github.com/troupemq/troupe/remote"
 	"github.com/troupemq/troupe/remote/link"
@@ -42,6 +43,7 @@ type tcpNetwork struct {
 	log      *slog.Logger
 
 	system *actor.ActorSystem
+	budget *budget.Budget
 	// leaderLinks carries only what member passes to its leader, and links all else. member is nil without a broker.
 	links, leaderLinks *link.Hub
 	member             *remote.Member
@@ -67,6 +69,7 @@ func (t *tcpNetwork) Open(_ context.Context, system *actor.ActorSystem, settings
 func (t *tcpNetwork) Dial(address, target string) *actor.PID { return t.links.PID(address, target) }
 
 func (t *tcpNetwork) Serve(n *Node) {
+	t.budget = n.Budget
 	t.security.UseUsers(n.users())
 	if n.Broker != nil {
 		t.accessGuard = t.security.GuardBroker(t.system, t.spawn, n.Settings.Broker.ClusterName, n.Settings.Broker.TraceTopicName)
@@ -81,7 +84,7 @@ func (t *tcpNetwork) Serve(n *Node) {
 
 func (t *tcpNetwork) serve(traffic Traffic, options remote.Options, listeners []net.Listener) *remote.Server {
 	options.System, options.Spawn, options.Links = t.system, t.spawn, t.links
-	options.Security, options.Log = t.security, t.log
+	options.Security, options.Budget, options.Log = t.security, t.budget, t.log
 	server := remote.Serve(options, listeners...)
 	t.shutdowns[traffic] = append(t.shutdowns[traffic], server.Shutdown)
 	return server

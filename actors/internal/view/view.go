@@ -27,6 +27,7 @@ import (
 	"github.com/troupemq/troupe/actors/internal/meters"
 	"github.com/troupemq/troupe/messages"
 	"github.com/troupemq/troupe/messages/acl"
+	"github.com/troupemq/troupe/messages/budget"
 	"github.com/troupemq/troupe/messages/collect"
 )
 
@@ -39,6 +40,8 @@ type Machine struct {
 	// Uptime is the machine's own monotonic clock, which outlasts the process. Messages age by it.
 	Uptime      func() time.Duration
 	MemoryBytes int64
+	// Budget counts what peers make the node hold. New makes one from MemoryBytes if it is nil.
+	Budget *budget.Budget
 }
 
 // View belongs to one broker.
@@ -71,6 +74,9 @@ type Publishers struct {
 
 // New returns an empty view and its publishers.
 func New(machine Machine) (*View, Publishers) {
+	if machine.Budget == nil {
+		machine.Budget = budget.New(machine.MemoryBytes)
+	}
 	v := &View{Machine: machine, Meters: meters.NewBroker()}
 	v.storeFault.Store(new(""))
 	v.disk.Store(new(Disk))
