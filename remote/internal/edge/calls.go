@@ -158,11 +158,18 @@ func (cs *Calls[T]) Overdue(now time.Time) []uint32 {
 // Hasten brings the deadlines of all but held pulls forward to the given one.
 func (cs *Calls[T]) Hasten(deadline time.Time) {
 	for id, call := range cs.byID {
-		if call.Kind != HeldPull && call.Deadline.After(deadline) {
-			call.Deadline = deadline
-			cs.byID[id] = call
-			cs.due = Earliest(cs.due, deadline)
+		if call.Kind != HeldPull {
+			cs.HastenCall(id, deadline)
 		}
+	}
+}
+
+// HastenCall brings one call's deadline forward to the given one.
+func (cs *Calls[T]) HastenCall(id uint32, deadline time.Time) {
+	if call := cs.byID[id]; call.Deadline.After(deadline) {
+		call.Deadline = deadline
+		cs.byID[id] = call
+		cs.due = Earliest(cs.due, deadline)
 	}
 }
 

@@ -58,6 +58,7 @@ type connection struct {
 	request    translate.Request
 	parsed     bool // request is parsed and waits its turn
 	inputEnded bool
+	peerLeft   bool
 	// handling is the frame that a panic now would leave unanswered.
 	handling *translate.Origin
 
@@ -140,6 +141,7 @@ func (c *connection) Receive(ctx actor.Context) {
 	}
 	c.expireCalls()
 	c.handleFrames()
+	c.hastenReads()
 	c.expirePushes()
 	if c.inputEnded && c.calls.Count(edge.Plain)+c.calls.Count(edge.Send) == 0 {
 		c.finish()
