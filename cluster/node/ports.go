@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/troupemq/troupe/cluster/config"
+	"github.com/troupemq/troupe/storage/vfs"
 )
 
 // ports are a node's listening sockets.
@@ -107,6 +108,9 @@ func bind(port *int, advice string, bindings ...binding) error {
 			return nil
 		}
 		ports{broker: listeners}.close()
+		if vfs.OutOfDescriptors(err) {
+			return vfs.ExplainLimit(err)
+		}
 		if *port != 0 || attempt == attempts {
 			if bindings[len(listeners)].offset == config.HTTPPortOffset {
 				advice = "that is the HTTP port, which httpEnable=false turns off; else " + advice
@@ -116,8 +120,13 @@ func bind(port *int, advice string, bindings ...binding) error {
 	}
 }
 
+// byService has the listeners of each server.
+func (p ports) byService() [][]net.Listener {
+	return [][]net.Listener{p.nameServer, p.broker, p.replica, p.nameServerHTTP, p.brokerHTTP, p.grpc}
+}
+
 func (p ports) close() {
-	for _, listener := range slices.Concat(p.nameServer, p.broker, p.replica, p.nameServerHTTP, p.brokerHTTP, p.grpc) {
+	for _, listener := range slices.Concat(p.byService()...) {
 		_ = listener.Close()
 	}
 }

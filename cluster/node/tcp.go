@@ -10,6 +10,7 @@ import (
 
 	"github.com/asynkron/protoactor-go/actor"
 	"github.com/pbnjay/memory"
+	"golang.org/x/net/netutil"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/troupemq/troupe/actors"
@@ -26,11 +27,15 @@ import (
 // RealEnv is this machine, with TCP for a network. It reads the accounts and certificates
 // that the settings name, and watches them, so the result must be passed to Start.
 func RealEnv(settings *config.Settings, log *slog.Logger) (Env, error) {
+	connections, err := newConnectionBudget(vfs.OS{}.OpenFileLimit(), settings.Role, log)
+	if err != nil {
+		return Env{}, err
+	}
 	security, err := remote.LoadSecurity(settings.Security, log)
 	if err != nil {
 		return Env{}, err
 	}
-	network := &tcpNetwork{security: security, log: log}
+	network := &tcpNetwork{security: security, connections: connections, log: log}
 	return Env{Runtime: runtime.Real(), Disk: vfs.OS{}, Network: network, MemoryBytes: memoryBytes(), Log: log, Lookup: config.SystemLookup}, nil
 }
 
@@ -39,8 +44,9 @@ func memoryBytes() int64 { return min(int64(memory.TotalMemory()), debug.SetMemo
 
 // tcpNetwork is the real Network: package remote's servers on the node's ports, and links to other nodes.
 type tcpNetwork struct {
-	security *remote.Security
-	log      *slog.Logger
+	security    *remote.Security
+	connections *connectionBudget
+	log         *slog.Logger
 
 	system *actor.ActorSystem
 	budget *budget.Budget
@@ -70,6 +76,9 @@ func (t *tcpNetwork) Dial(address, target string) *actor.PID { return t.links.PI
 
 func (t *tcpNetwork) Serve(n *Node) {
 	t.budget = n.Budget
+	for _, listeners := range t.ports.byService() {
+		t.connections.limit(listeners)
+	}
 	t.security.UseUsers(n.users())
 	if n.Broker != nil {
 		t.accessGuard = t.security.GuardBroker(t.system, t.spawn, n.Settings.Broker.ClusterName, n.Settings.Broker.TraceTopicName)
@@ -157,5 +166,5 @@ func (t *tcpNetwork) listenForHealth(path string) []net.Listener {
 		t.log.Warn("the health check will fail", "variable", config.HealthSocketVariable, "error", err)
 		return nil
 	}
-	return []net.Listener{listener}
+	return []net.Listener{netutil.LimitListener(listener, maxHealthConnections)}
 }

@@ -20,8 +20,6 @@ import (
 
 var be = binary.BigEndian
 
-const maxOpenSegments = 128
-
 var (
 	// ErrClosed is the result of using a log after Close, or after it was opened again.
 	ErrClosed = handles.ErrClosed

@@ -37,7 +37,7 @@ type History struct {
 // newLog makes a log of files, to their very end. It can be read at once.
 func newLog(fsys vfs.FS, root string, id uint64, start int64, files []SegmentFile) *Log {
 	l := &Log{FS: fsys, Root: root, Dir: filepath.Join(root, LogDir), statePath: filepath.Join(root, StateFile), id: id,
-		files: handles.New(fsys, maxOpenSegments), namedTo: -1, Logger: slog.New(slog.DiscardHandler), history: new(History)}
+		files: handles.New(fsys, vfs.OpenFilesOf(fsys).Segments), namedTo: -1, Logger: slog.New(slog.DiscardHandler), history: new(History)}
 	segments, end := make([]segment, len(files)), start
 	for i, s := range files {
 		segments[i], end = s.segment, max(end, s.End)

@@ -28,7 +28,6 @@ import (
 const (
 	// EntriesPerFile is how many offsets a file spans.
 	EntriesPerFile = 300_000
-	maxOpenFiles   = 512
 	// A checkpoint of few queues syncs one file at a time, to stay out of the log's way.
 	filesPerSyncer = 64
 	maxSyncers     = 64
@@ -40,6 +39,8 @@ type Files struct {
 	fsys  vfs.FS
 	dir   string
 	cache *handles.Cache
+	// folderSyncers is how many folders may be open at once, to be synced. They are not in the cache.
+	folderSyncers int
 
 	mu       sync.Mutex
 	unsynced map[string]bool
@@ -47,7 +48,9 @@ type Files struct {
 
 // NewFiles opens nothing yet.
 func NewFiles(fsys vfs.FS, dir string) *Files {
-	return &Files{fsys: fsys, dir: dir, cache: handles.New(fsys, maxOpenFiles), unsynced: map[string]bool{}}
+	share := vfs.OpenFilesOf(fsys).QueueFiles
+	folders := share / 8
+	return &Files{fsys: fsys, dir: dir, cache: handles.New(fsys, share-folders), folderSyncers: folders, unsynced: map[string]bool{}}
 }
 
 // Close waits for reads and writes under way, and syncs nothing.
@@ -126,9 +129,9 @@ func (f *Files) Sync() error {
 	for path := range paths {
 		dirs[filepath.Dir(path)], dirs[f.dir] = true, true
 	}
-	err := syncEach(paths, func(path string) error { return f.cache.With(path, false, vfs.File.Sync) })
+	err := syncEach(paths, maxSyncers, func(path string) error { return f.cache.With(path, false, vfs.File.Sync) })
 	if err == nil {
-		err = syncEach(dirs, f.fsys.SyncDir)
+		err = syncEach(dirs, f.folderSyncers, f.fsys.SyncDir)
 	}
 	if err != nil {
 		for path := range paths {
@@ -140,9 +143,9 @@ func (f *Files) Sync() error {
 
 // syncEach syncs the paths that still exist. With many it has several syncs under way,
 // which then share the disk's flushes. A panic in one is the caller's.
-func syncEach(paths map[string]bool, syncOne func(path string) error) error {
+func syncEach(paths map[string]bool, atOnce int, syncOne func(path string) error) error {
 	syncs, failed := errgroup.WithContext(context.Background())
-	syncs.SetLimit(min(1+len(paths)/filesPerSyncer, maxSyncers))
+	syncs.SetLimit(min(1+len(paths)/filesPerSyncer, atOnce))
 	var panicked atomic.Pointer[any]
 	for _, path := range slices.Sorted(maps.Keys(paths)) {
 		syncs.Go(func() error {

@@ -87,7 +87,29 @@ func (f *Dir) Unwritable(cause error) error {
 	if cause == nil {
 		return nil
 	}
-	return fmt.Errorf("cannot write to the data folder %s (%w); give this user access to it, or choose another folder with --data", f.Root, cause)
+	if vfs.OutOfDescriptors(cause) { // it has its remedy already, and another folder would not help
+		return fmt.Errorf("cannot write to the data folder %s: %w", f.Root, cause)
+	}
+	return fmt.Errorf("cannot write to the data folder %s (%w); %s, or choose another folder with --data", f.Root, cause, remedy(cause))
+}
+
+// remedy is what an operator can do about an error from the data folder.
+func remedy(cause error) string {
+	switch {
+	case errors.Is(cause, fs.ErrPermission):
+		return "give this user access to it"
+	case errors.Is(cause, syscall.EROFS):
+		return "mount its volume for writing"
+	case errors.Is(cause, syscall.ENOSPC):
+		return "free some space on its volume"
+	case errors.Is(cause, syscall.EDQUOT):
+		return "free some space or raise this user's disk quota"
+	case errors.Is(cause, syscall.EIO):
+		return "check its disk and the kernel's log"
+	case errors.Is(cause, syscall.ENOTDIR), errors.Is(cause, syscall.EISDIR), errors.Is(cause, fs.ErrExist):
+		return "move away what is in the way at that path"
+	}
+	return "check the path and its volume"
 }
 
 // markInUse learns how the last process ended, and makes the abort file and the subfolders.

@@ -26,7 +26,8 @@ func (o OS) open(path string, create bool) (*os.File, error) {
 	} else if create {
 		flags |= os.O_CREATE
 	}
-	return os.OpenFile(path, flags, 0o600)
+	file, err := os.OpenFile(path, flags, 0o600)
+	return file, ExplainLimit(err)
 }
 
 func (o OS) Open(path string, create bool) (File, error) {
@@ -40,7 +41,7 @@ func (o OS) Open(path string, create bool) (File, error) {
 func (OS) List(dir string) ([]Entry, error) {
 	found, err := os.ReadDir(dir)
 	if err != nil {
-		return nil, err
+		return nil, ExplainLimit(err)
 	}
 	entries := make([]Entry, 0, len(found))
 	for _, entry := range found {
@@ -56,7 +57,7 @@ func (OS) List(dir string) ([]Entry, error) {
 }
 
 func (OS) MkdirAll(dir string) error    { return os.MkdirAll(dir, 0o700) }
-func (OS) RemoveAll(path string) error  { return os.RemoveAll(path) }
+func (OS) RemoveAll(path string) error  { return ExplainLimit(os.RemoveAll(path)) }
 func (OS) Rename(from, to string) error { return os.Rename(from, to) }
 
 func (o OS) Lock(path string) (io.Closer, error) {

@@ -42,7 +42,7 @@ func (u uncachedOS) Open(path string, _ bool) (File, error) {
 	if errors.Is(err, syscall.EINVAL) {
 		return OS{ReadOnly: true}.Open(path, false)
 	} else if err != nil {
-		return nil, err
+		return nil, ExplainLimit(err)
 	}
 	return uncachedFile{File: &osFile{File: file}, fd: int(file.Fd())}, nil
 }

@@ -5,6 +5,7 @@ package vfs
 import (
 	"errors"
 	"io/fs"
+	"math"
 	"os"
 
 	"golang.org/x/sys/unix"
@@ -13,9 +14,18 @@ import (
 func (OS) SyncDir(dir string) error {
 	file, err := os.Open(dir)
 	if err != nil {
-		return err
+		return ExplainLimit(err)
 	}
 	return errors.Join(file.Sync(), file.Close())
+}
+
+// OpenFileLimit is how many files and sockets the process may have open. Go has raised it as far as it may.
+func (OS) OpenFileLimit() int {
+	var limit unix.Rlimit
+	if unix.Getrlimit(unix.RLIMIT_NOFILE, &limit) != nil {
+		return math.MaxInt32
+	}
+	return int(min(limit.Cur, math.MaxInt32))
 }
 
 func (OS) Space(dir string) (Space, error) {

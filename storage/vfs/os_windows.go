@@ -3,6 +3,7 @@ package vfs
 import (
 	"errors"
 	"io/fs"
+	"math"
 	"os"
 
 	"golang.org/x/sys/windows"
@@ -10,6 +11,9 @@ import (
 
 // SyncDir has nothing to do: NTFS journals names, and Windows cannot sync a folder.
 func (OS) SyncDir(string) error { return nil }
+
+// OpenFileLimit is no limit, since Windows has none that a node could reach.
+func (OS) OpenFileLimit() int { return math.MaxInt32 }
 
 func (OS) Space(dir string) (Space, error) {
 	name, err := windows.UTF16PtrFromString(dir)

@@ -7,7 +7,7 @@
 //	go run ./cmd/benchmark/growth -cases queues,idle
 //	go run ./cmd/benchmark/growth -scale 0.01     # a smoke run
 //
-// It needs Linux, 25 GB of free disk, a limit of over 11,000 open files and an otherwise
+// It needs Linux, 25 GB of free disk, a limit of over 12,000 open files and an otherwise
 // quiet machine. Each case has new servers, whose data is deleted afterwards.
 package main
 
