@@ -1,117 +1,116 @@
 package main
 
 import (
-	"context"
-	"errors"
 	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
 	"time"
 
+	"github.com/troupemq/troupe/cmd/benchmark/internal/table"
+	"github.com/troupemq/troupe/cmd/benchmark/internal/turns"
 	"github.com/troupemq/troupe/cmd/internal/process"
-	"github.com/troupemq/troupe/cmd/internal/rmqclient"
-	"github.com/troupemq/troupe/messages/rpc"
 )
+
+// setup is how the servers of a workload are started. Workloads with the same setup share them.
+type setup struct {
+	syncFlush bool
+	syncDelay time.Duration // added to each fsync
+	voting    bool          // a group of three
+	grpc      bool          // with the gRPC API
+}
+
+// flushSetting is given to every broker, since their defaults differ.
+func (s setup) flushSetting() string {
+	if s.syncFlush {
+		return "flushDiskType=SYNC_FLUSH"
+	}
+	return "flushDiskType=ASYNC_FLUSH"
+}
 
 // contender is a server to measure.
 type contender struct {
 	name, title string
-	hasProfiles bool                         // it serves Go's profiles
-	prepare     func(plan) (launcher, error) // builds or fetches it, before anything is timed
+	role        table.Role
+	jvm         bool // it needs a long warm-up
+	takes       func(workload) bool
+	// prepare builds or fetches the server, with default settings but for flushDiskType.
+	prepare func(p plan, dir string, s setup) (*process.Group, error)
+	// newLedger makes the queues of a workload, and what checks the sends to them.
+	newLedger func(server *turns.Server, broker string, w workload) (*ledger, error)
 }
-
-// launcher makes the servers of a workload, with default settings but for flushDiskType.
-type launcher func(dir string, w workload) (*process.Group, error)
 
 func (c contender) String() string { return c.name }
 
 var contenders = []contender{
-	{"troupe", "Troupe", true, func(p plan) (launcher, error) {
-		binary, err := process.Build(p.dir)
-		return func(dir string, w workload) (*process.Group, error) {
-			settings := []string{w.flushSetting()}
-			if p.profiles != "" {
-				settings = append(settings, "profilingEnable=true")
-			}
-			if w.voting {
-				return process.TroupeGroup(binary, dir, settings...)
-			}
-			return loneBroker(process.Troupe(binary, dir, settings...))
-		}, err
-	}},
-	{"rocketmq", "RocketMQ " + process.RocketMQVersion, false, func(p plan) (launcher, error) {
-		classPath, err := p.classPath()
-		return func(dir string, w workload) (*process.Group, error) {
-			if w.voting {
-				return process.RocketMQGroup(classPath, dir, p.heapMiB, w.flushSetting())
-			}
-			if w.grpc {
-				return rocketMQProxy(p, dir, w)
-			}
-			return loneBroker(process.RocketMQ(classPath, dir, p.heapMiB, w.flushSetting()))
-		}, err
-	}},
+	{
+		name: "troupe", title: "Troupe", role: table.Subject,
+		takes: func(workload) bool { return true }, prepare: prepareTroupe, newLedger: brokerLedger,
+	},
+	{
+		name: "rocketmq", title: "RocketMQ " + process.RocketMQVersion, role: table.Rival, jvm: true,
+		takes: func(w workload) bool { return w.syncDelay == 0 }, prepare: prepareRocketMQ, newLedger: brokerLedger,
+	},
+	{
+		name: "floor", title: "The floor", role: table.Limit,
+		takes: func(w workload) bool { return w.onFloor }, prepare: prepareFloor, newLedger: floorLedger,
+	},
 }
 
-const (
-	electionPatience = 90 * time.Second
-	routePoll        = 10 * time.Millisecond
-	// templateTopic is on every broker from its start.
-	templateTopic = "TBW102"
-)
-
-// loneBroker makes a group with no Members, whose NameServer is the broker too.
-func loneBroker(s *process.Server, err error) (*process.Group, error) {
-	return &process.Group{NameServer: s}, err
-}
-
-func rocketMQProxy(p plan, dir string, w workload) (*process.Group, error) {
-	classPath, err := p.proxyClassPath()
+func prepareTroupe(p plan, dir string, s setup) (*process.Group, error) {
+	program, settings := "cmd/troupe", []string{s.flushSetting()}
+	if p.profiles != "" {
+		settings = append(settings, "profilingEnable=true")
+	}
+	if s.syncDelay > 0 {
+		program, settings = "cmd/benchmark/slowtroupe", append(settings, fmt.Sprint("syncDelay=", s.syncDelay))
+	}
+	binary, err := build(p, program)
 	if err != nil {
 		return nil, err
 	}
-	return loneBroker(process.RocketMQProxy(classPath, dir, p.heapMiB, w.flushSetting()))
+	if s.voting {
+		return process.TroupeGroup(binary, dir, settings...)
+	}
+	return turns.Lone(process.Troupe(binary, dir, settings...))
 }
 
-// awaitLeader gives the address that takes sends, once the routes have it and every other broker.
-func awaitLeader(ctx context.Context, servers *process.Group) (string, error) {
-	if len(servers.Members) == 0 {
-		return servers.NameServer.Broker, nil
+func prepareRocketMQ(p plan, dir string, s setup) (*process.Group, error) {
+	fetch, lone := p.classPath, process.RocketMQ
+	if s.grpc {
+		fetch, lone = p.proxyClassPath, process.RocketMQProxy
 	}
-	conn, err := rmqclient.Dial(servers.NameServer.NameServer)
+	classPath, err := fetch()
 	if err != nil {
-		return "", err
+		return nil, err
 	}
-	defer conn.Close()
-	ctx, cancel := context.WithTimeout(ctx, electionPatience)
-	defer cancel()
-	for {
-		route, err := conn.Route(templateTopic)
-		for _, group := range route.Brokers {
-			if leader := group.Addresses[0]; leader != "" && len(group.Addresses) == len(servers.Members) {
-				return leader, nil
-			}
-		}
-		if !rpc.Sleep(ctx, routePoll) {
-			return "", errors.Join(fmt.Errorf("waiting for a leader in %v: %w", route.Brokers, ctx.Err()), err)
-		}
+	if s.voting {
+		return process.RocketMQGroup(classPath, dir, p.heapMiB, s.flushSetting())
 	}
+	return turns.Lone(lone(classPath, dir, p.heapMiB, s.flushSetting()))
 }
 
-// usage is what all brokers, and this process, have used so far. The kernel's share of CPU is included.
-type usage struct {
-	brokerCPU, ownCPU time.Duration
-	anonymousBytes    int64 // includes a standalone broker's name server, and not a group's
+func prepareFloor(p plan, dir string, s setup) (*process.Group, error) {
+	binary, err := build(p, "cmd/benchmark/floor")
+	if err != nil {
+		return nil, err
+	}
+	server, err := process.NewServer(dir)
+	if err != nil {
+		return nil, err
+	}
+	server.Add(regexp.MustCompile(`The floor is ready`), binary, "-listen", server.Broker, "-file", floorFile(server),
+		fmt.Sprint("-sync=", s.syncFlush), fmt.Sprint("-sync-delay=", s.syncDelay))
+	return turns.Lone(server, os.MkdirAll(dir, 0o755))
 }
 
-func usageOf(servers *process.Group) (total usage, err error) {
-	brokers := servers.Members
-	if len(brokers) == 0 {
-		brokers = []*process.Server{servers.NameServer}
+func floorFile(floor *process.Server) string { return filepath.Join(floor.Dir, "frames") }
+
+// build compiles one of this module's programs, the first time that it is needed.
+func build(p plan, program string) (binary string, err error) {
+	binary = filepath.Join(p.dir, filepath.Base(program))
+	if _, err := os.Stat(binary); err == nil {
+		return binary, nil
 	}
-	for _, s := range brokers {
-		cpu, own, cpuErr := s.CPUWithOwn()
-		bytes, memoryErr := s.AnonymousBytes()
-		total = usage{total.brokerCPU + cpu, own, total.anonymousBytes + bytes}
-		err = errors.Join(err, cpuErr, memoryErr)
-	}
-	return total, err
+	return binary, process.RunTool("go", "build", "-buildvcs=false", "-o", binary, "github.com/troupemq/troupe/"+program)
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"runtime"
 	"time"
 
 	"github.com/troupemq/troupe/cmd/benchmark/internal/grpcload"
@@ -19,11 +18,13 @@ const (
 	// with deliveries when it ends, so a longer one would leave that work out of the measured time.
 	invisibleTime = 10 * time.Second
 
-	// Every message of a send workload is received afterwards, and these caps keep that short.
-	maxGRPCWarmupSends = 2_000_000
-	maxGRPCRunSends    = 1_000_000
-	grpcBacklogSends   = 250_000
-	latenessSends      = 500
+	// Every message of a send workload is received afterwards, and this cap keeps that short.
+	maxGRPCSends = 1_000_000
+	// Each group takes all of a backlog, which is a turn of two or three seconds for RocketMQ.
+	grpcBacklogSends = 50_000
+	latenessSends    = 500
+
+	routePoll = 10 * time.Millisecond
 )
 
 // grpcTopic waits for the name server to know a new topic, since the proxy would remember that it did not.
@@ -43,7 +44,7 @@ func grpcTopic(ctx context.Context, server *process.Server, name string) (*grpcl
 
 func grpcSend(maxSends int) step {
 	return func(ctx context.Context, t *trial, duration time.Duration) (sample, error) {
-		return t.sampleGRPC(func() (grpcload.Result, error) {
+		return t.sampleGRPC(ctx, func() (grpcload.Result, error) {
 			return t.topic.Send(ctx, grpcload.Senders{Connections: connections, InFlight: inFlight, Duration: duration, MaxSends: maxSends})
 		})
 	}
@@ -52,7 +53,7 @@ func grpcSend(maxSends int) step {
 // grpcReceive has one new group after another take the whole backlog, until the time is up.
 func grpcReceive(acking grpcload.Acking) step {
 	return func(ctx context.Context, t *trial, duration time.Duration) (sample, error) {
-		return t.sampleGRPC(func() (total grpcload.Result, _ error) {
+		return t.sampleGRPC(ctx, func() (total grpcload.Result, _ error) {
 			for total.Elapsed < duration {
 				result, err := t.receiveAll(ctx, acking, invisibleTime)
 				if err != nil {
@@ -69,7 +70,7 @@ func grpcLateness(ctx context.Context, t *trial, _ time.Duration) (sample, error
 	if err := t.newGroup(); err != nil {
 		return sample{}, err
 	}
-	return t.sampleGRPC(func() (grpcload.Result, error) { return t.topic.Lateness(ctx, t.group(), invisibleTime) })
+	return t.sampleGRPC(ctx, func() (grpcload.Result, error) { return t.topic.Lateness(ctx, t.group(), invisibleTime) })
 }
 
 // checkAllReceived fails unless every message that was sent comes once.
@@ -94,25 +95,27 @@ func (t *trial) receiveAll(ctx context.Context, acking grpcload.Acking, invisibl
 
 func (t *trial) newGroup() error {
 	t.groups++
-	return t.topic.CreateGroup(t.servers.NameServer.Broker, t.group(), len(t.checker.queues))
+	return t.topic.CreateGroup(t.server.NameServer.Broker, t.group(), len(t.ledger.queues))
 }
 
 // group is the newest consumer group.
-func (t *trial) group() string { return fmt.Sprint("readers-", t.groups) }
+func (t *trial) group() string { return fmt.Sprint(t.topic.Name, "-readers-", t.groups) }
 
 // sampleGRPC measures a load, which checks its own answers.
-func (t *trial) sampleGRPC(generate func() (grpcload.Result, error)) (sample, error) {
-	runtime.GC()
-	before, beforeErr := usageOf(t.servers)
-	result, loadErr := generate()
-	after, afterErr := usageOf(t.servers)
-	if err := errors.Join(beforeErr, loadErr, afterErr); err != nil {
+func (t *trial) sampleGRPC(ctx context.Context, generate func() (grpcload.Result, error)) (sample, error) {
+	var result grpcload.Result
+	cost, err := t.server.Measure(ctx, func() (err error) {
+		result, err = generate()
+		return err
+	})
+	if err != nil {
 		return sample{}, err
 	}
 	if result.Messages == 0 {
 		return sample{}, errors.Join(errors.New("no message got through"), result.Refusal)
 	}
-	s := newSample(result.Messages, result.Elapsed, result.Latencies, before, after)
+	s := newSample(result.Messages, result.Elapsed, cost)
+	s.noteLatencies(result.Latencies)
 	s.refusals, s.refusal = result.Refusals, result.Refusal
 	return s, nil
 }

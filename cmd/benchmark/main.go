@@ -1,16 +1,20 @@
-// Benchmark runs one light load generator against Troupe and against Apache RocketMQ, one
-// server at a time, and prints their figures and the ratios between them.
+// Benchmark runs one light load generator against Troupe, Apache RocketMQ and the floor, a program
+// that only appends what it is sent. It prints their figures and the ratios between them.
 //
-//	go run ./cmd/benchmark                      # single sends, on both servers
+//	go run ./cmd/benchmark                      # single sends, on all three
 //	go run ./cmd/benchmark -workloads all
-//	go run ./cmd/benchmark -servers troupe -warmup 2s
+//	go run ./cmd/benchmark -servers troupe,floor -workloads sync -profiles profiles
+//
+// The machine's speed drifts, so the servers take short turns, and are frozen between them.
+// A ratio is the median of those of each round, and is followed by the least and the greatest.
 //
 // The workload group sends to a voting group of three, and sums CPU and memory over it. The
 // workload java uses RocketMQ's Java client instead, and its latency is from send to consumer.
 // The workloads named grpc-* use the gRPC API, which RocketMQ serves with its proxy in local mode.
 //
-// It needs Linux, about 22 GB of free disk and an otherwise quiet machine, and for RocketMQ or
-// java Maven and a JDK. Every workload gets a new server, whose data is deleted afterwards.
+// It needs Linux, about 20 GB of free disk and an otherwise quiet machine, and for RocketMQ or
+// java Maven and a JDK. Workloads that need the same settings share their servers, and each
+// has its own topics. The data is deleted afterwards.
 package main
 
 import (
@@ -25,7 +29,6 @@ import (
 	"time"
 
 	"github.com/troupemq/troupe/cmd/benchmark/internal/cli"
-	"github.com/troupemq/troupe/cmd/benchmark/internal/table"
 	"github.com/troupemq/troupe/cmd/internal/process"
 )
 
@@ -58,43 +61,27 @@ func run(ctx context.Context, args []string, out, progress io.Writer) error {
 	p.classPath = sync.OnceValues(func() (string, error) { return process.FetchRocketMQ(p.dir) })
 	p.proxyClassPath = sync.OnceValues(func() (string, error) { return process.FetchRocketMQProxy(p.dir) })
 
-	launchers := make([]launcher, len(p.contenders))
-	for i, c := range p.contenders {
-		fmt.Fprintf(progress, "Preparing %s\n", c.title)
-		launchers[i], err = c.prepare(p)
-		if err != nil {
-			return err
+	fmt.Fprintf(out, "%d cores, shared with the load generator; median of %d rounds, with turns of %s\n", runtime.NumCPU(), p.runs, p.duration)
+	// A heat that fails does not cost the figures of the others.
+	for _, workloads := range bySetup(p.workloads) {
+		err = errors.Join(err, runHeat(ctx, p, workloads, out, progress))
+		if ctx.Err() != nil {
+			break
 		}
 	}
-	fmt.Fprintf(out, "%d cores, shared with the load generator; median of %d runs of %s after %s of warm-up\n",
-		runtime.NumCPU(), p.runs, p.duration, p.warmup)
-	for _, w := range p.workloads {
-		columns := make([]table.Column[sample], len(p.contenders))
-		for i, c := range p.contenders {
-			fmt.Fprintf(progress, "Running %s on %s\n", w.name, c.title)
-			columns[i].Samples, err = measure(ctx, p, w, launchers[i], c.hasProfiles && p.profiles != "", progress)
-			if err != nil {
-				return fmt.Errorf("%s on %s: %w", w.name, c.title, err)
-			}
-			columns[i].Title = c.title
-		}
-		if err := table.Print(out, w.title, w.rows(), columns); err != nil {
-			return err
-		}
-	}
-	return nil
+	return err
 }
 
 func parsePlan(args []string, usage io.Writer) (p plan, err error) {
 	flags := flag.NewFlagSet("benchmark", flag.ContinueOnError)
 	workloadNames := flags.String("workloads", workloads[0].name, "all, or some of "+cli.Names(workloads))
 	serverNames := flags.String("servers", "all", "all, or some of "+cli.Names(contenders))
-	flags.DurationVar(&p.warmup, "warmup", 20*time.Second, "load before the first run")
-	flags.DurationVar(&p.duration, "duration", 5*time.Second, "length of a run")
-	flags.IntVar(&p.runs, "runs", 3, "runs to take the median of")
+	flags.DurationVar(&p.warmup, "warmup", 45*time.Second, "load before a JVM's first workload; its later ones get a quarter of that, and other servers one turn")
+	flags.DurationVar(&p.duration, "duration", 1500*time.Millisecond, "length of a turn")
+	flags.IntVar(&p.runs, "runs", 5, "rounds to take the median of")
 	flags.IntVar(&p.heapMiB, "heap", 2048, "heap of each RocketMQ broker in MiB")
 	flags.StringVar(&p.dir, "dir", os.TempDir(), "folder on the disk to measure")
-	flags.StringVar(&p.profiles, "profiles", "", "folder for Troupe's profiles of one more run, as WORKLOAD.cpu and WORKLOAD.heap")
+	flags.StringVar(&p.profiles, "profiles", "", "folder for the profiles of one more turn of Troupe's, as WORKLOAD.cpu, .heap and .client.cpu")
 	if err := cli.Parse(flags, args, usage); err != nil {
 		return p, err
 	}

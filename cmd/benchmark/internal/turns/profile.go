@@ -1,7 +1,8 @@
-package main
+package turns
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"math"
@@ -9,41 +10,59 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
+	"runtime/pprof"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 )
 
-// httpPortOffset is how far a Troupe broker's HTTP port is from its own.
-const httpPortOffset = 2
+const (
+	// ProfileScale is how many times longer than a turn a profiled load should be, to give enough samples.
+	ProfileScale = 3
+	// httpPortOffset is how far a Troupe broker's HTTP port is from its own.
+	httpPortOffset = 2
+)
 
-// profile makes one more run, which is not reported since profiling slows it. It saves Troupe's
-// CPU profile of that run, and its heap profile from the end of it.
-func profile(ctx context.Context, p plan, w workload, t *trial) error {
-	leader, err := awaitLeader(ctx, t.servers)
+// Profile asks for the profiles of one load on Troupe, which slow it: the broker's CPU and its heap
+// at the end, as PATH.cpu and PATH.heap, and this process's CPU, as PATH.client.cpu.
+type Profile struct {
+	Broker  string // which has profilingEnable=true
+	Path    string
+	Lasting time.Duration
+}
+
+func (p *Profile) record(ctx context.Context, load func() error) error {
+	broker, err := netip.ParseAddrPort(p.Broker)
 	if err != nil {
 		return err
 	}
-	broker, err := netip.ParseAddrPort(leader)
-	if err != nil {
-		return err
-	}
-	if err := os.MkdirAll(p.profiles, 0o755); err != nil {
+	if err := os.MkdirAll(filepath.Dir(p.Path), 0o755); err != nil {
 		return err
 	}
 	site := fmt.Sprintf("http://%s:%d/debug/pprof/", broker.Addr(), broker.Port()+httpPortOffset)
-	file := filepath.Join(p.profiles, w.name)
-	both, bothCtx := errgroup.WithContext(ctx)
+	var both errgroup.Group
 	both.Go(func() error {
-		return download(bothCtx, fmt.Sprintf("%sprofile?seconds=%.0f", site, math.Ceil(p.duration.Seconds())), file+".cpu")
+		return download(ctx, fmt.Sprintf("%sprofile?seconds=%.0f", site, math.Ceil(p.Lasting.Seconds())), p.Path+".cpu")
 	})
-	both.Go(func() error {
-		_, err := w.run(bothCtx, t, p.duration)
-		return err
-	})
+	both.Go(func() error { return ProfileClient(p.Path+".client.cpu", load) })
 	if err := both.Wait(); err != nil {
 		return err
 	}
-	return download(ctx, site+"heap", file+".heap")
+	return download(ctx, site+"heap", p.Path+".heap")
+}
+
+// ProfileClient saves this process's CPU profile of some work.
+func ProfileClient(path string, work func() error) error {
+	file, err := os.Create(path)
+	if err != nil {
+		return err
+	}
+	err = pprof.StartCPUProfile(file)
+	if err == nil {
+		err = work()
+		pprof.StopCPUProfile()
+	}
+	return errors.Join(err, file.Close())
 }
 
 func download(ctx context.Context, url, file string) error {
