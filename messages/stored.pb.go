@@ -902,6 +902,7 @@ type Checkpoint struct {
 	Timers        *TimerIndex    `protobuf:"bytes,10,opt,name=timers,proto3" json:"timers,omitempty"`
 	Terms         []*TermStart   `protobuf:"bytes,11,rep,name=terms,proto3" json:"terms,omitempty"`
 	QueueHoles    []*QueueHole   `protobuf:"bytes,12,rep,name=queue_holes,json=queueHoles,proto3" json:"queue_holes,omitempty"`
+	QueueTails    []*QueueTail   `protobuf:"bytes,13,rep,name=queue_tails,json=queueTails,proto3" json:"queue_tails,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1020,6 +1021,67 @@ func (x *Checkpoint) GetQueueHoles() []*QueueHole {
 	return nil
 }
 
+func (x *Checkpoint) GetQueueTails() []*QueueTail {
+	if x != nil {
+		return x.QueueTails
+	}
+	return nil
+}
+
+// QueueTail has the last entries of a consume queue, which are not in the queue's files.
+type QueueTail struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	From  *QueueOffset           `protobuf:"bytes,1,opt,name=from,proto3" json:"from,omitempty"`
+	// As in a file: one for each offset that is in no hole. Those past the checkpoint's end of the queue do not count.
+	Entries       []byte `protobuf:"bytes,2,opt,name=entries,proto3" json:"entries,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *QueueTail) Reset() {
+	*x = QueueTail{}
+	mi := &file_troupe_v1_stored_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *QueueTail) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*QueueTail) ProtoMessage() {}
+
+func (x *QueueTail) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_stored_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use QueueTail.ProtoReflect.Descriptor instead.
+func (*QueueTail) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_stored_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *QueueTail) GetFrom() *QueueOffset {
+	if x != nil {
+		return x.From
+	}
+	return nil
+}
+
+func (x *QueueTail) GetEntries() []byte {
+	if x != nil {
+		return x.Entries
+	}
+	return nil
+}
+
 // Jump is a place in the log from which offsets go on past all that may have been given out.
 type SpentOffsets_Jump struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
@@ -1034,7 +1096,7 @@ type SpentOffsets_Jump struct {
 
 func (x *SpentOffsets_Jump) Reset() {
 	*x = SpentOffsets_Jump{}
-	mi := &file_troupe_v1_stored_proto_msgTypes[12]
+	mi := &file_troupe_v1_stored_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1046,7 +1108,7 @@ func (x *SpentOffsets_Jump) String() string {
 func (*SpentOffsets_Jump) ProtoMessage() {}
 
 func (x *SpentOffsets_Jump) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_stored_proto_msgTypes[12]
+	mi := &file_troupe_v1_stored_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1095,7 +1157,7 @@ type SpentOffsets_Deleted struct {
 
 func (x *SpentOffsets_Deleted) Reset() {
 	*x = SpentOffsets_Deleted{}
-	mi := &file_troupe_v1_stored_proto_msgTypes[13]
+	mi := &file_troupe_v1_stored_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1107,7 +1169,7 @@ func (x *SpentOffsets_Deleted) String() string {
 func (*SpentOffsets_Deleted) ProtoMessage() {}
 
 func (x *SpentOffsets_Deleted) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_stored_proto_msgTypes[13]
+	mi := &file_troupe_v1_stored_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1150,7 +1212,7 @@ type GroupLeases_Lease struct {
 
 func (x *GroupLeases_Lease) Reset() {
 	*x = GroupLeases_Lease{}
-	mi := &file_troupe_v1_stored_proto_msgTypes[14]
+	mi := &file_troupe_v1_stored_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1162,7 +1224,7 @@ func (x *GroupLeases_Lease) String() string {
 func (*GroupLeases_Lease) ProtoMessage() {}
 
 func (x *GroupLeases_Lease) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_stored_proto_msgTypes[14]
+	mi := &file_troupe_v1_stored_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1222,7 +1284,7 @@ type TimerIndex_Run struct {
 
 func (x *TimerIndex_Run) Reset() {
 	*x = TimerIndex_Run{}
-	mi := &file_troupe_v1_stored_proto_msgTypes[15]
+	mi := &file_troupe_v1_stored_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1234,7 +1296,7 @@ func (x *TimerIndex_Run) String() string {
 func (*TimerIndex_Run) ProtoMessage() {}
 
 func (x *TimerIndex_Run) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_stored_proto_msgTypes[15]
+	mi := &file_troupe_v1_stored_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1388,7 +1450,7 @@ const file_troupe_v1_stored_proto_rawDesc = "" +
 	"\x06offset\x18\x03 \x01(\x03R\x06offset\"V\n" +
 	"\fGroupOffsets\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x120\n" +
-	"\aoffsets\x18\x02 \x03(\v2\x16.troupe.v1.QueueOffsetR\aoffsets\"\xd1\x03\n" +
+	"\aoffsets\x18\x02 \x03(\v2\x16.troupe.v1.QueueOffsetR\aoffsets\"\x88\x04\n" +
 	"\n" +
 	"Checkpoint\x12\x15\n" +
 	"\x06log_id\x18\x01 \x01(\x04R\x05logId\x12\x1d\n" +
@@ -1405,7 +1467,12 @@ const file_troupe_v1_stored_proto_rawDesc = "" +
 	" \x01(\v2\x15.troupe.v1.TimerIndexR\x06timers\x12*\n" +
 	"\x05terms\x18\v \x03(\v2\x14.troupe.v1.TermStartR\x05terms\x125\n" +
 	"\vqueue_holes\x18\f \x03(\v2\x14.troupe.v1.QueueHoleR\n" +
-	"queueHolesB%Z#github.com/troupemq/troupe/messagesb\x06proto3"
+	"queueHoles\x125\n" +
+	"\vqueue_tails\x18\r \x03(\v2\x14.troupe.v1.QueueTailR\n" +
+	"queueTails\"Q\n" +
+	"\tQueueTail\x12*\n" +
+	"\x04from\x18\x01 \x01(\v2\x16.troupe.v1.QueueOffsetR\x04from\x12\x18\n" +
+	"\aentries\x18\x02 \x01(\fR\aentriesB%Z#github.com/troupemq/troupe/messagesb\x06proto3"
 
 var (
 	file_troupe_v1_stored_proto_rawDescOnce sync.Once
@@ -1419,7 +1486,7 @@ func file_troupe_v1_stored_proto_rawDescGZIP() []byte {
 	return file_troupe_v1_stored_proto_rawDescData
 }
 
-var file_troupe_v1_stored_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
+var file_troupe_v1_stored_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
 var file_troupe_v1_stored_proto_goTypes = []any{
 	(*Change)(nil),               // 0: troupe.v1.Change
 	(*SpentOffsets)(nil),         // 1: troupe.v1.SpentOffsets
@@ -1433,62 +1500,65 @@ var file_troupe_v1_stored_proto_goTypes = []any{
 	(*QueueOffset)(nil),          // 9: troupe.v1.QueueOffset
 	(*GroupOffsets)(nil),         // 10: troupe.v1.GroupOffsets
 	(*Checkpoint)(nil),           // 11: troupe.v1.Checkpoint
-	(*SpentOffsets_Jump)(nil),    // 12: troupe.v1.SpentOffsets.Jump
-	(*SpentOffsets_Deleted)(nil), // 13: troupe.v1.SpentOffsets.Deleted
-	(*GroupLeases_Lease)(nil),    // 14: troupe.v1.GroupLeases.Lease
-	(*TimerIndex_Run)(nil),       // 15: troupe.v1.TimerIndex.Run
-	(*Topic)(nil),                // 16: troupe.v1.Topic
-	(*Group)(nil),                // 17: troupe.v1.Group
-	(*DataVersion)(nil),          // 18: troupe.v1.DataVersion
-	(*Transaction)(nil),          // 19: troupe.v1.Transaction
-	(*RetentionState)(nil),       // 20: troupe.v1.RetentionState
-	(*Cancellations)(nil),        // 21: troupe.v1.Cancellations
-	(*LiveSettings)(nil),         // 22: troupe.v1.LiveSettings
-	(*SubscriberChanges)(nil),    // 23: troupe.v1.SubscriberChanges
-	(*GroupFilters)(nil),         // 24: troupe.v1.GroupFilters
-	(*PopChange)(nil),            // 25: troupe.v1.PopChange
-	(*GroupPolicies)(nil),        // 26: troupe.v1.GroupPolicies
-	(*UserChanges)(nil),          // 27: troupe.v1.UserChanges
-	(*Timer)(nil),                // 28: troupe.v1.Timer
+	(*QueueTail)(nil),            // 12: troupe.v1.QueueTail
+	(*SpentOffsets_Jump)(nil),    // 13: troupe.v1.SpentOffsets.Jump
+	(*SpentOffsets_Deleted)(nil), // 14: troupe.v1.SpentOffsets.Deleted
+	(*GroupLeases_Lease)(nil),    // 15: troupe.v1.GroupLeases.Lease
+	(*TimerIndex_Run)(nil),       // 16: troupe.v1.TimerIndex.Run
+	(*Topic)(nil),                // 17: troupe.v1.Topic
+	(*Group)(nil),                // 18: troupe.v1.Group
+	(*DataVersion)(nil),          // 19: troupe.v1.DataVersion
+	(*Transaction)(nil),          // 20: troupe.v1.Transaction
+	(*RetentionState)(nil),       // 21: troupe.v1.RetentionState
+	(*Cancellations)(nil),        // 22: troupe.v1.Cancellations
+	(*LiveSettings)(nil),         // 23: troupe.v1.LiveSettings
+	(*SubscriberChanges)(nil),    // 24: troupe.v1.SubscriberChanges
+	(*GroupFilters)(nil),         // 25: troupe.v1.GroupFilters
+	(*PopChange)(nil),            // 26: troupe.v1.PopChange
+	(*GroupPolicies)(nil),        // 27: troupe.v1.GroupPolicies
+	(*UserChanges)(nil),          // 28: troupe.v1.UserChanges
+	(*Timer)(nil),                // 29: troupe.v1.Timer
 }
 var file_troupe_v1_stored_proto_depIdxs = []int32{
-	16, // 0: troupe.v1.Change.topics:type_name -> troupe.v1.Topic
-	17, // 1: troupe.v1.Change.groups:type_name -> troupe.v1.Group
+	17, // 0: troupe.v1.Change.topics:type_name -> troupe.v1.Topic
+	18, // 1: troupe.v1.Change.groups:type_name -> troupe.v1.Group
 	10, // 2: troupe.v1.Change.offsets:type_name -> troupe.v1.GroupOffsets
 	9,  // 3: troupe.v1.Change.queue_ends:type_name -> troupe.v1.QueueOffset
-	18, // 4: troupe.v1.Change.topics_version:type_name -> troupe.v1.DataVersion
-	18, // 5: troupe.v1.Change.groups_version:type_name -> troupe.v1.DataVersion
+	19, // 4: troupe.v1.Change.topics_version:type_name -> troupe.v1.DataVersion
+	19, // 5: troupe.v1.Change.groups_version:type_name -> troupe.v1.DataVersion
 	6,  // 6: troupe.v1.Change.leases:type_name -> troupe.v1.GroupLeases
-	19, // 7: troupe.v1.Change.transactions:type_name -> troupe.v1.Transaction
+	20, // 7: troupe.v1.Change.transactions:type_name -> troupe.v1.Transaction
 	7,  // 8: troupe.v1.Change.timer_marks:type_name -> troupe.v1.TimerMark
 	3,  // 9: troupe.v1.Change.membership:type_name -> troupe.v1.Membership
 	1,  // 10: troupe.v1.Change.spent_offsets:type_name -> troupe.v1.SpentOffsets
-	20, // 11: troupe.v1.Change.retention:type_name -> troupe.v1.RetentionState
-	21, // 12: troupe.v1.Change.cancellations:type_name -> troupe.v1.Cancellations
-	22, // 13: troupe.v1.Change.live_settings:type_name -> troupe.v1.LiveSettings
-	23, // 14: troupe.v1.Change.subscribers:type_name -> troupe.v1.SubscriberChanges
-	24, // 15: troupe.v1.Change.filters:type_name -> troupe.v1.GroupFilters
-	25, // 16: troupe.v1.Change.pops:type_name -> troupe.v1.PopChange
-	26, // 17: troupe.v1.Change.policies:type_name -> troupe.v1.GroupPolicies
-	27, // 18: troupe.v1.Change.users:type_name -> troupe.v1.UserChanges
-	12, // 19: troupe.v1.SpentOffsets.jumps:type_name -> troupe.v1.SpentOffsets.Jump
-	13, // 20: troupe.v1.SpentOffsets.deleted:type_name -> troupe.v1.SpentOffsets.Deleted
+	21, // 11: troupe.v1.Change.retention:type_name -> troupe.v1.RetentionState
+	22, // 12: troupe.v1.Change.cancellations:type_name -> troupe.v1.Cancellations
+	23, // 13: troupe.v1.Change.live_settings:type_name -> troupe.v1.LiveSettings
+	24, // 14: troupe.v1.Change.subscribers:type_name -> troupe.v1.SubscriberChanges
+	25, // 15: troupe.v1.Change.filters:type_name -> troupe.v1.GroupFilters
+	26, // 16: troupe.v1.Change.pops:type_name -> troupe.v1.PopChange
+	27, // 17: troupe.v1.Change.policies:type_name -> troupe.v1.GroupPolicies
+	28, // 18: troupe.v1.Change.users:type_name -> troupe.v1.UserChanges
+	13, // 19: troupe.v1.SpentOffsets.jumps:type_name -> troupe.v1.SpentOffsets.Jump
+	14, // 20: troupe.v1.SpentOffsets.deleted:type_name -> troupe.v1.SpentOffsets.Deleted
 	9,  // 21: troupe.v1.QueueHole.from:type_name -> troupe.v1.QueueOffset
 	4,  // 22: troupe.v1.Membership.members:type_name -> troupe.v1.Member
-	14, // 23: troupe.v1.GroupLeases.leases:type_name -> troupe.v1.GroupLeases.Lease
-	15, // 24: troupe.v1.TimerIndex.runs:type_name -> troupe.v1.TimerIndex.Run
-	28, // 25: troupe.v1.TimerIndex.fresh:type_name -> troupe.v1.Timer
+	15, // 23: troupe.v1.GroupLeases.leases:type_name -> troupe.v1.GroupLeases.Lease
+	16, // 24: troupe.v1.TimerIndex.runs:type_name -> troupe.v1.TimerIndex.Run
+	29, // 25: troupe.v1.TimerIndex.fresh:type_name -> troupe.v1.Timer
 	9,  // 26: troupe.v1.GroupOffsets.offsets:type_name -> troupe.v1.QueueOffset
 	0,  // 27: troupe.v1.Checkpoint.state:type_name -> troupe.v1.Change
 	9,  // 28: troupe.v1.Checkpoint.queue_starts:type_name -> troupe.v1.QueueOffset
 	8,  // 29: troupe.v1.Checkpoint.timers:type_name -> troupe.v1.TimerIndex
 	5,  // 30: troupe.v1.Checkpoint.terms:type_name -> troupe.v1.TermStart
 	2,  // 31: troupe.v1.Checkpoint.queue_holes:type_name -> troupe.v1.QueueHole
-	32, // [32:32] is the sub-list for method output_type
-	32, // [32:32] is the sub-list for method input_type
-	32, // [32:32] is the sub-list for extension type_name
-	32, // [32:32] is the sub-list for extension extendee
-	0,  // [0:32] is the sub-list for field type_name
+	12, // 32: troupe.v1.Checkpoint.queue_tails:type_name -> troupe.v1.QueueTail
+	9,  // 33: troupe.v1.QueueTail.from:type_name -> troupe.v1.QueueOffset
+	34, // [34:34] is the sub-list for method output_type
+	34, // [34:34] is the sub-list for method input_type
+	34, // [34:34] is the sub-list for extension type_name
+	34, // [34:34] is the sub-list for extension extendee
+	0,  // [0:34] is the sub-list for field type_name
 }
 
 func init() { file_troupe_v1_stored_proto_init() }
@@ -1514,7 +1584,7 @@ func file_troupe_v1_stored_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_troupe_v1_stored_proto_rawDesc), len(file_troupe_v1_stored_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   16,
+			NumMessages:   17,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -732,7 +732,7 @@ func (x *TakeSnapshot) GetRoll() bool {
 // TakeCheckpoint asks reput for a checkpoint now. Answered with Done.
 type TakeCheckpoint struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// If set, queues give up the messages before it.
+	// If set, queues give up the messages before it. If not, a stop or a hand-over waits, and the checkpoint is hurried.
 	LogStart      int64 `protobuf:"varint,1,opt,name=log_start,json=logStart,proto3" json:"log_start,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -775,15 +775,17 @@ func (x *TakeCheckpoint) GetLogStart() int64 {
 	return 0
 }
 
-// WriteCheckpoint is reput's request to flush. Answered with Done.
+// WriteCheckpoint is reput's request to flush. Answered with CheckpointWritten.
 type WriteCheckpoint struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Opening uint64                 `protobuf:"varint,1,opt,name=opening,proto3" json:"opening,omitempty"`
-	// Flush takes it over, and adds the queues' starts and holes.
+	// Flush takes it over, and adds the queues' starts, holes and tails.
 	Checkpoint *messages.Checkpoint `protobuf:"bytes,2,opt,name=checkpoint,proto3" json:"checkpoint,omitempty"`
 	// The queues to flush first.
-	Queues        []*messages.QueueOffset `protobuf:"bytes,3,rep,name=queues,proto3" json:"queues,omitempty"`
-	LogStart      int64                   `protobuf:"varint,4,opt,name=log_start,json=logStart,proto3" json:"log_start,omitempty"`
+	Queues   []*messages.QueueOffset `protobuf:"bytes,3,rep,name=queues,proto3" json:"queues,omitempty"`
+	LogStart int64                   `protobuf:"varint,4,opt,name=log_start,json=logStart,proto3" json:"log_start,omitempty"`
+	// With many queues, it takes their tails in rather than wait for a file of each.
+	Hurried       bool `protobuf:"varint,5,opt,name=hurried,proto3" json:"hurried,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -846,6 +848,103 @@ func (x *WriteCheckpoint) GetLogStart() int64 {
 	return 0
 }
 
+func (x *WriteCheckpoint) GetHurried() bool {
+	if x != nil {
+		return x.Hurried
+	}
+	return false
+}
+
+// HurryCheckpoint makes the rest of the checkpoint under way a hurried one.
+type HurryCheckpoint struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Opening       uint64                 `protobuf:"varint,1,opt,name=opening,proto3" json:"opening,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *HurryCheckpoint) Reset() {
+	*x = HurryCheckpoint{}
+	mi := &file_troupe_local_persist_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *HurryCheckpoint) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*HurryCheckpoint) ProtoMessage() {}
+
+func (x *HurryCheckpoint) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_local_persist_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use HurryCheckpoint.ProtoReflect.Descriptor instead.
+func (*HurryCheckpoint) Descriptor() ([]byte, []int) {
+	return file_troupe_local_persist_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *HurryCheckpoint) GetOpening() uint64 {
+	if x != nil {
+		return x.Opening
+	}
+	return 0
+}
+
+// CheckpointWritten lists the queues whose tails are in the checkpoint, and so must be flushed for the next one too.
+type CheckpointWritten struct {
+	state         protoimpl.MessageState  `protogen:"open.v1"`
+	Unflushed     []*messages.QueueOffset `protobuf:"bytes,1,rep,name=unflushed,proto3" json:"unflushed,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CheckpointWritten) Reset() {
+	*x = CheckpointWritten{}
+	mi := &file_troupe_local_persist_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CheckpointWritten) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CheckpointWritten) ProtoMessage() {}
+
+func (x *CheckpointWritten) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_local_persist_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CheckpointWritten.ProtoReflect.Descriptor instead.
+func (*CheckpointWritten) Descriptor() ([]byte, []int) {
+	return file_troupe_local_persist_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *CheckpointWritten) GetUnflushed() []*messages.QueueOffset {
+	if x != nil {
+		return x.Unflushed
+	}
+	return nil
+}
+
 // Drain makes an actor put what it holds in memory into the log, before a stop.
 // Answered with Done.
 type Drain struct {
@@ -856,7 +955,7 @@ type Drain struct {
 
 func (x *Drain) Reset() {
 	*x = Drain{}
-	mi := &file_troupe_local_persist_proto_msgTypes[16]
+	mi := &file_troupe_local_persist_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -868,7 +967,7 @@ func (x *Drain) String() string {
 func (*Drain) ProtoMessage() {}
 
 func (x *Drain) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_local_persist_proto_msgTypes[16]
+	mi := &file_troupe_local_persist_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -881,7 +980,7 @@ func (x *Drain) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Drain.ProtoReflect.Descriptor instead.
 func (*Drain) Descriptor() ([]byte, []int) {
-	return file_troupe_local_persist_proto_rawDescGZIP(), []int{16}
+	return file_troupe_local_persist_proto_rawDescGZIP(), []int{18}
 }
 
 // RaiseFormat has the writer record that every replica understands the present format. Answered with Done.
@@ -893,7 +992,7 @@ type RaiseFormat struct {
 
 func (x *RaiseFormat) Reset() {
 	*x = RaiseFormat{}
-	mi := &file_troupe_local_persist_proto_msgTypes[17]
+	mi := &file_troupe_local_persist_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -905,7 +1004,7 @@ func (x *RaiseFormat) String() string {
 func (*RaiseFormat) ProtoMessage() {}
 
 func (x *RaiseFormat) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_local_persist_proto_msgTypes[17]
+	mi := &file_troupe_local_persist_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -918,7 +1017,7 @@ func (x *RaiseFormat) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RaiseFormat.ProtoReflect.Descriptor instead.
 func (*RaiseFormat) Descriptor() ([]byte, []int) {
-	return file_troupe_local_persist_proto_rawDescGZIP(), []int{17}
+	return file_troupe_local_persist_proto_rawDescGZIP(), []int{19}
 }
 
 // Reopen makes the persistence supervisor open the store again, in the role that
@@ -936,7 +1035,7 @@ type Reopen struct {
 
 func (x *Reopen) Reset() {
 	*x = Reopen{}
-	mi := &file_troupe_local_persist_proto_msgTypes[18]
+	mi := &file_troupe_local_persist_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -948,7 +1047,7 @@ func (x *Reopen) String() string {
 func (*Reopen) ProtoMessage() {}
 
 func (x *Reopen) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_local_persist_proto_msgTypes[18]
+	mi := &file_troupe_local_persist_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -961,7 +1060,7 @@ func (x *Reopen) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reopen.ProtoReflect.Descriptor instead.
 func (*Reopen) Descriptor() ([]byte, []int) {
-	return file_troupe_local_persist_proto_rawDescGZIP(), []int{18}
+	return file_troupe_local_persist_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Reopen) GetReason() string {
@@ -998,7 +1097,7 @@ type Expire struct {
 
 func (x *Expire) Reset() {
 	*x = Expire{}
-	mi := &file_troupe_local_persist_proto_msgTypes[19]
+	mi := &file_troupe_local_persist_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1010,7 +1109,7 @@ func (x *Expire) String() string {
 func (*Expire) ProtoMessage() {}
 
 func (x *Expire) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_local_persist_proto_msgTypes[19]
+	mi := &file_troupe_local_persist_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1023,7 +1122,7 @@ func (x *Expire) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Expire.ProtoReflect.Descriptor instead.
 func (*Expire) Descriptor() ([]byte, []int) {
-	return file_troupe_local_persist_proto_rawDescGZIP(), []int{19}
+	return file_troupe_local_persist_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Expire) GetLogOffset() int64 {
@@ -1049,7 +1148,7 @@ type GetLedger struct {
 
 func (x *GetLedger) Reset() {
 	*x = GetLedger{}
-	mi := &file_troupe_local_persist_proto_msgTypes[20]
+	mi := &file_troupe_local_persist_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1061,7 +1160,7 @@ func (x *GetLedger) String() string {
 func (*GetLedger) ProtoMessage() {}
 
 func (x *GetLedger) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_local_persist_proto_msgTypes[20]
+	mi := &file_troupe_local_persist_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1074,7 +1173,7 @@ func (x *GetLedger) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetLedger.ProtoReflect.Descriptor instead.
 func (*GetLedger) Descriptor() ([]byte, []int) {
-	return file_troupe_local_persist_proto_rawDescGZIP(), []int{20}
+	return file_troupe_local_persist_proto_rawDescGZIP(), []int{22}
 }
 
 // SaveSubscribers has the writer merge records into the log's. Answered with Done.
@@ -1087,7 +1186,7 @@ type SaveSubscribers struct {
 
 func (x *SaveSubscribers) Reset() {
 	*x = SaveSubscribers{}
-	mi := &file_troupe_local_persist_proto_msgTypes[21]
+	mi := &file_troupe_local_persist_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1099,7 +1198,7 @@ func (x *SaveSubscribers) String() string {
 func (*SaveSubscribers) ProtoMessage() {}
 
 func (x *SaveSubscribers) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_local_persist_proto_msgTypes[21]
+	mi := &file_troupe_local_persist_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1112,7 +1211,7 @@ func (x *SaveSubscribers) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SaveSubscribers.ProtoReflect.Descriptor instead.
 func (*SaveSubscribers) Descriptor() ([]byte, []int) {
-	return file_troupe_local_persist_proto_rawDescGZIP(), []int{21}
+	return file_troupe_local_persist_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *SaveSubscribers) GetSubscribers() []*messages.Subscriber {
@@ -1132,7 +1231,7 @@ type ReviewSubscribers struct {
 
 func (x *ReviewSubscribers) Reset() {
 	*x = ReviewSubscribers{}
-	mi := &file_troupe_local_persist_proto_msgTypes[22]
+	mi := &file_troupe_local_persist_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1144,7 +1243,7 @@ func (x *ReviewSubscribers) String() string {
 func (*ReviewSubscribers) ProtoMessage() {}
 
 func (x *ReviewSubscribers) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_local_persist_proto_msgTypes[22]
+	mi := &file_troupe_local_persist_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1157,7 +1256,7 @@ func (x *ReviewSubscribers) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReviewSubscribers.ProtoReflect.Descriptor instead.
 func (*ReviewSubscribers) Descriptor() ([]byte, []int) {
-	return file_troupe_local_persist_proto_rawDescGZIP(), []int{22}
+	return file_troupe_local_persist_proto_rawDescGZIP(), []int{24}
 }
 
 // SaveGroupState has the writer record a change to a group's offsets, leases or filters. Answered with Done.
@@ -1171,7 +1270,7 @@ type SaveGroupState struct {
 
 func (x *SaveGroupState) Reset() {
 	*x = SaveGroupState{}
-	mi := &file_troupe_local_persist_proto_msgTypes[23]
+	mi := &file_troupe_local_persist_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1183,7 +1282,7 @@ func (x *SaveGroupState) String() string {
 func (*SaveGroupState) ProtoMessage() {}
 
 func (x *SaveGroupState) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_local_persist_proto_msgTypes[23]
+	mi := &file_troupe_local_persist_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1196,7 +1295,7 @@ func (x *SaveGroupState) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SaveGroupState.ProtoReflect.Descriptor instead.
 func (*SaveGroupState) Descriptor() ([]byte, []int) {
-	return file_troupe_local_persist_proto_rawDescGZIP(), []int{23}
+	return file_troupe_local_persist_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *SaveGroupState) GetChange() *messages.Change {
@@ -1223,7 +1322,7 @@ type SaveBroadcasters struct {
 
 func (x *SaveBroadcasters) Reset() {
 	*x = SaveBroadcasters{}
-	mi := &file_troupe_local_persist_proto_msgTypes[24]
+	mi := &file_troupe_local_persist_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1235,7 +1334,7 @@ func (x *SaveBroadcasters) String() string {
 func (*SaveBroadcasters) ProtoMessage() {}
 
 func (x *SaveBroadcasters) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_local_persist_proto_msgTypes[24]
+	mi := &file_troupe_local_persist_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1248,7 +1347,7 @@ func (x *SaveBroadcasters) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SaveBroadcasters.ProtoReflect.Descriptor instead.
 func (*SaveBroadcasters) Descriptor() ([]byte, []int) {
-	return file_troupe_local_persist_proto_rawDescGZIP(), []int{24}
+	return file_troupe_local_persist_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *SaveBroadcasters) GetBroadcasters() []*messages.Broadcaster {
@@ -1267,7 +1366,7 @@ type PruneKeyIndex struct {
 
 func (x *PruneKeyIndex) Reset() {
 	*x = PruneKeyIndex{}
-	mi := &file_troupe_local_persist_proto_msgTypes[25]
+	mi := &file_troupe_local_persist_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1279,7 +1378,7 @@ func (x *PruneKeyIndex) String() string {
 func (*PruneKeyIndex) ProtoMessage() {}
 
 func (x *PruneKeyIndex) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_local_persist_proto_msgTypes[25]
+	mi := &file_troupe_local_persist_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1292,7 +1391,7 @@ func (x *PruneKeyIndex) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PruneKeyIndex.ProtoReflect.Descriptor instead.
 func (*PruneKeyIndex) Descriptor() ([]byte, []int) {
-	return file_troupe_local_persist_proto_rawDescGZIP(), []int{25}
+	return file_troupe_local_persist_proto_rawDescGZIP(), []int{27}
 }
 
 // Reset is a queue whose offset has been reset, and in which the group therefore forgets what it has popped.
@@ -1308,7 +1407,7 @@ type SaveGroupState_Reset struct {
 
 func (x *SaveGroupState_Reset) Reset() {
 	*x = SaveGroupState_Reset{}
-	mi := &file_troupe_local_persist_proto_msgTypes[26]
+	mi := &file_troupe_local_persist_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1320,7 +1419,7 @@ func (x *SaveGroupState_Reset) String() string {
 func (*SaveGroupState_Reset) ProtoMessage() {}
 
 func (x *SaveGroupState_Reset) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_local_persist_proto_msgTypes[26]
+	mi := &file_troupe_local_persist_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1333,7 +1432,7 @@ func (x *SaveGroupState_Reset) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SaveGroupState_Reset.ProtoReflect.Descriptor instead.
 func (*SaveGroupState_Reset) Descriptor() ([]byte, []int) {
-	return file_troupe_local_persist_proto_rawDescGZIP(), []int{23, 0}
+	return file_troupe_local_persist_proto_rawDescGZIP(), []int{25, 0}
 }
 
 func (x *SaveGroupState_Reset) GetGroup() string {
@@ -1404,14 +1503,19 @@ const file_troupe_local_persist_proto_rawDesc = "" +
 	"\fTakeSnapshot\x12\x12\n" +
 	"\x04roll\x18\x01 \x01(\bR\x04roll\"-\n" +
 	"\x0eTakeCheckpoint\x12\x1b\n" +
-	"\tlog_start\x18\x01 \x01(\x03R\blogStart\"\xaf\x01\n" +
+	"\tlog_start\x18\x01 \x01(\x03R\blogStart\"\xc9\x01\n" +
 	"\x0fWriteCheckpoint\x12\x18\n" +
 	"\aopening\x18\x01 \x01(\x04R\aopening\x125\n" +
 	"\n" +
 	"checkpoint\x18\x02 \x01(\v2\x15.troupe.v1.CheckpointR\n" +
 	"checkpoint\x12.\n" +
 	"\x06queues\x18\x03 \x03(\v2\x16.troupe.v1.QueueOffsetR\x06queues\x12\x1b\n" +
-	"\tlog_start\x18\x04 \x01(\x03R\blogStart\"\a\n" +
+	"\tlog_start\x18\x04 \x01(\x03R\blogStart\x12\x18\n" +
+	"\ahurried\x18\x05 \x01(\bR\ahurried\"+\n" +
+	"\x0fHurryCheckpoint\x12\x18\n" +
+	"\aopening\x18\x01 \x01(\x04R\aopening\"I\n" +
+	"\x11CheckpointWritten\x124\n" +
+	"\tunflushed\x18\x01 \x03(\v2\x16.troupe.v1.QueueOffsetR\tunflushed\"\a\n" +
 	"\x05Drain\"\r\n" +
 	"\vRaiseFormat\"w\n" +
 	"\x06Reopen\x12\x16\n" +
@@ -1450,7 +1554,7 @@ func file_troupe_local_persist_proto_rawDescGZIP() []byte {
 	return file_troupe_local_persist_proto_rawDescData
 }
 
-var file_troupe_local_persist_proto_msgTypes = make([]protoimpl.MessageInfo, 27)
+var file_troupe_local_persist_proto_msgTypes = make([]protoimpl.MessageInfo, 29)
 var file_troupe_local_persist_proto_goTypes = []any{
 	(*Written)(nil),              // 0: troupe.local.Written
 	(*Unsynced)(nil),             // 1: troupe.local.Unsynced
@@ -1468,46 +1572,49 @@ var file_troupe_local_persist_proto_goTypes = []any{
 	(*TakeSnapshot)(nil),         // 13: troupe.local.TakeSnapshot
 	(*TakeCheckpoint)(nil),       // 14: troupe.local.TakeCheckpoint
 	(*WriteCheckpoint)(nil),      // 15: troupe.local.WriteCheckpoint
-	(*Drain)(nil),                // 16: troupe.local.Drain
-	(*RaiseFormat)(nil),          // 17: troupe.local.RaiseFormat
-	(*Reopen)(nil),               // 18: troupe.local.Reopen
-	(*Expire)(nil),               // 19: troupe.local.Expire
-	(*GetLedger)(nil),            // 20: troupe.local.GetLedger
-	(*SaveSubscribers)(nil),      // 21: troupe.local.SaveSubscribers
-	(*ReviewSubscribers)(nil),    // 22: troupe.local.ReviewSubscribers
-	(*SaveGroupState)(nil),       // 23: troupe.local.SaveGroupState
-	(*SaveBroadcasters)(nil),     // 24: troupe.local.SaveBroadcasters
-	(*PruneKeyIndex)(nil),        // 25: troupe.local.PruneKeyIndex
-	(*SaveGroupState_Reset)(nil), // 26: troupe.local.SaveGroupState.Reset
-	(*messages.Checkpoint)(nil),  // 27: troupe.v1.Checkpoint
-	(*messages.Change)(nil),      // 28: troupe.v1.Change
-	(*messages.Topic)(nil),       // 29: troupe.v1.Topic
-	(*messages.Group)(nil),       // 30: troupe.v1.Group
-	(*messages.QueueOffset)(nil), // 31: troupe.v1.QueueOffset
-	(*messages.LogShape)(nil),    // 32: troupe.v1.LogShape
-	(*messages.ForcedLoss)(nil),  // 33: troupe.v1.ForcedLoss
-	(*messages.Subscriber)(nil),  // 34: troupe.v1.Subscriber
-	(*messages.Broadcaster)(nil), // 35: troupe.v1.Broadcaster
+	(*HurryCheckpoint)(nil),      // 16: troupe.local.HurryCheckpoint
+	(*CheckpointWritten)(nil),    // 17: troupe.local.CheckpointWritten
+	(*Drain)(nil),                // 18: troupe.local.Drain
+	(*RaiseFormat)(nil),          // 19: troupe.local.RaiseFormat
+	(*Reopen)(nil),               // 20: troupe.local.Reopen
+	(*Expire)(nil),               // 21: troupe.local.Expire
+	(*GetLedger)(nil),            // 22: troupe.local.GetLedger
+	(*SaveSubscribers)(nil),      // 23: troupe.local.SaveSubscribers
+	(*ReviewSubscribers)(nil),    // 24: troupe.local.ReviewSubscribers
+	(*SaveGroupState)(nil),       // 25: troupe.local.SaveGroupState
+	(*SaveBroadcasters)(nil),     // 26: troupe.local.SaveBroadcasters
+	(*PruneKeyIndex)(nil),        // 27: troupe.local.PruneKeyIndex
+	(*SaveGroupState_Reset)(nil), // 28: troupe.local.SaveGroupState.Reset
+	(*messages.Checkpoint)(nil),  // 29: troupe.v1.Checkpoint
+	(*messages.Change)(nil),      // 30: troupe.v1.Change
+	(*messages.Topic)(nil),       // 31: troupe.v1.Topic
+	(*messages.Group)(nil),       // 32: troupe.v1.Group
+	(*messages.QueueOffset)(nil), // 33: troupe.v1.QueueOffset
+	(*messages.LogShape)(nil),    // 34: troupe.v1.LogShape
+	(*messages.ForcedLoss)(nil),  // 35: troupe.v1.ForcedLoss
+	(*messages.Subscriber)(nil),  // 36: troupe.v1.Subscriber
+	(*messages.Broadcaster)(nil), // 37: troupe.v1.Broadcaster
 }
 var file_troupe_local_persist_proto_depIdxs = []int32{
-	27, // 0: troupe.local.Recovered.state:type_name -> troupe.v1.Checkpoint
-	28, // 1: troupe.local.CatalogChanged.changes:type_name -> troupe.v1.Change
-	29, // 2: troupe.local.Ensure.topics:type_name -> troupe.v1.Topic
-	30, // 3: troupe.local.Ensure.groups:type_name -> troupe.v1.Group
-	27, // 4: troupe.local.WriteCheckpoint.checkpoint:type_name -> troupe.v1.Checkpoint
-	31, // 5: troupe.local.WriteCheckpoint.queues:type_name -> troupe.v1.QueueOffset
-	32, // 6: troupe.local.Reopen.reset_to:type_name -> troupe.v1.LogShape
-	33, // 7: troupe.local.Expire.forced_losses:type_name -> troupe.v1.ForcedLoss
-	34, // 8: troupe.local.SaveSubscribers.subscribers:type_name -> troupe.v1.Subscriber
-	28, // 9: troupe.local.SaveGroupState.change:type_name -> troupe.v1.Change
-	26, // 10: troupe.local.SaveGroupState.resets:type_name -> troupe.local.SaveGroupState.Reset
-	35, // 11: troupe.local.SaveBroadcasters.broadcasters:type_name -> troupe.v1.Broadcaster
-	31, // 12: troupe.local.SaveGroupState.Reset.to:type_name -> troupe.v1.QueueOffset
-	13, // [13:13] is the sub-list for method output_type
-	13, // [13:13] is the sub-list for method input_type
-	13, // [13:13] is the sub-list for extension type_name
-	13, // [13:13] is the sub-list for extension extendee
-	0,  // [0:13] is the sub-list for field type_name
+	29, // 0: troupe.local.Recovered.state:type_name -> troupe.v1.Checkpoint
+	30, // 1: troupe.local.CatalogChanged.changes:type_name -> troupe.v1.Change
+	31, // 2: troupe.local.Ensure.topics:type_name -> troupe.v1.Topic
+	32, // 3: troupe.local.Ensure.groups:type_name -> troupe.v1.Group
+	29, // 4: troupe.local.WriteCheckpoint.checkpoint:type_name -> troupe.v1.Checkpoint
+	33, // 5: troupe.local.WriteCheckpoint.queues:type_name -> troupe.v1.QueueOffset
+	33, // 6: troupe.local.CheckpointWritten.unflushed:type_name -> troupe.v1.QueueOffset
+	34, // 7: troupe.local.Reopen.reset_to:type_name -> troupe.v1.LogShape
+	35, // 8: troupe.local.Expire.forced_losses:type_name -> troupe.v1.ForcedLoss
+	36, // 9: troupe.local.SaveSubscribers.subscribers:type_name -> troupe.v1.Subscriber
+	30, // 10: troupe.local.SaveGroupState.change:type_name -> troupe.v1.Change
+	28, // 11: troupe.local.SaveGroupState.resets:type_name -> troupe.local.SaveGroupState.Reset
+	37, // 12: troupe.local.SaveBroadcasters.broadcasters:type_name -> troupe.v1.Broadcaster
+	33, // 13: troupe.local.SaveGroupState.Reset.to:type_name -> troupe.v1.QueueOffset
+	14, // [14:14] is the sub-list for method output_type
+	14, // [14:14] is the sub-list for method input_type
+	14, // [14:14] is the sub-list for extension type_name
+	14, // [14:14] is the sub-list for extension extendee
+	0,  // [0:14] is the sub-list for field type_name
 }
 
 func init() { file_troupe_local_persist_proto_init() }
@@ -1515,14 +1622,14 @@ func file_troupe_local_persist_proto_init() {
 	if File_troupe_local_persist_proto != nil {
 		return
 	}
-	file_troupe_local_persist_proto_msgTypes[18].OneofWrappers = []any{}
+	file_troupe_local_persist_proto_msgTypes[20].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_troupe_local_persist_proto_rawDesc), len(file_troupe_local_persist_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   27,
+			NumMessages:   29,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

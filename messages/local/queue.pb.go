@@ -86,11 +86,13 @@ func (x *AppendQueueEntries) GetEntries() []byte {
 }
 
 // FlushQueue makes a queue write its entries, and start no earlier than log_start.
-// Answered with QueueState.
+// Answered with QueueFlushed.
 type FlushQueue struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Opening       uint64                 `protobuf:"varint,1,opt,name=opening,proto3" json:"opening,omitempty"`
-	LogStart      int64                  `protobuf:"varint,2,opt,name=log_start,json=logStart,proto3" json:"log_start,omitempty"`
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Opening  uint64                 `protobuf:"varint,1,opt,name=opening,proto3" json:"opening,omitempty"`
+	LogStart int64                  `protobuf:"varint,2,opt,name=log_start,json=logStart,proto3" json:"log_start,omitempty"`
+	// A short run of entries goes in the answer, and not in the queue's file.
+	KeepTail      bool `protobuf:"varint,3,opt,name=keep_tail,json=keepTail,proto3" json:"keep_tail,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -139,6 +141,66 @@ func (x *FlushQueue) GetLogStart() int64 {
 	return 0
 }
 
+func (x *FlushQueue) GetKeepTail() bool {
+	if x != nil {
+		return x.KeepTail
+	}
+	return false
+}
+
+// QueueFlushed is what a checkpoint must list of a queue.
+type QueueFlushed struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	State         *messages.QueueState   `protobuf:"bytes,1,opt,name=state,proto3" json:"state,omitempty"`
+	Tail          *messages.QueueTail    `protobuf:"bytes,2,opt,name=tail,proto3" json:"tail,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *QueueFlushed) Reset() {
+	*x = QueueFlushed{}
+	mi := &file_troupe_local_queue_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *QueueFlushed) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*QueueFlushed) ProtoMessage() {}
+
+func (x *QueueFlushed) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_local_queue_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use QueueFlushed.ProtoReflect.Descriptor instead.
+func (*QueueFlushed) Descriptor() ([]byte, []int) {
+	return file_troupe_local_queue_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *QueueFlushed) GetState() *messages.QueueState {
+	if x != nil {
+		return x.State
+	}
+	return nil
+}
+
+func (x *QueueFlushed) GetTail() *messages.QueueTail {
+	if x != nil {
+		return x.Tail
+	}
+	return nil
+}
+
 // PruneQueue makes a queue delete the files before its start.
 type PruneQueue struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -148,7 +210,7 @@ type PruneQueue struct {
 
 func (x *PruneQueue) Reset() {
 	*x = PruneQueue{}
-	mi := &file_troupe_local_queue_proto_msgTypes[2]
+	mi := &file_troupe_local_queue_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -160,7 +222,7 @@ func (x *PruneQueue) String() string {
 func (*PruneQueue) ProtoMessage() {}
 
 func (x *PruneQueue) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_local_queue_proto_msgTypes[2]
+	mi := &file_troupe_local_queue_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -173,7 +235,7 @@ func (x *PruneQueue) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PruneQueue.ProtoReflect.Descriptor instead.
 func (*PruneQueue) Descriptor() ([]byte, []int) {
-	return file_troupe_local_queue_proto_rawDescGZIP(), []int{2}
+	return file_troupe_local_queue_proto_rawDescGZIP(), []int{3}
 }
 
 // FindUnread asks a queue what its readers have yet to read. Answered with Unread.
@@ -191,7 +253,7 @@ type FindUnread struct {
 
 func (x *FindUnread) Reset() {
 	*x = FindUnread{}
-	mi := &file_troupe_local_queue_proto_msgTypes[3]
+	mi := &file_troupe_local_queue_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -203,7 +265,7 @@ func (x *FindUnread) String() string {
 func (*FindUnread) ProtoMessage() {}
 
 func (x *FindUnread) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_local_queue_proto_msgTypes[3]
+	mi := &file_troupe_local_queue_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -216,7 +278,7 @@ func (x *FindUnread) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FindUnread.ProtoReflect.Descriptor instead.
 func (*FindUnread) Descriptor() ([]byte, []int) {
-	return file_troupe_local_queue_proto_rawDescGZIP(), []int{3}
+	return file_troupe_local_queue_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *FindUnread) GetOffsets() []int64 {
@@ -251,7 +313,7 @@ type GetStoreTime struct {
 
 func (x *GetStoreTime) Reset() {
 	*x = GetStoreTime{}
-	mi := &file_troupe_local_queue_proto_msgTypes[4]
+	mi := &file_troupe_local_queue_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -263,7 +325,7 @@ func (x *GetStoreTime) String() string {
 func (*GetStoreTime) ProtoMessage() {}
 
 func (x *GetStoreTime) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_local_queue_proto_msgTypes[4]
+	mi := &file_troupe_local_queue_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -276,7 +338,7 @@ func (x *GetStoreTime) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetStoreTime.ProtoReflect.Descriptor instead.
 func (*GetStoreTime) Descriptor() ([]byte, []int) {
-	return file_troupe_local_queue_proto_rawDescGZIP(), []int{4}
+	return file_troupe_local_queue_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *GetStoreTime) GetOffset() int64 {
@@ -296,7 +358,7 @@ type StoreTime struct {
 
 func (x *StoreTime) Reset() {
 	*x = StoreTime{}
-	mi := &file_troupe_local_queue_proto_msgTypes[5]
+	mi := &file_troupe_local_queue_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -308,7 +370,7 @@ func (x *StoreTime) String() string {
 func (*StoreTime) ProtoMessage() {}
 
 func (x *StoreTime) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_local_queue_proto_msgTypes[5]
+	mi := &file_troupe_local_queue_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -321,7 +383,7 @@ func (x *StoreTime) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StoreTime.ProtoReflect.Descriptor instead.
 func (*StoreTime) Descriptor() ([]byte, []int) {
-	return file_troupe_local_queue_proto_rawDescGZIP(), []int{5}
+	return file_troupe_local_queue_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *StoreTime) GetTimeMs() int64 {
@@ -340,7 +402,7 @@ type RetireQueue struct {
 
 func (x *RetireQueue) Reset() {
 	*x = RetireQueue{}
-	mi := &file_troupe_local_queue_proto_msgTypes[6]
+	mi := &file_troupe_local_queue_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -352,7 +414,7 @@ func (x *RetireQueue) String() string {
 func (*RetireQueue) ProtoMessage() {}
 
 func (x *RetireQueue) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_local_queue_proto_msgTypes[6]
+	mi := &file_troupe_local_queue_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -365,7 +427,7 @@ func (x *RetireQueue) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RetireQueue.ProtoReflect.Descriptor instead.
 func (*RetireQueue) Descriptor() ([]byte, []int) {
-	return file_troupe_local_queue_proto_rawDescGZIP(), []int{6}
+	return file_troupe_local_queue_proto_rawDescGZIP(), []int{7}
 }
 
 // ReleasePulls makes a queue answer a group's held pulls now, so that its readers ask again.
@@ -379,7 +441,7 @@ type ReleasePulls struct {
 
 func (x *ReleasePulls) Reset() {
 	*x = ReleasePulls{}
-	mi := &file_troupe_local_queue_proto_msgTypes[7]
+	mi := &file_troupe_local_queue_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -391,7 +453,7 @@ func (x *ReleasePulls) String() string {
 func (*ReleasePulls) ProtoMessage() {}
 
 func (x *ReleasePulls) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_local_queue_proto_msgTypes[7]
+	mi := &file_troupe_local_queue_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -404,7 +466,7 @@ func (x *ReleasePulls) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReleasePulls.ProtoReflect.Descriptor instead.
 func (*ReleasePulls) Descriptor() ([]byte, []int) {
-	return file_troupe_local_queue_proto_rawDescGZIP(), []int{7}
+	return file_troupe_local_queue_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *ReleasePulls) GetGroup() string {
@@ -424,7 +486,7 @@ type AwaitMessages struct {
 
 func (x *AwaitMessages) Reset() {
 	*x = AwaitMessages{}
-	mi := &file_troupe_local_queue_proto_msgTypes[8]
+	mi := &file_troupe_local_queue_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -436,7 +498,7 @@ func (x *AwaitMessages) String() string {
 func (*AwaitMessages) ProtoMessage() {}
 
 func (x *AwaitMessages) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_local_queue_proto_msgTypes[8]
+	mi := &file_troupe_local_queue_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -449,7 +511,7 @@ func (x *AwaitMessages) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AwaitMessages.ProtoReflect.Descriptor instead.
 func (*AwaitMessages) Descriptor() ([]byte, []int) {
-	return file_troupe_local_queue_proto_rawDescGZIP(), []int{8}
+	return file_troupe_local_queue_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *AwaitMessages) GetAfterOffset() int64 {
@@ -472,7 +534,7 @@ type ReadOffsets struct {
 
 func (x *ReadOffsets) Reset() {
 	*x = ReadOffsets{}
-	mi := &file_troupe_local_queue_proto_msgTypes[9]
+	mi := &file_troupe_local_queue_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -484,7 +546,7 @@ func (x *ReadOffsets) String() string {
 func (*ReadOffsets) ProtoMessage() {}
 
 func (x *ReadOffsets) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_local_queue_proto_msgTypes[9]
+	mi := &file_troupe_local_queue_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -497,7 +559,7 @@ func (x *ReadOffsets) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadOffsets.ProtoReflect.Descriptor instead.
 func (*ReadOffsets) Descriptor() ([]byte, []int) {
-	return file_troupe_local_queue_proto_rawDescGZIP(), []int{9}
+	return file_troupe_local_queue_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *ReadOffsets) GetOffsets() []int64 {
@@ -524,7 +586,7 @@ type FindStart struct {
 
 func (x *FindStart) Reset() {
 	*x = FindStart{}
-	mi := &file_troupe_local_queue_proto_msgTypes[10]
+	mi := &file_troupe_local_queue_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -536,7 +598,7 @@ func (x *FindStart) String() string {
 func (*FindStart) ProtoMessage() {}
 
 func (x *FindStart) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_local_queue_proto_msgTypes[10]
+	mi := &file_troupe_local_queue_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -549,7 +611,7 @@ func (x *FindStart) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FindStart.ProtoReflect.Descriptor instead.
 func (*FindStart) Descriptor() ([]byte, []int) {
-	return file_troupe_local_queue_proto_rawDescGZIP(), []int{10}
+	return file_troupe_local_queue_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *FindStart) GetRequest() *messages.GetOffset {
@@ -573,7 +635,7 @@ type GuidedPull struct {
 
 func (x *GuidedPull) Reset() {
 	*x = GuidedPull{}
-	mi := &file_troupe_local_queue_proto_msgTypes[11]
+	mi := &file_troupe_local_queue_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -585,7 +647,7 @@ func (x *GuidedPull) String() string {
 func (*GuidedPull) ProtoMessage() {}
 
 func (x *GuidedPull) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_local_queue_proto_msgTypes[11]
+	mi := &file_troupe_local_queue_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -598,7 +660,7 @@ func (x *GuidedPull) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GuidedPull.ProtoReflect.Descriptor instead.
 func (*GuidedPull) Descriptor() ([]byte, []int) {
-	return file_troupe_local_queue_proto_rawDescGZIP(), []int{11}
+	return file_troupe_local_queue_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *GuidedPull) GetPull() *messages.Pull {
@@ -634,7 +696,7 @@ type Narrowing struct {
 
 func (x *Narrowing) Reset() {
 	*x = Narrowing{}
-	mi := &file_troupe_local_queue_proto_msgTypes[12]
+	mi := &file_troupe_local_queue_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -646,7 +708,7 @@ func (x *Narrowing) String() string {
 func (*Narrowing) ProtoMessage() {}
 
 func (x *Narrowing) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_local_queue_proto_msgTypes[12]
+	mi := &file_troupe_local_queue_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -659,7 +721,7 @@ func (x *Narrowing) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Narrowing.ProtoReflect.Descriptor instead.
 func (*Narrowing) Descriptor() ([]byte, []int) {
-	return file_troupe_local_queue_proto_rawDescGZIP(), []int{12}
+	return file_troupe_local_queue_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Narrowing) GetSpans() []*Narrowing_Span {
@@ -690,7 +752,7 @@ type Narrowing_Span struct {
 
 func (x *Narrowing_Span) Reset() {
 	*x = Narrowing_Span{}
-	mi := &file_troupe_local_queue_proto_msgTypes[13]
+	mi := &file_troupe_local_queue_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -702,7 +764,7 @@ func (x *Narrowing_Span) String() string {
 func (*Narrowing_Span) ProtoMessage() {}
 
 func (x *Narrowing_Span) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_local_queue_proto_msgTypes[13]
+	mi := &file_troupe_local_queue_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -715,7 +777,7 @@ func (x *Narrowing_Span) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Narrowing_Span.ProtoReflect.Descriptor instead.
 func (*Narrowing_Span) Descriptor() ([]byte, []int) {
-	return file_troupe_local_queue_proto_rawDescGZIP(), []int{12, 0}
+	return file_troupe_local_queue_proto_rawDescGZIP(), []int{13, 0}
 }
 
 func (x *Narrowing_Span) GetFilter() *messages.Subscription {
@@ -750,15 +812,19 @@ var File_troupe_local_queue_proto protoreflect.FileDescriptor
 
 const file_troupe_local_queue_proto_rawDesc = "" +
 	"\n" +
-	"\x18troupe/local/queue.proto\x12\ftroupe.local\x1a\x17troupe/v1/consume.proto\"k\n" +
+	"\x18troupe/local/queue.proto\x12\ftroupe.local\x1a\x17troupe/v1/consume.proto\x1a\x16troupe/v1/stored.proto\"k\n" +
 	"\x12AppendQueueEntries\x12\x18\n" +
 	"\aopening\x18\x01 \x01(\x04R\aopening\x12!\n" +
 	"\ffirst_offset\x18\x02 \x01(\x03R\vfirstOffset\x12\x18\n" +
-	"\aentries\x18\x03 \x01(\fR\aentries\"C\n" +
+	"\aentries\x18\x03 \x01(\fR\aentries\"`\n" +
 	"\n" +
 	"FlushQueue\x12\x18\n" +
 	"\aopening\x18\x01 \x01(\x04R\aopening\x12\x1b\n" +
-	"\tlog_start\x18\x02 \x01(\x03R\blogStart\"\f\n" +
+	"\tlog_start\x18\x02 \x01(\x03R\blogStart\x12\x1b\n" +
+	"\tkeep_tail\x18\x03 \x01(\bR\bkeepTail\"e\n" +
+	"\fQueueFlushed\x12+\n" +
+	"\x05state\x18\x01 \x01(\v2\x15.troupe.v1.QueueStateR\x05state\x12(\n" +
+	"\x04tail\x18\x02 \x01(\v2\x14.troupe.v1.QueueTailR\x04tail\"\f\n" +
 	"\n" +
 	"PruneQueue\"_\n" +
 	"\n" +
@@ -807,37 +873,42 @@ func file_troupe_local_queue_proto_rawDescGZIP() []byte {
 	return file_troupe_local_queue_proto_rawDescData
 }
 
-var file_troupe_local_queue_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
+var file_troupe_local_queue_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
 var file_troupe_local_queue_proto_goTypes = []any{
 	(*AppendQueueEntries)(nil),    // 0: troupe.local.AppendQueueEntries
 	(*FlushQueue)(nil),            // 1: troupe.local.FlushQueue
-	(*PruneQueue)(nil),            // 2: troupe.local.PruneQueue
-	(*FindUnread)(nil),            // 3: troupe.local.FindUnread
-	(*GetStoreTime)(nil),          // 4: troupe.local.GetStoreTime
-	(*StoreTime)(nil),             // 5: troupe.local.StoreTime
-	(*RetireQueue)(nil),           // 6: troupe.local.RetireQueue
-	(*ReleasePulls)(nil),          // 7: troupe.local.ReleasePulls
-	(*AwaitMessages)(nil),         // 8: troupe.local.AwaitMessages
-	(*ReadOffsets)(nil),           // 9: troupe.local.ReadOffsets
-	(*FindStart)(nil),             // 10: troupe.local.FindStart
-	(*GuidedPull)(nil),            // 11: troupe.local.GuidedPull
-	(*Narrowing)(nil),             // 12: troupe.local.Narrowing
-	(*Narrowing_Span)(nil),        // 13: troupe.local.Narrowing.Span
-	(*messages.GetOffset)(nil),    // 14: troupe.v1.GetOffset
-	(*messages.Pull)(nil),         // 15: troupe.v1.Pull
-	(*messages.Subscription)(nil), // 16: troupe.v1.Subscription
+	(*QueueFlushed)(nil),          // 2: troupe.local.QueueFlushed
+	(*PruneQueue)(nil),            // 3: troupe.local.PruneQueue
+	(*FindUnread)(nil),            // 4: troupe.local.FindUnread
+	(*GetStoreTime)(nil),          // 5: troupe.local.GetStoreTime
+	(*StoreTime)(nil),             // 6: troupe.local.StoreTime
+	(*RetireQueue)(nil),           // 7: troupe.local.RetireQueue
+	(*ReleasePulls)(nil),          // 8: troupe.local.ReleasePulls
+	(*AwaitMessages)(nil),         // 9: troupe.local.AwaitMessages
+	(*ReadOffsets)(nil),           // 10: troupe.local.ReadOffsets
+	(*FindStart)(nil),             // 11: troupe.local.FindStart
+	(*GuidedPull)(nil),            // 12: troupe.local.GuidedPull
+	(*Narrowing)(nil),             // 13: troupe.local.Narrowing
+	(*Narrowing_Span)(nil),        // 14: troupe.local.Narrowing.Span
+	(*messages.QueueState)(nil),   // 15: troupe.v1.QueueState
+	(*messages.QueueTail)(nil),    // 16: troupe.v1.QueueTail
+	(*messages.GetOffset)(nil),    // 17: troupe.v1.GetOffset
+	(*messages.Pull)(nil),         // 18: troupe.v1.Pull
+	(*messages.Subscription)(nil), // 19: troupe.v1.Subscription
 }
 var file_troupe_local_queue_proto_depIdxs = []int32{
-	14, // 0: troupe.local.FindStart.request:type_name -> troupe.v1.GetOffset
-	15, // 1: troupe.local.GuidedPull.pull:type_name -> troupe.v1.Pull
-	12, // 2: troupe.local.GuidedPull.narrowing:type_name -> troupe.local.Narrowing
-	13, // 3: troupe.local.Narrowing.spans:type_name -> troupe.local.Narrowing.Span
-	16, // 4: troupe.local.Narrowing.Span.filter:type_name -> troupe.v1.Subscription
-	5,  // [5:5] is the sub-list for method output_type
-	5,  // [5:5] is the sub-list for method input_type
-	5,  // [5:5] is the sub-list for extension type_name
-	5,  // [5:5] is the sub-list for extension extendee
-	0,  // [0:5] is the sub-list for field type_name
+	15, // 0: troupe.local.QueueFlushed.state:type_name -> troupe.v1.QueueState
+	16, // 1: troupe.local.QueueFlushed.tail:type_name -> troupe.v1.QueueTail
+	17, // 2: troupe.local.FindStart.request:type_name -> troupe.v1.GetOffset
+	18, // 3: troupe.local.GuidedPull.pull:type_name -> troupe.v1.Pull
+	13, // 4: troupe.local.GuidedPull.narrowing:type_name -> troupe.local.Narrowing
+	14, // 5: troupe.local.Narrowing.spans:type_name -> troupe.local.Narrowing.Span
+	19, // 6: troupe.local.Narrowing.Span.filter:type_name -> troupe.v1.Subscription
+	7,  // [7:7] is the sub-list for method output_type
+	7,  // [7:7] is the sub-list for method input_type
+	7,  // [7:7] is the sub-list for extension type_name
+	7,  // [7:7] is the sub-list for extension extendee
+	0,  // [0:7] is the sub-list for field type_name
 }
 
 func init() { file_troupe_local_queue_proto_init() }
@@ -851,7 +922,7 @@ func file_troupe_local_queue_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_troupe_local_queue_proto_rawDesc), len(file_troupe_local_queue_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   14,
+			NumMessages:   15,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
