@@ -30,8 +30,9 @@ var strategies = map[string]strategy{
 
 // divide answers a GetAssignment by the rules of RocketMQ's QueryAssignmentProcessor. The route may be nil. members is sorted.
 func divide(msg *messages.GetAssignment, mode *messages.ConsumeMode, route *messages.Route, members []string) proto.Message {
-	place, owner := slices.Index(members, msg.ClientId), strategies[msg.Strategy]
-	if route == nil || place < 0 && !msg.Broadcast {
+	place, isMember := slices.BinarySearch(members, msg.ClientId)
+	owner := strategies[msg.Strategy]
+	if route == nil || !isMember && !msg.Broadcast {
 		return &messages.Assignment{Undecided: true}
 	}
 	queues, shared := readableQueues(route), 0

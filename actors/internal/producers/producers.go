@@ -2,13 +2,10 @@
 package producers
 
 import (
-	"cmp"
 	"log/slog"
-	"slices"
 	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
-	"google.golang.org/protobuf/proto"
 
 	"github.com/troupemq/troupe/actors/internal/actorkit"
 	"github.com/troupemq/troupe/actors/internal/view"
@@ -115,8 +112,8 @@ func (p *producers) scheduleSweep() {
 	}
 	p.sweep = p.ctx.After(leaseSweep, func() {
 		for session, producer := range p.directory.sessions {
-			for group, expires := range producer.groups {
-				if p.ctx.Now().After(expires) {
+			for group, joined := range producer.groups {
+				if p.ctx.Now().After(joined.expires) {
 					p.change(session, func() { p.directory.leave(session, group) })
 				}
 			}
@@ -124,144 +121,4 @@ func (p *producers) scheduleSweep() {
 		p.warned = false
 		p.scheduleSweep()
 	})
-}
-
-// Limits on the producer groups of one session, and on those of all sessions together.
-// Groups past either are left out.
-const (
-	maxSessionGroups = 10_000
-	maxMemberships   = 1_000_000
-)
-
-// producer is a session that has announced at least one producer group.
-type producer struct {
-	session actorkit.Session
-	client  *messages.Client
-	// groups has the end of the lease on each.
-	groups  map[string]time.Time
-	heardMS int64
-	// The replies that it has yet to confirm.
-	pushes, pushBytes int
-}
-
-// directory knows the producers by session, by group and by client id.
-type directory struct {
-	sessions map[actorkit.Session]*producer
-	// groups lists each group's producers in the order of their next turn.
-	groups map[string][]*producer
-	// clients lists the producers that have each id, the oldest first.
-	clients     map[string][]*producer
-	memberships int
-}
-
-func newDirectory() *directory {
-	return &directory{sessions: map[actorkit.Session]*producer{}, groups: map[string][]*producer{}, clients: map[string][]*producer{}}
-}
-
-// announce grants or renews leases, and reports whether a limit kept any group out.
-// The broker actor has checked the session and the client id.
-func (d *directory) announce(session actorkit.Session, beat *messages.Heartbeat, expires time.Time, nowMS int64) (full bool) {
-	id := beat.Client.Id
-	p := d.sessions[session]
-	if p == nil || p.client.Id != id || p.client.AccountId != beat.Client.AccountId {
-		d.drop(session)
-		p = &producer{session: session, groups: map[string]time.Time{}}
-	}
-	p.client, p.heardMS = beat.Client, nowMS
-	for _, group := range beat.ProducerGroups {
-		switch _, member := p.groups[group]; {
-		case member:
-			p.groups[group] = expires
-		case group == "" || len(group) > messages.MaxGroupBytes:
-		case len(p.groups) >= maxSessionGroups || d.memberships >= maxMemberships:
-			full = true
-		default:
-			p.groups[group] = expires
-			d.groups[group] = append(d.groups[group], p)
-			d.memberships++
-		}
-	}
-	if len(p.groups) > 0 && d.sessions[session] == nil {
-		d.sessions[session] = p
-		d.clients[id] = append(d.clients[id], p)
-	}
-	return full
-}
-
-func (d *directory) leave(session actorkit.Session, group string) {
-	p := d.sessions[session]
-	if p == nil {
-		return
-	}
-	if _, member := p.groups[group]; member {
-		delete(p.groups, group)
-		unlist(d.groups, group, p)
-		d.memberships--
-	}
-	if len(p.groups) == 0 {
-		delete(d.sessions, session)
-		unlist(d.clients, p.client.Id, p)
-	}
-}
-
-func unlist(lists map[string][]*producer, key string, p *producer) {
-	lists[key] = slices.DeleteFunc(lists[key], func(other *producer) bool { return other == p })
-	if len(lists[key]) == 0 {
-		delete(lists, key)
-	}
-}
-
-func (d *directory) drop(session actorkit.Session) {
-	if p := d.sessions[session]; p != nil {
-		for group := range p.groups {
-			d.leave(session, group)
-		}
-	}
-}
-
-// checkers returns who is asked about a transaction: the group's next producer of the account
-// that owns it. One from before access control has no owner, and each account's next is asked.
-func (d *directory) checkers(group, owner string) (asked []*producer) {
-	seen := map[string]bool{}
-	for _, p := range d.groups[group] {
-		if p.actsFor(owner) {
-			asked = append(asked, p)
-			break
-		}
-		if account := p.client.AccountId; owner == "" && !seen[account] {
-			seen[account] = true
-			asked = append(asked, p)
-		}
-	}
-	for _, p := range asked { // its next turn comes after the others'
-		unlist(d.groups, group, p)
-		d.groups[group] = append(d.groups[group], p)
-	}
-	return asked
-}
-
-// actsFor reports whether the producer may have what is meant for an account. With access control off it has none, and may.
-func (p *producer) actsFor(accountID string) bool {
-	return p.client.AccountId == accountID || p.client.AccountId == ""
-}
-
-// list answers GetProducers. It takes an empty group for all of them.
-func (d *directory) list(group string) proto.Message {
-	groups := d.groups
-	if group != "" {
-		if len(groups[group]) == 0 {
-			return messages.Errorf(messages.Error_OFFLINE, "no producer of group %.300q is online", group)
-		}
-		groups = map[string][]*producer{group: groups[group]}
-	}
-	var found []*messages.Producers_Producer
-	for name, members := range groups {
-		for _, p := range members {
-			found = append(found, &messages.Producers_Producer{Group: name, Client: p.client, HeardMs: p.heardMS})
-		}
-	}
-	slices.SortFunc(found, func(a, b *messages.Producers_Producer) int {
-		return cmp.Or(cmp.Compare(a.Group, b.Group), cmp.Compare(a.Client.Id, b.Client.Id), cmp.Compare(a.Client.Address, b.Client.Address))
-	})
-	return &messages.Producers{Producers: found}
 }

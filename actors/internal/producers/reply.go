@@ -96,7 +96,7 @@ func (p *producers) prepare(settings *brokerconfig.Settings, msg *messages.SendR
 // requesters returns the producers that a reply's address names and that have room for it, the oldest first.
 func (p *producers) requesters(address string) ([]*producer, *messages.Error) {
 	clientID, account := messages.SplitReplyAddress(address)
-	all := slices.DeleteFunc(slices.Clone(p.directory.clients[clientID]), func(p *producer) bool { return !p.actsFor(account) })
+	all := slices.DeleteFunc(slices.Collect(p.directory.clients.in(clientID)), func(p *producer) bool { return !p.actsFor(account) })
 	ready := slices.DeleteFunc(slices.Clone(all[max(len(all)-maxSessionsPerReply, 0):]), func(p *producer) bool {
 		return p.pushes >= maxPushes || p.pushBytes >= maxPushBytes
 	})
