@@ -61,15 +61,15 @@ func (g *group) assignAllTracks() {
 // assignTracks gives each member of a topic its tracks, and works out what its pulls need.
 func (g *group) assignTracks(ts *topicTracks) {
 	ts.membersVersion, ts.retries = g.membersVersion, ts.topic.Config.Name == messages.RetryTopic(g.Name)
-	var readers []*member
+	var readers []*cohort
 	wanted := map[filter.Key]int{}
-	for _, m := range g.members {
-		keys := ts.keysOf(m)
-		if len(keys) > 0 && !m.consumer.Pops {
-			readers = append(readers, m)
+	for _, c := range g.members.sharing {
+		keys := ts.keysOfCohort(c)
+		if len(keys) > 0 && !c.key.pops {
+			readers = append(readers, c)
 		}
 		for _, key := range keys {
-			wanted[key]++
+			wanted[key] += c.size
 		}
 	}
 	for key := range g.popping {
@@ -106,9 +106,9 @@ func (g *group) assignTracks(ts *topicTracks) {
 		}
 	}
 	g.exchangeFilters(ts)
-	ts.mixed = slices.ContainsFunc(readers, func(m *member) bool { return m.list != readers[0].list })
+	ts.mixed = slices.ContainsFunc(readers, func(c *cohort) bool { return c.list != readers[0].list })
 	switch {
-	case ts.contested(readers):
+	case ts.contested(readers, &g.members.lists):
 		ts.uncontestedSince = time.Time{}
 		if ts.turns == nil {
 			ts.turns = map[filter.Key]*turns.Table{}
@@ -136,11 +136,11 @@ func (g *group) knownFilters() map[filter.Key]bool {
 			known[key] = true
 		}
 	}
-	read := g.members.byTopic()
+	read := g.members.topics()
 	for id := range g.offsets.committed {
 		topic, ts := g.View.Generations.Get(id.Generation), g.topics[id.Generation]
 		untracked := ts == nil || len(ts.tracks) == 0
-		if untracked && topic != nil && !messages.IsRetryTopic(topic.Config.Name) && read[topic.Config.Name] == nil {
+		if untracked && topic != nil && !messages.IsRetryTopic(topic.Config.Name) && !read[topic.Config.Name] {
 			known[filter.Key{Topic: topic.Config.Name, Expression: filter.Everything}] = true
 		}
 	}
@@ -179,25 +179,20 @@ func (g *group) makeRoom(ts *topicTracks, topic string) bool {
 }
 
 // contested reports whether two of a topic's readers may pull one queue for the same messages.
-func (ts *topicTracks) contested(readers []*member) bool {
-	type listedID struct {
-		list string
-		identity
-	}
-	seen, lists := map[listedID]bool{}, map[filter.Key]string{}
-	for _, m := range readers {
-		if seen[listedID{m.list, m.identity()}] {
+func (ts *topicTracks) contested(readers []*cohort, listed *memberLists) bool {
+	lists := map[filter.Key]string{}
+	for _, c := range readers {
+		if listed.hasTwice(c.list) {
 			return true
 		}
-		seen[listedID{m.list, m.identity()}] = true
-		for _, key := range ts.keysOf(m) {
+		for _, key := range ts.keysOfCohort(c) {
 			if ts.retries { // a retry goes once, even if two filters want it
 				key = filter.Key{Topic: key.Topic}
 			}
-			if list, taken := lists[key]; taken && list != m.list {
+			if list, taken := lists[key]; taken && list != c.list {
 				return true
 			}
-			lists[key] = m.list
+			lists[key] = c.list
 		}
 	}
 	return false

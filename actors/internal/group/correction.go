@@ -57,9 +57,9 @@ type readerProgress struct {
 	followed   bool
 }
 
-func (ms members) audience(topic string) audience {
+func (ms *members) audience(topic string) audience {
 	a, shared := audience{clients: map[string]bool{}}, 0
-	for _, m := range ms {
+	for _, m := range ms.bySession {
 		// An application that pulls by itself need not announce its topics.
 		reads := m.topics[topic] != nil || m.consumer.Pulls || len(m.ownTopics()) == 0
 		if !reads || m.consumer.Pops || a.clients[m.client.Id] {

@@ -29,7 +29,7 @@ func (g *group) noteSetback(msg *messages.CommitOffset, from int64) {
 func (g *group) owners() (owners []*messages.GroupState_Owner) {
 	clients := map[messages.QueueID]string{}
 	for id, puller := range g.Meters.Pullers.All() {
-		if m := g.members[puller.Session]; m != nil && !m.consumer.Broadcast && puller.Until.Add(time.Second).After(g.membersChangedAt) {
+		if m := g.members.bySession[puller.Session]; m != nil && !m.consumer.Broadcast && puller.Until.Add(time.Second).After(g.membersChangedAt) {
 			clients[id] = m.client.Id
 		}
 	}

@@ -1,9 +1,9 @@
 // Package group is the actor of one consumer group: its members, offsets and locks.
 //
-// The usual path is short. membership.go takes heartbeats, commit.go moves offsets and
-// puts them in the log, and locks.go grants leases. The rest is for rarer cases: members with
-// different filters (tracks.go, assign.go, guide.go), resets (reset.go, correction.go), groups
-// that pop (pops.go), and followers (leadership.go).
+// The usual path is short. membership.go takes heartbeats, notices.go tells the members of each other,
+// commit.go moves offsets and puts them in the log, and locks.go grants leases. The rest is for
+// rarer cases: members with different filters (tracks.go, assign.go, guide.go), resets (reset.go,
+// correction.go), groups that pop (pops.go), and followers (leadership.go).
 package group
 
 import (
@@ -70,10 +70,11 @@ type kept struct {
 
 // load replaces the state with what the log says of the group, which may be nil.
 func (k *kept) load(stored *messages.Change, now time.Time) {
-	k.state = state{members: members{}, departed: members{}, membersVersion: 1, membersChangedAt: now,
+	k.state = state{departed: sessions{}, membersVersion: 1, membersChangedAt: now,
 		offsets: newOffsets(), topics: map[uint32]*topicTracks{}, leases: leases.New(),
 		corrections: map[messages.QueueID]*correction{}, resets: map[messages.QueueID]time.Time{},
 		popping: map[filter.Key]time.Time{}, unsavedResets: map[messages.QueueID]*local.SaveGroupState_Reset{}}
+	k.Live.DeleteMembers()
 	k.popEpoch++
 	k.follow(stored)
 	if k.Tenure != 0 {
@@ -85,10 +86,12 @@ func (k *kept) load(stored *messages.Change, now time.Time) {
 type state struct {
 	members members
 	// departed has those that have just left, whose last commits may still be in the mailbox.
-	departed members
+	departed sessions
 	// membersVersion rises whenever the members change.
 	membersVersion   uint64
 	membersChangedAt time.Time
+	// noticesDue: the members have yet to be told to rebalance. conflictsDue: they have changed since conflicts were looked for.
+	noticesDue, conflictsDue bool
 	// heartbeatsDue is when, after a rebuild, every member will have sent a heartbeat.
 	heartbeatsDue time.Time
 	// offsets are the group's own, and topics has each filter's, by the topic's generation.
@@ -126,7 +129,9 @@ type group struct {
 	*kept
 	ctx                                                         *actorkit.Context
 	save, memberSweep, leaseExpiry, correctionSweep, trackSweep *actorkit.Timer
-	savingLeases, forwarding                                    bool
+	// noticePause runs after the members of a large group have been told to rebalance.
+	noticePause              *actorkit.Timer
+	savingLeases, forwarding bool
 }
 
 func (g *group) Receive(ctx *actorkit.Context) {
@@ -229,7 +234,8 @@ func (g *group) start() {
 	}
 	g.membersVersion++
 	g.assignAllTracks()
-	g.publish()
+	g.scheduleMemberSweep()
+	g.sendNotices()
 	g.scheduleSave()
 	g.leasesChanged()
 	g.sweepCorrections()

@@ -11,8 +11,8 @@ import (
 	"github.com/troupemq/troupe/messages"
 )
 
-// add joins a member written as "session clientID topic=tags ...".
-func (ms members) add(line string, version int64) joinResult {
+// joinAs joins a member written as "session clientID topic=tags ...".
+func (ms *members) joinAs(line string, version int64) joinResult {
 	words := strings.Fields(line)
 	consumer := &messages.Consumer{Subscriptions: []*messages.Subscription{{Topic: messages.RetryTopic("g")}}}
 	for _, word := range words[2:] {
@@ -36,11 +36,11 @@ func TestWhoSharesQueuesAndWhatConflicts(t *testing.T) {
 		"one id twice":        {[]string{"1 a t", "2 a t"}, "a", "the same client id"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			ms := members{}
+			ms := new(members)
 			for _, line := range c.members {
-				ms.add(line, 1)
+				ms.joinAs(line, 1)
 			}
-			require.Equal(t, strings.Fields(c.listed), ms.sharingWith(ms[actorkit.Session{ID: "1"}]))
+			require.Equal(t, strings.Fields(c.listed), ms.lists.named(ms.bySession[actorkit.Session{ID: "1"}].list))
 			if c.conflict == "" {
 				require.Empty(t, ms.conflicts())
 				return
@@ -53,7 +53,7 @@ func TestWhoSharesQueuesAndWhatConflicts(t *testing.T) {
 }
 
 func TestAHeartbeatChangesOnlyItsOwnMember(t *testing.T) {
-	ms := members{}
+	ms := new(members)
 	for _, step := range []struct {
 		line    string
 		version int64
@@ -62,12 +62,10 @@ func TestAHeartbeatChangesOnlyItsOwnMember(t *testing.T) {
 		{"1 a t=A", 1, replaced}, {"1 a t=A", 1, unchanged}, {"1 a t=A", 2, renewed},
 		{"2 b t=A u", 3, replaced}, {"2 b t=A", 3, replaced}, {"2 b t=B", 3, replaced},
 	} {
-		require.Equal(t, step.want, ms.add(step.line, step.version), step)
+		require.Equal(t, step.want, ms.joinAs(step.line, step.version), step)
 	}
-	all := ms.subscriptions()
-	require.Equal(t, "A", all.Of(actorkit.Session{ID: "1"}, "t").Expression)
-	require.Equal(t, "B", all.Of(actorkit.Session{ID: "2"}, "t").Expression)
-	require.Nil(t, all.Of(actorkit.Session{ID: "stranger"}, "t"))
+	require.Equal(t, "A", ms.bySession[actorkit.Session{ID: "1"}].topics["t"].Expression)
+	require.Equal(t, "B", ms.bySession[actorkit.Session{ID: "2"}].topics["t"].Expression)
 }
 
 func TestAnOffsetIsUnsavedUntilItsLastValueIsInTheLogOrItsQueueIsGone(t *testing.T) {

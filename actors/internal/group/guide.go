@@ -109,7 +109,7 @@ func (g *group) lastReader(id messages.QueueID, now time.Time) *member {
 	if puller == nil || now.Sub(puller.Until) > turns.OrderedSilence {
 		return nil
 	}
-	return g.members.behind(puller.Session)
+	return g.members.bySession.behind(puller.Session)
 }
 
 // switchFilters deals with a member that has changed its subscriptions while it runs.
@@ -165,7 +165,7 @@ func (g *group) checkPull(msg *messages.Pull, session actorkit.Session) proto.Me
 		msg = proto.CloneOf(msg)
 		msg.Offset = offset
 	}
-	return g.passPull(msg, ts, g.members.behind(session))
+	return g.passPull(msg, ts, g.members.bySession.behind(session))
 }
 
 // sendTo answers the current pull with OFFSET_RESET, and with the queue's bounds, which clients keep.

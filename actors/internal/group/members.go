@@ -2,35 +2,40 @@ package group
 
 import (
 	"cmp"
-	"crypto/sha256"
-	"encoding/hex"
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/troupemq/troupe/actors/internal/actorkit"
-	"github.com/troupemq/troupe/actors/internal/filter"
 	"github.com/troupemq/troupe/actors/internal/group/turns"
 	"github.com/troupemq/troupe/actors/internal/view"
 	"github.com/troupemq/troupe/messages"
+	"github.com/troupemq/troupe/messages/collect"
 )
 
-// members are a group's clients by session. Each keeps its own subscriptions.
-type members map[actorkit.Session]*member
+// members are a group's clients. The indexes spare a join, a leave and a heartbeat a look at
+// every member. The zero value has none.
+type members struct {
+	bySession sessions
+	byID      collect.Table[string, actorkit.Session, *member]
+	// sharing has the cohorts that divide messages among them, and broadcasting the others.
+	sharing, broadcasting map[cohortKey]*cohort
+	identities            counts[identity]
+	lists                 memberLists
+}
+
+// sessions are members by their session.
+type sessions map[actorkit.Session]*member
 
 type member struct {
+	*cohort
 	session  actorkit.Session
 	client   *messages.Client
 	consumer *messages.Consumer
 	// topics is replaced, never changed: the queues read it.
 	topics  map[string]*view.Subscription
 	expires time.Time
-	// filters are its valid subscriptions, without the retry topic, sorted.
-	filters []filter.Key
-	// list is equal for the members that are listed together.
-	list string
 	// duplicateID: another client has its id.
 	duplicateID bool
 }
@@ -39,27 +44,10 @@ type member struct {
 // a twin beside its own session, through a follower that passes its heartbeats on.
 type identity struct{ clientID, passedOnBy string }
 
-func (m *member) identity() identity { return identity{m.client.Id, m.client.PassedOnBy} }
+func identityOf(client *messages.Client) identity { return identity{client.Id, client.PassedOnBy} }
 
-// has reports whether a client has any session.
-func (ms members) has(clientID string) bool {
-	for _, m := range ms {
-		if m.client.Id == clientID {
-			return true
-		}
-	}
-	return false
-}
-
-// clients is sorted without the twins.
-func (ms members) clients() []*member {
-	all, way := ms.sorted(), map[string]string{}
-	for _, m := range all {
-		if chosen, found := way[m.client.Id]; !found || m.client.PassedOnBy < chosen {
-			way[m.client.Id] = m.client.PassedOnBy
-		}
-	}
-	return slices.DeleteFunc(all, func(m *member) bool { return m.client.PassedOnBy != way[m.client.Id] })
+func (m *member) contender() turns.Contender {
+	return turns.Contender{Session: m.session, Client: m.client.Id, List: m.list}
 }
 
 type joinResult int
@@ -72,161 +60,135 @@ const (
 	replaced
 )
 
-func (ms members) join(session actorkit.Session, client *messages.Client, consumer *messages.Consumer, expires time.Time) joinResult {
-	before, result := ms[session], unchanged
-	if before == nil || before.client.Id != client.Id {
-		before, result = new(member), replaced
+// join takes a heartbeat. A member that is replaced stays as it was, for whoever still has it.
+func (ms *members) join(session actorkit.Session, client *messages.Client, consumer *messages.Consumer, expires time.Time) joinResult {
+	before, key := ms.bySession[session], cohortKeyOf(consumer)
+	if before != nil && before.key == key && identityOf(before.client) == identityOf(client) && before.client.Address == client.Address {
+		return before.renew(client, consumer, expires)
 	}
-	topics := make(map[string]*view.Subscription, len(consumer.Subscriptions))
-	for _, subscription := range consumer.Subscriptions {
-		known := before.topics[subscription.Topic]
-		switch {
-		case !known.Wants(subscription) || known.Broadcast != consumer.Broadcast:
-			known, result = view.Compile(subscription), replaced
-			known.Broadcast = consumer.Broadcast
-		case known.Version != subscription.Version:
-			known, result = new(*known), max(result, renewed)
-			known.Subscription = subscription
-		}
-		topics[subscription.Topic] = known
+	c := ms.cohortsLike(key)[key]
+	if c == nil {
+		c = newCohort(key, consumer)
 	}
-	m := &member{session: session, client: client, consumer: consumer, topics: topics, expires: expires, duplicateID: before.duplicateID}
-	m.classify()
-	if len(topics) != len(before.topics) || m.list != before.list {
-		result = replaced
+	if before != nil {
+		ms.remove(before)
 	}
-	ms[session] = m
-	return result
+	ms.add(&member{cohort: c, session: session, client: client, consumer: consumer, topics: c.topicsOf(consumer), expires: expires})
+	return replaced
 }
 
-// classify works out a member's filters, and with whom it is listed.
-//
-// A client gets one list for all its topics, and divides each topic's queues among all on it. A
-// member that lacks a topic, or broadcasts, would leave its share unread, and one with another
-// filter would pass over the rest's messages. So only members that want the same are listed together.
-func (m *member) classify() {
-	var all []filter.Key
-	for _, topic := range m.ownTopics() {
-		key := filter.KeyOf(m.topics[topic].Subscription)
-		all = append(all, key)
-		if m.topics[topic].Bad == nil {
-			m.filters = append(m.filters, key)
+// renew takes a heartbeat that asks for the same as the last.
+func (m *member) renew(client *messages.Client, consumer *messages.Consumer, expires time.Time) joinResult {
+	m.client, m.expires = client, expires
+	newer := func(s *messages.Subscription) bool { return s.Version != m.topics[s.Topic].Version }
+	if !slices.ContainsFunc(consumer.Subscriptions, newer) && consumer.Start == m.consumer.Start {
+		return unchanged
+	}
+	m.consumer, m.topics = consumer, m.topicsOf(consumer)
+	return renewed
+}
+
+func (ms *members) cohortsLike(key cohortKey) map[cohortKey]*cohort {
+	if key.broadcast {
+		return ms.broadcasting
+	}
+	return ms.sharing
+}
+
+func (ms *members) add(m *member) {
+	if ms.bySession == nil {
+		ms.bySession, ms.sharing, ms.broadcasting = sessions{}, map[cohortKey]*cohort{}, map[cohortKey]*cohort{}
+	}
+	ms.bySession[m.session] = m
+	ms.byID.Put(m.client.Id, m.session, m)
+	ms.cohortsLike(m.key)[m.key] = m.cohort
+	m.size++
+	ms.lists.add(m)
+	connections := ms.identities.add(identityOf(m.client), +1)
+	m.duplicateID = connections > 1
+	if connections == 2 {
+		ms.markDuplicates(m.client, true)
+	}
+}
+
+func (ms *members) remove(m *member) {
+	delete(ms.bySession, m.session)
+	ms.byID.Delete(m.client.Id, m.session)
+	m.size--
+	if m.size == 0 {
+		delete(ms.cohortsLike(m.key), m.key)
+	}
+	ms.lists.remove(m)
+	if connections := ms.identities.add(identityOf(m.client), -1); connections == 1 {
+		ms.markDuplicates(m.client, false)
+	}
+	if len(ms.bySession) == 0 { // an empty map stays as large as it ever was
+		*ms = members{}
+	}
+}
+
+func (ms *members) markDuplicates(client *messages.Client, duplicate bool) {
+	for _, m := range ms.byID[client.Id] {
+		if identityOf(m.client) == identityOf(client) {
+			m.duplicateID = duplicate
 		}
 	}
-	m.list = digest(all...)
-	switch {
-	case m.consumer.Broadcast:
-		m.list = "broadcast"
-	case m.consumer.Pops:
-		m.list = "pops"
-	case m.consumer.Pulls && len(all) == len(m.topics): // as Java's lite pull consumer, it reads no retries
-		m.list += " pulls"
+}
+
+// has reports whether a client has any session.
+func (ms *members) has(clientID string) bool { return len(ms.byID[clientID]) > 0 }
+
+// named returns a member that has a client id, or nil if there is none or the id is in dispute.
+func (ms *members) named(clientID string) *member {
+	for _, m := range ms.byID[clientID] {
+		if !m.duplicateID {
+			return m
+		}
 	}
+	return nil
+}
+
+// topics has every topic that some member reads.
+func (ms *members) topics() map[string]bool {
+	read := map[string]bool{}
+	for _, cohorts := range []map[cohortKey]*cohort{ms.sharing, ms.broadcasting} {
+		for _, c := range cohorts {
+			for topic := range c.compiled {
+				read[topic] = true
+			}
+		}
+	}
+	return read
+}
+
+func (ms *members) sorted() []*member {
+	return slices.SortedFunc(maps.Values(ms.bySession), compareMembers)
+}
+
+func compareMembers(a, b *member) int {
+	return cmp.Or(cmp.Compare(a.client.Id, b.client.Id), cmp.Compare(a.client.Address, b.client.Address), cmp.Compare(a.session.ID, b.session.ID))
+}
+
+// clients is sorted without the twins.
+func (ms *members) clients() []*member {
+	all, way := ms.sorted(), map[string]string{}
+	for _, m := range all {
+		if chosen, found := way[m.client.Id]; !found || m.client.PassedOnBy < chosen {
+			way[m.client.Id] = m.client.PassedOnBy
+		}
+	}
+	return slices.DeleteFunc(all, func(m *member) bool { return m.client.PassedOnBy != way[m.client.Id] })
 }
 
 // behind returns the member that a request comes from, or nil. That is its
 // session, or an actor that this has spawned, as the SDK's pull loops are.
-func (ms members) behind(session actorkit.Session) *member {
-	for ms[session] == nil {
+func (s sessions) behind(session actorkit.Session) *member {
+	for s[session] == nil {
 		parent := strings.LastIndexByte(session.ID, '/')
 		if parent < 0 {
 			return nil
 		}
 		session.ID = session.ID[:parent]
 	}
-	return ms[session]
-}
-
-func (m *member) contender() turns.Contender {
-	return turns.Contender{Session: m.session, Client: m.client.Id, List: m.list}
-}
-
-func (ms members) subscriptions() view.Subscriptions {
-	all := make(view.Subscriptions, len(ms))
-	for session, m := range ms {
-		all[session] = m.topics
-	}
-	return all
-}
-
-// ownTopics lists the member's topics without the retry topic, which every member has.
-func (m *member) ownTopics() []string {
-	return slices.DeleteFunc(slices.Sorted(maps.Keys(m.topics)), messages.IsRetryTopic)
-}
-
-// sharingWith lists the client ids among which the asker's queues are divided. A nil asker is told of all.
-//
-// An id on two connections is listed once. Both then work out one share and take turns in
-// it, where listing it twice would leave a share to nobody if one connection is dead.
-func (ms members) sharingWith(asker *member) []string {
-	var ids []string
-	for _, m := range ms {
-		if asker == nil || m.list == asker.list {
-			ids = append(ids, m.client.Id)
-		}
-	}
-	slices.Sort(ids)
-	return slices.Compact(ids)
-}
-
-func (ms members) sorted() []*member {
-	return slices.SortedFunc(maps.Values(ms), func(a, b *member) int {
-		return cmp.Or(cmp.Compare(a.client.Id, b.client.Id), cmp.Compare(a.client.Address, b.client.Address), cmp.Compare(a.session.ID, b.session.ID))
-	})
-}
-
-func (ms members) byTopic() map[string][]*member {
-	readers := map[string][]*member{}
-	for _, m := range ms.clients() {
-		for _, topic := range m.ownTopics() {
-			readers[topic] = append(readers[topic], m)
-		}
-	}
-	return readers
-}
-
-func (m *member) String() string { return fmt.Sprintf("%.200q at %s", m.client.Id, m.client.Address) }
-
-// conflicts describes where the members disagree, and what the broker does about it.
-func (ms members) conflicts() []string {
-	var found []string
-	sorted := ms.clients()
-	for i, b := range sorted[min(1, len(sorted)):] {
-		a := sorted[i]
-		if a.client.Id == b.client.Id && !a.consumer.Pops {
-			found = append(found, fmt.Sprintf("%v and %v have the same client id, so they share the queues of one member; give each its own instance name", a, b))
-		}
-		if a.consumer.Broadcast != b.consumer.Broadcast {
-			found = append(found, fmt.Sprintf("one of %v and %v broadcasts and the other does not, so a message goes to both; put them in different groups", a, b))
-		}
-	}
-	for topic, readers := range ms.byTopic() {
-		for i, b := range readers[1:] {
-			a := readers[i]
-			differ := filter.KeyOf(a.topics[topic].Subscription) != filter.KeyOf(b.topics[topic].Subscription)
-			switch {
-			case a.consumer.Broadcast || b.consumer.Broadcast:
-			case differ && a.consumer.Pops && b.consumer.Pops:
-				found = append(found, fmt.Sprintf("on topic %.200q, %v wants %.200q and %v wants %.200q, so a message goes to one member that wants it; unless a deploy is under way, put them in different groups",
-					topic, a, a.topics[topic].Expression, b, b.topics[topic].Expression))
-			case a.consumer.Pops || b.consumer.Pops:
-			case differ:
-				found = append(found, fmt.Sprintf("on topic %.200q, %v wants %.200q and %v wants %.200q, so each filter has its own offsets, and a message that both want goes to both; unless a deploy is under way, put them in different groups",
-					topic, a, a.topics[topic].Expression, b, b.topics[topic].Expression))
-			case !slices.Equal(a.ownTopics(), b.ownTopics()):
-				found = append(found, fmt.Sprintf("%v and %v share some topics but not all, so they take turns on those that they share; unless a deploy is under way, give both the same topics", a, b))
-			}
-		}
-	}
-	slices.Sort(found)
-	return slices.Compact(found)
-}
-
-// digest is a short name for a sorted list of filters.
-func digest(keys ...filter.Key) string {
-	hash := sha256.New()
-	for _, key := range keys {
-		hash.Write(fmt.Appendf(nil, "%q %d %q\n", key.Topic, key.Language, key.Expression))
-	}
-	return hex.EncodeToString(hash.Sum(nil)[:12])
+	return s[session]
 }

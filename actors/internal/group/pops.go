@@ -35,7 +35,7 @@ func (g *group) notePopping(key filter.Key) {
 			g.tracksOn(topic)
 		}
 		g.assignAllTracks()
-		g.publish()
+		g.scheduleMemberSweep()
 	}
 }
 

@@ -181,7 +181,7 @@ func (g *group) holdBack(ts *topicTracks, id messages.QueueID, offset int64) boo
 		delete(t.inherited, id.Queue)
 	}
 	ts.commit(ahead, id.Queue, offset, false)
-	for _, m := range g.members {
+	for _, m := range g.members.bySession {
 		if len(ts.of(m)) > 0 {
 			g.corrections[id] = g.corrections[id].recall(m.client.Id, nil, g.ctx.Now())
 		}

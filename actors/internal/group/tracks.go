@@ -276,18 +276,25 @@ func (ts *topicTracks) dropPassedSpans(t *track) {
 
 // keysOf lists the filters by which a member, which may be nil, reads the topic.
 func (ts *topicTracks) keysOf(m *member) []filter.Key {
+	if m == nil {
+		return nil
+	}
+	return ts.keysOfCohort(m.cohort)
+}
+
+func (ts *topicTracks) keysOfCohort(c *cohort) []filter.Key {
 	topic := ts.topic.Config.Name
 	switch {
-	case m == nil || m.consumer.Broadcast || m.topics[topic] == nil:
+	case c.key.broadcast || c.compiled[topic] == nil:
 		return nil
 	case ts.retries:
-		return m.filters
+		return c.filters
 	}
-	at, found := slices.BinarySearchFunc(m.filters, topic, func(key filter.Key, topic string) int { return cmp.Compare(key.Topic, topic) })
+	at, found := slices.BinarySearchFunc(c.filters, topic, func(key filter.Key, topic string) int { return cmp.Compare(key.Topic, topic) })
 	if !found {
 		return nil
 	}
-	return m.filters[at : at+1]
+	return c.filters[at : at+1]
 }
 
 // of lists the tracks that a member, which may be nil, reads and commits to.

@@ -80,11 +80,7 @@ func (r *round) askQueues(queues []retention.QueueReaders, logOffset int64, add 
 func onlineReaders(v *view.View) map[retention.Reader]bool {
 	online := map[retention.Reader]bool{}
 	for name, group := range v.Groups.All() {
-		members := group.Live.Subscriptions()
-		if members == nil {
-			continue
-		}
-		for _, subscriptions := range *members {
+		for _, subscriptions := range group.Live.Subscriptions().All() {
 			for topic, subscription := range subscriptions {
 				who := retention.Reader{Group: name, Topic: topic}
 				online[who] = online[who] || subscription.Broadcast

@@ -1,6 +1,8 @@
 package view
 
 import (
+	"iter"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -32,7 +34,7 @@ func (v *View) Group(name string) *Group {
 
 // GroupLive is what pulls need to know of a group's members.
 type GroupLive struct {
-	subscriptions atomic.Pointer[Subscriptions]
+	subscriptions Subscriptions
 	guidesAll     atomic.Bool
 	guidedTopics  Table[uint32, struct{}]
 	orderedUntil  atomic.Pointer[time.Time]
@@ -44,8 +46,8 @@ func NewGroupLive() (*GroupLive, GroupPublisher) {
 	return live, GroupPublisher{live}
 }
 
-// Subscriptions are those of the members. They may be nil.
-func (g *GroupLive) Subscriptions() *Subscriptions { return g.subscriptions.Load() }
+// Subscriptions are those of the members.
+func (g *GroupLive) Subscriptions() *Subscriptions { return &g.subscriptions }
 
 // Guides reports whether the pulls of a topic must pass through the group's actor.
 func (g *GroupLive) Guides(generation uint32) bool {
@@ -58,7 +60,20 @@ func (g *GroupLive) OrderedUntil() *time.Time { return g.orderedUntil.Load() }
 // GroupPublisher publishes a GroupLive. The group's actor has it.
 type GroupPublisher struct{ live *GroupLive }
 
-func (p GroupPublisher) SetSubscriptions(all *Subscriptions) { p.live.subscriptions.Store(all) }
+// PutMember publishes a member's subscriptions, by topic.
+func (p GroupPublisher) PutMember(session actorkit.Session, topics map[string]*Subscription) {
+	p.live.subscriptions.bySession.Store(session, topics)
+}
+
+func (p GroupPublisher) DeleteMember(session actorkit.Session) {
+	p.live.subscriptions.bySession.Delete(session)
+}
+
+func (p GroupPublisher) DeleteMembers() {
+	for session := range p.live.subscriptions.All() {
+		p.DeleteMember(session)
+	}
+}
 
 func (p GroupPublisher) SetOrderedUntil(until *time.Time) { p.live.orderedUntil.Store(until) }
 
@@ -108,18 +123,27 @@ func (s *Subscription) Wants(other *messages.Subscription) bool {
 }
 
 // Subscriptions are those of a group's members, by session and topic.
-type Subscriptions map[actorkit.Session]map[string]*Subscription
+type Subscriptions struct{ bySession sync.Map }
 
 // Has reports whether a session is a member.
 func (s *Subscriptions) Has(session actorkit.Session) bool {
-	return s != nil && (*s)[session] != nil
+	_, member := s.bySession.Load(session)
+	return member
 }
 
 // Of returns a member's own subscription, or nil. No other member's stands in for
 // it: a pull by the wrong filter would pass over messages that its sender wants.
 func (s *Subscriptions) Of(session actorkit.Session, topic string) *Subscription {
-	if s == nil {
-		return nil
+	found, _ := s.bySession.Load(session)
+	topics, _ := found.(map[string]*Subscription)
+	return topics[topic]
+}
+
+// All yields each member's subscriptions, in no order.
+func (s *Subscriptions) All() iter.Seq2[actorkit.Session, map[string]*Subscription] {
+	return func(yield func(actorkit.Session, map[string]*Subscription) bool) {
+		s.bySession.Range(func(session, topics any) bool {
+			return yield(session.(actorkit.Session), topics.(map[string]*Subscription))
+		})
 	}
-	return (*s)[session][topic]
 }
