@@ -92,6 +92,8 @@ type Send struct {
 	OneWay        bool `protobuf:"varint,6,opt,name=one_way,json=oneWay,proto3" json:"one_way,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
+
+	pooled pooledRecords
 }
 
 func (x *Send) Reset() {

@@ -156,6 +156,9 @@ func (r *replayed) Read(p []byte) (int, error) {
 // NetConn returns the connection beneath.
 func (r *replayed) NetConn() net.Conn { return r.Conn }
 
+// WritesTo makes it a socket.Wrapper.
+func (r *replayed) WritesTo() net.Conn { return r.Conn }
+
 func (r *replayed) Close() error {
 	defer r.closed()
 	return r.Conn.Close()

@@ -19,6 +19,7 @@
 //
 // An answer gives. The Buffer travels inside it (see messages.Pulled.SetRecords), and the
 // receiver, if it keeps nothing that points into the bytes, takes it out and releases it.
+// A Send that its asker has no more use for may give in the same way.
 package buffer
 
 import (
@@ -44,7 +45,7 @@ type Buffer struct {
 
 // Get returns an empty buffer with room for size bytes, rounded up to a power of two.
 func Get(size int) Buffer {
-	pooled := Pool{}.Get(size)
+	pooled := take(size)
 	return Buffer{Bytes: (*pooled)[:0], pooled: pooled}
 }
 
@@ -69,7 +70,7 @@ func (b *Buffer) Resize(size int) {
 // Release gives the bytes back for reuse, and empties b. Nothing may point into them afterwards.
 func (b *Buffer) Release() {
 	if b.pooled != nil {
-		Pool{}.Put(b.pooled)
+		putBack(b.pooled)
 	}
 	*b = Buffer{}
 }
@@ -84,27 +85,21 @@ func (b *Buffer) ReleaseAfter(answer any) {
 	b.Release()
 }
 
-// Pool is the same pool in the shape of gRPC's mem.BufferPool, for gRPC, which counts its
-// own references. Unlike gRPC's default it does not clear what it gives out.
-type Pool struct{}
-
-// Get returns a slice of that length, with any content.
-func (Pool) Get(length int) *[]byte {
-	if length > maxPooledBytes {
-		return new(make([]byte, length))
+// take returns a slice with room for size bytes, and any content.
+func take(size int) *[]byte {
+	if size > maxPooledBytes {
+		return new(make([]byte, size))
 	}
-	class := classOf(length)
+	class := classOf(size)
 	if pooled, ok := classes[class].Get().(*[]byte); ok {
-		*pooled = (*pooled)[:length]
 		return pooled
 	}
-	return new(make([]byte, length, 1<<class))
+	return new(make([]byte, 1<<class))
 }
 
-// Put takes back what Get returned.
-func (Pool) Put(pooled *[]byte) {
-	if class := classOf(cap(*pooled)); class <= largestClass && cap(*pooled) == 1<<class {
-		classes[class].Put(pooled)
+func putBack(pooled *[]byte) {
+	if cap(*pooled) <= maxPooledBytes {
+		classes[classOf(cap(*pooled))].Put(pooled)
 	}
 }
 

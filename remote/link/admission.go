@@ -35,7 +35,7 @@ func (s *stream) admit(h header, call inboundCall, request proto.Message) *messa
 		if h.target == RelayTarget {
 			return messages.Errorf(messages.Error_UNAVAILABLE, "the broker is busy: it has no room for more sends")
 		}
-		if verdict == edge.Refused || s.ctx.Err() != nil {
+		if verdict == edge.Refused || s.ctx.Err() != nil || s.ended() {
 			return messages.Errorf(messages.Error_UNAVAILABLE, "the broker is busy: it has had no room for more sends for %v", s.hub.limits.SendWait)
 		}
 		s.pause(time.Until(s.credit.WaitEnds()), s.creditReturned, s.server.draining)
@@ -111,5 +111,6 @@ func (s *stream) pause(limit time.Duration, retry, giveUp <-chan struct{}) {
 	case <-giveUp:
 	case <-time.After(limit):
 	case <-s.ctx.Done():
+	case <-s.done:
 	}
 }

@@ -11,10 +11,8 @@ import (
 	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
-	"google.golang.org/grpc"
-	"google.golang.org/grpc/credentials/insecure"
-	"google.golang.org/grpc/experimental"
-	"google.golang.org/grpc/metadata"
+
+	"github.com/troupemq/troupe/remote/link/internal/grpccall"
 )
 
 // dialledPeer is the actor.Process behind a dialled address. It hands each message to
@@ -99,7 +97,6 @@ func (s *stream) dialAndRun() error {
 		return err
 	}
 	defer socket.Close()
-	// gRPC would wait for a blocked write to finish before it closed the socket.
 	defer context.AfterFunc(s.ctx, func() { _ = socket.Close() })()
 	conn, credentials := &activityConn{Conn: socket}, s.hub.credentials
 	handshake := handshakeState{nonce: newNonce(), accessKey: credentials.AccessKey}
@@ -110,15 +107,9 @@ func (s *stream) dialAndRun() error {
 			return fmt.Errorf("no TLS: %w", err)
 		}
 	}
-	client, err := newClient(carrier)
+	t, err := grpccall.Dial(carrier, method, credentials.dialMetadata(handshake))
 	if err != nil {
-		return err
-	}
-	defer client.Close()
-	t, err := client.NewStream(metadata.NewOutgoingContext(s.ctx, credentials.dialMetadata(handshake)), &grpc.StreamDesc{ServerStreams: true, ClientStreams: true}, "/"+serviceName+"/"+streamName,
-		grpc.ForceCodecV2(parcelCodec{}), grpc.MaxCallRecvMsgSize(maxParcelBytes))
-	if err != nil {
-		return fmt.Errorf("no link is served there: %w", plainError(err))
+		return fmt.Errorf("no link is served there: %w", err)
 	}
 	if err := credentials.prove(t, handshake); err != nil {
 		return err
@@ -129,11 +120,12 @@ func (s *stream) dialAndRun() error {
 	pumps.Go(func() { s.monitor(conn) })
 	pumps.Go(func() {
 		s.write(t)
-		_ = t.CloseSend() // the server ends the stream once it has read everything
+		_ = t.End(grpccall.OK, "") // the server ends the stream once it has read everything
 	})
 	s.read(t)
 	s.disconnect()
-	_ = socket.Close()
+	_ = socket.Close() // first, or TLS would wait to say goodbye
+	t.Close()
 	pumps.Wait()
 	return errEnded
 }
@@ -151,27 +143,4 @@ func (c Credentials) encrypt(ctx context.Context, conn net.Conn, host string) (n
 		return nil, nil, err
 	}
 	return secured, new(secured.ConnectionState()), nil
-}
-
-// newClient speaks gRPC on one connection. It resolves no name, uses no proxy and
-// never reconnects.
-func newClient(conn net.Conn) (*grpc.ClientConn, error) {
-	var used atomic.Bool
-	return grpc.NewClient("passthrough:///troupe",
-		grpc.WithContextDialer(func(context.Context, string) (net.Conn, error) {
-			if used.Swap(true) {
-				return nil, errEnded
-			}
-			return conn, nil
-		}),
-		grpc.WithTransportCredentials(insecure.NewCredentials()),
-		experimental.WithBufferPool(grpcPool{}),
-		grpc.WithNoProxy(),
-		grpc.WithDisableRetry(),
-		grpc.WithIdleTimeout(0),
-		grpc.WithStaticStreamWindowSize(windowBytes),
-		grpc.WithStaticConnWindowSize(windowBytes),
-		grpc.WithReadBufferSize(readBufferBytes),
-		grpc.WithWriteBufferSize(writeBufferBytes),
-	)
 }

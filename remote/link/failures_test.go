@@ -190,7 +190,7 @@ func TestCloseDoesNotWaitForABlackHole(t *testing.T) {
 	member := p.roundTrip()
 	relay.frozen.Store(true)
 	p.client.ask(p.remote, 1, sendOf(2*windowBytes))
-	p.broker.ask(member, 1, sendOf(2*windowBytes))
+	p.broker.ask(member, 1, sendOf(messages.MaxSendBytes)) // more than the sockets hold
 	p.client.hub.Close()
 	p.broker.hub.Close()
 	p.client.refused(1, messages.Error_UNAVAILABLE)

@@ -17,9 +17,13 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/troupemq/troupe/messages"
+	"github.com/troupemq/troupe/remote/link/internal/grpccall"
 )
 
-const patience = 10 * time.Second
+const (
+	patience    = 10 * time.Second
+	windowBytes = grpccall.ServingWindowBytes
+)
 
 func TestMain(m *testing.M) {
 	goleak.VerifyTestMain(m,

@@ -11,7 +11,7 @@
 //
 // Every request with a sender gets exactly one answer. If the peer gives none,
 // it is a [messages.Error]: UNAVAILABLE if the request never left, UNCERTAIN if
-// it did. A message is encoded before the call that sends it returns. A local PID
+// it did. What a message lends is copied before the call that sends it returns. A local PID
 // makes no such copy, so code that may meet either follows the rule of package buffer.
 //
 // Admission, pending calls and rights are those of package edge.

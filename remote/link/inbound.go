@@ -19,21 +19,26 @@ type replyTo struct {
 	asker     string
 	requestID uint64 // 0 for a one-way Send, whose answer only returns its credit
 	amend     edge.Amendment
+	// lent has the records of a Send, until it is answered.
+	lent buffer.Buffer
 }
 
 // receive takes one envelope from the peer. Whatever is wrong with it costs that
 // message only.
-func (s *stream) receive(h header, payload []byte) {
+func (s *stream) receive(h header, payload *buffer.Buffer) {
+	if s.ended() {
+		return
+	}
 	var refusal *messages.Error
 	switch h.part {
 	case messages.Envelope_WHOLE:
 	case messages.Envelope_MORE:
-		s.parts.add(payload)
+		s.parts.add(payload.Bytes)
 		return
 	case messages.Envelope_LAST:
 		defer s.parts.reset()
-		s.parts.add(payload)
-		payload = s.parts.joined.Bytes
+		s.parts.add(payload.Bytes)
+		payload = &s.parts.joined
 		if s.parts.tooLarge {
 			refusal = tooLarge(h.typeName)
 		}
@@ -57,12 +62,13 @@ func (s *stream) receive(h header, payload []byte) {
 }
 
 // receiveRequest decodes a request, has it authorized and admitted, and delivers it.
-func (s *stream) receiveRequest(h header, payload []byte) *messages.Error {
+func (s *stream) receiveRequest(h header, payload *buffer.Buffer) *messages.Error {
 	to, refusal := s.lookUp(h)
 	if refusal != nil {
 		return refusal
 	}
-	request, refusal := decode(h.typeName, payload)
+	size := int64(entryBytes + len(payload.Bytes))
+	request, refusal := decode(h.typeName, payload.Bytes)
 	if refusal != nil {
 		return refusal
 	}
@@ -72,13 +78,16 @@ func (s *stream) receiveRequest(h header, payload []byte) *messages.Error {
 		return nil
 	}
 	call := inboundCall{State: replyTo{asker: h.sender, requestID: h.requestID}}
+	if records, _ := recordsOf(request); records != nil {
+		call.State.lent = handOver(payload, *records)
+	}
 	grant := edge.Grant{To: to, Message: request}
 	if s.server != nil {
 		grant, refusal = s.authorize(h, to, request)
 		if refusal != nil {
 			return refusal
 		}
-		call.Kind, call.Bytes = edge.KindOf(request), int64(entryBytes+len(payload))
+		call.Kind, call.Bytes = edge.KindOf(request), size
 		call.State.amend = grant.Amend
 		if refusal := s.admit(h, call, request); refusal != nil {
 			return refusal
@@ -193,10 +202,7 @@ func (s *stream) answerInbound(id uint32, answer any) {
 	// In this order, so that a shutdown that has waited for the request flushes its answer.
 	s.reply(call.State.asker, call.State.requestID, answer)
 	s.release(call)
-	if pulled, _ := answer.(*messages.Pulled); pulled != nil {
-		records := pulled.TakeBuffer()
-		records.Release() // reply has encoded a copy
-	}
+	call.State.lent.ReleaseAfter(given)
 }
 
 // refuseHeldPulls answers the requests that a shutdown does not wait for.
@@ -224,7 +230,7 @@ func (s *stream) reply(asker string, requestID uint64, answer any) {
 	e.target, e.requestID, e.reply = asker, requestID, true
 
 	s.mu.Lock()
-	replace := hasPulledRecords(answer) && s.out.backlog.Congested(e.size())
+	replace := hasPulledRecords(answer, e) && s.out.backlog.Congested(e.size())
 	overflow := s.out.backlog.Overflows(e.size())
 	if !replace && !overflow && s.cause == nil {
 		s.out.push(e, isBulk(answer, e))
@@ -233,7 +239,7 @@ func (s *stream) reply(asker string, requestID uint64, answer any) {
 	s.mu.Unlock()
 
 	if replace {
-		e.payload.Free()
+		e.payload.release()
 		s.reply(asker, requestID, congested())
 	} else if overflow {
 		s.hub.log.Warn("link closed", "peer", s.peer, "cause", errNotRead)

@@ -20,10 +20,6 @@ const (
 	// also bounds empty messages.
 	entryBytes = 256
 
-	windowBytes      = 4 << 20
-	readBufferBytes  = 64 << 10
-	writeBufferBytes = 512 << 10
-
 	// A peer is dead after this many beats in a row with no byte from it.
 	silentBeats = 4
 	// Pending requests are checked for expiry at every sweepBeats-th beat.

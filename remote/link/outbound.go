@@ -9,6 +9,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/troupemq/troupe/messages"
+	"github.com/troupemq/troupe/messages/buffer"
 	"github.com/troupemq/troupe/remote/internal/edge"
 )
 
@@ -96,7 +97,7 @@ func checkIDs(h header) *messages.Error {
 }
 
 // receiveAnswer hands an answer to its asker. It drops one to anything that this stream has not sent.
-func (s *stream) receiveAnswer(h header, payload []byte, unreadable *messages.Error) {
+func (s *stream) receiveAnswer(h header, payload *buffer.Buffer, unreadable *messages.Error) {
 	if h.requestID > math.MaxUint32 {
 		return
 	}
@@ -111,10 +112,14 @@ func (s *stream) receiveAnswer(h header, payload []byte, unreadable *messages.Er
 	}
 	var answer proto.Message
 	if unreadable == nil {
-		answer, unreadable = decode(h.typeName, payload)
+		answer, unreadable = decode(h.typeName, payload.Bytes)
 	}
 	if unreadable != nil {
 		answer = notAnswered(s.peer, unreadable)
+	}
+	if owner, ok := answer.(interface{ SetRecords(buffer.Buffer) }); ok {
+		records, _ := recordsOf(answer)
+		owner.SetRecords(handOver(payload, *records))
 	}
 	s.hub.answer(w.asker, answer)
 }

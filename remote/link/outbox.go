@@ -65,11 +65,9 @@ func (o *outbox) take(parcel []envelope) []envelope {
 		parcel, room = append(parcel, e), room-e.size()
 	}
 	for room > 0 && len(o.bulk) > 0 {
-		if first := &o.bulk[0]; first.payload.Len() > parcelBytes {
-			whole := first.payload
-			first.payload, first.part = whole.Slice(parcelBytes, whole.Len()), messages.Envelope_LAST
-			parcel = append(parcel, envelope{header{part: messages.Envelope_MORE}, whole.Slice(0, parcelBytes)})
-			whole.Free()
+		if first := &o.bulk[0]; first.payload.len() > parcelBytes {
+			first.part = messages.Envelope_LAST
+			parcel = append(parcel, envelope{header{part: messages.Envelope_MORE}, first.payload.cut(parcelBytes)})
 			o.backlog.Remove(parcelBytes)
 			break
 		}
@@ -96,10 +94,11 @@ func (o *outbox) pop(queue *[]envelope) envelope {
 func isBulk(message any, e envelope) bool {
 	_, send := message.(*messages.Send)
 	popped, _ := message.(*messages.Popped)
-	return send || len(popped.GetRecords()) > 0 || hasPulledRecords(message) || e.payload.Len() > smallBytes
+	return send || len(popped.GetRecords()) > 0 || hasPulledRecords(message, e) || e.payload.len() > smallBytes
 }
 
-func hasPulledRecords(message any) bool {
-	pulled, _ := message.(*messages.Pulled)
-	return len(pulled.GetRecords()) > 0
+// hasPulledRecords looks in the envelope too, since encoding may have moved the records there.
+func hasPulledRecords(message any, e envelope) bool {
+	pulled, isPulled := message.(*messages.Pulled)
+	return isPulled && len(pulled.GetRecords())+len(e.payload.records.Bytes) > 0
 }

@@ -8,11 +8,9 @@ import (
 	"errors"
 	"fmt"
 
-	"google.golang.org/grpc"
-	"google.golang.org/grpc/mem"
-	"google.golang.org/grpc/metadata"
-
+	"github.com/troupemq/troupe/messages/buffer"
 	"github.com/troupemq/troupe/remote/internal/edge"
+	"github.com/troupemq/troupe/remote/link/internal/grpccall"
 )
 
 const (
@@ -78,12 +76,12 @@ func newNonce() []byte {
 }
 
 // dialMetadata is the metadata of a dial. It is nil if there is nothing to prove.
-func (c Credentials) dialMetadata(h handshakeState) metadata.MD {
+func (c Credentials) dialMetadata(h handshakeState) grpccall.Metadata {
 	switch {
 	case c.Node:
-		return metadata.Pairs(nonceKey, string(h.nonce), nodeKey, "1")
+		return grpccall.Metadata{nonceKey: string(h.nonce), nodeKey: "1"}
 	case c.AccessKey != "":
-		return metadata.Pairs(nonceKey, string(h.nonce), accountKey, c.AccessKey)
+		return grpccall.Metadata{nonceKey: string(h.nonce), accountKey: c.AccessKey}
 	}
 	return nil
 }
@@ -101,7 +99,7 @@ func (c Credentials) prove(t transport, h handshakeState) (err error) {
 			ours = h.proof(asDiallingNode, c.ClusterSecret)
 		}
 		if err := sendToken(t, ours); err != nil {
-			return plainError(err)
+			return err
 		}
 		theirs, err = readToken(t)
 		if err != nil {
@@ -116,14 +114,8 @@ func (c Credentials) prove(t transport, h handshakeState) (err error) {
 
 // challenge is the serving side's part. It returns the token that opens the link:
 // its own proof for a node, and nothing for anybody else.
-func (c Credentials) challenge(t grpc.ServerStream, session *tls.ConnectionState) (_ edge.Peer, token []byte, _ error) {
-	claimed := func(key string) string {
-		if values := metadata.ValueFromIncomingContext(t.Context(), key); len(values) > 0 {
-			return values[0]
-		}
-		return ""
-	}
-	h := handshakeState{nonce: []byte(claimed(nonceKey)), challenge: newNonce(), accessKey: claimed(accountKey), tls: session}
+func (c Credentials) challenge(t transport, claimed grpccall.Metadata, session *tls.ConnectionState) (_ edge.Peer, token []byte, _ error) {
+	h := handshakeState{nonce: []byte(claimed[nonceKey]), challenge: newNonce(), accessKey: claimed[accountKey], tls: session}
 	if len(h.nonce) != nonceBytes {
 		return edge.Peer{Proves: func(string) bool { return false }, TLS: session}, nil, nil
 	}
@@ -131,7 +123,7 @@ func (c Credentials) challenge(t grpc.ServerStream, session *tls.ConnectionState
 		return edge.Peer{}, nil, err
 	}
 	theirs, err := readToken(t)
-	p := edge.Peer{AccessKey: h.accessKey, ClaimsNode: claimed(nodeKey) != "", TLS: session,
+	p := edge.Peer{AccessKey: h.accessKey, ClaimsNode: claimed[nodeKey] != "", TLS: session,
 		Proves: func(secretKey string) bool { return hmac.Equal(theirs, h.proof(asAccount, secretKey)) }}
 	p.ProvesNode = p.ClaimsNode && c.ClusterSecret != "" && hmac.Equal(theirs, h.proof(asDiallingNode, c.ClusterSecret))
 	if p.ProvesNode {
@@ -143,14 +135,15 @@ func (c Credentials) challenge(t grpc.ServerStream, session *tls.ConnectionState
 // sendToken sends a parcel whose one envelope has only a payload. For no token it is empty.
 func sendToken(t transport, token []byte) error {
 	if len(token) == 0 {
-		return t.SendMsg(mem.BufferSlice{})
+		return sendParcel(t, nil)
 	}
-	return t.SendMsg(packParcel([]envelope{{payload: mem.SliceBuffer(token)}}))
+	return sendParcel(t, []envelope{{payload: payload{fields: buffer.Buffer{Bytes: token}}}})
 }
 
 func readToken(t transport) (token []byte, err error) {
-	err = readParcel(t, func(_ header, payload []byte) {
-		token = append(token[:0], payload[:min(len(payload), nonceBytes+1)]...)
+	parcels := parcelReader{transport: t}
+	err = parcels.readParcel(func(_ header, payload *buffer.Buffer) {
+		token = append(token[:0], payload.Bytes[:min(len(payload.Bytes), nonceBytes+1)]...)
 	})
 	return token, err
 }

@@ -1,48 +1,42 @@
 package link
 
 import (
-	"context"
+	"bytes"
 	"io"
 	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"google.golang.org/grpc"
-	"google.golang.org/grpc/mem"
-	"google.golang.org/grpc/metadata"
 
 	"github.com/troupemq/troupe/remote/internal/edge"
 )
 
 // wireEnd is one end of a stream in memory. It keeps what it has sent.
 type wireEnd struct {
-	grpc.ServerStream
-	ctx     context.Context
+	bytes.Reader
 	in, out chan []byte
 	sent    [][]byte
 }
 
-func (w *wireEnd) Context() context.Context { return w.ctx }
-
-func (w *wireEnd) SendMsg(parcel any) error {
-	w.sent = append(w.sent, parcel.(mem.BufferSlice).Materialize())
+func (w *wireEnd) Send(pieces ...[]byte) error {
+	w.sent = append(w.sent, slices.Concat(pieces...))
 	w.out <- w.sent[len(w.sent)-1]
 	return nil
 }
 
-func (w *wireEnd) RecvMsg(parcel any) error {
-	data, open := <-w.in
+func (w *wireEnd) Next() (int, error) {
+	parcel, open := <-w.in
 	if !open {
-		return io.EOF
+		return 0, io.EOF
 	}
-	*parcel.(*mem.Buffer) = mem.SliceBuffer(data)
-	return nil
+	w.Reset(parcel)
+	return len(parcel), nil
 }
 
-func wireFor(claim metadata.MD) (dialling, serving *wireEnd) {
+func newWire() (dialling, serving *wireEnd) {
 	up, down := make(chan []byte, 2), make(chan []byte, 2)
-	return &wireEnd{in: down, out: up}, &wireEnd{in: up, out: down, ctx: metadata.NewIncomingContext(context.Background(), claim)}
+	return &wireEnd{in: down, out: up}, &wireEnd{in: up, out: down}
 }
 
 type handshake struct {
@@ -54,10 +48,10 @@ type handshake struct {
 
 func shake(t *testing.T, dialler, server Credentials) (h handshake) {
 	h.opening = handshakeState{nonce: newNonce(), accessKey: dialler.AccessKey}
-	h.dialling, h.serving = wireFor(dialler.dialMetadata(h.opening))
+	h.dialling, h.serving = newWire()
 	dialled := make(chan error)
 	go func(h handshake) { dialled <- dialler.prove(h.dialling, h.opening) }(h)
-	peer, token, err := server.challenge(h.serving, nil)
+	peer, token, err := server.challenge(h.serving, dialler.dialMetadata(h.opening), nil)
 	require.NoError(t, err)
 	require.NoError(t, sendToken(h.serving, token))
 	h.peer, h.err = peer, <-dialled
@@ -93,15 +87,15 @@ func TestAccountProvesItsSecretAndIsNoNode(t *testing.T) {
 func TestRecordedHandshakeProvesNothing(t *testing.T) {
 	for _, dialler := range []Credentials{aNode, {AccessKey: "shop-app", SecretKey: "the shop's"}} {
 		recorded := shake(t, dialler, aNode)
-		_, serving := wireFor(dialler.dialMetadata(recorded.opening))
+		_, serving := newWire()
 		serving.in <- recorded.dialling.sent[0]
-		peer, token, err := aNode.challenge(serving, nil)
+		peer, token, err := aNode.challenge(serving, dialler.dialMetadata(recorded.opening), nil)
 		require.NoError(t, err)
 		assert.False(t, peer.ProvesNode || peer.Proves(dialler.SecretKey))
 		assert.Empty(t, token)
 	}
 
-	dialling, _ := wireFor(nil)
+	dialling, _ := newWire()
 	for _, parcel := range shake(t, aNode, aNode).serving.sent {
 		dialling.in <- parcel
 	}

@@ -34,10 +34,10 @@ func TestNodesProofHoldsOnlyInItsOwnTLSSession(t *testing.T) {
 	_, relayed := newSession(t) // as when something between the two ends TLS and passes the bytes on
 	for session, holds := range map[*tls.ConnectionState]bool{far: true, relayed: false, nil: false} {
 		o := handshakeState{nonce: newNonce(), tls: near}
-		dialling, serving := wireFor(aNode.dialMetadata(o))
+		dialling, serving := newWire()
 		dialled := make(chan error)
 		go func() { dialled <- aNode.prove(dialling, o) }()
-		peer, token, err := aNode.challenge(serving, session)
+		peer, token, err := aNode.challenge(serving, aNode.dialMetadata(o), session)
 		require.NoError(t, err)
 		require.NoError(t, sendToken(serving, token))
 		assert.Equal(t, holds, peer.ProvesNode)

@@ -3,22 +3,12 @@ package link
 import (
 	"errors"
 	"fmt"
-	"io"
 	"net"
 	"sync/atomic"
 	"time"
-
-	"google.golang.org/grpc/mem"
-	"google.golang.org/grpc/status"
 )
 
 var errPeerClosed = errors.New("the peer closed the link")
-
-// transport is either end of a gRPC stream that uses parcelCodec.
-type transport interface {
-	SendMsg(parcel any) error
-	RecvMsg(parcel any) error
-}
 
 // activityConn notes that bytes arrive. Life is judged by them, not by whole
 // parcels, so a slow connection is not taken for a dead one.
@@ -35,32 +25,18 @@ func (c *activityConn) Read(p []byte) (int, error) {
 	return n, err
 }
 
+// WritesTo makes it a socket.Wrapper.
+func (c *activityConn) WritesTo() net.Conn { return c.Conn }
+
 // read handles parcels until the stream ends.
 func (s *stream) read(t transport) {
-	for !s.ended() {
-		if err := readParcel(t, s.receive); err != nil {
+	parcels := &parcelReader{transport: t}
+	for receive := s.receive; !s.ended(); {
+		if err := parcels.readParcel(receive); err != nil {
 			s.end(err)
 		}
 	}
 	s.parts.reset()
-}
-
-// readParcel visits the envelopes of the next parcel. A payload is valid only during its visit.
-func readParcel(t transport, visit func(header, []byte)) error {
-	var parcel mem.Buffer
-	if err := t.RecvMsg(&parcel); err != nil {
-		return plainError(err)
-	}
-	defer parcel.Free()
-	return unpackParcel(parcel.ReadOnlyData(), visit)
-}
-
-// plainError words a gRPC error for people who do not know that gRPC is in use.
-func plainError(err error) error {
-	if errors.Is(err, io.EOF) {
-		return errPeerClosed
-	}
-	return errors.New(status.Convert(err).Message())
 }
 
 // write sends parcels until the stream has finished or ended. A parcel is whatever
@@ -85,7 +61,7 @@ func (s *stream) write(t transport) {
 
 		switch {
 		case len(envelopes) > 0 || beat:
-			if t.SendMsg(packParcel(envelopes)) != nil {
+			if sendParcel(t, envelopes) != nil {
 				return
 			}
 			clear(envelopes)

@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/troupemq/troupe/messages"
+	"github.com/troupemq/troupe/messages/buffer"
 )
 
 func TestAnswersFindTheirRequestsInAnyOrder(t *testing.T) {
@@ -87,7 +88,7 @@ func TestTheDiallingSideDeliversOnlyToItsSenders(t *testing.T) {
 	p.broker.refused(1, messages.Error_UNAVAILABLE)
 	require.Empty(t, bystander.inbox)
 
-	refusal := streamOf(p.client.hub, p.remote).receiveRequest(header{target: member.Id, typeName: "actor.PoisonPill"}, nil)
+	refusal := streamOf(p.client.hub, p.remote).receiveRequest(header{target: member.Id, typeName: "actor.PoisonPill"}, new(buffer.Buffer))
 	require.Equal(t, messages.Error_NOT_SUPPORTED, refusal.Code)
 	p.roundTrip()
 }
@@ -122,9 +123,9 @@ func TestTheLargestPayloadCrossesBothWaysAndOneByteMoreIsRefused(t *testing.T) {
 	p := newPair(t)
 	records := make([]byte, 17<<20-5) // a tag and a length take five bytes
 	_, _ = rand.NewChaCha8([32]byte{}).Read(records)
-	buffer := bytes.Clone(records)
-	p.client.ask(p.remote, 1, &messages.Send{Records: buffer})
-	clear(buffer)
+	lent := bytes.Clone(records)
+	p.client.ask(p.remote, 1, &messages.Send{Records: lent})
+	clear(lent)
 	send, asker := expect[*messages.Send](p.broker)
 	require.True(t, bytes.Equal(records, send.Records))
 	p.broker.answer(asker, &messages.Pulled{Records: records})

@@ -10,14 +10,11 @@ import (
 	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
-	"google.golang.org/grpc"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/experimental"
-	grpcpeer "google.golang.org/grpc/peer"
-	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/troupemq/troupe/messages"
 	"github.com/troupemq/troupe/remote/internal/edge"
+	"github.com/troupemq/troupe/remote/link/internal/grpccall"
 )
 
 // Target is an actor that peers may address.
@@ -39,9 +36,6 @@ type Server struct {
 	credits  *edge.Credits
 	// openForwarder is nil unless ForwardWith has been called.
 	openForwarder edge.OpenForwarder
-	grpc          *grpc.Server
-	// incoming takes connections to gRPC.
-	incoming chan net.Conn
 	// These are closed in the course of a shutdown: draining as it begins, idle once
 	// only held pulls are unanswered, and stopping when the connections are closed.
 	draining, idle, stopping chan struct{}
@@ -66,40 +60,16 @@ func (h *Hub) NewServer(targets Targets, guard func(edge.Peer) edge.Caller) *Ser
 		targets:  maps.Clone(targets),
 		accepted: map[requestKind]bool{},
 		credits:  edge.NewCredits(h.limits.CreditLimits),
-		incoming: make(chan net.Conn),
 		draining: make(chan struct{}),
 		idle:     make(chan struct{}),
 		stopping: make(chan struct{}),
 		conns:    map[*servedConn]struct{}{},
-		grpc: grpc.NewServer(
-			grpc.ForceServerCodecV2(parcelCodec{}),
-			experimental.BufferPool(grpcPool{}),
-			grpc.MaxRecvMsgSize(maxParcelBytes),
-			grpc.MaxConcurrentStreams(1),
-			grpc.MaxHeaderListSize(16<<10),
-			grpc.StaticStreamWindowSize(windowBytes),
-			grpc.StaticConnWindowSize(windowBytes),
-			grpc.ReadBufferSize(readBufferBytes),
-			grpc.WriteBufferSize(writeBufferBytes),
-			grpc.WaitForHandlers(true),
-		),
 	}
 	for name, t := range targets {
 		for _, m := range t.Accepts {
 			s.accepted[requestKind{name, string(proto.MessageName(m))}] = true
 		}
 	}
-	s.grpc.RegisterService(&grpc.ServiceDesc{
-		ServiceName: serviceName,
-		Streams: []grpc.StreamDesc{{
-			StreamName:    streamName,
-			Handler:       func(_ any, t grpc.ServerStream) error { return s.serveStream(t) },
-			ServerStreams: true,
-			ClientStreams: true,
-		}},
-	}, nil)
-	// Serve fails only once the server has been stopped.
-	s.running.Go(func() { _ = s.grpc.Serve(connListener{s}) })
 
 	h.mu.Lock()
 	h.servers[s] = struct{}{}
@@ -118,11 +88,11 @@ func (s *Server) ForwardWith(open edge.OpenForwarder) { s.openForwarder = open }
 // first byte. It does not block, and after Shutdown it closes the connection.
 // session is nil unless the connection is the inside of a TLS session.
 func (s *Server) ServeConn(conn net.Conn, session *tls.ConnectionState) {
-	c := &servedConn{activityConn: activityConn{Conn: conn}, session: session, closed: make(chan struct{}), opened: make(chan struct{})}
+	c := newServedConn(conn, session)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.closed {
-		_ = conn.Close()
+		c.close()
 		return
 	}
 	s.conns[c] = struct{}{}
@@ -134,34 +104,38 @@ func (s *Server) ServeConn(conn net.Conn, session *tls.ConnectionState) {
 	})
 }
 
-// runConn hands a connection to gRPC, monitors its one stream, and closes it afterwards.
+// runConn serves a connection's one stream, and closes it afterwards.
 func (s *Server) runConn(c *servedConn) {
 	limits := &s.hub.limits
-	select {
-	case s.incoming <- c:
-	case <-c.closed:
-	}
-	select {
-	case <-c.opened:
-	case <-c.closed:
-	case <-time.After(limits.handshake):
-	}
-	s.mu.Lock()
-	c.used = true
-	link := c.stream
-	s.mu.Unlock()
+	tooLate := time.AfterFunc(limits.handshake, c.close)
+	link, token := s.handshake(c)
 	if link == nil {
-		_ = c.Close()
+		c.call.Linger()
+		tooLate.Stop()
+		c.close()
 		return
 	}
+	tooLate.Stop()
 	defer s.hub.forget(link)
 
+	s.running.Go(func() {
+		link.read(c.call)
+		c.call.Linger()
+		c.close()
+	})
+	s.running.Go(func() {
+		if sendToken(c.call, token) == nil {
+			link.write(c.call)
+		}
+		link.end(errEnded)
+		_ = c.call.End(grpccall.OK, "") // if that fails, the connection has ended
+	})
 	link.monitor(&c.activityConn)
 	// The peer closes first, since closing here could discard answers it has not read.
 	select {
-	case <-c.closed:
+	case <-c.ctx.Done():
 	case <-time.After(limits.flush):
-		_ = c.Close()
+		c.close()
 	}
 	// The stream's address must resolve until its Sends have returned their credit.
 	for link.hasInbound() {
@@ -174,37 +148,33 @@ func (s *Server) runConn(c *servedConn) {
 	}
 }
 
-func (s *Server) serveStream(t grpc.ServerStream) error {
-	from, _ := grpcpeer.FromContext(t.Context())
-	conn := from.Addr.(connAddr).conn
-	caller, token, err := s.identify(t, conn)
+// handshake waits for the peer's call, and returns its stream with the token that opens it. The stream is nil after a failure.
+func (s *Server) handshake(c *servedConn) (_ *stream, token []byte) {
+	metadata, err := c.call.Accept(method)
 	if err != nil {
-		return err
+		c.close()
+		return nil, nil
 	}
-	link, err := s.open(t.Context(), conn, caller)
-	if err != nil {
-		return err
+	caller, token, refusal := s.identify(c, metadata)
+	if refusal == nil {
+		if link := s.open(c, caller); link != nil {
+			return link, token
+		}
+		refusal = shuttingDown()
 	}
-	if err := sendToken(t, token); err != nil {
-		link.abort(plainError(err))
-		return err
-	}
-	// The reader is released when this handler returns.
-	s.running.Go(func() { link.read(t) })
-	link.write(t)
-	link.end(errEnded)
-	return nil
+	_ = c.call.End(grpccall.Unavailable, refusal.Text) // the connection ends anyway
+	return nil, nil
 }
 
 // identify challenges the peer and finds its caller. It has only the time that a
 // connection has to open its stream.
-func (s *Server) identify(t grpc.ServerStream, c *servedConn) (_ edge.Caller, token []byte, _ error) {
+func (s *Server) identify(c *servedConn, metadata grpccall.Metadata) (_ edge.Caller, token []byte, _ *messages.Error) {
 	if s.guard == nil {
 		return nil, nil, nil
 	}
-	peer, token, err := s.hub.credentials.challenge(t, c.session)
+	peer, token, err := s.hub.credentials.challenge(c.call, metadata, c.session)
 	if err != nil {
-		return nil, nil, err
+		return nil, nil, messages.AsError(err)
 	}
 	address, _ := netip.ParseAddrPort(c.RemoteAddr().String())
 	peer.Address = address.Addr()
@@ -212,32 +182,25 @@ func (s *Server) identify(t grpc.ServerStream, c *servedConn) (_ edge.Caller, to
 	wait, refusal := caller.PaceOpening()
 	select {
 	case <-time.After(wait):
-	case <-t.Context().Done():
-		return nil, nil, t.Context().Err()
+		return caller, token, refusal
+	case <-c.ctx.Done():
+		return nil, nil, messages.AsError(errEnded)
 	}
-	if refusal != nil {
-		return nil, nil, status.Error(codes.Unavailable, refusal.Text)
-	}
-	return caller, token, nil
 }
 
-func (s *Server) open(ctx context.Context, c *servedConn, caller edge.Caller) (*stream, error) {
+// open makes the connection's stream. It returns nil if the server is closed.
+func (s *Server) open(c *servedConn, caller edge.Caller) *stream {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.closed {
-		return nil, status.Error(codes.Unavailable, shuttingDown().Text)
+		return nil
 	}
-	if c.used {
-		return nil, status.Error(codes.FailedPrecondition, "a connection carries one link only")
-	}
-	link := newStream(ctx, s.hub, c.RemoteAddr().String(), func() { _ = c.Close() })
-	link.serveFor(s, caller)
+	c.stream = newStream(c.ctx, s.hub, c.RemoteAddr().String(), c.close)
+	c.stream.serveFor(s, caller)
 	s.hub.mu.Lock()
-	s.hub.register(link)
-	s.hub.mu.Unlock()
-	c.stream, c.used = link, true
-	close(c.opened)
-	return link, nil
+	defer s.hub.mu.Unlock()
+	s.hub.register(c.stream)
+	return c.stream
 }
 
 // Shutdown refuses new requests as UNAVAILABLE and waits, until ctx ends, for
@@ -261,7 +224,7 @@ func (s *Server) stop(ctx context.Context) {
 		conns := s.refuseAll()
 		for _, c := range conns {
 			if c.stream == nil {
-				_ = c.Close()
+				c.close()
 				continue
 			}
 			c.stream.refuseHeldPulls()
@@ -269,13 +232,12 @@ func (s *Server) stop(ctx context.Context) {
 		}
 		for _, c := range conns {
 			select {
-			case <-c.closed:
+			case <-c.ctx.Done():
 			case <-ctx.Done():
-				_ = c.Close()
+				c.close()
 			}
 		}
 		close(s.stopping)
-		s.grpc.Stop()
 		s.running.Wait()
 
 		s.hub.mu.Lock()
@@ -284,43 +246,26 @@ func (s *Server) stop(ctx context.Context) {
 	})
 }
 
-// servedConn is a connection that gRPC has been given.
+// servedConn is a connection that the server has been given.
 type servedConn struct {
 	activityConn
-	session        *tls.ConnectionState
-	opened, closed chan struct{}
-	closeOnce      sync.Once
-
-	// Guarded by the server's lock.
+	session *tls.ConnectionState
+	call    *grpccall.Call
+	// ctx ends when the connection is closed.
+	ctx    context.Context
+	cancel context.CancelFunc
+	// stream is guarded by the server's lock. It is nil until the handshake is over.
 	stream *stream
-	used   bool // it has had its one stream, or its time to open one
 }
 
-func (c *servedConn) Close() error {
-	c.closeOnce.Do(func() { close(c.closed) })
-	return c.Conn.Close()
+func newServedConn(conn net.Conn, session *tls.ConnectionState) *servedConn {
+	c := &servedConn{activityConn: activityConn{Conn: conn}, session: session}
+	c.call = grpccall.NewServing(&c.activityConn)
+	c.ctx, c.cancel = context.WithCancel(context.Background())
+	return c
 }
 
-// RemoteAddr returns an address that leads back to the connection, since that is
-// all that gRPC shows of it to a handler.
-func (c *servedConn) RemoteAddr() net.Addr { return connAddr{c.Conn.RemoteAddr(), c} }
-
-type connAddr struct {
-	net.Addr
-	conn *servedConn
+func (c *servedConn) close() {
+	c.cancel()
+	c.call.Close()
 }
-
-// connListener is the net.Listener through which gRPC gets its connections. It ends with its server.
-type connListener struct{ server *Server }
-
-func (l connListener) Accept() (net.Conn, error) {
-	select {
-	case conn := <-l.server.incoming:
-		return conn, nil
-	case <-l.server.stopping:
-		return nil, net.ErrClosed
-	}
-}
-
-func (connListener) Close() error   { return nil }
-func (connListener) Addr() net.Addr { return &net.TCPAddr{} }

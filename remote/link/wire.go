@@ -1,24 +1,22 @@
 package link
 
 import (
+	"encoding/binary"
 	"errors"
-	"strings"
+	"fmt"
+	"io"
 
-	"google.golang.org/grpc/mem"
 	"google.golang.org/protobuf/encoding/protowire"
-	"google.golang.org/protobuf/proto"
-	"google.golang.org/protobuf/reflect/protoreflect"
-	"google.golang.org/protobuf/reflect/protoregistry"
 
 	"github.com/troupemq/troupe/messages"
 	"github.com/troupemq/troupe/messages/buffer"
 )
 
-const (
-	serviceName = "troupe.v1.Link"
-	streamName  = "Open"
-	typePrefix  = "troupe.v1."
-)
+// method is the gRPC method of link.proto.
+const method = "/troupe.v1.Link/Open"
+
+// copyBelowBytes is the size under which copying a payload costs less than another slice in a write.
+const copyBelowBytes = 2 << 10
 
 // The field numbers of link.proto. Parcels are written and read by hand because
 // the generated code would copy every payload once more in each direction.
@@ -53,11 +51,11 @@ type header struct {
 // envelope is an encoded message, or a part of one. It owns its payload.
 type envelope struct {
 	header
-	payload mem.Buffer
+	payload payload
 }
 
 func (e envelope) size() int64 {
-	return int64(entryBytes + len(e.target) + len(e.sender) + e.payload.Len())
+	return int64(entryBytes + len(e.target) + len(e.sender) + e.payload.len())
 }
 
 func (h *header) append(dst []byte) []byte {
@@ -83,72 +81,163 @@ func (h *header) append(dst []byte) []byte {
 	return dst
 }
 
-// packParcel encodes a messages.Parcel, which takes over the payloads. Small ones
-// are copied, and the rest are passed on as they are.
-func packParcel(envelopes []envelope) mem.BufferSlice {
-	var parcel mem.BufferSlice
+// transport is either end of the gRPC call. Next begins a parcel, which is then read.
+type transport interface {
+	Send(pieces ...[]byte) error
+	Next() (length int, err error)
+	io.Reader
+	io.ByteReader
+}
+
+// sendParcel writes a messages.Parcel, and releases the payloads. Only small ones are copied.
+func sendParcel(t transport, envelopes []envelope) error {
 	var scratch [128]byte
-	run := make([]byte, 0, len(scratch)*len(envelopes))
-	for _, e := range envelopes {
+	copied := buffer.Get(copiedBytes(envelopes))
+	defer copied.Release()
+	pieces := make([][]byte, 0, 8)
+	run := copied.Bytes
+	for i := range envelopes {
+		e := &envelopes[i]
 		head := protowire.AppendTag(e.append(scratch[:0]), fieldPayload, protowire.BytesType)
-		head = protowire.AppendVarint(head, uint64(e.payload.Len()))
+		head = protowire.AppendVarint(head, uint64(e.payload.len()))
 		run = protowire.AppendTag(run, fieldEnvelopes, protowire.BytesType)
-		run = append(protowire.AppendVarint(run, uint64(len(head)+e.payload.Len())), head...)
-		if mem.IsBelowBufferPoolingThreshold(e.payload.Len()) {
-			run = append(run, e.payload.ReadOnlyData()...)
-			e.payload.Free()
-			continue
-		}
-		parcel = append(parcel, mem.SliceBuffer(run), e.payload)
-		run = run[len(run):]
-	}
-	if len(run) > 0 {
-		parcel = append(parcel, mem.SliceBuffer(run))
-	}
-	return parcel
-}
-
-// unpackParcel visits the envelopes of a messages.Parcel. Payloads point into it.
-func unpackParcel(parcel []byte, visit func(header, []byte)) error {
-	return eachField(parcel, func(field protowire.Number, _ uint64, encoded []byte) error {
-		if field != fieldEnvelopes {
-			return nil
-		}
-		var h header
-		var payload []byte
-		err := eachField(encoded, func(field protowire.Number, number uint64, bytes []byte) error {
-			switch field {
-			case fieldTarget:
-				h.target = string(bytes)
-			case fieldSender:
-				h.sender = string(bytes)
-			case fieldRequestID:
-				h.requestID = number
-			case fieldReply:
-				h.reply = number != 0
-			case fieldType:
-				h.typeName = string(bytes)
-			case fieldPayload:
-				payload = bytes
-			case fieldPart:
-				h.part = messages.Envelope_Part(number)
-			case fieldClientAddress:
-				h.client.address = string(bytes)
-			case fieldClientAccessKey:
-				h.client.accessKey = string(bytes)
-			case fieldClientProof:
-				h.client.proof = string(bytes)
+		run = append(protowire.AppendVarint(run, uint64(len(head)+e.payload.len())), head...)
+		for _, piece := range [][]byte{e.payload.fields.Bytes, e.payload.records.Bytes} {
+			if len(piece) < copyBelowBytes {
+				run = append(run, piece...)
+			} else {
+				pieces, run = append(pieces, run, piece), run[len(run):]
 			}
-			return nil
-		})
-		if err == nil {
-			visit(h, payload)
 		}
-		return err
-	})
+	}
+	err := t.Send(append(pieces, run)...)
+	for i := range envelopes {
+		envelopes[i].payload.release()
+	}
+	return err
 }
 
-func eachField(rest []byte, visit func(field protowire.Number, number uint64, bytes []byte) error) error {
+// copiedBytes is about how much of a parcel sendParcel copies.
+func copiedBytes(envelopes []envelope) (bytes int) {
+	for i := range envelopes {
+		bytes += entryBytes + min(envelopes[i].payload.len(), copyBelowBytes)
+	}
+	return bytes
+}
+
+// parcelReader reads each envelope into a buffer of its own, which its message can then keep.
+type parcelReader struct {
+	transport
+	// left is what is unread of the current parcel.
+	left    int
+	payload buffer.Buffer
+}
+
+// readParcel visits the envelopes of the next messages.Parcel. It releases a payload that its visit has not taken.
+func (r *parcelReader) readParcel(visit func(header, *buffer.Buffer)) (err error) {
+	r.left, err = r.Next()
+	if errors.Is(err, io.EOF) {
+		return errPeerClosed
+	}
+	if err != nil {
+		return err
+	}
+	if r.left < 0 || r.left > maxParcelBytes {
+		return fmt.Errorf("a parcel of %d bytes is over the link's limit of %d", uint32(r.left), maxParcelBytes)
+	}
+	for r.left > 0 && err == nil {
+		err = r.readField(visit)
+	}
+	return err
+}
+
+// readField reads one field of a parcel, and passes over any but an envelope.
+func (r *parcelReader) readField(visit func(header, *buffer.Buffer)) error {
+	tag, err := binary.ReadUvarint(r)
+	if err != nil {
+		return err
+	}
+	field, kind := protowire.DecodeTag(tag)
+	length, err := r.readLength(kind)
+	if err != nil {
+		return err
+	}
+	if field < protowire.MinValidNumber || length > uint64(r.left) {
+		return errBadParcel
+	}
+	r.left -= int(length)
+	r.payload = buffer.Get(int(length))
+	defer r.payload.Release()
+	encoded := r.payload.Bytes[:length]
+	if _, err := io.ReadFull(r.transport, encoded); err != nil {
+		return err
+	}
+	if field != fieldEnvelopes || kind != protowire.BytesType {
+		return nil
+	}
+	var h header
+	h, r.payload.Bytes, err = unpackEnvelope(encoded)
+	if err == nil {
+		visit(h, &r.payload)
+	}
+	return err
+}
+
+// readLength returns how many bytes of a field's value are still to be read.
+func (r *parcelReader) readLength(kind protowire.Type) (uint64, error) {
+	switch kind {
+	case protowire.BytesType:
+		return binary.ReadUvarint(r)
+	case protowire.VarintType:
+		_, err := binary.ReadUvarint(r)
+		return 0, err
+	case protowire.Fixed32Type:
+		return 4, nil
+	case protowire.Fixed64Type:
+		return 8, nil
+	}
+	return 0, errBadParcel
+}
+
+// ReadByte reads within the current parcel.
+func (r *parcelReader) ReadByte() (byte, error) {
+	if r.left == 0 {
+		return 0, errBadParcel
+	}
+	r.left--
+	return r.transport.ReadByte()
+}
+
+// unpackEnvelope decodes a messages.Envelope. The payload points into it.
+func unpackEnvelope(encoded []byte) (h header, payload []byte, err error) {
+	err = eachField(encoded, func(field protowire.Number, number uint64, bytes []byte) {
+		switch field {
+		case fieldTarget:
+			h.target = string(bytes)
+		case fieldSender:
+			h.sender = string(bytes)
+		case fieldRequestID:
+			h.requestID = number
+		case fieldReply:
+			h.reply = number != 0
+		case fieldType:
+			h.typeName = string(bytes)
+		case fieldPayload:
+			payload = bytes
+		case fieldPart:
+			h.part = messages.Envelope_Part(number)
+		case fieldClientAddress:
+			h.client.address = string(bytes)
+		case fieldClientAccessKey:
+			h.client.accessKey = string(bytes)
+		case fieldClientProof:
+			h.client.proof = string(bytes)
+		}
+	})
+	return h, payload, err
+}
+
+func eachField(rest []byte, visit func(field protowire.Number, number uint64, bytes []byte)) error {
 	for len(rest) > 0 {
 		field, kind, n := protowire.ConsumeTag(rest)
 		if n < 0 {
@@ -169,68 +258,7 @@ func eachField(rest []byte, visit func(field protowire.Number, number uint64, by
 			return errBadParcel
 		}
 		rest = rest[n:]
-		if err := visit(field, number, bytes); err != nil {
-			return err
-		}
+		visit(field, number, bytes)
 	}
-	return nil
-}
-
-// encode copies a message into an envelope, so the sender's buffers are free at once.
-func encode(message any) (envelope, *messages.Error) {
-	m, ok := message.(proto.Message)
-	if !ok || !strings.HasPrefix(string(proto.MessageName(m)), typePrefix) {
-		return envelope{}, messages.Errorf(messages.Error_NOT_SUPPORTED, "a %T cannot cross a link", message)
-	}
-	name, size := string(proto.MessageName(m)), proto.Size(m)
-	if size > maxPayloadBytes {
-		return envelope{}, tooLarge(name)
-	}
-	payload := grpcPool{}.Get(size)
-	encoded, err := proto.MarshalOptions{UseCachedSize: true}.MarshalAppend((*payload)[:0], m)
-	if err != nil {
-		return envelope{}, messages.Errorf(messages.Error_BAD_REQUEST, "cannot encode a %s: %v", name, err)
-	}
-	*payload = encoded
-	return envelope{header{typeName: name}, mem.NewBuffer(payload, grpcPool{})}, nil
-}
-
-// grpcPool is the one pool, but for the small buffers that gRPC never gives back.
-type grpcPool struct{ buffer.Pool }
-
-func (p grpcPool) Get(length int) *[]byte {
-	if mem.IsBelowBufferPoolingThreshold(length) {
-		return new(make([]byte, length))
-	}
-	return p.Pool.Get(length)
-}
-
-// decode makes one of Troupe's messages, which shares no memory with the payload.
-func decode(typeName string, payload []byte) (proto.Message, *messages.Error) {
-	kind, err := protoregistry.GlobalTypes.FindMessageByName(protoreflect.FullName(typeName))
-	if err != nil || !strings.HasPrefix(typeName, typePrefix) {
-		return nil, messages.Errorf(messages.Error_NOT_SUPPORTED, "the message type %.80q is not supported", typeName)
-	}
-	m := kind.New().Interface()
-	if err := proto.Unmarshal(payload, m); err != nil {
-		return nil, messages.Errorf(messages.Error_BAD_REQUEST, "cannot decode a %s: %v", typeName, err)
-	}
-	return m, nil
-}
-
-func tooLarge(typeName string) *messages.Error {
-	return messages.Errorf(messages.Error_BAD_REQUEST, "a message of type %.80q is over the link's limit of %d bytes", typeName, maxPayloadBytes)
-}
-
-// parcelCodec has gRPC send a mem.BufferSlice and receive into a *mem.Buffer,
-// which the receiver frees.
-type parcelCodec struct{}
-
-func (parcelCodec) Name() string { return "proto" }
-
-func (parcelCodec) Marshal(v any) (mem.BufferSlice, error) { return v.(mem.BufferSlice), nil }
-
-func (parcelCodec) Unmarshal(data mem.BufferSlice, v any) error {
-	*v.(*mem.Buffer) = data.MaterializeToBuffer(grpcPool{})
 	return nil
 }

@@ -1,6 +1,7 @@
 package link
 
 import (
+	"bytes"
 	"context"
 	"encoding/hex"
 	"io"
@@ -10,11 +11,11 @@ import (
 	"github.com/asynkron/protoactor-go/actor"
 	"github.com/stretchr/testify/require"
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/mem"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/troupemq/troupe/messages"
+	"github.com/troupemq/troupe/messages/buffer"
 )
 
 func refusalIn(t testing.TB, e *messages.Envelope) *messages.Error {
@@ -26,12 +27,18 @@ func refusalIn(t testing.TB, e *messages.Envelope) *messages.Error {
 	return &refusal
 }
 
+func packed(t testing.TB, envelopes ...envelope) []byte {
+	wire, _ := newWire()
+	require.NoError(t, sendParcel(wire, envelopes))
+	return wire.sent[0]
+}
+
 func TestAParcelHasTheDocumentedBytes(t *testing.T) {
 	e, refusal := encode(&messages.GetRoute{Topic: "t"})
 	require.Nil(t, refusal)
 	e.target, e.sender, e.requestID = RegistryTarget, "$1", 1
 	require.Equal(t, "0a29"+"0a087265676973747279"+"12022431"+"1801"+"2a1274726f7570652e76312e476574526f757465"+"32030a0174",
-		hex.EncodeToString(packParcel([]envelope{e}).Materialize()))
+		hex.EncodeToString(packed(t, e)))
 }
 
 func TestBadEnvelopesAreAnsweredAndTheStreamLivesOn(t *testing.T) {
@@ -170,12 +177,15 @@ func FuzzParcel(f *testing.F) {
 
 		var asked, answers []uint64
 		var read []envelope
-		err := unpackParcel(parcel, func(h header, payload []byte) {
+		wire, _ := newWire()
+		wire.in <- parcel
+		parcels := parcelReader{transport: wire}
+		err := parcels.readParcel(func(h header, encoded *buffer.Buffer) {
 			if h.requestID != 0 && !h.reply && h.part != messages.Envelope_MORE {
 				asked = append(asked, h.requestID)
 			}
-			read = append(read, envelope{h, mem.SliceBuffer(payload)})
-			s.receive(h, payload)
+			read = append(read, envelope{h, payload{fields: buffer.Buffer{Bytes: bytes.Clone(encoded.Bytes)}}})
+			s.receive(h, encoded)
 		})
 		for s.out.backlog.Bytes() > 0 {
 			for _, e := range s.out.take(nil) {
@@ -195,7 +205,7 @@ func FuzzParcel(f *testing.F) {
 		require.NoError(t, proto.UnmarshalOptions{DiscardUnknown: true}.Unmarshal(parcel, &want))
 		if size == proto.Size(&want) {
 			require.NoError(t, err)
-			require.NoError(t, proto.Unmarshal(packParcel(read).Materialize(), &got))
+			require.NoError(t, proto.Unmarshal(packed(t, read...), &got))
 			require.True(t, proto.Equal(&want, &got))
 		}
 	})

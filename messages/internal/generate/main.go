@@ -96,9 +96,9 @@ func generate(request *pluginpb.CodeGeneratorRequest) error {
 	return nil
 }
 
-var endOfPulled = regexp.MustCompile(`(type Pulled struct \{[^}]*)\}`)
+var endOfOwner = regexp.MustCompile(`(type (?:Pulled|Send) struct \{[^}]*)\}`)
 
-// addGoFields gives Pulled a field that is no part of its protobuf: the buffer that it owns.
+// addGoFields gives Pulled and Send a field that is no part of their protobuf: the buffer that they own.
 func addGoFields(source string) []byte {
-	return endOfPulled.ReplaceAll([]byte(source), []byte("$1\n\tpooled pooledRecords\n}"))
+	return endOfOwner.ReplaceAll([]byte(source), []byte("$1\n\tpooled pooledRecords\n}"))
 }
