@@ -25,6 +25,8 @@ type Selection struct {
 	MaxBytes int
 	// Filter may be nil.
 	Filter Filter
+	// Stop may be nil. It is asked after each message that the filter has seen, and ends the read there.
+	Stop func() bool
 	// Host goes into each record as its store host.
 	Host netip.AddrPort
 }
@@ -44,7 +46,8 @@ func (q *Queue) Read(s Selection) (records buffer.Buffer, count int, next int64,
 	next, scannedBytes, ids := s.Offset, 0, q.shared.Jumps()
 	end := min(q.End(), q.holes.advance(s.Offset, maxScanEntries))
 	var entries []byte
-	for ; next < end && count < s.MaxMessages && scannedBytes < maxScanBytes; next, entries = next+1, entries[EntryBytes:] {
+	stopped := false
+	for ; next < end && count < s.MaxMessages && scannedBytes < maxScanBytes && !stopped; next, entries = next+1, entries[EntryBytes:] {
 		if len(entries) == 0 {
 			next = q.holes.next(next)
 			if next >= end {
@@ -76,7 +79,9 @@ func (q *Queue) Read(s Selection) (records buffer.Buffer, count int, next int64,
 		if err != nil {
 			return buffer.Buffer{}, 0, 0, err
 		}
-		if record == nil || s.Filter != nil && !s.Filter.Matches(record) {
+		wanted := record != nil && (s.Filter == nil || s.Filter.Matches(record))
+		stopped = s.Stop != nil && s.Stop()
+		if !wanted {
 			scannedBytes += int(e.size)
 			continue
 		}
@@ -89,6 +94,9 @@ func (q *Queue) Read(s Selection) (records buffer.Buffer, count int, next int64,
 	}
 	return records, count, next, nil
 }
+
+// Count is how many messages the queue has from one offset up to another.
+func (q *Queue) Count(from, to int64) int64 { return q.holes.count(from, to) }
 
 // prefetch has the reader gather the messages that a selection is likely to take.
 func (q *Queue) prefetch(reader *commitlog.Reader, offset int64, entries []byte, s Selection) {

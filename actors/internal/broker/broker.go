@@ -57,7 +57,7 @@ func New(system *actor.ActorSystem, config Config) (*actor.Props, actor.Process)
 		router: &router{system: system, view: config.View, persistence: config.Persistence,
 			admin: child("admin"), assigner: child("assigner"), lookup: child("lookup"), pops: child("pops"),
 			producers: child("producers"), retries: child("retries"), subscribers: child("subscribers")},
-		queues:  queue.NewShared(config.View, config.Log, child("subscribers")),
+		queues:  queue.NewShared(config.View, config.Log, child("subscribers"), actorkit.RuntimeOf(system).Clock),
 		unsaved: map[string]*messages.Group{},
 		leads:   config.View.Leadership().Leader,
 	}

@@ -16,6 +16,8 @@ type Filter interface {
 	// MayMatch is false only if no message with this tag hash matches.
 	MayMatch(tagHash int32) bool
 	Matches(messages.Record) bool
+	// Conditions counts the SQL92 conditions that Matches may evaluate.
+	Conditions() int
 }
 
 // Compile returns nil for a subscription that wants everything.

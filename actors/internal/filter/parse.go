@@ -37,7 +37,7 @@ func compileSQL(expression string) (Filter, *messages.Error) {
 	if p.err != nil {
 		return nil, p.err
 	}
-	return &sql{root, p.slots}, nil
+	return &sql{root, p.slots, root.countConditions()}, nil
 }
 
 // fail notes a fault at a byte of the expression, unless there is an earlier one.

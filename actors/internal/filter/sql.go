@@ -15,7 +15,8 @@ import (
 type sql struct {
 	root *node
 	// slots numbers the properties that the filter names.
-	slots map[string]int
+	slots      map[string]int
+	conditions int
 }
 
 const usualProperties = 16

@@ -69,6 +69,7 @@ type line struct {
 type poll struct {
 	*messages.Pop
 	line    *line
+	asker   *actor.PID
 	session actorkit.Session
 	answer  func(proto.Message)
 	until   time.Time
@@ -148,7 +149,7 @@ func (d *dispatcher) begin(msg *messages.Pop) {
 	d.noteInUse(l)
 	msg.Subscription = l.compiled.Subscription
 	hold := time.Duration(min(max(msg.HoldMs, 0), maxHold.Milliseconds())) * time.Millisecond
-	p := &poll{Pop: msg, line: l, session: actorkit.SessionOf(d.ctx.Sender()), answer: d.replies.Defer(d.ctx), until: d.ctx.Now().Add(hold)}
+	p := &poll{Pop: msg, line: l, asker: d.ctx.Sender(), session: actorkit.SessionOf(d.ctx.Sender()), answer: d.replies.Defer(d.ctx), until: d.ctx.Now().Add(hold)}
 	if repeating := d.repeat(p); !repeating {
 		d.resume(p, len(l.polls))
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/troupemq/troupe/actors/internal/filter"
 	"github.com/troupemq/troupe/messages"
 	"github.com/troupemq/troupe/messages/local"
+	"github.com/troupemq/troupe/messages/rpc"
 )
 
 // This file divides a poll among the queues that have messages. They are all asked at once,
@@ -101,6 +102,10 @@ type share struct {
 
 // try answers a poll, or begins to take its messages. It returns false if the poll must wait.
 func (d *dispatcher) try(p *poll) (served bool) {
+	if !rpc.Awaits(d.ctx.ActorSystem(), p.asker) { // it would read, and claim, messages that nobody gets
+		d.answerEmpty(p)
+		return true
+	}
 	topic, refusal := d.readable(p.Pop)
 	if refusal != nil {
 		p.answer(refusal)

@@ -2,6 +2,7 @@ package queue
 
 import (
 	"cmp"
+	"slices"
 	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
@@ -36,9 +37,11 @@ const (
 
 // pull is a Pull that has been checked. Its offset moves on past what does not match.
 type pull struct {
-	asker     *actor.PID
-	group     string
+	asker *actor.PID
+	group string
+	// selection has no filter. Each read meters the pull's own, which may be nil.
 	selection consumequeue.Selection
+	filter    filter.Filter
 	askedFor  int64
 	resumes   bool
 	until     time.Time
@@ -49,7 +52,12 @@ type pull struct {
 	slow        bool
 	// endConfirmed: the queue has had every message that another replica may have served before this pull came.
 	endConfirmed bool
+	// filterCost is that of its slices so far, and readBy is when the last of them must begin.
+	filterCost time.Duration
+	readBy     time.Time
 }
+
+func (p *pull) reader() reader { return reader{actorkit.SessionOf(p.asker), p.group} }
 
 // onPull checks a pull, and then answers or holds it. guided is nil unless it has come through its group.
 func (q *queue) onPull(asker *actor.PID, msg *messages.Pull, guided *local.GuidedPull) {
@@ -71,9 +79,9 @@ func (q *queue) onPull(asker *actor.PID, msg *messages.Pull, guided *local.Guide
 		Offset:      msg.Offset,
 		MaxMessages: int(min(max(msg.MaxMessages, 1), maxPullMessages)),
 		MaxBytes:    int(min(cmp.Or(max(msg.MaxBytes, 0), defaultPullBytes), maxPullBytes)),
-		Filter:      filter.Narrow(q.filter(asker, msg, subscription, settings), guided.GetNarrowing()),
 		Host:        settings.Host(),
 	}, costBytes: heldPullBytes + filterGrowth*int64(len(msg.Subscription.GetExpression()))}
+	p.filter = filter.Narrow(q.filter(asker, msg, subscription, settings), guided.GetNarrowing())
 	if group := q.View.Groups.Get(msg.Group); group != nil {
 		group.Meters.NotePull(q.id, actorkit.SessionOf(asker), p.until)
 	}
@@ -130,7 +138,7 @@ func (q *queue) try(p *pull) {
 	case offset > end:
 		q.reply(p, &messages.Pulled{Status: messages.Pulled_OFFSET_OVERFLOW_BADLY, NextOffset: end})
 	default:
-		q.start(&read{asker: p.asker, slow: end-offset > tailMessages, run: p.read, then: p.deliver})
+		q.read(p, offset)
 	}
 }
 
@@ -160,31 +168,6 @@ func (q *queue) tryConfirmed(p *pull) {
 	p.endConfirmed = false // should it be held, for the next time
 }
 
-// read copies the pull's messages out of the log. It may run outside the actor.
-func (p *pull) read(entries *consumequeue.Queue) (proto.Message, error) {
-	selection := p.selection
-	selection.Offset = max(selection.Offset, entries.Start()) // retention may have passed while the read waited
-	records, count, next, err := entries.Read(selection)
-	found := readResult{Pulled: &messages.Pulled{NextOffset: next}, count: count}
-	found.SetRecords(records)
-	if count == 0 {
-		found.Status = messages.Pulled_NO_MATCHED_MESSAGE
-	}
-	if err == nil && p.recentBytes != nil && next < entries.End() {
-		behind, unknown := entries.BytesBehind(next) // the next pull will meet a bad entry, and repair it
-		found.slow = unknown == nil && behind > *p.recentBytes
-	}
-	return found, err
-}
-
-// readResult is a reply with the number of its records.
-type readResult struct {
-	*messages.Pulled
-	count int
-	// slow: the reader is further behind than memory holds.
-	slow bool
-}
-
 // deliver answers a pull with what was read. One that was held, and has found only other tags,
 // is held again. One that finds only those as it arrives is told so at once, as RocketMQ does.
 func (p *pull) deliver(q *queue, result proto.Message) {
@@ -196,14 +179,21 @@ func (p *pull) deliver(q *queue, result proto.Message) {
 	if group := q.View.Groups.Get(p.group); group != nil && found.count > 0 {
 		group.Meters.AddPulled(q.topic, found.count, len(found.Records))
 	}
-	nothingYet := len(found.Records) == 0 && found.NextOffset == q.entries.End()
-	if nothingYet && p.wasHeld && q.ctx.Now().Before(p.until) {
-		p.selection.Offset = found.NextOffset
-		q.hold(p)
-		return
+	now := q.ctx.Now()
+	if q.lanes.waitersComeFirst(now) {
+		q.tally.addRead(p.reader(), found.passed)
 	}
-	p.slow = found.slow
-	q.reply(p, found.Pulled)
+	switch {
+	case found.count == 0 && found.interrupted && !found.reachedEnd:
+		p.selection.Offset, p.filterCost = found.NextOffset, p.filterCost+found.filterCost
+		q.read(p, found.NextOffset)
+	case found.count == 0 && found.reachedEnd && p.wasHeld && now.Before(p.until):
+		p.selection.Offset, p.filterCost = found.NextOffset, 0
+		q.try(p)
+	default:
+		p.slow = found.slow
+		q.reply(p, found.Pulled)
+	}
 }
 
 // reply answers a pull, with the queue's bounds and the broker that its reader should ask next.
@@ -225,7 +215,7 @@ func (q *queue) filter(asker *actor.PID, msg *messages.Pull, subscription *view.
 	case !settings.FilterRetries && subscription.IsSQL():
 		return nil
 	case settings.FilterRetries && settings.PropertyFilter && subscription.Filter == nil && msg.Group != "":
-		return byOrigin{q.View.Groups.Get(msg.Group).Live.Subscriptions(), actorkit.SessionOf(asker)}
+		return newByOrigin(q.View.Groups.Get(msg.Group).Live.Subscriptions(), actorkit.SessionOf(asker))
 	}
 	return subscription.Filter
 }
@@ -234,9 +224,23 @@ func (q *queue) filter(asker *actor.PID, msg *messages.Pull, subscription *view.
 type byOrigin struct {
 	subscriptions *view.Subscriptions
 	reader        actorkit.Session
+	conditions    int
+}
+
+func newByOrigin(subscriptions *view.Subscriptions, reader actorkit.Session) byOrigin {
+	f := byOrigin{subscriptions: subscriptions, reader: reader}
+	for _, origin := range subscriptions.ByTopic(reader) {
+		if origin.Filter != nil {
+			f.conditions = max(f.conditions, origin.Filter.Conditions())
+		}
+	}
+	return f
 }
 
 func (byOrigin) MayMatch(int32) bool { return true }
+
+// Conditions counts those of the reader's costliest filter.
+func (f byOrigin) Conditions() int { return f.conditions }
 
 func (f byOrigin) Matches(record messages.Record) bool {
 	origin := f.subscriptions.Of(f.reader, string(record.Properties().Get(messages.PropertyRetryTopic)))
@@ -292,6 +296,22 @@ func (q *queue) wake() {
 		q.heldBytes.Add(-q.held[0].costBytes)
 		q.held[0], q.held = nil, q.held[1:]
 	}
+}
+
+// release ends the waits of a group's pulls. One that is being read might otherwise be held again.
+func (q *queue) release(group string) {
+	pulls := slices.Clone(q.held)
+	for _, r := range q.interruptibleReads() {
+		if r.pull != nil {
+			pulls = append(pulls, r.pull)
+		}
+	}
+	for _, p := range pulls {
+		if p.group == group {
+			p.until = time.Time{}
+		}
+	}
+	q.wake()
 }
 
 func (q *queue) refuseHeld(refusal *messages.Error) {

@@ -1,8 +1,10 @@
 // Package queue is the actor of one topic-queue. It serves pulls from the queue's consume queue
-// and the log, and holds those that must wait (pull.go, read.go). It also says where a group starts (start.go).
+// and the log, and holds those that must wait (pull.go, scan.go, read.go), each within its share of the machine (share.go).
+// It also says where a group starts (start.go).
 package queue
 
 import (
+	"container/list"
 	"errors"
 	"log/slog"
 	"slices"
@@ -15,6 +17,7 @@ import (
 	"github.com/troupemq/troupe/actors/internal/actorkit"
 	"github.com/troupemq/troupe/actors/internal/catalog"
 	"github.com/troupemq/troupe/actors/internal/view"
+	"github.com/troupemq/troupe/actors/runtime"
 	"github.com/troupemq/troupe/messages"
 	"github.com/troupemq/troupe/messages/local"
 	"github.com/troupemq/troupe/storage/commitlog"
@@ -30,15 +33,14 @@ type Shared struct {
 	Log  *slog.Logger
 	// Subscribers takes FindSubscriber.
 	Subscribers *actor.PID
-	// slowReadSlots bounds the reads under way outside the queues' actors.
-	slowReadSlots chan struct{}
+	lanes       *lanes
 	// heldBytes is the cost of the pulls that all queues hold.
 	heldBytes atomic.Int64
 }
 
 // NewShared is called once for a broker.
-func NewShared(v *view.View, log *slog.Logger, subscribers *actor.PID) *Shared {
-	return &Shared{View: v, Log: log, Subscribers: subscribers, slowReadSlots: make(chan struct{}, 64)}
+func NewShared(v *view.View, log *slog.Logger, subscribers *actor.PID, clock runtime.Clock) *Shared {
+	return &Shared{View: v, Log: log, Subscribers: subscribers, lanes: newLanes(clock)}
 }
 
 // Props describe the actor of a queue.
@@ -58,7 +60,9 @@ type kept struct {
 	watches []watch
 	deleted bool
 
-	slowReadsUnderWay, awaitingRecovery []*read
+	// readsInLanes has each *read that waits or runs outside the actor.
+	readsInLanes     list.List
+	awaitingRecovery []*read
 }
 
 // queue owns one consume queue and the pulls that wait for it. It takes
@@ -75,6 +79,7 @@ type queue struct {
 	// compiled is the last subscription that came inside a pull.
 	compiled *view.Subscription
 	first    firstMessage
+	tally    tally
 	// undecided has, for each client that is left to choose where its group starts, the latest offset that it may choose.
 	undecided map[undecidedClient]int64
 }
@@ -107,9 +112,7 @@ func (q *queue) serve(request any) {
 	switch msg := request.(type) {
 	case *local.AppendQueueEntries:
 		if msg.Opening == q.opened.Number {
-			q.entries.Append(msg.FirstOffset, msg.Entries)
-			q.wake()
-			q.answerWatches()
+			q.append(msg)
 		}
 	case *local.AwaitMessages:
 		q.watch(asker, msg)
@@ -120,12 +123,7 @@ func (q *queue) serve(request any) {
 	case *local.GuidedPull:
 		q.onPull(asker, msg.Pull, msg)
 	case *local.ReleasePulls: // so that the group's readers ask again
-		for _, p := range q.held {
-			if p.group == msg.Group {
-				p.until = time.Time{}
-			}
-		}
-		q.wake()
+		q.release(msg.Group)
 	case *messages.GetQueue:
 		q.query(asker, msg.WithTimes, func(entries *consumequeue.Queue) (proto.Message, error) { return describe(entries, msg.WithTimes) })
 	case *messages.SearchOffset:
@@ -151,6 +149,18 @@ func (q *queue) serve(request any) {
 	}
 }
 
+// append takes new entries, and tells those who wait for them.
+func (q *queue) append(msg *local.AppendQueueEntries) {
+	now := q.ctx.Now()
+	q.entries.Append(msg.FirstOffset, msg.Entries)
+	q.tally.addSent(now, int64(len(msg.Entries)/consumequeue.EntryBytes))
+	if len(q.held)+len(q.watches) > 0 {
+		q.lanes.noteWake(now)
+	}
+	q.wake()
+	q.answerWatches()
+}
+
 // config is nil once the topic is deleted.
 func (q *queue) config() *messages.Topic {
 	if topic := q.View.Generations.Get(q.id.Generation); topic != nil {
@@ -172,7 +182,7 @@ func (q *queue) followOpening() {
 
 // resume takes up what the last instance had.
 func (q *queue) resume() {
-	interrupted := slices.Concat(q.slowReadsUnderWay, q.awaitingRecovery)
+	interrupted := q.interruptibleReads()
 	if q.ctx.KeepsFailing() {
 		refusal := messages.Errorf(messages.Error_UNAVAILABLE, "queue %d of topic %s keeps failing; try again", q.id.Queue, q.topic)
 		q.refuseHeld(refusal)
@@ -181,7 +191,8 @@ func (q *queue) resume() {
 		}
 		interrupted = nil
 	}
-	q.slowReadsUnderWay, q.awaitingRecovery = nil, interrupted
+	q.readsInLanes.Init()
+	q.awaitingRecovery = interrupted
 	if q.deleted {
 		q.retire()
 		return

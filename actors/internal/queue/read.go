@@ -11,7 +11,9 @@ import (
 
 	"github.com/troupemq/troupe/actors/internal/actorkit"
 	"github.com/troupemq/troupe/actors/internal/guard"
+	"github.com/troupemq/troupe/actors/internal/queue/fair"
 	"github.com/troupemq/troupe/messages"
+	"github.com/troupemq/troupe/messages/rpc"
 	"github.com/troupemq/troupe/storage/commitlog"
 	"github.com/troupemq/troupe/storage/consumequeue"
 )
@@ -20,14 +22,26 @@ const (
 	maxRepairs = 8
 	// A read that finds the store closed waits this long, in all, for recovery.
 	recoveryTimeout = 2 * time.Second
+	// A pull waits this long for its turns, which is less than clients wait. Any other read waits for maxQueryWait.
+	maxPullWait  = 5 * time.Second
+	maxQueryWait = 30 * time.Second
+)
+
+var (
+	errAbandoned = errors.New("its client has gone")
+	errLate      = errors.New("the broker is busy with other reads; try again")
 )
 
 // read is a request that looks at the queue's files or at the log.
 type read struct {
 	asker *actor.PID
-	// slow: it may wait for the disk, so it runs outside the actor, where it holds up no other reader.
-	slow bool
-	run  func(*consumequeue.Queue) (proto.Message, error)
+	// pull is nil unless the read is for one.
+	pull *pull
+	// lane is nil for a read inside the actor. One that may be long, or wait for the disk, would hold up other readers there.
+	lane *fair.Lane
+	// deadline is when it has waited too long for a turn in its lane.
+	deadline time.Time
+	run      func(*consumequeue.Queue, *work) (proto.Message, error)
 	// then takes the result, inside the actor. If it is nil the result is the answer.
 	then    func(*queue, proto.Message)
 	repairs int
@@ -36,34 +50,80 @@ type read struct {
 	giveUpAt time.Time
 }
 
-func (q *queue) query(asker *actor.PID, slow bool, run func(*consumequeue.Queue) (proto.Message, error)) {
-	q.start(&read{asker: asker, slow: slow, run: run})
+// work is one run of a read.
+type work struct {
+	// cost is added to by the read.
+	cost time.Duration
+	// mayGoOn reports whether the read may have another slice.
+	mayGoOn func() bool
 }
 
-// start runs a read: a fast one inside the actor, and a slow one on a snapshot of the queue.
+func never() bool { return false }
+
+// newQuery returns a read that is short, but if it is slow may wait for the disk.
+func (q *queue) newQuery(asker *actor.PID, slow bool, run func(*consumequeue.Queue) (proto.Message, error)) *read {
+	r := &read{asker: asker, run: func(entries *consumequeue.Queue, _ *work) (proto.Message, error) { return run(entries) }}
+	if slow {
+		r.lane, r.deadline = q.lanes.plain, q.ctx.Now().Add(maxQueryWait)
+	}
+	return r
+}
+
+func (q *queue) query(asker *actor.PID, slow bool, run func(*consumequeue.Queue) (proto.Message, error)) {
+	q.start(q.newQuery(asker, slow, run))
+}
+
+// start runs a read: inside the actor, or else in its turn, on a snapshot of the queue.
 func (q *queue) start(r *read) {
 	r.opening = q.opened.Number
-	if !r.slow {
-		var result proto.Message
-		err := q.guard(func() (err error) {
-			result, err = r.run(q.entries)
-			return err
-		})
-		q.finish(r, result, err)
+	if r.lane != nil {
+		q.startInTurn(r)
 		return
 	}
-	q.slowReadsUnderWay = append(q.slowReadsUnderWay, r)
-	snapshot, limit := *q.entries, q.slowReadSlots
 	var result proto.Message
-	q.ctx.Go(func() (err error) {
-		limit <- struct{}{}
-		defer func() { <-limit }()
-		result, err = r.run(&snapshot)
+	err := q.guard(func() (err error) {
+		result, err = r.run(q.entries, &work{mayGoOn: never})
+		return err
+	})
+	q.finish(r, result, err)
+}
+
+// startInTurn has a read wait in its lane. It is not run if by then it is of no use, so
+// a client that has gone costs no more than the rest of one slice.
+func (q *queue) startInTurn(r *read) {
+	snapshot, system, lanes := *q.entries, q.ctx.ActorSystem(), q.lanes
+	turn := r.lane.NewTurn(q.partyOf(r.asker))
+	w := &work{mayGoOn: never}
+	if r.lane == lanes.heavy {
+		w.mayGoOn = func() bool {
+			return !lanes.waitersComeFirst(lanes.clock.Now()) && turn.Extend() && rpc.Awaits(system, r.asker)
+		}
+	}
+	place := q.readsInLanes.PushBack(r)
+	var result proto.Message
+	turn.Await(q.ctx.Job(func() (err error) {
+		defer func() { turn.End(w.cost) }()
+		switch {
+		case !rpc.Awaits(system, r.asker):
+			return errAbandoned
+		case lanes.clock.Now().After(r.deadline):
+			return errLate
+		}
+		w.cost = requestCost
+		result, err = r.run(&snapshot, w)
 		return err
 	}, func(err error) {
-		q.slowReadsUnderWay = slices.DeleteFunc(q.slowReadsUnderWay, func(other *read) bool { return other == r })
+		q.readsInLanes.Remove(place)
 		q.finish(r, result, err)
-	})
+	}))
+}
+
+// interruptibleReads lists those that are outside the actor, and then those that wait for recovery.
+func (q *queue) interruptibleReads() (reads []*read) {
+	for place := q.readsInLanes.Front(); place != nil; place = place.Next() {
+		reads = append(reads, place.Value.(*read))
+	}
+	return append(reads, q.awaitingRecovery...)
 }
 
 // retryReads runs the reads that have waited for recovery.
@@ -104,6 +164,8 @@ func (q *queue) finish(r *read, result proto.Message, err error) {
 				q.start(r)
 			}
 		})
+	case errors.Is(err, errLate) && r.pull != nil && r.pull.selection.Offset > r.pull.askedFor: // its next pull goes on from there
+		q.reply(r.pull, &messages.Pulled{Status: messages.Pulled_NO_MATCHED_MESSAGE, NextOffset: r.pull.selection.Offset})
 	case err != nil:
 		q.ctx.Answer(r.asker, messages.Errorf(messages.Error_UNAVAILABLE, "cannot read queue %d of topic %s: %v", q.id.Queue, q.topic, err))
 	case r.then != nil && actorkit.Refusal(result) == nil:
@@ -141,7 +203,8 @@ func (p *pull) deliverOversized(q *queue, found readResult) {
 	shrink := func(*consumequeue.Queue) (proto.Message, error) {
 		return &messages.Pulled{Records: record.Within(messages.MaxServedBytes), NextOffset: found.NextOffset}, nil
 	}
-	q.start(&read{asker: p.asker, slow: true, run: shrink, then: func(q *queue, result proto.Message) {
+	r := q.newQuery(p.asker, true, shrink)
+	r.then = func(q *queue, result proto.Message) {
 		pulled, count := result.(*messages.Pulled), 1
 		if len(pulled.Records) == 0 {
 			pulled.Status, count = messages.Pulled_NO_MATCHED_MESSAGE, 0
@@ -150,6 +213,7 @@ func (p *pull) deliverOversized(q *queue, found readResult) {
 			q.Log.Error("A MESSAGE IS PASSED OVER: it is too large for any client, even compressed",
 				"group", p.group, "message", place, "bytes", len(record), "limit", messages.MaxServedBytes)
 		}
-		p.deliver(q, readResult{Pulled: pulled, count: count, slow: found.slow})
-	}})
+		p.deliver(q, readResult{Pulled: pulled, count: count, slow: found.slow, reachedEnd: found.reachedEnd})
+	}
+	q.start(r)
 }

@@ -68,7 +68,8 @@ func (q *queue) locate(asker *actor.PID, msg *messages.GetOffset, record *messag
 		// A follower cannot tell whether the group has chosen and committed since.
 		rule.choosing = record.Choice == messages.Subscriber_OWN && age.Abs() < choiceTime && q.View.Leadership().Leader
 	}
-	q.start(&read{asker: asker, slow: true, run: rule.answer, then: func(q *queue, answer proto.Message) {
+	r := q.newQuery(asker, true, rule.answer)
+	r.then = func(q *queue, answer proto.Message) {
 		left, choosing := answer.(leftToClient)
 		if choosing {
 			if q.undecided == nil || len(q.undecided) >= maxUndecided {
@@ -78,7 +79,8 @@ func (q *queue) locate(asker *actor.PID, msg *messages.GetOffset, record *messag
 			answer = left.Error
 		}
 		q.ctx.Answer(asker, answer)
-	}})
+	}
+	q.start(r)
 }
 
 // keepChoice commits the offset of an undecided client's first pull. Its client may not commit until

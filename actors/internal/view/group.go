@@ -134,9 +134,14 @@ func (s *Subscriptions) Has(session actorkit.Session) bool {
 // Of returns a member's own subscription, or nil. No other member's stands in for
 // it: a pull by the wrong filter would pass over messages that its sender wants.
 func (s *Subscriptions) Of(session actorkit.Session, topic string) *Subscription {
+	return s.ByTopic(session)[topic]
+}
+
+// ByTopic returns all of a member's subscriptions, which must not be changed.
+func (s *Subscriptions) ByTopic(session actorkit.Session) map[string]*Subscription {
 	found, _ := s.bySession.Load(session)
 	topics, _ := found.(map[string]*Subscription)
-	return topics[topic]
+	return topics
 }
 
 // All yields each member's subscriptions, in no order.
