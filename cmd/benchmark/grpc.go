@@ -7,9 +7,7 @@ import (
 	"time"
 
 	"github.com/troupemq/troupe/cmd/benchmark/internal/grpcload"
-	"github.com/troupemq/troupe/cmd/internal/process"
-	"github.com/troupemq/troupe/cmd/internal/rmqclient"
-	"github.com/troupemq/troupe/messages/rpc"
+	"github.com/troupemq/troupe/cmd/benchmark/internal/turns"
 )
 
 const (
@@ -23,23 +21,11 @@ const (
 	// Each group takes all of a backlog, which is a turn of two or three seconds for RocketMQ.
 	grpcBacklogSends = 50_000
 	latenessSends    = 500
-
-	routePoll = 10 * time.Millisecond
 )
 
 // grpcTopic waits for the name server to know a new topic, since the proxy would remember that it did not.
-func grpcTopic(ctx context.Context, server *process.Server, name string) (*grpcload.Topic, error) {
-	ctx, cancel := context.WithTimeout(ctx, rmqclient.Patience)
-	defer cancel()
-	err := rmqclient.With(server.NameServer, func(conn *rmqclient.Conn) error {
-		for {
-			_, err := conn.Route(name)
-			if err == nil || !rpc.Sleep(ctx, routePoll) {
-				return err
-			}
-		}
-	})
-	return &grpcload.Topic{Address: server.GRPC, Name: name}, err
+func grpcTopic(ctx context.Context, server *turns.Server, name string) (*grpcload.Topic, error) {
+	return &grpcload.Topic{Address: server.NameServer.GRPC, Name: name}, server.AwaitRoute(ctx, name)
 }
 
 func grpcSend(maxSends int) step {

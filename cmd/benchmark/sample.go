@@ -13,7 +13,6 @@ type sample struct {
 	perSecond            float64
 	p50, p99, slowest    time.Duration
 	brokerCPU, clientCPU time.Duration // for each message
-	othersShare          float64
 	anonymousBytes       int64
 	refusals             int
 	refusal              error
@@ -28,7 +27,6 @@ func newSample(messages int, elapsed time.Duration, cost turns.Cost) sample {
 		perSecond:      float64(messages) / elapsed.Seconds(),
 		brokerCPU:      cost.BrokerCPU / time.Duration(messages),
 		clientCPU:      cost.ClientCPU / time.Duration(messages),
-		othersShare:    cost.OthersShare,
 		anonymousBytes: cost.AnonymousBytes,
 	}
 }
@@ -52,7 +50,6 @@ var rows = []table.Row[sample]{
 	{Label: "latency, p99", Format: "%.3f ms", Value: func(s sample) float64 { return s.p99.Seconds() * 1e3 }},
 	{Label: "broker CPU a message", Format: "%.2f µs", Value: func(s sample) float64 { return s.brokerCPU.Seconds() * 1e6 }},
 	{Label: "client CPU a message", Format: "%.2f µs", Value: func(s sample) float64 { return s.clientCPU.Seconds() * 1e6 }},
-	{Label: "waiting servers, of a core", Format: "%.1f%%", Value: func(s sample) float64 { return 100 * s.othersShare }},
 	{Label: "anonymous memory, idle", Format: "%.0f MiB", Value: func(s sample) float64 { return float64(s.idleBytes) / (1 << 20) }},
 	{Label: "anonymous memory, loaded", Format: "%.0f MiB", Value: func(s sample) float64 { return float64(s.anonymousBytes) / (1 << 20) }},
 	{Label: "start", Format: "%.3f s", Value: func(s sample) float64 { return s.start.Seconds() }},

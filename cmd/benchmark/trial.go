@@ -37,7 +37,7 @@ func (t *trial) warmUp(ctx context.Context, p plan, w workload) error {
 		return err
 	}
 	if w.grpc {
-		t.topic, err = grpcTopic(ctx, t.server.NameServer, w.topic(0))
+		t.topic, err = grpcTopic(ctx, t.server, w.topic(0))
 		if err != nil {
 			return err
 		}

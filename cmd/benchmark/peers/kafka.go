@@ -9,12 +9,14 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"strings"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/troupemq/troupe/cmd/benchmark/internal/turns"
 	"github.com/troupemq/troupe/cmd/internal/process"
 	"github.com/troupemq/troupe/messages/rpc"
 )
@@ -24,20 +26,25 @@ const kafkaVersion = "4.4.0"
 //go:embed pom.xml
 var kafkaPOM []byte
 
-// kafkaSettings make one node both broker and controller. They take the two addresses and the data folder.
+// kafkaSettings make a node both broker and controller. They take its id, its two addresses, all
+// controllers, its data folder, the number of nodes and a majority of them. The time-outs
+// outlast the time for which a node is frozen.
 const kafkaSettings = `process.roles=broker,controller
-node.id=1
-listeners=PLAINTEXT://%[1]s,CONTROLLER://%[2]s
-advertised.listeners=PLAINTEXT://%[1]s,CONTROLLER://%[2]s
+node.id=%[1]d
+listeners=PLAINTEXT://%[2]s,CONTROLLER://%[3]s
+advertised.listeners=PLAINTEXT://%[2]s,CONTROLLER://%[3]s
 controller.listener.names=CONTROLLER
-controller.quorum.voters=1@%[2]s
-log.dirs=%[3]s
-offsets.topic.replication.factor=1
+controller.quorum.voters=%[4]s
+log.dirs=%[5]s
+offsets.topic.replication.factor=%[6]d
+min.insync.replicas=%[7]d
 group.initial.rebalance.delay.ms=0
+broker.session.timeout.ms=600000
+controller.quorum.fetch.timeout.ms=60000
 `
 
-func prepareKafka(dir string) (*process.Server, error) {
-	pom, settings := filepath.Join(dir, "pom.xml"), filepath.Join(dir, "server.properties")
+func prepareKafka(_ plan, dir string, nodes int) (*process.Group, error) {
+	pom := filepath.Join(dir, "pom.xml")
 	if err := os.WriteFile(pom, kafkaPOM, 0o644); err != nil {
 		return nil, err
 	}
@@ -45,26 +52,51 @@ func prepareKafka(dir string) (*process.Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	server, err := process.NewServer(dir)
-	if err != nil {
-		return nil, err
+	servers, voters := make([]*process.Server, nodes), make([]string, nodes)
+	for id := range servers {
+		servers[id], err = process.NewServer(filepath.Join(dir, fmt.Sprint("node-", id)))
+		if err != nil {
+			return nil, err
+		}
+		voters[id] = fmt.Sprint(id, "@", servers[id].Replica)
 	}
-	err = os.WriteFile(settings, fmt.Appendf(nil, kafkaSettings, server.Broker, server.Replica, filepath.Join(dir, "data")), 0o644)
-	if err == nil {
-		err = process.RunTool("java", "-cp", classPath, "kafka.tools.StorageTool", "format", "--cluster-id", "troupe-benchmark-peers", "--config", settings)
+	for id, s := range servers {
+		settings := fmt.Appendf(nil, kafkaSettings, id, s.Broker, s.Replica, strings.Join(voters, ","), s.Dir, nodes, nodes/2+1)
+		if err := addKafka(s, classPath, settings); err != nil {
+			return nil, err
+		}
 	}
-	if err != nil {
-		return nil, err
+	if nodes == 1 {
+		return turns.Lone(servers[0], nil)
+	}
+	// Kafka has no name server, so that one has no process.
+	return &process.Group{NameServer: new(process.Server), Members: servers}, nil
+}
+
+// addKafka formats a node's folder, and gives the server its process.
+func addKafka(server *process.Server, classPath string, settings []byte) error {
+	file := server.Dir + ".properties"
+	if err := os.WriteFile(file, settings, 0o644); err != nil {
+		return err
 	}
 	// The heap and the collector are as Kafka's own start script sets them.
 	server.Add(regexp.MustCompile(`Kafka Server started`), "java", "-Xms1g", "-Xmx1g",
 		"-XX:+UseG1GC", "-XX:MaxGCPauseMillis=20", "-XX:InitiatingHeapOccupancyPercent=35", "-XX:MaxInlineLevel=15",
-		"-Dorg.slf4j.simpleLogger.logFile=System.out", "-cp", classPath, "kafka.Kafka", settings)
-	return server, nil
+		"-Dorg.slf4j.simpleLogger.logFile=System.out", "-cp", classPath, "kafka.Kafka", file)
+	return process.RunTool("java", "-XX:TieredStopAtLevel=1", "-cp", classPath,
+		"kafka.tools.StorageTool", "format", "--cluster-id", "troupe-benchmark-peers", "--config", file)
 }
 
-// kafka drives Kafka through franz-go.
-type kafka struct{ address string }
+// kafka drives Kafka through franz-go. Every node has a replica of each partition.
+type kafka struct {
+	address string
+	nodes   int
+}
+
+func driveKafka(s *turns.Server) driver {
+	brokers := s.Brokers()
+	return kafka{brokers[0].Broker, len(brokers)}
+}
 
 func (k kafka) create(ctx context.Context, topic string) error {
 	client, err := kgo.NewClient(kgo.SeedBrokers(k.address))
@@ -73,7 +105,7 @@ func (k kafka) create(ctx context.Context, topic string) error {
 	}
 	defer client.Close()
 	request := kmsg.NewPtrCreateTopicsRequest()
-	request.Topics = []kmsg.CreateTopicsRequestTopic{{Topic: topic, NumPartitions: queues, ReplicationFactor: 1}}
+	request.Topics = []kmsg.CreateTopicsRequestTopic{{Topic: topic, NumPartitions: queues, ReplicationFactor: int16(k.nodes)}}
 	response, err := request.RequestWith(ctx, client)
 	if err != nil {
 		return err
@@ -87,7 +119,7 @@ func (k kafka) create(ctx context.Context, topic string) error {
 }
 
 func (k kafka) produce(ctx context.Context, topic string, window int, bodies iter.Seq[[]byte]) error {
-	client, err := kgo.NewClient(kgo.SeedBrokers(k.address), kgo.DefaultProduceTopic(topic),
+	client, err := kgo.NewClient(kgo.SeedBrokers(k.address), kgo.DefaultProduceTopic(topic), kgo.RequiredAcks(kgo.AllISRAcks()),
 		kgo.MaxBufferedRecords(window), kgo.ProducerBatchCompression(kgo.NoCompression()))
 	if err != nil {
 		return err

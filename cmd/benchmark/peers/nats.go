@@ -11,6 +11,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/troupemq/troupe/cmd/benchmark/internal/turns"
 	"github.com/troupemq/troupe/cmd/internal/process"
 )
 
@@ -21,7 +22,7 @@ const (
 )
 
 // prepareNATS builds the version of the server that go.mod names.
-func prepareNATS(dir string) (*process.Server, error) {
+func prepareNATS(_ plan, dir string, _ int) (*process.Group, error) {
 	binary := filepath.Join(dir, "nats-server")
 	if err := process.RunTool("go", "build", "-buildvcs=false", "-o", binary, "github.com/nats-io/nats-server/v2"); err != nil {
 		return nil, err
@@ -33,11 +34,13 @@ func prepareNATS(dir string) (*process.Server, error) {
 	host, port, _ := net.SplitHostPort(server.Broker)
 	server.Add(regexp.MustCompile(`Server is ready`), binary,
 		"--addr", host, "--port", port, "--jetstream", "--store_dir", dir, "--log", "/dev/stdout")
-	return server, nil
+	return turns.Lone(server, nil)
 }
 
 // jetStream drives NATS through nats.go. A topic is one stream in files, with a subject for each queue.
 type jetStream struct{ address string }
+
+func driveNATS(s *turns.Server) driver { return jetStream{s.NameServer.Broker} }
 
 func (j jetStream) connect(options ...jetstream.JetStreamOpt) (jetstream.JetStream, error) {
 	conn, err := nats.Connect(j.address)

@@ -4,23 +4,12 @@ import (
 	"fmt"
 	"os"
 	"strings"
-	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
 )
 
 // The figures here need Linux, and are of a running server.
-
-// CPUWithOwn is PreciseCPU, and the same for the calling process.
-func (s *Server) CPUWithOwn() (broker, own time.Duration, err error) {
-	var usage syscall.Rusage
-	if err := syscall.Getrusage(syscall.RUSAGE_SELF, &usage); err != nil {
-		return 0, 0, err
-	}
-	broker, err = s.PreciseCPU()
-	return broker, time.Duration(usage.Utime.Nano() + usage.Stime.Nano()), err
-}
 
 // AnonymousBytes is the resident memory that no file backs, summed over the server's processes.
 func (s *Server) AnonymousBytes() (total int64, _ error) {

@@ -41,3 +41,17 @@ func (s *Server) Leader(ctx context.Context) (string, error) {
 		}
 	}
 }
+
+// AwaitRoute waits for the name server to know a new topic.
+func (s *Server) AwaitRoute(ctx context.Context, topic string) error {
+	ctx, cancel := context.WithTimeout(ctx, rmqclient.Patience)
+	defer cancel()
+	return rmqclient.With(s.NameServer.NameServer, func(conn *rmqclient.Conn) error {
+		for {
+			_, err := conn.Route(topic)
+			if err == nil || !rpc.Sleep(ctx, routePoll) {
+				return err
+			}
+		}
+	})
+}

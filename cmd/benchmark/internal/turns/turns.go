@@ -37,8 +37,8 @@ type Server struct {
 	Profile *Profile
 
 	stage *Stage
-	// restedAt is the brokers' CPU time when their last turn ended. Their next Measure adds what they owe since.
-	restedAt, owed time.Duration
+	// owed is the CPU time that the server used on waking. Its next Measure adds that.
+	owed time.Duration
 }
 
 // Lone makes a group with no Members, whose NameServer is the broker too.
@@ -64,16 +64,17 @@ func (st *Stage) Kill() {
 	}
 }
 
-// Turn wakes the server, runs use, and leaves the cores and the disk free for the next server.
+// Turn wakes the server, runs use, and puts the server to rest.
 func (s *Server) Turn(ctx context.Context, use func() error) error {
-	if err := s.Wake(); err != nil {
+	asleep, err := s.cpu()
+	if err := errors.Join(err, s.Wake()); err != nil {
 		return err
 	}
-	cpu, err := s.settle(ctx) // its timers may have run out meanwhile
+	awake, err := s.settle(ctx) // its timers may have run out meanwhile
 	if err != nil {
 		return err
 	}
-	s.owed = cpu - s.restedAt
+	s.owed = awake - asleep
 	if err := use(); err != nil {
 		return err
 	}
@@ -83,16 +84,25 @@ func (s *Server) Turn(ctx context.Context, use func() error) error {
 // Wake lets a server run outside its turns, until Rest.
 func (s *Server) Wake() error { return s.NameServer.Thaw() }
 
-// Rest freezes a lone broker, and writes back all dirty pages. A group keeps running,
-// since its members would take each other for dead: Cost.OthersShare shows what that takes.
-func (s *Server) Rest() (err error) {
-	if len(s.Members) == 0 {
-		if err := s.NameServer.Freeze(); err != nil {
-			return err
+// Rest freezes a lone broker. The members of a group would take each other for dead after so
+// long, so they are frozen only while another server is measured.
+func (s *Server) Rest() error {
+	if len(s.Members) > 0 {
+		return nil
+	}
+	return s.NameServer.Freeze()
+}
+
+// signalOtherGroups freezes or thaws every process of the groups that wait for their turn.
+func (s *Server) signalOtherGroups(signal func(*process.Server) error) (err error) {
+	for _, other := range s.stage.servers {
+		if other == s || len(other.Members) == 0 {
+			continue
+		}
+		for _, server := range append([]*process.Server{other.NameServer}, other.Members...) {
+			err = errors.Join(err, signal(server))
 		}
 	}
-	syscall.Sync()
-	s.restedAt, err = s.cpu()
 	return err
 }
 
@@ -100,37 +110,35 @@ func (s *Server) Rest() (err error) {
 type Cost struct {
 	// BrokerCPU includes the work that the brokers put off until after the load, or until their next turn.
 	BrokerCPU, ClientCPU time.Duration
-	// OthersShare is how much of a core the waiting servers used meanwhile.
-	OthersShare float64
 	// AnonymousBytes is the memory at the load's end.
 	AnonymousBytes int64
 }
 
-// Measure runs a load from this process, within a turn, and then lets the server finish its work.
+// Measure runs a load from this process, within a turn, with the cores and the disk to itself.
+// Then it lets the server finish its work.
 func (s *Server) Measure(ctx context.Context, load func() error) (Cost, error) {
 	if profile := s.Profile; profile != nil {
 		s.Profile = nil
 		return s.Measure(ctx, func() error { return profile.record(ctx, load) })
 	}
 	runtime.GC()
-	before, beforeErr := s.usage()
+	syscall.Sync() // so that no load pays for writing back what an earlier one left
+	freezeErr := s.signalOtherGroups((*process.Server).Freeze)
+	before, beforeErr := s.cpu()
+	clientBefore := ownCPU()
 	loadErr := load()
-	after, afterErr := s.usage()
+	clientCPU := ownCPU() - clientBefore
+	thawErr := s.signalOtherGroups((*process.Server).Thaw)
 	bytes, memoryErr := s.AnonymousBytes()
 	settled, settleErr := s.settle(ctx)
-	cost := Cost{
-		BrokerCPU:      s.owed + settled - before.brokers,
-		ClientCPU:      after.client - before.client,
-		OthersShare:    (after.others - before.others).Seconds() / after.at.Sub(before.at).Seconds(),
-		AnonymousBytes: bytes,
-	}
+	cost := Cost{BrokerCPU: s.owed + settled - before, ClientCPU: clientCPU, AnonymousBytes: bytes}
 	s.owed = 0
-	return cost, errors.Join(beforeErr, loadErr, afterErr, memoryErr, settleErr)
+	return cost, errors.Join(freezeErr, beforeErr, loadErr, thawErr, memoryErr, settleErr)
 }
 
 // AnonymousBytes includes a lone broker's name server, and not a group's.
 func (s *Server) AnonymousBytes() (total int64, _ error) {
-	for _, broker := range s.brokers() {
+	for _, broker := range s.Brokers() {
 		bytes, err := broker.AnonymousBytes()
 		if err != nil {
 			return 0, err
@@ -142,7 +150,7 @@ func (s *Server) AnonymousBytes() (total int64, _ error) {
 
 // settle waits until the brokers are quiet, and returns their CPU time.
 func (s *Server) settle(ctx context.Context) (time.Duration, error) {
-	allowed := quietCPU * time.Duration(len(s.brokers()))
+	allowed := quietCPU * time.Duration(len(s.Brokers()))
 	cpu, err := s.cpu()
 	for deadline := time.Now().Add(maxSettling); err == nil && time.Now().Before(deadline); {
 		if !rpc.Sleep(ctx, quietWindow) {
@@ -157,31 +165,14 @@ func (s *Server) settle(ctx context.Context) (time.Duration, error) {
 	return cpu, err
 }
 
-// usage is the CPU time used until a moment.
-type usage struct {
-	at                      time.Time
-	brokers, others, client time.Duration
-}
-
-func (s *Server) usage() (u usage, err error) {
-	for _, server := range s.stage.servers {
-		cpu, err := server.cpu()
-		if err != nil {
-			return u, err
-		}
-		if server == s {
-			u.brokers = cpu
-		} else {
-			u.others += cpu
-		}
-	}
-	u.at = time.Now()
-	_, u.client, err = s.brokers()[0].CPUWithOwn()
-	return u, err
+func ownCPU() time.Duration {
+	var usage syscall.Rusage
+	_ = syscall.Getrusage(syscall.RUSAGE_SELF, &usage) // fails only for bad arguments
+	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
 }
 
 func (s *Server) cpu() (total time.Duration, _ error) {
-	for _, broker := range s.brokers() {
+	for _, broker := range s.Brokers() {
 		cpu, err := broker.PreciseCPU()
 		if err != nil {
 			return 0, err
@@ -191,7 +182,8 @@ func (s *Server) cpu() (total time.Duration, _ error) {
 	return total, nil
 }
 
-func (s *Server) brokers() []*process.Server {
+// Brokers are the lone broker, or the members of the group.
+func (s *Server) Brokers() []*process.Server {
 	if len(s.Members) == 0 {
 		return []*process.Server{s.NameServer}
 	}
