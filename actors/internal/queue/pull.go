@@ -180,9 +180,7 @@ func (p *pull) deliver(q *queue, result proto.Message) {
 		group.Meters.AddPulled(q.topic, found.count, len(found.Records))
 	}
 	now := q.ctx.Now()
-	if q.lanes.waitersComeFirst(now) {
-		q.tally.addRead(p.reader(), found.passed)
-	}
+	q.noteRead(p, found.passed-1, now)
 	switch {
 	case found.count == 0 && found.interrupted && !found.reachedEnd:
 		p.selection.Offset, p.filterCost = found.NextOffset, p.filterCost+found.filterCost

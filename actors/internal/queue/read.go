@@ -56,6 +56,8 @@ type work struct {
 	cost time.Duration
 	// mayGoOn reports whether the read may have another slice.
 	mayGoOn func() bool
+	// turn is nil inside the actor.
+	turn *fair.Turn
 }
 
 func never() bool { return false }
@@ -93,7 +95,7 @@ func (q *queue) start(r *read) {
 func (q *queue) startInTurn(r *read) {
 	snapshot, system, lanes := *q.entries, q.ctx.ActorSystem(), q.lanes
 	turn := r.lane.NewTurn(q.partyOf(r.asker))
-	w := &work{mayGoOn: never}
+	w := &work{mayGoOn: never, turn: turn}
 	if r.lane == lanes.heavy {
 		w.mayGoOn = func() bool {
 			return !lanes.waitersComeFirst(lanes.clock.Now()) && turn.Extend() && rpc.Awaits(system, r.asker)

@@ -54,6 +54,7 @@ func (q *queue) read(p *pull, offset int64) {
 		p.readBy = now.Add(maxPullWait)
 	}
 	lane := q.laneFor(p, offset, now)
+	q.noteRead(p, 1, now) // the rest is counted later, and a flood must show before its first answer
 	s := scan{selection: p.selection, filter: p.filter, allowance: maxPullCost - p.filterCost, recentBytes: p.recentBytes}
 	if resumed || lane == q.lanes.surplus {
 		s.selection.MaxBytes = min(s.selection.MaxBytes, sliceBytes)
@@ -74,6 +75,13 @@ func (q *queue) laneFor(p *pull, offset int64, now time.Time) *fair.Lane {
 		return q.lanes.plain
 	}
 	return nil
+}
+
+// noteRead counts messages against a pull's reader, at the times when that matters.
+func (q *queue) noteRead(p *pull, messages int64, now time.Time) {
+	if messages > 0 && q.lanes.waitersComeFirst(now) {
+		q.tally.addRead(p.reader(), messages)
+	}
 }
 
 // scan is one read for a pull. It may run outside the actor, so it has its own copy of what it needs.
@@ -129,6 +137,10 @@ type meter struct {
 
 func (m *meter) Matches(record messages.Record) bool {
 	m.cost += filter.Cost(m.Filter, len(record.Properties()))
+	if turn := m.work.turn; turn != nil {
+		turn.SetComputing(true)
+		defer turn.SetComputing(false)
+	}
 	matches := m.Filter.Matches(record)
 	if !matches {
 		m.cost += costOfReading(1, len(record))

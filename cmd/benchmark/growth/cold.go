@@ -105,8 +105,9 @@ func coldReader(ctx context.Context, b *bench) (table, error) {
 			}
 			return nil
 		}
+		calm := min(precedence, b.lasting(10*precedence))
 		for range coldRounds {
-			err := errors.Join(pause(ctx, b.lasting(precedence)), readBeside(readingAlone, nil), pause(ctx, b.lasting(precedence)),
+			err := errors.Join(pause(ctx, calm), readBeside(readingAlone, nil), pause(ctx, calm),
 				alone.add(ctx, n, &waker, nil, backlogReader{}), readBeside(beside, &waker))
 			if err != nil {
 				return err

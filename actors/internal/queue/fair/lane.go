@@ -7,6 +7,7 @@ package fair
 import (
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/troupemq/troupe/actors/runtime"
@@ -15,8 +16,8 @@ import (
 const (
 	// MaxTurns bounds the turns of a lane that are under way, each of which may take a thread.
 	MaxTurns = 64
-	// Work comes in short slices, so a turn that shows no sign of life for
-	// this long is waiting for the disk, and leaves its processor to another.
+	// Work comes in short slices. So a turn whose slice has lasted this long is taken to wait
+	// for the disk, and leaves its processor to another, unless it says that it is computing.
 	diskWait = 2 * time.Millisecond
 	// burst is how much of an idle time a paced lane may make up for. Go's timers are no finer.
 	burst = time.Millisecond
@@ -53,6 +54,7 @@ type Turn struct {
 	start func()
 	// sliceBegan is guarded by the lane's mutex.
 	sliceBegan time.Time
+	computing  atomic.Bool
 }
 
 // NewTurn returns a turn that does not wait yet.
@@ -74,6 +76,10 @@ func (t *Turn) Extend() bool {
 	t.sliceBegan = l.clock.Now()
 	return !l.waiting.hasOthers(t.party)
 }
+
+// SetComputing says whether the turn is at work that needs no disk. On a busy machine
+// that may take long too, and starting more of it would make the machine busier.
+func (t *Turn) SetComputing(computing bool) { t.computing.Store(computing) }
 
 // End gives the turn up. cost is an estimate of the processor time that it has taken.
 func (t *Turn) End(cost time.Duration) {
@@ -112,7 +118,7 @@ func (l *Lane) startAndUnlock() {
 func (l *Lane) nextStart(now time.Time) time.Time {
 	computing := 0
 	for _, t := range l.underWay {
-		if now.Sub(t.sliceBegan) < diskWait {
+		if t.computing.Load() || now.Sub(t.sliceBegan) < diskWait {
 			computing++
 		}
 	}

@@ -84,6 +84,16 @@ func TestTurnsThatWaitForTheDiskLeaveTheirProcessorToOthers(t *testing.T) {
 	})
 }
 
+func TestATurnThatComputesKeepsItsProcessorHoweverLongItTakes(t *testing.T) {
+	run(t, fair.Limits{Processors: 1}, func(t *testing.T, r *rig) {
+		r.ask("a", "1", 2)
+		r.running[0].SetComputing(true)
+		require.Equal(t, 1, r.countAfter(time.Second))
+		r.endOldest(0)
+		require.Equal(t, 2, r.countAfter(0))
+	})
+}
+
 func TestAPacedLaneRestsInProportionToTheCost(t *testing.T) {
 	run(t, fair.Limits{Processors: 1, Pace: time.Second / 4}, func(t *testing.T, r *rig) {
 		r.ask("a", "1", 2)
