@@ -32,8 +32,11 @@ type Join struct {
 	SessionId      string             `protobuf:"bytes,2,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
 	Client         *messages.Client   `protobuf:"bytes,3,opt,name=client,proto3" json:"client,omitempty"`
 	Consumer       *messages.Consumer `protobuf:"bytes,4,opt,name=consumer,proto3" json:"consumer,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// Set if the broker has no room for anything new. A member that asks for the same as before is
+	// renewed as usual. Any other heartbeat gets this answer.
+	NoRoom        *messages.Error `protobuf:"bytes,5,opt,name=no_room,json=noRoom,proto3" json:"no_room,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Join) Reset() {
@@ -94,6 +97,50 @@ func (x *Join) GetConsumer() *messages.Consumer {
 	return nil
 }
 
+func (x *Join) GetNoRoom() *messages.Error {
+	if x != nil {
+		return x.NoRoom
+	}
+	return nil
+}
+
+// TopicsDeleted has a group drop what it knows of the topics that are gone. It has no answer.
+type TopicsDeleted struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TopicsDeleted) Reset() {
+	*x = TopicsDeleted{}
+	mi := &file_troupe_local_group_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TopicsDeleted) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TopicsDeleted) ProtoMessage() {}
+
+func (x *TopicsDeleted) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_local_group_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TopicsDeleted.ProtoReflect.Descriptor instead.
+func (*TopicsDeleted) Descriptor() ([]byte, []int) {
+	return file_troupe_local_group_proto_rawDescGZIP(), []int{1}
+}
+
 // SetTenure tells a group whether its broker leads, in order with FollowChange. It has no answer.
 type SetTenure struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -105,7 +152,7 @@ type SetTenure struct {
 
 func (x *SetTenure) Reset() {
 	*x = SetTenure{}
-	mi := &file_troupe_local_group_proto_msgTypes[1]
+	mi := &file_troupe_local_group_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -117,7 +164,7 @@ func (x *SetTenure) String() string {
 func (*SetTenure) ProtoMessage() {}
 
 func (x *SetTenure) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_local_group_proto_msgTypes[1]
+	mi := &file_troupe_local_group_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -130,7 +177,7 @@ func (x *SetTenure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetTenure.ProtoReflect.Descriptor instead.
 func (*SetTenure) Descriptor() ([]byte, []int) {
-	return file_troupe_local_group_proto_rawDescGZIP(), []int{1}
+	return file_troupe_local_group_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *SetTenure) GetTenure() uint64 {
@@ -150,7 +197,7 @@ type FollowChange struct {
 
 func (x *FollowChange) Reset() {
 	*x = FollowChange{}
-	mi := &file_troupe_local_group_proto_msgTypes[2]
+	mi := &file_troupe_local_group_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -162,7 +209,7 @@ func (x *FollowChange) String() string {
 func (*FollowChange) ProtoMessage() {}
 
 func (x *FollowChange) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_local_group_proto_msgTypes[2]
+	mi := &file_troupe_local_group_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -175,7 +222,7 @@ func (x *FollowChange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FollowChange.ProtoReflect.Descriptor instead.
 func (*FollowChange) Descriptor() ([]byte, []int) {
-	return file_troupe_local_group_proto_rawDescGZIP(), []int{2}
+	return file_troupe_local_group_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *FollowChange) GetChange() *messages.Change {
@@ -197,7 +244,7 @@ type ReloadGroup struct {
 
 func (x *ReloadGroup) Reset() {
 	*x = ReloadGroup{}
-	mi := &file_troupe_local_group_proto_msgTypes[3]
+	mi := &file_troupe_local_group_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -209,7 +256,7 @@ func (x *ReloadGroup) String() string {
 func (*ReloadGroup) ProtoMessage() {}
 
 func (x *ReloadGroup) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_local_group_proto_msgTypes[3]
+	mi := &file_troupe_local_group_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -222,7 +269,7 @@ func (x *ReloadGroup) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReloadGroup.ProtoReflect.Descriptor instead.
 func (*ReloadGroup) Descriptor() ([]byte, []int) {
-	return file_troupe_local_group_proto_rawDescGZIP(), []int{3}
+	return file_troupe_local_group_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *ReloadGroup) GetState() *messages.Change {
@@ -248,7 +295,7 @@ type TailLost struct {
 
 func (x *TailLost) Reset() {
 	*x = TailLost{}
-	mi := &file_troupe_local_group_proto_msgTypes[4]
+	mi := &file_troupe_local_group_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -260,7 +307,7 @@ func (x *TailLost) String() string {
 func (*TailLost) ProtoMessage() {}
 
 func (x *TailLost) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_local_group_proto_msgTypes[4]
+	mi := &file_troupe_local_group_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -273,7 +320,7 @@ func (x *TailLost) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TailLost.ProtoReflect.Descriptor instead.
 func (*TailLost) Descriptor() ([]byte, []int) {
-	return file_troupe_local_group_proto_rawDescGZIP(), []int{4}
+	return file_troupe_local_group_proto_rawDescGZIP(), []int{5}
 }
 
 // CommitOfPull is the commit that a Pull carries, on its way to the group. It is not answered.
@@ -289,7 +336,7 @@ type CommitOfPull struct {
 
 func (x *CommitOfPull) Reset() {
 	*x = CommitOfPull{}
-	mi := &file_troupe_local_group_proto_msgTypes[5]
+	mi := &file_troupe_local_group_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -301,7 +348,7 @@ func (x *CommitOfPull) String() string {
 func (*CommitOfPull) ProtoMessage() {}
 
 func (x *CommitOfPull) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_local_group_proto_msgTypes[5]
+	mi := &file_troupe_local_group_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -314,7 +361,7 @@ func (x *CommitOfPull) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CommitOfPull.ProtoReflect.Descriptor instead.
 func (*CommitOfPull) Descriptor() ([]byte, []int) {
-	return file_troupe_local_group_proto_rawDescGZIP(), []int{5}
+	return file_troupe_local_group_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *CommitOfPull) GetSessionAddress() string {
@@ -351,7 +398,7 @@ type NoteSubscriber struct {
 
 func (x *NoteSubscriber) Reset() {
 	*x = NoteSubscriber{}
-	mi := &file_troupe_local_group_proto_msgTypes[6]
+	mi := &file_troupe_local_group_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -363,7 +410,7 @@ func (x *NoteSubscriber) String() string {
 func (*NoteSubscriber) ProtoMessage() {}
 
 func (x *NoteSubscriber) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_local_group_proto_msgTypes[6]
+	mi := &file_troupe_local_group_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -376,7 +423,7 @@ func (x *NoteSubscriber) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NoteSubscriber.ProtoReflect.Descriptor instead.
 func (*NoteSubscriber) Descriptor() ([]byte, []int) {
-	return file_troupe_local_group_proto_rawDescGZIP(), []int{6}
+	return file_troupe_local_group_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *NoteSubscriber) GetGroup() string {
@@ -414,7 +461,7 @@ type NoteFilter struct {
 
 func (x *NoteFilter) Reset() {
 	*x = NoteFilter{}
-	mi := &file_troupe_local_group_proto_msgTypes[7]
+	mi := &file_troupe_local_group_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -426,7 +473,7 @@ func (x *NoteFilter) String() string {
 func (*NoteFilter) ProtoMessage() {}
 
 func (x *NoteFilter) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_local_group_proto_msgTypes[7]
+	mi := &file_troupe_local_group_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -439,7 +486,7 @@ func (x *NoteFilter) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NoteFilter.ProtoReflect.Descriptor instead.
 func (*NoteFilter) Descriptor() ([]byte, []int) {
-	return file_troupe_local_group_proto_rawDescGZIP(), []int{7}
+	return file_troupe_local_group_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *NoteFilter) GetGroup() string {
@@ -480,7 +527,7 @@ type SubscribersLogged struct {
 
 func (x *SubscribersLogged) Reset() {
 	*x = SubscribersLogged{}
-	mi := &file_troupe_local_group_proto_msgTypes[8]
+	mi := &file_troupe_local_group_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -492,7 +539,7 @@ func (x *SubscribersLogged) String() string {
 func (*SubscribersLogged) ProtoMessage() {}
 
 func (x *SubscribersLogged) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_local_group_proto_msgTypes[8]
+	mi := &file_troupe_local_group_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -505,7 +552,7 @@ func (x *SubscribersLogged) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SubscribersLogged.ProtoReflect.Descriptor instead.
 func (*SubscribersLogged) Descriptor() ([]byte, []int) {
-	return file_troupe_local_group_proto_rawDescGZIP(), []int{8}
+	return file_troupe_local_group_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *SubscribersLogged) GetChanges() *messages.SubscriberChanges {
@@ -525,7 +572,7 @@ type NoteProducer struct {
 
 func (x *NoteProducer) Reset() {
 	*x = NoteProducer{}
-	mi := &file_troupe_local_group_proto_msgTypes[9]
+	mi := &file_troupe_local_group_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -537,7 +584,7 @@ func (x *NoteProducer) String() string {
 func (*NoteProducer) ProtoMessage() {}
 
 func (x *NoteProducer) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_local_group_proto_msgTypes[9]
+	mi := &file_troupe_local_group_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -550,7 +597,7 @@ func (x *NoteProducer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NoteProducer.ProtoReflect.Descriptor instead.
 func (*NoteProducer) Descriptor() ([]byte, []int) {
-	return file_troupe_local_group_proto_rawDescGZIP(), []int{9}
+	return file_troupe_local_group_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *NoteProducer) GetHeartbeat() *messages.Heartbeat {
@@ -570,7 +617,7 @@ type ForgetProducer struct {
 
 func (x *ForgetProducer) Reset() {
 	*x = ForgetProducer{}
-	mi := &file_troupe_local_group_proto_msgTypes[10]
+	mi := &file_troupe_local_group_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -582,7 +629,7 @@ func (x *ForgetProducer) String() string {
 func (*ForgetProducer) ProtoMessage() {}
 
 func (x *ForgetProducer) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_local_group_proto_msgTypes[10]
+	mi := &file_troupe_local_group_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -595,7 +642,7 @@ func (x *ForgetProducer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForgetProducer.ProtoReflect.Descriptor instead.
 func (*ForgetProducer) Descriptor() ([]byte, []int) {
-	return file_troupe_local_group_proto_rawDescGZIP(), []int{10}
+	return file_troupe_local_group_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *ForgetProducer) GetGroup() string {
@@ -615,7 +662,7 @@ type AwaitStart struct {
 
 func (x *AwaitStart) Reset() {
 	*x = AwaitStart{}
-	mi := &file_troupe_local_group_proto_msgTypes[11]
+	mi := &file_troupe_local_group_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -627,7 +674,7 @@ func (x *AwaitStart) String() string {
 func (*AwaitStart) ProtoMessage() {}
 
 func (x *AwaitStart) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_local_group_proto_msgTypes[11]
+	mi := &file_troupe_local_group_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -640,20 +687,22 @@ func (x *AwaitStart) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AwaitStart.ProtoReflect.Descriptor instead.
 func (*AwaitStart) Descriptor() ([]byte, []int) {
-	return file_troupe_local_group_proto_rawDescGZIP(), []int{11}
+	return file_troupe_local_group_proto_rawDescGZIP(), []int{12}
 }
 
 var File_troupe_local_group_proto protoreflect.FileDescriptor
 
 const file_troupe_local_group_proto_rawDesc = "" +
 	"\n" +
-	"\x18troupe/local/group.proto\x12\ftroupe.local\x1a\x17troupe/v1/consume.proto\x1a\x16troupe/v1/stored.proto\x1a\x17troupe/v1/members.proto\x1a\x1btroupe/v1/subscribers.proto\"\xaa\x01\n" +
+	"\x18troupe/local/group.proto\x12\ftroupe.local\x1a\x16troupe/v1/common.proto\x1a\x17troupe/v1/consume.proto\x1a\x16troupe/v1/stored.proto\x1a\x17troupe/v1/members.proto\x1a\x1btroupe/v1/subscribers.proto\"\xd5\x01\n" +
 	"\x04Join\x12'\n" +
 	"\x0fsession_address\x18\x01 \x01(\tR\x0esessionAddress\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x02 \x01(\tR\tsessionId\x12)\n" +
 	"\x06client\x18\x03 \x01(\v2\x11.troupe.v1.ClientR\x06client\x12/\n" +
-	"\bconsumer\x18\x04 \x01(\v2\x13.troupe.v1.ConsumerR\bconsumer\"#\n" +
+	"\bconsumer\x18\x04 \x01(\v2\x13.troupe.v1.ConsumerR\bconsumer\x12)\n" +
+	"\ano_room\x18\x05 \x01(\v2\x10.troupe.v1.ErrorR\x06noRoom\"\x0f\n" +
+	"\rTopicsDeleted\"#\n" +
 	"\tSetTenure\x12\x16\n" +
 	"\x06tenure\x18\x01 \x01(\x04R\x06tenure\"9\n" +
 	"\fFollowChange\x12)\n" +
@@ -700,46 +749,49 @@ func file_troupe_local_group_proto_rawDescGZIP() []byte {
 	return file_troupe_local_group_proto_rawDescData
 }
 
-var file_troupe_local_group_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
+var file_troupe_local_group_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
 var file_troupe_local_group_proto_goTypes = []any{
 	(*Join)(nil),                       // 0: troupe.local.Join
-	(*SetTenure)(nil),                  // 1: troupe.local.SetTenure
-	(*FollowChange)(nil),               // 2: troupe.local.FollowChange
-	(*ReloadGroup)(nil),                // 3: troupe.local.ReloadGroup
-	(*TailLost)(nil),                   // 4: troupe.local.TailLost
-	(*CommitOfPull)(nil),               // 5: troupe.local.CommitOfPull
-	(*NoteSubscriber)(nil),             // 6: troupe.local.NoteSubscriber
-	(*NoteFilter)(nil),                 // 7: troupe.local.NoteFilter
-	(*SubscribersLogged)(nil),          // 8: troupe.local.SubscribersLogged
-	(*NoteProducer)(nil),               // 9: troupe.local.NoteProducer
-	(*ForgetProducer)(nil),             // 10: troupe.local.ForgetProducer
-	(*AwaitStart)(nil),                 // 11: troupe.local.AwaitStart
-	(*messages.Client)(nil),            // 12: troupe.v1.Client
-	(*messages.Consumer)(nil),          // 13: troupe.v1.Consumer
-	(*messages.Change)(nil),            // 14: troupe.v1.Change
-	(*messages.QueueOffset)(nil),       // 15: troupe.v1.QueueOffset
-	(*messages.CommitOffset)(nil),      // 16: troupe.v1.CommitOffset
-	(messages.Subscriber_Choice)(0),    // 17: troupe.v1.Subscriber.Choice
-	(*messages.Subscriber_Filter)(nil), // 18: troupe.v1.Subscriber.Filter
-	(*messages.SubscriberChanges)(nil), // 19: troupe.v1.SubscriberChanges
-	(*messages.Heartbeat)(nil),         // 20: troupe.v1.Heartbeat
+	(*TopicsDeleted)(nil),              // 1: troupe.local.TopicsDeleted
+	(*SetTenure)(nil),                  // 2: troupe.local.SetTenure
+	(*FollowChange)(nil),               // 3: troupe.local.FollowChange
+	(*ReloadGroup)(nil),                // 4: troupe.local.ReloadGroup
+	(*TailLost)(nil),                   // 5: troupe.local.TailLost
+	(*CommitOfPull)(nil),               // 6: troupe.local.CommitOfPull
+	(*NoteSubscriber)(nil),             // 7: troupe.local.NoteSubscriber
+	(*NoteFilter)(nil),                 // 8: troupe.local.NoteFilter
+	(*SubscribersLogged)(nil),          // 9: troupe.local.SubscribersLogged
+	(*NoteProducer)(nil),               // 10: troupe.local.NoteProducer
+	(*ForgetProducer)(nil),             // 11: troupe.local.ForgetProducer
+	(*AwaitStart)(nil),                 // 12: troupe.local.AwaitStart
+	(*messages.Client)(nil),            // 13: troupe.v1.Client
+	(*messages.Consumer)(nil),          // 14: troupe.v1.Consumer
+	(*messages.Error)(nil),             // 15: troupe.v1.Error
+	(*messages.Change)(nil),            // 16: troupe.v1.Change
+	(*messages.QueueOffset)(nil),       // 17: troupe.v1.QueueOffset
+	(*messages.CommitOffset)(nil),      // 18: troupe.v1.CommitOffset
+	(messages.Subscriber_Choice)(0),    // 19: troupe.v1.Subscriber.Choice
+	(*messages.Subscriber_Filter)(nil), // 20: troupe.v1.Subscriber.Filter
+	(*messages.SubscriberChanges)(nil), // 21: troupe.v1.SubscriberChanges
+	(*messages.Heartbeat)(nil),         // 22: troupe.v1.Heartbeat
 }
 var file_troupe_local_group_proto_depIdxs = []int32{
-	12, // 0: troupe.local.Join.client:type_name -> troupe.v1.Client
-	13, // 1: troupe.local.Join.consumer:type_name -> troupe.v1.Consumer
-	14, // 2: troupe.local.FollowChange.change:type_name -> troupe.v1.Change
-	14, // 3: troupe.local.ReloadGroup.state:type_name -> troupe.v1.Change
-	15, // 4: troupe.local.ReloadGroup.queue_ends:type_name -> troupe.v1.QueueOffset
-	16, // 5: troupe.local.CommitOfPull.commit:type_name -> troupe.v1.CommitOffset
-	17, // 6: troupe.local.NoteSubscriber.choice:type_name -> troupe.v1.Subscriber.Choice
-	18, // 7: troupe.local.NoteFilter.filter:type_name -> troupe.v1.Subscriber.Filter
-	19, // 8: troupe.local.SubscribersLogged.changes:type_name -> troupe.v1.SubscriberChanges
-	20, // 9: troupe.local.NoteProducer.heartbeat:type_name -> troupe.v1.Heartbeat
-	10, // [10:10] is the sub-list for method output_type
-	10, // [10:10] is the sub-list for method input_type
-	10, // [10:10] is the sub-list for extension type_name
-	10, // [10:10] is the sub-list for extension extendee
-	0,  // [0:10] is the sub-list for field type_name
+	13, // 0: troupe.local.Join.client:type_name -> troupe.v1.Client
+	14, // 1: troupe.local.Join.consumer:type_name -> troupe.v1.Consumer
+	15, // 2: troupe.local.Join.no_room:type_name -> troupe.v1.Error
+	16, // 3: troupe.local.FollowChange.change:type_name -> troupe.v1.Change
+	16, // 4: troupe.local.ReloadGroup.state:type_name -> troupe.v1.Change
+	17, // 5: troupe.local.ReloadGroup.queue_ends:type_name -> troupe.v1.QueueOffset
+	18, // 6: troupe.local.CommitOfPull.commit:type_name -> troupe.v1.CommitOffset
+	19, // 7: troupe.local.NoteSubscriber.choice:type_name -> troupe.v1.Subscriber.Choice
+	20, // 8: troupe.local.NoteFilter.filter:type_name -> troupe.v1.Subscriber.Filter
+	21, // 9: troupe.local.SubscribersLogged.changes:type_name -> troupe.v1.SubscriberChanges
+	22, // 10: troupe.local.NoteProducer.heartbeat:type_name -> troupe.v1.Heartbeat
+	11, // [11:11] is the sub-list for method output_type
+	11, // [11:11] is the sub-list for method input_type
+	11, // [11:11] is the sub-list for extension type_name
+	11, // [11:11] is the sub-list for extension extendee
+	0,  // [0:11] is the sub-list for field type_name
 }
 
 func init() { file_troupe_local_group_proto_init() }
@@ -753,7 +805,7 @@ func file_troupe_local_group_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_troupe_local_group_proto_rawDesc), len(file_troupe_local_group_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   12,
+			NumMessages:   13,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -57,6 +57,8 @@ func (s *shell) Receive(c actor.Context) {
 		}
 		s.releaseDispatcher()
 		s.ctx.system.running.CompareAndDelete(s.stats.id, &s.stats)
+		// A PID keeps its process, and protoactor keeps the PIDs of children that have ended. The state must go all the same.
+		s.produce, s.instance, s.missed = nil, nil, nil
 	default:
 		if !s.stopped {
 			s.deliver(msg)

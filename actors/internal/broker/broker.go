@@ -100,7 +100,9 @@ type broker struct {
 	submitAgain *actorkit.Timer
 	// retiring has a timer for each group that was deleted a short while ago.
 	retiring map[string]*actorkit.Timer
-	replies  actorkit.PendingReplies
+	// topicSweep runs from the deletion of a topic until the groups hear of it.
+	topicSweep *actorkit.Timer
+	replies    actorkit.PendingReplies
 }
 
 func (b *broker) Receive(ctx *actorkit.Context) {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	"google.golang.org/protobuf/proto"
 
@@ -216,10 +217,28 @@ func (b *broker) publishTopic(config *messages.Topic) (changed bool) {
 	return true
 }
 
+// topicSweepDelay is how long after a deletion the groups are told of it, and of all others since.
+// A group without members has no sweep of its own.
+const topicSweepDelay = 30 * time.Second
+
+// removeTopic takes a topic out of the view, and ends its queues.
 func (b *broker) removeTopic(topic *view.Topic) {
 	b.Publisher.DeleteTopic(topic)
 	for _, queue := range topic.Queues {
 		b.ctx.Send(queue, &local.RetireQueue{})
+	}
+	if !b.topicSweep.Pending() {
+		b.topicSweep = b.ctx.After(topicSweepDelay, b.sweepDeletedTopics)
+	}
+}
+
+// sweepDeletedTopics has the groups forget the topics that are gone. A deleted group may then have nothing left.
+func (b *broker) sweepDeletedTopics() {
+	for name, published := range b.View.Groups.Sorted() {
+		b.ctx.Send(published.PID, &local.TopicsDeleted{})
+		if published.Config == nil && !b.retiring[name].Pending() {
+			b.retireLater(name)
+		}
 	}
 }
 

@@ -192,6 +192,8 @@ func (g *group) serve(request proto.Message) proto.Message {
 		return g.syncPops(msg)
 	case *messages.DeleteGroup:
 		return g.delete(msg)
+	case *local.TopicsDeleted:
+		g.forgetDeletedTopics()
 	case *local.TailLost:
 		g.saveAgain()
 	case *messages.ResetOffsets:

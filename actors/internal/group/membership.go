@@ -3,6 +3,7 @@ package group
 import (
 	"maps"
 	"slices"
+	"time"
 
 	"google.golang.org/protobuf/proto"
 
@@ -99,7 +100,7 @@ func (g *group) scheduleMemberSweep() {
 	}
 }
 
-// sweepMembers drops the silent members, the lapsed leases, and what is left of deleted topics.
+// sweepMembers drops the silent members and the lapsed leases.
 func (g *group) sweepMembers() {
 	now := g.ctx.Now()
 	silent := slices.DeleteFunc(slices.Collect(maps.Values(g.members.bySession)), func(m *member) bool { return !now.After(m.expires) })
@@ -109,10 +110,20 @@ func (g *group) sweepMembers() {
 	}
 	maps.DeleteFunc(g.departed, func(_ actorkit.Session, m *member) bool { return now.After(m.expires) })
 	g.sweepPopping(now)
-	g.assignAllTracks()
+	g.forgetDeletedTopics()
 	g.leasesChanged()
-	g.offsets.forget(func(id messages.QueueID) bool { return g.View.Queue(id) == nil })
 	g.scheduleMemberSweep()
+}
+
+// forgetDeletedTopics drops the group's tracks, offsets and meters on the topics that are gone.
+func (g *group) forgetDeletedTopics() {
+	gone := func(id messages.QueueID) bool { return g.View.Queue(id) == nil }
+	g.assignAllTracks()
+	g.offsets.forget(gone)
+	g.leases.Forget(gone)
+	g.Meters.Pullers.Forget(gone)
+	g.Meters.Pulled.Forget(func(topic string) bool { return g.View.Topics.Get(topic) == nil })
+	maps.DeleteFunc(g.resets, func(id messages.QueueID, _ time.Time) bool { return gone(id) })
 }
 
 // locker returns the member that the current request locks or unlocks for, or nil if that is not clear.

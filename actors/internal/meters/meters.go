@@ -112,6 +112,15 @@ func (m *Map[K, V]) All() iter.Seq2[K, *V] {
 	}
 }
 
+// Forget drops the entries whose keys are gone.
+func (m *Map[K, V]) Forget(gone func(K) bool) {
+	for key := range m.All() {
+		if gone(key) {
+			m.entries.Delete(key)
+		}
+	}
+}
+
 // AddPulled counts messages that the group has pulled from a topic.
 func (g *Group) AddPulled(topic string, messages, bytes int) {
 	traffic, found := g.Pulled.entries.Load(topic)

@@ -137,6 +137,12 @@ func (ls *Table) ForgetLog() {
 	clear(ls.unsaved)
 }
 
+// Forget drops the leases of queues that are gone, as the log has.
+func (ls *Table) Forget(gone func(messages.QueueID) bool) {
+	maps.DeleteFunc(ls.held, func(id Key, _ Lease) bool { return gone(id.QueueID) })
+	maps.DeleteFunc(ls.logged, func(id Key, _ owner) bool { return gone(id.QueueID) })
+}
+
 // StepDown drops the leases that were granted here, as the broker stops leading.
 func (ls *Table) StepDown() { clear(ls.held) }
 
