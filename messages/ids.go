@@ -23,11 +23,17 @@ func NewUniqueID() string { return UniqueIDFrom(rand.Uint64) }
 
 // UniqueIDFrom is NewUniqueID with its source of chance handed in.
 func UniqueIDFrom(random func() uint64) string {
+	text := UniqueIDText(random(), random())
+	return string(text[:])
+}
+
+// UniqueIDText makes a unique id of two random numbers, for a sender that seldom needs it as a string.
+func UniqueIDText(first, second uint64) (text [32]byte) {
 	var raw [16]byte
-	var text [32]byte
-	be.PutUint64(raw[:], random()|0xFF<<24)
-	be.PutUint64(raw[8:], random())
-	return string(appendHex(text[:0], raw[:]))
+	be.PutUint64(raw[:], first|0xFF<<24)
+	be.PutUint64(raw[8:], second)
+	appendHex(text[:0], raw[:])
+	return text
 }
 
 func appendHex(dst, raw []byte) []byte {

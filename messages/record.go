@@ -70,6 +70,15 @@ type Fields struct {
 	Mark SendMark
 }
 
+// Size is the length of the record that AppendRecord makes.
+func (f *Fields) Size() int {
+	size := smallestRecord + len(f.Body) + len(f.Topic) + len(f.Properties)
+	if isIPv6(f.BornHost) {
+		size += 12
+	}
+	return size
+}
+
 // AppendRecord encodes a message. The caller has checked the topic against
 // MaxTopicBytes and the properties against MaxPropertiesBytes.
 func AppendRecord(dst []byte, f *Fields) []byte {
@@ -229,6 +238,13 @@ func (r Record) WithProperties(properties Properties) Record {
 	made := slices.Concat(r[:r.atProperties()], be.AppendUint16(nil, uint16(len(properties))), Record(properties))
 	be.PutUint32(made, uint32(len(made)))
 	return made
+}
+
+// SetQueueIDs changes well-formed records in place.
+func SetQueueIDs(records []byte, queueID int32) {
+	for ; len(records) > 0; records = records[be.Uint32(records):] {
+		be.PutUint32(records[atQueueID:], uint32(queueID))
+	}
 }
 
 // FillBornHosts gives an IPv4 host, in place, to the records whose born host is 0.0.0.0.

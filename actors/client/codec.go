@@ -17,7 +17,6 @@ import (
 	"github.com/pierrec/lz4/v4"
 
 	"github.com/troupemq/troupe/messages"
-	"github.com/troupemq/troupe/messages/buffer"
 	"github.com/troupemq/troupe/messages/unpack"
 )
 
@@ -32,8 +31,11 @@ var reservedProperties = map[string]bool{
 	"MSG_REGION": true, "TRACE_ON": true, messages.PropertyFailure: true, messages.PropertyRedriven: true, messages.PropertyTransactionOwner: true,
 }
 
+// usualPropertiesBytes is room for the properties of most messages.
+const usualPropertiesBytes = 512
+
 // properties encodes all of a message but its topic and body.
-func (m *Message) properties(dst messages.Properties, id string) (messages.Properties, error) {
+func (m *Message) properties(dst messages.Properties, id uniqueID) (messages.Properties, error) {
 	delayName, delay, err := m.delay()
 	if err != nil {
 		return nil, err
@@ -41,11 +43,15 @@ func (m *Message) properties(dst messages.Properties, id string) (messages.Prope
 	if i := slices.IndexFunc(m.Keys, func(key string) bool { return key == "" || strings.Contains(key, " ") }); i >= 0 {
 		return nil, fmt.Errorf("%w: the key %.60q is empty or has a space", ErrInvalid, m.Keys[i])
 	}
+	dst = dst.Append(messages.PropertyUniqueID, string(id[:]))
 	pairs := []struct{ name, value string }{
-		{messages.PropertyUniqueID, id}, {messages.PropertyTags, m.Tag}, {messages.PropertyKeys, strings.Join(m.Keys, " ")},
+		{messages.PropertyTags, m.Tag}, {messages.PropertyKeys, strings.Join(m.Keys, " ")},
 		{messages.PropertyShardingKey, m.OrderKey}, {delayName, delay},
 	}
 	for _, pair := range pairs {
+		if pair.value == "" {
+			continue
+		}
 		dst, err = appendProperty(dst, pair.name, pair.value)
 		if err != nil {
 			return nil, err
@@ -80,10 +86,9 @@ func hasSeparator(text string) bool {
 	return strings.IndexByte(text, 1) >= 0 || strings.IndexByte(text, 2) >= 0
 }
 
-// appendRecord encodes a message, with extra properties of the SDK's own.
-func (c *Client) appendRecord(dst *buffer.Buffer, topic string, m *Message, id string, extra messages.Properties) error {
-	var scratch [256]byte
-	properties, err := m.properties(append(scratch[:0], extra...), id)
+// fillFields fills in all of a record but its topic. The properties are appended to extra, which has the SDK's own.
+func (c *Client) fillFields(fields *messages.Fields, m *Message, extra messages.Properties, id uniqueID) error {
+	properties, err := m.properties(extra, id)
 	if err != nil {
 		return err
 	}
@@ -93,21 +98,18 @@ func (c *Client) appendRecord(dst *buffer.Buffer, topic string, m *Message, id s
 	if len(m.Body) > unpack.MaxBodyBytes {
 		return fmt.Errorf("%w: the body has %d bytes; the limit before compression is %d", ErrInvalid, len(m.Body), unpack.MaxBodyBytes)
 	}
-	body, sysFlag, err := c.compression.compress(m.Body)
-	if err != nil {
-		return err
-	}
-	fields := messages.Fields{Topic: topic, SysFlag: sysFlag, BornTimeMS: time.Now().UnixMilli(), Body: body, Properties: properties,
-		Mark: messages.UniqueIDMark}
-	const recordOverhead = 91
-	dst.Grow(recordOverhead + len(topic) + len(properties) + len(body))
-	dst.Bytes = messages.AppendRecord(dst.Bytes, &fields)
-	return nil
+	fields.Properties, fields.BornTimeMS, fields.Mark = properties, time.Now().UnixMilli(), messages.UniqueIDMark
+	fields.Body, fields.SysFlag, err = c.compression.compress(m.Body)
+	return err
 }
 
 // decode makes a Delivery of a record. With an error, its body is still compressed.
 func (c *Client) decode(record messages.Record, queue Queue) (*Delivery, error) {
-	d := &Delivery{Message: Message{Topic: c.namespace.unwrap(string(record.Topic())), Body: record.Body()},
+	return c.decodeAs(c.namespace.unwrap(string(record.Topic())), record, queue)
+}
+
+func (c *Client) decodeAs(topic string, record messages.Record, queue Queue) (*Delivery, error) {
+	d := &Delivery{Message: Message{Topic: topic, Body: record.Body()},
 		Queue: queue, Offset: record.QueueOffset(), Retries: int(record.Retries()),
 		SentAt: time.UnixMilli(record.BornTimeMS()), StoredAt: time.UnixMilli(record.StoreTimeMS()), host: record.StoreHost(), logOffset: record.LogOffset()}
 	for name, value := range record.Properties().All() {
@@ -152,6 +154,7 @@ func (d *Delivery) take(name, value []byte) {
 		d.replyTo.correlationID = string(value)
 	case propertyTTL:
 		d.replyTo.ttl = string(value)
+	case messages.PropertyCluster, "MSG_REGION", "TRACE_ON": // every message has these, and a case costs less than the map
 	default:
 		if reservedProperties[string(name)] {
 			return

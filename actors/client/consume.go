@@ -29,34 +29,57 @@ type Handler func(ctx context.Context, d *Delivery) error
 //
 // It returns an error at once for what waiting will not cure, such as a bad filter.
 func (c *Client) Consume(ctx context.Context, group, topic string, handler Handler, options ...ConsumeOption) error {
-	s, err := c.newSubscription(group, topic, options)
+	s, err := c.newHandledSubscription(group, topic, handler != nil, options)
 	if err != nil {
 		return err
 	}
+	s.MaxBatch = 1
+	return c.consumers.Consume(ctx, s, func(ctx context.Context, batch []*consume.Message) error {
+		return c.handle(ctx, handler, s.Topic, batch[0])
+	})
+}
+
+func (c *Client) newHandledSubscription(group, topic string, hasHandler bool, options []ConsumeOption) (*consume.Subscription, error) {
+	s, err := c.newSubscription(group, topic, options)
 	switch {
-	case handler == nil:
-		return fmt.Errorf("%w: the handler is nil", ErrInvalid)
+	case err != nil:
+		return nil, err
+	case !hasHandler:
+		return nil, fmt.Errorf("%w: the handler is nil", ErrInvalid)
 	case s.Topic == messages.RetryTopic(s.Group):
-		return fmt.Errorf("%w: a group reads its retry topic by itself", ErrInvalid)
+		return nil, fmt.Errorf("%w: a group reads its retry topic by itself", ErrInvalid)
 	}
-	return c.consumers.Consume(ctx, s, func(ctx context.Context, m *consume.Message) error { return c.handle(ctx, handler, s.Topic, m) })
+	return s, nil
 }
 
 // handle decodes a message and runs its handler, whose panic becomes an error.
 func (c *Client) handle(ctx context.Context, handler Handler, topic string, m *consume.Message) (err error) {
-	d, err := c.decode(m.Record, Queue(m.Queue()))
+	d, err := c.deliveryOf(m, topic)
 	if err != nil {
-		c.cluster.Log.Error("troupe: a message cannot be read", "topic", d.Topic, "queue", d.Queue, "offset", d.Offset, "error", err)
 		return err
 	}
-	d.Topic, d.Retries = c.namespace.unwrap(topic), d.Retries+m.Failures
 	defer func() {
 		if reason := recover(); reason != nil {
-			c.cluster.Log.Error("troupe: a handler panicked", "topic", topic, "id", d.ID, "panic", fmt.Sprint(reason), "stack", string(debug.Stack()))
-			err = fmt.Errorf("the handler panicked: %v", reason)
+			err = c.panicked(reason, topic, d.ID)
 		}
 	}()
 	return handler(ctx, d)
+}
+
+// deliveryOf decodes a message that was pulled for a topic's handler, and logs a failure.
+func (c *Client) deliveryOf(m *consume.Message, topic string) (*Delivery, error) {
+	d, err := c.decodeAs(c.namespace.unwrap(topic), m.Record, Queue(m.Queue()))
+	if err != nil {
+		c.cluster.Log.Error("troupe: a message cannot be read", "topic", d.Topic, "queue", d.Queue, "offset", d.Offset, "error", err)
+	}
+	d.Retries += m.Failures
+	return d, err
+}
+
+// panicked logs a handler's panic, and returns it as an error.
+func (c *Client) panicked(reason any, topic, id string) error {
+	c.cluster.Log.Error("troupe: a handler panicked", "topic", topic, "id", id, "panic", fmt.Sprint(reason), "stack", string(debug.Stack()))
+	return fmt.Errorf("the handler panicked: %v", reason)
 }
 
 // Ack is an actor's answer to a *Delivery that it has handled.
@@ -65,7 +88,7 @@ type Ack struct{}
 // Nack is an actor's answer to a *Delivery that should come back later, unless Err is ErrGiveUp.
 type Nack struct{ Err error }
 
-var errRefused = errors.New("the actor refused the message")
+var errRefused = errors.New("the handler refused the message")
 
 // ToActor is a handler that sends each *Delivery to an actor of the caller's own
 // system, which responds with Ack or Nack, at once or later. No answer within
@@ -168,8 +191,8 @@ func (c *Client) newSubscription(group, topic string, options []ConsumeOption) (
 	if s.Broadcast && s.StartMS == nil {
 		FromLast()(s)
 	}
-	if s.Concurrency < 1 || s.Limits.Count < 1 || s.Limits.Bytes < 1 {
-		return nil, fmt.Errorf("%w: Concurrency and MaxCached must be at least 1", ErrInvalid)
+	if s.Concurrency < 1 || s.MaxBatch < 1 || s.Limits.Count < 1 || s.Limits.Bytes < 1 {
+		return nil, fmt.Errorf("%w: Concurrency, MaxBatch and MaxCached must be at least 1", ErrInvalid)
 	}
 	if s.MaxRetries != nil && *s.MaxRetries < 0 {
 		return nil, fmt.Errorf("%w: MaxRetries is negative", ErrInvalid)

@@ -103,6 +103,42 @@ func ExampleClient_Send() {
 	// Output: 0 <nil>
 }
 
+func ExampleSender() {
+	ctx, mq, stop := embedded()
+	defer stop()
+
+	sender := mq.NewSender()
+	for _, size := range []int{10, 5 << 20, 10} {
+		if sender.Send(ctx, client.Message{Topic: "orders", Body: make([]byte, size)}) != nil {
+			break // it has learnt of the failure already
+		}
+	}
+	if failure, ok := errors.AsType[*client.FlushError](sender.Flush(ctx)); ok {
+		fmt.Println(failure.Failed[0].Index, errors.Is(failure.Failed[0].Err, client.ErrInvalid))
+	}
+	// Output: 1 true
+}
+
+func ExampleClient_ConsumeBatches() {
+	ctx, mq, stop := embedded()
+	defer stop()
+	_, err := mq.SendBatch(ctx, []client.Message{{Topic: "orders", Body: []byte("order 1")}, {Topic: "orders", Body: []byte("order 2")}})
+	check(err)
+
+	ctx, done := context.WithCancel(ctx)
+	defer done()
+	check(mq.ConsumeBatches(ctx, "archive", "orders", func(_ context.Context, batch []client.Borrowed) error {
+		for _, m := range batch {
+			fmt.Printf("%d: %s\n", m.Offset(), m.Body())
+		}
+		done()
+		return nil
+	}, client.FromFirst()))
+	// Output:
+	// 0: order 1
+	// 1: order 2
+}
+
 func ExampleSendError() {
 	ctx, mq, stop := embedded()
 	defer stop()

@@ -13,7 +13,6 @@ import (
 	"github.com/troupemq/troupe/actors/client/internal/produce"
 	"github.com/troupemq/troupe/actors/client/internal/routes"
 	"github.com/troupemq/troupe/messages"
-	"github.com/troupemq/troupe/messages/buffer"
 )
 
 const (
@@ -39,7 +38,7 @@ func (c *Client) Request(ctx context.Context, m Message) (*Delivery, error) {
 	deadline, _ := ctx.Deadline()
 	extra := messages.Properties(nil).Append(messages.PropertyCorrelationID, id).Append(messages.PropertyReplyTo, c.cluster.ClientID).
 		Append(propertyTTL, strconv.FormatInt(time.Until(deadline).Milliseconds(), 10))
-	if _, err := c.await(ctx, c.start(ctx, &m, messages.NewUniqueID(), extra)); !stored(err) {
+	if _, err := c.await(ctx, c.start(ctx, &m, extra, newID())); !stored(err) {
 		return nil, err
 	}
 	select {
@@ -75,10 +74,11 @@ func (c *Client) Reply(ctx context.Context, request *Delivery, m Message) error 
 	to := request.replyTo
 	extra := messages.Properties(nil).Append(propertyType, "reply").Append(messages.PropertyCorrelationID, to.correlationID).
 		Append(messages.PropertyReplyTo, to.client).Append(propertyTTL, to.ttl)
-	var record buffer.Buffer // never released, since an attempt that is given up may still be read
-	if err := c.appendRecord(&record, produce.ReplyTopic(to.cluster), &m, messages.NewUniqueID(), extra); err != nil {
+	fields := messages.Fields{Topic: produce.ReplyTopic(to.cluster)}
+	if err := c.fillFields(&fields, &m, extra, newID()); err != nil {
 		return err
 	}
+	record := messages.AppendRecord(make([]byte, 0, fields.Size()), &fields)
 	ctx, end, err := c.cluster.Begin(ctx)
 	if err != nil {
 		return err
@@ -87,7 +87,7 @@ func (c *Client) Reply(ctx context.Context, request *Delivery, m Message) error 
 	// The requester is sure to have announced itself to the group that took its request.
 	origin := routes.Origin{Name: request.Queue.Broker, Address: request.host.String()}
 	return core.Retry(ctx, func() error {
-		sent, err := routes.CallMaster[*messages.Sent](ctx, c.cluster, origin, &messages.SendReply{Record: record.Bytes})
+		sent, err := routes.CallMaster[*messages.Sent](ctx, c.cluster, origin, &messages.SendReply{Record: record})
 		if err == nil && len(sent.Refusals) > 0 {
 			return core.Classify(sent.Refusals[0].Error)
 		}

@@ -40,16 +40,18 @@ func (c *Client) SendInTransaction(ctx context.Context, group string, m Message,
 		return Receipt{}, &SendError{Err: err}
 	}
 	defer c.cluster.Calls.Leave()
-	id := messages.NewUniqueID()
+	unique := newID()
+	id := unique.String()
 	c.transacting.Store(id, nil)
 	defer c.transacting.Delete(id)
-	pending := c.start(ctx, &m, id, messages.Properties(nil).Append(messages.PropertyTransactional, "true").Append(messages.PropertyProducerGroup, group))
+	pending := c.start(ctx, &m, messages.Properties(nil).Append(messages.PropertyTransactional, "true").Append(messages.PropertyProducerGroup, group), unique)
 	receipt, err := c.await(ctx, pending)
 	if !stored(err) {
 		return Receipt{}, err
 	}
-	origin := routes.Origin{Name: receipt.Queue.Broker, Address: pending.send.Address}
-	half := Transaction{ID: id, origin: origin, group: group, handle: pending.send.LogOffset, stamp: receipt.Offset}
+	sent, index := pending.send.Outcome(pending.index)
+	origin := routes.Origin{Name: receipt.Queue.Broker, Address: sent.Address}
+	half := Transaction{ID: id, origin: origin, group: group, handle: sent.LogOffsets[index], stamp: receipt.Offset}
 	receipt.Offset = -1
 
 	var failure error

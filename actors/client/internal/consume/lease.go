@@ -74,6 +74,7 @@ func (l *pullLoop) resumeLease(asked time.Time) {
 
 func (l *pullLoop) beginRelease() {
 	l.releasing = true
+	l.source.draining.Store(true)
 	l.withdraw(l.source)
 	l.ignoreAnswers()
 	l.ctx.After(drainTimeout, l.finishRelease)

@@ -1,16 +1,15 @@
 package consume
 
 import (
-	"context"
-	"errors"
+	"cmp"
 	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/troupemq/troupe/actors/client/internal/core"
 	"github.com/troupemq/troupe/actors/client/internal/routes"
 	"github.com/troupemq/troupe/messages"
+	"github.com/troupemq/troupe/messages/buffer"
 )
 
 // The states of a Message. The pool owns one that is queued or running, and the pull loop any other.
@@ -38,8 +37,18 @@ type Message struct {
 	offset int64
 	// resets is the source's count when the message was pulled.
 	resets int64
+	pull   *pullBuffer
 	err    error
 	state  atomic.Int32
+	// wakes: its success is reported to the pull loop at once, where others' wait for the next that wakes.
+	// postponed: it is to be handled again, though it has not failed. alone: it is a retry, and joins no batch.
+	wakes, postponed, alone bool
+}
+
+// pullBuffer has the records of one pull. It is used again once they have all succeeded, so no handler still reads it.
+type pullBuffer struct {
+	buffer.Buffer
+	unfinished int
 }
 
 // source is what a pull loop shares with the goroutines that handle its messages.
@@ -52,19 +61,36 @@ type source struct {
 	// notify sends the loop HandlersFinished. One serves all the messages that finish before the loop looks.
 	notify   atomic.Pointer[func()]
 	notified atomic.Bool
+	// draining: the loop waits for the running handlers, so each of them wakes it.
+	draining atomic.Bool
 }
 
 // Queue is where the message was pulled from.
 func (m *Message) Queue() routes.Queue { return m.source.queue }
 
+// Fail notes the failure of one message in a batch, while that is handled. The first counts, and nil is none.
+func (m *Message) Fail(err error) { m.err = cmp.Or(m.err, err) }
+
+// Postpone gives the last messages of an ordered batch back. They come again with no failure counted.
+func Postpone(last []*Message) {
+	for _, m := range last {
+		m.postponed = true
+	}
+}
+
+// finish gives the message back to the pull loop, and tells it.
 func (m *Message) finish(err error) {
+	m.settle(err)
+	m.source.wake()
+}
+
+func (m *Message) settle(err error) {
 	m.err = err
 	if err == nil {
 		m.state.Store(succeeded)
 	} else {
 		m.state.Store(failed)
 	}
-	m.source.wake()
 }
 
 func (s *source) wake() {
@@ -118,10 +144,16 @@ func (q *processQueue) full(l Limits) bool {
 	return count == 0
 }
 
+// wakeBytes and wakeMessages bound how much succeeds before the pull loop hears of it. Waking it for each
+// message would cost more than a quick handler does.
+const wakeBytes, wakeMessages = 128 << 10, 128
+
 // add takes the records of a pull that fit the limits, and moves next past them.
-func (q *processQueue) add(from *source, pulled *messages.Pulled, l Limits) ([]*Message, error) {
+func (q *processQueue) add(from *source, pulled *messages.Pulled, l Limits) (added []*Message, err error) {
+	defer func() { markWakers(added, l) }()
 	before := len(q.msgs)
 	var block []Message
+	pull := &pullBuffer{Buffer: pulled.TakeBuffer()}
 	q.nextBytes = 0
 	for rest := pulled.Records; len(rest) > 0; {
 		record, after, err := messages.CutRecord(rest)
@@ -133,15 +165,29 @@ func (q *processQueue) add(from *source, pulled *messages.Pulled, l Limits) ([]*
 			return q.msgs[before:], nil
 		}
 		if len(block) == 0 {
-			block = make([]Message, min(64, len(rest)/len(record)+1))
+			block = make([]Message, min(128, len(rest)/len(record)+1))
 		}
 		m := &block[0]
 		m.source, m.Record, m.offset, m.resets = from, record, record.QueueOffset(), from.resets.Load()
+		m.pull = pull
+		pull.unfinished++
 		q.msgs, block, rest = append(q.msgs, m), block[1:], after
 		q.next, q.count, q.bytes = m.offset+1, q.count+1, q.bytes+len(record)
 	}
 	q.next = pulled.NextOffset
 	return q.msgs[before:], nil
+}
+
+// markWakers picks the messages of a pull that wake the loop: the last, and enough others to keep the limits from holding it back.
+func markWakers(added []*Message, l Limits) {
+	count, bytes := 0, 0
+	for i, m := range added {
+		count, bytes = count+1, bytes+len(m.Record)
+		m.wakes = i == len(added)-1 || count >= min(wakeMessages, l.Count/8) || bytes >= min(wakeBytes, l.Bytes/8)
+		if m.wakes {
+			count, bytes = 0, 0
+		}
+	}
 }
 
 // collect forgets what has succeeded, and returns what has failed since the last call.
@@ -153,6 +199,10 @@ scan:
 		case succeeded:
 			q.count, q.bytes, m.Record = q.count-1, q.bytes-len(m.Record), nil
 			m.state.Store(done)
+			m.pull.unfinished--
+			if m.pull.unfinished == 0 {
+				m.pull.Release()
+			}
 		case failed:
 			failures = append(failures, m)
 		case idle, queued:
@@ -170,102 +220,4 @@ scan:
 // in reports whether any message is in one of the states.
 func (q *processQueue) in(states ...int32) bool {
 	return slices.ContainsFunc(q.msgs, func(m *Message) bool { return slices.Contains(states, m.state.Load()) })
-}
-
-// handlerPool runs a subscription's handlers: in the order in which messages were added,
-// and a bounded number at once. Handlers block, so they cannot run inside an actor.
-// A Reader's pool has no handlers, and the reader takes the messages itself.
-type handlerPool struct {
-	// Once running has ended, no more handlers start.
-	running context.Context
-	limit   int
-	// An ordered pool starts no message without its queue's lease.
-	ordered bool
-	now     func() time.Time
-	handle  func(*Message) error
-	added   chan struct{}
-
-	mu      sync.Mutex
-	waiting []*Message
-	workers int
-	drained sync.Cond
-}
-
-func newHandlerPool(running context.Context, s *Subscription, limit int, handle func(*Message) error) *handlerPool {
-	p := &handlerPool{running: running, limit: limit, ordered: s.Ordered, now: s.Cluster.Clock.Now, handle: handle, added: make(chan struct{}, 1)}
-	p.drained.L = &p.mu
-	return p
-}
-
-func (p *handlerPool) add(msgs ...*Message) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	for _, m := range msgs {
-		m.state.Store(queued)
-	}
-	p.waiting = append(p.waiting, msgs...)
-	for range min(p.limit-p.workers, len(msgs)) {
-		p.workers++
-		go p.work()
-	}
-	select {
-	case p.added <- struct{}{}:
-	default:
-	}
-}
-
-// withdraw takes back a queue's messages that have not started. Those that have
-// are its oldest, so committing after them repeats nothing.
-func (p *handlerPool) withdraw(from *source) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.waiting = slices.DeleteFunc(p.waiting, func(m *Message) bool { return m.source == from && m.state.CompareAndSwap(queued, idle) })
-}
-
-// take starts the next message, or returns nil.
-func (p *handlerPool) take() *Message {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	for len(p.waiting) > 0 && p.running.Err() == nil {
-		m := p.waiting[0]
-		p.waiting[0], p.waiting = nil, p.waiting[1:]
-		if !p.ordered || m.source.leased(p.now()) {
-			m.state.Store(running)
-			return m
-		}
-		m.state.Store(idle)
-		m.source.wake()
-	}
-	return nil
-}
-
-var errGoexit = errors.New("the handler ended its goroutine")
-
-func (p *handlerPool) work() {
-	var m *Message
-	defer func() {
-		if m != nil {
-			m.finish(errGoexit)
-		}
-		p.mu.Lock()
-		defer p.mu.Unlock()
-		if len(p.waiting) > 0 && p.running.Err() == nil { // added since take, by one who counted on this worker
-			go p.work()
-			return
-		}
-		p.workers--
-		p.drained.Broadcast()
-	}()
-	for m = p.take(); m != nil; m = p.take() {
-		m.finish(p.handle(m))
-	}
-}
-
-// wait returns when no handler is running.
-func (p *handlerPool) wait() {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	for p.workers > 0 {
-		p.drained.Wait()
-	}
 }

@@ -21,6 +21,8 @@ const (
 	pullTimeout     = pullHold + 2*core.AskTimeout
 	commitDelay     = 200 * time.Millisecond
 	resetCheckPause = time.Second
+	// collectPause is how long a success may go unnoticed, if its message is not one that wakes the loop.
+	collectPause = 100 * time.Millisecond
 )
 
 var handlersFinished = new(local.HandlersFinished)
@@ -70,8 +72,8 @@ type pullLoop struct {
 	asking, finishing                        bool
 	readFailureLogged, sendBackFailureLogged bool
 	// verified: the generation is checked, and a pull has been under way ever since, which a deletion would end.
-	verified                              bool
-	pause, commitTimer, renew, resetCheck *actorkit.Timer
+	verified                                            bool
+	pause, commitTimer, collectTimer, renew, resetCheck *actorkit.Timer
 	// suggested is the broker that the last answer has named instead of the usual one, if
 	// any. No suggestion is taken before suggestionsFrom.
 	suggested       string
@@ -139,6 +141,9 @@ func (l *pullLoop) advance() {
 	for _, m := range l.pulled.collect(l.targets == nil) {
 		l.onFailure(m)
 	}
+	if len(l.pulled.msgs) > 0 && !l.manual && !l.collectTimer.Pending() {
+		l.collectTimer = l.ctx.After(collectPause, l.advance)
+	}
 	l.finishedBefore = l.pulled.committable()
 	if l.yielding && !l.releasing && len(l.pulled.msgs) == 0 {
 		l.beginRelease()
@@ -179,16 +184,19 @@ func (l *pullLoop) advance() {
 	}
 }
 
-// submitNextOrdered starts the first of the messages that go one at a time, unless it is under way.
+// submitNextOrdered starts the first of the messages that go one batch at a time, unless it is under way.
 func (l *pullLoop) submitNextOrdered() {
-	for _, m := range l.pulled.msgs {
-		if state := m.state.Load(); state != done && l.isOrdered(m) {
-			if state == idle {
-				l.submit(m)
-			}
-			return
-		}
+	first := slices.IndexFunc(l.pulled.msgs, func(m *Message) bool { return m.state.Load() != done && l.isOrdered(m) })
+	if first < 0 || l.pulled.msgs[first].state.Load() != idle {
+		return
 	}
+	batch := l.pulled.msgs[first:]
+	batch = batch[:min(len(batch), l.MaxBatch)]
+	// A message that has failed goes alone, and a second batch would run beside the first.
+	if end := slices.IndexFunc(batch, func(m *Message) bool { return m.Failures > 0 || m.state.Load() != idle }); end >= 0 {
+		batch = batch[:max(end, 1)]
+	}
+	l.submit(batch...)
 }
 
 // checkGeneration takes the answer to GetTopics. If the topic has been made anew, it drops the position.
@@ -328,6 +336,9 @@ func (l *pullLoop) onPulled(pulled *messages.Pulled) {
 			l.resetTo(pulled.NextOffset)
 			return
 		}
+	}
+	if l.manual { // a Reader decodes a message after it has finished it, so the buffer cannot be used again
+		pulled.TakeBuffer()
 	}
 	msgs, err := l.pulled.add(l.source, pulled, l.Limits)
 	if l.targets != nil {

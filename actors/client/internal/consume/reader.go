@@ -48,7 +48,8 @@ func (c *Consumers) NewReader(s *Subscription) (*Reader, error) {
 		return nil, err
 	}
 	running, end := context.WithCancelCause(context.Background())
-	s.manual, s.end, s.pool = true, end, newHandlerPool(running, s, 0, nil)
+	s.manual, s.MaxBatch, s.end = true, 1, end
+	s.pool = newHandlerPool(running, s, 0, nil)
 	r := &Reader{s: s, uncommitted: map[routes.Queue]mark{}}
 	r.consumer = c.Cluster.System.Root.SpawnPrefix(topicConsumerProps(s, actorkit.TopLevel), "reader/"+s.Topic)
 	r.Close = sync.OnceValue(func() error {
@@ -117,7 +118,8 @@ func (r *Reader) Next(ctx context.Context) (messages.Record, routes.Queue, error
 		if err := cmp.Or(context.Cause(pool.running), context.Cause(ctx)); err != nil {
 			return nil, routes.Queue{}, err
 		}
-		if m := pool.take(); m != nil {
+		if taken := pool.take(nil); len(taken) > 0 {
+			m := taken[0]
 			record := m.Record // the pull loop clears it once the message is finished
 			r.uncommitted[m.Queue()] = mark{m.offset + 1, m.source, m.resets}
 			m.finish(nil)

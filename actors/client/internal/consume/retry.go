@@ -64,6 +64,9 @@ func (s *Subscription) keepsOrder() bool { return s.Ordered || s.orderedTarget }
 
 // submit hands messages to their handlers.
 func (s *Subscription) submit(msgs ...*Message) {
+	for _, m := range msgs {
+		m.alone = m.Failures > 0 || s.targets != nil
+	}
 	if s.targets == nil {
 		s.pool.add(msgs...)
 		return

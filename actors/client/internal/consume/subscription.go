@@ -52,12 +52,12 @@ type Subscription struct {
 	Filter       *messages.Subscription
 	Start        messages.Consumer_Start
 	// StartMS and MaxRetries are nil if no option sets them.
-	StartMS            *int64
-	MaxRetries         *int32
-	Ordered, Broadcast bool
-	Concurrency        int
-	Allocate           Allocation
-	Limits             Limits
+	StartMS               *int64
+	MaxRetries            *int32
+	Ordered, Broadcast    bool
+	Concurrency, MaxBatch int
+	Allocate              Allocation
+	Limits                Limits
 
 	calledMS int64
 	// manual is set for a Reader, which shares with nobody and commits by itself.
@@ -77,7 +77,7 @@ type Subscription struct {
 // NewSubscription returns a subscription with the defaults.
 func (c *Consumers) NewSubscription(group, topic string) *Subscription {
 	now := c.Cluster.Clock.Wall()
-	return &Subscription{Group: group, Topic: topic, Concurrency: 20, Allocate: AllocateAverage, Limits: Limits{Count: 1000, Bytes: 100 << 20},
+	return &Subscription{Group: group, Topic: topic, Concurrency: 20, MaxBatch: 1, Allocate: AllocateAverage, Limits: Limits{Count: 1000, Bytes: 100 << 20},
 		Filter:    &messages.Subscription{Topic: topic, Expression: "*", Version: now.UnixMilli()},
 		Consumers: c, calledMS: now.UnixMilli()}
 }
@@ -98,7 +98,7 @@ type fatal struct{ error }
 
 // Consume handles a subscription's messages until ctx ends or the client is closed. It then lets
 // running handlers finish, and commits. Their context outlasts ctx by drainTimeout.
-func (c *Consumers) Consume(ctx context.Context, s *Subscription, handle func(context.Context, *Message) error) error {
+func (c *Consumers) Consume(ctx context.Context, s *Subscription, handle func(context.Context, []*Message) error) error {
 	ctx, leave, err := c.Running.Begin(ctx)
 	if err != nil {
 		return err
@@ -109,7 +109,7 @@ func (c *Consumers) Consume(ctx context.Context, s *Subscription, handle func(co
 	handling, interrupt := context.WithCancel(context.WithoutCancel(ctx))
 	defer interrupt()
 	s.end = func(cause error) { end(fatal{cause}) }
-	s.pool = newHandlerPool(running, s, s.Concurrency, func(m *Message) error { return handle(handling, m) })
+	s.pool = newHandlerPool(running, s, s.Concurrency, func(batch []*Message) error { return handle(handling, batch) })
 
 	id, member := c.lastID.Add(1), c.member(s.Group)
 	c.subscriptions.Store(id, s)

@@ -6,7 +6,6 @@ import (
 
 	"github.com/troupemq/troupe/actors/client/internal/core"
 	"github.com/troupemq/troupe/messages"
-	"github.com/troupemq/troupe/messages/buffer"
 )
 
 const (
@@ -39,7 +38,6 @@ type request struct {
 	// sends has those with an order key first.
 	sends          []*Send
 	records, bytes int
-	lent           buffer.Buffer
 }
 
 func (o *outbox) add(s *Send) {
@@ -65,7 +63,7 @@ func (o *outbox) full() bool {
 func fillRequest(sends []*Send) bool {
 	bytes := 0
 	return slices.ContainsFunc(sends, func(s *Send) bool {
-		bytes += len(s.Records.Bytes)
+		bytes += s.size()
 		return bytes >= core.PortionBytes
 	})
 }
@@ -116,6 +114,7 @@ func (r *request) fill(list []*Send, maxBytes int) []*Send {
 		if s.finished {
 			continue
 		}
+		s.seal()
 		if len(r.sends) > 0 && r.bytes+len(s.Records.Bytes) > maxBytes {
 			break
 		}

@@ -179,6 +179,9 @@ func (p *producerActor) endOverdue() {
 
 // expire fails a send whose context or time has ended, unless it is stored already.
 func (p *producerActor) expire(s *Send) {
+	for _, part := range s.parts {
+		p.expire(part)
+	}
 	if s.finished || s.stored() {
 		return
 	}
@@ -200,7 +203,9 @@ func (p *producerActor) selector(topic string) *queueSelector {
 }
 
 func (p *producerActor) onRoute(route *messages.Route) {
-	p.selector(route.Topic).setRoute(route, p.ctx.Now())
+	selector := p.selector(route.Topic)
+	selector.setRoute(route, p.ctx.Now())
+	p.lanes.setQueues(route.Topic, len(selector.queues))
 	for _, group := range route.Brokers {
 		o := p.byBroker[group.Name]
 		if o == nil {
@@ -257,21 +262,24 @@ func (p *producerActor) route(s *Send, now time.Time) bool {
 	return true
 }
 
-// send copies the records into one buffer, with their queue ids, and lends that to the broker until it answers.
+// send copies the records into one buffer, with their queue ids, and gives that to the broker. The sends keep theirs for a retry.
 func (p *producerActor) send(o *outbox, r *request) {
-	r.lent = buffer.Get(r.bytes)
-	msg := &messages.Send{TemplateTopic: messages.TemplateTopic, TemplateQueues: templateQueues}
+	records := buffer.Get(r.bytes)
+	msg := &messages.Send{TemplateTopic: messages.TemplateTopic, TemplateQueues: templateQueues, Batches: make([]uint32, 0, r.records)}
 	for _, s := range r.sends {
-		for rest := s.Records.Bytes; len(rest) > 0; {
-			var record messages.Record
-			record, rest, _ = messages.CutRecord(rest)
-			r.lent.Bytes = record.AppendStored(r.lent.Bytes, int32(s.Queue.ID), 0, 0, nil)
+		start := len(records.Bytes)
+		records.Bytes = append(records.Bytes, s.Records.Bytes...)
+		messages.SetQueueIDs(records.Bytes[start:], int32(s.Queue.ID))
+		if !s.separate {
+			msg.Batches = append(msg.Batches, uint32(s.Count))
+			continue
 		}
-		msg.Batches = append(msg.Batches, uint32(s.Count))
+		for range s.Count {
+			msg.Batches = append(msg.Batches, 1)
+		}
 	}
-	msg.Records = r.lent.Bytes
+	msg.SetRecords(records)
 	p.ctx.Ask(p.Cluster.Broker(o.address), msg, p.RequestTimeout, func(answer proto.Message) {
-		r.lent.ReleaseAfter(answer)
 		if o.complete(r) {
 			p.onAnswer(o, r, answer, p.ctx.Now())
 			p.schedule()
@@ -330,12 +338,15 @@ func (p *producerActor) onAnswer(o *outbox, r *request, answer proto.Message, no
 	if shortfall != nil {
 		o.failedAt = now.Add(-backoff) // other brokers are preferred, and this one needs no pause
 	}
+	if len(sent.Refusals) > 0 {
+		p.splitRuns(r)
+	}
 	at, refusals := 0, sent.Refusals
 	for i, s := range r.sends {
 		if len(refusals) > 0 && int(refusals[0].Batch) == i {
 			refusals = refusals[1:]
 		} else if !s.finished {
-			s.Address, s.LogOffset = r.address, sent.LogOffsets[at]
+			s.Address, s.LogOffsets = r.address, sent.LogOffsets[at:][:s.Count]
 			s.QueueIDs, s.QueueOffsets = sent.QueueIds[at:][:s.Count], sent.QueueOffsets[at:][:s.Count]
 			if s.createsTopic && shortfall == nil {
 				p.awaitListing(s, now)
@@ -349,6 +360,16 @@ func (p *producerActor) onAnswer(o *outbox, r *request, answer proto.Message, no
 	for _, refused := range slices.Backward(sent.Refusals[:len(sent.Refusals)-len(refusals)]) {
 		p.onRefusal(o, r.sends[refused.Batch:][:1], cmp.Or(refused.Error, new(messages.Error)), now)
 	}
+}
+
+// splitRuns gives a request one send for each of its batches, which is what a refusal names.
+func (p *producerActor) splitRuns(r *request) {
+	var sends []*Send
+	for _, s := range r.sends {
+		sends = append(sends, s.split()...)
+		p.sends = append(p.sends, s.parts...)
+	}
+	r.sends = sends
 }
 
 // shortfallError is nil if a send has all the copies that its broker promises.

@@ -1,4 +1,4 @@
-// Package produce is the sending half of the SDK. Callers hand it encoded records (send.go).
+// Package produce is the sending half of the SDK. Callers hand it encoded records (send.go, runs.go).
 // One actor (producer.go) picks their queues (selector.go), gathers those for one broker into
 // one request (outbox.go), and tries again until each has its result. Another (announcer.go)
 // receives what brokers push to a producer: replies and transaction checks.
@@ -16,6 +16,7 @@ import (
 	"github.com/troupemq/troupe/actors/client/internal/core"
 	"github.com/troupemq/troupe/actors/client/internal/routes"
 	"github.com/troupemq/troupe/actors/internal/actorkit"
+	"github.com/troupemq/troupe/messages"
 	"github.com/troupemq/troupe/messages/buffer"
 	"github.com/troupemq/troupe/messages/local"
 )
@@ -23,7 +24,7 @@ import (
 // maxUnacknowledgedBytes bounds the messages that are taken and not yet acknowledged.
 const maxUnacknowledgedBytes = 32 << 20
 
-// Send is one message or batch, from its call to its result. The caller fills in the first
+// Send is one message, batch or run, from its call to its result. The caller fills in the first
 // fields. From Submit until Done is closed, all of it belongs to the producer.
 type Send struct {
 	Topic, OrderKey string
@@ -35,10 +36,10 @@ type Send struct {
 
 	Done chan struct{}
 	Err  error
-	// These say where the records are stored: Address and LogOffset for the first, the slices for each.
+	// These say where the records are stored: the slices have a value for each.
 	Queue        routes.Queue
 	Address      string
-	LogOffset    int64
+	LogOffsets   []int64
 	QueueIDs     []int32
 	QueueOffsets []int64
 
@@ -55,6 +56,16 @@ type Send struct {
 	pinned routes.Queue
 	// failure is the last reason why it is not stored yet.
 	failure error
+
+	// separate: its messages are no batch, and more may join. If lanes is set it is a run, of maxCount at most.
+	separate bool
+	lanes    *lanes
+	maxCount int
+	bornMS   int64
+	// A run that is split has parts, and each of those has its run.
+	parts           []*Send
+	unfinishedParts int
+	run             *Send
 }
 
 func (s *Send) stored() bool { return s.QueueOffsets != nil }
@@ -84,8 +95,9 @@ type Producer struct {
 	// SendError makes the error that the caller gets.
 	SendError func(err error, maybeStored bool) error
 
-	pid  *actor.PID
-	room *semaphore.Weighted
+	pid   *actor.PID
+	room  *semaphore.Weighted
+	lanes lanes
 	// intake has the calls that the actor has not taken yet, the latest first. A call
 	// costs no lock and no allocation, and only the first of a run wakes the actor.
 	intake atomic.Pointer[call]
@@ -115,6 +127,7 @@ func (p *Producer) Submit(ctx context.Context, s *Send, encoding error) error {
 		s.ctx, s.deadline = context.Background(), p.Cluster.Clock.Now().Add(p.Cluster.Timeout)
 	}
 	s.call.send = s
+	p.lanes.begin(s)
 	p.push(&s.call)
 	return nil
 }
@@ -132,6 +145,9 @@ func (p *Producer) Await(ctx context.Context, s *Send) {
 func (p *Producer) admit(s *Send) error {
 	if s.ctx.Err() != nil {
 		return context.Cause(s.ctx)
+	}
+	if len(s.Records.Bytes) > messages.MaxSendBytes {
+		return fmt.Errorf("%w: one send may have %d bytes", core.ErrInvalid, messages.MaxSendBytes)
 	}
 	if err := p.Cluster.Calls.Enter(); err != nil {
 		return err
@@ -180,6 +196,7 @@ func (p *Producer) finish(s *Send, err error) {
 	if s.finished {
 		return
 	}
+	s.seal()
 	s.finished = true
 	if s.binding != nil {
 		s.binding.unfinished--
@@ -188,10 +205,18 @@ func (p *Producer) finish(s *Send, err error) {
 		s.Err = p.SendError(core.Classify(err), s.uncertain || s.inFlight || s.stored())
 	}
 	p.room.Release(int64(len(s.Records.Bytes)))
-	s.Records.Release() // a request has its own copy
-	close(s.Done)
-	defer p.Cluster.Calls.Leave()
+	p.lanes.end(s)
 	if err != nil && s.OneWay {
-		p.Cluster.Log.Warn("troupe: a one-way send failed", "topic", s.Topic, "error", s.Err)
+		p.Cluster.Log.Warn("troupe: a one-way send failed", "topic", s.Topic, "messages", s.Count, "error", s.Err)
+	}
+	if s.run != nil {
+		s.Records = buffer.Buffer{}
+		s = s.run
+		s.unfinishedParts--
+	}
+	if s.unfinishedParts == 0 {
+		s.Records.Release() // a request has its own copy
+		close(s.Done)
+		p.Cluster.Calls.Leave()
 	}
 }
