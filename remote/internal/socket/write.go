@@ -3,6 +3,7 @@ package socket
 
 import (
 	"net"
+	"syscall"
 
 	"github.com/troupemq/troupe/messages/buffer"
 )
@@ -18,8 +19,8 @@ func Write(conn net.Conn, segments net.Buffers) error {
 	switch c := conn.(type) {
 	case Wrapper:
 		return Write(c.WritesTo(), segments)
-	case *net.TCPConn:
-		_, err := segments.WriteTo(c)
+	case syscall.Conn: // a socket, or a type that embeds one
+		_, err := segments.WriteTo(conn)
 		return err
 	}
 	joined := buffer.Get(joinBytes)
