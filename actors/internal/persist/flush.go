@@ -18,6 +18,9 @@ type flush struct {
 	*workerContext
 	committed int64
 	tick      *actorkit.Timer
+	// groupWait is pending while a sync waits for more sends.
+	group     groupCommit
+	groupWait *actorkit.Timer
 	// starts has what each queue has last said of its start and its holes.
 	starts map[messages.QueueID]*messages.QueueState
 	// checkpointFailed: the last checkpoint could not be written, and that is logged.
@@ -25,7 +28,7 @@ type flush struct {
 }
 
 func startFlush(c *workerContext, _ *messages.Checkpoint) worker {
-	return &flush{workerContext: c, starts: map[messages.QueueID]*messages.QueueState{}}
+	return &flush{workerContext: c, group: groupCommit{synced: c.sendsWritten.Load()}, starts: map[messages.QueueID]*messages.QueueState{}}
 }
 
 func (f *flush) receive(message any) {
@@ -37,7 +40,10 @@ func (f *flush) receive(message any) {
 	}
 }
 
-func (f *flush) halt() { f.tick.Stop() }
+func (f *flush) halt() {
+	f.tick.Stop()
+	f.groupWait.Stop()
+}
 
 // onUnsynced syncs now if entries count only once they are synced, and sees that a timed sync is to come.
 func (f *flush) onUnsynced() {
@@ -47,11 +53,7 @@ func (f *flush) onUnsynced() {
 		interval = markInterval
 		end := store.Log.End()
 		if f.committed != end || store.Log.Synced() != end { // a voter's log may have been cut
-			f.sync()
-			f.committed = store.Log.Synced()
-			if !f.opened.Role.InGroup() {
-				f.ctx.Send(f.Reput, &local.Committed{Opening: f.opened.Number, LogOffset: f.committed})
-			}
+			f.commit()
 		}
 	}
 	if !f.tick.Pending() {
@@ -62,6 +64,28 @@ func (f *flush) onUnsynced() {
 			f.sync()
 			f.ctx.FailOn(f.opened.Store.Mark())
 		})
+	}
+}
+
+// commit syncs what is written and tells reput, now or once the group commit has gathered its sends.
+func (f *flush) commit() {
+	log, began, written := f.opened.Store.Log, f.ctx.Now(), f.sendsWritten.Load()
+	if wait := f.group.wait(written, began); wait > 0 {
+		if !f.groupWait.Pending() {
+			f.groupWait = f.ctx.After(wait, func() {
+				f.group.expected = 0
+				f.onUnsynced()
+			})
+		}
+		return
+	}
+	f.groupWait.Stop()
+	from := log.Synced()
+	f.sync()
+	f.committed = log.Synced()
+	f.group.note(finishedSync{began: began, ended: f.ctx.Now(), writtenBefore: written, writtenAfter: f.sendsWritten.Load(), bytes: f.committed - from})
+	if !f.opened.Role.InGroup() {
+		f.ctx.Send(f.Reput, &local.Committed{Opening: f.opened.Number, LogOffset: f.committed})
 	}
 }
 

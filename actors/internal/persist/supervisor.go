@@ -44,6 +44,8 @@ type Persistence struct {
 	OpeningLeadership func(settings *brokerconfig.Settings, state commitlog.ReplicaState, last *view.Leadership) *view.Leadership
 	// flushTold: the writer's Unsynced waits in flush's mailbox, so a stalled sync gathers no more of them.
 	flushTold atomic.Bool
+	// sendsWritten counts the batches of the sends that the writer has appended itself, for the group commit.
+	sendsWritten atomic.Int64
 	// logEmptied: what the last store knew of the log no longer holds. Only the opening under way uses it.
 	logEmptied bool
 }

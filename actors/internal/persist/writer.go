@@ -35,6 +35,8 @@ type writer struct {
 	term           uint64
 	applied        int64
 	writeScheduled bool
+	// sendsInEntry counts the batches of the sends that the open entry has.
+	sendsInEntry int
 	// buffer is the open entry's, and lent are those of the entries that reput still reads.
 	buffer      buffer.Buffer
 	lent        []lentBuffer
@@ -147,6 +149,9 @@ func (w *writer) take(j job) {
 	} else {
 		j.answer = w.decider.Decide(j.request)
 	}
+	if send, ok := j.request.(*messages.Send); ok && w.decider.EntryBytes() > 0 {
+		w.sendsInEntry += len(send.Batches)
+	}
 	j.logEnd = w.decider.LogEnd()
 	w.unapplied = append(w.unapplied, j)
 	switch size := w.decider.EntryBytes(); {
@@ -201,7 +206,8 @@ func (w *writer) appendEntry() error {
 	if w.decider == nil || w.decider.EntryBytes() == 0 {
 		return nil
 	}
-	entry := w.decider.TakeEntry()
+	entry, sends := w.decider.TakeEntry(), w.sendsInEntry
+	w.sendsInEntry = 0
 	// The next buffer fits the largest of the recent entries, so that one seldom has to grow.
 	w.bufferBytes = min(max(entry.Len(), w.bufferBytes-w.bufferBytes/256), 2*entryBytes)
 	if w.opened.Role.InGroup() {
@@ -220,6 +226,7 @@ func (w *writer) appendEntry() error {
 	w.lent = append(w.lent, lentBuffer{w.buffer, w.opened.Store.Log.End()})
 	// Reput applies the entry at once or, if it must be synced first, when flush says that it is.
 	w.ctx.Send(w.Reput, &local.Written{Opening: w.opened.Number, Entry: bytes})
+	w.sendsWritten.Add(int64(sends))
 	alreadyTold := w.flushTold.Swap(true)
 	if !alreadyTold {
 		w.ctx.Send(w.Flush, &local.Unsynced{})
