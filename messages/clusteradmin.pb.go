@@ -1245,6 +1245,8 @@ type Letter struct {
 	// Decompressed, and cut to 256 bytes in a list and 1 MiB elsewhere. body_bytes is its whole size.
 	Body      []byte `protobuf:"bytes,14,opt,name=body,proto3" json:"body,omitempty"`
 	BodyBytes int64  `protobuf:"varint,15,opt,name=body_bytes,json=bodyBytes,proto3" json:"body_bytes,omitempty"`
+	// The body was too large to be unpacked to its end, so body_bytes is only the least that it has.
+	BodyBytesAtLeast bool `protobuf:"varint,19,opt,name=body_bytes_at_least,json=bodyBytesAtLeast,proto3" json:"body_bytes_at_least,omitempty"`
 	// For a retry or a dead letter: the topic it came from, and why it failed, if the consumer said.
 	OriginTopic string `protobuf:"bytes,16,opt,name=origin_topic,json=originTopic,proto3" json:"origin_topic,omitempty"`
 	Failure     string `protobuf:"bytes,17,opt,name=failure,proto3" json:"failure,omitempty"`
@@ -1387,6 +1389,13 @@ func (x *Letter) GetBodyBytes() int64 {
 		return x.BodyBytes
 	}
 	return 0
+}
+
+func (x *Letter) GetBodyBytesAtLeast() bool {
+	if x != nil {
+		return x.BodyBytesAtLeast
+	}
+	return false
 }
 
 func (x *Letter) GetOriginTopic() string {
@@ -3539,7 +3548,7 @@ const file_troupe_v1_clusteradmin_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\v2\x1c.troupe.v1.GroupReset.EffectR\x05value:\x028\x01\"*\n" +
 	"\tDropGroup\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name:\t\x8a\xb5\x18\x05\n" +
-	"\x01\x02 \x05\"\xd8\x04\n" +
+	"\x01\x02 \x05\"\x87\x05\n" +
 	"\x06Letter\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x1f\n" +
 	"\vbroker_name\x18\x02 \x01(\tR\n" +
@@ -3560,7 +3569,8 @@ const file_troupe_v1_clusteradmin_proto_rawDesc = "" +
 	"properties\x12\x12\n" +
 	"\x04body\x18\x0e \x01(\fR\x04body\x12\x1d\n" +
 	"\n" +
-	"body_bytes\x18\x0f \x01(\x03R\tbodyBytes\x12!\n" +
+	"body_bytes\x18\x0f \x01(\x03R\tbodyBytes\x12-\n" +
+	"\x13body_bytes_at_least\x18\x13 \x01(\bR\x10bodyBytesAtLeast\x12!\n" +
 	"\forigin_topic\x18\x10 \x01(\tR\voriginTopic\x12\x18\n" +
 	"\afailure\x18\x11 \x01(\tR\afailure\x12\x1a\n" +
 	"\bredriven\x18\x12 \x01(\bR\bredriven\x1a=\n" +
