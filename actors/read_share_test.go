@@ -1,6 +1,7 @@
 package actors_test
 
 import (
+	"bytes"
 	goruntime "runtime"
 	"strings"
 	"sync/atomic"
@@ -179,5 +180,23 @@ func TestABacklogIsPacedOnlyWhileOthersWaitAndItsReaderKeepsUp(t *testing.T) {
 		require.False(r, rests(3), "nobody else waits")
 		wakeAConsumer(1)
 		require.True(r, rests(1+goruntime.GOMAXPROCS(0)/4))
+	})
+}
+
+func TestOneClientsLookUpsLeaveRoomForAnothersAndEndWithIt(t *testing.T) {
+	run(t, func(r *testNode) {
+		keyed := &messages.Fields{Topic: topic, Body: []byte("x"), Properties: messages.Properties(nil).Append(messages.PropertyKeys, "k")}
+		r.begin(&messages.Send{Records: bytes.Repeat(messages.AppendRecord(nil, keyed), 200), Batches: []uint32{200}}).stored()
+		reads := r.slowLog(50 * time.Millisecond)
+		flood := r.newFlooder()
+		flood.ask(&messages.FindMessages{Topic: topic, Key: "k", MaxMessages: 200}, 800)
+		require.Contains(r, flood.refused(messages.Error_UNAVAILABLE), "of this connection")
+		result[*messages.Found](r.begin(&messages.FindMessages{Topic: topic, Key: "k", MaxMessages: 1}))
+
+		flood.leave()
+		time.Sleep(300 * time.Millisecond)
+		reads.Store(0)
+		time.Sleep(time.Second)
+		require.Zero(r, reads.Load())
 	})
 }

@@ -18,6 +18,7 @@ import (
 	"github.com/troupemq/troupe/actors/internal/view"
 	"github.com/troupemq/troupe/messages"
 	"github.com/troupemq/troupe/messages/local"
+	"github.com/troupemq/troupe/messages/rpc"
 	"github.com/troupemq/troupe/storage/commitlog"
 	"github.com/troupemq/troupe/storage/keyindex"
 )
@@ -56,8 +57,10 @@ type lookup struct {
 // request is a FindMessages if it has a query, and otherwise a GetMessage.
 type request struct {
 	asker *actor.PID
-	topic string
-	query *keyindex.Query
+	// client is whose share it comes from.
+	client string
+	topic  string
+	query  *keyindex.Query
 	// logOffset is the message's id, or how far the index must reach for the query.
 	logOffset int64
 	searches  int
@@ -121,6 +124,11 @@ func (l *lookup) admit(r *request) {
 		l.ctx.Answer(r.asker, unavailable("%d look-ups are waiting already; try again later", maxWaiting))
 		return
 	}
+	r.client = actorkit.ClientOf(l.ctx.ActorSystem(), r.asker)
+	if len(l.waiting) >= maxClientWaiting && l.countWaiting(r.client) >= maxClientWaiting {
+		l.ctx.Answer(r.asker, unavailable("%d look-ups of this connection are waiting already; try again later", maxClientWaiting))
+		return
+	}
 	l.waiting = append(l.waiting, r)
 	r.timeout = l.ctx.After(waitTimeout, func() {
 		l.waiting = slices.DeleteFunc(l.waiting, func(other *request) bool { return other == r })
@@ -138,21 +146,26 @@ func (l *lookup) admit(r *request) {
 
 func (l *lookup) ready(r *request) bool { return r.query == nil || l.covers(r.logOffset) }
 
-// serve starts the requests that can be started, oldest first.
+// serve starts the requests that can be started, and passes over those whose clients have gone.
 func (l *lookup) serve() {
-	l.waiting = slices.DeleteFunc(l.waiting, func(r *request) bool {
-		if len(l.reading) == maxReads || !l.ready(r) {
-			return false
+	for len(l.reading) < maxReads {
+		r := l.nextToRead()
+		if r == nil {
+			return
 		}
+		l.waiting = slices.DeleteFunc(l.waiting, func(other *request) bool { return other == r })
 		r.timeout.Stop()
-		l.read(r)
-		return true
-	})
+		if rpc.Awaits(l.ctx.ActorSystem(), r.asker) {
+			l.read(r)
+		} else {
+			l.ctx.Answer(r.asker, unavailable("the look-up's client has gone"))
+		}
+	}
 }
 
 func (l *lookup) read(r *request) {
 	ctx, cancel := context.WithCancel(context.Background())
-	r.timeout = l.ctx.After(maxSearchTime, cancel)
+	l.watch(r, cancel, l.ctx.Now().Add(maxSearchTime))
 	l.reading[r] = cancel
 	keys := l.keys
 	var answer proto.Message
