@@ -94,7 +94,7 @@ func (n *Node) start(ctx context.Context) (err error) {
 	}
 	if err == nil && hasNameServer {
 		n.ClusterAdmin, err = actors.StartClusterAdmin(n.System, actors.ClusterAdminConfig{
-			Registry: n.Registry, Dial: n.dialBroker, ProvedNode: provesNodes(n.Settings.Security), Log: n.env.Log})
+			Registry: n.Registry, Dial: n.dialBroker, ProvedNode: provesNodes(n.Settings.Security), Budget: n.Budget, Log: n.env.Log})
 	}
 	return err
 }

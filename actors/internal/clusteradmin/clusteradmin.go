@@ -6,6 +6,7 @@
 package clusteradmin
 
 import (
+	"cmp"
 	"log/slog"
 	"slices"
 	"time"
@@ -15,6 +16,7 @@ import (
 
 	"github.com/troupemq/troupe/actors/internal/actorkit"
 	"github.com/troupemq/troupe/messages"
+	"github.com/troupemq/troupe/messages/budget"
 	"github.com/troupemq/troupe/messages/local"
 )
 
@@ -39,11 +41,14 @@ type Config struct {
 	// ProvedNode: the name server has access control, and proves to brokers that it is a node.
 	// Without that it must not use a guarded broker's link, or it would lend a node's rights to anybody.
 	ProvedNode bool
-	Log        *slog.Logger
+	// Budget is the node's. If it is nil, memory is plenty.
+	Budget *budget.Budget
+	Log    *slog.Logger
 }
 
 // Props describe the cluster admin.
 func Props(config Config) *actor.Props {
+	config.Budget = cmp.Or(config.Budget, budget.New(0))
 	kept := &kept{Config: config}
 	return actorkit.Props(config.Log, func() actorkit.Actor { return &admin{kept: kept, lines: map[actorkit.Session]*actor.PID{}} }, actorkit.TopLevel)
 }
@@ -99,7 +104,7 @@ func (a *admin) startJob(request proto.Message, then func(proto.Message)) {
 			return
 		}
 		j := &job{roster: a.roster(listed), registry: a.Registry, deadline: began.Add(jobTimeout), history: slices.Clip(a.history),
-			refusals: map[string]string{}, unreachable: map[string]bool{}}
+			memory: memory{budget: a.Budget}, refusals: map[string]string{}, unreachable: map[string]bool{}}
 		child := a.ctx.SpawnPrefix(actorkit.Props(a.Log, func() actorkit.Actor { return j }), "job")
 		a.ctx.Ask(child, request, 0, func(result proto.Message) { // the job keeps to its own deadline
 			a.ctx.Stop(child)

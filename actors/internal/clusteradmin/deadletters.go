@@ -58,7 +58,7 @@ func (j *job) countDead(q deadQueue) int64 {
 	dead := q.Count(q.cursor, q.MaxOffset)
 	if dead > 0 {
 		counted := 0
-		j.scan(q.queue, q.cursor, j.committed(q, chosenGroup), func(m storedMessage) bool {
+		j.scan(q.queue, q.cursor, j.committed(q, chosenGroup), noBody, func(m storedMessage) bool {
 			if j.redriven(q, m) {
 				dead--
 			}
@@ -87,17 +87,18 @@ func (j *job) redriven(q deadQueue, m storedMessage) bool {
 		return true
 	}
 	return slices.ContainsFunc(m.ids(), func(id string) bool {
-		found, refusal := ask[*messages.Found](j, q.broker, &messages.FindMessages{Topic: messages.RetryTopic(q.group), Key: id, Unique: true, MaxMessages: maxMessages})
+		found, refusal := j.tryFetch(q.broker, &messages.FindMessages{Topic: messages.RetryTopic(q.group), Key: id, Unique: true, MaxMessages: maxMessages}, noBody)
 		if refusal.GetCode() != messages.Error_NOT_SUPPORTED {
 			j.noteRefusal(q.broker, refusal)
 		}
-		return slices.ContainsFunc(splitRecords(q.broker, found.GetRecords()), m.redrivenAs)
+		return slices.ContainsFunc(found.messages, m.redrivenAs)
 	})
 }
 
 func (j *job) listDeadLetters(msg *messages.ListDeadLetters) (*messages.Letters, error) {
 	queues, err := j.allDeadQueues(msg.Group)
 	list, limit := new(messages.Letters), pageSize(msg.MaxLetters)
+	var found []storedMessage
 	for _, q := range queues {
 		first := q.cursor
 		if msg.WithRedriven {
@@ -108,20 +109,20 @@ func (j *job) listDeadLetters(msg *messages.ListDeadLetters) (*messages.Letters,
 				list.More = true
 				break
 			}
-			j.scan(q.queue, max(first, q.Before(end, int64(limit))), end, func(m storedMessage) bool {
-				preview := j.describe(m, previewBytes)
-				preview.Redriven = j.redriven(q, m)
-				if msg.WithRedriven || !preview.Redriven {
-					list.Letters = append(list.Letters, preview)
+			j.scan(q.queue, max(first, q.Before(end, int64(limit))), end, previewBytes, func(m storedMessage) bool {
+				m.wasRedriven = j.redriven(q, m)
+				if (msg.WithRedriven || !m.wasRedriven) && j.keep(m.keptBytes()) {
+					found = append(found, m)
 					listed++
 				}
 				return !j.failed(q.broker)
 			})
 		}
+		slices.SortFunc(found, newestFirst)
+		list.More = list.More || len(found) > limit
+		found = j.keepFirst(found, limit)
 	}
-	slices.SortFunc(list.Letters, newestPreviewFirst)
-	list.More = list.More || len(list.Letters) > limit
-	list.Letters, list.Missing = list.Letters[:min(len(list.Letters), limit)], j.missing()
+	list.Letters, list.Missing = j.previews(found), j.missing()
 	return list, err
 }
 
@@ -132,6 +133,9 @@ func (j *job) redrive(msg *messages.Redrive) (*messages.Redriven, error) {
 		return nil, err
 	}
 	chosen, err := j.findDeadLetters(msg)
+	if j.shortage != nil {
+		return nil, j.shortage
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -146,7 +150,7 @@ func (j *job) redrive(msg *messages.Redrive) (*messages.Redriven, error) {
 		}
 		// The cursor moves over all that is done. With no ids that is every message, as it goes.
 		cursor := q.cursor
-		j.scan(q.queue, q.cursor, q.MaxOffset, func(m storedMessage) bool {
+		j.scan(q.queue, q.cursor, q.MaxOffset, noBody, func(m storedMessage) bool {
 			var done bool
 			switch {
 			case len(msg.Ids) > 0:

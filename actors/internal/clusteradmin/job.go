@@ -22,6 +22,7 @@ const answerTimeout = 10 * time.Second
 type job struct {
 	scheduler
 	roster
+	memory
 	registry *actor.PID
 	deadline time.Time
 	history  []*messages.Overview_Sample
@@ -38,6 +39,7 @@ func (j *job) Receive(ctx *actorkit.Context) {
 	case *actor.Restarting, *actor.Stopping:
 		j.pending.Abandon(ctx)
 		j.cancelTasks()
+		j.release()
 	case proto.Message:
 		if j.ctx != nil || ctx.Sender() == nil { // it is not the request
 			return
@@ -81,13 +83,13 @@ func (j *job) serve(request proto.Message) (proto.Message, error) {
 	case *messages.DropGroup:
 		return j.dropGroup(msg.Name)
 	case *messages.FindLetters:
-		return j.findMessages(msg)
+		return j.unlessShort(j.findMessages(msg))
 	case *messages.ShowLetter:
-		return j.traceMessage(msg)
+		return j.unlessShort(j.traceMessage(msg))
 	case *messages.SendLetter:
 		return j.sendMessage(msg)
 	case *messages.ListDeadLetters:
-		return j.listDeadLetters(msg)
+		return j.unlessShort(j.listDeadLetters(msg))
 	case *messages.Redrive:
 		return j.redrive(msg)
 	case *messages.ListTimers:
@@ -100,6 +102,14 @@ func (j *job) serve(request proto.Message) (proto.Message, error) {
 		return j.drain(msg)
 	}
 	return nil, messages.Errorf(messages.Error_NOT_SUPPORTED, "%s is not supported by the cluster admin", proto.MessageName(request))
+}
+
+// unlessShort refuses in place of an answer that lacks messages for want of memory.
+func (j *job) unlessShort(result proto.Message, err error) (proto.Message, error) {
+	if j.shortage != nil {
+		return nil, j.shortage
+	}
+	return result, err
 }
 
 // ask returns a broker's answer, or its refusal. Past the job's deadline it sends nothing.

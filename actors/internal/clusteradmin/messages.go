@@ -1,6 +1,7 @@
 package clusteradmin
 
 import (
+	"bytes"
 	"cmp"
 	"slices"
 	"strings"
@@ -11,7 +12,6 @@ import (
 	"github.com/troupemq/troupe/actors/internal/filter"
 	"github.com/troupemq/troupe/messages"
 	"github.com/troupemq/troupe/messages/collect"
-	"github.com/troupemq/troupe/messages/unpack"
 )
 
 const (
@@ -22,6 +22,8 @@ const (
 	maxBrowsedQueues = 1024
 	// maxFoundBytes is where a broker ends its answer to a look-up.
 	maxFoundBytes = 15 << 20
+	// A message's description, and its JSON, cost this many times its bytes, and so much for each property.
+	letterGrowth, propertyBytes = 4, 128
 	// readerGroup is the group that the cluster admin pulls as. It commits nothing.
 	readerGroup = "CID_RMQ_SYS_OVERSEER"
 )
@@ -38,23 +40,6 @@ func (j *job) groupOffset(q queue, group string) int64 {
 	return read[*messages.Offset](j, q.broker, &messages.GetOffset{Group: group, Topic: q.topic, QueueId: q.id, CommittedOnly: true}).GetOffset()
 }
 
-// storedMessage is a message as a broker served it.
-type storedMessage struct {
-	broker *broker
-	messages.Record
-}
-
-func splitRecords(b *broker, records []byte) (all []storedMessage) {
-	for len(records) > 0 {
-		record, rest, err := messages.CutRecord(records)
-		if err != nil {
-			break
-		}
-		all, records = append(all, storedMessage{b, record}), rest
-	}
-	return all
-}
-
 func text(raw []byte) string { return strings.ToValidUTF8(string(raw), "\uFFFD") }
 
 func (m storedMessage) queue() queue                { return queue{m.broker, text(m.Topic()), m.QueueID()} }
@@ -68,34 +53,43 @@ func (m storedMessage) id() string {
 	return cmp.Or(m.property(messages.PropertyUniqueID), m.property(messages.PropertyOriginID), m.offsetID())
 }
 
-func newestPreviewFirst(a, b *messages.Letter) int {
-	return cmp.Or(cmp.Compare(b.StoredMs, a.StoredMs), cmp.Compare(b.QueueOffset, a.QueueOffset))
+func newestFirst(a, b storedMessage) int {
+	return cmp.Or(cmp.Compare(b.StoreTimeMS(), a.StoreTimeMS()), cmp.Compare(b.QueueOffset(), a.QueueOffset()))
 }
 
 func oldestFirst(a, b storedMessage) int {
 	return cmp.Or(cmp.Compare(a.StoreTimeMS(), b.StoreTimeMS()), cmp.Compare(a.LogOffset(), b.LogOffset()))
 }
 
-// describe unpacks a message for an operator, with no more of its body than bodyBytes.
-func (j *job) describe(m storedMessage, bodyBytes int) *messages.Letter {
+// describe decodes a message for an operator.
+func (j *job) describe(m storedMessage) *messages.Letter {
+	if !j.keep(letterGrowth*m.keptBytes() + propertyBytes*int64(bytes.Count(m.Properties(), []byte{2}))) {
+		return new(messages.Letter) // nobody sees it, since the job is refused
+	}
 	described := &messages.Letter{Topic: text(m.Topic()), BrokerName: m.broker.name, QueueId: m.QueueID(), QueueOffset: m.QueueOffset(),
 		OffsetId: m.offsetID(), UniqueId: m.property(messages.PropertyUniqueID), Tag: m.property(messages.PropertyTags),
 		Keys: strings.Fields(m.property(messages.PropertyKeys)), BornMs: m.BornTimeMS(), BornHost: m.Fields().BornHost.String(),
 		StoredMs: m.StoreTimeMS(), Retries: m.Retries(), Properties: map[string]string{},
-		OriginTopic: m.property(messages.PropertyRetryTopic), Failure: m.property(messages.PropertyFailure)}
+		OriginTopic: m.property(messages.PropertyRetryTopic), Failure: m.property(messages.PropertyFailure), Redriven: m.wasRedriven}
 	for name, value := range m.Properties().All() {
 		described.Properties[text(name)] = text(value)
 	}
-	body, err := unpack.Body(m.SysFlag(), m.Body())
-	if err != nil { // shown as it is stored
-		body = m.Body()
-	}
-	described.Body, described.BodyBytes = slices.Clone(body[:min(len(body), bodyBytes)]), int64(len(body))
+	described.Body, described.BodyBytes, described.BodyBytesAtLeast = m.body.Bytes, m.body.Size, m.body.Partial
 	return described
 }
 
+// show is describe with more of the body, which is read again for that.
+func (j *job) show(m storedMessage) *messages.Letter {
+	if m.body.Size > int64(len(m.body.Bytes)) {
+		for _, again := range j.fetch(m.broker, &messages.GetMessage{LogOffset: m.LogOffset()}, shownBytes).messages {
+			m.body = again.body
+		}
+	}
+	return j.describe(m)
+}
+
 func (j *job) previews(found []storedMessage) []*messages.Letter {
-	return collect.Map(found, func(m storedMessage) *messages.Letter { return j.describe(m, previewBytes) })
+	return collect.Map(found, j.describe)
 }
 
 func pageSize(asked int32) int { return int(min(cmp.Or(max(asked, 0), defaultMessages), maxMessages)) }
@@ -112,8 +106,8 @@ func (j *job) findMessages(msg *messages.FindLetters) (*messages.Letters, error)
 	case msg.Topic == "":
 		err = messages.Errorf(messages.Error_BAD_REQUEST, "name a topic, a key or an id")
 	default:
-		previews, err := j.browse(msg, limit+1)
-		return &messages.Letters{Letters: previews[:min(len(previews), limit)], More: len(previews) > limit, Missing: j.missing()}, err
+		found, err = j.browse(msg, limit+1)
+		return &messages.Letters{Letters: j.previews(found[:min(len(found), limit)]), More: len(found) > limit, Missing: j.missing()}, err
 	}
 	slices.SortFunc(found, func(a, b storedMessage) int { return oldestFirst(b, a) })
 	return &messages.Letters{Letters: j.previews(found[:min(len(found), limit)]), More: len(found) > limit || j.truncated, Missing: j.missing()}, err
@@ -152,21 +146,19 @@ func (j *job) searchIn(topics []*topic, query *messages.FindMessages) []storedMe
 }
 
 // lookUp puts a query about one topic to several brokers.
-func (j *job) lookUp(brokers []*broker, topic string, query *messages.FindMessages) (found []storedMessage) {
+func (j *job) lookUp(brokers []*broker, topic string, query *messages.FindMessages) []storedMessage {
 	request := proto.CloneOf(query)
 	request.Topic = topic
-	for i, answer := range readEach[*messages.Found](j, brokers, request) {
-		for _, m := range splitRecords(brokers[i], answer.GetRecords()) {
-			j.truncated = j.truncated || len(answer.Records)+len(m.Record) > maxFoundBytes
-			found = append(found, m)
-		}
-	}
-	return found
+	return slices.Concat(each(j, brokers, func(b *broker) []storedMessage {
+		found := j.fetch(b, request, previewBytes)
+		j.truncated = j.truncated || found.full
+		return slices.DeleteFunc(found.messages, func(m storedMessage) bool { return !j.keep(m.keptBytes()) })
+	})...)
 }
 
-// browse lists a topic's newest messages in a span of time. It keeps only their previews
-// as it goes, so its memory grows with neither the queues nor the bodies.
-func (j *job) browse(msg *messages.FindLetters, limit int) (found []*messages.Letter, err error) {
+// browse lists a topic's newest messages in a span of time. It keeps only
+// the newest as it goes, so its memory does not grow with the queues.
+func (j *job) browse(msg *messages.FindLetters, limit int) (found []storedMessage, err error) {
 	t, err := j.topic(msg.Topic)
 	if err != nil {
 		return nil, err
@@ -182,33 +174,36 @@ func (j *job) browse(msg *messages.FindLetters, limit int) (found []*messages.Le
 			}
 			end := at(min(cmp.Or(msg.ToMs, 1<<62), 1<<62) + 1)
 			state := read[*messages.QueueState](j, b, &messages.GetQueue{Topic: t.name, QueueId: id})
-			j.scan(queue{b, t.name, id}, max(at(from), state.Before(end, int64(limit))), end, func(m storedMessage) bool {
-				found = append(found, j.describe(m, previewBytes))
+			j.scan(queue{b, t.name, id}, max(at(from), state.Before(end, int64(limit))), end, previewBytes, func(m storedMessage) bool {
+				if j.keep(m.keptBytes()) {
+					found = append(found, m)
+				}
 				return true
 			})
-			slices.SortFunc(found, newestPreviewFirst)
+			slices.SortFunc(found, newestFirst)
 			if len(found) >= limit {
-				found, from = found[:limit], found[limit-1].StoredMs
+				found = j.keepFirst(found, limit)
+				from = found[limit-1].StoreTimeMS()
 			}
 		}
 	}
 	return found, nil
 }
 
-// scan visits the messages of a queue between two offsets.
-func (j *job) scan(q queue, offset, end int64, visit func(storedMessage) bool) {
+// scan visits the messages of a queue between two offsets, with bodyBytes of each body.
+func (j *job) scan(q queue, offset, end int64, bodyBytes int, visit func(storedMessage) bool) {
 	for offset < end {
-		pulled := read[*messages.Pulled](j, q.broker, &messages.Pull{Group: readerGroup, Topic: q.topic, QueueId: q.id, Offset: offset,
-			MaxMessages: int32(min(end-offset, maxMessages)), Subscription: &messages.Subscription{Topic: q.topic}})
-		for _, m := range splitRecords(q.broker, pulled.GetRecords()) {
+		pulled := j.fetch(q.broker, &messages.Pull{Group: readerGroup, Topic: q.topic, QueueId: q.id, Offset: offset,
+			MaxMessages: int32(min(end-offset, maxMessages)), Subscription: &messages.Subscription{Topic: q.topic}}, bodyBytes)
+		for _, m := range pulled.messages {
 			if m.QueueOffset() >= end || !visit(m) {
 				return
 			}
 		}
-		if pulled.GetNextOffset() <= offset {
+		if pulled.nextOffset <= offset {
 			return
 		}
-		offset = pulled.NextOffset
+		offset = pulled.nextOffset
 	}
 }
 
@@ -239,9 +234,10 @@ func (j *job) sendMessage(msg *messages.SendLetter) (*messages.Letter, error) {
 	if refusal != nil {
 		return nil, refusal
 	}
-	found := read[*messages.Found](j, b, &messages.GetMessage{LogOffset: sent.LogOffsets[0]})
-	if stored := splitRecords(b, found.GetRecords()); len(stored) > 0 {
-		return j.describe(stored[0], previewBytes), nil
+	if stored := j.messageAt(b, sent.LogOffsets[0]); len(stored) > 0 {
+		if described := j.describe(stored[0]); j.shortage == nil {
+			return described, nil
+		}
 	}
 	return &messages.Letter{Topic: t.name, BrokerName: b.name, QueueId: sent.QueueIds[0], QueueOffset: sent.QueueOffsets[0]}, nil
 }
@@ -263,8 +259,8 @@ func (j *job) traceMessage(msg *messages.ShowLetter) (*messages.Life, error) {
 			m = slices.MinFunc(first, oldestFirst)
 		}
 	}
-	life := &messages.Life{Letter: j.describe(m, shownBytes), Held: true}
-	j.scan(m.queue(), m.QueueOffset(), m.QueueOffset()+1, func(queued storedMessage) bool {
+	life := &messages.Life{Letter: j.show(m), Held: true}
+	j.scan(m.queue(), m.QueueOffset(), m.QueueOffset()+1, noBody, func(queued storedMessage) bool {
 		life.Held = queued.LogOffset() != m.LogOffset()
 		return false
 	})
@@ -274,7 +270,7 @@ func (j *job) traceMessage(msg *messages.ShowLetter) (*messages.Life, error) {
 	})
 	if life.Held && len(copies) > 0 { // it has been delivered since
 		m, copies = copies[0], copies[1:]
-		life.Letter, life.Held = j.describe(m, shownBytes), false
+		life.Letter, life.Held = j.show(m), false
 	}
 	life.Copies = j.previews(copies)
 	if !life.Held {

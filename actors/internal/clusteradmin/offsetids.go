@@ -41,7 +41,7 @@ func (j *job) findByID(topic, id string) ([]storedMessage, error) {
 }
 
 func (j *job) messageAt(b *broker, logOffset int64) []storedMessage {
-	return splitRecords(b, read[*messages.Found](j, b, &messages.GetMessage{LogOffset: logOffset}).GetRecords())
+	return j.fetch(b, &messages.GetMessage{LogOffset: logOffset}, previewBytes).messages
 }
 
 // silentHolders names the groups that have had an address, and cannot say what they have.

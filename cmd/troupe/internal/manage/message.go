@@ -28,31 +28,33 @@ func MessageCommand() *cobra.Command {
 
 // messageJSON has only the beginning of its body if BodyCut.
 type messageJSON struct {
-	ID          string            `json:"id"`
-	OffsetID    string            `json:"offsetId"`
-	Topic       string            `json:"topic"`
-	Broker      string            `json:"broker"`
-	Queue       int32             `json:"queue"`
-	Offset      int64             `json:"offset"`
-	SentAt      time.Time         `json:"sentAt,omitzero"`
-	SentFrom    string            `json:"sentFrom"`
-	StoredAt    time.Time         `json:"storedAt"`
-	Retries     int32             `json:"retries"`
-	Tag         string            `json:"tag,omitempty"`
-	Keys        []string          `json:"keys,omitempty"`
-	OriginTopic string            `json:"originTopic,omitempty"`
-	Failure     string            `json:"failure,omitempty"`
-	Redriven    bool              `json:"redriven,omitempty"`
-	Properties  map[string]string `json:"properties,omitempty"`
-	BodyBytes   int64             `json:"bodyBytes"`
-	BodyCut     bool              `json:"bodyCut,omitempty"`
+	ID               string            `json:"id"`
+	OffsetID         string            `json:"offsetId"`
+	Topic            string            `json:"topic"`
+	Broker           string            `json:"broker"`
+	Queue            int32             `json:"queue"`
+	Offset           int64             `json:"offset"`
+	SentAt           time.Time         `json:"sentAt,omitzero"`
+	SentFrom         string            `json:"sentFrom"`
+	StoredAt         time.Time         `json:"storedAt"`
+	Retries          int32             `json:"retries"`
+	Tag              string            `json:"tag,omitempty"`
+	Keys             []string          `json:"keys,omitempty"`
+	OriginTopic      string            `json:"originTopic,omitempty"`
+	Failure          string            `json:"failure,omitempty"`
+	Redriven         bool              `json:"redriven,omitempty"`
+	Properties       map[string]string `json:"properties,omitempty"`
+	BodyBytes        int64             `json:"bodyBytes"`
+	BodyBytesAtLeast bool              `json:"bodyBytesAtLeast,omitempty"`
+	BodyCut          bool              `json:"bodyCut,omitempty"`
 	display.BodyJSON
 }
 
 func messageOf(l *messages.Letter) messageJSON {
 	m := messageJSON{ID: cmp.Or(l.UniqueId, l.OffsetId), OffsetID: l.OffsetId, Topic: l.Topic, Broker: l.BrokerName, Queue: l.QueueId, Offset: l.QueueOffset,
 		SentAt: display.FromUnixMS(l.BornMs), SentFrom: l.BornHost, StoredAt: display.FromUnixMS(l.StoredMs), Retries: l.Retries, Tag: l.Tag, Keys: l.Keys,
-		OriginTopic: l.OriginTopic, Failure: l.Failure, Redriven: l.Redriven, Properties: l.Properties, BodyBytes: l.BodyBytes, BodyCut: int64(len(l.Body)) < l.BodyBytes}
+		OriginTopic: l.OriginTopic, Failure: l.Failure, Redriven: l.Redriven, Properties: l.Properties, BodyBytes: l.BodyBytes,
+		BodyBytesAtLeast: l.BodyBytesAtLeast, BodyCut: int64(len(l.Body)) < l.BodyBytes}
 	text := l.Body
 	for range utf8.UTFMax - 1 { // the cut may be inside a character
 		if m.BodyCut && !utf8.Valid(text) {
@@ -68,9 +70,13 @@ func messageOf(l *messages.Letter) messageJSON {
 
 func (m messageJSON) preview() string {
 	if m.Body == nil {
-		return fmt.Sprintf("(%s of binary)", display.Plural(m.BodyBytes, "byte"))
+		return fmt.Sprintf("(%s of binary)", m.bodySize())
 	}
 	return display.Clip(*m.Body, 40)
+}
+
+func (m messageJSON) bodySize() string {
+	return display.OnlyIf(m.BodyBytesAtLeast, "at least ") + display.Plural(m.BodyBytes, "byte")
 }
 
 func (m messageJSON) keys() string { return display.Clip(strings.Join(m.Keys, " "), 40) }
@@ -274,7 +280,7 @@ func (m messageJSON) writeBody(r *display.Report) {
 		text = strings.ToValidUTF8((*m.Body)[:min(len(*m.Body), shownTextBytes)], "")
 		shown = len(text)
 	}
-	r.Line("Body, %s%s:", display.Plural(m.BodyBytes, "byte"), display.OnlyIf(int64(shown) < m.BodyBytes, fmt.Sprintf(", of which the first %d (--json gives up to 1 MiB)", shown)))
+	r.Line("Body, %s%s:", m.bodySize(), display.OnlyIf(int64(shown) < m.BodyBytes, fmt.Sprintf(", of which the first %d (--json gives up to 1 MiB)", shown)))
 	for line := range strings.Lines(text) {
 		r.Line("  %s", strings.TrimSuffix(line, "\n"))
 	}

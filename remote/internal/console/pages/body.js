@@ -66,7 +66,7 @@ export function bodyCard() {
     };
     return h('section.card.body', {'aria-label': 'Body'},
       h('header',
-        h('div.row', h('h2', 'Body'), dim(`${shown.length < letter.bodyBytes ? `The first ${bytes(shown.length)} of ` : ''}${bytes(letter.bodyBytes)}${text === undefined ? ', binary' : ''}`)),
+        h('div.row', h('h2', 'Body'), dim(`${shown.length < letter.bodyBytes ? `The first ${bytes(shown.length)} of ` : ''}${letter.bodyBytesAtLeast ? 'at least ' : ''}${bytes(letter.bodyBytes)}${text === undefined ? ', binary' : ''}`)),
         h('div.row', forms.map(name => h('button.small', {'aria-pressed': String(name === form), onclick: choose(name)}, name)))),
       h(form === 'Hex' ? 'pre.hex' : 'pre', {tabindex: 0}, form === 'Hex' ? dump(shown) : form === 'JSON' ? json : text));
   };

@@ -1,0 +1,193 @@
+package clusteradmin
+
+import (
+	"context"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/troupemq/troupe/messages"
+	"github.com/troupemq/troupe/messages/budget"
+	"github.com/troupemq/troupe/messages/unpack"
+)
+
+// This file keeps the messages that jobs read within the node's memory budget. A broker's answer has
+// room reserved before it is asked for, and is cut down at once to what will be shown. So
+// no job waits for room while it holds some, and what a job keeps does not grow with the bodies.
+
+const (
+	// A listing unpacks this much of each body to learn its size, and of all together maxCountedBytes more.
+	freeCountedBytes = 64 << 10
+	maxCountedBytes  = 64 << 20
+	// storedMessageBytes is what a kept message costs beside its bytes.
+	storedMessageBytes = 128
+	// noBody is the bodyBytes of a read that shows none.
+	noBody = 0
+)
+
+// memory is a job's part of the budget.
+type memory struct {
+	budget *budget.Budget
+	// keptBytes has been taken for the answer. shortage is set once that has found no room.
+	keptBytes int64
+	shortage  *messages.Error
+	// countedBytes is how much of maxCountedBytes is used up.
+	countedBytes int64
+	// stopWaiting is set while a task waits for room. The others wait behind it.
+	stopWaiting context.CancelFunc
+	behind      []*task
+}
+
+// storedMessage is a message as a broker served it, but for its body.
+type storedMessage struct {
+	broker *broker
+	messages.Record
+	body unpack.Start
+	// wasRedriven is set only in a list of dead letters.
+	wasRedriven bool
+}
+
+// fetched is what a broker has answered to a request for messages.
+type fetched struct {
+	messages []storedMessage
+	// nextOffset is that of a pull. full: a look-up's answer was as large as one can be.
+	nextOffset int64
+	full       bool
+}
+
+// fetch is read for a Pull, a GetMessage or a FindMessages. It keeps bodyBytes of each body.
+func (j *job) fetch(b *broker, request proto.Message, bodyBytes int) fetched {
+	found, refusal := j.tryFetch(b, request, bodyBytes)
+	j.noteRefusal(b, refusal)
+	return found
+}
+
+// tryFetch leaves a refusal to its caller. It asks nothing of a broker that is known to be unreachable.
+func (j *job) tryFetch(b *broker, request proto.Message, bodyBytes int) (found fetched, _ *messages.Error) {
+	if j.unreachable[b.String()] {
+		return found, nil
+	}
+	room := j.reserve()
+	defer room.Release()
+	if room == nil || j.unreachable[b.String()] {
+		return found, j.shortage
+	}
+	answer, refusal := ask[proto.Message](j, b, request)
+	var records []byte
+	switch answer := answer.(type) {
+	case *messages.Pulled:
+		records, found.nextOffset = answer.Records, answer.NextOffset
+	case *messages.Found:
+		records = answer.Records
+	}
+	for rest := records; len(rest) > 0; {
+		record, after, err := messages.CutRecord(rest)
+		if err != nil {
+			break
+		}
+		found.messages, rest = append(found.messages, j.cutDown(b, record, bodyBytes)), after
+		found.full = found.full || len(records)+len(record) > maxFoundBytes
+	}
+	return found, refusal
+}
+
+// cutDown copies what is needed of a record, so that the answer which it came in can go.
+func (j *job) cutDown(b *broker, record messages.Record, bodyBytes int) storedMessage {
+	m := storedMessage{broker: b, Record: record.WithoutBody()}
+	if bodyBytes == noBody {
+		return m
+	}
+	countBytes := freeCountedBytes + maxCountedBytes - j.countedBytes
+	if bodyBytes == shownBytes {
+		countBytes = unpack.MaxBodyBytes
+	}
+	var err error
+	m.body, err = unpack.StartOf(record.SysFlag(), record.Body(), bodyBytes, countBytes)
+	if record.SysFlag()&messages.FlagCompressed != 0 {
+		j.countedBytes = min(j.countedBytes+max(m.body.Size-freeCountedBytes, 0), maxCountedBytes)
+	}
+	if err != nil { // shown as it is stored
+		m.body, _ = unpack.StartOf(0, record.Body(), bodyBytes, 0)
+	}
+	return m
+}
+
+// reserve waits for room for one answer. It returns nil if the job is short of memory.
+func (j *job) reserve() *budget.Lease {
+	for j.stopWaiting != nil {
+		j.behind = append(j.behind, j.current)
+		j.suspend()
+	}
+	defer j.wakeNextBehind()
+	share := j.budget.Waiting // not one that the answer needs on its way here
+	bytes := min(maxFoundBytes, share.MostBytes())
+	switch {
+	case j.shortage != nil:
+		return nil
+	case share.TryTake(bytes):
+		return share.Lease(bytes)
+	}
+	waiting, stop := context.WithCancel(context.Background())
+	j.stopWaiting = stop
+	timeout, waiter := j.ctx.After(j.deadline.Sub(j.ctx.Now()), stop), j.current
+	var room *budget.Lease
+	j.ctx.Go(func() error {
+		err := share.Take(waiting, bytes)
+		if err == nil {
+			room = share.Lease(bytes)
+		}
+		return err
+	}, func(error) {
+		j.ready = append(j.ready, waiter)
+		j.runTasks()
+	})
+	j.suspend()
+	timeout.Stop()
+	stop()
+	j.stopWaiting = nil
+	if room == nil {
+		j.shortage = messages.Errorf(messages.Error_UNAVAILABLE, "%v", share.Full())
+	}
+	return room
+}
+
+func (j *job) wakeNextBehind() {
+	if len(j.behind) > 0 {
+		j.ready, j.behind = append(j.ready, j.behind[0]), j.behind[1:]
+	}
+}
+
+func (m storedMessage) keptBytes() int64 {
+	return int64(storedMessageBytes + len(m.Record) + len(m.body.Bytes))
+}
+
+// keep counts bytes that the job holds for its answer, and reports whether there is room. If not, the job is refused.
+func (m *memory) keep(bytes int64) bool {
+	if m.shortage == nil && m.budget.Replies.TryTake(bytes) {
+		m.keptBytes += bytes
+		return true
+	}
+	if m.shortage == nil {
+		m.shortage = messages.Errorf(messages.Error_UNAVAILABLE, "%v, or ask for fewer messages", m.budget.Replies.Full())
+	}
+	return false
+}
+
+// keepFirst cuts a list of kept messages to a length.
+func (m *memory) keepFirst(kept []storedMessage, count int) []storedMessage {
+	count = min(count, len(kept))
+	for _, dropped := range kept[count:] {
+		m.budget.Replies.Return(dropped.keptBytes())
+		m.keptBytes -= dropped.keptBytes()
+	}
+	clear(kept[count:])
+	return kept[:count]
+}
+
+// release gives back all that the job has kept, and ends its wait for more.
+func (m *memory) release() {
+	m.budget.Replies.Return(m.keptBytes)
+	m.keptBytes = 0
+	if m.stopWaiting != nil {
+		m.stopWaiting()
+	}
+}
