@@ -75,7 +75,7 @@ linters:
             - pkg: github.com/troupemq/troupe/actors/internal/persist
             - pkg: github.com/troupemq/troupe/actors/internal/pop$
             - pkg: github.com/troupemq/troupe/actors/internal/producers
-            - pkg: github.com/troupemq/troupe/actors/internal/queue
+            - pkg: github.com/troupemq/troupe/actors/internal/queue$
             - pkg: github.com/troupemq/troupe/actors/internal/registrar
             - pkg: github.com/troupemq/troupe/actors/internal/registry
             - pkg: github.com/troupemq/troupe/actors/internal/replica$
