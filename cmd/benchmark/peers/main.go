@@ -9,12 +9,13 @@
 // Consuming is timed from its first message. A ratio is the median of those of each round, and is
 // followed by the least and the greatest.
 //
+// Troupe is driven with the SDK's Sender and ConsumeBatches, and as troupe-each with SendAsync and Consume.
 // A lone server acknowledges a message once it is written to the operating system, apart from
 // troupe-sync. The groups of three are compared afterwards: Troupe's syncs on a majority, and
 // Kafka's writes on all replicas without a sync.
 //
-// It needs Linux, about 25 GB of free disk and an otherwise quiet machine, and for Kafka Maven
-// and a JDK, 17 or later.
+// It needs Linux, about 18 GB of free disk, as much memory to cache it, and an otherwise quiet
+// machine, and for Kafka Maven and a JDK, 17 or later.
 package main
 
 import (
@@ -71,7 +72,7 @@ func parsePlan(args []string, usage io.Writer) (p plan, err error) {
 	flags := flag.NewFlagSet("peers", flag.ContinueOnError)
 	workloadNames := flags.String("workloads", "all", "all, or some of "+cli.Names(workloads))
 	serverNames := flags.String("servers", "all", "all, or some of "+cli.Names(peers))
-	flags.IntVar(&p.messages, "messages", 750_000, "the most that a turn produces; half as many for a group of three")
+	flags.IntVar(&p.messages, "messages", 500_000, "the most that a turn produces; half as many for a group of three")
 	flags.DurationVar(&p.duration, "duration", 1500*time.Millisecond, "how long a turn produces, and how long it consumes")
 	flags.IntVar(&p.bodyBytes, "size", 1024, "bytes in a body")
 	flags.IntVar(&p.window, "window", 8192, "messages that may be unacknowledged")

@@ -31,6 +31,7 @@ func (p peer) String() string { return p.name }
 
 var peers = []peer{
 	{name: "troupe", title: "Troupe", nodes: 1, prepare: prepareTroupe("ASYNC_FLUSH"), drive: driveTroupe},
+	{name: "troupe-each", title: "Troupe, one by one", nodes: 1, prepare: prepareTroupe("ASYNC_FLUSH"), drive: driveTroupeEach},
 	{name: "troupe-sync", title: "Troupe, SYNC_FLUSH", nodes: 1, prepare: prepareTroupe("SYNC_FLUSH"), drive: driveTroupe},
 	{name: "nats", title: "NATS JetStream", role: table.Rival, nodes: 1, prepare: prepareNATS, drive: driveNATS},
 	{name: "kafka", title: "Kafka " + kafkaVersion, role: table.Rival, nodes: 1, jvm: true, prepare: prepareKafka, drive: driveKafka},
