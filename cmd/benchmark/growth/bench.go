@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"syscall"
 	"time"
 
 	"golang.org/x/text/language"
@@ -158,7 +159,35 @@ func (n *server) noteIdle(ctx context.Context, c *column, name string, d time.Du
 // noteRestart kills the node, and times its start.
 func (n *server) noteRestart(c *column, aim string) error {
 	n.Kill()
-	return c.timeOf("start after kill -9", n.Start, aim)
+	return n.noteStart(c, "start after kill -9", aim)
+}
+
+// noteStart times the node's start, and notes the processor time that it has used by then.
+func (n *server) noteStart(c *column, name, aim string) error {
+	if err := c.timeOf(name, n.Start, aim); err != nil {
+		return err
+	}
+	cpu, err := n.PreciseCPU()
+	c.time("  its CPU", cpu, aim)
+	return err
+}
+
+// noteStop times a clean stop, and notes its processor time. No other server may end meanwhile.
+func (n *server) noteStop(c *column, name, aim string) error {
+	running, err := n.PreciseCPU()
+	if err != nil {
+		return err
+	}
+	ended := cpuOfEndedChildren()
+	err = c.timeOf(name, n.Stop, aim)
+	c.time("  its CPU", cpuOfEndedChildren()-ended-running, proportional)
+	return err
+}
+
+func cpuOfEndedChildren() time.Duration {
+	var usage syscall.Rusage
+	_ = syscall.Getrusage(syscall.RUSAGE_CHILDREN, &usage) // it fails only for a bad argument
+	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
 }
 
 // checkpoint leaves the node with everything synced and no tail to recover.

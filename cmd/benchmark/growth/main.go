@@ -34,7 +34,7 @@ type growthCase struct {
 func (c growthCase) String() string { return c.name }
 
 var cases = []growthCase{
-	{"queues", manyQueues}, {"connections", manyConnections}, {"timers", manyTimers}, {"log", longLog},
+	{"queues", manyQueues}, {"connections", manyConnections}, {"timers", manyTimers}, {"retention", timersAndRetention}, {"log", longLog},
 	{"cold", coldReader}, {"commit", groupCommit}, {"idle", idleNodes}, {"inflight", manyInFlight},
 }
 

@@ -37,18 +37,32 @@ func manyQueues(ctx context.Context, b *bench) (table, error) {
 			return err
 		}
 		const auditEvery = 100
-		if err := audit(n.Broker, queues, slices.DeleteFunc(sent.Acks, func(ack rmqclient.Ack) bool { return ack.Queue%auditEvery != 0 })); err != nil {
+		acks := slices.DeleteFunc(sent.Acks, func(ack rmqclient.Ack) bool { return ack.Queue%auditEvery != 0 })
+		if err := audit(n.Broker, queues, acks); err != nil {
 			return err
 		}
 
-		if err := c.timeOf("stop, writing every queue's file", n.Stop, proportional); err != nil {
+		if _, err := send(ctx, n.Broker, queues, count); err != nil {
 			return err
 		}
-		return c.timeOf("start after that", n.Start, proportional)
+		if err := n.noteStop(c, "stop, with every queue changed", "under 1 s"); err != nil {
+			return err
+		}
+		if err := n.noteStart(c, "start after that", proportional); err != nil {
+			return err
+		}
+		settling, err := n.costOf(func() error { return pause(ctx, b.lasting(settleTime)) })
+		if err != nil {
+			return err
+		}
+		c.time("  CPU in the seconds after it", settling.cpu, proportional)
+		return audit(n.Broker, queues, acks)
 	})
 }
 
 const (
+	// settleTime covers the checkpoint that a start takes in the background.
+	settleTime = 3 * time.Second
 	// warmUpTime covers the checkpoint and the first round of statistics that follow a change.
 	warmUpTime = 12 * time.Second
 	// idleTime covers two rounds of the work that a node does every ten seconds.

@@ -25,7 +25,7 @@ func manyTimers(ctx context.Context, b *bench) (table, error) {
 			return err
 		}
 		storing, err := n.costOf(func() error {
-			return storeTimers(ctx, n, queues[0], count, func() time.Duration { return time.Hour + rand.N(24*time.Hour) })
+			return storeTimers(ctx, n, queues[0], count, withinADay)
 		})
 		if err == nil {
 			err = expectPending(ctx, n, count)
