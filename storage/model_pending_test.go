@@ -102,27 +102,34 @@ func (m *model) decide() error {
 
 // carry stores again, each in its own entry, what is pending before start.
 func (m *model) carry(start int64) error {
-	timers, err := m.store.Timers.Before(start, ledger.Timer{}, math.MaxInt)
-	if err != nil {
-		return err
-	}
-	var moving []*local.PendingMessage
-	for _, timer := range timers {
-		moving = append(moving, m.readPending(timer))
-	}
-	for _, transaction := range m.ledger.Transactions(0) {
-		if transaction.LogOffset < start {
-			moving = append(moving, m.half(transaction.Handle))
-		}
-	}
-	for _, pending := range moving {
-		if err := m.write(func(e *ledger.Entry) { e.Carry(m.ledger.Generation(pending.Generation), pending) }); err != nil {
+	for end := int64(-1); end < start; m.store.Timers.Carried(end) {
+		var timers []ledger.Timer
+		var err error
+		timers, end, err = m.store.Timers.Oldest(start)
+		if err != nil {
 			return err
 		}
-		m.carried++
+		for _, timer := range timers {
+			m.store.Timers.Carried(timer.LogOffset)
+			if err := m.carryOne(m.readPending(timer)); err != nil {
+				return err
+			}
+		}
 	}
-	m.store.Timers.Carried(start)
+	for _, transaction := range m.ledger.Transactions(0) {
+		if transaction.LogOffset >= start {
+			continue
+		}
+		if err := m.carryOne(m.half(transaction.Handle)); err != nil {
+			return err
+		}
+	}
 	return nil
+}
+
+func (m *model) carryOne(pending *local.PendingMessage) error {
+	m.carried++
+	return m.write(func(e *ledger.Entry) { e.Carry(m.ledger.Generation(pending.Generation), pending) })
 }
 
 // auditPending requires that exactly those are pending which the log up to end has made and not ended.

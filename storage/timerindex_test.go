@@ -80,19 +80,23 @@ func (r *rig) nextTimers(count int, dueMS int64) []ledger.Timer {
 // carryAndDrop deletes the log before start as a broker does, and returns the timers' new places.
 func (r *rig) carryAndDrop(start int64) (moved []ledger.Timer) {
 	r.ok(r.change(r.ledger.Snapshot()...))
-	for after := (ledger.Timer{}); ; {
-		batch, err := r.store.Timers.Before(start, after, 50)
-		if r.ok(err); len(batch) == 0 {
-			break
+	for end := int64(-1); end < start; r.store.Timers.Carried(end) {
+		var timers []ledger.Timer
+		var err error
+		timers, end, err = r.store.Timers.Oldest(start)
+		r.ok(err)
+		for len(timers) > 0 {
+			batch, err := r.store.ScanTimers(timers, 8<<10)
+			r.ok(err)
+			r.ok(r.write(func(e *ledger.Entry) {
+				for _, pending := range batch {
+					moved = append(moved, ledger.Timer{DueMS: pending.DueMs, Handle: pending.Handle, LogOffset: e.End()})
+					e.Carry(r.ledger.Generation(1), pending)
+				}
+			}))
+			timers = timers[len(batch):]
 		}
-		r.ok(r.write(func(e *ledger.Entry) {
-			for _, after = range batch {
-				moved = append(moved, ledger.Timer{DueMS: after.DueMS, Handle: after.Handle, LogOffset: e.End()})
-				e.Carry(r.ledger.Generation(1), r.readPending(after))
-			}
-		}))
 	}
-	r.store.Timers.Carried(start)
 	r.ok(r.checkpointTimers())
 	r.ok(r.store.DropBefore(start))
 	return moved

@@ -166,7 +166,7 @@ func (x *Index) Next(count int, dueMS int64) (next []ledger.Timer, err error) {
 	}
 	err = x.withRebuild(func() error {
 		next = nil
-		return x.merge(ledger.Timer{}, func(*run) bool { return true }, func(timer ledger.Timer) bool {
+		return x.merge(func(timer ledger.Timer) bool {
 			next = append(next, timer)
 			return len(next) < count && timer.DueMS <= dueMS
 		})
@@ -174,19 +174,13 @@ func (x *Index) Next(count int, dueMS int64) (next []ledger.Timer, err error) {
 	return next, err
 }
 
-// Before returns pending timers whose records lie before a log offset: the first
-// count that follow a timer from the last call, or the zero Timer.
-func (x *Index) Before(logOffset int64, after ledger.Timer, count int) (found []ledger.Timer, err error) {
-	err = x.withRebuild(func() error {
-		found = nil
-		return x.merge(after, func(r *run) bool { return r.file.first < logOffset }, func(timer ledger.Timer) bool {
-			if timer.LogOffset < logOffset {
-				found = append(found, timer)
-			}
-			return len(found) < count
-		})
+// Each visits every pending timer, in order, until a visit fails. A damaged run is an error, and is not rebuilt.
+func (x *Index) Each(visit func(ledger.Timer) error) (failed error) {
+	err := x.merge(func(timer ledger.Timer) bool {
+		failed = visit(timer)
+		return failed == nil
 	})
-	return found, err
+	return errors.Join(failed, err)
 }
 
 // trim moves each run past the timers that are over, forgets the runs that have no others, and orders the rest.
@@ -242,18 +236,18 @@ func (x *Index) skipOver(r *run) error {
 	return nil
 }
 
-// merge visits, in order and once each, the pending timers of the buffer and of the runs
-// that are wanted. A run joins the merge only when that has come as far as its head.
-func (x *Index) merge(after ledger.Timer, wanted func(*run) bool, visit func(ledger.Timer) bool) error {
+// merge visits the pending timers, in order and once each. A run joins the merge only when that has come as far as its head.
+func (x *Index) merge(visit func(ledger.Timer) bool) error {
 	if err := x.trimFront(); err != nil {
 		return err
 	}
 	x.sortBuffer()
 	x.trimBuffer()
 	var joined []*run
-	from, waiting := after, x.runs
+	var last ledger.Timer
+	waiting := x.runs
 	join := func(r run) error {
-		err := r.seek(from)
+		err := r.readHead()
 		joined = insertRun(joined, &r)
 		return err
 	}
@@ -262,9 +256,6 @@ func (x *Index) merge(after ledger.Timer, wanted func(*run) bool, visit func(led
 	}
 	for {
 		for ; len(waiting) > 0 && (len(joined) == 0 || byHead(waiting[0], joined[0]) <= 0); waiting = waiting[1:] {
-			if !wanted(waiting[0]) {
-				continue
-			}
 			if err := join(*waiting[0]); err != nil {
 				return err
 			}
@@ -273,9 +264,9 @@ func (x *Index) merge(after ledger.Timer, wanted func(*run) bool, visit func(led
 			return nil
 		}
 		r := joined[0]
-		if r.head.Handle != after.Handle && !x.over(r.head) {
-			after = r.head
-			if !visit(after) {
+		if r.head.Handle != last.Handle && !x.over(r.head) {
+			last = r.head
+			if !visit(last) {
 				return nil
 			}
 		}

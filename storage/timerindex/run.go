@@ -118,20 +118,6 @@ func (r *run) readHead() (err error) {
 	return err
 }
 
-// seek moves on to the first timer that is not before another.
-func (r *run) seek(from ledger.Timer) (err error) {
-	if from != (ledger.Timer{}) {
-		r.next, err = sortedrun.Search(r.next, r.timers.Len(), func(i int64) (bool, error) {
-			timer, err := r.timers.At(i)
-			return timer.Compare(from) >= 0, err
-		})
-	}
-	if err != nil {
-		return err
-	}
-	return r.readHead()
-}
-
 // RemoveUnlisted deletes the runs below a number that a checkpoint's index does not list. What it
 // fails to delete only takes space, and is tried again at the next checkpoint.
 func RemoveUnlisted(log *commitlog.Log, index *messages.TimerIndex, below uint64) {

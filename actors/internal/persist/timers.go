@@ -39,9 +39,8 @@ type timers struct {
 	warnedAt         time.Time
 	// replies are those to CarryFrom.
 	replies actorkit.PendingReplies
-	// The timers before carryStart are carried up to carriedTo, so a second try wastes no disk on them.
-	carryStart int64
-	carriedTo  ledger.Timer
+	// carrying: a timerCarry is under way.
+	carrying bool
 }
 
 func startTimers(c *workerContext, state *messages.Checkpoint) worker {
@@ -61,10 +60,7 @@ func (t *timers) receive(message any) {
 	case *messages.GetTimers:
 		t.ctx.Respond(t.list(msg))
 	case *local.CarryFrom:
-		if msg.LogOffset != t.carryStart {
-			t.carryStart, t.carriedTo = msg.LogOffset, ledger.Timer{}
-		}
-		t.carry(msg.LogOffset, t.carriedTo, t.replies.Defer(t.ctx))
+		t.onCarryFrom(msg)
 	}
 }
 
@@ -123,7 +119,7 @@ func (t *timers) readDue() ([]*local.PendingMessage, error) {
 		}
 		next = next[:last]
 	}
-	return t.read(next)
+	return t.opened.Store.ReadTimers(next, entryBytes)
 }
 
 // delivered goes on with the next batch, after a pause if this one was refused.
@@ -139,42 +135,6 @@ func (t *timers) delivered(answer proto.Message) {
 		t.Log.Warn("delayed messages are due and cannot be delivered yet", "error", refusal)
 	}
 	t.failing, t.alarm = true, t.ctx.After(timerRetryPause, t.deliver)
-}
-
-// read returns the records of the first timers, up to entryBytes.
-func (t *timers) read(timers []ledger.Timer) (records []*local.PendingMessage, err error) {
-	for bytes := 0; len(records) < len(timers) && bytes < entryBytes; {
-		timer := timers[len(records)]
-		pending, err := t.opened.Store.Pending(timer.Handle, timer.LogOffset)
-		if err != nil {
-			return nil, err
-		}
-		pending.DueMs = timer.DueMS
-		records, bytes = append(records, pending), bytes+len(pending.Record)
-	}
-	return records, nil
-}
-
-// carry has the writer store again, in batches, the timers after one whose records lie before start.
-func (t *timers) carry(start int64, after ledger.Timer, finish func(proto.Message)) {
-	if start == t.carryStart {
-		t.carriedTo = after
-	}
-	request := new(local.Carry)
-	batch, err := t.index.Before(start, after, timerBatch)
-	if err == nil {
-		request.Pending, err = t.read(batch)
-	}
-	if len(request.Pending) == 0 {
-		if err == nil {
-			t.index.Carried(start)
-		}
-		finish(actorkit.Outcome(err))
-		return
-	}
-	t.ask(t.Writer, request, actorkit.Expect(finish, func(proto.Message) {
-		t.carry(start, batch[len(request.Pending)-1], finish)
-	}))
 }
 
 func (t *timers) list(msg *messages.GetTimers) proto.Message {

@@ -6,7 +6,6 @@ import (
 	"context"
 	"crypto/sha256"
 	"fmt"
-	"math"
 	"net/netip"
 
 	"google.golang.org/protobuf/proto"
@@ -139,17 +138,8 @@ func (j *job) verifyPending(ctx context.Context) error {
 			return err
 		}
 	}
-	for after, more := (ledger.Timer{}), true; more; {
-		page, err := j.store.Timers.Before(math.MaxInt64, after, 4096)
-		if err != nil {
-			return err
-		}
-		for _, after = range page {
-			if err := read(after.Handle, after.LogOffset, false); err != nil {
-				return err
-			}
-		}
-		more = len(page) > 0
+	if err := j.store.Timers.Each(func(timer ledger.Timer) error { return read(timer.Handle, timer.LogOffset, false) }); err != nil {
+		return err
 	}
 	if have != want {
 		return mismatch("its delayed messages or transactions")
