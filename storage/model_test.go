@@ -31,7 +31,7 @@ type model struct {
 	offered          map[int64]string
 	durable, expired int64
 	stored           []*pendingMessage
-	carried          int
+	carried, tails   int
 }
 
 func describe(l *ledger.Ledger) string {
@@ -94,10 +94,18 @@ func (m *model) checkpoint(logStart int64) error {
 	checkpoint := m.followed.Checkpoint()
 	checkpoint.Timers = m.store.Timers.Checkpoint()
 	for _, q := range m.allQueues() {
-		if err := errors.Join(q.Trim(logStart), q.Flush()); err != nil {
+		flush := q.Flush
+		if m.rng.IntN(3) > 0 {
+			flush = q.FlushLongTail
+		}
+		if err := errors.Join(flush(), q.Trim(logStart)); err != nil {
 			return err
 		}
 		consumequeue.AddToCheckpoint(checkpoint, q.ID(), q.State())
+		if tail := q.Tail(); tail != nil {
+			checkpoint.QueueTails = append(checkpoint.QueueTails, tail)
+			m.tails++
+		}
 	}
 	return m.store.WriteCheckpoint(checkpoint)
 }
@@ -189,7 +197,7 @@ func newModel(t *testing.T, seed uint64) *model {
 }
 
 func TestAFaultAtAnyWriteOrSyncLosesNothingSynced(t *testing.T) {
-	points, carried := 0, 0
+	points, carried, tails := 0, 0, 0
 	for seed := range *seeds {
 		for _, fault := range []string{"power loss", "kill", "error"} {
 			for n, more := 0, true; more; n++ {
@@ -199,7 +207,7 @@ func TestAFaultAtAnyWriteOrSyncLosesNothingSynced(t *testing.T) {
 					_ = m.run(40)
 				}
 				if more = *reached; !more {
-					carried += m.carried
+					carried, tails = carried+m.carried, tails+m.tails
 				}
 				where := fmt.Sprintf("seed %d, %s at change %d", seed, fault, n)
 				luck := rand.New(rand.NewPCG(seed, uint64(n)))
@@ -247,6 +255,7 @@ func TestAFaultAtAnyWriteOrSyncLosesNothingSynced(t *testing.T) {
 		}
 	}
 	require.Positive(t, carried, "retention met no timer or half message")
+	require.Positive(t, tails, "no checkpoint had a queue's tail")
 	t.Log(points, "crash points")
 }
 

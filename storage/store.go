@@ -36,7 +36,7 @@ type Store struct {
 	// Timers has one owner, who gets it as it is at the log's recovered end.
 	Timers *timerindex.Index
 
-	// Every message before checkpointed is in its queue's synced files.
+	// Every message before checkpointed is in its queue's synced files, or in the checkpoint.
 	checkpointed atomic.Int64
 	expiredTo    atomic.Int64
 }
@@ -129,8 +129,8 @@ func (s *Store) publish(state *ledger.Ledger) {
 }
 
 // WriteCheckpoint moves the place where recovery starts, and exports the files in
-// config/. Every queue must have been flushed since it got the messages before that
-// place, and the checkpoint must list where the queues start and the timers' index.
+// config/. Every queue must have been flushed since it got the messages before that place, or have
+// its tail in the checkpoint. That must also list where the queues start, and the timers' index.
 func (s *Store) WriteCheckpoint(checkpoint *messages.Checkpoint) error {
 	if s.Log.NeedsRepair() {
 		return commitlog.ErrRepairing

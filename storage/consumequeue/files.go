@@ -274,14 +274,34 @@ type Verifier struct {
 	// entries are from the file, from offset first on.
 	entries []byte
 	first   int64
+	// tail is what is left of the checkpoint's entries for the offsets from tailFrom on.
+	tail     []byte
+	tailFrom int64
 }
+
+// UseTail has the verifier go by a checkpoint's tail of the queue, and not by the files, where that reaches.
+func (v *Verifier) UseTail(tail *messages.QueueTail) {
+	v.tail, v.tailFrom = tail.Entries, tail.From.Offset
+}
+
+// InTail reports whether an offset's entry is to be in the checkpoint.
+func (v *Verifier) InTail(offset int64) bool { return v.tail != nil && offset >= v.tailFrom }
 
 // Matches reports whether the files have the right entry for a frame that puts a message in the queue.
 func (v *Verifier) Matches(files *Files, id messages.QueueID, offset int64, f frame.Frame, logOffset int64) bool {
 	const entriesPerRead = 128
+	want := AppendEntry(make([]byte, 0, EntryBytes), f, logOffset)
+	if v.InTail(offset) {
+		// Calls come in the order of offsets. An entry that is passed over is that of a damaged message.
+		_, rest, found := bytes.Cut(v.tail, want)
+		if found {
+			v.tail = rest
+		}
+		return found
+	}
 	if offset < v.first || offset >= v.first+int64(len(v.entries)/EntryBytes) {
 		v.entries, _ = files.read(id, offset, entriesPerRead) // what cannot be read is zeros
 		v.first = offset
 	}
-	return bytes.HasPrefix(v.entries[(offset-v.first)*EntryBytes:], AppendEntry(make([]byte, 0, EntryBytes), f, logOffset))
+	return bytes.HasPrefix(v.entries[(offset-v.first)*EntryBytes:], want)
 }

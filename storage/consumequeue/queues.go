@@ -20,7 +20,7 @@ import (
 type Queues struct {
 	Files *Files
 	Log   *commitlog.Log
-	// Checkpointed is the log offset before which every message is in its queue's synced files.
+	// Checkpointed is the log offset before which every message is in its queue's synced files, or in the checkpoint.
 	Checkpointed func() int64
 	// Jumps are those of the applied log, and TailLost says that another is still to come.
 	Jumps    func() ledger.Jumps
@@ -165,17 +165,20 @@ func (qs *Queues) Restore(checkpoint *messages.Checkpoint, state *ledger.Ledger,
 		allHoles[id] = append(allHoles[id], commitlog.Extent{From: listed.From.Offset, To: listed.To})
 	}
 	qs.recovered = map[messages.QueueID]*Queue{}
-	lost := map[messages.QueueID]bool{}
+	lost, tails := map[messages.QueueID]bool{}, TailsIn(checkpoint)
 	for topic := range state.Topics() {
 		sizes := qs.Files.sizes(topic.Config.Generation)
 		for id, end := range topic.Ends() {
+			if end == 0 {
+				continue
+			}
 			start := min(starts[id], end)
-			holes := holes{allHoles[id].Within(start, end)}
-			last := holes.step(end-1, -1)
-			if start <= last && sizes[fileName(id, last)] < (last%EntriesPerFile+1)*EntryBytes { // its file is missing or short
+			q := &Queue{shared: qs, id: id, start: start, written: end, end: end, holes: holes{allHoles[id].Within(start, end)}}
+			q.restoreTail(tails[id])
+			if q.lacksFile(sizes) {
 				lost[id] = true
-			} else if end > 0 {
-				qs.recovered[id] = &Queue{shared: qs, id: id, start: start, written: end, end: end, holes: holes}
+			} else {
+				qs.recovered[id] = q
 			}
 		}
 	}

@@ -15,13 +15,10 @@ const BallastFile = "ballast"
 // for a few snapshots and checkpoints, and for carrying some timers.
 func (f *Dir) Ballast(space vfs.Space, segmentBytes int64) (haveBytes, fullBytes int64, err error) {
 	entries, err := f.FS.List(f.Root)
-	fullBytes = max(256<<10, segmentBytes/256)
+	fullBytes = max(256<<10, segmentBytes/256) + 8*f.checkpointBytes.Load()
 	for _, entry := range entries {
-		switch entry.Name {
-		case BallastFile:
+		if entry.Name == BallastFile {
 			haveBytes = entry.Bytes
-		case CheckpointFile:
-			fullBytes += 8 * entry.Bytes
 		}
 	}
 	return haveBytes, min(fullBytes, commitlog.ReserveBytes(space)/4), err

@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"syscall"
 
 	"github.com/troupemq/troupe/storage/commitlog"
@@ -40,6 +41,8 @@ type Dir struct {
 
 	lock      io.Closer
 	cacheLost bool
+	// checkpointBytes is the size of the last checkpoint read or written, without its queues' tails.
+	checkpointBytes atomic.Int64
 }
 
 // Claim locks a data folder, creating it if need be. A folder that is in use, is

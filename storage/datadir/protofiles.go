@@ -63,8 +63,15 @@ func (f *Dir) SavedClock() *messages.ClockReading {
 
 // WriteCheckpoint replaces the checkpoint of a log. Its file has the format after the magic.
 func (f *Dir) WriteCheckpoint(logID uint64, checkpoint *messages.Checkpoint) error {
+	f.noteCheckpointSize(checkpoint)
 	// Two encodings end to end decode as one message, which spares a copy.
 	return f.save(CheckpointFile, checkpointPrefix(commitlog.Format), checkpoint, &messages.Checkpoint{LogId: logID})
+}
+
+// noteCheckpointSize is for the ballast. It leaves out the queues' tails, which no snapshot has.
+func (f *Dir) noteCheckpointSize(c *messages.Checkpoint) {
+	size := proto.Size(&messages.Checkpoint{State: c.State, Timers: c.Timers, QueueStarts: c.QueueStarts, QueueHoles: c.QueueHoles})
+	f.checkpointBytes.Store(int64(size))
 }
 
 func checkpointPrefix(format uint32) string {
@@ -80,6 +87,7 @@ func (f *Dir) ReadCheckpoint(logID uint64, log *slog.Logger) *messages.Checkpoin
 	checkpoint := new(messages.Checkpoint)
 	for format := uint32(commitlog.FirstFormat); format <= commitlog.Format && err == nil; format++ {
 		if decode(data, checkpointPrefix(format), checkpoint) && checkpoint.LogId == logID {
+			f.noteCheckpointSize(checkpoint)
 			return checkpoint
 		}
 	}

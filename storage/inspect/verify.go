@@ -54,6 +54,9 @@ func Verify(ctx context.Context, fsys vfs.FS, dir string) (*Verdict, error) {
 	for _, bad := range v.damaged {
 		v.describe(bad)
 	}
+	if v.badTails {
+		v.damage("%s has queue entries that differ from the log; delete it, and the next start builds them again", s.dir.Path(datadir.CheckpointFile))
+	}
 	v.listLost()
 	v.checkClaims()
 	badTimerFiles := v.checkTimers()
@@ -80,6 +83,8 @@ type verifier struct {
 	rewritten map[int64]int64
 	// badFiles has the checkpoint and the consume queue files that must be rebuilt.
 	badFiles map[string]bool
+	// badTails: the checkpoint is intact, and yet some queue's tail in it is not what the log says.
+	badTails bool
 }
 
 // damagedExtent is a part of the log that has no intact record.
@@ -164,6 +169,9 @@ func (v *verifier) readAll(ctx context.Context) error {
 			scan := v.queueScan(messages.QueueOf(start))
 			scan.start, scan.next = start.Offset, start.Offset
 		}
+		for id, tail := range consumequeue.TailsIn(v.checkpoint) {
+			v.queueScan(id).files.UseTail(tail)
+		}
 		if err := readTo(v.checkpoint.LogOffset); err != nil {
 			return err
 		}
@@ -205,7 +213,11 @@ func (v *verifier) Queued(id messages.QueueID, offset int64, f frame.Frame, logO
 	scan.next = max(scan.next, offset+1)
 	v.verdict.Messages++
 	checkpointed := offset >= scan.start && v.ledger.LogOffset() <= v.checkpoint.GetLogOffset()
-	if checkpointed && !scan.files.Matches(v.queues, id, offset, f, logOffset) {
+	switch {
+	case !checkpointed || scan.files.Matches(v.queues, id, offset, f, logOffset):
+	case scan.files.InTail(offset):
+		v.badTails = true
+	default:
 		v.badFiles[v.queues.Path(id, offset)] = true
 	}
 }

@@ -11,10 +11,9 @@ import (
 	"github.com/troupemq/troupe/actors/internal/actorkit"
 	"github.com/troupemq/troupe/messages"
 	"github.com/troupemq/troupe/messages/local"
-	"github.com/troupemq/troupe/storage/consumequeue"
 )
 
-// Reput decides when a checkpoint is taken, and makes it from its ledger. Flush has the queues write their files, and then writes it.
+// Reput decides when a checkpoint is taken, and makes it from its ledger. Flush writes it (checkpoint_write.go).
 
 // A checkpoint is due after this much time or log, which bounds recovery. Each
 // changed queue costs it a write and a sync, so with many it comes less often.
@@ -28,13 +27,15 @@ const (
 
 // checkpoints is what reput knows of the checkpoints of one opening.
 type checkpoints struct {
-	// unflushed are the queues that have had entries since the last checkpoint.
+	// unflushed are the queues that have had entries since the last checkpoint, or have their tails in it.
 	unflushed      map[messages.QueueID]struct{}
 	checkpointedTo int64
 	due            *actorkit.Timer
 	// askers wait for a checkpoint; nil stands for reput itself. The next one has the queues give up what is before logStart.
 	askers   []*actor.PID
 	logStart int64
+	// hurried: the next one is for a start, a stop or a hand-over, and need not write the queues' files.
+	hurried bool
 	// checkpointing: one is under way. checkpointFailed: the last one could not be written.
 	checkpointing, checkpointFailed bool
 }
@@ -47,6 +48,19 @@ func (r *reput) markAllUnflushed() {
 			}
 		}
 	}
+}
+
+// onTakeCheckpoint adds an asker. One who is in a hurry does not wait for the files of the checkpoint under way either.
+func (r *reput) onTakeCheckpoint(msg *local.TakeCheckpoint) {
+	r.askers = append(r.askers, r.ctx.Sender())
+	r.logStart = max(r.logStart, msg.LogStart)
+	if msg.LogStart == 0 {
+		r.hurried = true
+		if r.checkpointing {
+			r.ctx.Send(r.Flush, &local.HurryCheckpoint{Opening: r.opened.Number})
+		}
+	}
+	r.checkpoint()
 }
 
 // checkpointIfLogHasGrown asks for a checkpoint once there is enough log to replay, and then calls checkpoint.
@@ -64,13 +78,14 @@ func (r *reput) checkpoint() {
 		return
 	}
 	if len(r.askers) == 0 {
-		if r.ledger.LogOffset() > r.checkpointedTo && !r.due.Pending() {
+		behind := r.ledger.LogOffset() > r.checkpointedTo || len(r.unflushed) > 0
+		if behind && !r.due.Pending() {
 			began := r.ctx.Now()
 			r.due = r.ctx.After(checkpointInterval, func() { r.checkpointWhenDue(began) })
 		}
 		return
 	}
-	request := &local.WriteCheckpoint{Opening: r.opened.Number, Checkpoint: r.ledger.Checkpoint(), LogStart: r.logStart}
+	request := &local.WriteCheckpoint{Opening: r.opened.Number, Checkpoint: r.ledger.Checkpoint(), LogStart: r.logStart, Hurried: r.hurried}
 	if request.LogStart > 0 {
 		r.markAllUnflushed()
 	}
@@ -79,12 +94,13 @@ func (r *reput) checkpoint() {
 	}
 	clear(r.unflushed)
 	r.due.Stop()
-	r.checkpointing, r.logStart = true, 0
+	r.checkpointing, r.logStart, r.hurried = true, 0, false
 	served := len(r.askers)
 	done := func(answer proto.Message) { r.checkpointDone(request, served, answer) }
 	// The question follows the timers' last news, so the index is that of the checkpoint's offset.
 	r.ask(r.Timers, &local.GetTimerIndex{}, actorkit.Expect(done, func(index *messages.TimerIndex) {
 		request.Checkpoint.Timers = index
+		request.Hurried = request.Hurried || r.hurried // flush has not heeded a HurryCheckpoint that came first
 		r.ask(r.Flush, request, done)
 	}))
 }
@@ -101,71 +117,17 @@ func (r *reput) checkpointWhenDue(began time.Time) {
 
 // checkpointDone answers the first askers, whom a checkpoint has served. Flush has logged a failure.
 func (r *reput) checkpointDone(request *local.WriteCheckpoint, served int, answer proto.Message) {
-	refusal := actorkit.Refusal(answer)
+	written, refusal := actorkit.As[*local.CheckpointWritten](answer)
+	unflushed := request.Queues
 	if refusal == nil {
-		r.checkpointedTo = request.Checkpoint.LogOffset
-	} else {
-		for _, queue := range request.Queues {
-			r.unflushed[messages.QueueOf(queue)] = struct{}{}
-		}
+		r.checkpointedTo, unflushed, answer = request.Checkpoint.LogOffset, written.Unflushed, &messages.Done{}
+	}
+	for _, queue := range unflushed {
+		r.unflushed[messages.QueueOf(queue)] = struct{}{}
 	}
 	for _, asker := range r.askers[:served] {
 		r.ctx.Answer(asker, answer)
 	}
 	r.checkpointing, r.checkpointFailed, r.askers = false, refusal != nil, r.askers[served:]
 	r.checkpoint()
-}
-
-// flushQueues has the queues write their files, and then writes the checkpoint.
-func (f *flush) flushQueues(asker *actor.PID, msg *local.WriteCheckpoint) {
-	actorkit.Gather(func(expect func() func(proto.Message)) {
-		request := &local.FlushQueue{Opening: msg.Opening, LogStart: msg.LogStart}
-		for _, queue := range msg.Queues {
-			id := messages.QueueOf(queue)
-			pid := f.View.Queue(id)
-			if pid == nil {
-				continue
-			}
-			arrived := expect()
-			f.ctx.Ask(pid, request, actorTimeout, func(answer proto.Message) {
-				state, refusal := actorkit.As[*messages.QueueState](answer)
-				if refusal == nil {
-					f.starts[id] = state
-				} else if refusal.Code == messages.Error_NO_TOPIC {
-					answer = nil
-				}
-				arrived(answer)
-			})
-		}
-	}, func(outcome proto.Message) {
-		if refusal := actorkit.Refusal(outcome); refusal != nil || f.halted {
-			f.endCheckpoint(asker, messages.Errorf(messages.Error_UNAVAILABLE, "a consume queue cannot be written: %s", refusal.GetText()))
-			return
-		}
-		f.writeCheckpoint(asker, msg.Checkpoint)
-	})
-}
-
-// writeCheckpoint adds the queues' starts to a checkpoint, which reput has given up, and writes it.
-func (f *flush) writeCheckpoint(asker *actor.PID, checkpoint *messages.Checkpoint) {
-	maps.DeleteFunc(f.starts, func(id messages.QueueID, _ *messages.QueueState) bool { return f.View.Queue(id) == nil })
-	for _, id := range slices.SortedFunc(maps.Keys(f.starts), messages.QueueID.Compare) {
-		consumequeue.AddToCheckpoint(checkpoint, id, f.starts[id])
-	}
-	write := func() error { return f.opened.Store.WriteCheckpoint(checkpoint) }
-	f.ctx.Go(func() error { return f.opened.Do(write) }, func(err error) {
-		f.endCheckpoint(asker, err)
-		if err != nil && !f.halted {
-			f.sync() // fails too if the fault was in the log
-		}
-	})
-}
-
-// endCheckpoint answers reput. It logs the first failure in a row, unless a recovery has cut the checkpoint short.
-func (f *flush) endCheckpoint(asker *actor.PID, err error) {
-	f.ctx.Answer(asker, actorkit.Outcome(err))
-	if err != nil && !f.checkpointFailed && !f.halted {
-		f.Log.Warn("cannot write a checkpoint; nothing is lost, but the next start will take longer", "error", err)
-	}
-	f.checkpointFailed = err != nil
 }

@@ -13,7 +13,7 @@ const markInterval = 500 * time.Millisecond
 
 // flush makes the log durable. Where an entry counts only once it is synced, each sync covers all that
 // was written while the last one ran, which is the group commit. Otherwise it syncs on a
-// timer. It takes Unsynced, and WriteCheckpoint from reput (see checkpoint.go).
+// timer. It takes Unsynced, and WriteCheckpoint and HurryCheckpoint from reput (see checkpoint_write.go).
 type flush struct {
 	*workerContext
 	committed int64
@@ -21,8 +21,10 @@ type flush struct {
 	// groupWait is pending while a sync waits for more sends.
 	group     groupCommit
 	groupWait *actorkit.Timer
-	// starts has what each queue has last said of its start and its holes.
+	// starts has what each queue has last said of its start and its holes, unless it starts at 0 and has none.
 	starts map[messages.QueueID]*messages.QueueState
+	// hurried: the checkpoint under way need not write the files of the queues that are left.
+	hurried bool
 	// checkpointFailed: the last checkpoint could not be written, and that is logged.
 	checkpointFailed bool
 }
@@ -36,7 +38,9 @@ func (f *flush) receive(message any) {
 	case *local.Unsynced:
 		f.onUnsynced()
 	case *local.WriteCheckpoint:
-		f.flushQueues(f.ctx.Sender(), msg)
+		f.beginCheckpoint(f.ctx.Sender(), msg)
+	case *local.HurryCheckpoint:
+		f.hurried = true
 	}
 }
 

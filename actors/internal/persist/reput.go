@@ -49,7 +49,7 @@ type queueBatch struct {
 func startReput(c *workerContext, state *messages.Checkpoint) worker {
 	r := &reput{workerContext: c, ledger: ledger.Restore(state),
 		lastBatch: map[messages.QueueID]*queueBatch{}, timersTold: new(local.TimersApplied),
-		checkpoints: checkpoints{unflushed: map[messages.QueueID]struct{}{}, askers: []*actor.PID{nil}}}
+		checkpoints: checkpoints{unflushed: map[messages.QueueID]struct{}{}, askers: []*actor.PID{nil}, hurried: true}}
 	r.tellTimers()
 	r.markAllUnflushed() // recovery leaves queue entries in memory
 	r.checkpoint()
@@ -69,9 +69,7 @@ func (r *reput) receive(message any) {
 	case *local.GetLedger:
 		r.ctx.Respond(r.ledger.Checkpoint())
 	case *local.TakeCheckpoint:
-		r.askers = append(r.askers, r.ctx.Sender())
-		r.logStart = max(r.logStart, msg.LogStart)
-		r.checkpoint()
+		r.onTakeCheckpoint(msg)
 	default:
 		r.answerPops(message)
 	}

@@ -214,9 +214,13 @@ func (q *queue) retire() {
 	q.ctx.After(lingerTime, func() { q.ctx.Stop(q.ctx.Self()) })
 }
 
-// flush writes the entries that are only in memory, for a checkpoint.
+// flush writes the entries that are only in memory, or else hands them to the checkpoint.
 func (q *queue) flush(msg *local.FlushQueue) proto.Message {
-	err := q.entries.Flush()
+	write := q.entries.Flush
+	if msg.KeepTail {
+		write = q.entries.FlushLongTail
+	}
+	err := write()
 	if msg.Opening != q.opened.Number {
 		err = commitlog.ErrClosed
 	}
@@ -226,7 +230,7 @@ func (q *queue) flush(msg *local.FlushQueue) proto.Message {
 	if err != nil {
 		return messages.AsError(err)
 	}
-	return q.entries.WithHidden().State()
+	return &local.QueueFlushed{State: q.entries.WithHidden().State(), Tail: q.entries.Tail()}
 }
 
 // firstMessage is the oldest in a queue, or an earlier one. The zero value is older than any.
