@@ -19,37 +19,38 @@ import (
 // limitRows give, for each row of docs/limits.md, the source of each figure in its Limit
 // column as PACKAGE.NAME, and the tests that try it.
 var limitRows = map[string]struct{ figures, tests string }{
-	"Frame":                                           {"wire.MaxFrameBytes", "AFrameOfTheLargestSizeIsRead OversizedFramesOnManyConnectionsCostNoMemory"},
-	"Body, or a batch's bodies together":              {"config.maxMessageSize", "LargestMessageFitsTheSmallestSegments ASendIsTakenUpToItsLimits"},
-	"Properties, with the tag and keys":               {"messages.MaxPropertiesBytes-decide.stampBytes", "TheLargestPropertiesLeaveRoomForAllThatTheBrokerAdds"},
-	"Batch":                                           {"messages.MaxBatchMessages messages.MaxSendBytes", "ASendIsTakenUpToItsLimits MessagesPastTheLimitsAreRefusedUnderAMemoryCap"},
-	"Delay":                                           {"config.timerMaxDelaySec", "WhenAMessageIsDue AYearLongTimerAndAnUndecidedTransactionOutliveRetention"},
-	"`TIMER_DEL_UNIQKEY`":                             {"decide.maxCancelKeyBytes", "AnOrderThatCannotBeHonouredIsRefused"},
-	"Messages remembered for deduplication":           {"dedup.MaxMessages messages.MaxDedupWindow/60", "AFullWindowHasItsNewestMessagesAndSaysHowFarBackThoseGo MessagesAreForgottenOnlyOnceTheyAreTooOld"},
-	"`dedup.window`":                                  {"messages.MaxDedupWindow/60", "ATopicsWindowIsChecked"},
-	"Undecided transactions":                          {"decide.maxTransactions", "TheLimitsOnHalfMessages"},
-	"Redrives that a broker keeps in memory":          {"decide.maxRedrives", "ADeadLetterIsRedrivenOnce"},
-	"Replies under way to a client":                   {"producers.maxPushes producers.maxPushBytes", "ASilentRequesterHoldsUpNobodyElse"},
-	"Replies under way on a broker":                   {"producers.maxReplies producers.maxReplyBytes", "ABrokerIsFilledToItsLargestCounts RepliesUnderWayOnABrokerAreLimitedInBytes"},
-	"Topic name":                                      {"messages.MaxTopicBytes", "NamesIDsAndAttributesAreTakenUpToTheirLimits NoNameReachesTheFileSystem"},
-	"Group name":                                      {"messages.MaxGroupBytes", "NamesIDsAndAttributesAreTakenUpToTheirLimits NoNameReachesTheFileSystem"},
-	"A topic's attributes":                            {"messages.maxAttributesBytes", "NamesIDsAndAttributesAreTakenUpToTheirLimits"},
-	"Queues of a topic":                               {"messages.MaxQueuesPerTopic", "ABrokerIsFilledToItsLargestCounts"},
-	"Queues on a broker":                              {"catalog.MaxQueues", "ABrokerIsFilledToItsLargestCounts"},
-	"Topics on a broker":                              {"catalog.MaxTopics", "ABrokerIsFilledToItsLargestCounts"},
-	"Consumer groups on a broker":                     {"catalog.MaxGroups", "ABrokerIsFilledToItsLargestCounts"},
-	"Steps of a retry policy":                         {"messages.MaxRetrySteps messages.MaxRetryStep", "PoliciesAreTakenUpToTheirLimits"},
-	"Topics on which a group has a consume mode":      {"decide.MaxConsumeModes", "PoliciesAreTakenUpToTheirLimits"},
-	"Pairs of a group and a topic that it reads":      {"knowngroups.MaxRecords knowngroups.deletionMemory", "SubscribersAreKeptUpToTheirLimits"},
-	"Producer groups":                                 {"producers.maxSessionGroups producers.maxMemberships", "OneSessionHasALimitOnItsProducerGroups ABrokerIsFilledToItsLargestCounts"},
-	"Filter length":                                   {"filter.maxExpressionBytes", "FiltersAtTheLimitWorkAndHugeOnesAreRefusedUnderAMemoryCap"},
-	"Filter depth":                                    {"filter.maxDepth", "SQLIsLimitedInLengthAndDepth FiltersAtTheLimitWorkAndHugeOnesAreRefusedUnderAMemoryCap"},
-	"A group's filters on one topic":                  {"group.maxFilters", "AFilterPastTheLimitWaitsForRoom"},
-	"Filters that brokers tell each other of":         {"knowngroups.maxFilters knowngroups.maxFilterBytes", "FiltersAreListedUpToTheirLimits"},
-	"A pull's answer":                                 {"queue.maxPullMessages queue.maxPullBytes", "ASendIsTakenUpToItsLimits"},
-	"A pull's wait":                                   {"queue.maxHold", "APullIsHeldForItsTimeWithinTheLimit"},
-	"Held pulls of a connection":                      {"remoting.HeldPulls remoting.HeldPullBytes", "HeldPullsBlockNothingAndHaveACap"},
-	"Held pulls on a broker":                          {"queue.heldPullBytes queue.filterGrowth", "HeldPullsMayCostAQuarterOfTheMemory HeldPullsOnManyConnectionsStayUnderAMemoryCap"},
+	"Frame":                                        {"wire.MaxFrameBytes", "AFrameOfTheLargestSizeIsRead OversizedFramesOnManyConnectionsCostNoMemory"},
+	"Body, or a batch's bodies together":           {"config.maxMessageSize", "LargestMessageFitsTheSmallestSegments ASendIsTakenUpToItsLimits"},
+	"Properties, with the tag and keys":            {"messages.MaxPropertiesBytes-decide.stampBytes", "TheLargestPropertiesLeaveRoomForAllThatTheBrokerAdds"},
+	"Batch":                                        {"messages.MaxBatchMessages messages.MaxSendBytes", "ASendIsTakenUpToItsLimits MessagesPastTheLimitsAreRefusedUnderAMemoryCap"},
+	"Delay":                                        {"config.timerMaxDelaySec", "WhenAMessageIsDue AYearLongTimerAndAnUndecidedTransactionOutliveRetention"},
+	"`TIMER_DEL_UNIQKEY`":                          {"decide.maxCancelKeyBytes", "AnOrderThatCannotBeHonouredIsRefused"},
+	"Messages remembered for deduplication":        {"dedup.MaxMessages messages.MaxDedupWindow/60", "AFullWindowHasItsNewestMessagesAndSaysHowFarBackThoseGo MessagesAreForgottenOnlyOnceTheyAreTooOld"},
+	"`dedup.window`":                               {"messages.MaxDedupWindow/60", "ATopicsWindowIsChecked"},
+	"Undecided transactions":                       {"decide.maxTransactions", "TheLimitsOnHalfMessages"},
+	"Redrives that a broker keeps in memory":       {"decide.maxRedrives", "ADeadLetterIsRedrivenOnce"},
+	"Replies under way to a client":                {"producers.maxPushes producers.maxPushBytes", "ASilentRequesterHoldsUpNobodyElse"},
+	"Replies under way on a broker":                {"producers.maxReplies producers.maxReplyBytes", "ABrokerIsFilledToItsLargestCounts RepliesUnderWayOnABrokerAreLimitedInBytes"},
+	"Topic name":                                   {"messages.MaxTopicBytes", "NamesIDsAndAttributesAreTakenUpToTheirLimits NoNameReachesTheFileSystem"},
+	"Group name":                                   {"messages.MaxGroupBytes", "NamesIDsAndAttributesAreTakenUpToTheirLimits NoNameReachesTheFileSystem"},
+	"A topic's attributes":                         {"messages.maxAttributesBytes", "NamesIDsAndAttributesAreTakenUpToTheirLimits"},
+	"Queues of a topic":                            {"messages.MaxQueuesPerTopic", "ABrokerIsFilledToItsLargestCounts"},
+	"Queues on a broker":                           {"catalog.MaxQueues", "ABrokerIsFilledToItsLargestCounts"},
+	"Topics on a broker":                           {"catalog.MaxTopics", "ABrokerIsFilledToItsLargestCounts"},
+	"Consumer groups on a broker":                  {"catalog.MaxGroups", "ABrokerIsFilledToItsLargestCounts"},
+	"Steps of a retry policy":                      {"messages.MaxRetrySteps messages.MaxRetryStep", "PoliciesAreTakenUpToTheirLimits"},
+	"Topics on which a group has a consume mode":   {"decide.MaxConsumeModes", "PoliciesAreTakenUpToTheirLimits"},
+	"Pairs of a group and a topic that it reads":   {"knowngroups.MaxRecords knowngroups.deletionMemory", "SubscribersAreKeptUpToTheirLimits"},
+	"Producer groups":                              {"producers.maxSessionGroups producers.maxMemberships", "OneSessionHasALimitOnItsProducerGroups ABrokerIsFilledToItsLargestCounts"},
+	"Filter length":                                {"filter.maxExpressionBytes", "FiltersAtTheLimitWorkAndHugeOnesAreRefusedUnderAMemoryCap"},
+	"Filter depth":                                 {"filter.maxDepth", "SQLIsLimitedInLengthAndDepth FiltersAtTheLimitWorkAndHugeOnesAreRefusedUnderAMemoryCap"},
+	"A group's filters on one topic":               {"group.maxFilters", "AFilterPastTheLimitWaitsForRoom"},
+	"Filters that brokers tell each other of":      {"knowngroups.maxFilters knowngroups.maxFilterBytes", "FiltersAreListedUpToTheirLimits"},
+	"A pull's answer":                              {"queue.maxPullMessages queue.maxPullBytes", "ASendIsTakenUpToItsLimits"},
+	"A pull's wait":                                {"queue.maxHold", "APullIsHeldForItsTimeWithinTheLimit"},
+	"Held pulls of a connection":                   {"remoting.HeldPulls remoting.HeldPullBytes", "HeldPullsBlockNothingAndHaveACap"},
+	"Held pulls on a broker":                       {"queue.heldPullBytes queue.filterGrowth", "HeldPullsKeepToTheirShareOfTheMemory HeldPullsOnManyConnectionsStayUnderAMemoryCap"},
+	"A long poll's wait for memory for its answer": {"queue.roomWait", "APullThatFindsNoMemoryWaitsAndSkipsNothing"},
 	"A pop":                                           {"messages.MaxPopMessages pop.maxHold", "BadPopsAndReceiptsAreRefused APopsAnswerIsLimitedInBytesAndTime"},
 	"Invisible time":                                  {"messages.MaxInvisibleMS/3600000", "BadPopsAndReceiptsAreRefused"},
 	"Receipts in one request":                         {"messages.MaxReceipts", "BadPopsAndReceiptsAreRefused"},
@@ -67,6 +68,10 @@ var limitRows = map[string]struct{ figures, tests string }{
 	"A user's entries":                                {"acl.MaxEntries acl.MaxUserBytes", "AUserIsTakenUpToItsLimits"},
 	"Addresses in an entry":                           {"acl.MaxAddresses", "AUserIsTakenUpToItsLimits"},
 	"Connections":                                     {"remote.connections", "AServerTakesItsStatedNumberOfConnections ConnectionsAreLimitedAcrossPorts"},
+	"Memory of a connection":                          {"remote.connectionBytes remote.tlsBytes remote.http2Bytes remote.assuredConnections", "WithNoMemoryAPortTakesOnlyItsAssuredConnections"},
+	"Memory of an HTTP connection":                    {"remote.httpConnectionBytes remote.assuredHTTPConnections", "WithNoMemoryTheHTTPPortStillAnswersHealthChecks"},
+	"A request's wait for memory to arrive in":        {"edge.RoomWait", "AFrameThatFindsNoMemoryIsRefusedAndItsConnectionGoesOn APayloadThatFindsNoMemoryIsRefusedAndItsStreamGoesOn"},
+	"A stalled peer, while others want its memory":    {"edge.ProgressBytes edge.StallTime", "OnlyAPeerThatStallsWhileOthersWantItsMemoryIsEnded EachOverloadStaysUnderAMemoryCap"},
 	"Handshake time":                                  {"remote.handshake", "HandshakeAndIdleTimeAreTheStatedOnes"},
 	"Idle time":                                       {"remoting.Idle", "HandshakeAndIdleTimeAreTheStatedOnes"},
 	"Routes that SDK clients watch":                   {"catalog.MaxTopics registry.maxWatches", "WatchesAreLimitedForAConnectionAndInAll"},
@@ -79,8 +84,8 @@ var limitRows = map[string]struct{ figures, tests string }{
 	"A gRPC request; its headers":                     {"messages.MaxSendBytes 1<<20 grpcport.HeaderBytes", "ABadCallGetsItsStatusAndTheConnectionLivesOn"},
 	"Entries in the lists and maps of a gRPC request": {"grpcport.maxElements", "ARequestOfManyEmptyEntriesIsNotDecoded"},
 	"Time for a gRPC request to arrive":               {"grpcport.Arrival", "ACallThatBringsNoRequestIsEnded"},
-	"Memory of open gRPC calls":                       {"grpcport.ConnectionCallBytes grpcport.CallBytes grpcport.callBytes grpcport.windowBytes", "OneConnectionCannotTakeAllTheRoomForCalls ASmallNodeKeepsLessForCallsAndStillTakesTheLargestRequest"},
-	"Larger gRPC requests at once":                    {"grpcport.ConnectionLargeBytes grpcport.LargeBytes", "LargeRequestsWaitTheirTurnAndSmallOnesPass"},
+	"Memory of open gRPC calls":                       {"grpcport.ConnectionCallBytes grpcport.callBytes grpcport.windowBytes", "OneConnectionCannotTakeAllTheRoomForCalls ASmallNodeKeepsLessForCallsAndStillTakesTheLargestRequest"},
+	"Larger gRPC requests at once":                    {"grpcport.ConnectionLargeBytes", "LargeRequestsWaitTheirTurnAndSmallOnesPass"},
 	"Unanswered sends of gRPC clients":                {"relay.SessionSendBytes relay.SendBytes", "OneClientsSendsLeaveCreditForAnother"},
 }
 
@@ -123,13 +128,13 @@ func readSources(t *testing.T) (sources map[string]string, tests string) {
 	return sources, all.String()
 }
 
-// evaluate works out an expression in which PACKAGE.NAME is a constant, a field's value or a key's default. Times are in seconds.
+// evaluate works out an expression in which PACKAGE.NAME is a constant, a field's value or a key's default. Times are in seconds, unless the code gives milliseconds.
 func evaluate(t *testing.T, sources map[string]string, expression string) int64 {
 	numbers := regexp.MustCompile(`\w+\.\w+`).ReplaceAllStringFunc(expression, func(name string) string {
 		folder, name, _ := strings.Cut(name, ".")
 		found := regexp.MustCompile(`\b` + name + `(?: +=|:|", \w+,) +"?(\d[^,}"/\n]*|time\.Minute)`).FindStringSubmatch(sources[folder])
 		require.NotNil(t, found, "package %s gives %s no value", folder, name)
-		return "(" + strings.NewReplacer("time.Second", "1", "time.Minute", "60", "time.Hour", "3600").Replace(found[1]) + ")"
+		return "(" + strings.NewReplacer("time.Millisecond", "1", "time.Second", "1", "time.Minute", "60", "time.Hour", "3600").Replace(found[1]) + ")"
 	})
 	evaluated, err := types.Eval(token.NewFileSet(), nil, token.NoPos, numbers)
 	require.NoError(t, err)

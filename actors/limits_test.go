@@ -19,6 +19,7 @@ import (
 	"github.com/troupemq/troupe/actors"
 	"github.com/troupemq/troupe/actors/internal/actorkit"
 	"github.com/troupemq/troupe/messages"
+	"github.com/troupemq/troupe/messages/budget"
 	"github.com/troupemq/troupe/remote"
 	"github.com/troupemq/troupe/remote/link"
 )
@@ -71,7 +72,7 @@ func TestASendIsTakenUpToItsLimits(t *testing.T) {
 	})
 }
 
-func TestHeldPullsMayCostAQuarterOfTheMemory(t *testing.T) {
+func TestHeldPullsKeepToTheirShareOfTheMemory(t *testing.T) {
 	run(t, func(r *testNode) {
 		// With this filter a pull counts as 1 MiB, and the node has 1 GiB.
 		hold := func(name string, offset int64) *call {
@@ -80,11 +81,11 @@ func TestHeldPullsMayCostAQuarterOfTheMemory(t *testing.T) {
 			return r.begin(pull)
 		}
 		fill := func(name string) (last *call) {
-			for range 256 {
+			for range budget.New(1<<30).Waiting.MostBytes() >> 20 {
 				last = hold(name, 0)
 			}
 			require.False(r, last.answered())
-			require.Contains(r, hold("spare", 0).refused(messages.Error_UNAVAILABLE), "limit")
+			require.Contains(r, hold("spare", 0).refused(messages.Error_UNAVAILABLE), "memory for waiting pulls is full")
 			return last
 		}
 		for _, name := range []string{"spare", "doomed"} {

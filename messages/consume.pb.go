@@ -349,6 +349,8 @@ type Pulled struct {
 	sizeCache     protoimpl.SizeCache
 
 	pooled pooledRecords
+
+	reserved reservedMemory
 }
 
 func (x *Pulled) Reset() {

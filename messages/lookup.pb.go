@@ -164,6 +164,8 @@ type Found struct {
 	IndexedLogOffset int64 `protobuf:"varint,3,opt,name=indexed_log_offset,json=indexedLogOffset,proto3" json:"indexed_log_offset,omitempty"`
 	unknownFields    protoimpl.UnknownFields
 	sizeCache        protoimpl.SizeCache
+
+	reserved reservedMemory
 }
 
 func (x *Found) Reset() {

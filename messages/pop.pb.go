@@ -251,6 +251,8 @@ type Popped struct {
 	Remaining     int64 `protobuf:"varint,4,opt,name=remaining,proto3" json:"remaining,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
+
+	reserved reservedMemory
 }
 
 func (x *Popped) Reset() {

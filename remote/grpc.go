@@ -5,11 +5,11 @@ import (
 	"context"
 	"crypto/tls"
 	"log/slog"
-	"math"
 	"net"
 
 	"github.com/asynkron/protoactor-go/actor"
 
+	"github.com/troupemq/troupe/messages/budget"
 	"github.com/troupemq/troupe/remote/internal/grpcapi"
 	"github.com/troupemq/troupe/remote/internal/grpcport"
 	"github.com/troupemq/troupe/remote/internal/relay"
@@ -24,8 +24,8 @@ type GRPCOptions struct {
 	BrokerName, Cluster, BrokerAddress string
 	// MaxBodyBytes is that broker's limit on a message, which producers are told.
 	MaxBodyBytes int
-	// MemoryBytes is how much the node has. 0 means plenty.
-	MemoryBytes int64
+	// Budget is the node's. If it is nil, memory is plenty.
+	Budget *budget.Budget
 	// RouteWatcher speaks for the name servers, as package routewatch starts it. Without it only that broker is served.
 	RouteWatcher *actor.PID
 	// Links reaches the other brokers.
@@ -47,15 +47,16 @@ type GRPCServer struct {
 // ServeGRPC starts to accept on the listeners, which it now owns, and returns.
 func ServeGRPC(opts GRPCOptions, listeners ...net.Listener) *GRPCServer {
 	log, security := cmp.Or(opts.Log, slog.Default()), opts.Security.orOpen()
+	memory := cmp.Or(opts.Budget, budget.New(0))
 	dial := func(address string) (direct, relayed *actor.PID) {
 		return opts.Links.PID(address, link.BrokerTarget), opts.Links.PID(address, link.RelayTarget)
 	}
-	s := &GRPCServer{port: port{log: log, limits: defaultLimits(), listeners: listeners, startTLS: security.startGRPCTLS}}
+	s := &GRPCServer{port: port{log: log, limits: defaultLimits(), listeners: listeners, memory: memory.Connections, startTLS: security.startGRPCTLS}}
 	s.relay = relay.New(relay.Config{System: opts.System, Broker: opts.Broker, BrokerName: opts.BrokerName, Cluster: opts.Cluster,
-		Address: opts.BrokerAddress, Dial: dial, Guard: security.guard, Log: log})
+		Address: opts.BrokerAddress, Dial: dial, Guard: security.guard, Budget: memory, Log: log})
 	s.relay.SetRouteWatcher(opts.RouteWatcher)
-	s.service = grpcapi.New(grpcapi.Config{Relay: s.relay, MaxBodyBytes: opts.MaxBodyBytes, MemoryBytes: opts.MemoryBytes, Log: log})
-	s.grpc = grpcport.New(grpcport.DefaultLimits().Within(cmp.Or(opts.MemoryBytes, math.MaxInt64)), log, s.service.Register, grpcapi.Headers...)
+	s.service = grpcapi.New(grpcapi.Config{Relay: s.relay, MaxBodyBytes: opts.MaxBodyBytes, Budget: memory, Log: log})
+	s.grpc = grpcport.New(grpcport.DefaultLimits(), memory, log, s.service.Register, grpcapi.Headers...)
 	s.serve = s.serveConn
 	s.open()
 	return s

@@ -1,6 +1,7 @@
 package remote
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -15,6 +16,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/troupemq/troupe/messages"
+	"github.com/troupemq/troupe/messages/budget"
 	"github.com/troupemq/troupe/remote/internal/console"
 	"github.com/troupemq/troupe/remote/internal/metrics"
 )
@@ -43,7 +45,9 @@ type HTTPOptions struct {
 	Profiles bool
 	// Security may be nil. With access control on, the console and the profiles are for admins.
 	Security *Security
-	Log      *slog.Logger
+	// Budget is the node's. If it is nil, memory is plenty.
+	Budget *budget.Budget
+	Log    *slog.Logger
 }
 
 // HTTPServer is an HTTP port: metrics, health checks and, on a name server, the console.
@@ -54,8 +58,9 @@ type HTTPServer struct {
 
 // ServeHTTP starts to accept on the listener, which it now owns, and returns.
 func ServeHTTP(opts HTTPOptions, listener net.Listener) *HTTPServer {
+	opts.Budget = cmp.Or(opts.Budget, budget.New(0))
 	routes, security := http.NewServeMux(), opts.Security.orOpen()
-	routes.Handle("GET /metrics", metrics.Handler(opts.Broker, opts.Registry, opts.Actors))
+	routes.Handle("GET /metrics", metrics.Handler(opts.Broker, opts.Registry, opts.Actors, opts.Budget))
 	routes.Handle("GET /healthz", healthCheck(opts.alive))
 	routes.Handle("GET /readyz", healthCheck(opts.ready))
 	if opts.Profiles {
@@ -69,7 +74,9 @@ func ServeHTTP(opts HTTPOptions, listener net.Listener) *HTTPServer {
 	if security.opts.TLS.Serves() {
 		listener = httpListener{listener, security}
 	}
-	s := &HTTPServer{server: http.Server{Handler: routes, ReadHeaderTimeout: 10 * time.Second, ReadTimeout: time.Minute, WriteTimeout: 2 * time.Minute,
+	memory := &httpMemory{budget: opts.Budget, conns: map[net.Conn]struct{}{}}
+	s := &HTTPServer{server: http.Server{Handler: memory.guard(routes), ConnState: memory.follow, ConnContext: withConn,
+		ReadHeaderTimeout: 10 * time.Second, ReadTimeout: time.Minute, WriteTimeout: 2 * time.Minute,
 		IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 64 << 10, ErrorLog: slog.NewLogLogger(opts.Log.Handler(), slog.LevelDebug)}}
 	s.running.Go(func() { _ = s.server.Serve(netutil.LimitListener(listener, maxHTTPConnections)) }) // it ends with Close
 	return s

@@ -10,9 +10,20 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/troupemq/troupe/messages/budget"
 )
 
-const acceptRetry = 50 * time.Millisecond
+const (
+	acceptRetry = 50 * time.Millisecond
+
+	// A connection is taken to cost connectionBytes, and more for the buffers of TLS and of HTTP/2.
+	connectionBytes = 16 << 10
+	tlsBytes        = 48 << 10
+	http2Bytes      = 64 << 10
+	// assuredConnections are taken by each server however full the budget is, so that a crowd on one port locks out no replica on another.
+	assuredConnections = 64
+)
 
 type limits struct {
 	connections int64
@@ -27,6 +38,7 @@ type port struct {
 	log       *slog.Logger
 	limits    limits
 	listeners []net.Listener
+	memory    *budget.Share
 	// startTLS returns nil for a plain connection that may stay so.
 	startTLS func(conn net.Conn, first []byte) (*tlsConn, error)
 	// serve must see that the connection is closed. Its first bytes have been read, and will be read again.
@@ -36,6 +48,8 @@ type port struct {
 	startDrain  context.CancelFunc
 	running     sync.WaitGroup
 	connections atomic.Int64
+	// warnedAt is the second of the last warning about memory.
+	warnedAt atomic.Int64
 }
 
 func (p *port) open() {
@@ -78,15 +92,46 @@ func (p *port) accept(listener net.Listener) {
 			conn.Close()
 			continue
 		}
+		if !p.takeMemory(connectionBytes) {
+			p.connections.Add(-1)
+			conn.Close()
+			continue
+		}
 		failing, full = false, false
 		p.running.Go(func() { p.handOver(conn) })
 	}
 }
 
+// takeMemory takes memory for a connection that is counted already, and reports whether there was any.
+func (p *port) takeMemory(bytes int64) bool {
+	if p.connections.Load() <= assuredConnections {
+		p.memory.Add(bytes)
+		return true
+	}
+	if p.memory.TryTake(bytes) {
+		return true
+	}
+	if now := time.Now().Unix(); p.warnedAt.Swap(now) != now {
+		p.log.Warn("refusing connections", "address", p.listeners[0].Addr(), "reason", p.memory.Full())
+	}
+	return false
+}
+
 func (p *port) handOver(socket net.Conn) {
-	conn, first, session, err := p.readFirstBytes(socket)
-	counted := &replayed{Conn: conn, first: first, closed: sync.OnceFunc(func() { p.connections.Add(-1) })}
-	if err != nil {
+	takenBytes := int64(connectionBytes)
+	takeMore := func(bytes int64) bool {
+		taken := p.takeMemory(bytes)
+		if taken {
+			takenBytes += bytes
+		}
+		return taken
+	}
+	conn, first, session, err := p.readFirstBytes(socket, takeMore)
+	counted := &replayed{Conn: conn, first: first, closed: sync.OnceFunc(func() {
+		p.connections.Add(-1)
+		p.memory.Return(takenBytes)
+	})}
+	if err != nil || string(first) == http2Start && !takeMore(http2Bytes) {
 		counted.Close()
 		return
 	}
@@ -95,13 +140,16 @@ func (p *port) handOver(socket net.Conn) {
 
 // readFirstBytes reads a connection's first bytes, which are those inside TLS if it has that.
 // It returns the connection to use, or to close if there is an error.
-func (p *port) readFirstBytes(conn net.Conn) (_ net.Conn, first []byte, session *tls.ConnectionState, err error) {
+func (p *port) readFirstBytes(conn net.Conn, takeMemory func(bytes int64) bool) (_ net.Conn, first []byte, session *tls.ConnectionState, err error) {
 	first, err = sniff(p.drain, conn, p.limits.handshake)
 	if err != nil {
 		return conn, nil, nil, err
 	}
 	inner, err := p.startTLS(conn, first)
 	if inner != nil {
+		if !takeMemory(tlsBytes) {
+			return conn, nil, nil, p.memory.Full()
+		}
 		ctx, cancel := context.WithTimeout(p.drain, p.limits.handshake)
 		defer cancel()
 		err = inner.HandshakeContext(ctx)

@@ -72,10 +72,11 @@ func Serve(opts Options, listeners ...net.Listener) *Server {
 }
 
 func serve(opts Options, limits limits, listeners []net.Listener) *Server {
+	opts.Budget = cmp.Or(opts.Budget, budget.New(0))
 	targets := link.Targets{
 		link.RegistryTarget: {PID: opts.Registry, Accepts: messages.RequestsTo(messages.Request_REGISTRY)},
 		link.BrokerTarget:   {PID: opts.Broker, Accepts: messages.RequestsTo(messages.Request_BROKER)},
-		ReplicaTarget:       {PID: opts.Replica, Accepts: messages.RequestsTo(messages.Request_REPLICA)},
+		ReplicaTarget:       {PID: opts.Replica, Accepts: messages.RequestsTo(messages.Request_REPLICA), Vital: true},
 	}
 	maps.DeleteFunc(targets, func(_ string, target link.Target) bool { return target.PID == nil })
 	if len(targets) != 1 {
@@ -90,15 +91,16 @@ func serve(opts Options, limits limits, listeners []net.Listener) *Server {
 	if opts.Replica != nil && opts.Member != nil {
 		targets[edge.ForwardTarget] = relayedTarget(opts.Member.broker)
 	}
-	s := &Server{port: port{log: cmp.Or(opts.Log, slog.Default()), limits: limits, listeners: listeners}, security: opts.Security.orOpen()}
+	s := &Server{port: port{log: cmp.Or(opts.Log, slog.Default()), limits: limits, listeners: listeners, memory: opts.Budget.Connections}, security: opts.Security.orOpen()}
 	s.startTLS, s.serve = s.security.startTLS, s.serveConn
 	var guard func(edge.Peer) edge.Caller
 	if s.security.guard != nil {
 		guard = s.security.linkCaller
 	}
 	s.links = opts.Links.NewServer(targets, guard)
+	s.links.ChargeTo(opts.Budget)
 
-	cfg := remoting.Config{System: opts.System, Spawn: opts.Spawn, Limits: remoting.DefaultLimits(), Guard: s.security.guard, Log: s.log}
+	cfg := remoting.Config{System: opts.System, Spawn: opts.Spawn, Limits: remoting.DefaultLimits(), Budget: opts.Budget, Guard: s.security.guard, Log: s.log}
 	cfg.Target, cfg.Codes = opts.Broker, translate.BrokerCodes
 	if opts.Registry != nil {
 		cfg.Target, cfg.Codes = opts.Registry, translate.RegistryCodes

@@ -132,7 +132,7 @@ func (t *tcpNetwork) serveHTTP(n *Node) {
 			return rpc.Call[proto.Message](ctx, n.System, target, request)
 		}
 	}
-	options := remote.HTTPOptions{Actors: func() *messages.Actors { return actors.ListActors(n.System) }, Stopping: n.stopping.Load, Log: t.log}
+	options := remote.HTTPOptions{Actors: func() *messages.Actors { return actors.ListActors(n.System) }, Stopping: n.stopping.Load, Budget: n.Budget, Log: t.log}
 	if n.Broker != nil {
 		options.Broker, options.Balanced = asker(n.Broker.PID), n.Settings.Broker.GroupAddress != ""
 	}

@@ -47,11 +47,13 @@ const (
 //
 // It is safe for concurrent use.
 type Budget struct {
-	// Connections is what an open connection or call costs while it does nothing: stacks, buffers and tables.
+	// Connections is what an open connection costs while it does nothing: stacks, buffers and tables.
 	Connections *Share
+	// Calls is the same for the open calls of the gRPC and HTTP ports.
+	Calls *Share
 	// Arriving is requests that are being read from a socket.
 	Arriving *Share
-	// Requests is those that have been handed to the actors, and are not answered yet.
+	// Requests is sends that have been handed to the actors, and are not answered yet.
 	Requests *Share
 	// Waiting is pulls and pops that wait for messages.
 	Waiting *Share
@@ -59,13 +61,13 @@ type Budget struct {
 	Replies *Share
 	// Members is what clients announce and the node keeps while they stay: members, subscriptions and watches.
 	Members *Share
-	// Work is what a request needs for a moment, such as to be decoded or decompressed.
+	// Work is any other request until it is answered, and what it needs to be decoded or decompressed.
 	Work *Share
 
 	commonBytes int64
 	commonUsed  atomic.Int64
 
-	// waiters counts the calls of Take that wait, which spares the usual Return the lock.
+	// waiters counts those of all shares, which spares the usual Return the lock.
 	waiters atomic.Int64
 	mu      sync.Mutex
 }
@@ -84,17 +86,18 @@ func New(memoryBytes int64) *Budget {
 		return s
 	}
 	b.Connections = share("connections", 0)
+	b.Calls = share("gRPC and HTTP calls", 0)
 	b.Arriving = share("arriving requests", LargestBytes)
-	b.Requests = share("unanswered requests", LargestBytes)
+	b.Requests = share("unanswered sends", LargestBytes)
 	b.Waiting = share("waiting pulls", 0)
 	b.Replies = share("unread replies", LargestBytes)
 	b.Members = share("members and subscriptions", 0)
-	b.Work = share("decoding", 0)
+	b.Work = share("requests under way", 0)
 	b.commonBytes = max(leftBytes, memoryBytes/8)
 	return b
 }
 
 // Shares lists the shares.
 func (b *Budget) Shares() []*Share {
-	return []*Share{b.Connections, b.Arriving, b.Requests, b.Waiting, b.Replies, b.Members, b.Work}
+	return []*Share{b.Connections, b.Calls, b.Arriving, b.Requests, b.Waiting, b.Replies, b.Members, b.Work}
 }

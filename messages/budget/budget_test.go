@@ -23,7 +23,7 @@ func fill(s *Share, pieceBytes int64) (sum int64) {
 }
 
 func TestAllSharesTogetherFollowTheMemory(t *testing.T) {
-	for memory, want := range map[int64]int64{1: 95 * mib, 256 * mib: 139 * mib, 1024 * mib: 512 * mib, 8192 * mib: 4096 * mib} {
+	for memory, want := range map[int64]int64{1: 99 * mib, 256 * mib: 147 * mib, 1024 * mib: 512 * mib, 8192 * mib: 4096 * mib} {
 		var sum int64
 		for _, s := range New(memory).Shares() {
 			sum += fill(s, SmallBytes)
@@ -90,7 +90,7 @@ func TestAWaitEndsWithItsContextOrWhenAnotherShareReturns(t *testing.T) {
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 		defer cancel()
 		before := b.Work.Refusals()
-		require.ErrorContains(t, b.Work.Take(ctx, 20*mib), "memory for decoding is full")
+		require.ErrorContains(t, b.Work.Take(ctx, 20*mib), "memory for requests under way is full")
 		assert.Zero(t, b.Work.UsedBytes())
 		assert.True(t, b.Work.Wanted(before))
 
@@ -128,4 +128,20 @@ func TestALeaseComesBackOnceWhetherReleasedOrDropped(t *testing.T) {
 		runtime.GC()
 		return s.UsedBytes() == 0
 	}, time.Minute, time.Millisecond)
+}
+
+func TestAWatcherIsWokenOnceWhenItsShareHasRoom(t *testing.T) {
+	b := New(256 * mib)
+	fill(b.Requests, 1024)
+	b.Work.Add(1)
+	woken := 0
+	b.Requests.WakeWithRoom(func() { woken++ })
+	b.Work.Return(1)
+	assert.Zero(t, woken)
+
+	b.Requests.Return(1024)
+	b.Requests.Return(1024)
+	assert.Equal(t, 1, woken)
+	assert.True(t, b.Requests.HasRoom())
+	assert.False(t, b.Requests.HasSpareRoom())
 }

@@ -36,3 +36,12 @@ func (l *Lease) Release() {
 	l.taken.giveBack()
 	runtime.KeepAlive(l) // or the cleanup might be under way before it is stopped
 }
+
+// AddLease counts bytes that are held already, as [Share.Add] does, and takes charge of them. It returns nil for none.
+func (s *Share) AddLease(bytes int) *Lease {
+	if bytes == 0 {
+		return nil
+	}
+	s.Add(int64(bytes))
+	return s.Lease(int64(bytes))
+}

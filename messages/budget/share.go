@@ -18,6 +18,7 @@ type Share struct {
 	waiters  atomic.Int64
 	// These wait in Take, oldest first, under the budget's lock.
 	small, large []*waiter
+	watchers     []func()
 }
 
 // Name says what the share is for, such as "unread replies".
@@ -85,8 +86,13 @@ func (s *Share) Add(bytes int64) {
 }
 
 // HasRoom reports whether the share could give anything at all. If not, that counts as a refusal.
-func (s *Share) HasRoom() bool {
-	if s.roomAt(s.used.Load()) > 0 {
+func (s *Share) HasRoom() bool { return s.hasRoomBeyond(0) }
+
+// HasSpareRoom is HasRoom for a peer that holds much already, and must leave the last part to others.
+func (s *Share) HasSpareRoom() bool { return s.hasRoomBeyond(s.spareBytes) }
+
+func (s *Share) hasRoomBeyond(bytes int64) bool {
+	if s.roomAt(s.used.Load()) > bytes {
 		return true
 	}
 	s.refusals.Add(1)

@@ -70,13 +70,31 @@ func (s *Share) countWaiters(more int64) {
 	s.budget.waiters.Add(more)
 }
 
+// WakeWithRoom has wake called once, by the first Return to the budget that leaves the share some room.
+// Room may have come just before, so look again after this call. wake must not block.
+func (s *Share) WakeWithRoom(wake func()) {
+	s.budget.mu.Lock()
+	defer s.budget.mu.Unlock()
+	s.watchers = append(s.watchers, wake)
+	s.budget.waiters.Add(1)
+}
+
 // serveWaiters goes through every share, since what one returns may be common to all.
 func (b *Budget) serveWaiters() {
+	var woken []func()
 	b.mu.Lock()
-	defer b.mu.Unlock()
 	for _, s := range b.Shares() {
 		s.small = s.serve(s.small)
 		s.large = s.serve(s.large)
+		if len(s.watchers) > 0 && s.roomAt(s.used.Load()) > 0 {
+			woken = append(woken, s.watchers...)
+			s.watchers = nil
+		}
+	}
+	b.waiters.Add(-int64(len(woken)))
+	b.mu.Unlock()
+	for _, wake := range woken {
+		wake()
 	}
 }
 

@@ -60,6 +60,7 @@ type inbox chan any
 
 func (b inbox) SendUserMessage(_ *actor.PID, envelope any) {
 	answer := actor.UnwrapEnvelopeMessage(envelope)
+	messages.LeaseOf(answer).Release() // the caller is no peer
 	if _, dead := answer.(*actor.DeadLetterResponse); dead {
 		answer = messages.Errorf(messages.Error_UNAVAILABLE, "the actor has stopped")
 	}

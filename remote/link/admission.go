@@ -11,6 +11,9 @@ import (
 	"github.com/troupemq/troupe/remote/internal/edge"
 )
 
+// manyRequests is how many unanswered requests make a stream one of the heavy users of memory.
+const manyRequests = 64
+
 func shuttingDown() *messages.Error {
 	return messages.Errorf(messages.Error_UNAVAILABLE, "the node is shutting down")
 }
@@ -27,6 +30,9 @@ func (s *stream) admit(h header, call inboundCall, request proto.Message) *messa
 	if _, pops := request.(*messages.Pop); pops && s.isCongested() {
 		return congested()
 	}
+	if call.Kind != edge.Send {
+		return s.admitOther(call)
+	}
 	for {
 		verdict, refusal := s.server.tryAdmit(s.credit, call)
 		if verdict == edge.Admitted || refusal != nil {
@@ -40,6 +46,26 @@ func (s *stream) admit(h header, call inboundCall, request proto.Message) *messa
 		}
 		s.pause(time.Until(s.credit.WaitEnds()), s.creditReturned, s.server.draining)
 	}
+}
+
+// admitOther admits a request that is not a Send, if there is memory for it. A stream that has many under way leaves the last of that to others.
+func (s *stream) admitOther(call inboundCall) *messages.Error {
+	memory := s.server.budget
+	s.mu.Lock()
+	many := s.inbound.Count(edge.Plain) >= manyRequests
+	s.mu.Unlock()
+	if s.memory.vital.Load() {
+		edge.AddForCall(memory, call.Kind, call.Bytes)
+	} else if many && call.Kind == edge.Plain && !memory.Work.HasSpareRoom() {
+		return edge.Busy(memory.Work)
+	} else if refusal := edge.TakeForCall(memory, call.Kind, call.Bytes); refusal != nil {
+		return refusal
+	}
+	_, refusal := s.server.tryAdmit(s.credit, call)
+	if refusal != nil {
+		edge.ReturnForCall(memory, call.Kind, call.Bytes)
+	}
+	return refusal
 }
 
 func (s *stream) isCongested() bool {
@@ -70,11 +96,16 @@ func (s *Server) tryAdmit(credit *edge.Credit, call inboundCall) (edge.Admission
 // release undoes admit, for a request that is answered or given up.
 func (s *stream) release(call inboundCall) {
 	server := s.server
-	if server == nil || call.Kind == edge.HeldPull {
+	if server == nil {
 		return
 	}
 	if call.Kind == edge.Send {
 		s.credit.Return(call.Bytes)
+	} else {
+		edge.ReturnForCall(server.budget, call.Kind, call.Bytes)
+	}
+	if call.Kind == edge.HeldPull {
+		return
 	}
 	server.mu.Lock()
 	defer server.mu.Unlock()

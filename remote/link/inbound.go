@@ -32,19 +32,20 @@ func (s *stream) receive(h header, payload *buffer.Buffer) {
 	var refusal *messages.Error
 	switch h.part {
 	case messages.Envelope_WHOLE:
+		if h.skipped {
+			refusal = edge.Busy(s.server.budget.Work)
+		}
 	case messages.Envelope_MORE:
-		s.parts.add(payload.Bytes)
+		s.addPart(h, payload.Bytes)
 		return
 	case messages.Envelope_LAST:
-		defer s.parts.reset()
-		s.parts.add(payload.Bytes)
-		payload = &s.parts.joined
-		if s.parts.tooLarge {
-			refusal = tooLarge(h.typeName)
-		}
+		defer s.resetParts()
+		s.addPart(h, payload.Bytes)
+		payload, refusal = s.joinParts(h)
 	default:
 		refusal = messages.Errorf(messages.Error_NOT_SUPPORTED, "an envelope's part %d is not supported", h.part)
 	}
+	s.memory.noteTarget(h.target)
 	if h.reply {
 		s.receiveAnswer(h, payload, refusal)
 		return
@@ -68,7 +69,13 @@ func (s *stream) receiveRequest(h header, payload *buffer.Buffer) *messages.Erro
 		return refusal
 	}
 	size := int64(entryBytes + len(payload.Bytes))
+	decodingBytes, refusal := s.memory.takeDecoding(h.typeName, payload.Bytes)
+	if refusal != nil {
+		return refusal
+	}
 	request, refusal := decode(h.typeName, payload.Bytes)
+	s.memory.returnDecoding(decodingBytes) // the call counts them from here
+	size = max(size, decodingBytes)
 	if refusal != nil {
 		return refusal
 	}
@@ -79,6 +86,7 @@ func (s *stream) receiveRequest(h header, payload *buffer.Buffer) *messages.Erro
 	}
 	call := inboundCall{State: replyTo{asker: h.sender, requestID: h.requestID}}
 	if records, _ := recordsOf(request); records != nil {
+		size = max(size, int64(cap(payload.Bytes)))
 		call.State.lent = handOver(payload, *records)
 	}
 	grant := edge.Grant{To: to, Message: request}
@@ -183,6 +191,7 @@ func (s *stream) hasInbound() bool {
 
 // answerInbound sends the first answer to a peer's request, and drops any other.
 func (s *stream) answerInbound(id uint32, answer any) {
+	defer messages.LeaseOf(answer).Release()
 	if _, dead := answer.(*actor.DeadLetterResponse); dead {
 		answer = messages.Errorf(messages.Error_UNAVAILABLE, "the actor that takes this request has stopped")
 	}
@@ -221,6 +230,11 @@ func (s *stream) reply(asker string, requestID uint64, answer any) {
 	if requestID == 0 {
 		return
 	}
+	lease, reserved := s.memory.reserveReply(answer)
+	defer lease.Release()
+	if !reserved {
+		answer = edge.Busy(s.server.budget.Replies)
+	}
 	e, refusal := encode(answer)
 	if refusal != nil {
 		s.hub.log.Error("link cannot carry an answer", "peer", s.peer, "cause", refusal.Text)
@@ -230,10 +244,11 @@ func (s *stream) reply(asker string, requestID uint64, answer any) {
 	e.target, e.requestID, e.reply = asker, requestID, true
 
 	s.mu.Lock()
-	replace := hasPulledRecords(answer, e) && s.out.backlog.Congested(e.size())
+	// A lone answer goes out whatever its size, or a small node could never deliver the largest message.
+	replace := hasPulledRecords(answer, e) && s.out.backlog.Congested(e.size()) && s.out.backlog.Bytes() > 0
 	overflow := s.out.backlog.Overflows(e.size())
 	if !replace && !overflow && s.cause == nil {
-		s.out.push(e, isBulk(answer, e))
+		s.out.push(s.memory.charge(e), isBulk(answer, e))
 		signal(s.wakeWriter)
 	}
 	s.mu.Unlock()
@@ -245,28 +260,4 @@ func (s *stream) reply(asker string, requestID uint64, answer any) {
 		s.hub.log.Warn("link closed", "peer", s.peer, "cause", errNotRead)
 		s.abort(errNotRead)
 	}
-}
-
-// parts joins the parts of a large payload. It grows with the bytes received.
-type parts struct {
-	joined   buffer.Buffer
-	tooLarge bool
-}
-
-func (p *parts) add(part []byte) {
-	size := len(p.joined.Bytes) + len(part)
-	if p.tooLarge || size > maxPayloadBytes {
-		p.reset()
-		p.tooLarge = true
-		return
-	}
-	if p.joined.Room() < len(part) {
-		p.joined.Resize(min(4*size, maxPayloadBytes))
-	}
-	p.joined.Bytes = append(p.joined.Bytes, part...)
-}
-
-func (p *parts) reset() {
-	p.joined.Release()
-	p.tooLarge = false
 }

@@ -10,6 +10,8 @@ import (
 const (
 	maxPayloadBytes = messages.MaxSendBytes + 1<<20
 	maxIDBytes      = 1024
+	// maxHeaderBytes has room for all of an envelope but its payload.
+	maxHeaderBytes = 8 * maxIDBytes
 
 	// A parcel is filled to parcelBytes, and one of maxParcelBytes is accepted.
 	parcelBytes    = 256 << 10
@@ -30,7 +32,7 @@ const (
 type limits struct {
 	dial, redialPause, handshake time.Duration
 	beat, expiry                 time.Duration
-	flush                        time.Duration
+	flush, roomWait              time.Duration
 
 	// A stream's queue takes bulk requests and small ones up to these sizes. They lie between
 	// its limits for pulled records and for all answers, so each leaves room for the next.
@@ -51,6 +53,7 @@ func defaultLimits() limits {
 		handshake:       5 * time.Second,
 		beat:            time.Second,
 		expiry:          2 * time.Minute,
+		roomWait:        edge.RoomWait,
 		flush:           time.Second,
 		bulkQueueBytes:  64 << 20,
 		smallQueueBytes: 72 << 20,

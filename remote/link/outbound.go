@@ -69,7 +69,7 @@ func (s *stream) enqueue(e envelope, bulk bool, asker *actor.PID) *messages.Erro
 		return notSent(s.peer, s.cause)
 	case s.finishing:
 		return notSent(s.peer, errClosed)
-	case s.out.backlog.Bytes()+e.size() > room:
+	case s.out.backlog.Bytes()+e.size() > room, bulk && !s.memory.hasRoomToPush():
 		return notSent(s.peer, errQueueFull)
 	case asker != nil && s.outbound.Len() >= limits.pending:
 		return notSent(s.peer, fmt.Errorf("%d requests await their answers", s.outbound.Len()))
@@ -81,7 +81,7 @@ func (s *stream) enqueue(e envelope, bulk bool, asker *actor.PID) *messages.Erro
 			s.senders[asker.Id] = actor.NewPID(asker.Address, asker.Id)
 		}
 	}
-	s.out.push(e, bulk)
+	s.out.push(s.memory.charge(e), bulk)
 	signal(s.wakeWriter)
 	return nil
 }

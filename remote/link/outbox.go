@@ -67,7 +67,7 @@ func (o *outbox) take(parcel []envelope) []envelope {
 	for room > 0 && len(o.bulk) > 0 {
 		if first := &o.bulk[0]; first.payload.len() > parcelBytes {
 			first.part = messages.Envelope_LAST
-			parcel = append(parcel, envelope{header{part: messages.Envelope_MORE}, first.payload.cut(parcelBytes)})
+			parcel = append(parcel, envelope{header: header{part: messages.Envelope_MORE}, payload: first.payload.cut(parcelBytes)})
 			o.backlog.Remove(parcelBytes)
 			break
 		}

@@ -30,13 +30,14 @@ func (c *activityConn) WritesTo() net.Conn { return c.Conn }
 
 // read handles parcels until the stream ends.
 func (s *stream) read(t transport) {
-	parcels := &parcelReader{transport: t}
+	parcels := &parcelReader{transport: t, memory: s.memory}
 	for receive := s.receive; !s.ended(); {
+		s.memory.awaitReader()
 		if err := parcels.readParcel(receive); err != nil {
 			s.end(err)
 		}
 	}
-	s.parts.reset()
+	s.resetParts()
 }
 
 // write sends parcels until the stream has finished or ended. A parcel is whatever
@@ -61,7 +62,10 @@ func (s *stream) write(t transport) {
 
 		switch {
 		case len(envelopes) > 0 || beat:
-			if sendParcel(t, envelopes) != nil {
+			s.memory.beginWrite()
+			err := sendParcel(t, envelopes)
+			s.memory.endWrite(envelopes)
+			if err != nil {
 				return
 			}
 			clear(envelopes)

@@ -47,6 +47,9 @@ type relayedClient struct {
 func (s *stream) relayedOrigin(h header, request proto.Message) (origin, *messages.Error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if s.cause != nil {
+		return origin{}, notSent(s.peer, s.cause)
+	}
 	client := s.clients[h.sender]
 	if client == nil && len(s.clients) >= s.hub.limits.relayedClients {
 		return origin{}, messages.Errorf(messages.Error_UNAVAILABLE, "this connection relays for %d clients, which is its limit", len(s.clients))
@@ -57,6 +60,9 @@ func (s *stream) relayedOrigin(h header, request proto.Message) (origin, *messag
 			return origin{}, refusal
 		}
 		if client == nil {
+			if refusal := edge.Take(s.server.budget.Members, relayedClientBytes); refusal != nil {
+				return origin{}, refusal
+			}
 			client = &relayedClient{watches: map[watchKey]watch{}}
 			s.clients[h.sender] = client
 		}
@@ -96,6 +102,7 @@ func (s *stream) forgetClient(id string) {
 	if client == nil {
 		return
 	}
+	s.memory.forgetClients(1)
 	for _, w := range client.watches {
 		s.hub.terminated(w.watcher, w.who)
 	}

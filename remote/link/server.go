@@ -7,12 +7,14 @@ import (
 	"net"
 	"net/netip"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/troupemq/troupe/messages"
+	"github.com/troupemq/troupe/messages/budget"
 	"github.com/troupemq/troupe/remote/internal/edge"
 	"github.com/troupemq/troupe/remote/link/internal/grpccall"
 )
@@ -22,6 +24,8 @@ type Target struct {
 	PID *actor.PID
 	// Accepts has one value of each type that peers may send to it.
 	Accepts []proto.Message
+	// Vital: the first few streams that address it are served however full the memory budget is.
+	Vital bool
 }
 
 // Targets are a server's actors, by the name that peers give to [Hub.PID].
@@ -34,6 +38,9 @@ type Server struct {
 	accepted map[requestKind]bool
 	guard    func(edge.Peer) edge.Caller // nil if every peer may ask anything
 	credits  *edge.Credits
+	budget   *budget.Budget
+	// vitalStreams counts the streams that the budget does not hold back.
+	vitalStreams atomic.Int64
 	// openForwarder is nil unless ForwardWith has been called.
 	openForwarder edge.OpenForwarder
 	// These are closed in the course of a shutdown: draining as it begins, idle once
@@ -60,6 +67,7 @@ func (h *Hub) NewServer(targets Targets, guard func(edge.Peer) edge.Caller) *Ser
 		targets:  maps.Clone(targets),
 		accepted: map[requestKind]bool{},
 		credits:  edge.NewCredits(h.limits.CreditLimits),
+		budget:   budget.New(0),
 		draining: make(chan struct{}),
 		idle:     make(chan struct{}),
 		stopping: make(chan struct{}),
@@ -83,6 +91,12 @@ func (h *Hub) NewServer(targets Targets, guard func(edge.Peer) edge.Caller) *Ser
 
 // ForwardWith gives each connection a forwarder, which takes its requests for BrokerTarget. Call it before ServeConn.
 func (s *Server) ForwardWith(open edge.OpenForwarder) { s.openForwarder = open }
+
+// ChargeTo has what peers make the server hold count against a node's budget. Call it before ServeConn.
+func (s *Server) ChargeTo(memory *budget.Budget) {
+	s.budget = memory
+	s.credits.Within(memory)
+}
 
 // ServeConn takes over a connection on which the peer speaks HTTP/2, from its
 // first byte. It does not block, and after Shutdown it closes the connection.
@@ -117,6 +131,7 @@ func (s *Server) runConn(c *servedConn) {
 	}
 	tooLate.Stop()
 	defer s.hub.forget(link)
+	defer link.memory.close()
 
 	s.running.Go(func() {
 		link.read(c.call)

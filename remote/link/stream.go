@@ -40,6 +40,7 @@ type stream struct {
 	forwarder      edge.Forwarder // nil unless the server is that of a broker's clients
 	credit         *edge.Credit
 	creditReturned chan struct{}
+	memory         *streamMemory
 
 	parts  parts       // belongs to the reader
 	paused atomic.Bool // the reader waits, and does not read
@@ -84,6 +85,8 @@ func (s *stream) serveFor(server *Server, caller edge.Caller) {
 	if server.openForwarder != nil {
 		s.forwarder = server.openForwarder(s.peerHost)
 	}
+	s.memory = newStreamMemory(s)
+	s.out.backlog.Limits = s.out.backlog.Limits.Within(server.budget)
 	s.creditReturned = make(chan struct{}, 1)
 	s.credit = server.credits.Open(func() { signal(s.creditReturned) })
 }
@@ -199,7 +202,10 @@ func (s *stream) end(cause error) {
 	for _, client := range s.clients {
 		maps.Copy(watches, client.watches)
 	}
+	s.memory.forgetClients(len(s.clients))
 	clear(s.clients)
+	s.memory.written(s.out.small)
+	s.memory.written(s.out.bulk)
 	s.out = newOutbox(s.hub.limits)
 	// A Send keeps its credit until it is answered: its bytes are still in a mailbox.
 	for _, id := range s.inbound.IDs(edge.Plain, edge.HeldPull) {

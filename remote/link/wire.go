@@ -46,12 +46,16 @@ type header struct {
 	typeName       string
 	part           messages.Envelope_Part
 	client         claim
+	// skipped: there was no memory for the payload. This is no field of the wire.
+	skipped bool
 }
 
 // envelope is an encoded message, or a part of one. It owns its payload.
 type envelope struct {
 	header
 	payload payload
+	// heldBytes of the budget are returned once it is written. The last part has those of all.
+	heldBytes int64
 }
 
 func (e envelope) size() int64 {
@@ -131,6 +135,8 @@ type parcelReader struct {
 	// left is what is unread of the current parcel.
 	left    int
 	payload buffer.Buffer
+	// memory is nil on the dialling side.
+	memory *streamMemory
 }
 
 // readParcel visits the envelopes of the next messages.Parcel. It releases a payload that its visit has not taken.
@@ -165,6 +171,15 @@ func (r *parcelReader) readField(visit func(header, *buffer.Buffer)) error {
 	if field < protowire.MinValidNumber || length > uint64(r.left) {
 		return errBadParcel
 	}
+	isEnvelope := field == fieldEnvelopes && kind == protowire.BytesType
+	if !isEnvelope {
+		return r.discard(length)
+	}
+	taken, hasRoom := r.memory.takeEnvelope(int(length))
+	if !hasRoom {
+		return r.skipPayload(int(length), visit)
+	}
+	defer r.memory.returnEnvelope(taken)
 	r.left -= int(length)
 	r.payload = buffer.Get(int(length))
 	defer r.payload.Release()
@@ -172,15 +187,72 @@ func (r *parcelReader) readField(visit func(header, *buffer.Buffer)) error {
 	if _, err := io.ReadFull(r.transport, encoded); err != nil {
 		return err
 	}
-	if field != fieldEnvelopes || kind != protowire.BytesType {
-		return nil
-	}
+	r.memory.arrived(taken, int(length))
 	var h header
 	h, r.payload.Bytes, err = unpackEnvelope(encoded)
 	if err == nil {
 		visit(h, &r.payload)
 	}
 	return err
+}
+
+// discard reads past so many bytes of the parcel.
+func (r *parcelReader) discard(length uint64) error {
+	if length > uint64(r.left) {
+		return errBadParcel
+	}
+	r.left -= int(length)
+	_, err := io.CopyN(io.Discard, r.transport, int64(length))
+	return err
+}
+
+// skipPayload reads an envelope for whose payload there is no memory. It keeps the other fields, so that the sender can be told.
+func (r *parcelReader) skipPayload(length int, visit func(header, *buffer.Buffer)) error {
+	after := r.left - length
+	r.left = length
+	var kept []byte
+	for r.left > 0 {
+		tag, err := binary.ReadUvarint(r)
+		if err != nil {
+			return err
+		}
+		number, err := binary.ReadUvarint(r) // a value, or the length of one
+		if err != nil {
+			return err
+		}
+		field, kind := protowire.DecodeTag(tag)
+		switch {
+		case kind != protowire.VarintType && kind != protowire.BytesType, len(kept) > maxHeaderBytes:
+			return errBadParcel
+		case kind == protowire.VarintType:
+			kept = protowire.AppendVarint(protowire.AppendVarint(kept, tag), number)
+		case field == fieldPayload || number > maxIDBytes:
+			err = r.discard(number)
+		default:
+			kept, err = r.keep(protowire.AppendVarint(protowire.AppendVarint(kept, tag), number), int(number))
+		}
+		if err != nil {
+			return err
+		}
+	}
+	r.left = after
+	h, _, err := unpackEnvelope(kept)
+	if err == nil {
+		h.skipped = true
+		visit(h, new(buffer.Buffer))
+	}
+	return err
+}
+
+// keep appends so many bytes of the parcel.
+func (r *parcelReader) keep(dst []byte, length int) ([]byte, error) {
+	if length > r.left {
+		return nil, errBadParcel
+	}
+	r.left -= length
+	dst = append(dst, make([]byte, length)...)
+	_, err := io.ReadFull(r.transport, dst[len(dst)-length:])
+	return dst, err
 }
 
 // readLength returns how many bytes of a field's value are still to be read.

@@ -184,7 +184,7 @@ func FuzzParcel(f *testing.F) {
 			if h.requestID != 0 && !h.reply && h.part != messages.Envelope_MORE {
 				asked = append(asked, h.requestID)
 			}
-			read = append(read, envelope{h, payload{fields: buffer.Buffer{Bytes: bytes.Clone(encoded.Bytes)}}})
+			read = append(read, envelope{header: h, payload: payload{fields: buffer.Buffer{Bytes: bytes.Clone(encoded.Bytes)}}})
 			s.receive(h, encoded)
 		})
 		for s.out.backlog.Bytes() > 0 {

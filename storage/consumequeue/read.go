@@ -1,6 +1,7 @@
 package consumequeue
 
 import (
+	"errors"
 	"net/netip"
 
 	"github.com/troupemq/troupe/messages"
@@ -27,9 +28,14 @@ type Selection struct {
 	Filter Filter
 	// Stop may be nil. It is asked after each message that the filter has seen, and ends the read there.
 	Stop func() bool
+	// Reserve may be nil. It is asked before the records get a buffer of so many bytes, and may end the read there.
+	Reserve func(bytes int) bool
 	// Host goes into each record as its store host.
 	Host netip.AddrPort
 }
+
+// ErrNoRoom ends a read whose Reserve allows not even its first message.
+var ErrNoRoom = errors.New("there is no memory for the next message")
 
 // A read gives up after this many entries, or bytes of messages that do not match,
 // so that one pull's time is bounded.
@@ -75,6 +81,16 @@ func (q *Queue) Read(s Selection) (records buffer.Buffer, count int, next int64,
 		if count > 0 && len(records.Bytes)+int(e.size) > s.MaxBytes {
 			break
 		}
+		if records.Room() < int(e.size) {
+			likely := int(e.size) * int(min(int64(s.MaxMessages-count), q.holes.count(next, end)))
+			grown := s.grow(&records, likely, int(e.size))
+			if !grown && count == 0 {
+				return buffer.Buffer{}, 0, 0, ErrNoRoom
+			}
+			if !grown {
+				break
+			}
+		}
 		record, err := q.fetch(&reader, next, e)
 		if err != nil {
 			return buffer.Buffer{}, 0, 0, err
@@ -85,14 +101,25 @@ func (q *Queue) Read(s Selection) (records buffer.Buffer, count int, next int64,
 			scannedBytes += int(e.size)
 			continue
 		}
-		if count == 0 {
-			likely := int(e.size) * int(min(int64(s.MaxMessages), q.holes.count(next, end)))
-			records = buffer.Get(min(likely, max(s.MaxBytes, int(e.size))))
-		}
 		records.Bytes = record.AppendServed(records.Bytes, ids.MessageID(e.logOffset), s.Host)
 		count++
 	}
+	if count == 0 {
+		records.Release()
+	}
 	return records, count, next, nil
+}
+
+// grow makes room for the bytes that are likely to follow or, if Reserve refuses that, for the next message alone.
+func (s *Selection) grow(records *buffer.Buffer, likelyBytes, nextBytes int) bool {
+	least := len(records.Bytes) + nextBytes
+	for _, size := range [...]int{max(min(len(records.Bytes)+likelyBytes, s.MaxBytes), least), least} {
+		if s.Reserve == nil || s.Reserve(size) {
+			records.Resize(size)
+			return true
+		}
+	}
+	return false
 }
 
 // Count is how many messages the queue has from one offset up to another.

@@ -131,7 +131,9 @@ func (c *Context) isAnswer() bool {
 }
 
 // takeAnswer passes the current message to the function that waits for it, unless that has timed out.
+// An actor that keeps an answer's records for longer than that counts their memory itself.
 func (c *Context) takeAnswer() {
+	defer messages.LeaseOf(c.Context.Message()).Release()
 	if q, waiting := c.asked[c.Sender().RequestId]; waiting {
 		delete(c.asked, c.Sender().RequestId)
 		q.timeout.Stop()

@@ -46,7 +46,11 @@ func NewSystem(rt runtime.Runtime) *actor.ActorSystem {
 	// Protoactor's own answer to a dead letter lacks the number of the request.
 	system.EventStream.Subscribe(func(event any) {
 		dead, ok := event.(*actor.DeadLetterEvent)
-		if ok && dead.Sender.GetRequestId() != 0 && !dead.Sender.Equal(dead.PID) {
+		if !ok {
+			return
+		}
+		messages.LeaseOf(dead.Message).Release()
+		if dead.Sender.GetRequestId() != 0 && !dead.Sender.Equal(dead.PID) {
 			Answer(system, dead.Sender, messages.Errorf(messages.Error_UNAVAILABLE, "%s is not running", dead.PID.GetId()))
 		}
 	})

@@ -17,6 +17,7 @@ import (
 	"github.com/troupemq/troupe/actors/internal/catalog"
 	"github.com/troupemq/troupe/actors/internal/view"
 	"github.com/troupemq/troupe/messages"
+	"github.com/troupemq/troupe/messages/budget"
 	"github.com/troupemq/troupe/messages/local"
 	"github.com/troupemq/troupe/messages/rpc"
 	"github.com/troupemq/troupe/storage/commitlog"
@@ -65,6 +66,8 @@ type request struct {
 	logOffset int64
 	searches  int
 	timeout   *actorkit.Timer
+	// lease is held while it reads.
+	lease *budget.Lease
 }
 
 func (l *lookup) Receive(ctx *actorkit.Context) {
@@ -83,6 +86,7 @@ func (l *lookup) Receive(ctx *actorkit.Context) {
 	case *actor.Restarting, *actor.Stopping:
 		for r, cancel := range l.reading {
 			cancel()
+			r.lease.Release()
 			l.waiting = append(l.waiting, r)
 		}
 		for _, r := range l.waiting {
@@ -153,14 +157,46 @@ func (l *lookup) serve() {
 		if r == nil {
 			return
 		}
+		replies := l.view.Budget.Replies
+		hasRoom := replies.TryTake(r.mostBytes())
+		if !hasRoom && len(l.reading) > 0 { // most likely those will not need all that they have taken
+			return
+		}
 		l.waiting = slices.DeleteFunc(l.waiting, func(other *request) bool { return other == r })
 		r.timeout.Stop()
-		if rpc.Awaits(l.ctx.ActorSystem(), r.asker) {
-			l.read(r)
-		} else {
+		switch {
+		case !hasRoom:
+			l.ctx.Answer(r.asker, unavailable("%v", replies.Full()))
+		case !rpc.Awaits(l.ctx.ActorSystem(), r.asker):
+			replies.Return(r.mostBytes())
 			l.ctx.Answer(r.asker, unavailable("the look-up's client has gone"))
+		default:
+			r.lease = replies.Lease(r.mostBytes())
+			l.read(r)
 		}
 	}
+}
+
+// mostBytes is the memory that a request has before it reads. One message is read first, and counted then.
+func (r *request) mostBytes() int64 {
+	if r.query == nil {
+		return 0
+	}
+	return maxFoundBytes
+}
+
+// charge has the memory of what was found travel with it, or refuses it if there is none.
+func (l *lookup) charge(answer proto.Message) proto.Message {
+	found, hasRecords := answer.(*messages.Found)
+	if !hasRecords {
+		return answer
+	}
+	replies, bytes := l.view.Budget.Replies, min(int64(cap(found.Records)), budget.LargestBytes)
+	if !replies.TryTake(bytes) {
+		return unavailable("%v", replies.Full())
+	}
+	found.SetLease(replies.Lease(bytes))
+	return found
 }
 
 func (l *lookup) read(r *request) {
@@ -181,9 +217,10 @@ func (l *lookup) read(r *request) {
 		r.timeout.Stop()
 		delete(l.reading, r)
 		r.searches++
+		r.lease.Release()
 		switch {
 		case err == nil:
-			l.ctx.Answer(r.asker, answer)
+			l.ctx.Answer(r.asker, l.charge(answer))
 		case errors.Is(err, keyindex.ErrDamaged) && r.searches < maxSearches:
 			l.admit(r)
 		case errors.Is(err, commitlog.ErrClosed):

@@ -20,6 +20,9 @@ const (
 	// These bound the requests that wait, for a group and for a broker.
 	maxPolls       = 10_000
 	maxBrokerPolls = 100_000
+	// A waiting poll counts against the budget as pollBytes, and a line as that and filterGrowth times its filter's length.
+	pollBytes    = 2 << 10
+	filterGrowth = 32
 	// maxLines bounds a group's filters that are in use, on all topics together.
 	maxLines = 4096
 	// The group hears at this interval that a filter is in use.
@@ -106,6 +109,7 @@ func (d *dispatcher) Receive(ctx *actorkit.Context) {
 	case *actor.Restarting, *actor.Stopping:
 		d.replies.Abandon(ctx)
 		d.countHeld(-d.held)
+		d.dropLines(func(*line) bool { return true })
 	}
 }
 
@@ -142,6 +146,9 @@ func (d *dispatcher) begin(msg *messages.Pop) {
 	if refusal == nil && (d.held >= maxPolls || d.polls.Load() >= maxBrokerPolls) {
 		refusal = messages.Errorf(messages.Error_UNAVAILABLE, "too many polls wait: the limit is %d for a group and %d for a broker", maxPolls, maxBrokerPolls)
 	}
+	if waiting := d.view.Budget.Waiting; refusal == nil && len(l.polls) > 0 && !waiting.HasRoom() { // the first may not have to wait
+		refusal = messages.Errorf(messages.Error_UNAVAILABLE, "%v", waiting.Full())
+	}
 	if refusal != nil {
 		d.ctx.Respond(refusal)
 		return
@@ -171,9 +178,25 @@ func (d *dispatcher) lineFor(msg *messages.Pop) (*line, *messages.Error) {
 		return nil, messages.Errorf(messages.Error_UNAVAILABLE, "group %s pops with its limit of %d different topics and filters", d.group, maxLines)
 	}
 	l := &line{key: key, compiled: compiled}
+	if members := d.view.Budget.Members; !members.TryTake(l.costBytes()) {
+		return nil, messages.Errorf(messages.Error_UNAVAILABLE, "%v", members.Full())
+	}
 	d.lines = append(d.lines, l)
 	d.scheduleSweep()
 	return l, nil
+}
+
+func (l *line) costBytes() int64 { return pollBytes + filterGrowth*int64(len(l.key.Expression)) }
+
+// dropLines forgets the chosen lines.
+func (d *dispatcher) dropLines(chosen func(*line) bool) {
+	d.lines = slices.DeleteFunc(d.lines, func(l *line) bool {
+		if !chosen(l) {
+			return false
+		}
+		d.view.Budget.Members.Return(l.costBytes())
+		return true
+	})
 }
 
 // noteInUse tells the group now and then that a line's filter is in use.
@@ -200,6 +223,11 @@ func (d *dispatcher) resume(p *poll, place int) {
 func (d *dispatcher) countHeld(change int) {
 	d.held += change
 	d.polls.Add(int64(change))
+	if waiting := d.view.Budget.Waiting; change > 0 {
+		waiting.Add(int64(change) * pollBytes)
+	} else {
+		waiting.Return(int64(-change) * pollBytes)
+	}
 }
 
 // removeWhere takes out of a line the polls for which over, which deals with them, returns true.
@@ -289,7 +317,7 @@ func (d *dispatcher) scheduleSweep() {
 				delete(d.stocks, id)
 			}
 		}
-		d.lines = slices.DeleteFunc(d.lines, func(l *line) bool {
+		d.dropLines(func(l *line) bool {
 			return len(l.polls) == 0 && d.ctx.Since(l.notedAt) > noteInterval+maxHold+2*askTimeout // no poll of it is under way
 		})
 		d.scheduleSweep()

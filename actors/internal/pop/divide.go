@@ -10,6 +10,7 @@ import (
 	"github.com/troupemq/troupe/actors/internal/actorkit"
 	"github.com/troupemq/troupe/actors/internal/filter"
 	"github.com/troupemq/troupe/messages"
+	"github.com/troupemq/troupe/messages/budget"
 	"github.com/troupemq/troupe/messages/local"
 	"github.com/troupemq/troupe/messages/rpc"
 )
@@ -176,6 +177,7 @@ func (d *dispatcher) take(p *poll, shares []share, repeats uint32, remaining int
 	popped := &messages.Popped{Ticket: d.nextTicket(), TimeMs: d.nowMS(), Remaining: remaining}
 	parts, count := make([][]byte, len(shares)), 0
 	var doubt *messages.Error
+	replies, leases := d.view.Budget.Replies, make([]*budget.Lease, len(shares))
 	d.pace.begin()
 	actorkit.Gather(func(expect func() func(proto.Message)) {
 		for i, s := range shares {
@@ -185,6 +187,7 @@ func (d *dispatcher) take(p *poll, shares []share, repeats uint32, remaining int
 			d.ctx.Ask(d.popperOf(s.id), request, askTimeout, func(answer proto.Message) {
 				taken, _ := answer.(*local.Taken)
 				parts[i], count = taken.GetRecords(), count+int(taken.GetCount())
+				leases[i] = replies.AddLease(cap(parts[i]))
 				d.noteFault(s.id, p.line, answer)
 				if refusal := actorkit.Refusal(answer); refusal != nil && refusal.Code == messages.Error_UNCERTAIN {
 					doubt = refusal
@@ -196,6 +199,12 @@ func (d *dispatcher) take(p *poll, shares []share, repeats uint32, remaining int
 		popped.Records = parts[0]
 		if len(parts) > 1 {
 			popped.Records = slices.Concat(parts...)
+		}
+		if count > 0 {
+			popped.SetLease(replies.AddLease(cap(popped.Records)))
+		}
+		for _, lease := range leases {
+			lease.Release()
 		}
 		if pollsWait := d.pace.end(len(popped.Records)); pollsWait {
 			defer d.serveAfter(p.line)

@@ -13,6 +13,7 @@ import (
 	"github.com/troupemq/troupe/actors/internal/filter"
 	"github.com/troupemq/troupe/actors/internal/pop/inflight"
 	"github.com/troupemq/troupe/messages"
+	"github.com/troupemq/troupe/messages/budget"
 	"github.com/troupemq/troupe/messages/local"
 )
 
@@ -95,6 +96,13 @@ type job struct {
 	since           time.Time
 	// rerun: it has run before, and its changes may or may not be in the log.
 	rerun bool
+	// lease is for the records in its result.
+	lease *budget.Lease
+}
+
+func (j *job) finish(answer proto.Message) {
+	j.answer(answer)
+	j.lease.Release()
 }
 
 func (p *popper) Receive(ctx *actorkit.Context) {
@@ -207,11 +215,11 @@ func (p *popper) refuseJobs(refusal *messages.Error, waited time.Duration) {
 		case p.ctx.Since(j.since) < waited:
 			return false
 		case j.rerun:
-			j.answer(messages.Errorf(messages.Error_UNCERTAIN, "%s", refusal.Text))
+			j.finish(messages.Errorf(messages.Error_UNCERTAIN, "%s", refusal.Text))
 		case refusal.Code == messages.Error_UNCERTAIN: // of the step, and not of this job
-			j.answer(messages.Errorf(messages.Error_UNAVAILABLE, "%s", refusal.Text))
+			j.finish(messages.Errorf(messages.Error_UNAVAILABLE, "%s", refusal.Text))
 		default:
-			j.answer(refusal)
+			j.finish(refusal)
 		}
 		return true
 	})
@@ -371,7 +379,7 @@ func (p *popper) saveFailed(refusal *messages.Error) {
 func (p *popper) answerUnsaved() {
 	p.tellStock()
 	for _, j := range p.unsaved {
-		j.answer(j.result)
+		j.finish(j.result)
 	}
 	p.unsaved, p.unsavedBytes = nil, 0
 }

@@ -58,6 +58,13 @@ func (t *taking) failed(refusal *messages.Error) {
 	}
 }
 
+// charge counts the records that a take has copied, in place of the read that they came from.
+func (p *popper) charge(t *taking) {
+	before := t.job.lease
+	t.job.lease = p.view.Budget.Replies.AddLease(cap(t.taken.Records))
+	before.Release()
+}
+
 // take claims messages for a job: first those that return, and then new ones.
 func (p *popper) take(j *job, msg *local.TakeMessages) {
 	nowMS := p.nowMS()
@@ -145,6 +152,7 @@ func (p *popper) takeClaimed(t *taking, offsets []int64, then func()) {
 				break
 			}
 		}
+		p.charge(t)
 		t.full = t.full || !all
 		then()
 	})
@@ -215,6 +223,7 @@ func (p *popper) takeNew(t *taking, scan int) {
 				break
 			}
 		}
+		p.charge(t)
 		p.bounds.MinOffset, p.bounds.MaxOffset = pulled.MinOffset, pulled.MaxOffset
 		l.next, p.cursorsChanged = next, p.cursorsChanged || next != l.next
 		if heldBack && scan < maxScans {

@@ -1,6 +1,7 @@
 package queue
 
 import (
+	"errors"
 	"slices"
 
 	"github.com/asynkron/protoactor-go/actor"
@@ -8,6 +9,7 @@ import (
 
 	"github.com/troupemq/troupe/actors/internal/actorkit"
 	"github.com/troupemq/troupe/messages"
+	"github.com/troupemq/troupe/messages/budget"
 	"github.com/troupemq/troupe/messages/local"
 	"github.com/troupemq/troupe/storage/consumequeue"
 )
@@ -43,13 +45,20 @@ func (q *queue) readOffsets(asker *actor.PID, msg *local.ReadOffsets) {
 		return
 	}
 	selection := consumequeue.Selection{MaxMessages: 1, Host: q.View.Settings().Host()}
+	replies := q.View.Budget.Replies
 	q.query(asker, q.entries.End()-msg.Offsets[0] > tailMessages, func(entries *consumequeue.Queue) (proto.Message, error) {
 		entries = entries.WithHidden()
 		pulled := new(messages.Pulled)
+		reserved := budget.Reservation{Share: replies}
+		defer reserved.Cancel()
+		selection.Reserve = func(bytes int) bool { return reserved.Cover(len(pulled.Records) + bytes) }
 		for _, offset := range msg.Offsets {
 			if offset >= entries.Start() {
 				selection.Offset = offset
 				read, count, next, err := entries.Read(selection)
+				if errors.Is(err, consumequeue.ErrNoRoom) && len(pulled.Records) > 0 {
+					break
+				}
 				if err != nil {
 					return nil, err
 				}
@@ -63,6 +72,7 @@ func (q *queue) readOffsets(asker *actor.PID, msg *local.ReadOffsets) {
 				break
 			}
 		}
+		pulled.SetLease(reserved.Lease())
 		return pulled, nil
 	})
 }

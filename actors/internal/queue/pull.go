@@ -23,11 +23,10 @@ const (
 	maxPullBytes     = 4 << 20
 	maxPullMessages  = 4096
 	maxHold          = time.Minute
-	// Held pulls may cost a quarter of the memory. Each counts as heldPullBytes, and
+	// A held pull counts against the budget as heldPullBytes, and
 	// a filter that it brings as filterGrowth times its length, for its compiled form.
-	heldPullBytes  = 2 << 10
-	filterGrowth   = 32
-	leastHeldBytes = 16 << 20
+	heldPullBytes = 2 << 10
+	filterGrowth  = 32
 	// A pull this close to the queue's end reads what was just written, from memory.
 	tailMessages = 512
 	// A slow reader that was sent to a slave which lacks its offset goes back to the master after this long.
@@ -45,6 +44,7 @@ type pull struct {
 	askedFor  int64
 	resumes   bool
 	until     time.Time
+	mayWait   bool
 	wasHeld   bool
 	costBytes int64
 	// recentBytes is set if slow readers are sent to a slave.
@@ -75,7 +75,7 @@ func (q *queue) onPull(asker *actor.PID, msg *messages.Pull, guided *local.Guide
 	if !settings.LongPolling {
 		hold = min(hold, settings.ShortPollTime)
 	}
-	p := &pull{asker: asker, group: msg.Group, askedFor: msg.Offset, resumes: msg.Resumes, until: q.ctx.Now().Add(hold), selection: consumequeue.Selection{
+	p := &pull{asker: asker, group: msg.Group, askedFor: msg.Offset, resumes: msg.Resumes, mayWait: hold > 0, until: q.ctx.Now().Add(hold), selection: consumequeue.Selection{
 		Offset:      msg.Offset,
 		MaxMessages: int(min(max(msg.MaxMessages, 1), maxPullMessages)),
 		MaxBytes:    int(min(cmp.Or(max(msg.MaxBytes, 0), defaultPullBytes), maxPullBytes)),
@@ -273,11 +273,12 @@ func (q *queue) hold(p *pull) {
 		q.ctx.Answer(p.asker, catalog.NoTopic(q.topic))
 		return
 	}
-	if limit := max(q.View.MemoryBytes/4, leastHeldBytes); !p.wasHeld && q.heldBytes.Load() >= limit {
-		q.ctx.Answer(p.asker, messages.Errorf(messages.Error_UNAVAILABLE, "the pulls that wait on this broker fill their limit of %d bytes", limit))
+	if waiting := q.View.Budget.Waiting; p.wasHeld {
+		waiting.Add(p.costBytes)
+	} else if !waiting.TryTake(p.costBytes) {
+		q.ctx.Answer(p.asker, messages.Errorf(messages.Error_UNAVAILABLE, "%v", waiting.Full()))
 		return
 	}
-	q.heldBytes.Add(p.costBytes)
 	p.wasHeld = true
 	q.held = append(q.held, p)
 	if !q.expiry.Pending() || p.until.Before(q.expiryAt) {
@@ -291,7 +292,7 @@ func (q *queue) hold(p *pull) {
 func (q *queue) wake() {
 	for range len(q.held) {
 		q.try(q.held[0])
-		q.heldBytes.Add(-q.held[0].costBytes)
+		q.View.Budget.Waiting.Return(q.held[0].costBytes)
 		q.held[0], q.held = nil, q.held[1:]
 	}
 }
@@ -316,7 +317,7 @@ func (q *queue) refuseHeld(refusal *messages.Error) {
 	held := q.held
 	q.held = nil
 	for _, p := range held {
-		q.heldBytes.Add(-p.costBytes)
+		q.View.Budget.Waiting.Return(p.costBytes)
 		q.ctx.Answer(p.asker, refusal)
 	}
 }

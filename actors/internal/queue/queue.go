@@ -8,7 +8,6 @@ import (
 	"errors"
 	"log/slog"
 	"slices"
-	"sync/atomic"
 	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
@@ -34,8 +33,6 @@ type Shared struct {
 	// Subscribers takes FindSubscriber.
 	Subscribers *actor.PID
 	lanes       *lanes
-	// heldBytes is the cost of the pulls that all queues hold.
-	heldBytes atomic.Int64
 }
 
 // NewShared is called once for a broker.

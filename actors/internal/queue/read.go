@@ -25,6 +25,8 @@ const (
 	// A pull waits this long for its turns, which is less than clients wait. Any other read waits for maxQueryWait.
 	maxPullWait  = 5 * time.Second
 	maxQueryWait = 30 * time.Second
+	// roomWait is how long a long poll waits for memory for its answer.
+	roomWait = 50 * time.Millisecond
 )
 
 var (
@@ -168,12 +170,29 @@ func (q *queue) finish(r *read, result proto.Message, err error) {
 		})
 	case errors.Is(err, errLate) && r.pull != nil && r.pull.selection.Offset > r.pull.askedFor: // its next pull goes on from there
 		q.reply(r.pull, &messages.Pulled{Status: messages.Pulled_NO_MATCHED_MESSAGE, NextOffset: r.pull.selection.Offset})
+	case errors.Is(err, consumequeue.ErrNoRoom):
+		q.lackRoom(r)
 	case err != nil:
 		q.ctx.Answer(r.asker, messages.Errorf(messages.Error_UNAVAILABLE, "cannot read queue %d of topic %s: %v", q.id.Queue, q.topic, err))
 	case r.then != nil && actorkit.Refusal(result) == nil:
 		r.then(q, result)
 	default:
 		q.ctx.Answer(r.asker, result)
+	}
+}
+
+// lackRoom deals with a read that has found no memory for its first message. A long poll waits a moment, and is then told to
+// ask again from where it is. A consumer that has stopped reading never does, so those take no turns before the live ones.
+func (q *queue) lackRoom(r *read) {
+	p, now := r.pull, q.ctx.Now()
+	switch {
+	case p == nil || !p.mayWait:
+		q.ctx.Answer(r.asker, messages.Errorf(messages.Error_UNAVAILABLE, "%v", q.View.Budget.Replies.Full()))
+	case now.Before(p.until):
+		p.until = now.Add(min(p.until.Sub(now), roomWait))
+		q.hold(p)
+	default:
+		q.reply(p, &messages.Pulled{Status: messages.Pulled_NO_MATCHED_MESSAGE, NextOffset: p.selection.Offset})
 	}
 }
 
@@ -208,6 +227,7 @@ func (p *pull) deliverOversized(q *queue, found readResult) {
 	r := q.newQuery(p.asker, true, shrink)
 	r.then = func(q *queue, result proto.Message) {
 		pulled, count := result.(*messages.Pulled), 1
+		pulled.SetLease(messages.LeaseOf(found.Pulled))
 		if len(pulled.Records) == 0 {
 			pulled.Status, count = messages.Pulled_NO_MATCHED_MESSAGE, 0
 			place := fmt.Sprintf("topic %s, queue %d, offset %d", q.topic, q.id.Queue, record.QueueOffset())

@@ -8,6 +8,7 @@ import (
 	"github.com/troupemq/troupe/actors/internal/filter"
 	"github.com/troupemq/troupe/actors/internal/queue/fair"
 	"github.com/troupemq/troupe/messages"
+	"github.com/troupemq/troupe/messages/budget"
 	"github.com/troupemq/troupe/storage/consumequeue"
 )
 
@@ -55,7 +56,7 @@ func (q *queue) read(p *pull, offset int64) {
 	}
 	lane := q.laneFor(p, offset, now)
 	q.noteRead(p, 1, now) // the rest is counted later, and a flood must show before its first answer
-	s := scan{selection: p.selection, filter: p.filter, allowance: maxPullCost - p.filterCost, recentBytes: p.recentBytes}
+	s := scan{selection: p.selection, filter: p.filter, allowance: maxPullCost - p.filterCost, recentBytes: p.recentBytes, memory: q.View.Budget.Replies}
 	if resumed || lane == q.lanes.surplus {
 		s.selection.MaxBytes = min(s.selection.MaxBytes, sliceBytes)
 	}
@@ -91,9 +92,10 @@ type scan struct {
 	// allowance is what is left of maxPullCost.
 	allowance   time.Duration
 	recentBytes *int64
+	memory      *budget.Share
 }
 
-// run copies the messages out of the log.
+// run copies the messages out of the log, into memory that it reserves first.
 func (s scan) run(entries *consumequeue.Queue, work *work) (proto.Message, error) {
 	selection := s.selection
 	selection.Offset = max(selection.Offset, entries.Start()) // retention may have passed while the read waited
@@ -102,6 +104,9 @@ func (s scan) run(entries *consumequeue.Queue, work *work) (proto.Message, error
 		m = &meter{Filter: s.filter, work: work, allowance: s.allowance, sliceEnds: sliceCost}
 		selection.Filter, selection.Stop = m, m.stop
 	}
+	reserved := budget.Reservation{Share: s.memory}
+	defer reserved.Cancel()
+	selection.Reserve = reserved.Cover
 	records, count, next, err := entries.Read(selection)
 	if err != nil {
 		return nil, err
@@ -110,6 +115,8 @@ func (s scan) run(entries *consumequeue.Queue, work *work) (proto.Message, error
 	found.SetRecords(records)
 	if count == 0 {
 		found.Status = messages.Pulled_NO_MATCHED_MESSAGE
+	} else {
+		found.SetLease(reserved.Lease())
 	}
 	if m != nil {
 		found.filterCost, found.interrupted = m.cost, m.interrupted

@@ -96,9 +96,14 @@ func generate(request *pluginpb.CodeGeneratorRequest) error {
 	return nil
 }
 
-var endOfOwner = regexp.MustCompile(`(type (?:Pulled|Send) struct \{[^}]*)\}`)
+var (
+	endOfOwner  = regexp.MustCompile(`(type (?:Pulled|Send) struct \{[^}]*)\}`)
+	endOfAnswer = regexp.MustCompile(`(type (?:Pulled|Popped|Found) struct \{[^}]*)\}`)
+)
 
-// addGoFields gives Pulled and Send a field that is no part of their protobuf: the buffer that they own.
+// addGoFields adds the fields that are no part of the protobuf: the buffer that a
+// Pulled or a Send owns, and the memory that is reserved for an answer with records.
 func addGoFields(source string) []byte {
-	return endOfOwner.ReplaceAll([]byte(source), []byte("$1\n\tpooled pooledRecords\n}"))
+	source = endOfOwner.ReplaceAllString(source, "$1\n\tpooled pooledRecords\n}")
+	return endOfAnswer.ReplaceAll([]byte(source), []byte("$1\n\treserved reservedMemory\n}"))
 }

@@ -4,6 +4,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/troupemq/troupe/messages/budget"
 )
 
 // CreditLimits bound the bytes of sends that are not answered yet.
@@ -20,17 +22,26 @@ type CreditLimits struct {
 // Credits are the byte credits of one server. They are safe for concurrent use.
 type Credits struct {
 	limits    CreditLimits
+	memory    *budget.Share
 	usedBytes atomic.Int64
 	// wanted says that waiting is not empty, which spares the usual Return the lock.
 	wanted atomic.Bool
 
 	mu      sync.Mutex
 	waiting map[*Credit]struct{}
+	// watching: the budget will say when it has room, which another server may give back.
+	watching bool
 }
 
 // NewCredits makes the credits of a server, all of them free.
 func NewCredits(limits CreditLimits) *Credits {
-	return &Credits{limits: limits, waiting: map[*Credit]struct{}{}}
+	return &Credits{limits: limits, memory: budget.New(0).Requests, waiting: map[*Credit]struct{}{}}
+}
+
+// Within has the credits charge a node's budget, and end where that does. It comes before any other use.
+func (cs *Credits) Within(memory *budget.Budget) *Credits {
+	cs.memory = memory.Requests
+	return cs
 }
 
 // UsedBytes is how much all connections have taken.
@@ -88,10 +99,12 @@ func (c *Credit) Admit(now time.Time, untakenBytes int64) Admission {
 
 func (c *Credit) available(untakenBytes int64) bool {
 	limits, used := c.server.limits, c.usedBytes.Load()
+	hasMemory := c.server.memory.HasRoom
 	if used > 0 {
 		limits.ServerSendBytes -= limits.ReservedSendBytes
+		hasMemory = c.server.memory.HasSpareRoom
 	}
-	return used+untakenBytes < limits.SendBytes && c.server.UsedBytes()+untakenBytes < limits.ServerSendBytes
+	return used+untakenBytes < limits.SendBytes && c.server.UsedBytes()+untakenBytes < limits.ServerSendBytes && hasMemory()
 }
 
 // WaitEnds is when waiting turns into refusing. It is zero while the last send was admitted.
@@ -101,11 +114,14 @@ func (c *Credit) WaitEnds() time.Time { return c.waitEnds }
 func (c *Credit) Take(bytes int64) {
 	c.usedBytes.Add(bytes)
 	c.server.usedBytes.Add(bytes)
+	c.server.memory.Add(bytes)
 }
 
 // Return gives back what a send took, and wakes the connections that wait.
 func (c *Credit) Return(bytes int64) {
-	c.Take(-bytes)
+	c.usedBytes.Add(-bytes)
+	c.server.usedBytes.Add(-bytes)
+	c.server.memory.Return(bytes)
 	if c.server.Wanted() {
 		c.server.wakeAll()
 	}
@@ -124,6 +140,17 @@ func (cs *Credits) enlist(c *Credit) {
 	defer cs.mu.Unlock()
 	cs.waiting[c] = struct{}{}
 	cs.wanted.Store(true)
+	if !cs.watching && !cs.memory.HasSpareRoom() {
+		cs.watching = true
+		cs.memory.WakeWithRoom(cs.onRoom)
+	}
+}
+
+func (cs *Credits) onRoom() {
+	cs.mu.Lock()
+	cs.watching = false
+	cs.mu.Unlock()
+	cs.wakeAll()
 }
 
 func (cs *Credits) wakeAll() {

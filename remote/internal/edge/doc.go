@@ -6,5 +6,6 @@
 //   - [Calls] keeps the request until its answer or its deadline, and counts it against the caps.
 //   - [Backlog] counts the reply until the peer has read it.
 //
-// These are plain types. They start no goroutine, and are handed their limits and the time.
+// All three charge the node's memory budget, and [StallWatch] ends a peer that sits on what others wait for.
+// They start no goroutine, and are handed their limits and, apart from the watch, the time.
 package edge

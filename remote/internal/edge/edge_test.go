@@ -2,7 +2,6 @@ package edge
 
 import (
 	"math"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -102,20 +101,17 @@ func TestCallsAreOverdueFromTheirDeadline(t *testing.T) {
 }
 
 func TestABacklogPausesThenRefusesRecordsThenOverflows(t *testing.T) {
-	limits := BacklogLimits{PauseReplyBytes: 10, PullReplyBytes: 20, CloseReplyBytes: 30, ServerReplyBytes: 100}
+	limits := BacklogLimits{PauseReplyBytes: 10, PullReplyBytes: 20, CloseReplyBytes: 30}
 	for _, c := range []struct {
-		own, others, more int64
-		want              [3]bool
+		own, more int64
+		want      [3]bool
 	}{
 		{own: 9},
 		{own: 10, want: [3]bool{true, false, false}},
 		{own: 5, more: 15, want: [3]bool{false, true, false}},
 		{own: 30, want: [3]bool{true, true, true}},
-		{others: 100},
-		{own: 1, others: 99, want: [3]bool{false, true, false}},
 	} {
-		b := Backlog{Limits: limits, Server: new(atomic.Int64)}
-		b.Server.Add(c.others)
+		b := Backlog{Limits: limits}
 		b.Add(c.own)
 		assert.Equal(t, c.want, [3]bool{b.Paused(), b.Congested(c.more), b.Overflows(c.more)}, "%+v", c)
 	}

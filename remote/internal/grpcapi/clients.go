@@ -14,6 +14,8 @@ import (
 
 const (
 	maxClients = 20_000
+	// clientBytes is what a client is taken to cost, apart from its topics and filters.
+	clientBytes = 2 << 10
 	// clientIdle is how long a client with no call and no stream is remembered. It is the brokers' lease on a member.
 	clientIdle = 2 * time.Minute
 	// streamGrace replaces clientIdle once a client's last Telemetry stream has ended. Most likely its
@@ -47,8 +49,6 @@ type client struct {
 // clientTable has the clients that have called lately. Forgetting one closes its session.
 type clientTable struct {
 	service *Service
-	// subscribedBytes counts what all clients' memberships hold.
-	subscribedBytes atomic.Int64
 
 	mu       sync.Mutex
 	byKey    map[clientKey]*client
@@ -99,17 +99,22 @@ func (t *clientTable) add(key clientKey, language language) (*client, *v2.Status
 	if t.closed {
 		return nil, failure(v2.Code_INTERNAL_SERVER_ERROR, "the node is shutting down")
 	}
-	if len(t.byKey) >= t.limit {
+	memory := t.service.budget.Members
+	if len(t.byKey) >= t.limit || !memory.HasSpareRoom() {
 		t.makeRoom()
 	}
 	if len(t.byKey) >= t.limit {
 		return nil, failure(v2.Code_TOO_MANY_REQUESTS, "the node has %d gRPC clients, which is the limit", t.limit)
 	}
+	if !memory.TryTake(clientBytes) {
+		return nil, noRoomIn(memory)
+	}
 	c := &client{key: key, language: language}
-	c.membership.allBytes = &t.subscribedBytes
+	c.membership.memory = memory
 	c.checks.ready = make(chan struct{}, 1)
 	session, refusal := t.service.relay.Open(t.service.pushTo(c))
 	if refusal != nil {
+		memory.Return(clientBytes)
 		return nil, refused(refusal)
 	}
 	c.session = session
@@ -160,6 +165,7 @@ func (t *clientTable) forget(c *client) {
 	delete(t.byKey, c.key)
 	c.membership.clear()
 	c.session.Close()
+	t.service.budget.Members.Return(clientBytes)
 }
 
 func (t *clientTable) close() {

@@ -15,7 +15,6 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/troupemq/troupe/messages"
-	"github.com/troupemq/troupe/messages/unpack"
 )
 
 // delivery is a message for a client, with all that its optional fields point to, so that one allocation serves a whole reply.
@@ -32,12 +31,8 @@ type delivery struct {
 }
 
 // fill makes the message that a client gets for a served record. That points into the record, and is good until the next fill.
-// It fails if the body cannot be decompressed, or is too large for that client.
-func (d *delivery) fill(record messages.Record, topic *v2.Resource, handle string, client language) (*v2.Message, error) {
-	body, err := unpack.Body(messages.LabelCompression(record.SysFlag(), record.Body()), record.Body())
-	if err != nil {
-		return nil, fmt.Errorf("its body cannot be decompressed: %w", err)
-	}
+// It fails if the body, which has no compression, is too large for that client.
+func (d *delivery) fill(record messages.Record, body []byte, topic *v2.Resource, handle string, client language) (*v2.Message, error) {
 	*d = delivery{handle: handle, offset: record.QueueOffset(), attempt: max(record.Retries()+1, 1)}
 	d.message.Topic, d.message.SystemProperties = topic, &d.system
 	d.system.BodyDigest, d.system.QueueId, d.system.QueueOffset = &d.digest, record.QueueID(), &d.offset

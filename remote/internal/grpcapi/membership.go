@@ -6,18 +6,17 @@ import (
 	"maps"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	v2 "github.com/apache/rocketmq-clients/golang/v5/protocol/v2"
 
 	"github.com/troupemq/troupe/messages"
+	"github.com/troupemq/troupe/messages/budget"
 )
 
 const (
-	// Limits on the topics and filters that are remembered: of one client, and of all.
+	// maxClientSubscribedBytes bounds the topics and filters that are remembered of one client.
 	maxClientSubscribedBytes = 1 << 20
-	maxSubscribedBytes       = 64 << 20
 	// interestOverheadBytes is what an interest counts as, beside its texts.
 	interestOverheadBytes = 256
 	// announceGap is how long an announcement is trusted, well within a broker's lease of two minutes.
@@ -39,7 +38,7 @@ func (f filter) on(topic string) *messages.Subscription {
 
 // membership is what a client reads and sends, and which brokers have been told. It is safe for concurrent use.
 type membership struct {
-	allBytes *atomic.Int64
+	memory *budget.Share
 
 	mu        sync.Mutex
 	interests map[interest]filter
@@ -110,10 +109,10 @@ func (m *membership) resize(bytes int64) *v2.Status {
 	if bytes > maxClientSubscribedBytes {
 		return failure(v2.Code_PAYLOAD_TOO_LARGE, "the client's topics and filters have more than %d bytes", maxClientSubscribedBytes)
 	}
-	growth := bytes - m.bytes
-	if m.allBytes.Add(growth) > maxSubscribedBytes && growth > 0 {
-		m.allBytes.Add(-growth)
-		return failure(v2.Code_TOO_MANY_REQUESTS, "the topics and filters of the node's gRPC clients have %d bytes, which is the limit", maxSubscribedBytes)
+	if growth := bytes - m.bytes; growth <= 0 {
+		m.memory.Return(-growth)
+	} else if !m.memory.TryTake(growth) {
+		return noRoomIn(m.memory)
 	}
 	m.bytes = bytes
 	return nil
@@ -128,7 +127,7 @@ func (m *membership) clear() (interests []interest, brokers []string) {
 	if m.end != nil {
 		m.end()
 	}
-	m.allBytes.Add(-m.bytes)
+	m.memory.Return(m.bytes)
 	m.interests, m.announced, m.bytes = nil, nil, 0
 	m.ended, m.end = nil, nil
 	m.version++

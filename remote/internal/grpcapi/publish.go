@@ -135,18 +135,35 @@ func plainBody(message *v2.Message, maxBytes int) ([]byte, *v2.Status) {
 	return body, nil
 }
 
-// inflate unpacks up to maxBytes of gzip, or of zlib, which the C++ client sends under the same name.
-func inflate(packed []byte, maxBytes int) (plain []byte, err error) {
-	var reader io.Reader
+// openPacked reads gzip, or zlib, which the C++ client sends under the same name.
+func openPacked(packed []byte) (io.Reader, error) {
 	if bytes.HasPrefix(packed, []byte{0x1F, 0x8B}) {
-		reader, err = gzip.NewReader(bytes.NewReader(packed))
-	} else {
-		reader, err = zlib.NewReader(bytes.NewReader(packed))
+		return gzip.NewReader(bytes.NewReader(packed))
 	}
+	return zlib.NewReader(bytes.NewReader(packed))
+}
+
+// inflate unpacks up to maxBytes.
+func inflate(packed []byte, maxBytes int) (plain []byte, err error) {
+	reader, err := openPacked(packed)
 	if err != nil {
 		return nil, err
 	}
 	return io.ReadAll(io.LimitReader(reader, int64(maxBytes)))
+}
+
+// inflatedBytes measures what a batch's compressed bodies unpack to, up to maxBytes, and keeps none of it.
+func (b batch) inflatedBytes(maxBytes int) (sum int64) {
+	for _, message := range b.messages {
+		if message.SystemProperties.BodyEncoding != v2.Encoding_GZIP || sum >= int64(maxBytes) {
+			continue
+		}
+		if reader, err := openPacked(message.Body); err == nil {
+			size, _ := io.Copy(io.Discard, io.LimitReader(reader, int64(maxBytes)-sum)) // plainBody reports a damaged one
+			sum += size
+		}
+	}
+	return sum
 }
 
 const usualPropertiesBytes = 512

@@ -2,6 +2,7 @@ package grpcapi
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	v2 "github.com/apache/rocketmq-clients/golang/v5/protocol/v2"
@@ -59,11 +60,13 @@ func (c call) reply(stream receiveStream, found taken) error {
 
 // writeOrGiveBack gives all messages back unless the whole reply is written. Clients use none before they have that.
 func (c call) writeOrGiveBack(stream receiveStream, found taken) error {
-	if status := c.takeUnsent(c.client, len(found.popped.Records)); status != nil {
+	cost := unsentCost(len(found.popped.Records))
+	messages.LeaseOf(found.popped).Release()
+	if status := c.takeUnsent(c.client, cost); status != nil {
 		c.giveBackRest(found, found.popped.Records)
 		return replyWithout(stream, status)
 	}
-	defer c.addUnsent(c.client, -len(found.popped.Records))
+	defer c.returnUnsent(c.client, cost)
 	c.noteReply(found)
 	err := sendStatus(stream, statusOK)
 	if err == nil {
@@ -94,29 +97,31 @@ func (c call) writeMessages(stream receiveStream, found taken) error {
 		if err != nil {
 			return grpcstatus.Errorf(codes.Internal, "broker %s: %v", found.broker, err)
 		}
-		message, err := next.fill(record, topic, receiptHandle(found.broker, found.receiptOf(record)), c.client.language)
+		unpacked, err := c.unpack(stream.Context(), record)
+		if errors.Is(err, errNoRoom) {
+			c.giveBackRest(found, rest)
+			return nil
+		}
+		var message *v2.Message
+		if err == nil {
+			message, err = next.fill(record, unpacked.body, topic, receiptHandle(found.broker, found.receiptOf(record)), c.client.language)
+		}
 		if err != nil {
+			c.returnUnsent(c.client, unpacked.takenBytes)
 			c.warnUndeliverable(record, err)
 			c.endRenewal(stream.Context(), found.broker, found.pop, undeliverablePause, found.receiptOf(record))
 			c.giveBackRest(found, after)
 			return nil
 		}
-		if err := c.writeMessage(stream, message, len(record.Body())); err != nil {
+		err = stream.Send(&v2.ReceiveMessageResponse{Content: &v2.ReceiveMessageResponse_Message{Message: message}})
+		c.returnUnsent(c.client, unpacked.takenBytes)
+		if err != nil {
 			return err
 		}
 		replyBytes += len(message.Body)
 		rest = after
 	}
 	return nil
-}
-
-// writeMessage counts what a body has grown by as unsent too.
-func (c call) writeMessage(stream receiveStream, message *v2.Message, storedBytes int) error {
-	if grown := len(message.Body) - storedBytes; grown > 0 {
-		c.addUnsent(c.client, grown)
-		defer c.addUnsent(c.client, -grown)
-	}
-	return stream.Send(&v2.ReceiveMessageResponse{Content: &v2.ReceiveMessageResponse_Message{Message: message}})
 }
 
 func (c call) giveBackRest(found taken, records []byte) {

@@ -10,7 +10,9 @@ import (
 	v2 "github.com/apache/rocketmq-clients/golang/v5/protocol/v2"
 
 	"github.com/troupemq/troupe/messages"
+	"github.com/troupemq/troupe/messages/budget"
 	"github.com/troupemq/troupe/messages/buffer"
+	"github.com/troupemq/troupe/remote/internal/edge"
 	"github.com/troupemq/troupe/remote/internal/relay"
 )
 
@@ -20,6 +22,9 @@ type batch struct {
 	topic, group string
 	kind         v2.MessageType
 }
+
+// inflatedCopies is how many times over a compressed body is held as it is unpacked and made a record.
+const inflatedCopies = 3
 
 // SendMessage stores messages, and answers with an entry for each.
 func (s *Service) SendMessage(ctx context.Context, request *v2.SendMessageRequest) (*v2.SendMessageResponse, error) {
@@ -43,6 +48,13 @@ func (c call) send(ctx context.Context, sent []*v2.Message) ([]*v2.SendResultEnt
 	}
 	mark, knowsRetries := c.markFor(found)
 	to, queueID := c.targetsOf(b, found, knowsRetries)
+	if inflated := b.inflatedBytes(c.maxBodyBytes); inflated > 0 {
+		cost := min(inflatedCopies*inflated, budget.LargestBytes)
+		if !edge.Await(ctx, c.budget.Arriving, cost, edge.RoomWait) {
+			return nil, noRoomIn(c.budget.Arriving)
+		}
+		defer c.budget.Arriving.Return(cost)
+	}
 	records, status := b.encode(queueID, mark, c.maxBodyBytes)
 	if status != nil {
 		return nil, status

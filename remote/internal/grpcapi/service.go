@@ -13,13 +13,13 @@ package grpcapi
 import (
 	"cmp"
 	"log/slog"
-	"math"
 	"sync/atomic"
 	"time"
 
 	v2 "github.com/apache/rocketmq-clients/golang/v5/protocol/v2"
 	"google.golang.org/grpc"
 
+	"github.com/troupemq/troupe/messages/budget"
 	"github.com/troupemq/troupe/remote/internal/relay"
 )
 
@@ -30,9 +30,9 @@ type Config struct {
 	Relay *relay.Relay
 	// MaxBodyBytes is the node's maxMessageSize. 0 means 4 MiB.
 	MaxBodyBytes int
-	// MemoryBytes is how much the node has. 0 means plenty.
-	MemoryBytes int64
-	Log         *slog.Logger
+	// Budget is the node's. If it is nil, memory is plenty.
+	Budget *budget.Budget
+	Log    *slog.Logger
 }
 
 // Service answers the calls. It is safe for concurrent use.
@@ -46,9 +46,7 @@ type Service struct {
 	clients      *clientTable
 	// ordered is for message groups, and spread for the other messages.
 	ordered, spread hashedRoutes
-	// unsentBytes counts the messages and check-backs that wait for clients to read them.
-	unsentBytes atomic.Int64
-	unsentLimit int64
+	budget          *budget.Budget
 	// warnedAt is the second of the last warning about a message that could not be delivered.
 	warnedAt atomic.Int64
 }
@@ -60,7 +58,7 @@ func New(config Config) *Service {
 		maxBodyBytes: cmp.Or(config.MaxBodyBytes, defaultMaxBodyBytes),
 		log:          cmp.Or(config.Log, slog.Default()),
 		settingsWait: defaultSettingsWait,
-		unsentLimit:  min(maxUnsentBytes, cmp.Or(config.MemoryBytes, math.MaxInt64)/unsentMemoryDivisor),
+		budget:       cmp.Or(config.Budget, budget.New(0)),
 	}
 	s.clients = newClientTable(s)
 	return s

@@ -146,7 +146,7 @@ func TestMessagesThatWereNotWrittenAreGivenBack(t *testing.T) {
 		assert.Len(t, settle.Receipts, 2)
 		assert.Zero(t, settle.InvisibleMs)
 	}
-	assert.Zero(t, s.unsentBytes.Load())
+	assert.Zero(t, s.budget.Replies.UsedBytes())
 }
 
 func TestAPushConsumersReplyThatAConnectionMayHaveLostIsNotRenewed(t *testing.T) {
@@ -179,16 +179,17 @@ func TestAClientThatDoesNotReadGetsNoMore(t *testing.T) {
 	s := overFake(t, popsTwo)
 	c, _ := s.begin(from(t.Context(), "slow"))
 	defer c.end()
-	s.addUnsent(c.client, maxClientUnsentBytes)
+	require.Nil(t, s.takeUnsent(c.client, maxClientUnsentBytes))
 	assert.Equal(t, v2.Code_TOO_MANY_REQUESTS, s.receiveCode(from(t.Context(), "slow"), receiveRequest("orders", "*")))
 	assert.Equal(t, v2.Code_OK, s.receiveCode(from(t.Context(), "other"), receiveRequest("orders", "*")))
-	s.addUnsent(c.client, maxUnsentBytes/2)
+	replies := s.budget.Replies
+	replies.Add(replies.MostBytes() - replies.UsedBytes())
 	assert.Equal(t, v2.Code_OK, s.receiveCode(from(t.Context(), "other"), receiveRequest("orders", "*")))
 	behind, _ := s.begin(from(t.Context(), "behind"))
 	defer behind.end()
 	assert.Nil(t, s.takeUnsent(behind.client, 1))
-	assert.NotNil(t, s.takeUnsent(behind.client, 1), "the second half is for clients that have read everything")
-	s.addUnsent(c.client, maxUnsentBytes/2)
+	assert.NotNil(t, s.takeUnsent(behind.client, 1), "the last part is for clients that have read everything")
+	replies.Add(replies.LimitBytes() - replies.UsedBytes())
 	assert.Equal(t, v2.Code_TOO_MANY_REQUESTS, s.receiveCode(from(t.Context(), "other"), receiveRequest("orders", "*")))
 }
 
@@ -273,7 +274,7 @@ func TestAClientIsForgottenSoonAfterItsLastStreamEnds(t *testing.T) {
 	assert.Equal(t, 1, s.countClients())
 	s.clients.forgetIdle(time.Now().Add(clientIdle + time.Second))
 	assert.Zero(t, s.countClients())
-	assert.Zero(t, s.clients.subscribedBytes.Load())
+	assert.Zero(t, s.budget.Members.UsedBytes())
 }
 
 func TestAFloodOfClientIDsPushesOutOnlyItsOwn(t *testing.T) {
@@ -302,7 +303,7 @@ func TestWhatClientsSubscribeToIsBounded(t *testing.T) {
 		require.Equal(t, v2.Code_OK, s.receiveCode(from(t.Context(), "one"), receiveRequest(fmt.Sprint("topic", i), expression)))
 	}
 	assert.Equal(t, v2.Code_PAYLOAD_TOO_LARGE, s.receiveCode(from(t.Context(), "one"), receiveRequest("orders", expression)))
-	s.clients.subscribedBytes.Add(maxSubscribedBytes)
+	s.budget.Members.Add(s.budget.Members.LimitBytes())
 	assert.Equal(t, v2.Code_TOO_MANY_REQUESTS, s.receiveCode(from(t.Context(), "two"), receiveRequest("orders", "*")))
 	assert.Equal(t, v2.Code_OK, s.receiveCode(from(t.Context(), "one"), receiveRequest("topic0", "*")), "less is always taken")
 }

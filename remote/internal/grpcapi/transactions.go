@@ -123,7 +123,7 @@ func (q *checkQueue) signal() {
 func (s *Service) pushTo(c *client) func(broker string, push proto.Message) {
 	return func(broker string, push proto.Message) {
 		asked, ok := push.(*messages.CheckTransaction)
-		if !ok || s.checkUnsent(c) != nil {
+		if !ok {
 			return
 		}
 		half, _, err := messages.CutRecord(asked.Record)
@@ -131,9 +131,11 @@ func (s *Service) pushTo(c *client) func(broker string, push proto.Message) {
 		if err != nil || string(half.Topic()) != asked.ProducerGroup {
 			return
 		}
-		s.addUnsent(c, len(half))
+		if s.takeUnsent(c, unsentCost(len(half))) != nil {
+			return
+		}
 		if !c.checks.put(check{transactionID{broker, asked.Handle, asked.Stamp}, half}) {
-			s.addUnsent(c, -len(half))
+			s.returnUnsent(c, unsentCost(len(half)))
 		}
 	}
 }
@@ -144,8 +146,14 @@ func (c call) sendCheck(stream telemetryStream) error {
 	if !ok {
 		return nil
 	}
-	defer c.addUnsent(c.client, -len(next.half))
-	message, err := new(delivery).fill(next.half, &v2.Resource{Name: string(next.half.Topic())}, "", c.client.language)
+	defer c.returnUnsent(c.client, unsentCost(len(next.half)))
+	unpacked, err := c.unpack(stream.Context(), next.half)
+	if err != nil {
+		c.warnUndeliverable(next.half, err)
+		return nil
+	}
+	defer c.returnUnsent(c.client, unpacked.takenBytes)
+	message, err := new(delivery).fill(next.half, unpacked.body, &v2.Resource{Name: string(next.half.Topic())}, "", c.client.language)
 	if err != nil {
 		c.warnUndeliverable(next.half, err)
 		return nil
@@ -160,7 +168,7 @@ func (c call) sendCheck(stream telemetryStream) error {
 func (c call) closeStream() {
 	last, dropped := c.client.checks.closeStream()
 	for _, unsent := range dropped {
-		c.addUnsent(c.client, -len(unsent.half))
+		c.returnUnsent(c.client, unsentCost(len(unsent.half)))
 	}
 	if last {
 		c.clients.expectGone(c.client)

@@ -1,39 +1,47 @@
 package grpcapi
 
-import v2 "github.com/apache/rocketmq-clients/golang/v5/protocol/v2"
+import (
+	v2 "github.com/apache/rocketmq-clients/golang/v5/protocol/v2"
+
+	"github.com/troupemq/troupe/messages/budget"
+)
 
 // This file bounds the messages and check-backs that wait for clients to read them.
 
-const (
-	maxClientUnsentBytes = 64 << 20
-	maxUnsentBytes       = 256 << 20
-	// A node gives them at most this part of its memory. A message is held about three times over while it is written.
-	unsentMemoryDivisor = 6
-)
+// maxClientUnsentBytes is for one client, on a node with memory enough.
+const maxClientUnsentBytes = 64 << 20
 
-func (s *Service) addUnsent(c *client, bytes int) (own, all int64) {
-	return c.unsentBytes.Add(int64(bytes)), s.unsentBytes.Add(int64(bytes))
-}
+// unsentCost counts a message twice, since it is copied as it is encoded.
+func unsentCost(bytes int) int64 { return min(2*int64(bytes), budget.LargestBytes) }
 
-// takeUnsent is addUnsent, unless too much is unread to take on more.
-func (s *Service) takeUnsent(c *client, bytes int) *v2.Status {
-	own, all := s.addUnsent(c, bytes)
-	status := s.refuseMore(own-int64(bytes), all-int64(bytes))
-	if status != nil {
-		s.addUnsent(c, -bytes)
+// takeUnsent takes memory for what is to be written to a client, unless too much is unread to take on more.
+func (s *Service) takeUnsent(c *client, bytes int64) *v2.Status {
+	if status := s.checkUnsent(c); status != nil {
+		return status
 	}
-	return status
+	if !s.budget.Replies.TryTake(bytes) {
+		return noRoomIn(s.budget.Replies)
+	}
+	c.unsentBytes.Add(bytes)
+	return nil
 }
 
-// checkUnsent fails if takeUnsent would.
+func (s *Service) returnUnsent(c *client, bytes int64) {
+	if bytes > 0 {
+		c.unsentBytes.Add(-bytes)
+		s.budget.Replies.Return(bytes)
+	}
+}
+
+// checkUnsent keeps a part of the room for clients that have read everything, so that stalled ones do not hold them up.
 func (s *Service) checkUnsent(c *client) *v2.Status {
-	return s.refuseMore(c.unsentBytes.Load(), s.unsentBytes.Load())
-}
-
-// refuseMore keeps half of the room for clients that have read everything, so that stalled ones do not hold them up.
-func (s *Service) refuseMore(own, all int64) *v2.Status {
-	if own >= maxClientUnsentBytes || all >= s.unsentLimit || own > 0 && all >= s.unsentLimit/2 {
+	own, replies := c.unsentBytes.Load(), s.budget.Replies
+	if own >= min(maxClientUnsentBytes, replies.LimitBytes()/2) || own > 0 && !replies.HasSpareRoom() {
 		return failure(v2.Code_TOO_MANY_REQUESTS, "too many bytes of earlier replies wait to be read")
 	}
 	return nil
+}
+
+func noRoomIn(share *budget.Share) *v2.Status {
+	return failure(v2.Code_TOO_MANY_REQUESTS, "%v", share.Full())
 }

@@ -14,6 +14,7 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/troupemq/troupe/messages/budget"
 	"github.com/troupemq/troupe/messages/buffer"
 )
 
@@ -42,7 +43,7 @@ type call struct {
 	arrived  sync.Cond
 	arriveBy time.Time
 	// held is its memory, which counts until the handler returns.
-	held share
+	held held
 	// working: it has read its one request.
 	working bool
 
@@ -56,9 +57,9 @@ func (c *call) run() {
 	outcome := c.handle()
 	c.conn.mu.Lock()
 	c.finish(outcome)
-	held, working := c.held, c.working
+	taken, working := c.held, c.working
 	c.conn.mu.Unlock()
-	c.conn.release(held)
+	c.conn.release(taken)
 	if working {
 		c.conn.server.working.Add(-1)
 	}
@@ -120,7 +121,13 @@ func (c *call) Context() context.Context { return &c.ctx }
 func (c *call) SendMsg(reply any) error {
 	message := reply.(proto.Message)
 	size := proto.Size(message)
-	encoded := buffer.Get(prefixBytes + size)
+	if replies := c.conn.server.budget.Replies; size > callBytes && !c.method.paced {
+		if !replies.TryTake(int64(size)) {
+			return noRoomIn(replies)
+		}
+		defer replies.Return(int64(size))
+	}
+	encoded := bufferFor(prefixBytes + size)
 	defer encoded.Release()
 	prefix := binary.BigEndian.AppendUint32(append(encoded.Bytes, 0), uint32(size))
 	data, err := proto.MarshalOptions{UseCachedSize: true}.MarshalAppend(prefix, message)
@@ -132,6 +139,14 @@ func (c *call) SendMsg(reply any) error {
 	return c.write(data)
 }
 
+// bufferFor leaves a large reply out of the pool, whose buffers may be twice the size that is counted.
+func bufferFor(bytes int) buffer.Buffer {
+	if bytes > budget.SmallBytes {
+		return buffer.Buffer{Bytes: make([]byte, 0, bytes)}
+	}
+	return buffer.Get(bytes)
+}
+
 func (c *call) write(data []byte) error {
 	conn := c.conn
 	if !c.replying && c.failure == nil {
@@ -139,17 +154,26 @@ func (c *call) write(data []byte) error {
 		conn.addOpening()
 		conn.writeHeaders(c.id, false)
 	}
+	waited := false
 	for len(data) > 0 && c.failure == nil {
 		count := min(int64(len(data)), frameBytes, conn.window, conn.streamWindow+c.credit)
-		if count <= 0 || len(conn.unsent.Bytes) >= maxUnsentBytes {
+		if count <= 0 || conn.unsent.reaches(maxUnsentBytes) {
+			if !waited {
+				waited = true
+				conn.memory.receiving.enter()
+			}
 			conn.flush()
 			conn.room.Wait()
 			continue
 		}
 		_ = conn.framer.WriteData(c.id, false, data[:count])
+		conn.memory.receiving.Moved(int(count))
 		conn.window -= count
 		c.credit -= count
 		data = data[count:]
+	}
+	if waited {
+		conn.memory.receiving.leave()
 	}
 	if c.method.streams {
 		conn.flush()

@@ -28,7 +28,7 @@ type conn struct {
 	server *Server
 	socket net.Conn
 	remote net.Addr
-	memory *budget
+	memory connMemory
 
 	mu sync.Mutex
 	// calls are those that are not over, by stream id. lastID is that of the newest that was taken.
@@ -46,8 +46,8 @@ type conn struct {
 }
 
 func newConn(s *Server, socket net.Conn, remote net.Addr) *conn {
-	c := &conn{server: s, socket: socket, remote: remote, calls: map[uint32]*call{}, heardAt: time.Now(),
-		memory: newBudget(s.limits.ConnectionCallBytes, s.limits.ConnectionLargeBytes)}
+	c := &conn{server: s, socket: socket, remote: remote, calls: map[uint32]*call{}, heardAt: time.Now()}
+	c.openMemory()
 	_ = socket.SetDeadline(time.Time{}) // it fails only on a closed socket, as the first read then does
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -63,6 +63,9 @@ func (c *conn) serve() {
 	newReader(c).readAll()
 	writing.Wait()
 	_ = c.socket.Close()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.closeMemory()
 }
 
 // drain tells the client to start no more calls. It repeats elsewhere those that were on their way.

@@ -17,12 +17,14 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/structpb"
+
+	"github.com/troupemq/troupe/messages/budget"
 )
 
 // overPipe runs a test on simulated time, with a client of a server that has no service.
 func overPipe(t *testing.T, test func(*testing.T, *script)) {
 	synctest.Test(t, func(t *testing.T) {
-		server := New(DefaultLimits(), slog.New(slog.DiscardHandler), func(grpc.ServiceRegistrar) {})
+		server := New(DefaultLimits(), budget.New(0), slog.New(slog.DiscardHandler), func(grpc.ServiceRegistrar) {})
 		defer server.Shutdown(context.Background())
 		near, far := net.Pipe()
 		defer near.Close()
@@ -64,6 +66,12 @@ func TestARequestOfManyEmptyEntriesIsNotDecoded(t *testing.T) {
 		require.NoError(t, err)
 		return encoded
 	}
-	assert.NoError(t, decode(nested(maxElements), new(structpb.ListValue)))
-	assert.Equal(t, codes.ResourceExhausted, status.Code(decode(nested(maxElements+1), new(structpb.ListValue))))
+	memory := budget.New(256 << 20).Work
+	_, err := decode(nested(maxElements+1), new(structpb.ListValue), memory)
+	assert.ErrorContains(t, err, "entries together")
+	taken, err := decode(nested(maxElements), new(structpb.ListValue), memory)
+	assert.NoError(t, err)
+	assert.Equal(t, taken, memory.UsedBytes())
+	_, err = decode(nested(maxElements), new(structpb.ListValue), memory)
+	assert.Equal(t, codes.ResourceExhausted, status.Code(err), "there is memory for only one")
 }

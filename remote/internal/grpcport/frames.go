@@ -139,7 +139,7 @@ func (r *reader) take(frame http2.Frame) error {
 // lock takes mu once there is room for what a frame may be answered with. A client that does not read is thus not read.
 func (r *reader) lock() {
 	r.mu.Lock()
-	for len(r.unsent.Bytes) >= 2*maxUnsentBytes && !r.closed {
+	for r.unsent.reaches(2*maxUnsentBytes) && !r.closed {
 		r.flush()
 		r.room.Wait()
 	}
@@ -185,6 +185,7 @@ func (r *reader) takeData(f *http2.DataFrame, open *call) error {
 	if padding := int(f.Length) - len(f.Data()); padding > 0 {
 		r.grant(open.id, padding)
 	}
+	r.memory.sending.Moved(len(f.Data()))
 	open.addInput(f.Data(), f.StreamEnded())
 	return nil
 }

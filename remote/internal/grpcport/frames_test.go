@@ -19,6 +19,8 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/wrapperspb"
+
+	"github.com/troupemq/troupe/messages/budget"
 )
 
 // These tests write HTTP/2's frames themselves, to do what gRPC's client does not.
@@ -171,7 +173,7 @@ func TestCallsThatCannotBeServedAreToldWhy(t *testing.T) {
 }
 
 func TestAClientThatBreaksTheProtocolIsToldAndDropped(t *testing.T) {
-	r := start(t, func(l *Limits) { l.LargeBytes = 1 })
+	r := start(t, func(l *Limits) { l.ConnectionLargeBytes = 1 })
 	for want, offend := range map[string]func(*script){
 		"stream 2 cannot begin": func(s *script) { s.begin(2, "/test/Hold") },
 		"stream 1 cannot begin": func(s *script) { s.begin(3, "/test/Hold"); s.begin(1, "/test/Hold") },
@@ -219,7 +221,7 @@ func FuzzConn(f *testing.F) {
 	f.Add(seed.Bytes())
 	f.Fuzz(func(t *testing.T, input []byte) {
 		var logged strings.Builder
-		server := New(DefaultLimits(), slog.New(slog.NewTextHandler(&logged, nil)), func(registrar grpc.ServiceRegistrar) {
+		server := New(DefaultLimits(), budget.New(0), slog.New(slog.NewTextHandler(&logged, nil)), func(registrar grpc.ServiceRegistrar) {
 			registrar.RegisterService(&grpc.ServiceDesc{ServiceName: "test", Streams: []grpc.StreamDesc{{StreamName: "Echo", Handler: echo, ClientStreams: true}}}, nil)
 		})
 		near, far := net.Pipe()
@@ -229,7 +231,6 @@ func FuzzConn(f *testing.F) {
 		near.Close()
 		server.Shutdown(context.Background())
 		assert.Empty(t, logged.String())
-		assert.Equal(t, DefaultLimits().CallBytes, server.memory.smallLeft.Load())
-		assert.True(t, server.memory.large.TryAcquire(DefaultLimits().LargeBytes))
+		assertAllReturned(t, server.budget)
 	})
 }

@@ -4,6 +4,8 @@ import (
 	"time"
 
 	"github.com/troupemq/troupe/messages"
+	"github.com/troupemq/troupe/messages/budget"
+	"github.com/troupemq/troupe/remote/internal/edge"
 )
 
 const (
@@ -20,11 +22,13 @@ type Limits struct {
 	// HeaderBytes and RequestBytes bound one call's metadata, and each message that it sends.
 	HeaderBytes  uint32
 	RequestBytes int64
-	// Open calls have this much memory, for each connection and in all. A call counts as
-	// callBytes and its request, up to windowBytes of that. One that does not fit is refused.
-	ConnectionCallBytes, CallBytes int64
-	// Requests above windowBytes share this much. One that does not fit waits, unread.
-	ConnectionLargeBytes, LargeBytes int64
+	// A connection's open calls have this much memory. A call counts as callBytes
+	// and its request, up to windowBytes of that. One that does not fit is refused.
+	ConnectionCallBytes int64
+	// A connection's requests above windowBytes share this much. One that does not fit waits, unread.
+	ConnectionLargeBytes int64
+	// RoomWait is how long it then waits for the node's memory.
+	RoomWait time.Duration
 	// Arrival is how long a request may take to arrive.
 	Arrival time.Duration
 }
@@ -34,16 +38,15 @@ func DefaultLimits() Limits {
 	return Limits{
 		Streams:     4096,
 		HeaderBytes: 8 << 10, RequestBytes: messages.MaxSendBytes + 1<<20,
-		ConnectionCallBytes: 96 << 20, CallBytes: 512 << 20,
-		ConnectionLargeBytes: 32 << 20, LargeBytes: 128 << 20,
+		ConnectionCallBytes:  96 << 20,
+		ConnectionLargeBytes: 32 << 20, RoomWait: edge.RoomWait,
 		Arrival: 30 * time.Second,
 	}
 }
 
-// Within lowers the limits on memory for a node that has little. A large request is held about three times over, as it is decoded and stored.
-func (l Limits) Within(memoryBytes int64) Limits {
-	l.CallBytes = min(l.CallBytes, memoryBytes/4)
-	l.ConnectionCallBytes = min(l.ConnectionCallBytes, l.CallBytes/2)
-	l.LargeBytes = min(l.LargeBytes, max(memoryBytes/16, l.RequestBytes))
+// within lowers a connection's limits for a node that has little memory.
+func (l Limits) within(memory *budget.Budget) Limits {
+	l.ConnectionCallBytes = min(l.ConnectionCallBytes, memory.Calls.LimitBytes()/2)
+	l.ConnectionLargeBytes = min(l.ConnectionLargeBytes, max(memory.Arriving.LimitBytes()/4, l.RequestBytes))
 	return l
 }

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/net/http2/hpack"
 	"google.golang.org/grpc/status"
 
+	"github.com/troupemq/troupe/messages/budget"
 	"github.com/troupemq/troupe/messages/buffer"
 )
 
@@ -46,16 +47,39 @@ type output struct {
 	window, streamWindow int64
 }
 
-type unsent struct{ buffer.Buffer }
+// unsent is frames that wait to be written. Its buffer counts against the budget.
+type unsent struct {
+	buffer.Buffer
+	memory *budget.Share
+	closed bool
+}
 
 func (u *unsent) Write(frame []byte) (int, error) {
-	u.Grow(len(frame))
+	if u.closed {
+		return len(frame), nil
+	}
+	if before := cap(u.Bytes); u.Room() < len(frame) {
+		u.Grow(len(frame))
+		u.memory.Add(int64(cap(u.Bytes) - before))
+	}
 	u.Bytes = append(u.Bytes, frame...)
 	return len(frame), nil
 }
 
+// reaches reports whether so many bytes wait, or far fewer while the node has no memory for replies.
+func (u *unsent) reaches(bytes int) bool {
+	return len(u.Bytes) >= bytes || len(u.Bytes) >= frameBytes && !u.memory.HasRoom()
+}
+
+func (u *unsent) close() {
+	u.memory.Return(int64(cap(u.Bytes)))
+	u.Release()
+	u.closed = true
+}
+
 // openOutput begins with the server's settings.
 func (c *conn) openOutput() {
+	c.unsent.memory = c.server.budget.Replies
 	c.framer, c.encoder = http2.NewFramer(&c.unsent, nil), hpack.NewEncoder(&c.block)
 	c.wake, c.room.L = make(chan struct{}, 1), &c.mu
 	c.window, c.streamWindow = firstWindowBytes, firstWindowBytes
@@ -85,13 +109,17 @@ func (c *conn) writeAll() {
 		if len(frames.Bytes) == 0 {
 			continue
 		}
-		if _, err := c.socket.Write(frames.Bytes); err != nil {
+		c.memory.reading.Begin()
+		_, err := c.socket.Write(frames.Bytes)
+		c.memory.reading.End()
+		c.server.budget.Replies.Return(int64(cap(frames.Bytes)))
+		frames.Release()
+		if err != nil {
 			c.mu.Lock()
 			c.hangUp()
 			c.mu.Unlock()
 			return
 		}
-		frames.Release()
 	}
 }
 
@@ -99,8 +127,8 @@ func (c *conn) writeAll() {
 func (c *conn) takeUnsent() (frames buffer.Buffer, last bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	frames, c.unsent = c.unsent.Buffer, unsent{}
-	if len(frames.Bytes) >= maxUnsentBytes {
+	frames, c.unsent.Buffer = c.unsent.Buffer, buffer.Buffer{}
+	if len(frames.Bytes) >= frameBytes {
 		c.room.Broadcast()
 	}
 	if !c.closed {

@@ -42,14 +42,16 @@ func (c *call) RecvMsg(request any) error {
 	c.conn.mu.Lock()
 	encoded, large, err := c.readRequest()
 	c.conn.mu.Unlock()
+	var decoded int64
 	if err == nil {
-		err = decode(encoded.Bytes[prefixBytes:], request.(proto.Message))
+		decoded, err = decode(encoded.Bytes[prefixBytes:], request.(proto.Message), c.conn.server.budget.Work)
 		encoded.Release()
 	}
 	if c.method.streams { // this may outlast the handler, so it keeps no memory
-		c.conn.release(share{large: large})
+		c.conn.release(held{large: large, decoded: decoded})
 	} else {
 		c.held.large += large
+		c.held.decoded += decoded
 	}
 	if err != nil && !errors.Is(err, io.EOF) {
 		c.conn.mu.Lock()
@@ -70,6 +72,8 @@ func (c *call) readRequest() (request buffer.Buffer, large int64, err error) {
 			return request, 0, err
 		}
 		large = int64(size)
+		c.conn.memory.sending.enter()
+		defer c.conn.memory.sending.leave()
 	}
 	if !c.awaitInput(size) {
 		return request, large, c.shortfall()
@@ -138,9 +142,12 @@ func (c *call) makeRoom(size int) error {
 	c.conn.mu.Lock()
 	if c.failure != nil {
 		if taken {
-			c.conn.release(share{large: int64(size)})
+			c.conn.release(held{large: int64(size)})
 		}
 		return c.failure
+	}
+	if !taken {
+		return noRoomIn(c.conn.server.budget.Arriving)
 	}
 	room = append(room, c.input.Bytes...)
 	c.input.Release()

@@ -2,7 +2,7 @@
 // what their calls hold in memory, and shuts down without waiting for the idle ones.
 // It opens no socket, and knows no service.
 //
-//	server := grpcport.New(grpcport.DefaultLimits(), log, service.Register, "x-client-id")
+//	server := grpcport.New(grpcport.DefaultLimits(), memory, log, service.Register, "x-client-id")
 //	server.ServeConn(conn, conn.RemoteAddr())
 //	server.Shutdown(ctx)
 //
@@ -24,6 +24,7 @@ import (
 
 	"google.golang.org/grpc"
 
+	"github.com/troupemq/troupe/messages/budget"
 	"github.com/troupemq/troupe/messages/rpc"
 )
 
@@ -41,7 +42,7 @@ type Server struct {
 	// methods are by path, and headerNames are those that handlers may read.
 	methods     map[string]*method
 	headerNames []string
-	memory      *budget
+	budget      *budget.Budget
 	// working counts the calls that have their one request, and no result yet.
 	working atomic.Int64
 
@@ -60,25 +61,27 @@ type method struct {
 	path string
 	// streams: it takes any number of requests. Any other takes one, and its replies leave together.
 	streams bool
-	handle  func(*call) error
+	// paced: its handler writes many replies to one request, and has taken the memory for them.
+	paced  bool
+	handle func(*call) error
 }
 
 // New starts a server with the services that register gives it. Their handlers find the named headers with OriginOf.
-func New(limits Limits, log *slog.Logger, register func(grpc.ServiceRegistrar), headerNames ...string) *Server {
-	s := &Server{limits: limits, log: log, methods: map[string]*method{}, headerNames: headerNames,
-		memory: newBudget(limits.CallBytes, limits.LargeBytes), toIdleWorker: make(chan *call), conns: map[*conn]struct{}{}}
+func New(limits Limits, memory *budget.Budget, log *slog.Logger, register func(grpc.ServiceRegistrar), headerNames ...string) *Server {
+	s := &Server{limits: limits.within(memory), log: log, methods: map[string]*method{}, headerNames: headerNames,
+		budget: memory, toIdleWorker: make(chan *call), conns: map[*conn]struct{}{}}
 	register(s)
 	return s
 }
 
 // RegisterService makes the server a grpc.ServiceRegistrar, for New.
 func (s *Server) RegisterService(service *grpc.ServiceDesc, implementation any) {
-	add := func(name string, streams bool, handle func(*call) error) {
+	add := func(name string, streams, paced bool, handle func(*call) error) {
 		path := "/" + service.ServiceName + "/" + name
-		s.methods[path] = &method{path, streams, handle}
+		s.methods[path] = &method{path, streams, paced, handle}
 	}
 	for _, unary := range service.Methods {
-		add(unary.MethodName, false, func(c *call) error {
+		add(unary.MethodName, false, false, func(c *call) error {
 			reply, err := unary.Handler(implementation, c.Context(), c.RecvMsg, nil)
 			if err != nil {
 				return err
@@ -87,7 +90,7 @@ func (s *Server) RegisterService(service *grpc.ServiceDesc, implementation any) 
 		})
 	}
 	for _, stream := range service.Streams {
-		add(stream.StreamName, stream.ClientStreams, func(c *call) error { return stream.Handler(implementation, c) })
+		add(stream.StreamName, stream.ClientStreams, !stream.ClientStreams, func(c *call) error { return stream.Handler(implementation, c) })
 	}
 }
 

@@ -18,6 +18,8 @@ import (
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/wrapperspb"
+
+	"github.com/troupemq/troupe/messages/budget"
 )
 
 const patience = 10 * time.Second
@@ -39,7 +41,7 @@ func start(t *testing.T, change func(*Limits)) *rig {
 	limits := DefaultLimits()
 	change(&limits)
 	r := &rig{t: t, arrived: make(chan int, 10), release: make(chan struct{}, 10)}
-	r.Server = New(limits, slog.New(slog.DiscardHandler), func(registrar grpc.ServiceRegistrar) {
+	r.Server = New(limits, budget.New(256<<20), slog.New(slog.DiscardHandler), func(registrar grpc.ServiceRegistrar) {
 		registrar.RegisterService(&grpc.ServiceDesc{
 			ServiceName: "test",
 			Methods:     []grpc.MethodDesc{{MethodName: "Hold", Handler: r.hold}},
@@ -61,10 +63,21 @@ func start(t *testing.T, change func(*Limits)) *rig {
 	t.Cleanup(func() {
 		listener.Close()
 		r.Shutdown(t.Context()) // which has ended
-		assert.Equal(t, limits.CallBytes, r.memory.smallLeft.Load(), "all memory has come back")
-		assert.True(t, r.memory.large.TryAcquire(limits.LargeBytes), "all memory has come back")
+		assertAllReturned(t, r.budget)
 	})
 	return r
+}
+
+func assertAllReturned(t *testing.T, memory *budget.Budget) {
+	for _, share := range memory.Shares() {
+		assert.Zero(t, share.UsedBytes(), "the memory for %s has not come back", share.Name())
+	}
+}
+
+// leave has others take all of a share but so many bytes, until the test ends.
+func (r *rig) leave(share *budget.Share, bytes int64) {
+	share.Add(share.LimitBytes() - bytes)
+	r.t.Cleanup(func() { share.Return(share.LimitBytes() - bytes) })
 }
 
 func (r *rig) hold(_ any, ctx context.Context, decode func(any) error, _ grpc.UnaryServerInterceptor) (any, error) {
@@ -127,7 +140,9 @@ func receive[T any](t *testing.T, from <-chan T) (none T) {
 
 func TestLargeRequestsWaitTheirTurnAndSmallOnesPass(t *testing.T) {
 	const large = 1 << 20
-	r := start(t, func(l *Limits) { l.LargeBytes = large + large/2 })
+	r := start(t, func(l *Limits) { l.RoomWait = time.Hour })
+	arriving := r.budget.Arriving
+	r.leave(arriving, arriving.LimitBytes()-arriving.MostBytes()+3*large)
 	conn, other := r.dial(), r.dial()
 	ctx, endFirst := context.WithCancel(t.Context())
 	defer endFirst()
@@ -135,7 +150,7 @@ func TestLargeRequestsWaitTheirTurnAndSmallOnesPass(t *testing.T) {
 	require.Equal(t, large, receive(t, r.arrived))
 
 	invoke(t.Context(), other, large+1)
-	require.Eventually(t, func() bool { return !r.memory.large.TryAcquire(0) }, patience, time.Millisecond, "the second one waits")
+	require.Eventually(t, func() bool { return arriving.Refusals() > 0 }, patience, time.Millisecond, "the second one waits")
 	invoke(t.Context(), other, 10)
 	require.Equal(t, 10, receive(t, r.arrived))
 	endFirst()
@@ -143,7 +158,8 @@ func TestLargeRequestsWaitTheirTurnAndSmallOnesPass(t *testing.T) {
 }
 
 func TestOneConnectionCannotTakeAllTheRoomForCalls(t *testing.T) {
-	r := start(t, func(l *Limits) { l.ConnectionCallBytes, l.CallBytes = callBytes+100, 2*callBytes+200 })
+	r := start(t, func(l *Limits) { l.ConnectionCallBytes = callBytes + 100 })
+	r.leave(r.budget.Calls, 2*callBytes+200)
 	for range 2 {
 		conn := r.dial()
 		invoke(t.Context(), conn, 10)
@@ -208,11 +224,12 @@ func TestShutdownAnswersCallsInFlightAndWaitsForNoIdlePeer(t *testing.T) {
 }
 
 func TestASmallNodeKeepsLessForCallsAndStillTakesTheLargestRequest(t *testing.T) {
-	assert.Equal(t, DefaultLimits(), DefaultLimits().Within(2<<30))
-	small := DefaultLimits().Within(192 << 20)
-	assert.EqualValues(t, 48<<20, small.CallBytes)
-	assert.Less(t, small.ConnectionCallBytes, small.CallBytes)
-	assert.Equal(t, small.RequestBytes, small.LargeBytes)
+	assert.Equal(t, DefaultLimits(), DefaultLimits().within(budget.New(2<<30)))
+	memory := budget.New(192 << 20)
+	small := DefaultLimits().within(memory)
+	assert.Less(t, small.ConnectionCallBytes, memory.Calls.LimitBytes())
+	assert.Equal(t, small.RequestBytes, small.ConnectionLargeBytes)
+	assert.True(t, memory.Arriving.TryTake(largeCost(small.RequestBytes)))
 }
 
 func TestCallsPastAConnectionsLimitWaitTheirTurn(t *testing.T) {

@@ -16,6 +16,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/troupemq/troupe/messages"
+	"github.com/troupemq/troupe/messages/budget"
 )
 
 const (
@@ -30,15 +31,16 @@ const (
 type asker = func(context.Context, proto.Message) (proto.Message, error)
 
 // Handler serves the metrics. broker or registry may be nil.
-func Handler(broker, registry asker, actors func() *messages.Actors) http.Handler {
+func Handler(broker, registry asker, actors func() *messages.Actors, memory *budget.Budget) http.Handler {
 	gatherer := prometheus.NewRegistry()
-	gatherer.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}), &node{broker, registry, actors})
+	gatherer.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}), &node{broker, registry, actors, memory})
 	return promhttp.HandlerFor(gatherer, promhttp.HandlerOpts{MaxRequestsInFlight: maxScrapes, ErrorHandling: promhttp.ContinueOnError})
 }
 
 type node struct {
 	broker, registry asker
 	listActors       func() *messages.Actors
+	memory           *budget.Budget
 }
 
 // Describe says nothing, which lets the series come and go.
@@ -49,6 +51,7 @@ func (n *node) Collect(out chan<- prometheus.Metric) {
 	defer cancel()
 	s := &scrape{node: n, ctx: ctx, out: out}
 	s.actors(n.listActors())
+	s.shares()
 	ask(s, n.registry, &messages.GetCluster{}, s.cluster)
 	ask(s, n.broker, &messages.GetRuntime{}, s.runtime)
 	ask(s, n.broker, &messages.GetMeters{MaxRows: maxLabelled}, s.meters)
@@ -116,6 +119,14 @@ func (s *scrape) actors(tree *messages.Actors) {
 			s.counter("actor_restarts", "Restarts of actors.", row.Restarts, "kind", row.Kind)
 		}
 		seen[row.Kind] = true
+	}
+}
+
+func (s *scrape) shares() {
+	for _, share := range s.memory.Shares() {
+		s.gauge("memory_used_bytes", "Memory that peers make the node hold.", float64(share.UsedBytes()), "share", share.Name())
+		s.gauge("memory_limit_bytes", "The most that a share of the memory budget can have.", float64(share.LimitBytes()), "share", share.Name())
+		s.counter("memory_refusals", "Times that a share of the memory budget had no room.", int64(share.Refusals()), "share", share.Name())
 	}
 }
 

@@ -186,6 +186,7 @@ func (s *Session) exchange(ctx context.Context, caller Caller, to *leader, reque
 		}
 	}
 	s.abandon(c, func(answer proto.Message) {
+		messages.LeaseOf(answer).Release()
 		if popped, ok := c.amend.Apply(answer).(*messages.Popped); ok {
 			s.GiveBack(caller, to.group, request.(*messages.Pop), popped)
 		}

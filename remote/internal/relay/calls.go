@@ -115,6 +115,7 @@ func (s *Session) complete(id uint32, answer proto.Message) {
 	pending, found := s.calls.Remove(id)
 	if !found {
 		s.mu.Unlock()
+		messages.LeaseOf(answer).Release()
 		return
 	}
 	late, closed := pending.State.late, s.closed

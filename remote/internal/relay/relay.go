@@ -23,6 +23,7 @@ import (
 	"github.com/asynkron/protoactor-go/actor"
 
 	"github.com/troupemq/troupe/messages"
+	"github.com/troupemq/troupe/messages/budget"
 	"github.com/troupemq/troupe/remote/internal/access"
 	"github.com/troupemq/troupe/remote/internal/edge"
 )
@@ -54,7 +55,9 @@ type Config struct {
 	Dial func(address string) (direct, relayed *actor.PID)
 	// Guard is nil with access control off.
 	Guard *access.Guard
-	Log   *slog.Logger
+	// Budget is the node's. If it is nil, memory is plenty.
+	Budget *budget.Budget
+	Log    *slog.Logger
 }
 
 // Relay is one node's way to all brokers. Until SetRouteWatcher it knows only its own.
@@ -83,7 +86,7 @@ type Relay struct {
 func New(config Config) *Relay {
 	config.Log = cmp.Or(config.Log, slog.Default())
 	limits := edge.CreditLimits{SendBytes: SessionSendBytes, ServerSendBytes: SendBytes, ReservedSendBytes: SessionSendBytes, SendWait: 2 * time.Second}
-	r := &Relay{config: config, credits: edge.NewCredits(limits), sessions: map[*Session]struct{}{}}
+	r := &Relay{config: config, credits: edge.NewCredits(limits).Within(cmp.Or(config.Budget, budget.New(0))), sessions: map[*Session]struct{}{}}
 	r.closing, r.cancel = context.WithCancel(context.Background())
 	r.draining, r.drain = context.WithCancel(r.closing)
 	r.brokers, r.topics, r.outages = newBrokers(r), newTopics(r), newOutages(r)

@@ -53,8 +53,12 @@ func (c *connection) dispatch(row translate.Row) *messages.Error {
 		c.reply(r.Origin, c.Codes.Encode(&state.Call, answer))
 		return nil
 	}
+	bytes := max(int64(r.FrameBytes), c.endDecoding())
+	if refusal := edge.TakeForCall(c.Budget, kind, bytes); refusal != nil {
+		return refusal
+	}
 	c.handling = nil // from here the table of calls answers for it
-	c.ask(grant, asked, pendingCall{Kind: kind, Bytes: int64(r.FrameBytes), Deadline: c.now.Add(wait), State: state})
+	c.ask(grant, asked, pendingCall{Kind: kind, Bytes: bytes, Deadline: c.now.Add(wait), State: state})
 	return nil
 }
 
@@ -72,6 +76,7 @@ func (c *connection) ask(grant edge.Grant, request proto.Message, pending pendin
 
 // complete replies to the frames of a call, unless it has been answered already.
 func (c *connection) complete(id uint32, answer proto.Message) {
+	defer messages.LeaseOf(answer).Release()
 	if c.forwarder != nil && !c.forwarder.Answered(id, answer) {
 		return
 	}
@@ -85,15 +90,27 @@ func (c *connection) complete(id uint32, answer proto.Message) {
 		c.answerSends(state.sends, state.amend.Apply(answer))
 		return
 	}
+	edge.ReturnForCall(c.Budget, pending.Kind, pending.Bytes)
 	c.handling = &state.Origin
 	answer = state.amend.Apply(answer)
 	if failure, ok := answer.(*messages.Error); ok {
 		c.refuse(state.Origin, failure)
 	} else if !state.OneWay {
-		state.Congested = c.outbox.backlog.Congested(0)
-		c.reply(state.Origin, c.Codes.Encode(&state.Call, answer))
+		c.passOn(&state.Call, answer)
 	}
 	c.handling = nil
+}
+
+// passOn replies with an answer, if there is memory for that. A pull for which there is none is told to ask again.
+func (c *connection) passOn(to *translate.Call, answer proto.Message) {
+	lease, reserved := edge.ReserveReply(c.Budget.Replies, answer, jsonGrowth)
+	defer lease.Release()
+	if _, pulled := answer.(*messages.Pulled); !pulled && !reserved {
+		c.refuse(to.Origin, edge.Busy(c.Budget.Replies))
+		return
+	}
+	to.Congested = !reserved || c.outbox.backlog.Congested(0)
+	c.reply(to.Origin, c.Codes.Encode(to, answer))
 }
 
 func (c *connection) expireCalls() {
@@ -120,9 +137,7 @@ func (c *connection) enqueue(head []byte, rep translate.Reply) {
 		c.outbox.add(head, rep.Body, rep.Buffer)
 		return
 	}
-	if err := c.socket.Close(); err == nil {
-		c.logClosing(errors.New("the peer does not read its replies"))
-	}
+	c.evict(errors.New("the peer does not read its replies"))
 }
 
 // leastSendBytes is the credit that the smallest Send takes, for its bookkeeping.

@@ -1,6 +1,7 @@
 package remoting
 
 import (
+	"context"
 	"errors"
 	"net"
 	"net/netip"
@@ -11,7 +12,6 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/troupemq/troupe/messages"
-	"github.com/troupemq/troupe/messages/buffer"
 	"github.com/troupemq/troupe/remote/internal/access"
 	"github.com/troupemq/troupe/remote/internal/edge"
 	"github.com/troupemq/troupe/remote/internal/remoting/translate"
@@ -53,7 +53,7 @@ type connection struct {
 	ctx actor.Context
 	now time.Time
 
-	chunk      buffer.Buffer
+	chunk      chunk
 	unread     []byte // the frames left in chunk
 	request    translate.Request
 	parsed     bool // request is parsed and waits its turn
@@ -61,6 +61,8 @@ type connection struct {
 	peerLeft   bool
 	// handling is the frame that a panic now would leave unanswered.
 	handling *translate.Origin
+	// decodingBytes have been taken from the budget to decode that frame.
+	decodingBytes int64
 
 	calls  edge.Calls[*call]
 	pushes edge.Calls[pendingPush]
@@ -86,7 +88,7 @@ func newConnection(g *Gateway, socket net.Conn) *connection {
 	if addr, ok := socket.RemoteAddr().(*net.TCPAddr); ok {
 		c.peer = netip.AddrPortFrom(addr.AddrPort().Addr().Unmap(), addr.AddrPort().Port())
 	}
-	c.request.Peer = c.peer
+	c.request.Peer, c.request.Reserve = c.peer, c.reserveDecoding
 	if g.OpenForwarder != nil {
 		c.forwarder = g.OpenForwarder(c.peer)
 	}
@@ -94,11 +96,21 @@ func newConnection(g *Gateway, socket net.Conn) *connection {
 		c.signing.session = g.Guard.NewSession(c.peer.Addr())
 		c.signing.Caller = c.signing.session.Anonymous()
 	}
-	c.reader = reader{socket: socket, idle: g.Limits.Idle, chunks: make(chan buffer.Buffer, 1), wake: c.wake, stopped: c.stopped}
-	c.outbox = outbox{socket: socket, idle: g.Limits.Idle, wake: c.wake}
-	c.outbox.backlog = edge.Backlog{Limits: g.Limits.BacklogLimits, Server: &g.replyBytes}
+	c.reader = reader{socket: socket, idle: g.Limits.Idle, roomWait: g.Limits.RoomWait, chunks: make(chan chunk, 1), wake: c.wake, stopped: c.stopped,
+		memory: g.Budget.Arriving, stall: edge.NewStallWatch(c.evict, g.Budget.Arriving)}
+	c.reader.running, c.reader.cancel = context.WithCancel(context.Background())
+	// A peer that does not read is not read either, so it may keep frames from being handled too.
+	c.outbox = outbox{socket: socket, idle: g.Limits.Idle, wake: c.wake, stall: edge.NewStallWatch(c.evict, g.Budget.Replies, g.Budget.Arriving)}
+	c.outbox.backlog = edge.Backlog{Limits: g.Limits.BacklogLimits, Memory: g.Budget.Replies}
 	c.credit = g.credits.Open(c.wake)
 	return c
+}
+
+// evict closes the socket of a peer that has stalled. Any goroutine may call it.
+func (c *connection) evict(reason error) {
+	if err := c.socket.Close(); err == nil {
+		c.logClosing(reason)
+	}
 }
 
 // wake may be called from any goroutine.
@@ -115,6 +127,7 @@ func (c *connection) Receive(ctx actor.Context) {
 		} else if ctx.Sender().GetId() != ctx.Self().Id {
 			c.answer(ctx.Sender(), c.offline())
 		}
+		messages.LeaseOf(ctx.Message()).Release()
 		return
 	}
 	c.ctx, c.now = ctx, time.Now()
@@ -176,13 +189,21 @@ func (c *connection) resume() {
 		c.handling = nil
 		c.refuse(*from, messages.Errorf(messages.Error_UNCERTAIN, "the connection failed while it handled this request"))
 	}
+	c.endDecoding()
 	c.calls.Hasten(c.now.Add(restartGrace))
 	c.timerDue = time.Time{}
 }
 
 // handleFrames hands on the frames that have arrived, as far as the limits allow.
 func (c *connection) handleFrames() {
-	for c.hasRoom() && c.nextFrame() && c.authenticate() {
+	for c.hasRoom() && c.nextFrame() {
+		if c.chunk.cutShort {
+			c.refuseCutFrame()
+			continue
+		}
+		if !c.authenticate() {
+			break
+		}
 		if waits := c.handleFrame(); waits {
 			break
 		}
@@ -216,11 +237,16 @@ func (c *connection) handleFrame() (waits bool) {
 		}
 	}
 	c.handling = nil
+	c.endDecoding()
 	return false
 }
 
+// hasRoom reports whether to go on reading. Where memory is short, a peer with requests under way waits for their answers.
 func (c *connection) hasRoom() bool {
-	return !c.outbox.backlog.Paused() && !c.calls.Full(edge.Plain, c.Limits.Requests, c.Limits.RequestBytes)
+	if c.outbox.backlog.Paused() || c.calls.Full(edge.Plain, c.Limits.Requests, c.Limits.RequestBytes) {
+		return false
+	}
+	return c.calls.Count(edge.Plain) == 0 || c.Budget.Work.HasSpareRoom()
 }
 
 // nextFrame reports whether c.request holds a frame to handle.
@@ -246,12 +272,12 @@ func (c *connection) nextChunk() bool {
 	if c.chunk.Bytes != nil {
 		c.dispatchSends()
 		c.request.Forget()
-		c.chunk.Release()
+		c.reader.release(&c.chunk.Buffer)
 		c.unread = nil
 	}
 	select {
-	case chunk, open := <-c.reader.chunks:
-		c.chunk, c.unread, c.inputEnded = chunk, chunk.Bytes, !open
+	case next, open := <-c.reader.chunks:
+		c.chunk, c.unread, c.inputEnded = next, next.Bytes, !open
 		return open
 	default:
 		return false
@@ -297,6 +323,8 @@ func (c *connection) releaseAll() {
 	c.finished.Store(true)
 	c.closeForwarder()
 	c.credit.Close()
+	c.endDecoding()
+	c.dropCalls()
 	c.outbox.flush()
 	if c.timer != nil {
 		c.timer.Stop()

@@ -229,7 +229,7 @@ func TestAPeerThatDoesNotReadCostsBoundedMemory(t *testing.T) {
 	}
 	// Its refusal comes after those. An actor.Touch would be answered twice, which a future cannot take.
 	require.NoError(t, g.system.Root.RequestFuture(held[0].sender, &messages.Done{}, patience).Wait())
-	require.Less(t, g.gateway.replyBytes.Load(), int64(capBytes+2*replyBytes))
+	require.Less(t, g.gateway.Budget.Replies.UsedBytes(), int64(capBytes+2*replyBytes))
 	g.dial().barrier()
 
 	codes := map[int32]int{}
@@ -253,7 +253,7 @@ func TestAPeerThatDoesNotReadIsNotReadAndIsClosedInTheEnd(t *testing.T) {
 	require.NoError(t, c.SetWriteDeadline(time.Now().Add(patience)))
 	burst := bytes.Repeat(frame{Code: 9999}.bytes(), 1000)
 	for {
-		require.Less(t, g.gateway.replyBytes.Load(), int64(2*pauseBytes))
+		require.Less(t, g.gateway.Budget.Replies.UsedBytes(), int64(2*pauseBytes))
 		if _, err := c.Write(burst); err != nil {
 			require.NotContains(t, err.Error(), "timeout")
 			return

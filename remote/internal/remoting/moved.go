@@ -8,6 +8,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/troupemq/troupe/messages"
+	"github.com/troupemq/troupe/remote/internal/edge"
 	"github.com/troupemq/troupe/remote/internal/remoting/translate"
 )
 
@@ -110,7 +111,7 @@ func (c *connection) helpMovedProducer(send *translate.Send) {
 	client := &messages.Client{Id: clientID, Address: c.peer.String(), Language: c.request.Language.String(), Version: c.request.Version}
 	c.arrival.producer = &messages.Heartbeat{Client: client, ProducerGroups: groups}
 	beat := proto.CloneOf(c.arrival.producer)
-	if grant, refusal := c.authorize(beat); refusal == nil {
+	if grant, refusal := c.authorize(beat); refusal == nil && edge.TakeForCall(c.Budget, edge.Plain, 0) == nil {
 		unheard := &call{Call: translate.Call{Origin: translate.Origin{OneWay: true}, Asked: beat}}
 		c.ask(grant, beat, pendingCall{Deadline: c.now.Add(c.Limits.Answer), State: unheard})
 	}

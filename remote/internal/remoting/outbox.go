@@ -24,6 +24,7 @@ type outbox struct {
 	idle    time.Duration
 	backlog edge.Backlog // what has been added and not yet written
 	wake    func()       // called when the backlog no longer pauses the reading
+	stall   *edge.StallWatch
 
 	mu      sync.Mutex
 	queued  batch
@@ -42,13 +43,16 @@ type batch struct {
 	copies   []buffer.Buffer // behind the segments that are copies
 	bodies   []buffer.Buffer // behind the others, where those are pooled
 	sealed   int             // how much of the last copy is in segments
-	bytes    int64
+	bytes    int64           // with the unused room of the bodies
 }
 
 // add queues a copy of head and then body, which must not change. It takes over
 // the buffer behind the body, if there is one, and releases it once that is written.
 func (o *outbox) add(head, body []byte, behind buffer.Buffer) {
 	size := int64(len(head) + len(body))
+	if len(body) >= borrowBytes {
+		size = int64(len(head) + max(len(body), cap(behind.Bytes)))
+	}
 	o.backlog.Add(size)
 	o.mu.Lock()
 	defer o.mu.Unlock()
@@ -121,13 +125,14 @@ func (o *outbox) isHeld() bool {
 func (o *outbox) finish() {
 	o.writer.Wait()
 	o.writeAll()
+	o.stall.Close()
 }
 
 func (o *outbox) writeAll() {
 	for o.take() {
 		// After a failure replies are dropped, but the socket stays open for the
 		// reader: requests that the peer sent before it left may still be in it.
-		o.broken = o.broken || o.write(o.taken.segments) != nil
+		o.broken = o.broken || o.writeWatched(o.taken.segments) != nil
 		written := o.taken.bytes
 		o.taken.reset()
 		if resumed := o.backlog.Remove(written); resumed {
@@ -143,6 +148,21 @@ func (o *outbox) take() bool {
 	o.queued, o.taken = o.taken, o.queued
 	o.writing = o.taken.bytes > 0
 	return o.writing
+}
+
+// writeWatched writes in pieces, so that the watch can tell a slow peer from one that has stopped.
+func (o *outbox) writeWatched(segments net.Buffers) error {
+	for len(segments) > 0 {
+		var piece net.Buffers
+		piece, segments = edge.CutPiece(segments)
+		o.stall.Begin()
+		err := o.write(piece)
+		o.stall.End()
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (o *outbox) write(segments net.Buffers) error {

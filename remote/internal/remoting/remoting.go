@@ -1,12 +1,13 @@
 // Package remoting serves RocketMQ's clients on their sockets. Each request frame becomes one
 // actor message and each answer a frame, by the tables of package translate, which is where
-// a new request code goes. Its limits are kept by package edge.
+// a new request code goes. Its limits are kept by package edge, within the node's memory budget.
 //
 // A socket has a reader goroutine, which cuts what arrives into chunks of whole
 // frames; a connection actor, which hands them on; and an outbox, which writes.
 package remoting
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"net"
@@ -15,6 +16,7 @@ import (
 
 	"github.com/asynkron/protoactor-go/actor"
 
+	"github.com/troupemq/troupe/messages/budget"
 	"github.com/troupemq/troupe/remote/internal/access"
 	"github.com/troupemq/troupe/remote/internal/edge"
 	"github.com/troupemq/troupe/remote/internal/remoting/translate"
@@ -34,6 +36,8 @@ type Config struct {
 	// Guard is nil with access control off.
 	Guard  *access.Guard
 	Limits Limits
+	// Budget is the node's. If it is nil, memory is plenty.
+	Budget *budget.Budget
 	Log    *slog.Logger
 }
 
@@ -52,6 +56,8 @@ type Limits struct {
 	Answer time.Duration
 	// Idle is how long a peer may send nothing, or read nothing that waits for it.
 	Idle time.Duration
+	// RoomWait is how long a frame waits for memory to arrive in.
+	RoomWait time.Duration
 }
 
 // DefaultLimits are the limits of a node.
@@ -64,10 +70,9 @@ func DefaultLimits() Limits {
 			SendWait:          2 * time.Second,
 		},
 		BacklogLimits: edge.BacklogLimits{
-			PauseReplyBytes:  8 << 20,
-			PullReplyBytes:   32 << 20,
-			CloseReplyBytes:  128 << 20,
-			ServerReplyBytes: 128 << 20,
+			PauseReplyBytes: 8 << 20,
+			PullReplyBytes:  32 << 20,
+			CloseReplyBytes: 128 << 20,
 		},
 		Requests:      1 << 17,
 		RequestBytes:  32 << 20,
@@ -76,21 +81,23 @@ func DefaultLimits() Limits {
 		Pushes:        1 << 14,
 		Answer:        10 * time.Second,
 		Idle:          120 * time.Second,
+		RoomWait:      edge.RoomWait,
 	}
 }
 
 // Gateway is what the connections of one server share.
 type Gateway struct {
 	Config
-	credits    *edge.Credits
-	replyBytes atomic.Int64
+	credits *edge.Credits
 	// connections counts those that are being served.
 	connections atomic.Int64
 }
 
 // New makes a gateway. It starts nothing.
 func New(cfg Config) *Gateway {
-	return &Gateway{Config: cfg, credits: edge.NewCredits(cfg.Limits.CreditLimits)}
+	cfg.Budget = cmp.Or(cfg.Budget, budget.New(0))
+	cfg.Limits.BacklogLimits = cfg.Limits.BacklogLimits.Within(cfg.Budget)
+	return &Gateway{Config: cfg, credits: edge.NewCredits(cfg.Limits.CreditLimits).Within(cfg.Budget)}
 }
 
 // HasClients reports whether any client is connected.
@@ -125,5 +132,6 @@ func (g *Gateway) Serve(drain, abort context.Context, socket net.Conn, first []b
 		c.logClosing(err)
 	}
 	<-c.stopped
+	c.reader.returnAll()
 	c.closeSocket()
 }

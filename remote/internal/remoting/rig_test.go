@@ -95,7 +95,9 @@ func newRig(t testing.TB, codes translate.Codes, tune ...func(*Config)) *rig {
 		g.listener.Close()
 		g.system.Shutdown()
 		require.Zero(t, g.gateway.credits.UsedBytes(), "send credit was not returned")
-		require.Zero(t, g.gateway.replyBytes.Load(), "reply bytes were not returned")
+		for _, share := range g.gateway.Budget.Shares() {
+			require.Zero(t, share.UsedBytes(), "the memory for %s was not returned", share.Name())
+		}
 	})
 	return g
 }

@@ -80,6 +80,16 @@ func Size(data []byte) (int, error) {
 
 func headerBytes(frame []byte) int { return int(be.Uint32(frame[4:]) & 0xFFFFFF) }
 
+// HeadBytes is where the body begins, in a frame whose Size is known.
+func HeadBytes(frame []byte) int { return prefixBytes + headerBytes(frame) }
+
+// WithoutBody makes a whole frame, in place, of the start of one that has all of its header.
+func WithoutBody(start []byte) []byte {
+	head := start[:HeadBytes(start)]
+	be.PutUint32(head, uint32(len(head)-4))
+	return head
+}
+
 // Parse reads the frame at the start of data and returns what follows it. It
 // undoes JSON escapes in place, so the same bytes cannot be parsed twice.
 func (f *Frame) Parse(data []byte) (rest []byte, err error) {

@@ -11,6 +11,7 @@ import (
 	"github.com/pierrec/lz4/v4"
 
 	"github.com/troupemq/troupe/messages"
+	"github.com/troupemq/troupe/remote/internal/edge"
 )
 
 // maxCheckedBytes bounds the work for one frame: what its bodies unpack to beyond this is taken on trust.
@@ -38,6 +39,7 @@ func checkBody(sysFlag int32, body []byte, maxBytes int64) (checked int64, err e
 	if sysFlag&messages.FlagCompressed == 0 || maxBytes <= 0 {
 		return 0, nil
 	}
+	defer edge.BeginUnpacking()()
 	checker := bodyCheckers.Get().(*bodyChecker)
 	defer bodyCheckers.Put(checker)
 	checker.source.Reset(body)

@@ -151,6 +151,9 @@ type batchAckJSON struct {
 	Bits      []byte `json:"b"`
 }
 
+// receiptBytes is what one bit of a batch becomes.
+const receiptBytes = 80
+
 func acknowledgeBatch(r *Request) *messages.SettleReceipts {
 	var body struct {
 		Acks []batchAckJSON `json:"acks"`
@@ -175,6 +178,7 @@ func acknowledgeBatch(r *Request) *messages.SettleReceipts {
 			}
 		}
 	}
+	r.reserve(int64(len(settle.Receipts)) * receiptBytes)
 	if len(settle.Receipts) > messages.MaxReceipts {
 		r.fail(messages.Error_BAD_REQUEST, "the batch acknowledges more than %d messages, which is the limit", messages.MaxReceipts)
 	}

@@ -83,6 +83,8 @@ const (
 	leaseMS = 120_000
 	// maxInflatedBytes bounds a compressed registration once it is unpacked.
 	maxInflatedBytes = 32 << 20
+	// inflatedTopicBytes is about what each of its topics takes once it is decoded.
+	inflatedTopicBytes = 512
 )
 
 func brokerNode(r *Request, id int64) *messages.BrokerNode {
@@ -122,17 +124,8 @@ func register(r *Request) *messages.Register {
 // after its length. What follows them is of no use here.
 func inflateTopics(r *Request) topicTableJSON {
 	out := topicTableJSON{Topics: map[string]rocketjson.Topic{}}
-	var data []byte
-	inflater, err := zlib.NewReader(bytes.NewReader(r.Body))
-	if err == nil {
-		data, err = io.ReadAll(io.LimitReader(inflater, maxInflatedBytes+1))
-	}
-	if err != nil {
-		r.fail(messages.Error_BAD_REQUEST, "the compressed body cannot be read: %v", err)
-		return out
-	}
-	if len(data) > maxInflatedBytes {
-		r.fail(messages.Error_BAD_REQUEST, "the compressed body holds more than %d bytes", maxInflatedBytes)
+	data := inflate(r)
+	if r.Err != nil {
 		return out
 	}
 	version, data, ok := wire.Cut32(data)
@@ -142,7 +135,7 @@ func inflateTopics(r *Request) topicTableJSON {
 	}
 	r.json(version, &out.Version)
 	count, data := binary.BigEndian.Uint32(data), data[4:]
-	for i := uint32(0); i < count && r.Err == nil; i++ {
+	for i := uint32(0); i < count && r.reserve(inflatedTopicBytes); i++ {
 		var line []byte
 		line, data, _ = wire.Cut32(data)
 		words := bytes.SplitN(line, []byte(" "), 6)
@@ -162,6 +155,28 @@ func inflateTopics(r *Request) topicTableJSON {
 		out.Topics[r.asText("topicName", words[0])] = topic
 	}
 	return out
+}
+
+// inflate unpacks the body twice: first only to learn how much memory that takes.
+func inflate(r *Request) []byte {
+	var size int64
+	inflater, err := zlib.NewReader(bytes.NewReader(r.Body))
+	if err == nil {
+		size, err = io.Copy(io.Discard, io.LimitReader(inflater, maxInflatedBytes+1))
+	}
+	if err != nil {
+		r.fail(messages.Error_BAD_REQUEST, "the compressed body cannot be read: %v", err)
+	}
+	if size > maxInflatedBytes {
+		r.fail(messages.Error_BAD_REQUEST, "the compressed body holds more than %d bytes", maxInflatedBytes)
+	}
+	if !r.reserve(2 * size) { // names and attributes are copied out of it
+		return nil
+	}
+	data := make([]byte, size)
+	inflater, _ = zlib.NewReader(bytes.NewReader(r.Body)) // neither can fail the second time
+	_, _ = io.ReadFull(inflater, data)
+	return data
 }
 
 func registeredReply(_ *Call, registered *messages.Registered) Reply {

@@ -52,7 +52,9 @@ type Request struct {
 	FrameBytes int
 	Peer       netip.AddrPort
 	Err        *messages.Error
-	names      map[string]string
+	// Reserve, if set, is asked for memory before a body is decoded into far more than its own size.
+	Reserve func(bytes int64) *messages.Error
+	names   map[string]string
 }
 
 // Read parses the first frame of data in place of the last one.
@@ -170,8 +172,26 @@ func (r *Request) asBool(name string, value []byte) bool {
 	return false
 }
 
+// reserve reports whether decoding may go on, and take so much more memory.
+func (r *Request) reserve(bytes int64) bool {
+	if r.Err == nil && r.Reserve != nil {
+		r.Err = r.Reserve(bytes)
+	}
+	return r.Err == nil
+}
+
+// jsonCost estimates from above what decoding takes. Text is copied a few times, and
+// the three bytes of an empty object in a list become two structs.
+func jsonCost(data []byte) int64 {
+	const copies, objectBytes, valueBytes = 3, 512, 48
+	return int64(copies*len(data) + objectBytes*bytes.Count(data, []byte("{")) + valueBytes*bytes.Count(data, []byte(",")))
+}
+
 // json decodes the body, or a part of it.
 func (r *Request) json(data []byte, into any) {
+	if !r.reserve(jsonCost(data)) {
+		return
+	}
 	if err := fastjson.Unmarshal(data, into); err != nil {
 		r.fail(messages.Error_BAD_REQUEST, "the body cannot be read: %.200v", err)
 	}

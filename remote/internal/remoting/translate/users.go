@@ -77,7 +77,7 @@ func putUser(operation messages.ChangeUser_Operation) func(*Request) *messages.C
 	return func(r *Request) *messages.ChangeUser {
 		change := &messages.ChangeUser{Operation: operation, Name: r.text("username")}
 		var user userJSON
-		if fastjson.Unmarshal(r.Body, &user) != nil { // its error could repeat the password
+		if r.reserve(jsonCost(r.Body)) && fastjson.Unmarshal(r.Body, &user) != nil { // its error could repeat the password
 			r.fail(messages.Error_BAD_REQUEST, "the body is not a user in JSON")
 		}
 		if user.Password == hiddenPassword {
