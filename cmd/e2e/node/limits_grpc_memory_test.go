@@ -38,6 +38,7 @@ type grpcConn struct {
 	conn         *grpc.ClientConn
 	ctx          context.Context
 	topic, group *v2.Resource
+	poll         time.Duration
 }
 
 func dialGRPC(t *testing.T, server *cappedServer, topic string, options ...grpc.DialOption) *grpcConn {
@@ -48,7 +49,7 @@ func dialGRPC(t *testing.T, server *cappedServer, topic string, options ...grpc.
 		cancel()
 		conn.Close()
 	})
-	return &grpcConn{v2.NewMessagingServiceClient(conn), conn, ctx, &v2.Resource{Name: topic}, &v2.Resource{Name: "billing"}}
+	return &grpcConn{v2.NewMessagingServiceClient(conn), conn, ctx, &v2.Resource{Name: topic}, &v2.Resource{Name: "billing"}, Timeout}
 }
 
 func (c *grpcConn) sendRequest(body []byte) *v2.SendMessageRequest {
@@ -64,7 +65,7 @@ func (c *grpcConn) beginReceive(most int32) (v2.MessagingService_ReceiveMessageC
 	return c.ReceiveMessage(c.ctx, &v2.ReceiveMessageRequest{
 		Group: c.group, MessageQueue: &v2.MessageQueue{Topic: c.topic, Id: -1, Broker: &v2.Broker{Name: BrokerName}}, BatchSize: most,
 		FilterExpression:  &v2.FilterExpression{Type: v2.FilterType_TAG, Expression: "*"},
-		InvisibleDuration: durationpb.New(time.Hour), LongPollingTimeout: durationpb.New(Timeout),
+		InvisibleDuration: durationpb.New(time.Hour), LongPollingTimeout: durationpb.New(c.poll),
 	})
 }
 

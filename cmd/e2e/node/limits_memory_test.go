@@ -46,7 +46,7 @@ type cappedServer struct {
 func newCapped(t *testing.T, mib int64) *cappedServer {
 	server := NewTroupe(t, t.TempDir())
 	// The kernel's limit is for what happens between two readings. It also counts pages that are never touched.
-	server.Under("sh", "-c", fmt.Sprintf(`ulimit -d %d && ulimit -s 256 && GOMEMLIMIT=%dMiB exec "$@"`, 2*capMiB<<10, mib*3/4), "sh")
+	server.Under("sh", "-c", fmt.Sprintf(`ulimit -d %d && ulimit -s 256 && GOMEMLIMIT=%dMiB exec "$@"`, 2*max(capMiB, mib)<<10, (mib*3+2)/4), "sh")
 	return &cappedServer{Server: server, mib: mib}
 }
 
@@ -77,8 +77,10 @@ func (c *cappedServer) start(t *testing.T) {
 }
 
 // startCapped also requires, after the test, that the server kept to its cap, still works and stops cleanly.
-func startCapped(t *testing.T) (*cappedServer, rmqclient.Queue) {
-	server := newCapped(t, capMiB)
+func startCapped(t *testing.T) (*cappedServer, rmqclient.Queue) { return startWithin(t, capMiB) }
+
+func startWithin(t *testing.T, mib int64) (*cappedServer, rmqclient.Queue) {
+	server := newCapped(t, mib)
 	server.start(t)
 	t.Cleanup(func() {
 		require.NoError(t, server.audit())
