@@ -97,6 +97,7 @@ func (q *queue) start(r *read) {
 func (q *queue) startInTurn(r *read) {
 	snapshot, system, lanes := *q.entries, q.ctx.ActorSystem(), q.lanes
 	turn := r.lane.NewTurn(q.partyOf(r.asker))
+	turn.Continues = r.pull != nil && r.pull.filterCost > 0
 	w := &work{mayGoOn: never, turn: turn}
 	if r.lane == lanes.heavy {
 		w.mayGoOn = func() bool {

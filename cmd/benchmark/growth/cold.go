@@ -93,19 +93,20 @@ func coldReader(ctx context.Context, b *bench) (table, error) {
 		}
 		duration := b.lasting(1500 * time.Millisecond)
 		waker := rmqclient.Load{Broker: n.Broker, Queues: tail, Duration: duration}
+		// After a part of this the reads that a load has left behind have ended, and after all of it none is paced.
+		calm := min(precedence, b.lasting(10*precedence))
 		readBeside := func(runs []tailRun, waker *rmqclient.Load) error {
 			for i, reader := range backlogReaders {
 				if reader.cold {
 					err = evict(n.Dir, logEnd)
 				}
 				load := rmqclient.Load{Broker: n.Broker, Queues: old[:reader.queues], Connections: 1, Duration: duration}
-				if err := errors.Join(err, runs[i].add(ctx, n, waker, &load, reader)); err != nil {
+				if err := errors.Join(err, runs[i].add(ctx, n, waker, &load, reader), pause(ctx, calm/3)); err != nil {
 					return err
 				}
 			}
 			return nil
 		}
-		calm := min(precedence, b.lasting(10*precedence))
 		for range coldRounds {
 			err := errors.Join(pause(ctx, calm), readBeside(readingAlone, nil), pause(ctx, calm),
 				alone.add(ctx, n, &waker, nil, backlogReader{}), readBeside(beside, &waker))

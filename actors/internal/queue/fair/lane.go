@@ -49,6 +49,9 @@ func NewLane(clock runtime.Clock, limits Limits) *Lane { return &Lane{clock: clo
 
 // Turn is one party's right to do one slice of work.
 type Turn struct {
+	// Continues puts the turn ahead of its party's others, so that what has begun ends first. It is set before Await.
+	Continues bool
+
 	lane  *Lane
 	party Party
 	start func()

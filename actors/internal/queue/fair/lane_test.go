@@ -64,6 +64,17 @@ func TestClientsTakeTurnsAndSoDoTheStreamsOfEach(t *testing.T) {
 	})
 }
 
+func TestWorkThatHasBegunGoesAheadOfItsPartysOther(t *testing.T) {
+	run(t, fair.Limits{Processors: 1}, func(t *testing.T, r *rig) {
+		r.ask("a", "1", 3)
+		turn, started := r.lane.NewTurn(fair.Party{Client: "a", Stream: "1"}), false
+		turn.Continues = true
+		turn.Await(func() { started = true })
+		r.endOldest(0)
+		require.True(t, started)
+	})
+}
+
 func TestATurnIsExtendedUntilAnotherPartyWaits(t *testing.T) {
 	for _, other := range []fair.Party{{Client: "a", Stream: "2"}, {Client: "b", Stream: "1"}} {
 		run(t, fair.Limits{Processors: 1}, func(t *testing.T, r *rig) {

@@ -1,5 +1,7 @@
 package fair
 
+import "slices"
+
 // Party says whose work a turn is for. Clients take turns, and so do the streams of one client.
 type Party struct{ Client, Stream string }
 
@@ -21,7 +23,11 @@ func (l *line) hasOthers(than Party) bool {
 
 func (l *line) push(t *Turn) {
 	turns := l.clients.join(t.party.Client).join(t.party.Stream)
-	*turns = append(*turns, t)
+	if t.Continues {
+		*turns = slices.Insert(*turns, 0, t)
+	} else {
+		*turns = append(*turns, t)
+	}
 }
 
 // pop takes the next turn from a line that is not empty.
