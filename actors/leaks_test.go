@@ -158,6 +158,7 @@ func TestWhatComesAndGoesLeavesNothingBehind(t *testing.T) {
 				round := func(prefix string, cycles int) map[string]int {
 					for i := range cycles {
 						cycle(r, fmt.Sprint(prefix, i))
+						time.Sleep(2 * time.Second)
 					}
 					time.Sleep(5 * time.Minute)
 					return r.census()

@@ -95,7 +95,8 @@ func (t *tally) addSent(now time.Time, messages int64) {
 	t.sent += messages
 }
 
-func (t *tally) addRead(r reader, messages int64) {
+func (t *tally) addRead(now time.Time, r reader, messages int64) {
+	t.advance(now)
 	if t.read == nil {
 		t.read = map[reader]int64{}
 	}
