@@ -3,6 +3,7 @@ package actorkit
 import (
 	"context"
 	"log/slog"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -42,6 +43,7 @@ func NewSystem(rt runtime.Runtime) *actor.ActorSystem {
 		// After a dead letter a goroutine of protoactor's sleeps for this long. It touches only the discarded log.
 		actor.WithDeadLetterThrottleInterval(time.Millisecond),
 	)
+	shrinkRegistry(system.ProcessRegistry)
 	system.Extensions.Register(&extension{Runtime: rt})
 	// Protoactor's own answer to a dead letter lacks the number of the request.
 	system.EventStream.Subscribe(func(event any) {
@@ -55,6 +57,24 @@ func NewSystem(rt runtime.Runtime) *actor.ActorSystem {
 		}
 	})
 	return system
+}
+
+// registryBuckets is how many of protoactor's 1,024 buckets of processes are used. Each has 32 maps.
+const registryBuckets = 8
+
+// shrinkRegistry leaves a new system's registry fewer maps. A map that has once had a
+// process keeps its memory, so with all of them every queue and connection left some behind.
+func shrinkRegistry(registry *actor.ProcessRegistryValue) {
+	all := registry.LocalPIDs.LocalPIDs
+	registry.LocalPIDs = &actor.SliceMap{LocalPIDs: slices.Clone(all[:registryBuckets])}
+	for _, bucket := range all[registryBuckets:] {
+		if bucket.IsEmpty() {
+			continue
+		}
+		for id, process := range bucket.Items() {
+			registry.LocalPIDs.GetBucket(id).Set(id, process)
+		}
+	}
 }
 
 // RuntimeOf returns what a system was made on. An actor uses its Context instead.
