@@ -196,7 +196,7 @@ func TestABrokerIsFilledToItsLargestCounts(t *testing.T) {
 			require.NotContains(r, r.producersOf("g9999"), "g9999 late")
 		},
 	} {
-		t.Run(name, func(t *testing.T) { run(t, test) })
+		t.Run(name, func(t *testing.T) { run(t, test, withMemory(64<<30)) })
 	}
 }
 

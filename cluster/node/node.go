@@ -108,6 +108,7 @@ func (n *Node) startRegistry() (err error) {
 	n.Registry, err = actors.StartRegistry(n.System, actors.RegistryConfig{
 		FS:                n.env.Disk,
 		ValuesPath:        settings.KVConfigPath,
+		Budget:            n.Budget,
 		OrderedRoutes:     settings.OrderMessageEnable,
 		HideAllTopics:     !settings.ListsTopics || !settings.ListsAllTopics,
 		HideClusterTopics: !settings.ListsTopics,

@@ -63,6 +63,9 @@ type Budget struct {
 	Members *Share
 	// Work is any other request until it is answered, and what it needs to be decoded or decompressed.
 	Work *Share
+	// Catalog is topics, queues and groups, with their offsets and routes. They stay until they are deleted, and
+	// are part of the store. So this share has a fifth of the memory to itself, from the store's half.
+	Catalog *Share
 
 	commonBytes int64
 	commonUsed  atomic.Int64
@@ -93,11 +96,12 @@ func New(memoryBytes int64) *Budget {
 	b.Replies = share("unread replies", LargestBytes)
 	b.Members = share("members and subscriptions", 0)
 	b.Work = share("requests under way", 0)
+	b.Catalog = &Share{budget: b, name: "topics and groups", ownBytes: memoryBytes / 5}
 	b.commonBytes = max(leftBytes, memoryBytes/8)
 	return b
 }
 
 // Shares lists the shares.
 func (b *Budget) Shares() []*Share {
-	return []*Share{b.Connections, b.Calls, b.Arriving, b.Requests, b.Waiting, b.Replies, b.Members, b.Work}
+	return []*Share{b.Connections, b.Calls, b.Arriving, b.Requests, b.Waiting, b.Replies, b.Members, b.Work, b.Catalog}
 }

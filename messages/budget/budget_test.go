@@ -25,8 +25,11 @@ func fill(s *Share, pieceBytes int64) (sum int64) {
 func TestAllSharesTogetherFollowTheMemory(t *testing.T) {
 	for memory, want := range map[int64]int64{1: 99 * mib, 256 * mib: 147 * mib, 1024 * mib: 512 * mib, 8192 * mib: 4096 * mib} {
 		var sum int64
-		for _, s := range New(memory).Shares() {
-			sum += fill(s, SmallBytes)
+		b := New(memory)
+		for _, s := range b.Shares() {
+			if s != b.Catalog { // which has the store's memory
+				sum += fill(s, SmallBytes)
+			}
 		}
 		assert.Equal(t, want, sum, "with %d bytes", memory)
 	}

@@ -22,6 +22,7 @@ import (
 	"github.com/troupemq/troupe/actors/internal/transactions"
 	"github.com/troupemq/troupe/actors/internal/view"
 	"github.com/troupemq/troupe/messages"
+	"github.com/troupemq/troupe/messages/budget"
 	"github.com/troupemq/troupe/messages/local"
 )
 
@@ -57,9 +58,10 @@ func New(system *actor.ActorSystem, config Config) (*actor.Props, actor.Process)
 		router: &router{system: system, view: config.View, persistence: config.Persistence,
 			admin: child("admin"), assigner: child("assigner"), lookup: child("lookup"), pops: child("pops"),
 			producers: child("producers"), retries: child("retries"), subscribers: child("subscribers")},
-		queues:  queue.NewShared(config.View, config.Log, child("subscribers"), actorkit.RuntimeOf(system).Clock),
-		unsaved: map[string]*messages.Group{},
-		leads:   config.View.Leadership().Leader,
+		queues:           queue.NewShared(config.View, config.Log, child("subscribers"), actorkit.RuntimeOf(system).Clock),
+		unsaved:          map[string]*messages.Group{},
+		heartbeatsMemory: config.View.Budget.Members.NewAccount(),
+		leads:            config.View.Leadership().Leader,
 	}
 	return actorkit.Props(config.Log, func() actorkit.Actor { return &broker{kept: kept, retiring: map[string]*actorkit.Timer{}} }, actorkit.Parent, actorkit.TopLevel), kept.router
 }
@@ -83,6 +85,8 @@ type kept struct {
 	groupCount                   int
 	// unsaved has the groups that clients have named and the log does not have yet.
 	unsaved map[string]*messages.Group
+	// heartbeatsMemory counts the heartbeats that wait for other actors.
+	heartbeatsMemory *budget.Account
 }
 
 // broker owns the catalog: it publishes the log's topics and groups in the view, keeps
@@ -140,6 +144,7 @@ func (b *broker) Receive(ctx *actorkit.Context) {
 		b.drain(b.replies.Defer(ctx))
 	case *actor.Restarting, *actor.Stopping:
 		b.replies.Abandon(ctx)
+		b.heartbeatsMemory.Set(0)
 	case *actor.Terminated, *actor.DeadLetterResponse:
 	case proto.Message:
 		answer := b.serve(msg)

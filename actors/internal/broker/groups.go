@@ -26,19 +26,30 @@ func (b *broker) ensureGroup(name string) (*view.Group, *messages.Error) {
 	if group := b.View.Group(name); group != nil {
 		return group, nil
 	}
-	if refusal := messages.CheckGroupName(name); refusal != nil {
+	if refusal := b.checkNewGroup(name); refusal != nil {
 		return nil, refusal
-	}
-	if !b.View.Settings().MayCreateGroup(name) {
-		return nil, catalog.NoGroup(name)
 	}
 	if b.groupCount >= catalog.MaxGroups {
 		return nil, catalog.TooManyGroups(name)
+	}
+	if room := b.View.Room(); b.View.Groups.Get(name) == nil && !room.FitsNew(catalog.GroupBytes) {
+		return nil, room.Refusal("group " + name)
 	}
 	b.unsaved[name] = messages.DefaultGroup(name)
 	group := b.publishGroup(name, b.unsaved[name], nil)
 	b.saveGroups()
 	return group, nil
+}
+
+// checkNewGroup returns the refusal for a group that clients may not create, or nil.
+func (b *broker) checkNewGroup(name string) *messages.Error {
+	if refusal := messages.CheckGroupName(name); refusal != nil {
+		return refusal
+	}
+	if !b.View.Settings().MayCreateGroup(name) {
+		return catalog.NoGroup(name)
+	}
+	return nil
 }
 
 // retireLater ends a deleted group's actor, if that has nothing left to keep.

@@ -2,6 +2,7 @@ package decide
 
 import (
 	"maps"
+	"strings"
 
 	"google.golang.org/protobuf/proto"
 
@@ -59,11 +60,44 @@ func (d *Decider) putTopic(msg *messages.PutTopic) *messages.Error {
 	if topics >= catalog.MaxTopics || queues+int(topic.StoredQueues) > catalog.MaxQueues {
 		return messages.Errorf(messages.Error_BAD_REQUEST, "topic %s would take the broker past its limit of %d topics or %d queues", topic.Name, catalog.MaxTopics, catalog.MaxQueues)
 	}
+	if refusal := d.checkRoomForTopic(present, topic); refusal != nil {
+		return refusal
+	}
 	refusal := d.recordTopics(&messages.Change{Topics: []*messages.Topic{topic}})
 	if present == nil {
 		d.createForSubscribers(topic.Name)
 	}
 	return refusal
+}
+
+// room says how full the memory for the catalog is, with all that has been decided.
+func (d *Decider) room() catalog.Room {
+	topics, groups, queues := d.ledger.Size()
+	return d.broker.RoomWith(catalog.Size{Topics: topics, Queues: queues, Groups: groups})
+}
+
+// checkRoomForTopic refuses a new or larger topic that the node's memory has no room for. present may be nil.
+func (d *Decider) checkRoomForTopic(present *ledger.Topic, topic *messages.Topic) *messages.Error {
+	growth := catalog.SizeOf(topic).Bytes() + catalog.TextBytes(topic)
+	if present != nil {
+		growth -= catalog.SizeOf(present.Config).Bytes() + catalog.TextBytes(present.Config)
+	}
+	// An operator must be able to close a topic or shorten its retention, which adds a few bytes at most.
+	small := growth < catalog.QueueBytes
+	if room := d.room(); !small && !d.isNeeded(topic) && !room.FitsNew(growth) {
+		return room.Refusal("topic " + topic.Name)
+	}
+	return nil
+}
+
+// isNeeded reports whether the broker or one of its groups cannot work without a topic.
+func (d *Decider) isNeeded(topic *messages.Topic) bool {
+	for _, prefix := range []string{messages.RetryTopic(""), messages.DeadLetterTopic("")} {
+		if group, isGroups := strings.CutPrefix(topic.Name, prefix); isGroups {
+			return topic.StoredQueues == 1 && (d.broker.HasGroup(group) || d.ledger.Group(group) != nil)
+		}
+	}
+	return d.settings.IsSystemTopic(topic.Name)
 }
 
 func (d *Decider) deleteTopic(name string) *messages.Error {
@@ -85,6 +119,10 @@ func (d *Decider) putGroup(group *messages.Group) *messages.Error {
 	_, groups, _ := d.ledger.Size()
 	if present == nil && groups >= catalog.MaxGroups {
 		return catalog.TooManyGroups(group.Name)
+	}
+	// A group that has an actor is counted already.
+	if room := d.room(); present == nil && !d.broker.HasGroup(group.Name) && !room.FitsNew(catalog.GroupBytes) {
+		return room.Refusal("group " + group.Name)
 	}
 	return d.recordGroups(&messages.Change{Groups: []*messages.Group{group}})
 }

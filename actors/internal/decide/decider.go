@@ -17,6 +17,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/troupemq/troupe/actors/brokerconfig"
+	"github.com/troupemq/troupe/actors/internal/catalog"
 	"github.com/troupemq/troupe/messages"
 	"github.com/troupemq/troupe/messages/collect"
 	"github.com/troupemq/troupe/messages/local"
@@ -51,6 +52,8 @@ type Broker interface {
 	JustWithdrawn(*messages.Topic) (writes, queues bool)
 	// HasGroup reports whether a group has an actor here, which a deleted one may.
 	HasGroup(group string) bool
+	// RoomWith says how full the memory for the catalog is, when that has a given size.
+	RoomWith(catalog.Size) catalog.Room
 	// ConsumesInOrder reports whether a member of a group holds an ordered lease.
 	ConsumesInOrder(group string) bool
 	// YoungBytes is how far back in the log a queue may begin, and still be read from its start by a new group.

@@ -49,6 +49,7 @@ func (f *fixture) SlaveInSync() bool                          { return f.slaveIn
 func (f *fixture) JustStarted() bool                          { return f.justStarted }
 func (f *fixture) JustClosed() bool                           { return f.justClosed }
 func (f *fixture) JustWithdrawn(*messages.Topic) (bool, bool) { return f.justChanged, f.justChanged }
+func (f *fixture) RoomWith(catalog.Size) catalog.Room         { return catalog.Room{LimitBytes: 1 << 40} }
 func (f *fixture) HasGroup(string) bool                       { return false }
 func (f *fixture) ConsumesInOrder(string) bool                { return f.ordered }
 func (f *fixture) YoungBytes() int64                          { return 0 }

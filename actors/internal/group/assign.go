@@ -56,11 +56,14 @@ func (g *group) assignAllTracks() {
 			g.Live.GuideTopic(generation, false)
 		}
 	}
+	g.tracksChanged = true
+	g.countMemory()
 }
 
 // assignTracks gives each member of a topic its tracks, and works out what its pulls need.
 func (g *group) assignTracks(ts *topicTracks) {
 	ts.membersVersion, ts.retries = g.membersVersion, ts.topic.Config.Name == messages.RetryTopic(g.Name)
+	g.tracksChanged = true
 	var readers []*cohort
 	wanted := map[filter.Key]int{}
 	for _, c := range g.members.sharing {
@@ -79,7 +82,7 @@ func (g *group) assignTracks(ts *topicTracks) {
 	}
 	if ts.retries && len(ts.tracks) == 0 && len(readers)+len(wanted) > 0 {
 		for key := range g.knownFilters() {
-			ts.add(key)
+			ts.addAmong(key, nil)
 		}
 	}
 	for key, t := range ts.tracks {
@@ -88,23 +91,7 @@ func (g *group) assignTracks(ts *topicTracks) {
 		}
 		t.members = wanted[key]
 	}
-	ts.crowded = false
-	othersRead := !ts.retries && ts.some((*track).hasMembers)
-	for _, key := range slices.SortedFunc(maps.Keys(wanted), filter.Key.Compare) {
-		if ts.tracks[key] != nil {
-			continue
-		}
-		fits := g.makeRoom(ts, key.Topic)
-		if !fits {
-			ts.crowded = true
-			continue
-		}
-		t := ts.add(key)
-		t.members = wanted[key]
-		if othersRead {
-			ts.startEarlier(t, g.ctx.Now())
-		}
-	}
+	g.addTracks(ts, wanted)
 	g.exchangeFilters(ts)
 	ts.mixed = slices.ContainsFunc(readers, func(c *cohort) bool { return c.list != readers[0].list })
 	switch {
@@ -125,6 +112,37 @@ func (g *group) assignTracks(ts *topicTracks) {
 	}
 	g.scheduleSave()
 	g.scheduleTrackSweep()
+}
+
+// addTracks makes the tracks that are missing, given how many members want each filter.
+// The retry topic may lack thousands, so the other tracks are not searched for each one.
+func (g *group) addTracks(ts *topicTracks, wanted map[filter.Key]int) {
+	ts.crowded = false
+	missing := slices.DeleteFunc(slices.Collect(maps.Keys(wanted)), func(key filter.Key) bool { return ts.tracks[key] != nil })
+	if len(missing) == 0 {
+		return
+	}
+	slices.SortFunc(missing, filter.Key.Compare)
+	var onTopic counts[string]
+	for key := range ts.tracks {
+		onTopic.add(key.Topic, +1)
+	}
+	othersRead, apart := !ts.retries && ts.some((*track).hasMembers), ts.where((*track).hasOwnOffsets)
+	for _, key := range missing {
+		if onTopic.add(key.Topic, +1) > maxFilters {
+			if fits := g.makeRoom(ts, key.Topic); !fits {
+				ts.crowded = true
+				continue
+			}
+			apart = ts.where((*track).hasOwnOffsets)
+		}
+		t := ts.addAmong(key, apart)
+		t.members = wanted[key]
+		if othersRead {
+			ts.startEarlier(t, g.ctx.Now())
+			apart = ts.where((*track).hasOwnOffsets)
+		}
+	}
 }
 
 // knownFilters has the filters of the members that may have retries coming, present or not.

@@ -18,6 +18,8 @@ import (
 type cohort struct {
 	key  cohortKey
 	size int
+	// sharedBytes is what it counts as, beside its members.
+	sharedBytes int64
 	// compiled has the subscriptions by topic. The members share their filters.
 	compiled map[string]*view.Subscription
 	// filters are the valid subscriptions, without the retry topic, sorted.
@@ -55,7 +57,7 @@ func cohortKeyOf(consumer *messages.Consumer) cohortKey {
 // member that lacks a topic, or broadcasts, would leave its share unread, and one with another
 // filter would pass over the rest's messages. So only members that want the same are listed together.
 func newCohort(key cohortKey, consumer *messages.Consumer) *cohort {
-	c := &cohort{key: key, compiled: map[string]*view.Subscription{}}
+	c := &cohort{key: key, sharedBytes: bytesOfCohort(consumer), compiled: map[string]*view.Subscription{}}
 	for topic, subscription := range subscriptionsOf(consumer) {
 		c.compiled[topic] = view.Compile(subscription)
 		c.compiled[topic].Broadcast = consumer.Broadcast

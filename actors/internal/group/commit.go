@@ -45,6 +45,11 @@ func (g *group) commit(msg *messages.CommitOffset, session actorkit.Session) pro
 		return messages.Errorf(messages.Error_BAD_REQUEST, "the offset %d is negative", msg.Offset)
 	}
 	id, m, now := ts.id(msg.QueueId), g.sender(session), g.ctx.Now()
+	if g.offsets.get(id) == noOffset {
+		if refusal := g.checkRoom(offsetBytes, "another offset"); refusal != nil {
+			return refusal
+		}
+	}
 	own := ts.of(m)
 	switch {
 	case m == nil && now.Before(g.heartbeatsDue): // it may be a member whose filter the log never had

@@ -19,6 +19,7 @@ import (
 	"github.com/troupemq/troupe/actors/internal/meters"
 	"github.com/troupemq/troupe/actors/internal/view"
 	"github.com/troupemq/troupe/messages"
+	"github.com/troupemq/troupe/messages/budget"
 	"github.com/troupemq/troupe/messages/collect"
 	"github.com/troupemq/troupe/messages/local"
 )
@@ -48,7 +49,8 @@ type Config struct {
 
 // Props describe the actor of a group. stored, which may be nil, has its offsets, filters and ordered leases as they are in the log.
 func Props(config Config, stored *messages.Change) *actor.Props {
-	kept := &kept{Config: config, pending: map[uint64]*pendingRequest{}}
+	kept := &kept{Config: config, pending: map[uint64]*pendingRequest{},
+		membersMemory: config.View.Budget.Members.NewAccount(), stateMemory: config.View.Budget.Catalog.NewAccount()}
 	kept.load(stored, config.View.Monotonic())
 	return actorkit.Props(config.Log, func() actorkit.Actor { return &group{kept: kept} })
 }
@@ -61,6 +63,8 @@ type kept struct {
 	rebuilding bool
 	// popEpoch rises whenever what the pop actors know may have been overruled.
 	popEpoch uint64
+	// membersMemory counts the members, and stateMemory the tracks, offsets and leases.
+	membersMemory, stateMemory *budget.Account
 
 	// These requests are yet to be answered.
 	grants      []*grant
@@ -86,7 +90,8 @@ func (k *kept) load(stored *messages.Change, now time.Time) {
 type state struct {
 	members members
 	// departed has those that have just left, whose last commits may still be in the mailbox.
-	departed sessions
+	departed      sessions
+	departedBytes int64
 	// membersVersion rises whenever the members change.
 	membersVersion   uint64
 	membersChangedAt time.Time
@@ -97,6 +102,9 @@ type state struct {
 	// offsets are the group's own, and topics has each filter's, by the topic's generation.
 	offsets *offsets
 	topics  map[uint32]*topicTracks
+	// tracksBytes is what the tracks counted as before tracksChanged was last set.
+	tracksBytes   int64
+	tracksChanged bool
 	// resetCount rises with each reset, after which what was read before it counts for nothing.
 	resetCount  int
 	leases      *leases.Table
@@ -145,8 +153,11 @@ func (g *group) Receive(ctx *actorkit.Context) {
 		}
 	case *actor.Stopping:
 		g.interruptAll(g.unlogged())
+		g.membersMemory.Set(0)
+		g.stateMemory.Set(0)
 	case proto.Message:
 		answer := g.serve(msg)
+		g.countMemory()
 		if answer != nil {
 			ctx.Respond(answer)
 		}
@@ -164,8 +175,7 @@ func (g *group) serve(request proto.Message) proto.Message {
 	session := actorkit.SessionOf(g.ctx.Sender())
 	switch msg := request.(type) {
 	case *local.Join:
-		g.join(msg)
-		return &messages.Done{}
+		return g.join(msg)
 	case *messages.Goodbye:
 		g.leave(session, true)
 		return &messages.Done{}

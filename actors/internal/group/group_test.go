@@ -11,6 +11,14 @@ import (
 	"github.com/troupemq/troupe/messages"
 )
 
+type joinResult int
+
+const (
+	unchanged joinResult = iota
+	renewed
+	replaced
+)
+
 // joinAs joins a member written as "session clientID topic=tags ...".
 func (ms *members) joinAs(line string, version int64) joinResult {
 	words := strings.Fields(line)
@@ -19,7 +27,15 @@ func (ms *members) joinAs(line string, version int64) joinResult {
 		topic, tags, _ := strings.Cut(word, "=")
 		consumer.Subscriptions = append(consumer.Subscriptions, &messages.Subscription{Topic: topic, Expression: tags, Version: version})
 	}
-	return ms.join(actorkit.Session{ID: words[0]}, &messages.Client{Id: words[1], Address: "host-" + words[0]}, consumer, time.Time{})
+	beat := newHeartbeat(actorkit.Session{ID: words[0]}, &messages.Client{Id: words[1], Address: "host-" + words[0]}, consumer)
+	switch m := ms.bySession[beat.session]; {
+	case !m.isRepeatedBy(beat):
+		ms.put(beat, time.Time{})
+		return replaced
+	case m.renew(beat, time.Time{}):
+		return renewed
+	}
+	return unchanged
 }
 
 func TestWhoSharesQueuesAndWhatConflicts(t *testing.T) {

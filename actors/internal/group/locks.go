@@ -45,10 +45,17 @@ func (g *group) lock(msg *messages.LockQueues) proto.Message {
 	}
 	now, granted := g.ctx.Now(), &grant{asker: g.ctx.Sender(), answer: new(messages.Locked), isNew: map[*messages.QueueName]bool{}}
 	m := g.locker(msg.ClientId)
+	var noRoom *messages.Error
 	for _, queue := range msg.Queues {
 		target, exists := g.lockTargetOf(queue, m, msg.ClientId, now)
 		if !exists {
 			continue
+		}
+		if !g.leases.Has(target.key) {
+			g.countMemory()
+			if noRoom = g.checkRoom(leaseBytes, "another lock"); noRoom != nil {
+				continue
+			}
 		}
 		wanted := leases.Lease{Client: msg.ClientId, Filter: target.filter, Length: leases.Length(msg.LeaseMs), Handover: msg.Handover}
 		acquired := g.leases.Acquire(target.key, wanted, now)
@@ -67,6 +74,9 @@ func (g *group) lock(msg *messages.LockQueues) proto.Message {
 	}
 	if !msg.Handover || g.leases.HasUnsaved() {
 		g.leasesChanged()
+	}
+	if noRoom != nil && len(granted.answer.Queues) == 0 {
+		return noRoom
 	}
 	if len(granted.queues) == 0 {
 		return granted.answer
@@ -172,6 +182,7 @@ func (g *group) unlock(msg *messages.UnlockQueues) {
 func (g *group) leasesChanged() {
 	now := g.ctx.Now()
 	g.leases.Expire(now)
+	g.countMemory()
 	g.leaseExpiry.Stop()
 	if first, last := g.leases.Ordered(); last.IsZero() {
 		g.Live.SetOrderedUntil(nil)

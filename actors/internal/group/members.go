@@ -23,6 +23,8 @@ type members struct {
 	sharing, broadcasting map[cohortKey]*cohort
 	identities            counts[identity]
 	lists                 memberLists
+	// bytes is what they all count as.
+	bytes int64
 }
 
 // sessions are members by their session.
@@ -36,6 +38,7 @@ type member struct {
 	// topics is replaced, never changed: the queues read it.
 	topics  map[string]*view.Subscription
 	expires time.Time
+	bytes   int64
 	// duplicateID: another client has its id.
 	duplicateID bool
 }
@@ -50,42 +53,83 @@ func (m *member) contender() turns.Contender {
 	return turns.Contender{Session: m.session, Client: m.client.Id, List: m.list}
 }
 
-type joinResult int
-
-const (
-	unchanged joinResult = iota
-	// renewed: only the versions of the member's subscriptions differ.
-	renewed
-	// replaced: the member is new, or wants something else.
-	replaced
-)
-
-// join takes a heartbeat. A member that is replaced stays as it was, for whoever still has it.
-func (ms *members) join(session actorkit.Session, client *messages.Client, consumer *messages.Consumer, expires time.Time) joinResult {
-	before, key := ms.bySession[session], cohortKeyOf(consumer)
-	if before != nil && before.key == key && identityOf(before.client) == identityOf(client) && before.client.Address == client.Address {
-		return before.renew(client, consumer, expires)
-	}
-	c := ms.cohortsLike(key)[key]
-	if c == nil {
-		c = newCohort(key, consumer)
-	}
-	if before != nil {
-		ms.remove(before)
-	}
-	ms.add(&member{cohort: c, session: session, client: client, consumer: consumer, topics: c.topicsOf(consumer), expires: expires})
-	return replaced
+// heartbeat is one client's part in the group.
+type heartbeat struct {
+	session  actorkit.Session
+	client   *messages.Client
+	consumer *messages.Consumer
+	key      cohortKey
+	bytes    int64
 }
 
-// renew takes a heartbeat that asks for the same as the last.
-func (m *member) renew(client *messages.Client, consumer *messages.Consumer, expires time.Time) joinResult {
-	m.client, m.expires = client, expires
-	newer := func(s *messages.Subscription) bool { return s.Version != m.topics[s.Topic].Version }
-	if !slices.ContainsFunc(consumer.Subscriptions, newer) && consumer.Start == m.consumer.Start {
-		return unchanged
+func newHeartbeat(session actorkit.Session, client *messages.Client, consumer *messages.Consumer) heartbeat {
+	return heartbeat{session, client, consumer, cohortKeyOf(consumer), bytesOfMember(client, consumer)}
+}
+
+// bytesToKeep is what its member counts as. That leaves room for later heartbeats that ask for the same.
+func (beat heartbeat) bytesToKeep() int64 {
+	return beat.bytes + versionBytes*int64(len(beat.consumer.Subscriptions)+1)
+}
+
+// isRepeatedBy reports whether a heartbeat asks for the same as the member, which may be nil, has.
+func (m *member) isRepeatedBy(beat heartbeat) bool {
+	return m != nil && m.key == beat.key && beat.bytes <= m.bytes &&
+		identityOf(m.client) == identityOf(beat.client) && m.client.Address == beat.client.Address
+}
+
+// isExtendedBy reports whether a heartbeat still asks for all that the member, which may be nil, has.
+func (m *member) isExtendedBy(beat heartbeat) bool {
+	if m == nil || m.client.Id != beat.client.Id {
+		return false
 	}
-	m.consumer, m.topics = consumer, m.topicsOf(consumer)
-	return renewed
+	wanted := subscriptionsOf(beat.consumer)
+	for topic, had := range m.topics {
+		if wanted[topic] == nil || !had.Wants(wanted[topic]) {
+			return false
+		}
+	}
+	return true
+}
+
+// renew takes a repeated heartbeat, and reports whether its subscriptions have other versions.
+func (m *member) renew(beat heartbeat, expires time.Time) (newVersions bool) {
+	m.client, m.expires = beat.client, expires
+	differs := func(s *messages.Subscription) bool { return s.Version != m.topics[s.Topic].Version }
+	newVersions = slices.ContainsFunc(beat.consumer.Subscriptions, differs)
+	if newVersions || beat.consumer.Start != m.consumer.Start {
+		m.consumer, m.topics = beat.consumer, m.topicsOf(beat.consumer)
+	}
+	return newVersions
+}
+
+// put makes a member of a heartbeat. The one that it replaces stays as it was, for whoever still has it.
+func (ms *members) put(beat heartbeat, expires time.Time) *member {
+	c := ms.cohortsLike(beat.key)[beat.key]
+	if c == nil {
+		c = newCohort(beat.key, beat.consumer)
+	}
+	if before := ms.bySession[beat.session]; before != nil {
+		ms.remove(before)
+	}
+	m := &member{cohort: c, session: beat.session, client: beat.client, consumer: beat.consumer,
+		topics: c.topicsOf(beat.consumer), expires: expires, bytes: beat.bytesToKeep()}
+	ms.add(m)
+	return m
+}
+
+// growthBy is how many more bytes the members would count as after put.
+func (ms *members) growthBy(beat heartbeat) int64 {
+	growth := beat.bytesToKeep()
+	if ms.cohortsLike(beat.key)[beat.key] == nil {
+		growth += bytesOfCohort(beat.consumer)
+	}
+	if before := ms.bySession[beat.session]; before != nil {
+		growth -= before.bytes
+		if before.size == 1 && before.key != beat.key {
+			growth -= before.sharedBytes
+		}
+	}
+	return growth
 }
 
 func (ms *members) cohortsLike(key cohortKey) map[cohortKey]*cohort {
@@ -103,6 +147,10 @@ func (ms *members) add(m *member) {
 	ms.byID.Put(m.client.Id, m.session, m)
 	ms.cohortsLike(m.key)[m.key] = m.cohort
 	m.size++
+	ms.bytes += m.bytes
+	if m.size == 1 {
+		ms.bytes += m.sharedBytes
+	}
 	ms.lists.add(m)
 	connections := ms.identities.add(identityOf(m.client), +1)
 	m.duplicateID = connections > 1
@@ -111,13 +159,17 @@ func (ms *members) add(m *member) {
 	}
 }
 
-func (ms *members) remove(m *member) {
+// remove returns how many bytes fewer the members count as.
+func (ms *members) remove(m *member) (freedBytes int64) {
 	delete(ms.bySession, m.session)
 	ms.byID.Delete(m.client.Id, m.session)
 	m.size--
+	freedBytes = m.bytes
 	if m.size == 0 {
 		delete(ms.cohortsLike(m.key), m.key)
+		freedBytes += m.sharedBytes
 	}
+	ms.bytes -= freedBytes
 	ms.lists.remove(m)
 	if connections := ms.identities.add(identityOf(m.client), -1); connections == 1 {
 		ms.markDuplicates(m.client, false)
@@ -125,6 +177,7 @@ func (ms *members) remove(m *member) {
 	if len(ms.bySession) == 0 { // an empty map stays as large as it ever was
 		*ms = members{}
 	}
+	return freedBytes
 }
 
 func (ms *members) markDuplicates(client *messages.Client, duplicate bool) {

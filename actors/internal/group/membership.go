@@ -25,23 +25,36 @@ func (g *group) listMembers(session actorkit.Session, address string) proto.Mess
 }
 
 // join takes a member's heartbeat.
-func (g *group) join(msg *local.Join) {
-	session := actorkit.Session{Address: msg.SessionAddress, ID: msg.SessionId}
-	before := g.members.bySession[session]
+func (g *group) join(msg *local.Join) proto.Message {
+	beat := newHeartbeat(actorkit.Session{Address: msg.SessionAddress, ID: msg.SessionId}, msg.Client, msg.Consumer)
+	before, expires := g.members.bySession[beat.session], g.ctx.Now().Add(memberLease)
+	if before.isRepeatedBy(beat) {
+		if newVersions := before.renew(beat, expires); newVersions {
+			g.Live.PutMember(beat.session, before.topics)
+		}
+		g.assignTracksOf(before) // a topic may have been made since
+		return &messages.Done{}
+	}
+	refusal := msg.NoRoom
+	if refusal == nil {
+		refusal = g.admit(beat)
+	}
+	if refusal != nil {
+		if before.isExtendedBy(beat) { // it goes on with what it has
+			before.expires = expires
+		}
+		return refusal
+	}
+	g.replaceMember(before, g.members.put(beat, expires))
+	return &messages.Done{}
+}
+
+// replaceMember deals with a member that wants something else, or is new. Then before is nil.
+func (g *group) replaceMember(before, after *member) {
+	g.Live.PutMember(after.session, after.topics)
 	if before == nil {
-		g.ctx.Watch(session.PID())
-		delete(g.departed, session)
-	}
-	change := g.members.join(session, msg.Client, msg.Consumer, g.ctx.Now().Add(memberLease))
-	after := g.members.bySession[session]
-	if change != unchanged {
-		g.Live.PutMember(session, after.topics)
-	}
-	if change != replaced {
-		g.assignTracksOf(after) // a topic may have been made since
-		return
-	}
-	if before == nil {
+		g.ctx.Watch(after.session.PID())
+		g.forgetDeparted(after.session)
 		g.membersChanged(after)
 	} else {
 		known := g.knownFilters()
@@ -64,16 +77,24 @@ func (g *group) leave(session actorkit.Session, goodbye bool) {
 			table.Leave(session)
 		}
 	}
-	g.members.remove(m)
+	m.bytes = g.members.remove(m) // it keeps that much until it is forgotten
 	g.Live.DeleteMember(session)
 	if !g.members.has(m.client.Id) {
 		g.leases.Abandon(m.client.Id)
 	}
 	m.expires = g.ctx.Now().Add(memberSweepInterval)
 	g.departed[session] = m
+	g.departedBytes += m.bytes
 	g.ctx.Unwatch(session.PID())
 	g.membersChanged(m)
 	g.notify()
+}
+
+func (g *group) forgetDeparted(session actorkit.Session) {
+	if m := g.departed[session]; m != nil {
+		g.departedBytes -= m.bytes
+		delete(g.departed, session)
+	}
 }
 
 // membersChanged brings the tracks up to date after some members have come or gone.
@@ -108,7 +129,11 @@ func (g *group) sweepMembers() {
 	for _, m := range silent {
 		g.leave(m.session, false)
 	}
-	maps.DeleteFunc(g.departed, func(_ actorkit.Session, m *member) bool { return now.After(m.expires) })
+	for session, m := range g.departed {
+		if now.After(m.expires) {
+			g.forgetDeparted(session)
+		}
+	}
 	g.sweepPopping(now)
 	g.forgetDeletedTopics()
 	g.leasesChanged()
@@ -118,9 +143,9 @@ func (g *group) sweepMembers() {
 // forgetDeletedTopics drops the group's tracks, offsets and meters on the topics that are gone.
 func (g *group) forgetDeletedTopics() {
 	gone := func(id messages.QueueID) bool { return g.View.Queue(id) == nil }
-	g.assignAllTracks()
 	g.offsets.forget(gone)
 	g.leases.Forget(gone)
+	g.assignAllTracks()
 	g.Meters.Pullers.Forget(gone)
 	g.Meters.Pulled.Forget(func(topic string) bool { return g.View.Topics.Get(topic) == nil })
 	maps.DeleteFunc(g.resets, func(id messages.QueueID, _ time.Time) bool { return gone(id) })

@@ -28,6 +28,9 @@ func (g *group) notePopping(key filter.Key) {
 	if !known && g.countPopping(key.Topic) >= maxFilters {
 		return
 	}
+	if !known && !g.hasTrack(key) && g.checkRoom(2*bytesOfTrack(key.Expression), "another filter") != nil {
+		return
+	}
 	g.popping[key] = g.ctx.Now().Add(memberLease)
 	if !known {
 		g.membersVersion++

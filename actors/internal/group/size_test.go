@@ -16,6 +16,7 @@ import (
 
 	"github.com/troupemq/troupe/actors/brokerconfig"
 	"github.com/troupemq/troupe/actors/internal/actorkit"
+	"github.com/troupemq/troupe/actors/internal/filter"
 	"github.com/troupemq/troupe/actors/internal/meters"
 	"github.com/troupemq/troupe/actors/internal/view"
 	"github.com/troupemq/troupe/actors/runtime"
@@ -210,6 +211,22 @@ func BenchmarkMembership(b *testing.B) {
 			b.ReportMetric(float64(joins)/float64(b.N*size), "ns/join")
 			b.ReportMetric(float64(heartbeats)/float64(b.N*size), "ns/heartbeat")
 			b.ReportMetric(float64(leaves)/float64(b.N*size), "ns/leave")
+		})
+	}
+}
+
+// BenchmarkManyTopics gives a retry topic a track for each of a group's topics, and reports the time for each.
+func BenchmarkManyTopics(b *testing.B) {
+	for _, topics := range []int{1000, 16_000} {
+		b.Run(fmt.Sprint(topics), func(b *testing.B) {
+			wanted := map[filter.Key]int{}
+			for i := range topics {
+				wanted[filter.Key{Topic: fmt.Sprint("t", i), Expression: filter.Everything}] = 1
+			}
+			for b.Loop() {
+				new(group).addTracks(&topicTracks{topic: new(view.Topic), retries: true, tracks: map[filter.Key]*track{}}, wanted)
+			}
+			b.ReportMetric(float64(b.Elapsed())/float64(b.N*topics), "ns/topic")
 		})
 	}
 }

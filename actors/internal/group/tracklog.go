@@ -84,6 +84,7 @@ func (k *kept) forgetOffsets() {
 		k.Live.GuideTopic(generation, false)
 	}
 	k.popEpoch++
+	k.tracksChanged = true
 	k.offsets, k.topics = newOffsets(), map[uint32]*topicTracks{}
 }
 

@@ -236,6 +236,11 @@ func (ts *topicTracks) recount() {
 
 // add starts a new filter at the group's offsets.
 func (ts *topicTracks) add(key filter.Key) *track {
+	return ts.addAmong(key, ts.where((*track).hasOwnOffsets))
+}
+
+// addAmong is add, given the tracks that have offsets of their own.
+func (ts *topicTracks) addAmong(key filter.Key, apart []*track) *track {
 	t := newTrack(key)
 	if len(ts.tracks) > 0 {
 		for queue := range int32(len(ts.topic.Queues)) {
@@ -246,14 +251,16 @@ func (ts *topicTracks) add(key filter.Key) *track {
 		ts.changed()
 	}
 	ts.tracks[key] = t
-	ts.inherit(t)
+	ts.inheritFrom(apart, t)
 	return t
 }
 
 // inherit notes what the other tracks have read ahead of one, so that the group does not handle it again.
-func (ts *topicTracks) inherit(t *track) {
+func (ts *topicTracks) inherit(t *track) { ts.inheritFrom(ts.where((*track).hasOwnOffsets), t) }
+
+func (ts *topicTracks) inheritFrom(others []*track, t *track) {
 	t.inherited = map[int32][]*local.Narrowing_Span{}
-	for _, other := range ts.tracks {
+	for _, other := range others {
 		for queue, offset := range other.offsets {
 			if offset > ts.position(t, queue) {
 				t.inherited[queue] = append(t.inherited[queue], ts.span(other, queue))

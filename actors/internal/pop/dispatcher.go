@@ -13,6 +13,7 @@ import (
 	"github.com/troupemq/troupe/actors/internal/filter"
 	"github.com/troupemq/troupe/actors/internal/view"
 	"github.com/troupemq/troupe/messages"
+	"github.com/troupemq/troupe/messages/budget"
 	"github.com/troupemq/troupe/messages/local"
 )
 
@@ -23,6 +24,8 @@ const (
 	// A waiting poll counts against the budget as pollBytes, and a line as that and filterGrowth times its filter's length.
 	pollBytes    = 2 << 10
 	filterGrowth = 32
+	// popperBytes is what a popper counts as. It stays for as long as its group and its queue.
+	popperBytes = 8 << 10
 	// maxLines bounds a group's filters that are in use, on all topics together.
 	maxLines = 4096
 	// The group hears at this interval that a filter is in use.
@@ -32,9 +35,9 @@ const (
 )
 
 func dispatcherProps(s *shared, group string) *actor.Props {
-	poppers := map[messages.QueueID]*actor.PID{}
+	poppers, memory := map[messages.QueueID]*actor.PID{}, s.view.Budget.Catalog.NewAccount()
 	return actorkit.Props(s.log, func() actorkit.Actor {
-		return &dispatcher{shared: s, group: group, poppers: poppers, stocks: map[messages.QueueID]stock{}, pace: newPace()}
+		return &dispatcher{shared: s, group: group, poppers: poppers, poppersMemory: memory, stocks: map[messages.QueueID]stock{}, pace: newPace()}
 	}, actorkit.Parent)
 }
 
@@ -42,8 +45,9 @@ func dispatcherProps(s *shared, group string) *actor.Props {
 // from each popper's Stock where to find messages. A restart keeps only its children, and answers the requests that it had.
 type dispatcher struct {
 	*shared
-	group   string
-	poppers map[messages.QueueID]*actor.PID
+	group         string
+	poppers       map[messages.QueueID]*actor.PID
+	poppersMemory *budget.Account
 
 	ctx     *actorkit.Context
 	replies actorkit.PendingReplies
@@ -110,6 +114,9 @@ func (d *dispatcher) Receive(ctx *actorkit.Context) {
 		d.replies.Abandon(ctx)
 		d.countHeld(-d.held)
 		d.dropLines(func(*line) bool { return true })
+		if _, stopping := msg.(*actor.Stopping); stopping {
+			d.poppersMemory.Set(0)
+		}
 	}
 }
 
@@ -121,9 +128,26 @@ func (d *dispatcher) popperOf(id messages.QueueID) *actor.PID {
 			topic = found.Config.Name
 		}
 		d.poppers[id] = spawn(d.ctx, popperProps(d.shared, d.group, topic, id, d.ctx.Self()), fmt.Sprintf("%s/%d", topic, id.Queue))
+		d.countPoppers()
 		d.scheduleSweep()
 	}
 	return d.poppers[id]
+}
+
+func (d *dispatcher) countPoppers() { d.poppersMemory.Set(int64(len(d.poppers)) * popperBytes) }
+
+// checkRoomFor returns the refusal for queues whose poppers are missing and would not fit, or nil.
+func (d *dispatcher) checkRoomFor(ids []messages.QueueID) *messages.Error {
+	var bytes int64
+	for _, id := range ids {
+		if d.poppers[id] == nil {
+			bytes += popperBytes
+		}
+	}
+	if room := d.view.Room(); bytes > 0 && !room.FitsGroupState(bytes) {
+		return room.Refusal("more queues that group " + d.group + " pops from")
+	}
+	return nil
 }
 
 func (d *dispatcher) popperIDs() []messages.QueueID {
@@ -138,10 +162,10 @@ func (d *dispatcher) tellPoppers(notice proto.Message) {
 
 // begin serves the current request, or has it wait. It may change msg.
 func (d *dispatcher) begin(msg *messages.Pop) {
-	_, refusal := d.readable(msg)
+	topic, refusal := d.readable(msg)
 	var l *line
 	if refusal == nil {
-		l, refusal = d.lineFor(msg)
+		l, refusal = d.lineFor(msg, topic)
 	}
 	if refusal == nil && (d.held >= maxPolls || d.polls.Load() >= maxBrokerPolls) {
 		refusal = messages.Errorf(messages.Error_UNAVAILABLE, "too many polls wait: the limit is %d for a group and %d for a broker", maxPolls, maxBrokerPolls)
@@ -163,7 +187,7 @@ func (d *dispatcher) begin(msg *messages.Pop) {
 }
 
 // lineFor finds or makes the line for a pop's filter.
-func (d *dispatcher) lineFor(msg *messages.Pop) (*line, *messages.Error) {
+func (d *dispatcher) lineFor(msg *messages.Pop, topic *view.Topic) (*line, *messages.Error) {
 	key := filter.KeyOf(msg.Subscription)
 	key.Topic = msg.Topic
 	if at := slices.IndexFunc(d.lines, func(l *line) bool { return l.key == key }); at >= 0 {
@@ -176,6 +200,9 @@ func (d *dispatcher) lineFor(msg *messages.Pop) (*line, *messages.Error) {
 	}
 	if len(d.lines) >= maxLines {
 		return nil, messages.Errorf(messages.Error_UNAVAILABLE, "group %s pops with its limit of %d different topics and filters", d.group, maxLines)
+	}
+	if refusal := d.checkRoomFor(readQueues(topic)); refusal != nil {
+		return nil, refusal
 	}
 	l := &line{key: key, compiled: compiled}
 	if members := d.view.Budget.Members; !members.TryTake(l.costBytes()) {
@@ -317,6 +344,7 @@ func (d *dispatcher) scheduleSweep() {
 				delete(d.stocks, id)
 			}
 		}
+		d.countPoppers()
 		d.dropLines(func(l *line) bool {
 			return len(l.polls) == 0 && d.ctx.Since(l.notedAt) > noteInterval+maxHold+2*askTimeout // no poll of it is under way
 		})

@@ -138,6 +138,10 @@ func (d *dispatcher) settle(msg *messages.SettleReceipts, answer func(proto.Mess
 		}
 		indexes[id] = append(indexes[id], uint32(i))
 	}
+	if refusal := d.checkRoomFor(ids); refusal != nil {
+		answer(refusal)
+		return
+	}
 	failed := func(outcome proto.Message) {
 		if len(ids) > 1 { // the other queues may have taken theirs
 			outcome = messages.Errorf(messages.Error_UNCERTAIN, "%s", actorkit.Refusal(outcome).Text)

@@ -11,6 +11,7 @@ import (
 
 	"github.com/troupemq/troupe/actors/internal/actorkit"
 	"github.com/troupemq/troupe/messages"
+	"github.com/troupemq/troupe/messages/budget"
 )
 
 // Limits on the producer groups of one session, and on those of all sessions together.
@@ -18,6 +19,14 @@ import (
 const (
 	maxSessionGroups = 10_000
 	maxMemberships   = 1_000_000
+)
+
+const (
+	// What a producer and each of its groups count as, beside their text.
+	producerBytes   = 1 << 10
+	membershipBytes = 256
+	// A producer with this many groups leaves the last of the room to others.
+	manyGroups = 100
 )
 
 // producer is a session that has announced at least one producer group.
@@ -28,6 +37,7 @@ type producer struct {
 	// sameID is its place among the producers that have its client id.
 	sameID  *list.Element
 	heardMS int64
+	bytes   int64
 	// The replies that it has yet to confirm.
 	pushes, pushBytes int
 }
@@ -78,10 +88,12 @@ type directory struct {
 	// clients lists the producers that have each id, the oldest first.
 	clients     lines
 	memberships int
+	share       *budget.Share
+	memory      *budget.Account
 }
 
-func newDirectory() *directory {
-	return &directory{sessions: map[actorkit.Session]*producer{}, groups: lines{}, clients: lines{}}
+func newDirectory(share *budget.Share) *directory {
+	return &directory{sessions: map[actorkit.Session]*producer{}, groups: lines{}, clients: lines{}, share: share, memory: share.NewAccount()}
 }
 
 // announce grants or renews leases, and reports whether a limit kept any group out.
@@ -89,9 +101,9 @@ func newDirectory() *directory {
 func (d *directory) announce(session actorkit.Session, beat *messages.Heartbeat, expires time.Time, nowMS int64) (full bool) {
 	id := beat.Client.Id
 	p := d.sessions[session]
-	if p == nil || p.client.Id != id || p.client.AccountId != beat.Client.AccountId {
+	if p == nil || p.client.Id != id || p.client.AccountId != beat.Client.AccountId || bytesOfProducer(beat.Client) > p.bytes {
 		d.drop(session)
-		p = &producer{session: session, groups: map[string]membership{}}
+		p = &producer{session: session, groups: map[string]membership{}, bytes: bytesOfProducer(beat.Client)}
 	}
 	p.client, p.heardMS = beat.Client, nowMS
 	for _, group := range beat.ProducerGroups {
@@ -99,7 +111,7 @@ func (d *directory) announce(session actorkit.Session, beat *messages.Heartbeat,
 		case member:
 			p.groups[group] = membership{expires, joined.place}
 		case group == "" || len(group) > messages.MaxGroupBytes:
-		case len(p.groups) >= maxSessionGroups || d.memberships >= maxMemberships:
+		case len(p.groups) >= maxSessionGroups || d.memberships >= maxMemberships || !d.takeRoom(p, group):
 			full = true
 		default:
 			p.groups[group] = membership{expires, d.groups.join(group, p)}
@@ -113,6 +125,22 @@ func (d *directory) announce(session actorkit.Session, beat *messages.Heartbeat,
 	return full
 }
 
+// bytesOfProducer is rounded up, so that a client whose version changes stays within it.
+func bytesOfProducer(client *messages.Client) int64 {
+	return producerBytes * int64(1+proto.Size(client)/producerBytes)
+}
+
+func bytesOfMembership(group string) int64 { return int64(membershipBytes + len(group)) }
+
+// takeRoom takes the memory for another group of a producer, and reports whether there was any.
+func (d *directory) takeRoom(p *producer, group string) bool {
+	bytes := bytesOfMembership(group)
+	if len(p.groups) == 0 {
+		bytes += p.bytes
+	}
+	return (len(p.groups) < manyGroups || d.share.HasSpareRoom()) && d.memory.TryTake(bytes)
+}
+
 func (d *directory) leave(session actorkit.Session, group string) {
 	p := d.sessions[session]
 	if p == nil {
@@ -122,9 +150,11 @@ func (d *directory) leave(session actorkit.Session, group string) {
 		delete(p.groups, group)
 		d.groups.leave(group, joined.place)
 		d.memberships--
+		d.memory.Set(d.memory.Bytes() - bytesOfMembership(group))
 	}
 	if len(p.groups) == 0 {
 		delete(d.sessions, session)
+		d.memory.Set(d.memory.Bytes() - p.bytes)
 		d.clients.leave(p.client.Id, p.sameID)
 	}
 }

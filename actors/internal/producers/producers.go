@@ -19,7 +19,7 @@ const (
 )
 
 func Props(v *view.View, log *slog.Logger, writer *actor.PID) *actor.Props {
-	directory := newDirectory()
+	directory := newDirectory(v.Budget.Members)
 	return actorkit.Props(log, func() actorkit.Actor {
 		return &producers{view: v, writer: writer, directory: directory, replies: map[*reply]bool{}}
 	})
@@ -48,7 +48,8 @@ func (p *producers) Receive(ctx *actorkit.Context) {
 	switch msg := ctx.Message().(type) {
 	case *actor.Started:
 		if ctx.KeepsFailing() {
-			*p.directory = *newDirectory()
+			p.directory.memory.Set(0)
+			*p.directory = *newDirectory(p.view.Budget.Members)
 		}
 		p.scheduleSweep()
 	case *local.NoteProducer:
@@ -102,7 +103,7 @@ func (p *producers) announce(session actorkit.Session, beat *messages.Heartbeat)
 	if full && !p.warned {
 		p.warned = true
 		p.ctx.Logger().Warn("passing over producer groups at the limit; they get no transaction checks",
-			"client", beat.Client.Address, "clientLimit", maxSessionGroups, "brokerLimit", maxMemberships)
+			"client", beat.Client.Address, "clientLimit", maxSessionGroups, "brokerLimit", maxMemberships, "membersMiB", p.view.Budget.Members.UsedBytes()>>20)
 	}
 }
 

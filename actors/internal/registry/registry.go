@@ -15,6 +15,7 @@ import (
 	"github.com/troupemq/troupe/actors/internal/knowngroups"
 	"github.com/troupemq/troupe/messages"
 	"github.com/troupemq/troupe/messages/acl"
+	"github.com/troupemq/troupe/messages/budget"
 	"github.com/troupemq/troupe/messages/local"
 	"github.com/troupemq/troupe/storage/vfs"
 )
@@ -43,7 +44,9 @@ type Config struct {
 	Properties string
 	// PublishUsers, if set, is given the users that the brokers have in common, whenever those change.
 	PublishUsers func(*acl.Table)
-	Log          *slog.Logger
+	// Budget counts the tables and the watches. If it is nil there is room for any.
+	Budget *budget.Budget
+	Log    *slog.Logger
 }
 
 // Props reads the key-value config and describes the actor.
@@ -52,7 +55,11 @@ func Props(config Config) (*actor.Props, error) {
 	if err != nil {
 		return nil, err
 	}
-	kept := &kept{Config: config, routes: newRoutes(), subscribers: newSubscriberTable(0), watches: newWatches(), values: values}
+	if config.Budget == nil {
+		config.Budget = budget.New(0)
+	}
+	kept := &kept{Config: config, routes: newRoutes(), subscribers: newSubscriberTable(0), watches: newWatches(), values: values,
+		tablesMemory: config.Budget.Catalog.NewAccount(), watchesMemory: config.Budget.Members.NewAccount()}
 	kept.subscriberFile = newTableFile(config, "subscribers", "which groups are known on which topics", func() table { return kept.subscribers })
 	kept.slaveFile = newTableFile(config, "replicas", "which brokers have had copies of a log", func() table { return kept.routes.histories })
 	return actorkit.Props(config.Log, func() actorkit.Actor { return &registry{kept: kept} }, actorkit.TopLevel), nil
@@ -68,7 +75,9 @@ type kept struct {
 	// userTables are the brokers' tables from which the users were last published.
 	userTables []*acl.Table
 	// duplicateWarned says when the log last told of two brokers under one name.
-	duplicateWarned map[string]time.Time
+	duplicateWarned             map[string]time.Time
+	memoryWarned                time.Time
+	tablesMemory, watchesMemory *budget.Account
 
 	subscriberFile, slaveFile *tableFile
 	loaded                    bool
@@ -103,6 +112,7 @@ func (r *registry) Receive(ctx *actorkit.Context) {
 		ctx.Respond(answer)
 	}
 	r.publish()
+	r.countMemory()
 }
 
 func (r *registry) start() {
@@ -124,7 +134,10 @@ func (r *registry) start() {
 				r.routes.changed[topic] = true
 			}
 		}
+		maps.DeleteFunc(r.duplicateWarned, func(_ string, at time.Time) bool { return now.Sub(at) > time.Minute })
 		r.publish()
+		r.routes.countBrokers()
+		r.countMemory()
 	})
 	r.ctx.Every(time.Hour, func() {
 		r.routes.histories.forget(r.ctx.Now())
@@ -172,7 +185,10 @@ func (r *registry) serve(request proto.Message) proto.Message {
 	case *messages.GetSharedUsers:
 		return r.sharedUsers(msg.BrokerName)
 	case *messages.SyncSubscribers:
-		synced := r.subscribers.sync(msg, r.ctx.Now())
+		if all := r.subscribers.merge(msg.Subscribers, r.ctx.Now(), r.Budget.Catalog.LimitBytes()/2); !all {
+			r.warnOfMemory("it leaves out groups that are new on a topic, so other brokers may not hear of them")
+		}
+		synced := r.subscribers.nextPage(msg)
 		r.subscriberFile.save(r.ctx)
 		return synced
 	case *messages.FindSubscriber:
@@ -232,6 +248,13 @@ func (r *registry) register(msg *messages.Register) proto.Message {
 	node, session := msg.Node, actorkit.SessionOf(r.ctx.Sender())
 	if node.GetName() == "" || node.GetAddress() == "" || node.GetId() < 0 {
 		return messages.Errorf(messages.Error_BAD_REQUEST, "a broker needs a name, an address and an id of 0 or more")
+	}
+	if refusal := r.routes.admit(msg, r.Budget.Catalog.LimitBytes()); refusal != nil {
+		r.warnOfMemory(refusal.Text)
+		if listed := r.routes.member(node); listed != nil && listed.session == session { // it keeps the routes that it has
+			listed.expires = r.ctx.Now().Add(listed.lease)
+		}
+		return refusal
 	}
 	before := *cmp.Or(r.routes.member(node), new(member))
 	answer := r.routes.register(msg, session, r.ctx.Now())

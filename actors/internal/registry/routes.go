@@ -27,6 +27,8 @@ type routes struct {
 	departures *departures
 	// changed collects the topics whose routes have changed, until registry.publish sends them.
 	changed map[string]bool
+	// brokersBytes and routesBytes are what the brokers, and the groups' parts of topics, count as.
+	brokersBytes, routesBytes int64
 }
 
 // brokerGroup is the brokers of one name. Its topics are the master's, which the others keep up while there is none.
@@ -203,6 +205,7 @@ func (r *routes) takeTopics(group *brokerGroup, msg *messages.Register, now time
 		present, known := group.topics[topic.Name]
 		if !known {
 			r.byTopic.Put(topic.Name, group.name, group)
+			r.routesBytes += bytesOfRoute(topic.Name)
 			r.count(group.cluster, topic.Name, +1)
 		}
 		wanted := queues{topic.ReadQueues, topic.WriteQueues, topic.Perm, topic.SysFlag}
@@ -218,6 +221,7 @@ func (r *routes) removeTopic(group *brokerGroup, name string) {
 	}
 	delete(group.topics, name)
 	r.byTopic.Delete(name, group.name)
+	r.routesBytes -= bytesOfRoute(name)
 	r.count(group.cluster, name, -1)
 	r.changed[name] = true
 }

@@ -2,7 +2,7 @@ package registry
 
 import (
 	"cmp"
-	"maps"
+	"math"
 	"slices"
 	"time"
 
@@ -19,6 +19,8 @@ type subscriberTable struct {
 	// instance tells this table from that of an earlier start. serial counts its changes.
 	instance, serial uint64
 	entries          map[knowngroups.Key]subscriberEntry
+	// bytes is what the entries count as.
+	bytes int64
 }
 
 // subscriberEntry is a record, which is replaced and never changed, with the serial of its last change.
@@ -33,7 +35,10 @@ func newSubscriberTable(random uint64) *subscriberTable {
 
 func (t *subscriberTable) get(key knowngroups.Key) *messages.Subscriber { return t.entries[key].record }
 
-func (t *subscriberTable) merge(records []*messages.Subscriber, now time.Time) {
+// merge takes records in, and reports whether there was room for all. One that has grown
+// only a little always passes, since the deletion or the return of a group must.
+func (t *subscriberTable) merge(records []*messages.Subscriber, now time.Time, limitBytes int64) (all bool) {
+	all = true
 	for _, record := range records {
 		key := knowngroups.KeyOf(record)
 		present := t.get(key)
@@ -41,16 +46,23 @@ func (t *subscriberTable) merge(records []*messages.Subscriber, now time.Time) {
 			continue
 		}
 		merged := knowngroups.Merge(present, record)
-		if !proto.Equal(merged, present) {
-			t.serial++
-			t.entries[key] = subscriberEntry{merged, t.serial}
+		if proto.Equal(merged, present) {
+			continue
 		}
+		growth := bytesOfSubscriber(merged) - bytesOfSubscriber(present)
+		if growth >= subscriberBytes && t.bytes+growth > limitBytes {
+			all = false
+			continue
+		}
+		t.serial++
+		t.entries[key] = subscriberEntry{merged, t.serial}
+		t.bytes += growth
 	}
+	return all
 }
 
-// sync takes a broker's records, and gives it the next page of the changes that it has not had.
-func (t *subscriberTable) sync(msg *messages.SyncSubscribers, now time.Time) *messages.SubscribersSynced {
-	t.merge(msg.Subscribers, now)
+// nextPage gives a broker the next page of the changes that it has not had.
+func (t *subscriberTable) nextPage(msg *messages.SyncSubscribers) *messages.SubscribersSynced {
 	answer := &messages.SubscribersSynced{Instance: t.instance, Serial: t.serial}
 	after := msg.Serial
 	if msg.Instance != t.instance {
@@ -95,13 +107,18 @@ func (t *subscriberTable) restore(data []byte, now time.Time) error {
 	stored := new(messages.SubscriberChanges)
 	err := proto.Unmarshal(data, stored)
 	if err == nil {
-		t.merge(stored.Put, now)
+		t.merge(stored.Put, now, math.MaxInt64)
 	}
 	return err
 }
 
 func (t *subscriberTable) forgetDeletions(now time.Time) {
-	maps.DeleteFunc(t.entries, func(_ knowngroups.Key, entry subscriberEntry) bool { return knowngroups.Expired(entry.record, now) })
+	for key, entry := range t.entries {
+		if knowngroups.Expired(entry.record, now) {
+			delete(t.entries, key)
+			t.bytes -= bytesOfSubscriber(entry.record)
+		}
+	}
 }
 
 // shares lists a topic's readable queues, each broker's with the present time on its own clock.

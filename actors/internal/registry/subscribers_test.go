@@ -15,7 +15,7 @@ func TestSubscribersAreKeptUpToTheirLimits(t *testing.T) {
 	table, now := newSubscriberTable(0), time.Now()
 	takes := func(record *messages.Subscriber) bool {
 		record.Topic, record.Life = "orders", 1
-		table.merge([]*messages.Subscriber{record}, now)
+		table.merge([]*messages.Subscriber{record}, now, 1<<40)
 		return table.get(knowngroups.KeyOf(record)) != nil
 	}
 	require.True(t, takes(&messages.Subscriber{Group: "deleted-lately", DeletedMs: now.Add(-29 * 24 * time.Hour).UnixMilli()}))

@@ -79,6 +79,9 @@ func (r *registry) watch(msg *messages.WatchRoutes) proto.Message {
 			return refusal
 		}
 		first := r.watches.bySession[session] == nil
+		if !r.watches.bySession[session][topic] && !r.takeRoomToWatch(session) {
+			return messages.Errorf(messages.Error_UNAVAILABLE, "cannot watch the route of topic %s: %v", topic, r.Budget.Members.Full())
+		}
 		if refusal := r.watches.add(session, topic); refusal != nil {
 			return refusal
 		}
@@ -88,6 +91,12 @@ func (r *registry) watch(msg *messages.WatchRoutes) proto.Message {
 		r.ctx.Send(session.PID(), r.route(topic))
 	}
 	return &messages.Done{}
+}
+
+// takeRoomToWatch takes the memory for another watch, and reports whether there was any.
+func (r *registry) takeRoomToWatch(session actorkit.Session) bool {
+	few := r.watches.byAddress[session.Address] < manyWatches
+	return (few || r.Budget.Members.HasSpareRoom()) && r.watchesMemory.TryTake(watchBytes)
 }
 
 // publish sends the routes that have changed to those who watch them.

@@ -12,6 +12,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/troupemq/troupe/actors/internal/actorkit"
+	"github.com/troupemq/troupe/actors/internal/catalog"
 	"github.com/troupemq/troupe/actors/internal/knowngroups"
 	"github.com/troupemq/troupe/actors/internal/view"
 	"github.com/troupemq/troupe/messages"
@@ -27,6 +28,8 @@ const (
 	// A group that was deleted elsewhere, and still has offsets here after this long, is known again.
 	reviewDelay    = time.Minute
 	reviewInterval = 24 * time.Hour
+	// Records that were left out are fetched again after this long, once there is room for a page of them.
+	catchUpDelay = time.Minute
 )
 
 func Props(v *view.View, log *slog.Logger, writer *actor.PID, nameServers []*actor.PID) *actor.Props {
@@ -47,6 +50,8 @@ type kept struct {
 	synced bool
 	// full: the log has refused a record for want of room.
 	full bool
+	// crowdedAt is when a record was last left out for want of memory. It is zero once they have all been fetched again.
+	crowdedAt time.Time
 }
 
 // tracker owns the records on their way between clients, the name servers and the log. It
@@ -108,6 +113,7 @@ func (t *tracker) start() {
 	}
 	t.connect()
 	t.ctx.Every(tickInterval, func() {
+		t.catchUp()
 		t.syncAll()
 		for _, key := range slices.SortedFunc(maps.Keys(t.inquiries), knowngroups.Key.Compare) {
 			t.enqueue(t.inquiries[key])
@@ -126,7 +132,7 @@ func (t *tracker) record(key knowngroups.Key) *messages.Subscriber {
 func (t *tracker) learn(record *messages.Subscriber) bool {
 	key := knowngroups.KeyOf(record)
 	present := t.record(key)
-	if present == nil && (knowngroups.Expired(record, t.view.Now()) || len(t.unsaved) >= knowngroups.MaxRecords) {
+	if present == nil && (knowngroups.Expired(record, t.view.Now()) || len(t.unsaved) >= knowngroups.MaxRecords || !t.admit(catalog.TextBytes(record))) {
 		return false
 	}
 	merged := knowngroups.Merge(present, record)
@@ -135,6 +141,34 @@ func (t *tracker) learn(record *messages.Subscriber) bool {
 	}
 	t.unsaved[key] = knowngroups.Portable(merged)
 	return true
+}
+
+// fits reports whether the node's memory has room for so many bytes, and the records that are on their way to the log.
+func (t *tracker) fits(bytes int64) bool {
+	onTheirWay := int64(len(t.unsaved) + len(t.inquiries))
+	return t.view.Room().FitsSubscribers(bytes + onTheirWay*catalog.SubscriberBytes)
+}
+
+// admit reports whether there is room for another record. If not, the broker
+// no longer calls any group new, since the missing record may be that group's.
+func (t *tracker) admit(textBytes int64) bool {
+	if t.fits(catalog.SubscriberBytes + textBytes) {
+		return true
+	}
+	if t.crowdedAt.IsZero() {
+		t.ctx.Logger().Warn("groups that are new from now on read every queue from its start", "reason", t.view.Room().Refusal("more subscriptions").Text)
+	}
+	t.crowdedAt = t.ctx.Now()
+	return false
+}
+
+// catchUp fetches the records that were left out, from the name servers and from the groups' offsets.
+func (t *tracker) catchUp() {
+	if t.crowdedAt.IsZero() || t.ctx.Since(t.crowdedAt) < catchUpDelay || !t.fits(knowngroups.PageRecords*catalog.SubscriberBytes) {
+		return
+	}
+	t.crowdedAt, t.reviewAt, t.synced = time.Time{}, time.Time{}, false
+	t.connect()
 }
 
 // onLogged passes on what the log has taken.

@@ -53,6 +53,8 @@ func (t *tracker) note(msg *local.NoteSubscriber, answer func(proto.Message)) {
 	switch {
 	case knowngroups.Covers(record, msg.Choice) || !key.Valid() || t.full && record == nil:
 		answer(&messages.Done{})
+	case record == nil && t.inquiries[key] == nil && !t.admit(0):
+		answer(&messages.Done{})
 	case record.Known():
 		t.learnAndSend(renewed(record, msg.Choice))
 		t.saveThenAnswer(key, answer)
@@ -117,7 +119,7 @@ func (t *tracker) answerFor(key knowngroups.Key, answered bool) proto.Message {
 	pending := t.inquiries[key]
 	switch {
 	case record.Known():
-	case !certain || t.full:
+	case !certain || t.full || !t.crowdedAt.IsZero():
 		return messages.Errorf(messages.Error_UNAVAILABLE, "this broker cannot tell yet whether group %s is new on topic %s", key.Group, key.Topic)
 	case pending != nil && pending.sighting != nil:
 		record = t.newRecord(key, pending.sighting, nil)

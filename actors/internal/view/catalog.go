@@ -15,18 +15,38 @@ type CatalogPublisher struct{ view *View }
 
 // PutTopic publishes a topic under its name and its generation.
 func (p CatalogPublisher) PutTopic(topic *Topic) {
+	p.view.memory.replaceTopic(p.configOf(topic.Config.Generation), topic.Config)
 	p.view.Generations.put(topic.Config.Generation, topic)
 	p.view.Topics.put(topic.Config.Name, topic)
 }
 
 func (p CatalogPublisher) DeleteTopic(topic *Topic) {
+	p.view.memory.replaceTopic(p.configOf(topic.Config.Generation), nil)
 	p.view.Topics.delete(topic.Config.Name)
 	p.view.Generations.delete(topic.Config.Generation)
 }
 
-func (p CatalogPublisher) PutGroup(name string, group *Group) { p.view.Groups.put(name, group) }
+// configOf returns nil for a topic that is not published.
+func (p CatalogPublisher) configOf(generation uint32) *messages.Topic {
+	if topic := p.view.Generations.Get(generation); topic != nil {
+		return topic.Config
+	}
+	return nil
+}
 
-func (p CatalogPublisher) DeleteGroup(name string) { p.view.Groups.delete(name) }
+func (p CatalogPublisher) PutGroup(name string, group *Group) {
+	if p.view.Groups.Get(name) == nil {
+		p.view.memory.addGroups(+1)
+	}
+	p.view.Groups.put(name, group)
+}
+
+func (p CatalogPublisher) DeleteGroup(name string) {
+	if p.view.Groups.Get(name) != nil {
+		p.view.memory.addGroups(-1)
+	}
+	p.view.Groups.delete(name)
+}
 
 func (p CatalogPublisher) PutPolicy(policy *messages.GroupPolicy) {
 	p.view.Policies.put(policy.Group, policy)
@@ -97,6 +117,7 @@ func (s *Subscribers) All() iter.Seq[*messages.Subscriber] {
 }
 
 func (p CatalogPublisher) PutSubscriber(record *messages.Subscriber) {
+	p.view.memory.replaceSubscriber(p.view.Subscribers.Get(record.Group, record.Topic), record)
 	groups := &p.view.Subscribers.byGroup
 	if groups.Get(record.Group) == nil {
 		groups.put(record.Group, new(Table[string, messages.Subscriber]))
@@ -109,6 +130,7 @@ func (p CatalogPublisher) DeleteSubscriber(group, topic string) {
 	if records == nil {
 		return
 	}
+	p.view.memory.replaceSubscriber(records.Get(topic), nil)
 	records.delete(topic)
 	for range records.All() {
 		return // others are left

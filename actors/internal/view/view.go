@@ -57,6 +57,7 @@ type View struct {
 	// Dispatchers has the actor that pops for a group, once that has popped.
 	Dispatchers Table[string, actor.PID]
 
+	memory     catalogMemory
 	settings   atomic.Pointer[publishedSettings]
 	users      atomic.Pointer[acl.Table]
 	store      atomic.Pointer[OpenStore]
@@ -78,6 +79,7 @@ func New(machine Machine) (*View, Publishers) {
 		machine.Budget = budget.New(machine.MemoryBytes)
 	}
 	v := &View{Machine: machine, Meters: meters.NewBroker()}
+	v.memory.account = machine.Budget.Catalog.NewAccount()
 	v.storeFault.Store(new(""))
 	v.disk.Store(new(Disk))
 	v.listing.Store(new(Listing))

@@ -285,6 +285,15 @@ func (ls *Table) MarkAllUnsaved() {
 	}
 }
 
+// Len counts the leases that are held, or on a follower logged.
+func (ls *Table) Len() int { return max(len(ls.held), len(ls.logged)) }
+
+// Has reports whether a lease is in the table, though it may have lapsed.
+func (ls *Table) Has(id Key) bool {
+	_, held := ls.held[id]
+	return held
+}
+
 // HasUnsaved reports whether ToSave has anything to list.
 func (ls *Table) HasUnsaved() bool { return len(ls.unsaved) > 0 }
 
