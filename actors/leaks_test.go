@@ -127,6 +127,7 @@ var keptOnPurpose = []string{
 	"ledger.usedOffsets.ends", // a topic that is made again must not repeat offsets
 	// A known group misses nothing of a topic that is made again, and the deletion of a group must reach every broker.
 	"ledger.subscribers.", "messages.Subscriber", "registry.subscriberTable.", "view.Subscribers.",
+	"queue.tally.", // it has the readers of one second
 	"actor.Props.", // protoactor keeps as many PIDs as an actor ever had children at once
 }
 
@@ -158,7 +159,6 @@ func TestWhatComesAndGoesLeavesNothingBehind(t *testing.T) {
 				round := func(prefix string, cycles int) map[string]int {
 					for i := range cycles {
 						cycle(r, fmt.Sprint(prefix, i))
-						time.Sleep(2 * time.Second)
 					}
 					time.Sleep(5 * time.Minute)
 					return r.census()

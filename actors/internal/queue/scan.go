@@ -81,7 +81,7 @@ func (q *queue) laneFor(p *pull, offset int64, now time.Time) *fair.Lane {
 // noteRead counts messages against a pull's reader, at the times when that matters.
 func (q *queue) noteRead(p *pull, messages int64, now time.Time) {
 	if messages > 0 && q.lanes.waitersComeFirst(now) {
-		q.tally.addRead(q.ctx.Now(), p.reader(), messages)
+		q.tally.addRead(p.reader(), messages)
 	}
 }
 

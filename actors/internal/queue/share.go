@@ -95,8 +95,7 @@ func (t *tally) addSent(now time.Time, messages int64) {
 	t.sent += messages
 }
 
-func (t *tally) addRead(now time.Time, r reader, messages int64) {
-	t.advance(now)
+func (t *tally) addRead(r reader, messages int64) {
 	if t.read == nil {
 		t.read = map[reader]int64{}
 	}
