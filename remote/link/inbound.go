@@ -233,7 +233,7 @@ func (s *stream) reply(asker string, requestID uint64, answer any) {
 	lease, reserved := s.memory.reserveReply(answer)
 	defer lease.Release()
 	if !reserved {
-		answer = edge.Busy(s.server.budget.Replies)
+		answer = edge.InPlaceOf(answer, s.server.budget.Replies)
 	}
 	e, refusal := encode(answer)
 	if refusal != nil {

@@ -84,6 +84,15 @@ func Busy(share *budget.Share) *messages.Error {
 	return messages.Errorf(messages.Error_UNAVAILABLE, "%v", share.Full())
 }
 
+// InPlaceOf is the refusal for an answer that has found no memory. Only after a plain read can it say that nothing has happened.
+func InPlaceOf(answer any, replies *budget.Share) *messages.Error {
+	switch answer.(type) {
+	case *messages.Pulled, *messages.Found:
+		return Busy(replies)
+	}
+	return messages.Errorf(messages.Error_UNCERTAIN, "the request was served, but its answer is dropped: %v", replies.Full())
+}
+
 // ReserveReply finds memory for an answer until the gateway has queued its reply, and reports whether there is any.
 // Records that this node has read bring their own. Encoding any other answer takes growth times its size.
 // The lease may be nil.

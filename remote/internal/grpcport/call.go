@@ -21,6 +21,9 @@ import (
 // prefixBytes come before each message: whether it is compressed, and its size.
 const prefixBytes = 5
 
+// replyGrowth is how many times longer than its entries in a request those in a reply may be.
+const replyGrowth = 4
+
 var errCallOver = status.Error(codes.Canceled, "the call is over")
 
 // call is one RPC, and its handler's grpc.ServerStream. Its other methods need the connection's mutex, unless they say otherwise.
@@ -44,6 +47,8 @@ type call struct {
 	arriveBy time.Time
 	// held is its memory, which counts until the handler returns.
 	held held
+	// requestBytes is the size of its one request.
+	requestBytes int
 	// working: it has read its one request.
 	working bool
 
@@ -121,7 +126,8 @@ func (c *call) Context() context.Context { return &c.ctx }
 func (c *call) SendMsg(reply any) error {
 	message := reply.(proto.Message)
 	size := proto.Size(message)
-	if replies := c.conn.server.budget.Replies; size > callBytes && !c.method.paced {
+	// A reply in proportion to its request always goes out. It may say that messages are stored.
+	if replies := c.conn.server.budget.Replies; size > callBytes+replyGrowth*c.requestBytes && !c.method.paced {
 		if !replies.TryTake(int64(size)) {
 			return noRoomIn(replies)
 		}

@@ -86,7 +86,7 @@ func (c *call) readRequest() (request buffer.Buffer, large int64, err error) {
 	}
 	c.arriveBy = time.Time{}
 	if !c.method.streams {
-		c.working = true
+		c.working, c.requestBytes = true, size
 		c.conn.server.working.Add(1)
 	} else if large == 0 {
 		c.widen(size)

@@ -106,7 +106,7 @@ func (c *connection) passOn(to *translate.Call, answer proto.Message) {
 	lease, reserved := edge.ReserveReply(c.Budget.Replies, answer, jsonGrowth)
 	defer lease.Release()
 	if _, pulled := answer.(*messages.Pulled); !pulled && !reserved {
-		c.refuse(to.Origin, edge.Busy(c.Budget.Replies))
+		c.refuse(to.Origin, edge.InPlaceOf(answer, c.Budget.Replies))
 		return
 	}
 	to.Congested = !reserved || c.outbox.backlog.Congested(0)

@@ -84,6 +84,10 @@ func TestAnAnswerThatFindsNoMemoryLosesNoMessage(t *testing.T) {
 	g.answer(g.next(), &messages.Found{Records: large})
 	c.expect(2, busy)
 
+	c.send(frame{Code: 41, Opaque: 4, body: `{"consumerGroup":"g","clientId":"c"}`})
+	g.answer(g.next(), &messages.Locked{Queues: []*messages.QueueName{{Topic: string(large)}}})
+	assert.Contains(t, c.expect(4, 2).Remark, "was served", "it has had its effect, and so is uncertain")
+
 	reserved := &messages.Pulled{Records: large, NextOffset: 8}
 	reserved.SetLease(memory.Replies.AddLease(len(large)))
 	c.send(heldPull(3))
