@@ -43,8 +43,9 @@ type cappedServer struct {
 	audit func() error
 }
 
-func newCapped(t *testing.T, mib int64) *cappedServer {
-	server := NewTroupe(t, t.TempDir())
+func newCapped(t *testing.T, mib int64) *cappedServer { return withCap(NewTroupe(t, t.TempDir()), mib) }
+
+func withCap(server *process.Server, mib int64) *cappedServer {
 	// The kernel's limit is for what happens between two readings. It also counts pages that are never touched.
 	server.Under("sh", "-c", fmt.Sprintf(`ulimit -d %d && ulimit -s 256 && GOMEMLIMIT=%dMiB exec "$@"`, 2*max(capMiB, mib)<<10, (mib*3+2)/4), "sh")
 	return &cappedServer{Server: server, mib: mib}

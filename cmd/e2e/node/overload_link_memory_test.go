@@ -92,7 +92,7 @@ func awaitCuts(cut *sync.WaitGroup) {
 }
 
 func linkProducers(t *testing.T, server *cappedServer) func() error {
-	send := largeSend(NewQueue(t, server.Server).Topic, 1)
+	send := largeSend(server.newQueue(t).Topic, 1)
 	clients := newLinkClients(t, 60, func() string { return server.Broker })
 	return func() error {
 		return together(len(clients.brokers), func(i int) error {
@@ -106,7 +106,7 @@ func linkProducers(t *testing.T, server *cappedServer) func() error {
 }
 
 func stalledLinkPulls(t *testing.T, server *cappedServer) func() error {
-	queue, producer := NewQueue(t, server.Server), Dial(t, server.Broker)
+	queue, producer := server.newQueue(t), Dial(t, server.Broker)
 	Must(producer.Send(queue, rmqclient.Message{Body: largeBody}))(t)
 	cut := new(sync.WaitGroup)
 	clients := newLinkClients(t, 40, func() string { return cuttingRelay(t, server.Broker, 1<<30, 4096, cut) })
@@ -120,7 +120,7 @@ func stalledLinkPulls(t *testing.T, server *cappedServer) func() error {
 }
 
 func partialLinkSends(t *testing.T, server *cappedServer) func() error {
-	send := largeSend(NewQueue(t, server.Server).Topic, 3)
+	send := largeSend(server.newQueue(t).Topic, 3)
 	cut := new(sync.WaitGroup)
 	clients := newLinkClients(t, 30, func() string { return cuttingRelay(t, server.Broker, int64(len(send.Records))-1024, 1<<30, cut) })
 	return func() error {

@@ -22,6 +22,7 @@ import (
 	"time"
 
 	v2 "github.com/apache/rocketmq-clients/golang/v5/protocol/v2"
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
@@ -29,6 +30,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/troupemq/troupe/cluster/config"
+	"github.com/troupemq/troupe/cmd/internal/process"
 	"github.com/troupemq/troupe/cmd/internal/rmqclient"
 	. "github.com/troupemq/troupe/cmd/internal/testkit"
 )
@@ -91,6 +93,44 @@ func TestAllOverloadsAtOnceStayUnderAMemoryCap(t *testing.T) {
 	serving.Wait()
 	require.NoError(t, served)
 	requireServed(t, small, queue)
+}
+
+// A follower passes its clients' requests on to the leader, which also has to go on replicating.
+func TestOverloadsThroughAFollowerStayUnderAMemoryCap(t *testing.T) {
+	Parallel(t)
+	nameServer := Must(process.TroupeNameServer(Binary, t.TempDir()))(t)
+	KillAfter(t, nameServer)
+	require.NoError(t, nameServer.Start())
+	group := NewBrokers(t, nameServer.NameServer)
+	group.ConfigureVoting(group.Add(), group.Add(), group.Add())
+	members := map[*process.Server]*cappedServer{}
+	for _, server := range group.All {
+		members[server] = withCap(server, containerMiB)
+		members[server].start(t)
+	}
+	follower := members[group.Except(group.AwaitStable(group.All...))[0]]
+
+	conn, queue := Dial(t, follower.Broker), follower.newQueue(t)
+	var loads []func() error
+	for _, prepare := range []overload{stalledPulls, stalledPops, largeProducers, grpcProducers(v2.Encoding_IDENTITY, 30), linkProducers} {
+		loads = append(loads, prepare(t, follower))
+	}
+	atOnce(t, len(loads), func(i int) error { return loads[i]() })
+	requireServed(t, conn, queue)
+	for _, member := range members {
+		require.NoError(t, member.audit())
+	}
+}
+
+// newQueue is the only queue of a new topic. The server may be one member of a group.
+func (c *cappedServer) newQueue(t *testing.T) rmqclient.Queue {
+	queue, broker, nameServer := rmqclient.Queue{Topic: Unique("topic")}, Dial(t, c.Broker), Dial(t, c.NameServer)
+	require.NoError(t, broker.CreateTopic(queue.Topic, 1))
+	Eventually(t, func(t *assert.CollectT) {
+		Must(nameServer.Route(queue.Topic))(t)
+		Must(broker.Pull(queue, 0))(t)
+	})
+	return queue
 }
 
 // exchangeUntil sends and pulls small messages, and logs how that went.
@@ -207,7 +247,7 @@ func askUnread(sockets []net.Conn, request func(i int) []byte, between func() er
 }
 
 func stalledPulls(t *testing.T, server *cappedServer) func() error {
-	queue, producer, sockets := NewQueue(t, server.Server), Dial(t, server.Broker), deafSockets(t, server.Broker, 300)
+	queue, producer, sockets := server.newQueue(t), Dial(t, server.Broker), deafSockets(t, server.Broker, 300)
 	const codePull, heldWithSubscription = 11, "6"
 	pull := requestFrame(codePull, rmqclient.Fields{"consumerGroup": "deaf", "topic": queue.Topic, "queueId": "0", "queueOffset": "0", "maxMsgNums": "32",
 		"sysFlag": heldWithSubscription, "suspendTimeoutMillis": "60000", "subscription": "*"})
@@ -217,7 +257,7 @@ func stalledPulls(t *testing.T, server *cappedServer) func() error {
 }
 
 func stalledPops(t *testing.T, server *cappedServer) func() error {
-	queue, producer, sockets := NewQueue(t, server.Server), Dial(t, server.Broker), deafSockets(t, server.Broker, 150)
+	queue, producer, sockets := server.newQueue(t), Dial(t, server.Broker), deafSockets(t, server.Broker, 150)
 	pop := func(i int) []byte {
 		const codePop = 200050
 		return requestFrame(codePop, rmqclient.Fields{"consumerGroup": "deaf" + strconv.Itoa(i), "topic": queue.Topic, "queueId": "-1", "maxMsgNums": "1",
@@ -229,7 +269,7 @@ func stalledPops(t *testing.T, server *cappedServer) func() error {
 }
 
 func stalledLookUps(t *testing.T, server *cappedServer) func() error {
-	queue, producer, sockets := NewQueue(t, server.Server), Dial(t, server.Broker), deafSockets(t, server.Broker, 50)
+	queue, producer, sockets := server.newQueue(t), Dial(t, server.Broker), deafSockets(t, server.Broker, 50)
 	for range 3 {
 		Must(producer.Send(queue, rmqclient.Message{Body: largeBody, Properties: rmqclient.Fields{"KEYS": "k"}}))(t)
 	}
@@ -264,7 +304,7 @@ func partialFrames(address func(*cappedServer) string, connections, frameBytes i
 }
 
 func largeProducers(t *testing.T, server *cappedServer) func() error {
-	queue, conns := NewQueue(t, server.Server), dialMany(t, server.Broker, 60)
+	queue, conns := server.newQueue(t), dialMany(t, server.Broker, 60)
 	return func() error {
 		return together(len(conns), func(i int) error { return sendPatiently(conns[i], queue, rmqclient.Message{Body: largeBody}) })
 	}
@@ -293,7 +333,7 @@ func packed(body []byte, into *bytes.Buffer, writer io.WriteCloser) []byte {
 
 func grpcProducers(encoding v2.Encoding, calls int) overload {
 	return func(t *testing.T, server *cappedServer) func() error {
-		topic, body := NewQueue(t, server.Server).Topic, largeBody
+		topic, body := server.newQueue(t).Topic, largeBody
 		if encoding == v2.Encoding_GZIP {
 			into := new(bytes.Buffer)
 			body = packed(largeBody, into, gzip.NewWriter(into))
@@ -322,7 +362,7 @@ func grpcProducers(encoding v2.Encoding, calls int) overload {
 // stalledReceives are of a large message or, unless plainBytes is 0, of a small one that unpacks to so much.
 func stalledReceives(plainBytes int) overload {
 	return func(t *testing.T, server *cappedServer) func() error {
-		queue, producer := NewQueue(t, server.Server), Dial(t, server.Broker)
+		queue, producer := server.newQueue(t), Dial(t, server.Broker)
 		body, sysFlag := largeBody, "0"
 		if plainBytes > 0 {
 			into := new(bytes.Buffer)

@@ -2,9 +2,12 @@ package node
 
 import (
 	"errors"
+	"fmt"
 	"io"
 	"log/slog"
 	"net"
+	"net/http"
+	"net/netip"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -16,6 +19,7 @@ import (
 
 	"github.com/troupemq/troupe/actors"
 	"github.com/troupemq/troupe/actors/runtime"
+	"github.com/troupemq/troupe/cluster/config"
 	"github.com/troupemq/troupe/cmd/internal/rmqclient"
 	. "github.com/troupemq/troupe/cmd/internal/testkit"
 	"github.com/troupemq/troupe/messages"
@@ -48,6 +52,7 @@ func TestAConsumerThatStopsReadingCostsBoundedMemoryAndHoldsUpNobody(t *testing.
 				Put(t, other, queue, strings.Repeat("x", unreadBodyBytes))
 				require.Len(t, Must(other.Pull(queue, 0))(t).Records, 1)
 			}
+			awaitNoHeldPulls(t, server.Broker)
 			grown, served := Must(server.AnonymousBytes())(t)-before, resume()
 			t.Logf("the broker grew by %d MiB, and kept %d MiB of replies", grown>>20, served*unreadBodyBytes>>20)
 			assert.Less(t, served, unreadPulls/4, "the broker has kept too many replies")
@@ -56,6 +61,18 @@ func TestAConsumerThatStopsReadingCostsBoundedMemoryAndHoldsUpNobody(t *testing.
 			}
 		})
 	}
+}
+
+// awaitNoHeldPulls waits until the broker has answered every pull. Those of a greedy reader wait their turn.
+func awaitNoHeldPulls(t *testing.T, broker string) {
+	address := netip.MustParseAddrPort(broker)
+	url := fmt.Sprintf("http://%s:%d/metrics", address.Addr(), address.Port()+config.HTTPPortOffset)
+	Eventually(t, func(c *assert.CollectT) {
+		response, err := http.DefaultClient.Do(Must(http.NewRequestWithContext(t.Context(), http.MethodGet, url, nil))(c))
+		require.NoError(c, err)
+		defer response.Body.Close()
+		require.Contains(c, string(Must(io.ReadAll(response.Body))(c)), `troupe_memory_used_bytes{share="waiting pulls"} 0`+"\n")
+	})
 }
 
 func stalledOnFrames(t *testing.T, broker string, queues []rmqclient.Queue) func() int {
