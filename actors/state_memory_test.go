@@ -230,12 +230,7 @@ func TestAGroupThatThereIsNoRoomToRecordSkipsNothing(t *testing.T) {
 func TestAStoreOpensAndIsRoutedWithLessMemoryThanItsCatalogNeeds(t *testing.T) {
 	run(t, func(r *testNode) {
 		r.send("one")
-		// The text of a topic counts several times, which fills the catalog with few actors.
-		for i := range 2200 {
-			large := newTopic(fmt.Sprint("t", i), 0)
-			large.Topic.Attributes = map[string]string{"note": strings.Repeat("a", 4000)}
-			r.begin(large)
-		}
+		r.putTopic("wide", 13_000)
 		r.commit(1)
 		r.askOnce(&messages.PutGroup{Group: messages.DefaultGroup("idle")})
 		r.putTopic("last", 1)

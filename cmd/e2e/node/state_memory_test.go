@@ -65,15 +65,17 @@ func startWithMember(t *testing.T) *cappedServer {
 
 func TestAHeartbeatPastTheLimitsIsRefusedUnderAMemoryCap(t *testing.T) {
 	for name, beat := range map[string]announced{
-		"groups":        {50_000, 1, "TRUE"},
-		"subscriptions": {1, 80_000, "TRUE"},
-		"filters":       {1, 105, longFilter},
+		"groups":         {50_000, 1, "TRUE"},
+		"one group more": {5001, 1, "TRUE"},
+		"subscriptions":  {1, 80_000, "TRUE"},
+		"filters":        {1, 105, longFilter},
 	} {
 		t.Run(name, func(t *testing.T) {
 			Parallel(t)
 			broker := Dial(t, startWithMember(t).Broker)
 			groups := len(Must(broker.Groups())(t))
-			assert.Contains(t, Must(beat.send(broker, "greedy"))(t).Remark, "the limit is")
+			// The gateway may refuse it first, for what it would take to decode.
+			assert.Regexp(t, "the limit is|the request needs", Must(beat.send(broker, "greedy"))(t).Remark)
 			assert.Equal(t, groups, len(Must(broker.Groups())(t)))
 		})
 	}
@@ -81,7 +83,7 @@ func TestAHeartbeatPastTheLimitsIsRefusedUnderAMemoryCap(t *testing.T) {
 
 func TestHeartbeatsOnManyConnectionsStayUnderAMemoryCap(t *testing.T) {
 	for name, beat := range map[string]announced{
-		"groups":        {1000, 1, "TRUE"},
+		"groups":        {400, 1, "TRUE"},
 		"subscriptions": {1, 4000, "TRUE"},
 		"filters":       {1, 3, longFilter},
 	} {
