@@ -62,17 +62,24 @@ func (w *writer) write(value any) {
 		w.WriteByte('}')
 	case []Object:
 		writeList(w, value)
-	case []string:
-		writeList(w, value)
+	case []string: // in one piece, since a group's list of members is long and often asked for
+		if value == nil {
+			value = []string{}
+		}
+		w.writeStandard(value)
 	default:
-		text, err := json.Marshal(value)
-		w.Write(text)
-		w.err = errors.Join(w.err, err)
+		w.writeStandard(value)
 	}
 }
 
+func (w *writer) writeStandard(value any) {
+	text, err := json.Marshal(value)
+	w.Write(text)
+	w.err = errors.Join(w.err, err)
+}
+
 // writeList writes nil as an empty list, since clients do not expect null.
-func writeList[T any](w *writer, list []T) {
+func writeList(w *writer, list []Object) {
 	w.WriteByte('[')
 	for i, element := range list {
 		w.separate(i)
