@@ -96,7 +96,7 @@ type Gateway struct {
 // New makes a gateway. It starts nothing.
 func New(cfg Config) *Gateway {
 	cfg.Budget = cmp.Or(cfg.Budget, budget.New(0))
-	cfg.Limits.BacklogLimits = cfg.Limits.BacklogLimits.Within(cfg.Budget)
+	cfg.Limits.BacklogLimits = cfg.Limits.Within(cfg.Budget)
 	return &Gateway{Config: cfg, credits: edge.NewCredits(cfg.Limits.CreditLimits).Within(cfg.Budget)}
 }
 
