@@ -126,5 +126,5 @@ func fillWithPops(t *testing.T) {
 			last.answered()
 		}
 		require.Contains(r, last.refused(messages.Error_UNAVAILABLE), "4096")
-	}, func(r *testNode) { r.settings.KeyIndex = false })
+	}, withMemory(8<<30), func(r *testNode) { r.settings.KeyIndex = false })
 }

@@ -12,7 +12,7 @@ import (
 )
 
 // newSmallPair requires, after the test, that all of its budget has come back.
-func newSmallPair(t *testing.T) (*pair, *budget.Budget) {
+func newSmallPair(t *testing.T, vital bool) (*pair, *budget.Budget) {
 	memory := budget.New(256 << 20)
 	t.Cleanup(func() {
 		for _, share := range memory.Shares() {
@@ -20,7 +20,11 @@ func newSmallPair(t *testing.T) (*pair, *budget.Budget) {
 		}
 	})
 	p := newPair(t, func(l *limits) { l.roomWait = time.Millisecond })
-	p.server.Load().ChargeTo(memory)
+	target := brokerTargets(p.broker.pid)[BrokerTarget]
+	target.Vital = vital
+	server := p.broker.hub.NewServer(Targets{BrokerTarget: target}, nil)
+	server.ChargeTo(memory)
+	p.server.Store(server)
 	return p, memory
 }
 
@@ -31,7 +35,7 @@ func crowd(share *budget.Share) (free func()) {
 }
 
 func TestAPayloadThatFindsNoMemoryIsRefusedAndItsStreamGoesOn(t *testing.T) {
-	p, memory := newSmallPair(t)
+	p, memory := newSmallPair(t, false)
 	for _, share := range []*budget.Share{memory.Arriving, memory.Work} {
 		free := crowd(share)
 		p.client.ask(p.remote, 1, sendOf(1<<20))
@@ -53,13 +57,13 @@ func TestAPayloadThatFindsNoMemoryIsRefusedAndItsStreamGoesOn(t *testing.T) {
 }
 
 func TestARequestIsNotDecodedWithoutMemoryForWhatItBecomes(t *testing.T) {
-	p, _ := newSmallPair(t)
+	p, _ := newSmallPair(t, false)
 	p.client.ask(p.remote, 1, &messages.Heartbeat{ProducerGroups: make([]string, 300_000)})
 	assert.Contains(t, p.client.refused(1, messages.Error_BAD_REQUEST), "this node has 28 MiB for one")
 }
 
 func TestAnAnswerThatFindsNoMemoryIsReplaced(t *testing.T) {
-	p, memory := newSmallPair(t)
+	p, memory := newSmallPair(t, false)
 	pull := func(number uint32) {
 		p.client.ask(p.remote, number, &messages.Pull{HoldMs: 1000})
 		_, sender := expect[*messages.Pull](p.broker)
@@ -74,11 +78,7 @@ func TestAnAnswerThatFindsNoMemoryIsReplaced(t *testing.T) {
 }
 
 func TestAVitalStreamIsServedHoweverFullTheBudgetIs(t *testing.T) {
-	p, memory := newSmallPair(t)
-	targets := p.server.Load().targets
-	vital := targets[BrokerTarget]
-	vital.Vital = true
-	targets[BrokerTarget] = vital
+	p, memory := newSmallPair(t, true)
 	p.roundTrip()
 	for _, share := range memory.Shares() {
 		share.Add(share.LimitBytes())
