@@ -77,7 +77,7 @@ func TestEachOverloadStaysUnderAMemoryCap(t *testing.T) {
 func TestAllOverloadsAtOnceStayUnderAMemoryCap(t *testing.T) {
 	Parallel(t)
 	server, queue := startWithin(t, containerMiB)
-	var loads []func() error
+	loads := []func() error{greedyHeartbeats(t, server), consoleListings(t, server)}
 	for _, prepare := range overloads {
 		loads = append(loads, prepare(t, server))
 	}
