@@ -55,7 +55,7 @@ type Budget struct {
 	Arriving *Share
 	// Requests is sends that have been handed to the actors, and are not answered yet.
 	Requests *Share
-	// Waiting is pulls and pops that wait for messages.
+	// Waiting is pulls and pops that wait for messages, and the room in which a tool awaits a broker's answer.
 	Waiting *Share
 	// Replies is answers, from before their records are read until the peer has them.
 	Replies *Share
@@ -92,7 +92,7 @@ func New(memoryBytes int64) *Budget {
 	b.Calls = share("gRPC and HTTP calls", 0)
 	b.Arriving = share("arriving requests", LargestBytes)
 	b.Requests = share("unanswered sends", LargestBytes)
-	b.Waiting = share("waiting pulls", 0)
+	b.Waiting = share("waiting pulls", LargestBytes)
 	b.Replies = share("unread replies", LargestBytes)
 	b.Members = share("members and subscriptions", 0)
 	b.Work = share("requests under way", 0)

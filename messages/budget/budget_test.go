@@ -23,7 +23,7 @@ func fill(s *Share, pieceBytes int64) (sum int64) {
 }
 
 func TestAllSharesTogetherFollowTheMemory(t *testing.T) {
-	for memory, want := range map[int64]int64{1: 99 * mib, 256 * mib: 147 * mib, 1024 * mib: 512 * mib, 8192 * mib: 4096 * mib} {
+	for memory, want := range map[int64]int64{1: 116 * mib, 256 * mib: 164 * mib, 1024 * mib: 512 * mib, 8192 * mib: 4096 * mib} {
 		var sum int64
 		b := New(memory)
 		for _, s := range b.Shares() {
@@ -37,21 +37,21 @@ func TestAllSharesTogetherFollowTheMemory(t *testing.T) {
 
 func TestFullSharesLeaveEachOtherOneItsOwn(t *testing.T) {
 	b := New(256 * mib)
-	assert.EqualValues(t, 32*mib, fill(b.Waiting, 1024))
+	assert.EqualValues(t, 32*mib, fill(b.Calls, 1024))
 	assert.EqualValues(t, 16*mib, fill(b.Connections, 1024))
 	assert.EqualValues(t, 8*mib, fill(b.Members, 1024))
 	assert.False(t, b.Members.HasRoom())
 	assert.EqualError(t, b.Members.Full(), "the node's memory for members and subscriptions is full, at 8 MiB; try again later")
 
-	b.Waiting.Return(32 * mib)
+	b.Calls.Return(32 * mib)
 	assert.EqualValues(t, 24*mib, fill(b.Members, 1024), "what was common is free again")
 }
 
 func TestTheLargestRequestFitsTheSmallestNodeAndLeavesRoomForSmallOnes(t *testing.T) {
 	b := New(1)
-	fill(b.Waiting, 1024)
+	fill(b.Calls, 1024)
 	fill(b.Members, 1024)
-	for _, s := range []*Share{b.Arriving, b.Requests, b.Replies} {
+	for _, s := range []*Share{b.Arriving, b.Requests, b.Waiting, b.Replies} {
 		require.True(t, s.TryTake(LargestBytes))
 		fill(s, SmallBytes+1)
 		assert.GreaterOrEqual(t, fill(s, 1024), int64(2*mib))
@@ -87,7 +87,7 @@ func TestWaitersAreServedInOrderAndSmallOnesPass(t *testing.T) {
 func TestAWaitEndsWithItsContextOrWhenAnotherShareReturns(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		b := New(256 * mib)
-		held := fill(b.Waiting, 1024)
+		held := fill(b.Calls, 1024)
 		require.Error(t, b.Work.Take(t.Context(), b.Work.MostBytes()+1), "this can never fit")
 
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
@@ -97,7 +97,7 @@ func TestAWaitEndsWithItsContextOrWhenAnotherShareReturns(t *testing.T) {
 		assert.Zero(t, b.Work.UsedBytes())
 		assert.True(t, b.Work.Wanted(before))
 
-		time.AfterFunc(time.Second, func() { b.Waiting.Return(held) })
+		time.AfterFunc(time.Second, func() { b.Calls.Return(held) })
 		require.NoError(t, b.Work.Take(t.Context(), 20*mib))
 	})
 }
