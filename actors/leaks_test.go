@@ -128,7 +128,6 @@ var keptOnPurpose = []string{
 	// A known group misses nothing of a topic that is made again, and the deletion of a group must reach every broker.
 	"ledger.subscribers.", "messages.Subscriber", "registry.subscriberTable.", "view.Subscribers.",
 	"queue.tally.", // it has the readers of one second
-	"actor.Props.", // protoactor keeps as many PIDs as an actor ever had children at once
 }
 
 // keptForRetries has those that grow since a deleted topic's retries may still come. The tracks end with time.

@@ -57,12 +57,23 @@ func (s *shell) Receive(c actor.Context) {
 		}
 		s.releaseDispatcher()
 		s.ctx.system.running.CompareAndDelete(s.stats.id, &s.stats)
-		// A PID keeps its process, and protoactor keeps the PIDs of children that have ended. The state must go all the same.
+		// Whoever still has the PID keeps the process in memory, and must not keep the state too.
 		s.produce, s.instance, s.missed = nil, nil, nil
 	default:
+		if _, ended := msg.(*actor.Terminated); ended {
+			forgetEndedChild(c.Children())
+		}
 		if !s.stopped {
 			s.deliver(msg)
 		}
+	}
+}
+
+// forgetEndedChild clears the place that protoactor has just cut off its list of children.
+// The PID there would keep an actor that has ended in memory, with its mailbox.
+func forgetEndedChild(children []*actor.PID) {
+	if end := len(children); end < cap(children) {
+		children[:end+1][end] = nil
 	}
 }
 
