@@ -106,7 +106,8 @@ func TestOutsideModuleBuildsOnTheSDKWithoutTheServer(t *testing.T) {
 // serverPackages picks out what a program that only uses the SDK must not have to compile.
 func serverPackages(packages []string) []string {
 	sdk := []string{"actors/client", "actors/runtime", "actors/internal/guard", "actors/internal/actorkit",
-		"messages", "messages/buffer", "messages/collect", "messages/local", "messages/rpc", "messages/unpack", "remote/link", "remote/internal/edge"}
+		"messages", "messages/budget", "messages/buffer", "messages/collect", "messages/local", "messages/rpc", "messages/unpack",
+		"remote/link", "remote/link/internal/grpccall", "remote/internal/edge", "remote/internal/socket"}
 	return slices.DeleteFunc(packages, func(name string) bool {
 		if own, ok := strings.CutPrefix(name, module+"/"); ok {
 			return slices.Contains(sdk, own) || strings.HasPrefix(own, "actors/client/")
