@@ -94,3 +94,17 @@ func TestAStopCutsShortTheFilesOfACheckpointUnderWay(t *testing.T) {
 		require.NotContains(r, r.log.String(), "rebuilding")
 	})
 }
+
+func TestACheckpointGivesUpOnAQueueThatStallsAndTheNextOneSucceeds(t *testing.T) {
+	run(t, func(r *testNode) {
+		r.send("a")
+		r.onQueueFile(memfs.Write, 90*time.Second)
+		time.Sleep(80 * time.Second)
+		require.Contains(r, r.log.String(), "a consume queue has not answered")
+		r.disk.SetHook(nil)
+		time.Sleep(30 * time.Second)
+		r.losePower()
+		require.Equal(r, []string{"a"}, r.all())
+		require.NotContains(r, r.log.String(), "rebuilding")
+	})
+}

@@ -42,11 +42,19 @@ func (w *checkpointWrite) step() {
 	request := &local.FlushQueue{Opening: w.request.Opening, LogStart: w.request.LogStart, KeepTail: keepTails}
 	queues := w.left[:min(len(w.left), queuesPerStep)]
 	w.left = w.left[len(queues):]
+	// One timer serves the whole step, since a timer for each queue would cost as much as asking it.
+	timeout := w.ctx.After(actorTimeout, func() {
+		w.end(messages.Errorf(messages.Error_UNAVAILABLE, "a consume queue has not answered within %v", actorTimeout))
+	})
 	actorkit.Gather(func(expect func() func(proto.Message)) {
 		for _, queue := range queues {
 			w.flushQueue(messages.QueueOf(queue), request, expect())
 		}
 	}, func(outcome proto.Message) {
+		if !timeout.Pending() {
+			return
+		}
+		timeout.Stop()
 		switch refusal := actorkit.Refusal(outcome); {
 		case refusal != nil || w.halted:
 			w.end(messages.Errorf(messages.Error_UNAVAILABLE, "a consume queue cannot be written: %s", refusal.GetText()))
@@ -67,7 +75,7 @@ func (w *checkpointWrite) flushQueue(id messages.QueueID, request *local.FlushQu
 		done(nil)
 		return
 	}
-	w.ctx.Ask(pid, request, actorTimeout, func(answer proto.Message) {
+	w.ctx.Ask(pid, request, 0, func(answer proto.Message) {
 		flushed, refusal := actorkit.As[*local.QueueFlushed](answer)
 		switch {
 		case refusal == nil:

@@ -112,8 +112,14 @@ func runNode(stop *stopOrders, cmd *cobra.Command, config cluster.Config) error 
 	fmt.Fprintf(cmd.OutOrStdout(), "%v%s\n", node, readyLine)
 	<-stop.asked.Done()
 	node.Retire(stop.hurried)
+	// With many queues a collection would take as long as the rest of the stop, and the exit frees it all anyway.
+	// The memory limit still holds.
+	defer debug.SetGCPercent(debug.SetGCPercent(stopGCPercent))
 	return node.Close()
 }
+
+// stopGCPercent is GOGC while a node stops.
+const stopGCPercent = 400
 
 // healthPatience is within the image's time-out for the check, so that the reason is printed.
 const healthPatience = 8 * time.Second
