@@ -3,6 +3,7 @@ package storage
 import (
 	"math"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -70,4 +71,23 @@ func TestAScanOfTimersGivesADamagedOneNoRecord(t *testing.T) {
 			done++
 		}
 	}
+}
+
+func TestARunIsSyncedOnceAndOnlyByACheckpoint(t *testing.T) {
+	r := newRig(t)
+	want, syncs := r.storeTimers(1, 2, 3), 0
+	r.fs.SetHook(func(op memfs.Op, path string) error {
+		if op == memfs.Sync && strings.HasPrefix(path, testTimerDir) {
+			syncs++
+		}
+		return nil
+	})
+	r.store.Timers.Flush()
+	require.Zero(t, syncs)
+	r.ok(r.checkpointTimers())
+	r.ok(r.checkpointTimers())
+	require.Equal(t, 1, syncs)
+	r.losePower(nil)
+	require.Equal(t, want, r.nextTimers(10, 10))
+	require.NotContains(t, r.logged.String(), "damaged")
 }

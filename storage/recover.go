@@ -95,6 +95,7 @@ func (s *Store) recover(checkpoint *messages.Checkpoint, found *commitlog.Found,
 		checkpoint = &messages.Checkpoint{LogOffset: s.Log.Start(), MessageLogOffset: -1}
 	}
 	s.checkpointed.Store(checkpoint.LogOffset)
+	s.syncedRuns.Store(checkpoint.Timers.GetNextRun())
 	applied := checkpoint.LogOffset
 	if previous != nil { // clients are still connected, and must not see topics and messages go
 		applied = max(applied, previous.Log.Applied())

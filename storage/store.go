@@ -39,6 +39,8 @@ type Store struct {
 	// Every message before checkpointed is in its queue's synced files, or in the checkpoint.
 	checkpointed atomic.Int64
 	expiredTo    atomic.Int64
+	// The timers' runs with numbers below syncedRuns are durable.
+	syncedRuns atomic.Uint64
 }
 
 // ExpiredTo is the log offset before which the log itself says that segments may be deleted.
@@ -141,9 +143,13 @@ func (s *Store) WriteCheckpoint(checkpoint *messages.Checkpoint) error {
 	if err := s.Queues.Files.Sync(); err != nil {
 		return err
 	}
+	if err := timerindex.SyncRuns(s.Log, checkpoint.Timers, s.syncedRuns.Load()); err != nil {
+		return err
+	}
 	if err := s.Folder.WriteCheckpoint(s.Log.ID(), checkpoint); err != nil {
 		return err
 	}
+	s.syncedRuns.Store(checkpoint.Timers.GetNextRun())
 	s.checkpointed.Store(checkpoint.LogOffset)
 	s.Queues.Files.RemoveTopics(ledger.TopicsDeletedIn(checkpoint))
 	timerindex.RemoveUnlisted(s.Log, checkpoint.Timers, checkpoint.Timers.GetNextRun())

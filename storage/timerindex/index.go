@@ -54,7 +54,7 @@ func buffered(index *messages.TimerIndex) (timers []ledger.Timer) {
 	return timers
 }
 
-// Checkpoint describes the index for a checkpoint. Its runs are synced.
+// Checkpoint describes the index for a checkpoint, which must call SyncRuns.
 func (x *Index) Checkpoint() *messages.TimerIndex {
 	_ = x.withRebuild(x.trim) // a run that cannot be read now is listed as it is
 	index := &messages.TimerIndex{NextRun: x.nextRun}

@@ -3,6 +3,8 @@ package timerindex
 import (
 	"bytes"
 	"encoding/binary"
+	"errors"
+	"io/fs"
 	"path/filepath"
 
 	"github.com/troupemq/troupe/messages"
@@ -85,7 +87,8 @@ func openRun(log *commitlog.Log, listed *messages.TimerIndex_Run) *run {
 	return &run{file: file, timers: format.NewReader(file, listed.Timers), next: listed.Passed}
 }
 
-// writeRun writes and syncs a file of sorted timers, of which there is at least one.
+// writeRun writes a file of sorted timers, of which there is at least one. It leaves the sync to the
+// checkpoint that first lists the run, so that no delivery waits for the disk.
 func writeRun(log *commitlog.Log, number uint64, timers []ledger.Timer) (*run, error) {
 	listed := &messages.TimerIndex_Run{Number: number, Timers: int64(len(timers)), FirstLogOffset: timers[0].LogOffset}
 	for _, timer := range timers {
@@ -102,10 +105,40 @@ func writeRun(log *commitlog.Log, number uint64, timers []ledger.Timer) (*run, e
 	if err := log.FS.MkdirAll(dir(log)); err != nil {
 		return nil, err
 	}
-	if err := log.FS.SyncDir(log.Root); err != nil {
+	file, err := log.FS.Open(r.file.path, true)
+	if err != nil {
 		return nil, err
 	}
-	return r, vfs.Replace(log.FS, r.file.path, data.Bytes())
+	_, err = file.WriteAt(data.Bytes(), 0)
+	if err := errors.Join(err, file.Close()); err != nil {
+		return nil, errors.Join(err, log.FS.RemoveAll(r.file.path))
+	}
+	return r, nil
+}
+
+// SyncRuns makes durable the runs that a checkpoint's index lists, from a number on.
+// One that is missing, or that a failed sync has damaged, is rebuilt when it is read.
+func SyncRuns(log *commitlog.Log, index *messages.TimerIndex, from uint64) error {
+	synced := false
+	for _, listed := range index.GetRuns() {
+		if listed.Number < from {
+			continue
+		}
+		file, err := log.FS.Open(openRun(log, listed).file.path, false)
+		if errors.Is(err, fs.ErrNotExist) {
+			continue
+		} else if err != nil {
+			return err
+		}
+		if err := errors.Join(file.Sync(), file.Close()); err != nil {
+			return err
+		}
+		synced = true
+	}
+	if !synced {
+		return nil
+	}
+	return errors.Join(log.FS.SyncDir(dir(log)), log.FS.SyncDir(log.Root))
 }
 
 func (r *run) done() bool { return r.next >= r.timers.Len() }
