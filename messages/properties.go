@@ -78,7 +78,10 @@ func (p Properties) All() iter.Seq2[[]byte, []byte] {
 			} else {
 				rest = nil
 			}
-			split := bytes.IndexByte(pair, nameEnd)
+			split := 0 // names are short, so a call to IndexByte would cost more
+			for split < len(pair) && pair[split] != nameEnd {
+				split++
+			}
 			if split > 0 && split < len(pair)-1 && !yield(pair[:split], pair[split+1:]) {
 				return
 			}

@@ -19,6 +19,9 @@ const (
 	maxPrefetchGapBytes = 64 << 10
 )
 
+// longRunMessages is how many messages side by side make a read of their own cheaper than the mapping.
+const longRunMessages = 8
+
 // Reader reads at log offsets, holding on to one segment at a time.
 type Reader struct {
 	log     *Log
@@ -55,27 +58,55 @@ func (r *Reader) room(bytes int) []byte {
 	return r.buffer.Bytes[:bytes]
 }
 
-// Prefetch copies from the file's mapping, where that is cheaper, spans of the log that are about to be read in turn.
+// Prefetch reads together, where that is cheaper, spans of the log that are about to be read in turn.
 func (r *Reader) Prefetch(spans []vfs.Span) {
 	if len(spans) < MinPrefetch || r.seek(spans[0].At) != nil || r.file == nil {
 		return
 	}
-	gatherer, able := r.file.File.(vfs.Gatherer)
-	inFile, end, bytes := make([]vfs.Span, 0, len(spans)), spans[0].At, 0
-	for _, span := range spans {
-		if span.At < end || span.At+int64(span.Bytes) > r.limit {
-			break
-		}
-		inFile = append(inFile, vfs.Span{At: r.segment.Position(span.At), Bytes: span.Bytes})
-		end, bytes = span.At+int64(span.Bytes), bytes+span.Bytes
-	}
-	if !able || len(inFile) < MinPrefetch || end-spans[0].At > int64(len(inFile))*maxPrefetchGapBytes {
+	runs, count, bytes := r.runsOf(spans)
+	if count < MinPrefetch {
 		return
 	}
 	r.gathered = r.room(bytes)
-	if gatherer.Gather(r.gathered, inFile) {
-		r.ahead = spans[:len(inFile)]
+	if r.readRuns(runs, count) {
+		r.ahead = spans[:count]
 	}
+}
+
+// runsOf gives the places in the open file of the first count spans, with those that touch joined.
+func (r *Reader) runsOf(spans []vfs.Span) (runs []vfs.Span, count, bytes int) {
+	runs, end := make([]vfs.Span, 0, min(len(spans), 32)), spans[0].At
+	for _, span := range spans {
+		if span.At < end || span.At > r.limit-int64(span.Bytes) {
+			break
+		}
+		if span.At == end && count > 0 {
+			runs[len(runs)-1].Bytes += span.Bytes
+		} else {
+			runs = append(runs, vfs.Span{At: r.segment.Position(span.At), Bytes: span.Bytes})
+		}
+		end, count, bytes = span.At+int64(span.Bytes), count+1, bytes+span.Bytes
+	}
+	return runs, count, bytes
+}
+
+// readRuns fills r.gathered: with a read for each run if they are long, or else from the file's mapping.
+// After a failure each message is read by itself, which finds the one at fault.
+func (r *Reader) readRuns(runs []vfs.Span, messages int) bool {
+	if messages >= len(runs)*longRunMessages {
+		rest := r.gathered
+		for _, run := range runs {
+			if _, err := r.file.ReadAt(rest[:run.Bytes], run.At); err != nil {
+				return false
+			}
+			rest = rest[run.Bytes:]
+		}
+		return true
+	}
+	gatherer, able := r.file.File.(vfs.Gatherer)
+	last := runs[len(runs)-1]
+	near := last.At+int64(last.Bytes)-runs[0].At <= int64(messages)*maxPrefetchGapBytes
+	return able && near && gatherer.Gather(r.gathered, runs)
 }
 
 // Read returns up to length bytes, which are good until the next call. They are

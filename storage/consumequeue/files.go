@@ -257,8 +257,12 @@ func (e entry) append(dst []byte, id messages.QueueID, offset int64) []byte {
 	return be.AppendUint32(dst, entryChecksum(dst[len(dst)-(EntryBytes-4):], id, offset))
 }
 
+func decodeEntry(raw []byte) entry {
+	return entry{int64(be.Uint64(raw)), int32(be.Uint32(raw[8:])), int32(be.Uint32(raw[12:]))}
+}
+
 func parseEntry(raw []byte, id messages.QueueID, offset int64) (e entry, intact bool) {
-	e = entry{int64(be.Uint64(raw)), int32(be.Uint32(raw[8:])), int32(be.Uint32(raw[12:]))}
+	e = decodeEntry(raw)
 	return e, be.Uint32(raw[16:]) == entryChecksum(raw, id, offset)
 }
 

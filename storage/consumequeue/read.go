@@ -68,7 +68,7 @@ func (q *Queue) Read(s Selection) (records buffer.Buffer, count int, next int64,
 				return buffer.Buffer{}, 0, 0, err
 			}
 			if count == 0 {
-				q.prefetch(&reader, next, entries, s)
+				q.prefetch(&reader, entries, s)
 			}
 		}
 		e, intact := parseEntry(entries, q.id, next)
@@ -126,14 +126,14 @@ func (s *Selection) grow(records *buffer.Buffer, likelyBytes, nextBytes int) boo
 func (q *Queue) Count(from, to int64) int64 { return q.holes.count(from, to) }
 
 // prefetch has the reader gather the messages that a selection is likely to take.
-func (q *Queue) prefetch(reader *commitlog.Reader, offset int64, entries []byte, s Selection) {
+func (q *Queue) prefetch(reader *commitlog.Reader, entries []byte, s Selection) {
 	if len(entries) < commitlog.MinPrefetch*EntryBytes || s.MaxMessages < commitlog.MinPrefetch {
 		return
 	}
 	spans, bytes := make([]vfs.Span, 0, min(s.MaxMessages, len(entries)/EntryBytes)), 0
-	for ; len(entries) > 0 && len(spans) < s.MaxMessages; offset, entries = offset+1, entries[EntryBytes:] {
-		e, intact := parseEntry(entries, q.id, offset)
-		if !intact || bytes+int(e.size) > s.MaxBytes {
+	for ; len(entries) > 0 && len(spans) < s.MaxMessages; entries = entries[EntryBytes:] {
+		e := decodeEntry(entries) // a bad one only wastes the prefetch, and Read checks each
+		if e.size < 0 || bytes+int(e.size) > s.MaxBytes {
 			break
 		}
 		if e.size > 0 && (s.Filter == nil || s.Filter.MayMatch(e.tagHash)) {

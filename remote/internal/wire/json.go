@@ -1,8 +1,10 @@
 package wire
 
 import (
+	"encoding/binary"
 	"encoding/hex"
 	"fmt"
+	"math/bits"
 	"unicode/utf16"
 	"unicode/utf8"
 )
@@ -50,6 +52,7 @@ func (f *Frame) parseJSONFields(s *scanner) error {
 		return nil
 	}
 	for more := s.open('{', '}'); more; more = s.next('}') {
+		f.Fields = s.appendPlainFields(f.Fields)
 		if len(f.Fields) == maxFields {
 			return errTooManyFields
 		}
@@ -57,6 +60,42 @@ func (f *Frame) parseJSONFields(s *scanner) error {
 		f.Fields = append(f.Fields, Field{name, s.scalar()})
 	}
 	return nil
+}
+
+// appendPlainFields takes the members that are written as clients write nearly all: "name":"value", with
+// no escape and no white space, and a comma after them. It is only a quicker way to the same result.
+func (s *scanner) appendPlainFields(fields []Field) []Field {
+	data, at := s.data, s.at
+	for len(fields) < maxFields && at < len(data) && data[at] == '"' {
+		nameEnd := endOfPlainText(data, at+1)
+		if nameEnd+3 > len(data) || string(data[nameEnd:nameEnd+3]) != `":"` {
+			break
+		}
+		valueEnd := endOfPlainText(data, nameEnd+3)
+		if valueEnd+2 > len(data) || string(data[valueEnd:valueEnd+2]) != `",` {
+			break
+		}
+		fields = append(fields, Field{data[at+1 : nameEnd : nameEnd], data[nameEnd+3 : valueEnd : valueEnd]})
+		at = valueEnd + 2
+	}
+	s.at = at
+	return fields
+}
+
+// endOfPlainText finds the next quote or backslash, or else the end. It looks at eight bytes at a time.
+func endOfPlainText(data []byte, at int) int {
+	const ones, tops = 0x0101010101010101, 0x8080808080808080
+	for ; at+8 <= len(data); at += 8 {
+		word := binary.LittleEndian.Uint64(data[at:])
+		quotes, backslashes := word^ones*'"', word^ones*'\\' // in which those bytes are zero
+		if found := ((quotes-ones)&^quotes | (backslashes-ones)&^backslashes) & tops; found != 0 {
+			return at + bits.TrailingZeros64(found)/8
+		}
+	}
+	for at < len(data) && data[at] != '"' && data[at] != '\\' {
+		at++
+	}
+	return at
 }
 
 // scanner walks JSON text. Once it has failed, every list in it ends.
@@ -168,17 +207,12 @@ func (s *scanner) text() []byte {
 		return nil
 	}
 	data, start := s.data, s.at
-	for at := start; at < len(data); at++ {
-		switch data[at] {
-		case '"':
-			s.at = at + 1
-			return data[start:at:at]
-		case '\\':
-			return s.unescape(start, at)
-		}
+	at := endOfPlainText(data, start)
+	if at == len(data) || data[at] != '"' {
+		return s.unescape(start, at)
 	}
-	s.failed = true
-	return nil
+	s.at = at + 1
+	return data[start:at:at]
 }
 
 var shortEscapes = [256]byte{'"': '"', '\\': '\\', '/': '/', 'b': '\b', 'f': '\f', 'n': '\n', 'r': '\r', 't': '\t'}
@@ -195,8 +229,14 @@ func (s *scanner) unescape(start, at int) []byte {
 			return data[start:end:end]
 		}
 		if c != '\\' {
-			data[end] = c
-			at, end = at+1, end+1
+			plain := copy(data[end:], data[at:endOfPlainText(data, at)])
+			at, end = at+plain, end+plain
+			continue
+		}
+		// These two part a message's properties, so each send has several.
+		if escape := data[at:min(at+6, len(data))]; string(escape) == `\u0001` || string(escape) == `\u0002` {
+			data[end] = escape[5] - '0'
+			at, end = at+6, end+1
 			continue
 		}
 		if at+1 < len(data) && shortEscapes[data[at+1]] != 0 {

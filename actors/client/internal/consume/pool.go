@@ -1,7 +1,6 @@
 package consume
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -126,7 +125,7 @@ func (p *handlerPool) work() {
 func (p *handlerPool) finish(batch []*Message, err error) {
 	from, wake, failedBefore := batch[0].source, p.ordered, false
 	for _, m := range batch {
-		m.err = cmp.Or(m.err, err)
+		m.Fail(err)
 		if p.ordered && failedBefore && m.err == nil { // it must not get ahead of the failure
 			m.postponed = true
 		}

@@ -1,7 +1,6 @@
 package consume
 
 import (
-	"cmp"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -69,7 +68,11 @@ type source struct {
 func (m *Message) Queue() routes.Queue { return m.source.queue }
 
 // Fail notes the failure of one message in a batch, while that is handled. The first counts, and nil is none.
-func (m *Message) Fail(err error) { m.err = cmp.Or(m.err, err) }
+func (m *Message) Fail(err error) {
+	if m.err == nil {
+		m.err = err
+	}
+}
 
 // Postpone gives the last messages of an ordered batch back. They come again with no failure counted.
 func Postpone(last []*Message) {
