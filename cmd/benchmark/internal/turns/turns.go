@@ -123,6 +123,9 @@ func (s *Server) Measure(ctx context.Context, load func() error) (Cost, error) {
 	}
 	runtime.GC()
 	syscall.Sync() // so that no load pays for writing back what an earlier one left
+	if err := touchFreeMemory(); err != nil {
+		return Cost{}, err
+	}
 	freezeErr := s.signalOtherGroups((*process.Server).Freeze)
 	before, beforeErr := s.cpu()
 	clientBefore := ownCPU()
