@@ -13,8 +13,10 @@ const (
 	// maxHeaderBytes has room for all of an envelope but its payload.
 	maxHeaderBytes = 8 * maxIDBytes
 
-	// A parcel is filled to parcelBytes, and one of maxParcelBytes is accepted.
+	// A parcel takes envelopes until it has parcelBytes, and one of maxParcelBytes is accepted.
+	// A payload over partBytes is cut up, which keeps the last envelope from taking a parcel past that.
 	parcelBytes    = 256 << 10
+	partBytes      = 512 << 10
 	maxParcelBytes = 1 << 20
 	// A payload above smallBytes is bulk, whatever its type.
 	smallBytes = 64 << 10

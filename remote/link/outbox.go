@@ -57,7 +57,7 @@ func (o *outbox) count(h header, change int) {
 }
 
 // take appends the next parcel's envelopes to parcel. Only a payload that is
-// larger than a parcel is cut into parts.
+// larger than a part is cut up.
 func (o *outbox) take(parcel []envelope) []envelope {
 	room := int64(parcelBytes)
 	for room > 0 && len(o.small) > 0 {
@@ -65,10 +65,10 @@ func (o *outbox) take(parcel []envelope) []envelope {
 		parcel, room = append(parcel, e), room-e.size()
 	}
 	for room > 0 && len(o.bulk) > 0 {
-		if first := &o.bulk[0]; first.payload.len() > parcelBytes {
+		if first := &o.bulk[0]; first.payload.len() > partBytes {
 			first.part = messages.Envelope_LAST
-			parcel = append(parcel, envelope{header: header{part: messages.Envelope_MORE}, payload: first.payload.cut(parcelBytes)})
-			o.backlog.Remove(parcelBytes)
+			parcel = append(parcel, envelope{header: header{part: messages.Envelope_MORE}, payload: first.payload.cut(partBytes)})
+			o.backlog.Remove(partBytes)
 			break
 		}
 		e := o.pop(&o.bulk)

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -21,7 +22,7 @@ func pooledCopy(records []byte) buffer.Buffer {
 
 func TestRecordsThatAreGivenCrossWhole(t *testing.T) {
 	p := newPair(t)
-	for _, size := range []int{0, 1, copyBelowBytes, parcelBytes - 3, parcelBytes, 3*parcelBytes + 1} {
+	for _, size := range []int{0, 1, copyBelowBytes, partBytes - 3, partBytes, 3*partBytes + 1} {
 		records := make([]byte, size)
 		_, _ = rand.NewChaCha8([32]byte{}).Read(records)
 
@@ -57,5 +58,18 @@ func TestDecodingInPlaceAgreesWithProtobuf(t *testing.T) {
 		err := proto.Unmarshal(encoded[:length], &want)
 		require.Equal(t, err == nil, unmarshal(encoded[:length], &got) == nil, length)
 		require.True(t, err != nil || proto.Equal(&want, &got), length)
+	}
+}
+
+func TestTheFullestParcelsAreWithinWhatAPeerAccepts(t *testing.T) {
+	longest := strings.Repeat("x", maxIDBytes)
+	for _, sizes := range [][]int{{parcelBytes - 2*maxIDBytes - 2*entryBytes, partBytes}, {parcelBytes / 2, 3 * partBytes}, make([]int, 2000)} {
+		out := newOutbox(defaultLimits())
+		for _, size := range sizes {
+			out.push(envelope{header: header{target: "t", client: claim{accessKey: longest}}, payload: payload{fields: buffer.Buffer{Bytes: make([]byte, size)}}}, true)
+		}
+		for out.backlog.Bytes() > 0 {
+			require.LessOrEqual(t, len(packed(t, out.take(nil)...)), maxParcelBytes)
+		}
 	}
 }

@@ -59,7 +59,8 @@ type envelope struct {
 }
 
 func (e envelope) size() int64 {
-	return int64(entryBytes + len(e.target) + len(e.sender) + e.payload.len())
+	client := len(e.client.address) + len(e.client.accessKey) + len(e.client.proof)
+	return int64(entryBytes + len(e.target) + len(e.sender) + client + e.payload.len())
 }
 
 func (h *header) append(dst []byte) []byte {

@@ -139,7 +139,7 @@ func (q *processQueue) room(l Limits) (count, bytes int) {
 	if len(q.msgs) > 0 && (nearlyFull || bytes < q.nextBytes) {
 		return 0, 0
 	}
-	return min(count, int(span), l.Count/2+1), min(bytes, core.PortionBytes)
+	return min(count, int(span), l.Count/2+1), min(bytes, core.PullBytes)
 }
 
 func (q *processQueue) full(l Limits) bool {
@@ -149,7 +149,7 @@ func (q *processQueue) full(l Limits) bool {
 
 // wakeBytes and wakeMessages bound how much succeeds before the pull loop hears of it. Waking it for each
 // message would cost more than a quick handler does.
-const wakeBytes, wakeMessages = 128 << 10, 128
+const wakeBytes, wakeMessages = core.PullBytes, 512
 
 // add takes the records of a pull that fit the limits, and moves next past them.
 func (q *processQueue) add(from *source, pulled *messages.Pulled, l Limits) (added []*Message, err error) {
@@ -186,7 +186,7 @@ func markWakers(added []*Message, l Limits) {
 	count, bytes := 0, 0
 	for i, m := range added {
 		count, bytes = count+1, bytes+len(m.Record)
-		m.wakes = i == len(added)-1 || count >= min(wakeMessages, l.Count/8) || bytes >= min(wakeBytes, l.Bytes/8)
+		m.wakes = i == len(added)-1 || count >= min(wakeMessages, l.Count/4) || bytes >= min(wakeBytes, l.Bytes/4)
 		if m.wakes {
 			count, bytes = 0, 0
 		}

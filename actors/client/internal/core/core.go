@@ -69,8 +69,10 @@ const (
 	RetryPause = 200 * time.Millisecond
 	// HeartbeatInterval is how often brokers hear from a client to which nothing happens.
 	HeartbeatInterval = 10 * time.Second
-	// PortionBytes is the size of a Send or a Pulled. It fits the processor's cache, and the link need not cut it up.
+	// PortionBytes is the size of a Send. It fits the processor's cache, and passes while larger ones wait for a broker's memory.
 	PortionBytes = 240 << 10
+	// PullBytes is the size of a Pulled. The link need not cut it up.
+	PullBytes = 496 << 10
 )
 
 // Gate counts the calls under way, and lets no more in once it is shut.

@@ -10,7 +10,7 @@ import (
 
 const (
 	// Past eagerRequests in flight, one leaves only when it is full. That makes the sends of a busy client travel together.
-	eagerRequests, maxRequests = 4, 16
+	eagerRequests, maxRequests = 4, 32
 	// A request of ordered sends is larger, since it travels alone.
 	orderedRequestBytes = 512 << 10
 	// After a failure a broker gets nothing for backoff, and for avoidPeriod only what no other can take.
