@@ -19,7 +19,7 @@ func consumeBatches(t *testing.T, mq *client.Client, handler client.BatchHandler
 	go func() {
 		ended <- mq.ConsumeBatches(t.Context(), group, topic, handler, append(options, client.FromFirst())...)
 	}()
-	t.Cleanup(func() { <-ended })
+	t.Cleanup(func() { assert.NoError(t, <-ended) })
 }
 
 func TestBorrowedBodiesHoldWhileTheirHandlerRunsAndCopiesForGood(t *testing.T) {

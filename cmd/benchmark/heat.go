@@ -36,7 +36,8 @@ type entrant struct {
 
 // runHeat prints a table for each workload, and leaves nothing behind.
 func runHeat(ctx context.Context, p plan, workloads []workload, out, progress io.Writer) error {
-	h := &heat{plan: p, dir: filepath.Join(p.dir, "data"), entrants: map[string]*entrant{}, out: out, progress: progress}
+	h := &heat{plan: p, dir: filepath.Join(p.dir, "data"), stage: turns.Stage{TurnTime: p.duration},
+		entrants: map[string]*entrant{}, out: out, progress: progress}
 	defer os.RemoveAll(h.dir)
 	defer h.stage.Kill()
 	for _, w := range workloads {

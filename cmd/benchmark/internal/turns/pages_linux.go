@@ -2,13 +2,10 @@ package turns
 
 import "golang.org/x/sys/unix"
 
-// touchedBytes is above what a turn adds to the file cache.
-const touchedBytes = 2 << 30
-
 // touchFreeMemory uses some free memory and frees it again. A virtual machine may give free pages back to
 // its host, and writing a file to such pages takes four times as long. Which server got them would be luck.
-func touchFreeMemory() error {
-	pages, err := unix.Mmap(-1, 0, touchedBytes, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON)
+func touchFreeMemory(bytes int) error {
+	pages, err := unix.Mmap(-1, 0, bytes, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON)
 	if err != nil {
 		return err
 	}

@@ -25,10 +25,16 @@ const (
 	quietCPU    = 8 * time.Millisecond
 	// maxSettling ends the wait for a server that is never quiet. Its next turn pays for what is left.
 	maxSettling = 2 * time.Second
+	// A turn adds no more than this to the file cache.
+	cachedBytesPerSecond, maxTouchedBytes = 1400 << 20, 2000 << 20
 )
 
 // Stage is the servers that are running together.
-type Stage struct{ servers []*Server }
+type Stage struct {
+	// TurnTime is about how long a load lasts.
+	TurnTime time.Duration
+	servers  []*Server
+}
 
 // Server is a lone broker, whose Group has no Members, or a group of three.
 type Server struct {
@@ -123,7 +129,7 @@ func (s *Server) Measure(ctx context.Context, load func() error) (Cost, error) {
 	}
 	runtime.GC()
 	syscall.Sync() // so that no load pays for writing back what an earlier one left
-	if err := touchFreeMemory(); err != nil {
+	if err := touchFreeMemory(min(int(s.stage.TurnTime.Seconds()*cachedBytesPerSecond)+1, maxTouchedBytes)); err != nil {
 		return Cost{}, err
 	}
 	freezeErr := s.signalOtherGroups((*process.Server).Freeze)
