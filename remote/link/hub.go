@@ -188,6 +188,7 @@ type unreachable struct {
 }
 
 func (u unreachable) SendUserMessage(to *actor.PID, message any) {
+	messages.LeaseOf(actor.UnwrapEnvelopeMessage(message)).Release()
 	u.hub.answer(askerOf(to, message), notSent(u.address, u.cause))
 }
 

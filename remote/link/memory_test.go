@@ -1,6 +1,7 @@
 package link
 
 import (
+	"runtime"
 	"testing"
 	"time"
 
@@ -89,4 +90,22 @@ func TestAVitalStreamIsServedHoweverFullTheBudgetIs(t *testing.T) {
 	_, sender := expect[*messages.GetOffset](p.broker)
 	p.broker.answer(sender, &messages.Found{Records: large})
 	answered[*messages.Found](p.client, 1)
+}
+
+func TestAnAnswerForAStreamThatIsGoneReturnsItsMemory(t *testing.T) {
+	p, memory := newSmallPair(t, false)
+	p.client.ask(p.remote, 1, &messages.Pull{HoldMs: 1000})
+	_, sender := expect[*messages.Pull](p.broker)
+	p.client.hub.Close()
+	eventually(t, func() bool {
+		process, _ := p.broker.hub.resolve(sender)
+		_, gone := process.(unreachable)
+		return gone
+	})
+
+	pulled := &messages.Pulled{Records: make([]byte, 1000)}
+	pulled.SetLease(memory.Replies.AddLease(len(pulled.Records)))
+	p.broker.answer(sender, pulled)
+	assert.Zero(t, memory.Replies.UsedBytes())
+	runtime.KeepAlive(pulled) // or the garbage collector might return it
 }
