@@ -169,7 +169,7 @@ func (q *Queue) StoreTime(offset, step int64) (int64, error) {
 // nearestReadable is StoreTime, with the message's log offset.
 func (q *Queue) nearestReadable(offset, step int64) (logOffset, storeTimeMS int64, err error) {
 	reader := q.shared.Log.NewReader()
-	defer reader.Close()
+	defer reader.Borrow()() // a search reads many messages, each of them whole
 	for offset = q.holes.step(offset, step); offset >= q.start && offset < q.end; offset = q.holes.step(offset+step, step) {
 		e, err := q.entry(offset)
 		if err != nil {
