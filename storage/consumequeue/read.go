@@ -7,6 +7,7 @@ import (
 	"github.com/troupemq/troupe/messages"
 	"github.com/troupemq/troupe/messages/buffer"
 	"github.com/troupemq/troupe/storage/commitlog"
+	"github.com/troupemq/troupe/storage/frame"
 	"github.com/troupemq/troupe/storage/vfs"
 )
 
@@ -152,6 +153,21 @@ func (q *Queue) fetch(reader *commitlog.Reader, offset int64, e entry) (messages
 	if f == nil {
 		return nil, err
 	}
+	return q.recordIn(f, offset)
+}
+
+// fetchHead is fetch for the fields before the body. Many searches run at once, so none holds a large message whole.
+func (q *Queue) fetchHead(reader *commitlog.Reader, offset int64, e entry) (messages.Record, error) {
+	if e.size > commitlog.HeadBytes {
+		if head := reader.Head(e.logOffset, int(e.size)); head != nil {
+			return q.recordIn(head, offset)
+		}
+	}
+	return q.fetch(reader, offset, e)
+}
+
+// recordIn returns a frame's message, which must be the one at an offset of this queue.
+func (q *Queue) recordIn(f frame.Frame, offset int64) (messages.Record, error) {
 	id, record, ok := f.Message()
 	if !ok || id != q.id || record.QueueOffset() != offset {
 		return nil, BadEntryError{offset}
@@ -169,13 +185,13 @@ func (q *Queue) StoreTime(offset, step int64) (int64, error) {
 // nearestReadable is StoreTime, with the message's log offset.
 func (q *Queue) nearestReadable(offset, step int64) (logOffset, storeTimeMS int64, err error) {
 	reader := q.shared.Log.NewReader()
-	defer reader.Borrow()() // a search reads many messages, each of them whole
+	defer reader.Borrow()()
 	for offset = q.holes.step(offset, step); offset >= q.start && offset < q.end; offset = q.holes.step(offset+step, step) {
 		e, err := q.entry(offset)
 		if err != nil {
 			return 0, 0, err
 		}
-		record, err := q.fetch(&reader, offset, e)
+		record, err := q.fetchHead(&reader, offset, e)
 		if err != nil {
 			return 0, 0, err
 		}
