@@ -74,11 +74,11 @@ func costlyPull(offset int64, hold time.Duration) *messages.Pull {
 
 func TestAPullsFilteringIsBoundedByItsCostAndLosesNothing(t *testing.T) {
 	run(t, func(r *testNode) {
-		r.sendBlanks(topic, 800, 1)
+		r.sendBlanks(topic, 450, 1)
 		r.sendAmounts(topic, "7")
 		first := result[*messages.Pulled](r.begin(costlyPull(0, 0)))
 		require.Equal(r, messages.Pulled_NO_MATCHED_MESSAGE, first.Status)
-		require.InDelta(r, 500, first.NextOffset, 150)
+		require.InDelta(r, 280, first.NextOffset, 80)
 		require.Equal(r, []string{"7"}, r.bodies(result[*messages.Pulled](r.begin(costlyPull(first.NextOffset, 0)))))
 	})
 }

@@ -2,7 +2,6 @@ package vfs
 
 import (
 	"os"
-	"runtime"
 	"runtime/debug"
 	"slices"
 	"sync"
@@ -17,8 +16,6 @@ const (
 	mappingStep = 1 << 30
 	// A mapping is given up after this long, so that page tables do not grow with the log.
 	mappingLife = 10 * time.Second
-	// Of each span, every touchStride-th of the first touchBytes is touched ahead. The processor foresees the rest.
-	touchBytes, touchStride = 2048, 128
 )
 
 var pageBytes = int64(os.Getpagesize())
@@ -56,14 +53,6 @@ func inMemory(pages []byte) bool {
 func copySpans(into, file []byte, spans []Span) (copied bool) {
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	defer func() { copied = recover() == nil }()
-	// The spans are far apart, and not in the processor's cache. Touching them all first has it fetch them together.
-	var touched byte
-	for _, span := range spans {
-		for at := 0; at < min(span.Bytes, touchBytes); at += touchStride {
-			touched ^= file[span.At+int64(at)]
-		}
-	}
-	runtime.KeepAlive(touched)
 	for _, span := range spans {
 		into = into[copy(into[:span.Bytes], file[span.At:]):]
 	}

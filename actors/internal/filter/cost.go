@@ -4,7 +4,7 @@ import "time"
 
 // What one SQL92 condition takes, roughly. It may search, hash or parse the whole of a property.
 const (
-	conditionCost            = 40 * time.Nanosecond
+	conditionCost            = 80 * time.Nanosecond
 	propertyBytesANanosecond = 8
 )
 
