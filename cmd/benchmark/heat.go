@@ -36,8 +36,7 @@ type entrant struct {
 
 // runHeat prints a table for each workload, and leaves nothing behind.
 func runHeat(ctx context.Context, p plan, workloads []workload, out, progress io.Writer) error {
-	h := &heat{plan: p, dir: filepath.Join(p.dir, "data"), stage: turns.Stage{TurnTime: p.duration},
-		entrants: map[string]*entrant{}, out: out, progress: progress}
+	h := &heat{plan: p, dir: filepath.Join(p.dir, "data"), entrants: map[string]*entrant{}, out: out, progress: progress}
 	defer os.RemoveAll(h.dir)
 	defer h.stage.Kill()
 	for _, w := range workloads {
@@ -50,6 +49,10 @@ func runHeat(ctx context.Context, p plan, workloads []workload, out, progress io
 
 // compare warms up every server that takes a workload, and then gives each a turn in each round.
 func (h *heat) compare(ctx context.Context, w workload) error {
+	h.stage.WritingTime = h.plan.duration
+	if w.fill != nil { // its turns only read what that has written
+		h.stage.WritingTime = 0
+	}
 	var trials []*trial
 	// The rivals come first, so that Troupe's short warm-up is fresh when the rounds begin.
 	for _, c := range slices.Backward(h.plan.contenders) {

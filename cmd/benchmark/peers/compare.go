@@ -16,7 +16,7 @@ import (
 func compare(ctx context.Context, p plan, nodes int, out, progress io.Writer) error {
 	dir := filepath.Join(p.dir, "data")
 	defer os.RemoveAll(dir)
-	stage := turns.Stage{TurnTime: p.duration}
+	stage := turns.Stage{WritingTime: p.duration}
 	defer stage.Kill()
 	if nodes > 1 {
 		p.messages = max(1, p.messages/2) // every node stores them

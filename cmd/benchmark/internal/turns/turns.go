@@ -31,9 +31,9 @@ const (
 
 // Stage is the servers that are running together.
 type Stage struct {
-	// TurnTime is about how long a load lasts.
-	TurnTime time.Duration
-	servers  []*Server
+	// WritingTime is about how long a load writes.
+	WritingTime time.Duration
+	servers     []*Server
 }
 
 // Server is a lone broker, whose Group has no Members, or a group of three.
@@ -129,7 +129,7 @@ func (s *Server) Measure(ctx context.Context, load func() error) (Cost, error) {
 	}
 	runtime.GC()
 	syscall.Sync() // so that no load pays for writing back what an earlier one left
-	if err := touchFreeMemory(min(int(s.stage.TurnTime.Seconds()*cachedBytesPerSecond)+1, maxTouchedBytes)); err != nil {
+	if err := touchFreeMemory(min(int(s.stage.WritingTime.Seconds()*cachedBytesPerSecond)+1, maxTouchedBytes)); err != nil {
 		return Cost{}, err
 	}
 	freezeErr := s.signalOtherGroups((*process.Server).Freeze)
