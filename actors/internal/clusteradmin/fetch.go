@@ -2,6 +2,7 @@ package clusteradmin
 
 import (
 	"context"
+	"time"
 
 	"google.golang.org/protobuf/proto"
 
@@ -12,7 +13,7 @@ import (
 
 // This file keeps the messages that jobs read within the node's memory budget. A broker's answer has
 // room reserved before it is asked for, and is cut down at once to what will be shown. So
-// no job waits for room while it holds some, and what a job keeps does not grow with the bodies.
+// what a job keeps does not grow with the bodies.
 
 const (
 	// A listing unpacks this much of each body to learn its size, and of all together maxCountedBytes more.
@@ -20,6 +21,10 @@ const (
 	maxCountedBytes  = 64 << 20
 	// storedMessageBytes is what a kept message costs beside its bytes.
 	storedMessageBytes = 128
+	// keepPatience is short, since jobs that each keep some memory and wait for more may wait for each other.
+	keepPatience = 5 * time.Second
+	// A busy broker is asked again after busyPause, for up to busyPatience.
+	busyPause, busyPatience = 20 * time.Millisecond, 2 * time.Second
 	// noBody is the bodyBytes of a read that shows none.
 	noBody = 0
 )
@@ -71,7 +76,7 @@ func (j *job) tryFetch(b *broker, request proto.Message, bodyBytes int) (found f
 	if room == nil || j.unreachable[b.String()] {
 		return found, j.shortage
 	}
-	answer, refusal := ask[proto.Message](j, b, request)
+	answer, refusal := j.askPatiently(b, request)
 	var records []byte
 	switch answer := answer.(type) {
 	case *messages.Pulled:
@@ -88,6 +93,20 @@ func (j *job) tryFetch(b *broker, request proto.Message, bodyBytes int) (found f
 		found.full = found.full || len(records)+len(record) > maxFoundBytes
 	}
 	return found, refusal
+}
+
+// askPatiently repeats a read for a moment while the broker is busy. Most likely its memory is
+// full of the answers to other jobs, which are gone at once.
+func (j *job) askPatiently(b *broker, request proto.Message) (proto.Message, *messages.Error) {
+	began := j.ctx.Now()
+	for {
+		answer, refusal := ask[proto.Message](j, b, request)
+		isBusy := refusal != nil && refusal.Code == messages.Error_UNAVAILABLE && !refusal.NotSent && !refusal.NotLeading
+		if !isBusy || j.ctx.Since(began) >= busyPatience {
+			return answer, refusal
+		}
+		j.sleep(busyPause)
+	}
 }
 
 // cutDown copies what is needed of a record, so that the answer which it came in can go.
@@ -113,13 +132,17 @@ func (j *job) cutDown(b *broker, record messages.Record, bodyBytes int) storedMe
 
 // reserve waits for room for one answer. It returns nil if the job is short of memory.
 func (j *job) reserve() *budget.Lease {
+	share := j.budget.Waiting // not one that the answer needs on its way here
+	return j.awaitRoom(share, min(maxFoundBytes, share.MostBytes()), j.deadline)
+}
+
+// awaitRoom takes bytes from a share, and waits for them until a time. If they do not come, the job is short of memory.
+func (j *job) awaitRoom(share *budget.Share, bytes int64, until time.Time) *budget.Lease {
 	for j.stopWaiting != nil {
 		j.behind = append(j.behind, j.current)
 		j.suspend()
 	}
 	defer j.wakeNextBehind()
-	share := j.budget.Waiting // not one that the answer needs on its way here
-	bytes := min(maxFoundBytes, share.MostBytes())
 	switch {
 	case j.shortage != nil:
 		return nil
@@ -128,7 +151,7 @@ func (j *job) reserve() *budget.Lease {
 	}
 	waiting, stop := context.WithCancel(context.Background())
 	j.stopWaiting = stop
-	timeout, waiter := j.ctx.After(j.deadline.Sub(j.ctx.Now()), stop), j.current
+	timeout, waiter := j.ctx.After(until.Sub(j.ctx.Now()), stop), j.current
 	var room *budget.Lease
 	j.ctx.Go(func() error {
 		err := share.Take(waiting, bytes)
@@ -161,15 +184,23 @@ func (m storedMessage) keptBytes() int64 {
 }
 
 // keep counts bytes that the job holds for its answer, and reports whether there is room. If not, the job is refused.
-func (m *memory) keep(bytes int64) bool {
-	if m.shortage == nil && m.budget.Replies.TryTake(bytes) {
-		m.keptBytes += bytes
-		return true
+// It waits a moment first, since the answers that a broker of this node gives to other jobs pass through the same share.
+func (j *job) keep(bytes int64) bool {
+	if j.shortage != nil {
+		return false
 	}
-	if m.shortage == nil {
-		m.shortage = messages.Errorf(messages.Error_UNAVAILABLE, "%v, or ask for fewer messages", m.budget.Replies.Full())
+	share := j.budget.Replies
+	if !share.TryTake(bytes) {
+		room := j.awaitRoom(share, bytes, j.ctx.Now().Add(keepPatience))
+		if room == nil {
+			j.shortage = messages.Errorf(messages.Error_UNAVAILABLE, "%v, or ask for fewer messages", share.Full())
+			return false
+		}
+		share.Add(bytes)
+		room.Release()
 	}
-	return false
+	j.keptBytes += bytes
+	return true
 }
 
 // keepFirst cuts a list of kept messages to a length.

@@ -21,7 +21,7 @@ import (
 )
 
 // withFound runs a test on a node of 256 MiB, whose one broker finds these records for any key after a second.
-// It fails unless the budget is whole again afterwards.
+// It is busy while the count of its searches is below zero. It fails unless the budget is whole again afterwards.
 func withFound(t *testing.T, records []byte, test func(r rig, memory *budget.Budget, searches *atomic.Int64)) {
 	synctest.Test(t, func(t *testing.T) {
 		system, log, memory := actorkit.NewSystem(runtime.Real()), slog.New(slog.DiscardHandler), budget.New(256<<20)
@@ -31,7 +31,9 @@ func withFound(t *testing.T, records []byte, test func(r rig, memory *budget.Bud
 		var searches atomic.Int64
 		broker := spawn(stub{time.Second, func(request proto.Message) proto.Message {
 			if _, finds := request.(*messages.FindMessages); finds {
-				searches.Add(1)
+				if searches.Add(1) <= 0 {
+					return messages.Errorf(messages.Error_UNAVAILABLE, "busy")
+				}
 				return &messages.Found{Records: records}
 			}
 			return &messages.Topics{Topics: []*messages.Topic{{Name: "orders", ReadQueues: 1}}}
@@ -72,6 +74,34 @@ func TestAJobThatGetsNoRoomIsRefused(t *testing.T) {
 		memory.Waiting.Add(1 << 30)
 		defer memory.Waiting.Return(1 << 30)
 		require.ErrorContains(r, <-r.begin(findByKey), memory.Waiting.Name())
+	})
+}
+
+func TestAListWaitsForMemoryThatIsFullForAMoment(t *testing.T) {
+	record := messages.AppendRecord(nil, &messages.Fields{Topic: "orders", Body: []byte("x")})
+	withFound(t, record, func(r rig, memory *budget.Budget, _ *atomic.Int64) {
+		full := memory.Replies.LimitBytes()
+		memory.Replies.Add(full)
+		answer := r.begin(findByKey)
+		time.Sleep(keepPatience)
+		memory.Replies.Return(full)
+		require.NoError(r, <-answer)
+	})
+}
+
+func TestABusyBrokerIsAskedAgainForAMoment(t *testing.T) {
+	record := messages.AppendRecord(nil, &messages.Fields{Topic: "orders", Body: []byte("x")})
+	withFound(t, record, func(r rig, _ *budget.Budget, searches *atomic.Int64) {
+		searches.Store(-1)
+		list, err := rpc.Call[*messages.Letters](r.Context(), r.system, r.admin, findByKey)
+		require.NoError(r, err)
+		require.Len(r, list.Letters, 1)
+		require.Empty(r, list.Missing)
+
+		searches.Store(-100)
+		list, err = rpc.Call[*messages.Letters](r.Context(), r.system, r.admin, findByKey)
+		require.NoError(r, err)
+		require.Equal(r, []string{"a at a:1: busy"}, list.Missing)
 	})
 }
 

@@ -96,6 +96,16 @@ func (s *scheduler) await(target *actor.PID, request proto.Message, timeout time
 	return answer
 }
 
+// sleep suspends the current task for a while.
+func (s *scheduler) sleep(pause time.Duration) {
+	sleeper := s.current
+	s.ctx.After(pause, func() {
+		s.ready = append(s.ready, sleeper)
+		s.runTasks()
+	})
+	s.suspend()
+}
+
 // each works on up to fanOut items at a time, and returns the results in the items' order.
 func each[Item, Result any](j *job, items []Item, work func(Item) Result) []Result {
 	results := make([]Result, len(items))
