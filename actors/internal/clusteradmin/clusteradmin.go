@@ -104,7 +104,7 @@ func (a *admin) startJob(request proto.Message, then func(proto.Message)) {
 			return
 		}
 		j := &job{roster: a.roster(listed), registry: a.Registry, deadline: began.Add(jobTimeout), history: slices.Clip(a.history),
-			memory: memory{budget: a.Budget}, refusals: map[string]string{}, unreachable: map[string]bool{}}
+			memory: memory{budget: a.Budget, kept: a.Budget.Replies.NewAccount()}, refusals: map[string]string{}, unreachable: map[string]bool{}}
 		child := a.ctx.SpawnPrefix(actorkit.Props(a.Log, func() actorkit.Actor { return j }), "job")
 		a.ctx.Ask(child, request, 0, func(result proto.Message) { // the job keeps to its own deadline
 			a.ctx.Stop(child)

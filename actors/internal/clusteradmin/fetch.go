@@ -32,9 +32,9 @@ const (
 // memory is a job's part of the budget.
 type memory struct {
 	budget *budget.Budget
-	// keptBytes has been taken for the answer. shortage is set once that has found no room.
-	keptBytes int64
-	shortage  *messages.Error
+	// kept has been taken for the answer. shortage is set once that has found no room.
+	kept     *budget.Account
+	shortage *messages.Error
 	// countedBytes is how much of maxCountedBytes is used up.
 	countedBytes int64
 	// stopWaiting is set while a task waits for room. The others wait behind it.
@@ -189,17 +189,17 @@ func (j *job) keep(bytes int64) bool {
 	if j.shortage != nil {
 		return false
 	}
-	share := j.budget.Replies
-	if !share.TryTake(bytes) {
-		room := j.awaitRoom(share, bytes, j.ctx.Now().Add(keepPatience))
-		if room == nil {
-			j.shortage = messages.Errorf(messages.Error_UNAVAILABLE, "%v, or ask for fewer messages", share.Full())
-			return false
-		}
-		share.Add(bytes)
-		room.Release()
+	if j.kept.TryTake(bytes) {
+		return true
 	}
-	j.keptBytes += bytes
+	share := j.budget.Replies
+	room := j.awaitRoom(share, bytes, j.ctx.Now().Add(keepPatience))
+	if room == nil {
+		j.shortage = messages.Errorf(messages.Error_UNAVAILABLE, "%v, or ask for fewer messages", share.Full())
+		return false
+	}
+	j.kept.Set(j.kept.Bytes() + bytes)
+	room.Release()
 	return true
 }
 
@@ -207,8 +207,7 @@ func (j *job) keep(bytes int64) bool {
 func (m *memory) keepFirst(kept []storedMessage, count int) []storedMessage {
 	count = min(count, len(kept))
 	for _, dropped := range kept[count:] {
-		m.budget.Replies.Return(dropped.keptBytes())
-		m.keptBytes -= dropped.keptBytes()
+		m.kept.Set(m.kept.Bytes() - dropped.keptBytes())
 	}
 	clear(kept[count:])
 	return kept[:count]
@@ -216,8 +215,7 @@ func (m *memory) keepFirst(kept []storedMessage, count int) []storedMessage {
 
 // release gives back all that the job has kept, and ends its wait for more.
 func (m *memory) release() {
-	m.budget.Replies.Return(m.keptBytes)
-	m.keptBytes = 0
+	m.kept.Set(0)
 	if m.stopWaiting != nil {
 		m.stopWaiting()
 	}
