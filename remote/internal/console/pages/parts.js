@@ -4,6 +4,7 @@ import {h} from './dom.js';
 import {ago, count, localTime, plural, rate} from './format.js';
 import {refine, repaint} from './live.js';
 import {here, href, varied} from './place.js';
+import {t} from './words.js';
 
 const pageRows = 50;
 // A table that is not paged shows this many rows until it is asked for more.
@@ -26,6 +27,15 @@ export const joined = items => items.flatMap((item, i) => [i > 0 && ', ', item])
 export const number = n => (+n ? count(n) : dim('0'));
 export const perSecond = n => (n ? rate(n) : dim('0'));
 export const none = () => dim('–');
+
+// A figure is true, or says that it is a bound or unknown. Each of these takes the number.
+export const atLeast = n => t`at least ${count(n)}`;
+export const upTo = n => t`up to ${count(n)}`;
+export const unknown = () => dim(t`Not known`);
+
+// emptyOr is empty, unless brokers are missing from the answer: they may have what it lacks.
+export const emptyOr = (missing, title, text, action) =>
+  (missing?.length > 0 ? empty(t`The brokers do not answer`, t`Nothing can be listed for those that are named above.`) : empty(title, text, action));
 
 const time = (ms, text) => h('time', {datetime: new Date(+ms).toISOString(), title: new Date(+ms).toISOString()}, text);
 export const stamp = ms => (ms > 0 ? time(ms, localTime(ms).replace('T', ' ')) : none());
