@@ -120,6 +120,10 @@ type Actors_Row struct {
 	Restarts      int64  `protobuf:"varint,6,opt,name=restarts,proto3" json:"restarts,omitempty"`
 	LastFailure   string `protobuf:"bytes,7,opt,name=last_failure,json=lastFailure,proto3" json:"last_failure,omitempty"`
 	LastFailureMs int64  `protobuf:"varint,8,opt,name=last_failure_ms,json=lastFailureMs,proto3" json:"last_failure_ms,omitempty"`
+	// For one of many that has a row of its own: the path of the shared row, whose figures include these.
+	IncludedIn string `protobuf:"bytes,9,opt,name=included_in,json=includedIn,proto3" json:"included_in,omitempty"`
+	// For the same: what it serves, such as "orders/0" for a queue, "billing" for a group, or a client's address.
+	Label         string `protobuf:"bytes,10,opt,name=label,proto3" json:"label,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -210,6 +214,20 @@ func (x *Actors_Row) GetLastFailureMs() int64 {
 	return 0
 }
 
+func (x *Actors_Row) GetIncludedIn() string {
+	if x != nil {
+		return x.IncludedIn
+	}
+	return ""
+}
+
+func (x *Actors_Row) GetLabel() string {
+	if x != nil {
+		return x.Label
+	}
+	return ""
+}
+
 var File_troupe_v1_actors_proto protoreflect.FileDescriptor
 
 const file_troupe_v1_actors_proto_rawDesc = "" +
@@ -217,9 +235,9 @@ const file_troupe_v1_actors_proto_rawDesc = "" +
 	"\x16troupe/v1/actors.proto\x12\ttroupe.v1\x1a\x17troupe/v1/request.proto\"\x18\n" +
 	"\tGetActors:\v\x8a\xb5\x18\a\n" +
 	"\x01\x03\x10\n" +
-	" \x05\"\x92\x02\n" +
+	" \x05\"\xc9\x02\n" +
 	"\x06Actors\x12)\n" +
-	"\x04rows\x18\x01 \x03(\v2\x15.troupe.v1.Actors.RowR\x04rows\x1a\xdc\x01\n" +
+	"\x04rows\x18\x01 \x03(\v2\x15.troupe.v1.Actors.RowR\x04rows\x1a\x93\x02\n" +
 	"\x03Row\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\tR\x04path\x12\x14\n" +
 	"\x05depth\x18\x02 \x01(\x05R\x05depth\x12\x12\n" +
@@ -228,7 +246,11 @@ const file_troupe_v1_actors_proto_rawDesc = "" +
 	"\amailbox\x18\x05 \x01(\x03R\amailbox\x12\x1a\n" +
 	"\brestarts\x18\x06 \x01(\x03R\brestarts\x12!\n" +
 	"\flast_failure\x18\a \x01(\tR\vlastFailure\x12&\n" +
-	"\x0flast_failure_ms\x18\b \x01(\x03R\rlastFailureMsB%Z#github.com/troupemq/troupe/messagesb\x06proto3"
+	"\x0flast_failure_ms\x18\b \x01(\x03R\rlastFailureMs\x12\x1f\n" +
+	"\vincluded_in\x18\t \x01(\tR\n" +
+	"includedIn\x12\x14\n" +
+	"\x05label\x18\n" +
+	" \x01(\tR\x05labelB%Z#github.com/troupemq/troupe/messagesb\x06proto3"
 
 var (
 	file_troupe_v1_actors_proto_rawDescOnce sync.Once

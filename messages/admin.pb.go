@@ -134,17 +134,20 @@ func (x *GetTraffic) GetGroup() string {
 	return ""
 }
 
-// Traffic counts messages. Counting begins anew when the broker starts.
+// Traffic counts messages. Counting begins anew when the broker starts. A message counts as
+// stored only on the broker that took it, and not on the replicas that copy it.
 type Traffic struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Sampled every ten seconds.
 	TenSeconds *Traffic_Span `protobuf:"bytes,1,opt,name=ten_seconds,json=tenSeconds,proto3" json:"ten_seconds,omitempty"`
 	Minute     *Traffic_Span `protobuf:"bytes,2,opt,name=minute,proto3" json:"minute,omitempty"`
 	// Sampled every minute, every ten minutes and every hour.
-	TenMinutes    *Traffic_Span `protobuf:"bytes,3,opt,name=ten_minutes,json=tenMinutes,proto3" json:"ten_minutes,omitempty"`
-	Hour          *Traffic_Span `protobuf:"bytes,4,opt,name=hour,proto3" json:"hour,omitempty"`
-	Day           *Traffic_Span `protobuf:"bytes,5,opt,name=day,proto3" json:"day,omitempty"`
-	SinceStart    *Traffic_Span `protobuf:"bytes,6,opt,name=since_start,json=sinceStart,proto3" json:"since_start,omitempty"`
+	TenMinutes *Traffic_Span `protobuf:"bytes,3,opt,name=ten_minutes,json=tenMinutes,proto3" json:"ten_minutes,omitempty"`
+	Hour       *Traffic_Span `protobuf:"bytes,4,opt,name=hour,proto3" json:"hour,omitempty"`
+	Day        *Traffic_Span `protobuf:"bytes,5,opt,name=day,proto3" json:"day,omitempty"`
+	SinceStart *Traffic_Span `protobuf:"bytes,6,opt,name=since_start,json=sinceStart,proto3" json:"since_start,omitempty"`
+	// The broker has started or changed its role so lately that its rates say little.
+	JustBegun     bool `protobuf:"varint,7,opt,name=just_begun,json=justBegun,proto3" json:"just_begun,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -221,6 +224,13 @@ func (x *Traffic) GetSinceStart() *Traffic_Span {
 	return nil
 }
 
+func (x *Traffic) GetJustBegun() bool {
+	if x != nil {
+		return x.JustBegun
+	}
+	return false
+}
+
 // GetRuntime is answered with Runtime.
 type GetRuntime struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -291,9 +301,11 @@ type Runtime struct {
 	// Those of the last three days.
 	ForcedLosses []*ForcedLoss `protobuf:"bytes,46,rep,name=forced_losses,json=forcedLosses,proto3" json:"forced_losses,omitempty"`
 	// The first messages that pulls have passed over since the start, as too large for any client.
-	Oversized     []string `protobuf:"bytes,55,rep,name=oversized,proto3" json:"oversized,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Oversized []string `protobuf:"bytes,55,rep,name=oversized,proto3" json:"oversized,omitempty"`
+	// brokerPermission: 4 lets clients read, and 2 write. A broker of release 1 does not tell.
+	BrokerPermission *int32 `protobuf:"varint,70,opt,name=broker_permission,json=brokerPermission,proto3,oneof" json:"broker_permission,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *Runtime) Reset() {
@@ -471,6 +483,13 @@ func (x *Runtime) GetOversized() []string {
 		return x.Oversized
 	}
 	return nil
+}
+
+func (x *Runtime) GetBrokerPermission() int32 {
+	if x != nil && x.BrokerPermission != nil {
+		return *x.BrokerPermission
+	}
+	return 0
 }
 
 // GetMeters is answered with Meters.
@@ -1803,7 +1822,7 @@ type Traffic_Span struct {
 	Messages int64                  `protobuf:"varint,1,opt,name=messages,proto3" json:"messages,omitempty"`
 	Bytes    int64                  `protobuf:"varint,2,opt,name=bytes,proto3" json:"bytes,omitempty"`
 	LengthMs int64                  `protobuf:"varint,3,opt,name=length_ms,json=lengthMs,proto3" json:"length_ms,omitempty"`
-	// Messages per second.
+	// Messages per second. On a broker that has become the master within the span, or ceased to be, it is the rate since then.
 	Rate          float64 `protobuf:"fixed64,4,opt,name=rate,proto3" json:"rate,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2894,7 +2913,7 @@ const file_troupe_v1_admin_proto_rawDesc = "" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x14\n" +
 	"\x05group\x18\x02 \x01(\tR\x05group:\x0f\x8a\xb5\x18\v\n" +
 	"\x01\x03\x10\n" +
-	"\x18\x04 \x020\x02\"\xab\x03\n" +
+	"\x18\x04 \x020\x02\"\xca\x03\n" +
 	"\aTraffic\x128\n" +
 	"\vten_seconds\x18\x01 \x01(\v2\x17.troupe.v1.Traffic.SpanR\n" +
 	"tenSeconds\x12/\n" +
@@ -2904,7 +2923,9 @@ const file_troupe_v1_admin_proto_rawDesc = "" +
 	"\x04hour\x18\x04 \x01(\v2\x17.troupe.v1.Traffic.SpanR\x04hour\x12)\n" +
 	"\x03day\x18\x05 \x01(\v2\x17.troupe.v1.Traffic.SpanR\x03day\x128\n" +
 	"\vsince_start\x18\x06 \x01(\v2\x17.troupe.v1.Traffic.SpanR\n" +
-	"sinceStart\x1ai\n" +
+	"sinceStart\x12\x1d\n" +
+	"\n" +
+	"just_begun\x18\a \x01(\bR\tjustBegun\x1ai\n" +
 	"\x04Span\x12\x1a\n" +
 	"\bmessages\x18\x01 \x01(\x03R\bmessages\x12\x14\n" +
 	"\x05bytes\x18\x02 \x01(\x03R\x05bytes\x12\x1b\n" +
@@ -2913,7 +2934,7 @@ const file_troupe_v1_admin_proto_rawDesc = "" +
 	"\n" +
 	"GetRuntime:\v\x8a\xb5\x18\a\n" +
 	"\x01\x03\x10\n" +
-	" \x05\"\xd9\x06\n" +
+	" \x05\"\xa1\a\n" +
 	"\aRuntime\x12\x1d\n" +
 	"\n" +
 	"started_ms\x18\x01 \x01(\x03R\tstartedMs\x12\x15\n" +
@@ -2939,12 +2960,14 @@ const file_troupe_v1_admin_proto_rawDesc = "" +
 	"\tonly_full\x18\x12 \x01(\bR\bonlyFull\x12#\n" +
 	"\rspace_holders\x18- \x01(\tR\fspaceHolders\x12:\n" +
 	"\rforced_losses\x18. \x03(\v2\x15.troupe.v1.ForcedLossR\fforcedLosses\x12\x1c\n" +
-	"\toversized\x187 \x03(\tR\toversized\x1aj\n" +
+	"\toversized\x187 \x03(\tR\toversized\x120\n" +
+	"\x11broker_permission\x18F \x01(\x05H\x01R\x10brokerPermission\x88\x01\x01\x1aj\n" +
 	"\x06Totals\x12,\n" +
 	"\atraffic\x18\x01 \x01(\v2\x12.troupe.v1.TrafficR\atraffic\x12\x14\n" +
 	"\x05today\x18\x02 \x01(\x03R\x05today\x12\x1c\n" +
 	"\tyesterday\x18\x03 \x01(\x03R\tyesterdayB\x11\n" +
-	"\x0f_timers_pending\".\n" +
+	"\x0f_timers_pendingB\x14\n" +
+	"\x12_broker_permission\".\n" +
 	"\tGetMeters\x12\x19\n" +
 	"\bmax_rows\x18\x01 \x01(\x05R\amaxRows:\x06\x8a\xb5\x18\x02\x10\n" +
 	"\"\xee\x04\n" +

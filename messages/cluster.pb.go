@@ -143,9 +143,11 @@ type Replica struct {
 	// Its node has been told to stop. Of other members, only a leader knows this and the next.
 	Retiring bool `protobuf:"varint,7,opt,name=retiring,proto3" json:"retiring,omitempty"`
 	// No name server has answered its last registration.
-	Unheard       bool `protobuf:"varint,8,opt,name=unheard,proto3" json:"unheard,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Unheard bool `protobuf:"varint,8,opt,name=unheard,proto3" json:"unheard,omitempty"`
+	// Its group keeps to an older storage format, since it has not said that it reads the present one. Only a master or a leader knows.
+	HoldsFormatBack bool `protobuf:"varint,9,opt,name=holds_format_back,json=holdsFormatBack,proto3" json:"holds_format_back,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *Replica) Reset() {
@@ -234,6 +236,13 @@ func (x *Replica) GetUnheard() bool {
 	return false
 }
 
+func (x *Replica) GetHoldsFormatBack() bool {
+	if x != nil {
+		return x.HoldsFormatBack
+	}
+	return false
+}
+
 type Replicas struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Self  *Replica               `protobuf:"bytes,1,opt,name=self,proto3" json:"self,omitempty"`
@@ -263,8 +272,10 @@ type Replicas struct {
 	CatchingUp bool `protobuf:"varint,65,opt,name=catching_up,json=catchingUp,proto3" json:"catching_up,omitempty"`
 	// From a SYNC_MASTER: why it refuses sends for want of slaves, if it does.
 	TooFewReplicas string `protobuf:"bytes,66,opt,name=too_few_replicas,json=tooFewReplicas,proto3" json:"too_few_replicas,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// Only from a SYNC_MASTER.
+	SyncSlaves    *Replicas_SyncSlaves `protobuf:"bytes,70,opt,name=sync_slaves,json=syncSlaves,proto3" json:"sync_slaves,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Replicas) Reset() {
@@ -407,6 +418,13 @@ func (x *Replicas) GetTooFewReplicas() string {
 		return x.TooFewReplicas
 	}
 	return ""
+}
+
+func (x *Replicas) GetSyncSlaves() *Replicas_SyncSlaves {
+	if x != nil {
+		return x.SyncSlaves
+	}
+	return nil
 }
 
 // Promote makes a slave the master. If the master can be reached, the slave first
@@ -591,6 +609,59 @@ func (x *TransferLeader) GetName() string {
 	return ""
 }
 
+// SyncSlaves counts the slaves that a SYNC_MASTER can wait for, and those that must confirm a send.
+type Replicas_SyncSlaves struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	InStep        int32                  `protobuf:"varint,1,opt,name=in_step,json=inStep,proto3" json:"in_step,omitempty"`
+	Needed        int32                  `protobuf:"varint,2,opt,name=needed,proto3" json:"needed,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Replicas_SyncSlaves) Reset() {
+	*x = Replicas_SyncSlaves{}
+	mi := &file_troupe_v1_cluster_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Replicas_SyncSlaves) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Replicas_SyncSlaves) ProtoMessage() {}
+
+func (x *Replicas_SyncSlaves) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_cluster_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Replicas_SyncSlaves.ProtoReflect.Descriptor instead.
+func (*Replicas_SyncSlaves) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_cluster_proto_rawDescGZIP(), []int{2, 0}
+}
+
+func (x *Replicas_SyncSlaves) GetInStep() int32 {
+	if x != nil {
+		return x.InStep
+	}
+	return 0
+}
+
+func (x *Replicas_SyncSlaves) GetNeeded() int32 {
+	if x != nil {
+		return x.Needed
+	}
+	return 0
+}
+
 var File_troupe_v1_cluster_proto protoreflect.FileDescriptor
 
 const file_troupe_v1_cluster_proto_rawDesc = "" +
@@ -598,7 +669,7 @@ const file_troupe_v1_cluster_proto_rawDesc = "" +
 	"\x17troupe/v1/cluster.proto\x12\ttroupe.v1\x1a\x16troupe/v1/repair.proto\x1a\x17troupe/v1/request.proto\"7\n" +
 	"\vGetReplicas\x12\x1b\n" +
 	"\tof_leader\x18\x01 \x01(\bR\bofLeader:\v\x8a\xb5\x18\a\n" +
-	"\x01\x03\x10\v \x05\"\xc2\x02\n" +
+	"\x01\x03\x10\v \x05\"\xee\x02\n" +
 	"\aReplica\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1b\n" +
 	"\tbroker_id\x18\x02 \x01(\x03R\bbrokerId\x12\x18\n" +
@@ -607,7 +678,8 @@ const file_troupe_v1_cluster_proto_rawDesc = "" +
 	"\tlag_bytes\x18\x05 \x01(\x03R\blagBytes\x12\x19\n" +
 	"\bin_touch\x18\x06 \x01(\bR\ainTouch\x12\x1a\n" +
 	"\bretiring\x18\a \x01(\bR\bretiring\x12\x18\n" +
-	"\aunheard\x18\b \x01(\bR\aunheard\"Q\n" +
+	"\aunheard\x18\b \x01(\bR\aunheard\x12*\n" +
+	"\x11holds_format_back\x18\t \x01(\bR\x0fholdsFormatBack\"Q\n" +
 	"\x04Role\x12\n" +
 	"\n" +
 	"\x06MASTER\x10\x00\x12\t\n" +
@@ -616,7 +688,7 @@ const file_troupe_v1_cluster_proto_rawDesc = "" +
 	"\x06LEADER\x10\x02\x12\f\n" +
 	"\bFOLLOWER\x10\x03\x12\v\n" +
 	"\aLEARNER\x10\x04\x12\v\n" +
-	"\aJOINING\x10\x05\"\x98\x04\n" +
+	"\aJOINING\x10\x05\"\x98\x05\n" +
 	"\bReplicas\x12&\n" +
 	"\x04self\x18\x01 \x01(\v2\x12.troupe.v1.ReplicaR\x04self\x12*\n" +
 	"\x06others\x18\x02 \x03(\v2\x12.troupe.v1.ReplicaR\x06others\x12\x14\n" +
@@ -635,7 +707,13 @@ const file_troupe_v1_cluster_proto_rawDesc = "" +
 	"\x0eawaits_members\x18@ \x01(\bR\rawaitsMembers\x12\x1f\n" +
 	"\vcatching_up\x18A \x01(\bR\n" +
 	"catchingUp\x12(\n" +
-	"\x10too_few_replicas\x18B \x01(\tR\x0etooFewReplicas\"\x16\n" +
+	"\x10too_few_replicas\x18B \x01(\tR\x0etooFewReplicas\x12?\n" +
+	"\vsync_slaves\x18F \x01(\v2\x1e.troupe.v1.Replicas.SyncSlavesR\n" +
+	"syncSlaves\x1a=\n" +
+	"\n" +
+	"SyncSlaves\x12\x17\n" +
+	"\ain_step\x18\x01 \x01(\x05R\x06inStep\x12\x16\n" +
+	"\x06needed\x18\x02 \x01(\x05R\x06needed\"\x16\n" +
 	"\aPromote:\v\x8a\xb5\x18\a\n" +
 	"\x01\x03\x10\v \x05\"F\n" +
 	"\tAddMember\x12\x12\n" +
@@ -662,28 +740,30 @@ func file_troupe_v1_cluster_proto_rawDescGZIP() []byte {
 }
 
 var file_troupe_v1_cluster_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_troupe_v1_cluster_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
+var file_troupe_v1_cluster_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
 var file_troupe_v1_cluster_proto_goTypes = []any{
-	(Replica_Role)(0),      // 0: troupe.v1.Replica.Role
-	(*GetReplicas)(nil),    // 1: troupe.v1.GetReplicas
-	(*Replica)(nil),        // 2: troupe.v1.Replica
-	(*Replicas)(nil),       // 3: troupe.v1.Replicas
-	(*Promote)(nil),        // 4: troupe.v1.Promote
-	(*AddMember)(nil),      // 5: troupe.v1.AddMember
-	(*RemoveMember)(nil),   // 6: troupe.v1.RemoveMember
-	(*TransferLeader)(nil), // 7: troupe.v1.TransferLeader
-	(*Scrub)(nil),          // 8: troupe.v1.Scrub
+	(Replica_Role)(0),           // 0: troupe.v1.Replica.Role
+	(*GetReplicas)(nil),         // 1: troupe.v1.GetReplicas
+	(*Replica)(nil),             // 2: troupe.v1.Replica
+	(*Replicas)(nil),            // 3: troupe.v1.Replicas
+	(*Promote)(nil),             // 4: troupe.v1.Promote
+	(*AddMember)(nil),           // 5: troupe.v1.AddMember
+	(*RemoveMember)(nil),        // 6: troupe.v1.RemoveMember
+	(*TransferLeader)(nil),      // 7: troupe.v1.TransferLeader
+	(*Replicas_SyncSlaves)(nil), // 8: troupe.v1.Replicas.SyncSlaves
+	(*Scrub)(nil),               // 9: troupe.v1.Scrub
 }
 var file_troupe_v1_cluster_proto_depIdxs = []int32{
 	0, // 0: troupe.v1.Replica.role:type_name -> troupe.v1.Replica.Role
 	2, // 1: troupe.v1.Replicas.self:type_name -> troupe.v1.Replica
 	2, // 2: troupe.v1.Replicas.others:type_name -> troupe.v1.Replica
-	8, // 3: troupe.v1.Replicas.scrub:type_name -> troupe.v1.Scrub
-	4, // [4:4] is the sub-list for method output_type
-	4, // [4:4] is the sub-list for method input_type
-	4, // [4:4] is the sub-list for extension type_name
-	4, // [4:4] is the sub-list for extension extendee
-	0, // [0:4] is the sub-list for field type_name
+	9, // 3: troupe.v1.Replicas.scrub:type_name -> troupe.v1.Scrub
+	8, // 4: troupe.v1.Replicas.sync_slaves:type_name -> troupe.v1.Replicas.SyncSlaves
+	5, // [5:5] is the sub-list for method output_type
+	5, // [5:5] is the sub-list for method input_type
+	5, // [5:5] is the sub-list for extension type_name
+	5, // [5:5] is the sub-list for extension extendee
+	0, // [0:5] is the sub-list for field type_name
 }
 
 func init() { file_troupe_v1_cluster_proto_init() }
@@ -699,7 +779,7 @@ func file_troupe_v1_cluster_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_troupe_v1_cluster_proto_rawDesc), len(file_troupe_v1_cluster_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   7,
+			NumMessages:   8,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -118,6 +118,9 @@ const (
 	Diagnosis_Finding_UNREAD_DELETED            Diagnosis_Finding_Kind = 45
 	Diagnosis_Finding_CLOCK_DIFFERS             Diagnosis_Finding_Kind = 46
 	Diagnosis_Finding_OVERSIZED_MESSAGE         Diagnosis_Finding_Kind = 55
+	Diagnosis_Finding_NO_SLAVE                  Diagnosis_Finding_Kind = 70
+	Diagnosis_Finding_BROKER_PERMISSION         Diagnosis_Finding_Kind = 71
+	Diagnosis_Finding_OLD_RELEASE               Diagnosis_Finding_Kind = 72
 	Diagnosis_Finding_FILTER_WITHOUT_MEMBER     Diagnosis_Finding_Kind = 30
 	Diagnosis_Finding_TOO_MANY_FILTERS          Diagnosis_Finding_Kind = 31
 	Diagnosis_Finding_IN_FLIGHT_LIMIT           Diagnosis_Finding_Kind = 32
@@ -147,6 +150,9 @@ var (
 		45: "UNREAD_DELETED",
 		46: "CLOCK_DIFFERS",
 		55: "OVERSIZED_MESSAGE",
+		70: "NO_SLAVE",
+		71: "BROKER_PERMISSION",
+		72: "OLD_RELEASE",
 		30: "FILTER_WITHOUT_MEMBER",
 		31: "TOO_MANY_FILTERS",
 		32: "IN_FLIGHT_LIMIT",
@@ -173,6 +179,9 @@ var (
 		"UNREAD_DELETED":            45,
 		"CLOCK_DIFFERS":             46,
 		"OVERSIZED_MESSAGE":         55,
+		"NO_SLAVE":                  70,
+		"BROKER_PERMISSION":         71,
+		"OLD_RELEASE":               72,
 		"FILTER_WITHOUT_MEMBER":     30,
 		"TOO_MANY_FILTERS":          31,
 		"IN_FLIGHT_LIMIT":           32,
@@ -311,11 +320,14 @@ func (*GetOverview) Descriptor() ([]byte, []int) {
 }
 
 type Overview struct {
-	state   protoimpl.MessageState `protogen:"open.v1"`
-	Brokers []*Overview_Broker     `protobuf:"bytes,1,rep,name=brokers,proto3" json:"brokers,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Those in the routes.
+	Brokers []*Overview_Broker `protobuf:"bytes,1,rep,name=brokers,proto3" json:"brokers,omitempty"`
 	// Up to an hour, oldest first, ending with the present.
-	History       []*Overview_Sample `protobuf:"bytes,2,rep,name=history,proto3" json:"history,omitempty"`
-	Missing       []string           `protobuf:"bytes,3,rep,name=missing,proto3" json:"missing,omitempty"`
+	History []*Overview_Sample `protobuf:"bytes,2,rep,name=history,proto3" json:"history,omitempty"`
+	Missing []string           `protobuf:"bytes,3,rep,name=missing,proto3" json:"missing,omitempty"`
+	// Sorted by name.
+	Absent        []*Overview_Absent `protobuf:"bytes,4,rep,name=absent,proto3" json:"absent,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -367,6 +379,13 @@ func (x *Overview) GetHistory() []*Overview_Sample {
 func (x *Overview) GetMissing() []string {
 	if x != nil {
 		return x.Missing
+	}
+	return nil
+}
+
+func (x *Overview) GetAbsent() []*Overview_Absent {
+	if x != nil {
+		return x.Absent
 	}
 	return nil
 }
@@ -2406,9 +2425,14 @@ type Overview_Broker struct {
 	Id      int64                  `protobuf:"varint,3,opt,name=id,proto3" json:"id,omitempty"`
 	Address string                 `protobuf:"bytes,4,opt,name=address,proto3" json:"address,omitempty"`
 	// If it does not answer, only error is set of these three.
-	Runtime       *Runtime  `protobuf:"bytes,5,opt,name=runtime,proto3" json:"runtime,omitempty"`
-	Replicas      *Replicas `protobuf:"bytes,6,opt,name=replicas,proto3" json:"replicas,omitempty"`
-	Error         string    `protobuf:"bytes,7,opt,name=error,proto3" json:"error,omitempty"`
+	Runtime  *Runtime  `protobuf:"bytes,5,opt,name=runtime,proto3" json:"runtime,omitempty"`
+	Replicas *Replicas `protobuf:"bytes,6,opt,name=replicas,proto3" json:"replicas,omitempty"`
+	Error    string    `protobuf:"bytes,7,opt,name=error,proto3" json:"error,omitempty"`
+	// Its dLegerSelfId, if it is in a voting group.
+	Member string `protobuf:"bytes,8,opt,name=member,proto3" json:"member,omitempty"`
+	// The routes send its group no messages: it is being drained, or its write permission was wiped on this name server.
+	Draining      bool `protobuf:"varint,9,opt,name=draining,proto3" json:"draining,omitempty"`
+	Wiped         bool `protobuf:"varint,10,opt,name=wiped,proto3" json:"wiped,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2492,20 +2516,142 @@ func (x *Overview_Broker) GetError() string {
 	return ""
 }
 
-// Rates are messages a second. Lag is that of all groups together.
-type Overview_Sample struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	TimeMs        int64                  `protobuf:"varint,1,opt,name=time_ms,json=timeMs,proto3" json:"time_ms,omitempty"`
-	InRate        float64                `protobuf:"fixed64,2,opt,name=in_rate,json=inRate,proto3" json:"in_rate,omitempty"`
-	OutRate       float64                `protobuf:"fixed64,3,opt,name=out_rate,json=outRate,proto3" json:"out_rate,omitempty"`
-	Lag           int64                  `protobuf:"varint,4,opt,name=lag,proto3" json:"lag,omitempty"`
+func (x *Overview_Broker) GetMember() string {
+	if x != nil {
+		return x.Member
+	}
+	return ""
+}
+
+func (x *Overview_Broker) GetDraining() bool {
+	if x != nil {
+		return x.Draining
+	}
+	return false
+}
+
+func (x *Overview_Broker) GetWiped() bool {
+	if x != nil {
+		return x.Wiped
+	}
+	return false
+}
+
+// Absent is a broker that belongs to a group, and is not in the routes.
+type Overview_Absent struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// Its dLegerSelfId, if it is in a voting group.
+	Member string `protobuf:"bytes,2,opt,name=member,proto3" json:"member,omitempty"`
+	Id     int64  `protobuf:"varint,3,opt,name=id,proto3" json:"id,omitempty"`
+	// Where clients reached it, and where replicas do. Either is empty if it is not known.
+	Address        string `protobuf:"bytes,4,opt,name=address,proto3" json:"address,omitempty"`
+	ReplicaAddress string `protobuf:"bytes,5,opt,name=replica_address,json=replicaAddress,proto3" json:"replica_address,omitempty"`
+	// Since the name server last heard it, if it knows.
+	AgoMs *int64 `protobuf:"varint,6,opt,name=ago_ms,json=agoMs,proto3,oneof" json:"ago_ms,omitempty"`
+	// What the rest of its group knows of it, if anything. Unless that has it in touch, it is down.
+	Replica       *Replica `protobuf:"bytes,7,opt,name=replica,proto3" json:"replica,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
+func (x *Overview_Absent) Reset() {
+	*x = Overview_Absent{}
+	mi := &file_troupe_v1_clusteradmin_proto_msgTypes[35]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Overview_Absent) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Overview_Absent) ProtoMessage() {}
+
+func (x *Overview_Absent) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_clusteradmin_proto_msgTypes[35]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Overview_Absent.ProtoReflect.Descriptor instead.
+func (*Overview_Absent) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_clusteradmin_proto_rawDescGZIP(), []int{2, 1}
+}
+
+func (x *Overview_Absent) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Overview_Absent) GetMember() string {
+	if x != nil {
+		return x.Member
+	}
+	return ""
+}
+
+func (x *Overview_Absent) GetId() int64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *Overview_Absent) GetAddress() string {
+	if x != nil {
+		return x.Address
+	}
+	return ""
+}
+
+func (x *Overview_Absent) GetReplicaAddress() string {
+	if x != nil {
+		return x.ReplicaAddress
+	}
+	return ""
+}
+
+func (x *Overview_Absent) GetAgoMs() int64 {
+	if x != nil && x.AgoMs != nil {
+		return *x.AgoMs
+	}
+	return 0
+}
+
+func (x *Overview_Absent) GetReplica() *Replica {
+	if x != nil {
+		return x.Replica
+	}
+	return nil
+}
+
+// Rates are messages a second. Lag is that of all groups together.
+type Overview_Sample struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	TimeMs  int64                  `protobuf:"varint,1,opt,name=time_ms,json=timeMs,proto3" json:"time_ms,omitempty"`
+	InRate  float64                `protobuf:"fixed64,2,opt,name=in_rate,json=inRate,proto3" json:"in_rate,omitempty"`
+	OutRate float64                `protobuf:"fixed64,3,opt,name=out_rate,json=outRate,proto3" json:"out_rate,omitempty"`
+	Lag     int64                  `protobuf:"varint,4,opt,name=lag,proto3" json:"lag,omitempty"`
+	// The figures lack some group's part, and so are only lower bounds. That group has left the routes,
+	// has no master or does not answer or, for the rates, its master has only just begun.
+	RatesIncomplete bool `protobuf:"varint,5,opt,name=rates_incomplete,json=ratesIncomplete,proto3" json:"rates_incomplete,omitempty"`
+	LagIncomplete   bool `protobuf:"varint,6,opt,name=lag_incomplete,json=lagIncomplete,proto3" json:"lag_incomplete,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
+}
+
 func (x *Overview_Sample) Reset() {
 	*x = Overview_Sample{}
-	mi := &file_troupe_v1_clusteradmin_proto_msgTypes[35]
+	mi := &file_troupe_v1_clusteradmin_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2517,7 +2663,7 @@ func (x *Overview_Sample) String() string {
 func (*Overview_Sample) ProtoMessage() {}
 
 func (x *Overview_Sample) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_clusteradmin_proto_msgTypes[35]
+	mi := &file_troupe_v1_clusteradmin_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2530,7 +2676,7 @@ func (x *Overview_Sample) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Overview_Sample.ProtoReflect.Descriptor instead.
 func (*Overview_Sample) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_clusteradmin_proto_rawDescGZIP(), []int{2, 1}
+	return file_troupe_v1_clusteradmin_proto_rawDescGZIP(), []int{2, 2}
 }
 
 func (x *Overview_Sample) GetTimeMs() int64 {
@@ -2561,6 +2707,20 @@ func (x *Overview_Sample) GetLag() int64 {
 	return 0
 }
 
+func (x *Overview_Sample) GetRatesIncomplete() bool {
+	if x != nil {
+		return x.RatesIncomplete
+	}
+	return false
+}
+
+func (x *Overview_Sample) GetLagIncomplete() bool {
+	if x != nil {
+		return x.LagIncomplete
+	}
+	return false
+}
+
 type TopicList_Row struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Name    string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -2580,7 +2740,7 @@ type TopicList_Row struct {
 
 func (x *TopicList_Row) Reset() {
 	*x = TopicList_Row{}
-	mi := &file_troupe_v1_clusteradmin_proto_msgTypes[36]
+	mi := &file_troupe_v1_clusteradmin_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2592,7 +2752,7 @@ func (x *TopicList_Row) String() string {
 func (*TopicList_Row) ProtoMessage() {}
 
 func (x *TopicList_Row) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_clusteradmin_proto_msgTypes[36]
+	mi := &file_troupe_v1_clusteradmin_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2676,7 +2836,7 @@ type TopicDetail_Share struct {
 
 func (x *TopicDetail_Share) Reset() {
 	*x = TopicDetail_Share{}
-	mi := &file_troupe_v1_clusteradmin_proto_msgTypes[37]
+	mi := &file_troupe_v1_clusteradmin_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2688,7 +2848,7 @@ func (x *TopicDetail_Share) String() string {
 func (*TopicDetail_Share) ProtoMessage() {}
 
 func (x *TopicDetail_Share) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_clusteradmin_proto_msgTypes[37]
+	mi := &file_troupe_v1_clusteradmin_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2751,7 +2911,7 @@ type GroupList_Row struct {
 
 func (x *GroupList_Row) Reset() {
 	*x = GroupList_Row{}
-	mi := &file_troupe_v1_clusteradmin_proto_msgTypes[38]
+	mi := &file_troupe_v1_clusteradmin_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2763,7 +2923,7 @@ func (x *GroupList_Row) String() string {
 func (*GroupList_Row) ProtoMessage() {}
 
 func (x *GroupList_Row) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_clusteradmin_proto_msgTypes[38]
+	mi := &file_troupe_v1_clusteradmin_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2873,7 +3033,7 @@ type GroupDetail_Member struct {
 
 func (x *GroupDetail_Member) Reset() {
 	*x = GroupDetail_Member{}
-	mi := &file_troupe_v1_clusteradmin_proto_msgTypes[39]
+	mi := &file_troupe_v1_clusteradmin_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2885,7 +3045,7 @@ func (x *GroupDetail_Member) String() string {
 func (*GroupDetail_Member) ProtoMessage() {}
 
 func (x *GroupDetail_Member) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_clusteradmin_proto_msgTypes[39]
+	mi := &file_troupe_v1_clusteradmin_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2931,7 +3091,7 @@ type GroupDetail_Queue struct {
 
 func (x *GroupDetail_Queue) Reset() {
 	*x = GroupDetail_Queue{}
-	mi := &file_troupe_v1_clusteradmin_proto_msgTypes[40]
+	mi := &file_troupe_v1_clusteradmin_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2943,7 +3103,7 @@ func (x *GroupDetail_Queue) String() string {
 func (*GroupDetail_Queue) ProtoMessage() {}
 
 func (x *GroupDetail_Queue) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_clusteradmin_proto_msgTypes[40]
+	mi := &file_troupe_v1_clusteradmin_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3012,7 +3172,7 @@ type GroupReset_Effect struct {
 
 func (x *GroupReset_Effect) Reset() {
 	*x = GroupReset_Effect{}
-	mi := &file_troupe_v1_clusteradmin_proto_msgTypes[41]
+	mi := &file_troupe_v1_clusteradmin_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3024,7 +3184,7 @@ func (x *GroupReset_Effect) String() string {
 func (*GroupReset_Effect) ProtoMessage() {}
 
 func (x *GroupReset_Effect) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_clusteradmin_proto_msgTypes[41]
+	mi := &file_troupe_v1_clusteradmin_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3066,7 +3226,7 @@ type GroupReset_Part struct {
 
 func (x *GroupReset_Part) Reset() {
 	*x = GroupReset_Part{}
-	mi := &file_troupe_v1_clusteradmin_proto_msgTypes[42]
+	mi := &file_troupe_v1_clusteradmin_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3078,7 +3238,7 @@ func (x *GroupReset_Part) String() string {
 func (*GroupReset_Part) ProtoMessage() {}
 
 func (x *GroupReset_Part) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_clusteradmin_proto_msgTypes[42]
+	mi := &file_troupe_v1_clusteradmin_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3134,7 +3294,7 @@ type Life_Reader struct {
 
 func (x *Life_Reader) Reset() {
 	*x = Life_Reader{}
-	mi := &file_troupe_v1_clusteradmin_proto_msgTypes[45]
+	mi := &file_troupe_v1_clusteradmin_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3146,7 +3306,7 @@ func (x *Life_Reader) String() string {
 func (*Life_Reader) ProtoMessage() {}
 
 func (x *Life_Reader) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_clusteradmin_proto_msgTypes[45]
+	mi := &file_troupe_v1_clusteradmin_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3221,7 +3381,7 @@ type TimerList_Broker struct {
 
 func (x *TimerList_Broker) Reset() {
 	*x = TimerList_Broker{}
-	mi := &file_troupe_v1_clusteradmin_proto_msgTypes[46]
+	mi := &file_troupe_v1_clusteradmin_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3233,7 +3393,7 @@ func (x *TimerList_Broker) String() string {
 func (*TimerList_Broker) ProtoMessage() {}
 
 func (x *TimerList_Broker) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_clusteradmin_proto_msgTypes[46]
+	mi := &file_troupe_v1_clusteradmin_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3273,7 +3433,7 @@ type UndecidedList_Broker struct {
 
 func (x *UndecidedList_Broker) Reset() {
 	*x = UndecidedList_Broker{}
-	mi := &file_troupe_v1_clusteradmin_proto_msgTypes[47]
+	mi := &file_troupe_v1_clusteradmin_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3285,7 +3445,7 @@ func (x *UndecidedList_Broker) String() string {
 func (*UndecidedList_Broker) ProtoMessage() {}
 
 func (x *UndecidedList_Broker) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_clusteradmin_proto_msgTypes[47]
+	mi := &file_troupe_v1_clusteradmin_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3330,7 +3490,7 @@ type Diagnosis_Finding struct {
 
 func (x *Diagnosis_Finding) Reset() {
 	*x = Diagnosis_Finding{}
-	mi := &file_troupe_v1_clusteradmin_proto_msgTypes[48]
+	mi := &file_troupe_v1_clusteradmin_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3342,7 +3502,7 @@ func (x *Diagnosis_Finding) String() string {
 func (*Diagnosis_Finding) ProtoMessage() {}
 
 func (x *Diagnosis_Finding) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_clusteradmin_proto_msgTypes[48]
+	mi := &file_troupe_v1_clusteradmin_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3403,11 +3563,12 @@ const file_troupe_v1_clusteradmin_proto_rawDesc = "" +
 	"\x04skip\x18\x02 \x01(\x05R\x04skip\x12\x14\n" +
 	"\x05count\x18\x03 \x01(\x05R\x05count\"\x1a\n" +
 	"\vGetOverview:\v\x8a\xb5\x18\a\n" +
-	"\x01\x02 \x05(\x01\"\xd1\x03\n" +
+	"\x01\x02 \x05(\x01\"\x81\a\n" +
 	"\bOverview\x124\n" +
 	"\abrokers\x18\x01 \x03(\v2\x1a.troupe.v1.Overview.BrokerR\abrokers\x124\n" +
 	"\ahistory\x18\x02 \x03(\v2\x1a.troupe.v1.Overview.SampleR\ahistory\x12\x18\n" +
-	"\amissing\x18\x03 \x03(\tR\amissing\x1a\xd5\x01\n" +
+	"\amissing\x18\x03 \x03(\tR\amissing\x122\n" +
+	"\x06absent\x18\x04 \x03(\v2\x1a.troupe.v1.Overview.AbsentR\x06absent\x1a\x9f\x02\n" +
 	"\x06Broker\x12\x18\n" +
 	"\acluster\x18\x01 \x01(\tR\acluster\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x0e\n" +
@@ -3415,12 +3576,27 @@ const file_troupe_v1_clusteradmin_proto_rawDesc = "" +
 	"\aaddress\x18\x04 \x01(\tR\aaddress\x12,\n" +
 	"\aruntime\x18\x05 \x01(\v2\x12.troupe.v1.RuntimeR\aruntime\x12/\n" +
 	"\breplicas\x18\x06 \x01(\v2\x13.troupe.v1.ReplicasR\breplicas\x12\x14\n" +
-	"\x05error\x18\a \x01(\tR\x05error\x1ag\n" +
+	"\x05error\x18\a \x01(\tR\x05error\x12\x16\n" +
+	"\x06member\x18\b \x01(\tR\x06member\x12\x1a\n" +
+	"\bdraining\x18\t \x01(\bR\bdraining\x12\x14\n" +
+	"\x05wiped\x18\n" +
+	" \x01(\bR\x05wiped\x1a\xdc\x01\n" +
+	"\x06Absent\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
+	"\x06member\x18\x02 \x01(\tR\x06member\x12\x0e\n" +
+	"\x02id\x18\x03 \x01(\x03R\x02id\x12\x18\n" +
+	"\aaddress\x18\x04 \x01(\tR\aaddress\x12'\n" +
+	"\x0freplica_address\x18\x05 \x01(\tR\x0ereplicaAddress\x12\x1a\n" +
+	"\x06ago_ms\x18\x06 \x01(\x03H\x00R\x05agoMs\x88\x01\x01\x12,\n" +
+	"\areplica\x18\a \x01(\v2\x12.troupe.v1.ReplicaR\areplicaB\t\n" +
+	"\a_ago_ms\x1a\xb9\x01\n" +
 	"\x06Sample\x12\x17\n" +
 	"\atime_ms\x18\x01 \x01(\x03R\x06timeMs\x12\x17\n" +
 	"\ain_rate\x18\x02 \x01(\x01R\x06inRate\x12\x19\n" +
 	"\bout_rate\x18\x03 \x01(\x01R\aoutRate\x12\x10\n" +
-	"\x03lag\x18\x04 \x01(\x03R\x03lag\"~\n" +
+	"\x03lag\x18\x04 \x01(\x03R\x03lag\x12)\n" +
+	"\x10rates_incomplete\x18\x05 \x01(\bR\x0fratesIncomplete\x12%\n" +
+	"\x0elag_incomplete\x18\x06 \x01(\bR\rlagIncomplete\"~\n" +
 	"\n" +
 	"ListTopics\x12#\n" +
 	"\x04page\x18\x01 \x01(\v2\x0f.troupe.v1.PageR\x04page\x12\x1f\n" +
@@ -3676,19 +3852,19 @@ const file_troupe_v1_clusteradmin_proto_rawDesc = "" +
 	"brokerName:\v\x8a\xb5\x18\a\n" +
 	"\x01\x02 \x05(\x01\"\x17\n" +
 	"\bDiagnose:\v\x8a\xb5\x18\a\n" +
-	"\x01\x02 \x05(\x01\"\xdd\x06\n" +
+	"\x01\x02 \x05(\x01\"\x93\a\n" +
 	"\tDiagnosis\x128\n" +
 	"\bfindings\x18\x01 \x03(\v2\x1c.troupe.v1.Diagnosis.FindingR\bfindings\x12\x18\n" +
 	"\abrokers\x18\x02 \x01(\x05R\abrokers\x12\x16\n" +
 	"\x06groups\x18\x03 \x01(\x05R\x06groups\x12\x18\n" +
 	"\amissing\x18\x04 \x03(\tR\amissing\x12\x18\n" +
-	"\aomitted\x18\x05 \x01(\x05R\aomitted\x1a\xaf\x05\n" +
+	"\aomitted\x18\x05 \x01(\x05R\aomitted\x1a\xe5\x05\n" +
 	"\aFinding\x125\n" +
 	"\x04kind\x18\x01 \x01(\x0e2!.troupe.v1.Diagnosis.Finding.KindR\x04kind\x12\x16\n" +
 	"\x06urgent\x18\x02 \x01(\bR\x06urgent\x12\x18\n" +
 	"\asubject\x18\x03 \x01(\tR\asubject\x12\x18\n" +
 	"\aproblem\x18\x04 \x01(\tR\aproblem\x12\x10\n" +
-	"\x03fix\x18\x05 \x01(\tR\x03fix\"\x8e\x04\n" +
+	"\x03fix\x18\x05 \x01(\tR\x03fix\"\xc4\x04\n" +
 	"\x04Kind\x12\x0e\n" +
 	"\n" +
 	"NO_BROKERS\x10\x00\x12\x0f\n" +
@@ -3709,7 +3885,10 @@ const file_troupe_v1_clusteradmin_proto_rawDesc = "" +
 	"\x16ABANDONED_TRANSACTIONS\x10\r\x12\x12\n" +
 	"\x0eUNREAD_DELETED\x10-\x12\x11\n" +
 	"\rCLOCK_DIFFERS\x10.\x12\x15\n" +
-	"\x11OVERSIZED_MESSAGE\x107\x12\x19\n" +
+	"\x11OVERSIZED_MESSAGE\x107\x12\f\n" +
+	"\bNO_SLAVE\x10F\x12\x15\n" +
+	"\x11BROKER_PERMISSION\x10G\x12\x0f\n" +
+	"\vOLD_RELEASE\x10H\x12\x19\n" +
 	"\x15FILTER_WITHOUT_MEMBER\x10\x1e\x12\x14\n" +
 	"\x10TOO_MANY_FILTERS\x10\x1f\x12\x13\n" +
 	"\x0fIN_FLIGHT_LIMIT\x10 \x12\x10\n" +
@@ -3731,7 +3910,7 @@ func file_troupe_v1_clusteradmin_proto_rawDescGZIP() []byte {
 }
 
 var file_troupe_v1_clusteradmin_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_troupe_v1_clusteradmin_proto_msgTypes = make([]protoimpl.MessageInfo, 49)
+var file_troupe_v1_clusteradmin_proto_msgTypes = make([]protoimpl.MessageInfo, 50)
 var file_troupe_v1_clusteradmin_proto_goTypes = []any{
 	(Life_Reader_State)(0),       // 0: troupe.v1.Life.Reader.State
 	(Diagnosis_Finding_Kind)(0),  // 1: troupe.v1.Diagnosis.Finding.Kind
@@ -3770,78 +3949,82 @@ var file_troupe_v1_clusteradmin_proto_goTypes = []any{
 	(*Diagnose)(nil),             // 34: troupe.v1.Diagnose
 	(*Diagnosis)(nil),            // 35: troupe.v1.Diagnosis
 	(*Overview_Broker)(nil),      // 36: troupe.v1.Overview.Broker
-	(*Overview_Sample)(nil),      // 37: troupe.v1.Overview.Sample
-	(*TopicList_Row)(nil),        // 38: troupe.v1.TopicList.Row
-	(*TopicDetail_Share)(nil),    // 39: troupe.v1.TopicDetail.Share
-	(*GroupList_Row)(nil),        // 40: troupe.v1.GroupList.Row
-	(*GroupDetail_Member)(nil),   // 41: troupe.v1.GroupDetail.Member
-	(*GroupDetail_Queue)(nil),    // 42: troupe.v1.GroupDetail.Queue
-	(*GroupReset_Effect)(nil),    // 43: troupe.v1.GroupReset.Effect
-	(*GroupReset_Part)(nil),      // 44: troupe.v1.GroupReset.Part
-	nil,                          // 45: troupe.v1.GroupReset.Part.PoppedEntry
-	nil,                          // 46: troupe.v1.Letter.PropertiesEntry
-	(*Life_Reader)(nil),          // 47: troupe.v1.Life.Reader
-	(*TimerList_Broker)(nil),     // 48: troupe.v1.TimerList.Broker
-	(*UndecidedList_Broker)(nil), // 49: troupe.v1.UndecidedList.Broker
-	(*Diagnosis_Finding)(nil),    // 50: troupe.v1.Diagnosis.Finding
-	(*Group)(nil),                // 51: troupe.v1.Group
-	(*Runtime)(nil),              // 52: troupe.v1.Runtime
-	(*Replicas)(nil),             // 53: troupe.v1.Replicas
-	(*Topic)(nil),                // 54: troupe.v1.Topic
-	(*TopicState)(nil),           // 55: troupe.v1.TopicState
-	(*Client)(nil),               // 56: troupe.v1.Client
-	(*Consumer)(nil),             // 57: troupe.v1.Consumer
-	(*Progress_Queue)(nil),       // 58: troupe.v1.Progress.Queue
-	(*Moved)(nil),                // 59: troupe.v1.Moved
-	(*Pops_Claim)(nil),           // 60: troupe.v1.Pops.Claim
-	(*Timers)(nil),               // 61: troupe.v1.Timers
-	(*Transactions)(nil),         // 62: troupe.v1.Transactions
+	(*Overview_Absent)(nil),      // 37: troupe.v1.Overview.Absent
+	(*Overview_Sample)(nil),      // 38: troupe.v1.Overview.Sample
+	(*TopicList_Row)(nil),        // 39: troupe.v1.TopicList.Row
+	(*TopicDetail_Share)(nil),    // 40: troupe.v1.TopicDetail.Share
+	(*GroupList_Row)(nil),        // 41: troupe.v1.GroupList.Row
+	(*GroupDetail_Member)(nil),   // 42: troupe.v1.GroupDetail.Member
+	(*GroupDetail_Queue)(nil),    // 43: troupe.v1.GroupDetail.Queue
+	(*GroupReset_Effect)(nil),    // 44: troupe.v1.GroupReset.Effect
+	(*GroupReset_Part)(nil),      // 45: troupe.v1.GroupReset.Part
+	nil,                          // 46: troupe.v1.GroupReset.Part.PoppedEntry
+	nil,                          // 47: troupe.v1.Letter.PropertiesEntry
+	(*Life_Reader)(nil),          // 48: troupe.v1.Life.Reader
+	(*TimerList_Broker)(nil),     // 49: troupe.v1.TimerList.Broker
+	(*UndecidedList_Broker)(nil), // 50: troupe.v1.UndecidedList.Broker
+	(*Diagnosis_Finding)(nil),    // 51: troupe.v1.Diagnosis.Finding
+	(*Group)(nil),                // 52: troupe.v1.Group
+	(*Runtime)(nil),              // 53: troupe.v1.Runtime
+	(*Replicas)(nil),             // 54: troupe.v1.Replicas
+	(*Replica)(nil),              // 55: troupe.v1.Replica
+	(*Topic)(nil),                // 56: troupe.v1.Topic
+	(*TopicState)(nil),           // 57: troupe.v1.TopicState
+	(*Client)(nil),               // 58: troupe.v1.Client
+	(*Consumer)(nil),             // 59: troupe.v1.Consumer
+	(*Progress_Queue)(nil),       // 60: troupe.v1.Progress.Queue
+	(*Moved)(nil),                // 61: troupe.v1.Moved
+	(*Pops_Claim)(nil),           // 62: troupe.v1.Pops.Claim
+	(*Timers)(nil),               // 63: troupe.v1.Timers
+	(*Transactions)(nil),         // 64: troupe.v1.Transactions
 }
 var file_troupe_v1_clusteradmin_proto_depIdxs = []int32{
 	36, // 0: troupe.v1.Overview.brokers:type_name -> troupe.v1.Overview.Broker
-	37, // 1: troupe.v1.Overview.history:type_name -> troupe.v1.Overview.Sample
-	2,  // 2: troupe.v1.ListTopics.page:type_name -> troupe.v1.Page
-	38, // 3: troupe.v1.TopicList.topics:type_name -> troupe.v1.TopicList.Row
-	38, // 4: troupe.v1.TopicDetail.summary:type_name -> troupe.v1.TopicList.Row
-	39, // 5: troupe.v1.TopicDetail.brokers:type_name -> troupe.v1.TopicDetail.Share
-	40, // 6: troupe.v1.TopicDetail.groups:type_name -> troupe.v1.GroupList.Row
-	2,  // 7: troupe.v1.ListGroups.page:type_name -> troupe.v1.Page
-	40, // 8: troupe.v1.GroupList.groups:type_name -> troupe.v1.GroupList.Row
-	40, // 9: troupe.v1.GroupDetail.summary:type_name -> troupe.v1.GroupList.Row
-	51, // 10: troupe.v1.GroupDetail.config:type_name -> troupe.v1.Group
-	41, // 11: troupe.v1.GroupDetail.members:type_name -> troupe.v1.GroupDetail.Member
-	42, // 12: troupe.v1.GroupDetail.queues:type_name -> troupe.v1.GroupDetail.Queue
-	44, // 13: troupe.v1.GroupReset.parts:type_name -> troupe.v1.GroupReset.Part
-	46, // 14: troupe.v1.Letter.properties:type_name -> troupe.v1.Letter.PropertiesEntry
-	19, // 15: troupe.v1.Letters.letters:type_name -> troupe.v1.Letter
-	19, // 16: troupe.v1.Life.letter:type_name -> troupe.v1.Letter
-	47, // 17: troupe.v1.Life.readers:type_name -> troupe.v1.Life.Reader
-	19, // 18: troupe.v1.Life.copies:type_name -> troupe.v1.Letter
-	48, // 19: troupe.v1.TimerList.brokers:type_name -> troupe.v1.TimerList.Broker
-	49, // 20: troupe.v1.UndecidedList.brokers:type_name -> troupe.v1.UndecidedList.Broker
-	50, // 21: troupe.v1.Diagnosis.findings:type_name -> troupe.v1.Diagnosis.Finding
-	52, // 22: troupe.v1.Overview.Broker.runtime:type_name -> troupe.v1.Runtime
-	53, // 23: troupe.v1.Overview.Broker.replicas:type_name -> troupe.v1.Replicas
-	54, // 24: troupe.v1.TopicDetail.Share.config:type_name -> troupe.v1.Topic
-	55, // 25: troupe.v1.TopicDetail.Share.state:type_name -> troupe.v1.TopicState
-	56, // 26: troupe.v1.GroupDetail.Member.client:type_name -> troupe.v1.Client
-	57, // 27: troupe.v1.GroupDetail.Member.consumer:type_name -> troupe.v1.Consumer
-	58, // 28: troupe.v1.GroupDetail.Queue.progress:type_name -> troupe.v1.Progress.Queue
-	59, // 29: troupe.v1.GroupReset.Part.moved:type_name -> troupe.v1.Moved
-	45, // 30: troupe.v1.GroupReset.Part.popped:type_name -> troupe.v1.GroupReset.Part.PoppedEntry
-	43, // 31: troupe.v1.GroupReset.Part.PoppedEntry.value:type_name -> troupe.v1.GroupReset.Effect
-	0,  // 32: troupe.v1.Life.Reader.state:type_name -> troupe.v1.Life.Reader.State
-	19, // 33: troupe.v1.Life.Reader.retries:type_name -> troupe.v1.Letter
-	19, // 34: troupe.v1.Life.Reader.dead_letters:type_name -> troupe.v1.Letter
-	60, // 35: troupe.v1.Life.Reader.claim:type_name -> troupe.v1.Pops.Claim
-	61, // 36: troupe.v1.TimerList.Broker.timers:type_name -> troupe.v1.Timers
-	62, // 37: troupe.v1.UndecidedList.Broker.transactions:type_name -> troupe.v1.Transactions
-	1,  // 38: troupe.v1.Diagnosis.Finding.kind:type_name -> troupe.v1.Diagnosis.Finding.Kind
-	39, // [39:39] is the sub-list for method output_type
-	39, // [39:39] is the sub-list for method input_type
-	39, // [39:39] is the sub-list for extension type_name
-	39, // [39:39] is the sub-list for extension extendee
-	0,  // [0:39] is the sub-list for field type_name
+	38, // 1: troupe.v1.Overview.history:type_name -> troupe.v1.Overview.Sample
+	37, // 2: troupe.v1.Overview.absent:type_name -> troupe.v1.Overview.Absent
+	2,  // 3: troupe.v1.ListTopics.page:type_name -> troupe.v1.Page
+	39, // 4: troupe.v1.TopicList.topics:type_name -> troupe.v1.TopicList.Row
+	39, // 5: troupe.v1.TopicDetail.summary:type_name -> troupe.v1.TopicList.Row
+	40, // 6: troupe.v1.TopicDetail.brokers:type_name -> troupe.v1.TopicDetail.Share
+	41, // 7: troupe.v1.TopicDetail.groups:type_name -> troupe.v1.GroupList.Row
+	2,  // 8: troupe.v1.ListGroups.page:type_name -> troupe.v1.Page
+	41, // 9: troupe.v1.GroupList.groups:type_name -> troupe.v1.GroupList.Row
+	41, // 10: troupe.v1.GroupDetail.summary:type_name -> troupe.v1.GroupList.Row
+	52, // 11: troupe.v1.GroupDetail.config:type_name -> troupe.v1.Group
+	42, // 12: troupe.v1.GroupDetail.members:type_name -> troupe.v1.GroupDetail.Member
+	43, // 13: troupe.v1.GroupDetail.queues:type_name -> troupe.v1.GroupDetail.Queue
+	45, // 14: troupe.v1.GroupReset.parts:type_name -> troupe.v1.GroupReset.Part
+	47, // 15: troupe.v1.Letter.properties:type_name -> troupe.v1.Letter.PropertiesEntry
+	19, // 16: troupe.v1.Letters.letters:type_name -> troupe.v1.Letter
+	19, // 17: troupe.v1.Life.letter:type_name -> troupe.v1.Letter
+	48, // 18: troupe.v1.Life.readers:type_name -> troupe.v1.Life.Reader
+	19, // 19: troupe.v1.Life.copies:type_name -> troupe.v1.Letter
+	49, // 20: troupe.v1.TimerList.brokers:type_name -> troupe.v1.TimerList.Broker
+	50, // 21: troupe.v1.UndecidedList.brokers:type_name -> troupe.v1.UndecidedList.Broker
+	51, // 22: troupe.v1.Diagnosis.findings:type_name -> troupe.v1.Diagnosis.Finding
+	53, // 23: troupe.v1.Overview.Broker.runtime:type_name -> troupe.v1.Runtime
+	54, // 24: troupe.v1.Overview.Broker.replicas:type_name -> troupe.v1.Replicas
+	55, // 25: troupe.v1.Overview.Absent.replica:type_name -> troupe.v1.Replica
+	56, // 26: troupe.v1.TopicDetail.Share.config:type_name -> troupe.v1.Topic
+	57, // 27: troupe.v1.TopicDetail.Share.state:type_name -> troupe.v1.TopicState
+	58, // 28: troupe.v1.GroupDetail.Member.client:type_name -> troupe.v1.Client
+	59, // 29: troupe.v1.GroupDetail.Member.consumer:type_name -> troupe.v1.Consumer
+	60, // 30: troupe.v1.GroupDetail.Queue.progress:type_name -> troupe.v1.Progress.Queue
+	61, // 31: troupe.v1.GroupReset.Part.moved:type_name -> troupe.v1.Moved
+	46, // 32: troupe.v1.GroupReset.Part.popped:type_name -> troupe.v1.GroupReset.Part.PoppedEntry
+	44, // 33: troupe.v1.GroupReset.Part.PoppedEntry.value:type_name -> troupe.v1.GroupReset.Effect
+	0,  // 34: troupe.v1.Life.Reader.state:type_name -> troupe.v1.Life.Reader.State
+	19, // 35: troupe.v1.Life.Reader.retries:type_name -> troupe.v1.Letter
+	19, // 36: troupe.v1.Life.Reader.dead_letters:type_name -> troupe.v1.Letter
+	62, // 37: troupe.v1.Life.Reader.claim:type_name -> troupe.v1.Pops.Claim
+	63, // 38: troupe.v1.TimerList.Broker.timers:type_name -> troupe.v1.Timers
+	64, // 39: troupe.v1.UndecidedList.Broker.transactions:type_name -> troupe.v1.Transactions
+	1,  // 40: troupe.v1.Diagnosis.Finding.kind:type_name -> troupe.v1.Diagnosis.Finding.Kind
+	41, // [41:41] is the sub-list for method output_type
+	41, // [41:41] is the sub-list for method input_type
+	41, // [41:41] is the sub-list for extension type_name
+	41, // [41:41] is the sub-list for extension extendee
+	0,  // [0:41] is the sub-list for field type_name
 }
 
 func init() { file_troupe_v1_clusteradmin_proto_init() }
@@ -3858,13 +4041,14 @@ func file_troupe_v1_clusteradmin_proto_init() {
 	file_troupe_v1_timer_proto_init()
 	file_troupe_v1_transaction_proto_init()
 	file_troupe_v1_clusteradmin_proto_msgTypes[7].OneofWrappers = []any{}
+	file_troupe_v1_clusteradmin_proto_msgTypes[35].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_troupe_v1_clusteradmin_proto_rawDesc), len(file_troupe_v1_clusteradmin_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   49,
+			NumMessages:   50,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

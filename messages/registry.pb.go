@@ -74,7 +74,7 @@ func (x Register_Scope) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Register_Scope.Descriptor instead.
 func (Register_Scope) EnumDescriptor() ([]byte, []int) {
-	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{4, 0}
+	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{5, 0}
 }
 
 // BrokerNode is one process of a broker group.
@@ -105,7 +105,13 @@ type BrokerNode struct {
 	// While it is draining: a count that changes whenever it stores a message.
 	StoredMessages int64 `protobuf:"varint,13,opt,name=stored_messages,json=storedMessages,proto3" json:"stored_messages,omitempty"`
 	// From a draining master: the last look at it.
-	Look          *Look `protobuf:"bytes,14,opt,name=look,proto3" json:"look,omitempty"`
+	Look *Look `protobuf:"bytes,14,opt,name=look,proto3" json:"look,omitempty"`
+	// Its dLegerSelfId, if it is in a voting group.
+	Member string `protobuf:"bytes,15,opt,name=member,proto3" json:"member,omitempty"`
+	// From a voting group's leader: the dLegerSelfId of every member.
+	Members []string `protobuf:"bytes,16,rep,name=members,proto3" json:"members,omitempty"`
+	// The newest storage format that it reads. A broker of release 1 does not tell.
+	Format        uint32 `protobuf:"varint,17,opt,name=format,proto3" json:"format,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -238,6 +244,82 @@ func (x *BrokerNode) GetLook() *Look {
 	return nil
 }
 
+func (x *BrokerNode) GetMember() string {
+	if x != nil {
+		return x.Member
+	}
+	return ""
+}
+
+func (x *BrokerNode) GetMembers() []string {
+	if x != nil {
+		return x.Members
+	}
+	return nil
+}
+
+func (x *BrokerNode) GetFormat() uint32 {
+	if x != nil {
+		return x.Format
+	}
+	return 0
+}
+
+// AbsentBroker is one that belongs to a group, and has left the routes.
+type AbsentBroker struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// As it last registered. A master that was replaced has the id that it will take.
+	Node *BrokerNode `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
+	// Since it was last heard. It is unset if that was before the name server's start.
+	AgoMs         *int64 `protobuf:"varint,2,opt,name=ago_ms,json=agoMs,proto3,oneof" json:"ago_ms,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AbsentBroker) Reset() {
+	*x = AbsentBroker{}
+	mi := &file_troupe_v1_registry_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AbsentBroker) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AbsentBroker) ProtoMessage() {}
+
+func (x *AbsentBroker) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_registry_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AbsentBroker.ProtoReflect.Descriptor instead.
+func (*AbsentBroker) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *AbsentBroker) GetNode() *BrokerNode {
+	if x != nil {
+		return x.Node
+	}
+	return nil
+}
+
+func (x *AbsentBroker) GetAgoMs() int64 {
+	if x != nil && x.AgoMs != nil {
+		return *x.AgoMs
+	}
+	return 0
+}
+
 // Look is a cluster admin's count of what a draining master holds.
 type Look struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -252,7 +334,7 @@ type Look struct {
 
 func (x *Look) Reset() {
 	*x = Look{}
-	mi := &file_troupe_v1_registry_proto_msgTypes[1]
+	mi := &file_troupe_v1_registry_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -264,7 +346,7 @@ func (x *Look) String() string {
 func (*Look) ProtoMessage() {}
 
 func (x *Look) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_registry_proto_msgTypes[1]
+	mi := &file_troupe_v1_registry_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -277,7 +359,7 @@ func (x *Look) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Look.ProtoReflect.Descriptor instead.
 func (*Look) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{1}
+	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *Look) GetId() uint64 {
@@ -310,7 +392,7 @@ type BeginLook struct {
 
 func (x *BeginLook) Reset() {
 	*x = BeginLook{}
-	mi := &file_troupe_v1_registry_proto_msgTypes[2]
+	mi := &file_troupe_v1_registry_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -322,7 +404,7 @@ func (x *BeginLook) String() string {
 func (*BeginLook) ProtoMessage() {}
 
 func (x *BeginLook) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_registry_proto_msgTypes[2]
+	mi := &file_troupe_v1_registry_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -335,7 +417,7 @@ func (x *BeginLook) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BeginLook.ProtoReflect.Descriptor instead.
 func (*BeginLook) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{2}
+	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{3}
 }
 
 // EndLook has a master tell all its name servers what was found. Answered with Done once they know.
@@ -348,7 +430,7 @@ type EndLook struct {
 
 func (x *EndLook) Reset() {
 	*x = EndLook{}
-	mi := &file_troupe_v1_registry_proto_msgTypes[3]
+	mi := &file_troupe_v1_registry_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -360,7 +442,7 @@ func (x *EndLook) String() string {
 func (*EndLook) ProtoMessage() {}
 
 func (x *EndLook) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_registry_proto_msgTypes[3]
+	mi := &file_troupe_v1_registry_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -373,7 +455,7 @@ func (x *EndLook) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EndLook.ProtoReflect.Descriptor instead.
 func (*EndLook) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{3}
+	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *EndLook) GetLook() *Look {
@@ -413,7 +495,7 @@ type Register struct {
 
 func (x *Register) Reset() {
 	*x = Register{}
-	mi := &file_troupe_v1_registry_proto_msgTypes[4]
+	mi := &file_troupe_v1_registry_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -425,7 +507,7 @@ func (x *Register) String() string {
 func (*Register) ProtoMessage() {}
 
 func (x *Register) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_registry_proto_msgTypes[4]
+	mi := &file_troupe_v1_registry_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -438,7 +520,7 @@ func (x *Register) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Register.ProtoReflect.Descriptor instead.
 func (*Register) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{4}
+	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Register) GetNode() *BrokerNode {
@@ -543,7 +625,7 @@ type IdHosts struct {
 
 func (x *IdHosts) Reset() {
 	*x = IdHosts{}
-	mi := &file_troupe_v1_registry_proto_msgTypes[5]
+	mi := &file_troupe_v1_registry_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -555,7 +637,7 @@ func (x *IdHosts) String() string {
 func (*IdHosts) ProtoMessage() {}
 
 func (x *IdHosts) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_registry_proto_msgTypes[5]
+	mi := &file_troupe_v1_registry_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -568,7 +650,7 @@ func (x *IdHosts) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use IdHosts.ProtoReflect.Descriptor instead.
 func (*IdHosts) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{5}
+	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *IdHosts) GetTakenMs() map[string]int64 {
@@ -600,7 +682,7 @@ type Registered struct {
 
 func (x *Registered) Reset() {
 	*x = Registered{}
-	mi := &file_troupe_v1_registry_proto_msgTypes[6]
+	mi := &file_troupe_v1_registry_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -612,7 +694,7 @@ func (x *Registered) String() string {
 func (*Registered) ProtoMessage() {}
 
 func (x *Registered) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_registry_proto_msgTypes[6]
+	mi := &file_troupe_v1_registry_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -625,7 +707,7 @@ func (x *Registered) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Registered.ProtoReflect.Descriptor instead.
 func (*Registered) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{6}
+	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Registered) GetOutOfDate() bool {
@@ -687,7 +769,7 @@ type Unregister struct {
 
 func (x *Unregister) Reset() {
 	*x = Unregister{}
-	mi := &file_troupe_v1_registry_proto_msgTypes[7]
+	mi := &file_troupe_v1_registry_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -699,7 +781,7 @@ func (x *Unregister) String() string {
 func (*Unregister) ProtoMessage() {}
 
 func (x *Unregister) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_registry_proto_msgTypes[7]
+	mi := &file_troupe_v1_registry_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -712,7 +794,7 @@ func (x *Unregister) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Unregister.ProtoReflect.Descriptor instead.
 func (*Unregister) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{7}
+	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Unregister) GetNode() *BrokerNode {
@@ -732,7 +814,7 @@ type GetRoute struct {
 
 func (x *GetRoute) Reset() {
 	*x = GetRoute{}
-	mi := &file_troupe_v1_registry_proto_msgTypes[8]
+	mi := &file_troupe_v1_registry_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -744,7 +826,7 @@ func (x *GetRoute) String() string {
 func (*GetRoute) ProtoMessage() {}
 
 func (x *GetRoute) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_registry_proto_msgTypes[8]
+	mi := &file_troupe_v1_registry_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -757,7 +839,7 @@ func (x *GetRoute) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetRoute.ProtoReflect.Descriptor instead.
 func (*GetRoute) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{8}
+	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *GetRoute) GetTopic() string {
@@ -781,7 +863,7 @@ type Route struct {
 
 func (x *Route) Reset() {
 	*x = Route{}
-	mi := &file_troupe_v1_registry_proto_msgTypes[9]
+	mi := &file_troupe_v1_registry_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -793,7 +875,7 @@ func (x *Route) String() string {
 func (*Route) ProtoMessage() {}
 
 func (x *Route) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_registry_proto_msgTypes[9]
+	mi := &file_troupe_v1_registry_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -806,7 +888,7 @@ func (x *Route) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Route.ProtoReflect.Descriptor instead.
 func (*Route) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{9}
+	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Route) GetTopic() string {
@@ -859,7 +941,7 @@ type BrokerGroup struct {
 
 func (x *BrokerGroup) Reset() {
 	*x = BrokerGroup{}
-	mi := &file_troupe_v1_registry_proto_msgTypes[10]
+	mi := &file_troupe_v1_registry_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -871,7 +953,7 @@ func (x *BrokerGroup) String() string {
 func (*BrokerGroup) ProtoMessage() {}
 
 func (x *BrokerGroup) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_registry_proto_msgTypes[10]
+	mi := &file_troupe_v1_registry_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -884,7 +966,7 @@ func (x *BrokerGroup) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BrokerGroup.ProtoReflect.Descriptor instead.
 func (*BrokerGroup) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{10}
+	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *BrokerGroup) GetCluster() string {
@@ -938,15 +1020,17 @@ func (x *BrokerGroup) GetIdHosts() []string {
 
 // GetCluster is answered with Cluster.
 type GetCluster struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	WithIdHosts   bool                   `protobuf:"varint,1,opt,name=with_id_hosts,json=withIdHosts,proto3" json:"with_id_hosts,omitempty"`
+	state       protoimpl.MessageState `protogen:"open.v1"`
+	WithIdHosts bool                   `protobuf:"varint,1,opt,name=with_id_hosts,json=withIdHosts,proto3" json:"with_id_hosts,omitempty"`
+	// Also list the brokers that are missed: for a day if their group is in the routes, and otherwise for an hour.
+	WithAbsent    bool `protobuf:"varint,2,opt,name=with_absent,json=withAbsent,proto3" json:"with_absent,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *GetCluster) Reset() {
 	*x = GetCluster{}
-	mi := &file_troupe_v1_registry_proto_msgTypes[11]
+	mi := &file_troupe_v1_registry_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -958,7 +1042,7 @@ func (x *GetCluster) String() string {
 func (*GetCluster) ProtoMessage() {}
 
 func (x *GetCluster) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_registry_proto_msgTypes[11]
+	mi := &file_troupe_v1_registry_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -971,7 +1055,7 @@ func (x *GetCluster) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetCluster.ProtoReflect.Descriptor instead.
 func (*GetCluster) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{11}
+	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *GetCluster) GetWithIdHosts() bool {
@@ -981,16 +1065,25 @@ func (x *GetCluster) GetWithIdHosts() bool {
 	return false
 }
 
+func (x *GetCluster) GetWithAbsent() bool {
+	if x != nil {
+		return x.WithAbsent
+	}
+	return false
+}
+
 type Cluster struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Brokers       []*BrokerGroup         `protobuf:"bytes,1,rep,name=brokers,proto3" json:"brokers,omitempty"`
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Brokers []*BrokerGroup         `protobuf:"bytes,1,rep,name=brokers,proto3" json:"brokers,omitempty"`
+	// See GetCluster.with_absent. Sorted by name.
+	Absent        []*AbsentBroker `protobuf:"bytes,2,rep,name=absent,proto3" json:"absent,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Cluster) Reset() {
 	*x = Cluster{}
-	mi := &file_troupe_v1_registry_proto_msgTypes[12]
+	mi := &file_troupe_v1_registry_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1002,7 +1095,7 @@ func (x *Cluster) String() string {
 func (*Cluster) ProtoMessage() {}
 
 func (x *Cluster) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_registry_proto_msgTypes[12]
+	mi := &file_troupe_v1_registry_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1015,12 +1108,19 @@ func (x *Cluster) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cluster.ProtoReflect.Descriptor instead.
 func (*Cluster) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{12}
+	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Cluster) GetBrokers() []*BrokerGroup {
 	if x != nil {
 		return x.Brokers
+	}
+	return nil
+}
+
+func (x *Cluster) GetAbsent() []*AbsentBroker {
+	if x != nil {
+		return x.Absent
 	}
 	return nil
 }
@@ -1039,7 +1139,7 @@ type ListTopicNames struct {
 
 func (x *ListTopicNames) Reset() {
 	*x = ListTopicNames{}
-	mi := &file_troupe_v1_registry_proto_msgTypes[13]
+	mi := &file_troupe_v1_registry_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1051,7 +1151,7 @@ func (x *ListTopicNames) String() string {
 func (*ListTopicNames) ProtoMessage() {}
 
 func (x *ListTopicNames) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_registry_proto_msgTypes[13]
+	mi := &file_troupe_v1_registry_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1064,7 +1164,7 @@ func (x *ListTopicNames) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTopicNames.ProtoReflect.Descriptor instead.
 func (*ListTopicNames) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{13}
+	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *ListTopicNames) GetCluster() string {
@@ -1092,7 +1192,7 @@ type TopicNames struct {
 
 func (x *TopicNames) Reset() {
 	*x = TopicNames{}
-	mi := &file_troupe_v1_registry_proto_msgTypes[14]
+	mi := &file_troupe_v1_registry_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1104,7 +1204,7 @@ func (x *TopicNames) String() string {
 func (*TopicNames) ProtoMessage() {}
 
 func (x *TopicNames) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_registry_proto_msgTypes[14]
+	mi := &file_troupe_v1_registry_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1117,7 +1217,7 @@ func (x *TopicNames) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TopicNames.ProtoReflect.Descriptor instead.
 func (*TopicNames) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{14}
+	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *TopicNames) GetNames() []string {
@@ -1146,7 +1246,7 @@ type DeleteRoute struct {
 
 func (x *DeleteRoute) Reset() {
 	*x = DeleteRoute{}
-	mi := &file_troupe_v1_registry_proto_msgTypes[15]
+	mi := &file_troupe_v1_registry_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1158,7 +1258,7 @@ func (x *DeleteRoute) String() string {
 func (*DeleteRoute) ProtoMessage() {}
 
 func (x *DeleteRoute) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_registry_proto_msgTypes[15]
+	mi := &file_troupe_v1_registry_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1171,7 +1271,7 @@ func (x *DeleteRoute) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteRoute.ProtoReflect.Descriptor instead.
 func (*DeleteRoute) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{15}
+	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *DeleteRoute) GetTopic() string {
@@ -1200,7 +1300,7 @@ type SetWritable struct {
 
 func (x *SetWritable) Reset() {
 	*x = SetWritable{}
-	mi := &file_troupe_v1_registry_proto_msgTypes[16]
+	mi := &file_troupe_v1_registry_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1212,7 +1312,7 @@ func (x *SetWritable) String() string {
 func (*SetWritable) ProtoMessage() {}
 
 func (x *SetWritable) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_registry_proto_msgTypes[16]
+	mi := &file_troupe_v1_registry_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1225,7 +1325,7 @@ func (x *SetWritable) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetWritable.ProtoReflect.Descriptor instead.
 func (*SetWritable) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{16}
+	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *SetWritable) GetBrokerName() string {
@@ -1251,7 +1351,7 @@ type TopicCount struct {
 
 func (x *TopicCount) Reset() {
 	*x = TopicCount{}
-	mi := &file_troupe_v1_registry_proto_msgTypes[17]
+	mi := &file_troupe_v1_registry_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1263,7 +1363,7 @@ func (x *TopicCount) String() string {
 func (*TopicCount) ProtoMessage() {}
 
 func (x *TopicCount) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_registry_proto_msgTypes[17]
+	mi := &file_troupe_v1_registry_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1276,7 +1376,7 @@ func (x *TopicCount) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TopicCount.ProtoReflect.Descriptor instead.
 func (*TopicCount) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{17}
+	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *TopicCount) GetCount() int32 {
@@ -1298,7 +1398,7 @@ type PutValue struct {
 
 func (x *PutValue) Reset() {
 	*x = PutValue{}
-	mi := &file_troupe_v1_registry_proto_msgTypes[18]
+	mi := &file_troupe_v1_registry_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1310,7 +1410,7 @@ func (x *PutValue) String() string {
 func (*PutValue) ProtoMessage() {}
 
 func (x *PutValue) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_registry_proto_msgTypes[18]
+	mi := &file_troupe_v1_registry_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1323,7 +1423,7 @@ func (x *PutValue) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PutValue.ProtoReflect.Descriptor instead.
 func (*PutValue) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{18}
+	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *PutValue) GetNamespace() string {
@@ -1358,7 +1458,7 @@ type DeleteValue struct {
 
 func (x *DeleteValue) Reset() {
 	*x = DeleteValue{}
-	mi := &file_troupe_v1_registry_proto_msgTypes[19]
+	mi := &file_troupe_v1_registry_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1370,7 +1470,7 @@ func (x *DeleteValue) String() string {
 func (*DeleteValue) ProtoMessage() {}
 
 func (x *DeleteValue) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_registry_proto_msgTypes[19]
+	mi := &file_troupe_v1_registry_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1383,7 +1483,7 @@ func (x *DeleteValue) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteValue.ProtoReflect.Descriptor instead.
 func (*DeleteValue) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{19}
+	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *DeleteValue) GetNamespace() string {
@@ -1412,7 +1512,7 @@ type GetValues struct {
 
 func (x *GetValues) Reset() {
 	*x = GetValues{}
-	mi := &file_troupe_v1_registry_proto_msgTypes[20]
+	mi := &file_troupe_v1_registry_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1424,7 +1524,7 @@ func (x *GetValues) String() string {
 func (*GetValues) ProtoMessage() {}
 
 func (x *GetValues) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_registry_proto_msgTypes[20]
+	mi := &file_troupe_v1_registry_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1437,7 +1537,7 @@ func (x *GetValues) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetValues.ProtoReflect.Descriptor instead.
 func (*GetValues) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{20}
+	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *GetValues) GetNamespace() string {
@@ -1463,7 +1563,7 @@ type Values struct {
 
 func (x *Values) Reset() {
 	*x = Values{}
-	mi := &file_troupe_v1_registry_proto_msgTypes[21]
+	mi := &file_troupe_v1_registry_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1475,7 +1575,7 @@ func (x *Values) String() string {
 func (*Values) ProtoMessage() {}
 
 func (x *Values) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_registry_proto_msgTypes[21]
+	mi := &file_troupe_v1_registry_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1488,7 +1588,7 @@ func (x *Values) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Values.ProtoReflect.Descriptor instead.
 func (*Values) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{21}
+	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Values) GetValues() map[string]string {
@@ -1510,7 +1610,7 @@ type WatchRoutes struct {
 
 func (x *WatchRoutes) Reset() {
 	*x = WatchRoutes{}
-	mi := &file_troupe_v1_registry_proto_msgTypes[22]
+	mi := &file_troupe_v1_registry_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1522,7 +1622,7 @@ func (x *WatchRoutes) String() string {
 func (*WatchRoutes) ProtoMessage() {}
 
 func (x *WatchRoutes) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_registry_proto_msgTypes[22]
+	mi := &file_troupe_v1_registry_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1535,7 +1635,7 @@ func (x *WatchRoutes) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchRoutes.ProtoReflect.Descriptor instead.
 func (*WatchRoutes) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{22}
+	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *WatchRoutes) GetTopics() []string {
@@ -1558,7 +1658,7 @@ type Route_Queues struct {
 
 func (x *Route_Queues) Reset() {
 	*x = Route_Queues{}
-	mi := &file_troupe_v1_registry_proto_msgTypes[26]
+	mi := &file_troupe_v1_registry_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1570,7 +1670,7 @@ func (x *Route_Queues) String() string {
 func (*Route_Queues) ProtoMessage() {}
 
 func (x *Route_Queues) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_registry_proto_msgTypes[26]
+	mi := &file_troupe_v1_registry_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1583,7 +1683,7 @@ func (x *Route_Queues) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Route_Queues.ProtoReflect.Descriptor instead.
 func (*Route_Queues) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{9, 0}
+	return file_troupe_v1_registry_proto_rawDescGZIP(), []int{10, 0}
 }
 
 func (x *Route_Queues) GetBrokerName() string {
@@ -1625,7 +1725,7 @@ var File_troupe_v1_registry_proto protoreflect.FileDescriptor
 
 const file_troupe_v1_registry_proto_rawDesc = "" +
 	"\n" +
-	"\x18troupe/v1/registry.proto\x12\ttroupe.v1\x1a\x16troupe/v1/common.proto\x1a\x17troupe/v1/request.proto\x1a\x15troupe/v1/users.proto\"\x95\x03\n" +
+	"\x18troupe/v1/registry.proto\x12\ttroupe.v1\x1a\x16troupe/v1/common.proto\x1a\x17troupe/v1/request.proto\x1a\x15troupe/v1/users.proto\"\xdf\x03\n" +
 	"\n" +
 	"BrokerNode\x12\x18\n" +
 	"\acluster\x18\x01 \x01(\tR\acluster\x12\x12\n" +
@@ -1643,7 +1743,14 @@ const file_troupe_v1_registry_proto_rawDesc = "" +
 	"\fknows_leader\x18\v \x01(\bR\vknowsLeader\x12\x1a\n" +
 	"\bdraining\x18\f \x01(\bR\bdraining\x12'\n" +
 	"\x0fstored_messages\x18\r \x01(\x03R\x0estoredMessages\x12#\n" +
-	"\x04look\x18\x0e \x01(\v2\x0f.troupe.v1.LookR\x04look\"U\n" +
+	"\x04look\x18\x0e \x01(\v2\x0f.troupe.v1.LookR\x04look\x12\x16\n" +
+	"\x06member\x18\x0f \x01(\tR\x06member\x12\x18\n" +
+	"\amembers\x18\x10 \x03(\tR\amembers\x12\x16\n" +
+	"\x06format\x18\x11 \x01(\rR\x06format\"`\n" +
+	"\fAbsentBroker\x12)\n" +
+	"\x04node\x18\x01 \x01(\v2\x15.troupe.v1.BrokerNodeR\x04node\x12\x1a\n" +
+	"\x06ago_ms\x18\x02 \x01(\x03H\x00R\x05agoMs\x88\x01\x01B\t\n" +
+	"\a_ago_ms\"U\n" +
 	"\x04Look\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12'\n" +
 	"\x0fstored_messages\x18\x02 \x01(\x03R\x0estoredMessages\x12\x14\n" +
@@ -1726,13 +1833,16 @@ const file_troupe_v1_registry_proto_rawDesc = "" +
 	"\bid_hosts\x18\a \x03(\tR\aidHosts\x1a<\n" +
 	"\x0eAddressesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\x03R\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\";\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\\\n" +
 	"\n" +
 	"GetCluster\x12\"\n" +
-	"\rwith_id_hosts\x18\x01 \x01(\bR\vwithIdHosts:\t\x8a\xb5\x18\x05\n" +
-	"\x01\x01 \x01\";\n" +
+	"\rwith_id_hosts\x18\x01 \x01(\bR\vwithIdHosts\x12\x1f\n" +
+	"\vwith_absent\x18\x02 \x01(\bR\n" +
+	"withAbsent:\t\x8a\xb5\x18\x05\n" +
+	"\x01\x01 \x01\"l\n" +
 	"\aCluster\x120\n" +
-	"\abrokers\x18\x01 \x03(\v2\x16.troupe.v1.BrokerGroupR\abrokers\"P\n" +
+	"\abrokers\x18\x01 \x03(\v2\x16.troupe.v1.BrokerGroupR\abrokers\x12/\n" +
+	"\x06absent\x18\x02 \x03(\v2\x17.troupe.v1.AbsentBrokerR\x06absent\"P\n" +
 	"\x0eListTopicNames\x12\x18\n" +
 	"\acluster\x18\x01 \x01(\tR\acluster\x12\x16\n" +
 	"\x06system\x18\x02 \x01(\bR\x06system:\f\x8a\xb5\x18\b\n" +
@@ -1789,69 +1899,72 @@ func file_troupe_v1_registry_proto_rawDescGZIP() []byte {
 }
 
 var file_troupe_v1_registry_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_troupe_v1_registry_proto_msgTypes = make([]protoimpl.MessageInfo, 29)
+var file_troupe_v1_registry_proto_msgTypes = make([]protoimpl.MessageInfo, 30)
 var file_troupe_v1_registry_proto_goTypes = []any{
 	(Register_Scope)(0),    // 0: troupe.v1.Register.Scope
 	(*BrokerNode)(nil),     // 1: troupe.v1.BrokerNode
-	(*Look)(nil),           // 2: troupe.v1.Look
-	(*BeginLook)(nil),      // 3: troupe.v1.BeginLook
-	(*EndLook)(nil),        // 4: troupe.v1.EndLook
-	(*Register)(nil),       // 5: troupe.v1.Register
-	(*IdHosts)(nil),        // 6: troupe.v1.IdHosts
-	(*Registered)(nil),     // 7: troupe.v1.Registered
-	(*Unregister)(nil),     // 8: troupe.v1.Unregister
-	(*GetRoute)(nil),       // 9: troupe.v1.GetRoute
-	(*Route)(nil),          // 10: troupe.v1.Route
-	(*BrokerGroup)(nil),    // 11: troupe.v1.BrokerGroup
-	(*GetCluster)(nil),     // 12: troupe.v1.GetCluster
-	(*Cluster)(nil),        // 13: troupe.v1.Cluster
-	(*ListTopicNames)(nil), // 14: troupe.v1.ListTopicNames
-	(*TopicNames)(nil),     // 15: troupe.v1.TopicNames
-	(*DeleteRoute)(nil),    // 16: troupe.v1.DeleteRoute
-	(*SetWritable)(nil),    // 17: troupe.v1.SetWritable
-	(*TopicCount)(nil),     // 18: troupe.v1.TopicCount
-	(*PutValue)(nil),       // 19: troupe.v1.PutValue
-	(*DeleteValue)(nil),    // 20: troupe.v1.DeleteValue
-	(*GetValues)(nil),      // 21: troupe.v1.GetValues
-	(*Values)(nil),         // 22: troupe.v1.Values
-	(*WatchRoutes)(nil),    // 23: troupe.v1.WatchRoutes
-	nil,                    // 24: troupe.v1.Register.ForgottenEntry
-	nil,                    // 25: troupe.v1.IdHosts.TakenMsEntry
-	nil,                    // 26: troupe.v1.Registered.ForgottenEntry
-	(*Route_Queues)(nil),   // 27: troupe.v1.Route.Queues
-	nil,                    // 28: troupe.v1.BrokerGroup.AddressesEntry
-	nil,                    // 29: troupe.v1.Values.ValuesEntry
-	(*DataVersion)(nil),    // 30: troupe.v1.DataVersion
-	(*Topic)(nil),          // 31: troupe.v1.Topic
-	(*SharedUsers)(nil),    // 32: troupe.v1.SharedUsers
+	(*AbsentBroker)(nil),   // 2: troupe.v1.AbsentBroker
+	(*Look)(nil),           // 3: troupe.v1.Look
+	(*BeginLook)(nil),      // 4: troupe.v1.BeginLook
+	(*EndLook)(nil),        // 5: troupe.v1.EndLook
+	(*Register)(nil),       // 6: troupe.v1.Register
+	(*IdHosts)(nil),        // 7: troupe.v1.IdHosts
+	(*Registered)(nil),     // 8: troupe.v1.Registered
+	(*Unregister)(nil),     // 9: troupe.v1.Unregister
+	(*GetRoute)(nil),       // 10: troupe.v1.GetRoute
+	(*Route)(nil),          // 11: troupe.v1.Route
+	(*BrokerGroup)(nil),    // 12: troupe.v1.BrokerGroup
+	(*GetCluster)(nil),     // 13: troupe.v1.GetCluster
+	(*Cluster)(nil),        // 14: troupe.v1.Cluster
+	(*ListTopicNames)(nil), // 15: troupe.v1.ListTopicNames
+	(*TopicNames)(nil),     // 16: troupe.v1.TopicNames
+	(*DeleteRoute)(nil),    // 17: troupe.v1.DeleteRoute
+	(*SetWritable)(nil),    // 18: troupe.v1.SetWritable
+	(*TopicCount)(nil),     // 19: troupe.v1.TopicCount
+	(*PutValue)(nil),       // 20: troupe.v1.PutValue
+	(*DeleteValue)(nil),    // 21: troupe.v1.DeleteValue
+	(*GetValues)(nil),      // 22: troupe.v1.GetValues
+	(*Values)(nil),         // 23: troupe.v1.Values
+	(*WatchRoutes)(nil),    // 24: troupe.v1.WatchRoutes
+	nil,                    // 25: troupe.v1.Register.ForgottenEntry
+	nil,                    // 26: troupe.v1.IdHosts.TakenMsEntry
+	nil,                    // 27: troupe.v1.Registered.ForgottenEntry
+	(*Route_Queues)(nil),   // 28: troupe.v1.Route.Queues
+	nil,                    // 29: troupe.v1.BrokerGroup.AddressesEntry
+	nil,                    // 30: troupe.v1.Values.ValuesEntry
+	(*DataVersion)(nil),    // 31: troupe.v1.DataVersion
+	(*Topic)(nil),          // 32: troupe.v1.Topic
+	(*SharedUsers)(nil),    // 33: troupe.v1.SharedUsers
 }
 var file_troupe_v1_registry_proto_depIdxs = []int32{
-	2,  // 0: troupe.v1.BrokerNode.look:type_name -> troupe.v1.Look
-	2,  // 1: troupe.v1.EndLook.look:type_name -> troupe.v1.Look
-	1,  // 2: troupe.v1.Register.node:type_name -> troupe.v1.BrokerNode
-	0,  // 3: troupe.v1.Register.scope:type_name -> troupe.v1.Register.Scope
-	30, // 4: troupe.v1.Register.version:type_name -> troupe.v1.DataVersion
-	30, // 5: troupe.v1.Register.base:type_name -> troupe.v1.DataVersion
-	31, // 6: troupe.v1.Register.topics:type_name -> troupe.v1.Topic
-	32, // 7: troupe.v1.Register.users:type_name -> troupe.v1.SharedUsers
-	6,  // 8: troupe.v1.Register.id_hosts:type_name -> troupe.v1.IdHosts
-	24, // 9: troupe.v1.Register.forgotten:type_name -> troupe.v1.Register.ForgottenEntry
-	25, // 10: troupe.v1.IdHosts.taken_ms:type_name -> troupe.v1.IdHosts.TakenMsEntry
-	30, // 11: troupe.v1.Registered.version:type_name -> troupe.v1.DataVersion
-	1,  // 12: troupe.v1.Registered.master:type_name -> troupe.v1.BrokerNode
-	6,  // 13: troupe.v1.Registered.id_hosts:type_name -> troupe.v1.IdHosts
-	26, // 14: troupe.v1.Registered.forgotten:type_name -> troupe.v1.Registered.ForgottenEntry
-	1,  // 15: troupe.v1.Unregister.node:type_name -> troupe.v1.BrokerNode
-	27, // 16: troupe.v1.Route.queues:type_name -> troupe.v1.Route.Queues
-	11, // 17: troupe.v1.Route.brokers:type_name -> troupe.v1.BrokerGroup
-	28, // 18: troupe.v1.BrokerGroup.addresses:type_name -> troupe.v1.BrokerGroup.AddressesEntry
-	11, // 19: troupe.v1.Cluster.brokers:type_name -> troupe.v1.BrokerGroup
-	29, // 20: troupe.v1.Values.values:type_name -> troupe.v1.Values.ValuesEntry
-	21, // [21:21] is the sub-list for method output_type
-	21, // [21:21] is the sub-list for method input_type
-	21, // [21:21] is the sub-list for extension type_name
-	21, // [21:21] is the sub-list for extension extendee
-	0,  // [0:21] is the sub-list for field type_name
+	3,  // 0: troupe.v1.BrokerNode.look:type_name -> troupe.v1.Look
+	1,  // 1: troupe.v1.AbsentBroker.node:type_name -> troupe.v1.BrokerNode
+	3,  // 2: troupe.v1.EndLook.look:type_name -> troupe.v1.Look
+	1,  // 3: troupe.v1.Register.node:type_name -> troupe.v1.BrokerNode
+	0,  // 4: troupe.v1.Register.scope:type_name -> troupe.v1.Register.Scope
+	31, // 5: troupe.v1.Register.version:type_name -> troupe.v1.DataVersion
+	31, // 6: troupe.v1.Register.base:type_name -> troupe.v1.DataVersion
+	32, // 7: troupe.v1.Register.topics:type_name -> troupe.v1.Topic
+	33, // 8: troupe.v1.Register.users:type_name -> troupe.v1.SharedUsers
+	7,  // 9: troupe.v1.Register.id_hosts:type_name -> troupe.v1.IdHosts
+	25, // 10: troupe.v1.Register.forgotten:type_name -> troupe.v1.Register.ForgottenEntry
+	26, // 11: troupe.v1.IdHosts.taken_ms:type_name -> troupe.v1.IdHosts.TakenMsEntry
+	31, // 12: troupe.v1.Registered.version:type_name -> troupe.v1.DataVersion
+	1,  // 13: troupe.v1.Registered.master:type_name -> troupe.v1.BrokerNode
+	7,  // 14: troupe.v1.Registered.id_hosts:type_name -> troupe.v1.IdHosts
+	27, // 15: troupe.v1.Registered.forgotten:type_name -> troupe.v1.Registered.ForgottenEntry
+	1,  // 16: troupe.v1.Unregister.node:type_name -> troupe.v1.BrokerNode
+	28, // 17: troupe.v1.Route.queues:type_name -> troupe.v1.Route.Queues
+	12, // 18: troupe.v1.Route.brokers:type_name -> troupe.v1.BrokerGroup
+	29, // 19: troupe.v1.BrokerGroup.addresses:type_name -> troupe.v1.BrokerGroup.AddressesEntry
+	12, // 20: troupe.v1.Cluster.brokers:type_name -> troupe.v1.BrokerGroup
+	2,  // 21: troupe.v1.Cluster.absent:type_name -> troupe.v1.AbsentBroker
+	30, // 22: troupe.v1.Values.values:type_name -> troupe.v1.Values.ValuesEntry
+	23, // [23:23] is the sub-list for method output_type
+	23, // [23:23] is the sub-list for method input_type
+	23, // [23:23] is the sub-list for extension type_name
+	23, // [23:23] is the sub-list for extension extendee
+	0,  // [0:23] is the sub-list for field type_name
 }
 
 func init() { file_troupe_v1_registry_proto_init() }
@@ -1862,14 +1975,15 @@ func file_troupe_v1_registry_proto_init() {
 	file_troupe_v1_common_proto_init()
 	file_troupe_v1_request_proto_init()
 	file_troupe_v1_users_proto_init()
-	file_troupe_v1_registry_proto_msgTypes[20].OneofWrappers = []any{}
+	file_troupe_v1_registry_proto_msgTypes[1].OneofWrappers = []any{}
+	file_troupe_v1_registry_proto_msgTypes[21].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_troupe_v1_registry_proto_rawDesc), len(file_troupe_v1_registry_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   29,
+			NumMessages:   30,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -61,11 +61,13 @@ func (*GetRoster) Descriptor() ([]byte, []int) {
 	return file_troupe_local_roster_proto_rawDescGZIP(), []int{0}
 }
 
-// Roster is all that a registry knows of the broker groups. Both lists are sorted by name.
+// Roster is all that a registry knows of the broker groups. The lists are sorted by name.
 type Roster struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Groups        []*Roster_Group        `protobuf:"bytes,1,rep,name=groups,proto3" json:"groups,omitempty"`
-	Departed      []*Roster_Departed     `protobuf:"bytes,2,rep,name=departed,proto3" json:"departed,omitempty"`
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Groups   []*Roster_Group        `protobuf:"bytes,1,rep,name=groups,proto3" json:"groups,omitempty"`
+	Departed []*Roster_Departed     `protobuf:"bytes,2,rep,name=departed,proto3" json:"departed,omitempty"`
+	// The members of both kinds of group that are not in the routes.
+	Absent        []*messages.AbsentBroker `protobuf:"bytes,3,rep,name=absent,proto3" json:"absent,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -110,6 +112,13 @@ func (x *Roster) GetGroups() []*Roster_Group {
 func (x *Roster) GetDeparted() []*Roster_Departed {
 	if x != nil {
 		return x.Departed
+	}
+	return nil
+}
+
+func (x *Roster) GetAbsent() []*messages.AbsentBroker {
+	if x != nil {
+		return x.Absent
 	}
 	return nil
 }
@@ -355,10 +364,11 @@ var File_troupe_local_roster_proto protoreflect.FileDescriptor
 const file_troupe_local_roster_proto_rawDesc = "" +
 	"\n" +
 	"\x19troupe/local/roster.proto\x12\ftroupe.local\x1a\x18troupe/v1/registry.proto\"\v\n" +
-	"\tGetRoster\"\xe9\x04\n" +
+	"\tGetRoster\"\x9a\x05\n" +
 	"\x06Roster\x122\n" +
 	"\x06groups\x18\x01 \x03(\v2\x1a.troupe.local.Roster.GroupR\x06groups\x129\n" +
-	"\bdeparted\x18\x02 \x03(\v2\x1d.troupe.local.Roster.DepartedR\bdeparted\x1a\x95\x01\n" +
+	"\bdeparted\x18\x02 \x03(\v2\x1d.troupe.local.Roster.DepartedR\bdeparted\x12/\n" +
+	"\x06absent\x18\x03 \x03(\v2\x17.troupe.v1.AbsentBrokerR\x06absent\x1a\x95\x01\n" +
 	"\x06Member\x12)\n" +
 	"\x04node\x18\x01 \x01(\v2\x15.troupe.v1.BrokerNodeR\x04node\x12'\n" +
 	"\x0fsession_address\x18\x02 \x01(\tR\x0esessionAddress\x12\x1d\n" +
@@ -393,24 +403,26 @@ func file_troupe_local_roster_proto_rawDescGZIP() []byte {
 
 var file_troupe_local_roster_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
 var file_troupe_local_roster_proto_goTypes = []any{
-	(*GetRoster)(nil),           // 0: troupe.local.GetRoster
-	(*Roster)(nil),              // 1: troupe.local.Roster
-	(*Roster_Member)(nil),       // 2: troupe.local.Roster.Member
-	(*Roster_Group)(nil),        // 3: troupe.local.Roster.Group
-	(*Roster_Departed)(nil),     // 4: troupe.local.Roster.Departed
-	(*messages.BrokerNode)(nil), // 5: troupe.v1.BrokerNode
+	(*GetRoster)(nil),             // 0: troupe.local.GetRoster
+	(*Roster)(nil),                // 1: troupe.local.Roster
+	(*Roster_Member)(nil),         // 2: troupe.local.Roster.Member
+	(*Roster_Group)(nil),          // 3: troupe.local.Roster.Group
+	(*Roster_Departed)(nil),       // 4: troupe.local.Roster.Departed
+	(*messages.AbsentBroker)(nil), // 5: troupe.v1.AbsentBroker
+	(*messages.BrokerNode)(nil),   // 6: troupe.v1.BrokerNode
 }
 var file_troupe_local_roster_proto_depIdxs = []int32{
 	3, // 0: troupe.local.Roster.groups:type_name -> troupe.local.Roster.Group
 	4, // 1: troupe.local.Roster.departed:type_name -> troupe.local.Roster.Departed
-	5, // 2: troupe.local.Roster.Member.node:type_name -> troupe.v1.BrokerNode
-	2, // 3: troupe.local.Roster.Group.members:type_name -> troupe.local.Roster.Member
-	5, // 4: troupe.local.Roster.Departed.node:type_name -> troupe.v1.BrokerNode
-	5, // [5:5] is the sub-list for method output_type
-	5, // [5:5] is the sub-list for method input_type
-	5, // [5:5] is the sub-list for extension type_name
-	5, // [5:5] is the sub-list for extension extendee
-	0, // [0:5] is the sub-list for field type_name
+	5, // 2: troupe.local.Roster.absent:type_name -> troupe.v1.AbsentBroker
+	6, // 3: troupe.local.Roster.Member.node:type_name -> troupe.v1.BrokerNode
+	2, // 4: troupe.local.Roster.Group.members:type_name -> troupe.local.Roster.Member
+	6, // 5: troupe.local.Roster.Departed.node:type_name -> troupe.v1.BrokerNode
+	6, // [6:6] is the sub-list for method output_type
+	6, // [6:6] is the sub-list for method input_type
+	6, // [6:6] is the sub-list for extension type_name
+	6, // [6:6] is the sub-list for extension extendee
+	0, // [0:6] is the sub-list for field type_name
 }
 
 func init() { file_troupe_local_roster_proto_init() }
