@@ -694,10 +694,12 @@ type TopicState struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
 	BrokerName string                 `protobuf:"bytes,1,opt,name=broker_name,json=brokerName,proto3" json:"broker_name,omitempty"`
 	// By queue id, with times: every queue that is read or written.
-	Queues        []*QueueState `protobuf:"bytes,2,rep,name=queues,proto3" json:"queues,omitempty"`
-	Stored        *Traffic      `protobuf:"bytes,3,opt,name=stored,proto3" json:"stored,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Queues []*QueueState `protobuf:"bytes,2,rep,name=queues,proto3" json:"queues,omitempty"`
+	Stored *Traffic      `protobuf:"bytes,3,opt,name=stored,proto3" json:"stored,omitempty"`
+	// The broker's brokerPermission. One of release 1 does not say.
+	BrokerPermission *int32 `protobuf:"varint,4,opt,name=broker_permission,json=brokerPermission,proto3,oneof" json:"broker_permission,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *TopicState) Reset() {
@@ -749,6 +751,13 @@ func (x *TopicState) GetStored() *Traffic {
 		return x.Stored
 	}
 	return nil
+}
+
+func (x *TopicState) GetBrokerPermission() int32 {
+	if x != nil && x.BrokerPermission != nil {
+		return *x.BrokerPermission
+	}
+	return 0
 }
 
 // GetReaders lists the groups that have offsets on a topic or a member that
@@ -2996,13 +3005,15 @@ const file_troupe_v1_admin_proto_rawDesc = "" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12.\n" +
 	"\x13with_removed_queues\x18\x02 \x01(\bR\x11withRemovedQueues:\x0f\x8a\xb5\x18\v\n" +
 	"\x01\x03\x10\n" +
-	"\x18\x01 \x020\x02\"\x88\x01\n" +
+	"\x18\x01 \x020\x02\"\xd0\x01\n" +
 	"\n" +
 	"TopicState\x12\x1f\n" +
 	"\vbroker_name\x18\x01 \x01(\tR\n" +
 	"brokerName\x12-\n" +
 	"\x06queues\x18\x02 \x03(\v2\x15.troupe.v1.QueueStateR\x06queues\x12*\n" +
-	"\x06stored\x18\x03 \x01(\v2\x12.troupe.v1.TrafficR\x06stored\"3\n" +
+	"\x06stored\x18\x03 \x01(\v2\x12.troupe.v1.TrafficR\x06stored\x120\n" +
+	"\x11broker_permission\x18\x04 \x01(\x05H\x00R\x10brokerPermission\x88\x01\x01B\x14\n" +
+	"\x12_broker_permission\"3\n" +
 	"\n" +
 	"GetReaders\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic:\x0f\x8a\xb5\x18\v\n" +
@@ -3309,6 +3320,7 @@ func file_troupe_v1_admin_proto_init() {
 	file_troupe_v1_request_proto_init()
 	file_troupe_v1_retention_proto_init()
 	file_troupe_v1_admin_proto_msgTypes[3].OneofWrappers = []any{}
+	file_troupe_v1_admin_proto_msgTypes[7].OneofWrappers = []any{}
 	file_troupe_v1_admin_proto_msgTypes[31].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

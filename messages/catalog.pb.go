@@ -28,8 +28,10 @@ type PutTopic struct {
 	// Its attributes are added to those the topic has.
 	Topic             *Topic   `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
 	RemovedAttributes []string `protobuf:"bytes,2,rep,name=removed_attributes,json=removedAttributes,proto3" json:"removed_attributes,omitempty"`
-	unknownFields     protoimpl.UnknownFields
-	sizeCache         protoimpl.SizeCache
+	// If set, it is answered UNAVAILABLE unless this is what the broker has. One of release 1 does not check.
+	Replaces      *Topic `protobuf:"bytes,3,opt,name=replaces,proto3" json:"replaces,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *PutTopic) Reset() {
@@ -72,6 +74,13 @@ func (x *PutTopic) GetTopic() *Topic {
 func (x *PutTopic) GetRemovedAttributes() []string {
 	if x != nil {
 		return x.RemovedAttributes
+	}
+	return nil
+}
+
+func (x *PutTopic) GetReplaces() *Topic {
+	if x != nil {
+		return x.Replaces
 	}
 	return nil
 }
@@ -438,10 +447,11 @@ var File_troupe_v1_catalog_proto protoreflect.FileDescriptor
 
 const file_troupe_v1_catalog_proto_rawDesc = "" +
 	"\n" +
-	"\x17troupe/v1/catalog.proto\x12\ttroupe.v1\x1a\x16troupe/v1/common.proto\x1a\x18troupe/v1/policies.proto\x1a\x17troupe/v1/request.proto\"p\n" +
+	"\x17troupe/v1/catalog.proto\x12\ttroupe.v1\x1a\x16troupe/v1/common.proto\x1a\x18troupe/v1/policies.proto\x1a\x17troupe/v1/request.proto\"\x9e\x01\n" +
 	"\bPutTopic\x12&\n" +
 	"\x05topic\x18\x01 \x01(\v2\x10.troupe.v1.TopicR\x05topic\x12-\n" +
-	"\x12removed_attributes\x18\x02 \x03(\tR\x11removedAttributes:\r\x8a\xb5\x18\t\n" +
+	"\x12removed_attributes\x18\x02 \x03(\tR\x11removedAttributes\x12,\n" +
+	"\breplaces\x18\x03 \x01(\v2\x10.troupe.v1.TopicR\breplaces:\r\x8a\xb5\x18\t\n" +
 	"\x01\x03\x10\x01 \x050\x01\"0\n" +
 	"\vDeleteTopic\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name:\r\x8a\xb5\x18\t\n" +
@@ -503,19 +513,20 @@ var file_troupe_v1_catalog_proto_goTypes = []any{
 }
 var file_troupe_v1_catalog_proto_depIdxs = []int32{
 	9,  // 0: troupe.v1.PutTopic.topic:type_name -> troupe.v1.Topic
-	9,  // 1: troupe.v1.Topics.topics:type_name -> troupe.v1.Topic
-	10, // 2: troupe.v1.Topics.version:type_name -> troupe.v1.DataVersion
-	11, // 3: troupe.v1.PutGroup.group:type_name -> troupe.v1.Group
-	12, // 4: troupe.v1.PutGroup.retry_policy:type_name -> troupe.v1.RetryPolicy
-	11, // 5: troupe.v1.Groups.groups:type_name -> troupe.v1.Group
-	10, // 6: troupe.v1.Groups.version:type_name -> troupe.v1.DataVersion
-	8,  // 7: troupe.v1.Groups.retry_policies:type_name -> troupe.v1.Groups.RetryPoliciesEntry
-	12, // 8: troupe.v1.Groups.RetryPoliciesEntry.value:type_name -> troupe.v1.RetryPolicy
-	9,  // [9:9] is the sub-list for method output_type
-	9,  // [9:9] is the sub-list for method input_type
-	9,  // [9:9] is the sub-list for extension type_name
-	9,  // [9:9] is the sub-list for extension extendee
-	0,  // [0:9] is the sub-list for field type_name
+	9,  // 1: troupe.v1.PutTopic.replaces:type_name -> troupe.v1.Topic
+	9,  // 2: troupe.v1.Topics.topics:type_name -> troupe.v1.Topic
+	10, // 3: troupe.v1.Topics.version:type_name -> troupe.v1.DataVersion
+	11, // 4: troupe.v1.PutGroup.group:type_name -> troupe.v1.Group
+	12, // 5: troupe.v1.PutGroup.retry_policy:type_name -> troupe.v1.RetryPolicy
+	11, // 6: troupe.v1.Groups.groups:type_name -> troupe.v1.Group
+	10, // 7: troupe.v1.Groups.version:type_name -> troupe.v1.DataVersion
+	8,  // 8: troupe.v1.Groups.retry_policies:type_name -> troupe.v1.Groups.RetryPoliciesEntry
+	12, // 9: troupe.v1.Groups.RetryPoliciesEntry.value:type_name -> troupe.v1.RetryPolicy
+	10, // [10:10] is the sub-list for method output_type
+	10, // [10:10] is the sub-list for method input_type
+	10, // [10:10] is the sub-list for extension type_name
+	10, // [10:10] is the sub-list for extension extendee
+	0,  // [0:10] is the sub-list for field type_name
 }
 
 func init() { file_troupe_v1_catalog_proto_init() }

@@ -21,6 +21,62 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+type TopicDetail_Restriction int32
+
+const (
+	TopicDetail_NONE              TopicDetail_Restriction = 0
+	TopicDetail_BROKER_PERMISSION TopicDetail_Restriction = 1
+	TopicDetail_DRAINING          TopicDetail_Restriction = 2
+	// By mqadmin wipeWritePerm.
+	TopicDetail_WIPED     TopicDetail_Restriction = 3
+	TopicDetail_NO_MASTER TopicDetail_Restriction = 4
+)
+
+// Enum value maps for TopicDetail_Restriction.
+var (
+	TopicDetail_Restriction_name = map[int32]string{
+		0: "NONE",
+		1: "BROKER_PERMISSION",
+		2: "DRAINING",
+		3: "WIPED",
+		4: "NO_MASTER",
+	}
+	TopicDetail_Restriction_value = map[string]int32{
+		"NONE":              0,
+		"BROKER_PERMISSION": 1,
+		"DRAINING":          2,
+		"WIPED":             3,
+		"NO_MASTER":         4,
+	}
+)
+
+func (x TopicDetail_Restriction) Enum() *TopicDetail_Restriction {
+	p := new(TopicDetail_Restriction)
+	*p = x
+	return p
+}
+
+func (x TopicDetail_Restriction) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (TopicDetail_Restriction) Descriptor() protoreflect.EnumDescriptor {
+	return file_troupe_v1_clusteradmin_proto_enumTypes[0].Descriptor()
+}
+
+func (TopicDetail_Restriction) Type() protoreflect.EnumType {
+	return &file_troupe_v1_clusteradmin_proto_enumTypes[0]
+}
+
+func (x TopicDetail_Restriction) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use TopicDetail_Restriction.Descriptor instead.
+func (TopicDetail_Restriction) EnumDescriptor() ([]byte, []int) {
+	return file_troupe_v1_clusteradmin_proto_rawDescGZIP(), []int{6, 0}
+}
+
 type Life_Reader_State int32
 
 const (
@@ -82,11 +138,11 @@ func (x Life_Reader_State) String() string {
 }
 
 func (Life_Reader_State) Descriptor() protoreflect.EnumDescriptor {
-	return file_troupe_v1_clusteradmin_proto_enumTypes[0].Descriptor()
+	return file_troupe_v1_clusteradmin_proto_enumTypes[1].Descriptor()
 }
 
 func (Life_Reader_State) Type() protoreflect.EnumType {
-	return &file_troupe_v1_clusteradmin_proto_enumTypes[0]
+	return &file_troupe_v1_clusteradmin_proto_enumTypes[1]
 }
 
 func (x Life_Reader_State) Number() protoreflect.EnumNumber {
@@ -125,6 +181,8 @@ const (
 	Diagnosis_Finding_TOO_MANY_FILTERS          Diagnosis_Finding_Kind = 31
 	Diagnosis_Finding_IN_FLIGHT_LIMIT           Diagnosis_Finding_Kind = 32
 	Diagnosis_Finding_USERS_DIFFER              Diagnosis_Finding_Kind = 33
+	Diagnosis_Finding_TOPIC_DIFFERS             Diagnosis_Finding_Kind = 90
+	Diagnosis_Finding_GROUP_DIFFERS             Diagnosis_Finding_Kind = 91
 	Diagnosis_Finding_GROUP_ADDRESS_DIFFERS     Diagnosis_Finding_Kind = 60
 	Diagnosis_Finding_WRITE_PERMISSION_WIPED    Diagnosis_Finding_Kind = 61
 	Diagnosis_Finding_DRAINING                  Diagnosis_Finding_Kind = 62
@@ -157,6 +215,8 @@ var (
 		31: "TOO_MANY_FILTERS",
 		32: "IN_FLIGHT_LIMIT",
 		33: "USERS_DIFFER",
+		90: "TOPIC_DIFFERS",
+		91: "GROUP_DIFFERS",
 		60: "GROUP_ADDRESS_DIFFERS",
 		61: "WRITE_PERMISSION_WIPED",
 		62: "DRAINING",
@@ -186,6 +246,8 @@ var (
 		"TOO_MANY_FILTERS":          31,
 		"IN_FLIGHT_LIMIT":           32,
 		"USERS_DIFFER":              33,
+		"TOPIC_DIFFERS":             90,
+		"GROUP_DIFFERS":             91,
 		"GROUP_ADDRESS_DIFFERS":     60,
 		"WRITE_PERMISSION_WIPED":    61,
 		"DRAINING":                  62,
@@ -203,11 +265,11 @@ func (x Diagnosis_Finding_Kind) String() string {
 }
 
 func (Diagnosis_Finding_Kind) Descriptor() protoreflect.EnumDescriptor {
-	return file_troupe_v1_clusteradmin_proto_enumTypes[1].Descriptor()
+	return file_troupe_v1_clusteradmin_proto_enumTypes[2].Descriptor()
 }
 
 func (Diagnosis_Finding_Kind) Type() protoreflect.EnumType {
-	return &file_troupe_v1_clusteradmin_proto_enumTypes[1]
+	return &file_troupe_v1_clusteradmin_proto_enumTypes[2]
 }
 
 func (x Diagnosis_Finding_Kind) Number() protoreflect.EnumNumber {
@@ -564,8 +626,10 @@ type TopicDetail struct {
 	Summary *TopicList_Row         `protobuf:"bytes,1,opt,name=summary,proto3" json:"summary,omitempty"`
 	Brokers []*TopicDetail_Share   `protobuf:"bytes,2,rep,name=brokers,proto3" json:"brokers,omitempty"`
 	// The groups that read it, with their figures for this topic alone.
-	Groups        []*GroupList_Row `protobuf:"bytes,3,rep,name=groups,proto3" json:"groups,omitempty"`
-	Missing       []string         `protobuf:"bytes,4,rep,name=missing,proto3" json:"missing,omitempty"`
+	Groups  []*GroupList_Row `protobuf:"bytes,3,rep,name=groups,proto3" json:"groups,omitempty"`
+	Missing []string         `protobuf:"bytes,4,rep,name=missing,proto3" json:"missing,omitempty"`
+	// The brokers that were away when it was created, and have yet to take it.
+	Awaited       []string `protobuf:"bytes,5,rep,name=awaited,proto3" json:"awaited,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -628,7 +692,15 @@ func (x *TopicDetail) GetMissing() []string {
 	return nil
 }
 
-// SaveTopic creates a topic, or changes what is set of an existing one. Answered with Saved.
+func (x *TopicDetail) GetAwaited() []string {
+	if x != nil {
+		return x.Awaited
+	}
+	return nil
+}
+
+// SaveTopic creates a topic, or changes what is set of an existing one. A broker that is away takes
+// a new topic when it returns. A change is refused unless every broker concerned answers. Answered with Saved.
 type SaveTopic struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -745,8 +817,10 @@ func (x *SaveTopic) GetDedupWindow() string {
 
 // Saved lists the brokers that took a change. If one did not, the answer is an Error that names both.
 type Saved struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Brokers       []string               `protobuf:"bytes,1,rep,name=brokers,proto3" json:"brokers,omitempty"`
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Brokers []string               `protobuf:"bytes,1,rep,name=brokers,proto3" json:"brokers,omitempty"`
+	// Those that are away, and take the topic when they return.
+	Awaited       []string `protobuf:"bytes,2,rep,name=awaited,proto3" json:"awaited,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -784,6 +858,13 @@ func (*Saved) Descriptor() ([]byte, []int) {
 func (x *Saved) GetBrokers() []string {
 	if x != nil {
 		return x.Brokers
+	}
+	return nil
+}
+
+func (x *Saved) GetAwaited() []string {
+	if x != nil {
+		return x.Awaited
 	}
 	return nil
 }
@@ -2733,7 +2814,9 @@ type TopicList_Row struct {
 	// 0 if it is the broker's.
 	RetentionMs int64 `protobuf:"varint,7,opt,name=retention_ms,json=retentionMs,proto3" json:"retention_ms,omitempty"`
 	// Of the newest message; 0 if there is none.
-	LastTimeMs    int64 `protobuf:"varint,8,opt,name=last_time_ms,json=lastTimeMs,proto3" json:"last_time_ms,omitempty"`
+	LastTimeMs int64 `protobuf:"varint,8,opt,name=last_time_ms,json=lastTimeMs,proto3" json:"last_time_ms,omitempty"`
+	// What clients may do on some broker, as in TopicDetail.Share. Unset if the figures are left out.
+	Perm          *int32 `protobuf:"varint,9,opt,name=perm,proto3,oneof" json:"perm,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2824,14 +2907,25 @@ func (x *TopicList_Row) GetLastTimeMs() int64 {
 	return 0
 }
 
+func (x *TopicList_Row) GetPerm() int32 {
+	if x != nil && x.Perm != nil {
+		return *x.Perm
+	}
+	return 0
+}
+
 type TopicDetail_Share struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Config *Topic                 `protobuf:"bytes,1,opt,name=config,proto3" json:"config,omitempty"`
 	State  *TopicState            `protobuf:"bytes,2,opt,name=state,proto3" json:"state,omitempty"`
 	// The broker's fileReservedTime.
 	BrokerRetentionMs int64 `protobuf:"varint,3,opt,name=broker_retention_ms,json=brokerRetentionMs,proto3" json:"broker_retention_ms,omitempty"`
-	unknownFields     protoimpl.UnknownFields
-	sizeCache         protoimpl.SizeCache
+	// What clients may do there: the topic's read and write bits, less what the broker withholds.
+	Perm int32 `protobuf:"varint,4,opt,name=perm,proto3" json:"perm,omitempty"`
+	// Why that is less than the topic's own.
+	Restriction   TopicDetail_Restriction `protobuf:"varint,5,opt,name=restriction,proto3,enum=troupe.v1.TopicDetail_Restriction" json:"restriction,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *TopicDetail_Share) Reset() {
@@ -2883,6 +2977,20 @@ func (x *TopicDetail_Share) GetBrokerRetentionMs() int64 {
 		return x.BrokerRetentionMs
 	}
 	return 0
+}
+
+func (x *TopicDetail_Share) GetPerm() int32 {
+	if x != nil {
+		return x.Perm
+	}
+	return 0
+}
+
+func (x *TopicDetail_Share) GetRestriction() TopicDetail_Restriction {
+	if x != nil {
+		return x.Restriction
+	}
+	return TopicDetail_NONE
 }
 
 type GroupList_Row struct {
@@ -3604,11 +3712,11 @@ const file_troupe_v1_clusteradmin_proto_rawDesc = "" +
 	"withSystem\x12\x1d\n" +
 	"\n" +
 	"names_only\x18\x03 \x01(\bR\tnamesOnly:\v\x8a\xb5\x18\a\n" +
-	"\x01\x02 \x05(\x01\"\xe1\x02\n" +
+	"\x01\x02 \x05(\x01\"\x83\x03\n" +
 	"\tTopicList\x120\n" +
 	"\x06topics\x18\x01 \x03(\v2\x18.troupe.v1.TopicList.RowR\x06topics\x12\x14\n" +
 	"\x05total\x18\x02 \x01(\x05R\x05total\x12\x18\n" +
-	"\amissing\x18\x03 \x03(\tR\amissing\x1a\xf1\x01\n" +
+	"\amissing\x18\x03 \x03(\tR\amissing\x1a\x93\x02\n" +
 	"\x03Row\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\abrokers\x18\x02 \x03(\tR\abrokers\x12\x1f\n" +
@@ -3619,19 +3727,30 @@ const file_troupe_v1_clusteradmin_proto_rawDesc = "" +
 	"\ain_rate\x18\x06 \x01(\x01R\x06inRate\x12!\n" +
 	"\fretention_ms\x18\a \x01(\x03R\vretentionMs\x12 \n" +
 	"\flast_time_ms\x18\b \x01(\x03R\n" +
-	"lastTimeMs\",\n" +
+	"lastTimeMs\x12\x17\n" +
+	"\x04perm\x18\t \x01(\x05H\x00R\x04perm\x88\x01\x01B\a\n" +
+	"\x05_perm\",\n" +
 	"\tShowTopic\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name:\v\x8a\xb5\x18\a\n" +
-	"\x01\x02 \x05(\x01\"\xd6\x02\n" +
+	"\x01\x02 \x05(\x01\"\xa2\x04\n" +
 	"\vTopicDetail\x122\n" +
 	"\asummary\x18\x01 \x01(\v2\x18.troupe.v1.TopicList.RowR\asummary\x126\n" +
 	"\abrokers\x18\x02 \x03(\v2\x1c.troupe.v1.TopicDetail.ShareR\abrokers\x120\n" +
 	"\x06groups\x18\x03 \x03(\v2\x18.troupe.v1.GroupList.RowR\x06groups\x12\x18\n" +
-	"\amissing\x18\x04 \x03(\tR\amissing\x1a\x8e\x01\n" +
+	"\amissing\x18\x04 \x03(\tR\amissing\x12\x18\n" +
+	"\aawaited\x18\x05 \x03(\tR\aawaited\x1a\xe8\x01\n" +
 	"\x05Share\x12(\n" +
 	"\x06config\x18\x01 \x01(\v2\x10.troupe.v1.TopicR\x06config\x12+\n" +
 	"\x05state\x18\x02 \x01(\v2\x15.troupe.v1.TopicStateR\x05state\x12.\n" +
-	"\x13broker_retention_ms\x18\x03 \x01(\x03R\x11brokerRetentionMs\"\x82\x03\n" +
+	"\x13broker_retention_ms\x18\x03 \x01(\x03R\x11brokerRetentionMs\x12\x12\n" +
+	"\x04perm\x18\x04 \x01(\x05R\x04perm\x12D\n" +
+	"\vrestriction\x18\x05 \x01(\x0e2\".troupe.v1.TopicDetail.RestrictionR\vrestriction\"V\n" +
+	"\vRestriction\x12\b\n" +
+	"\x04NONE\x10\x00\x12\x15\n" +
+	"\x11BROKER_PERMISSION\x10\x01\x12\f\n" +
+	"\bDRAINING\x10\x02\x12\t\n" +
+	"\x05WIPED\x10\x03\x12\r\n" +
+	"\tNO_MASTER\x10\x04\"\x82\x03\n" +
 	"\tSaveTopic\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
 	"\x06create\x18\x02 \x01(\bR\x06create\x12$\n" +
@@ -3649,12 +3768,13 @@ const file_troupe_v1_clusteradmin_proto_rawDesc = "" +
 	"\r_write_queuesB\a\n" +
 	"\x05_permB\x0f\n" +
 	"\r_retention_msB\x0f\n" +
-	"\r_dedup_window\"!\n" +
+	"\r_dedup_window\";\n" +
 	"\x05Saved\x12\x18\n" +
-	"\abrokers\x18\x01 \x03(\tR\abrokers\"*\n" +
+	"\abrokers\x18\x01 \x03(\tR\abrokers\x12\x18\n" +
+	"\aawaited\x18\x02 \x03(\tR\aawaited\",\n" +
 	"\tDropTopic\x12\x12\n" +
-	"\x04name\x18\x01 \x01(\tR\x04name:\t\x8a\xb5\x18\x05\n" +
-	"\x01\x02 \x05\"]\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name:\v\x8a\xb5\x18\a\n" +
+	"\x01\x02 \x05(\x01\"]\n" +
 	"\n" +
 	"ListGroups\x12#\n" +
 	"\x04page\x18\x01 \x01(\v2\x0f.troupe.v1.PageR\x04page\x12\x1d\n" +
@@ -3721,10 +3841,10 @@ const file_troupe_v1_clusteradmin_proto_rawDesc = "" +
 	"\x06popped\x18\x03 \x03(\v2&.troupe.v1.GroupReset.Part.PoppedEntryR\x06popped\x1aW\n" +
 	"\vPoppedEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\x05R\x03key\x122\n" +
-	"\x05value\x18\x02 \x01(\v2\x1c.troupe.v1.GroupReset.EffectR\x05value:\x028\x01\"*\n" +
+	"\x05value\x18\x02 \x01(\v2\x1c.troupe.v1.GroupReset.EffectR\x05value:\x028\x01\",\n" +
 	"\tDropGroup\x12\x12\n" +
-	"\x04name\x18\x01 \x01(\tR\x04name:\t\x8a\xb5\x18\x05\n" +
-	"\x01\x02 \x05\"\x87\x05\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name:\v\x8a\xb5\x18\a\n" +
+	"\x01\x02 \x05(\x01\"\x87\x05\n" +
 	"\x06Letter\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x1f\n" +
 	"\vbroker_name\x18\x02 \x01(\tR\n" +
@@ -3819,32 +3939,32 @@ const file_troupe_v1_clusteradmin_proto_rawDesc = "" +
 	"\x03tag\x18\x02 \x01(\tR\x03tag\x12\x12\n" +
 	"\x04keys\x18\x03 \x03(\tR\x04keys\x12\x12\n" +
 	"\x04body\x18\x04 \x01(\fR\x04body:\v\x8a\xb5\x18\a\n" +
-	"\x01\x02 \x05(\x01\"6\n" +
+	"\x01\x02 \x05(\x01\"8\n" +
 	"\n" +
 	"ListTimers\x12\x1d\n" +
 	"\n" +
-	"max_timers\x18\x01 \x01(\x05R\tmaxTimers:\t\x8a\xb5\x18\x05\n" +
-	"\x01\x02 \x05\"\xa5\x01\n" +
+	"max_timers\x18\x01 \x01(\x05R\tmaxTimers:\v\x8a\xb5\x18\a\n" +
+	"\x01\x02 \x05(\x01\"\xa5\x01\n" +
 	"\tTimerList\x125\n" +
 	"\abrokers\x18\x01 \x03(\v2\x1b.troupe.v1.TimerList.BrokerR\abrokers\x12\x18\n" +
 	"\amissing\x18\x02 \x03(\tR\amissing\x1aG\n" +
 	"\x06Broker\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12)\n" +
-	"\x06timers\x18\x02 \x01(\v2\x11.troupe.v1.TimersR\x06timers\"A\n" +
+	"\x06timers\x18\x02 \x01(\v2\x11.troupe.v1.TimersR\x06timers\"C\n" +
 	"\rListUndecided\x12%\n" +
-	"\x0eabandoned_only\x18\x01 \x01(\bR\rabandonedOnly:\t\x8a\xb5\x18\x05\n" +
-	"\x01\x02 \x05\"\xbf\x01\n" +
+	"\x0eabandoned_only\x18\x01 \x01(\bR\rabandonedOnly:\v\x8a\xb5\x18\a\n" +
+	"\x01\x02 \x05(\x01\"\xbf\x01\n" +
 	"\rUndecidedList\x129\n" +
 	"\abrokers\x18\x01 \x03(\v2\x1f.troupe.v1.UndecidedList.BrokerR\abrokers\x12\x18\n" +
 	"\amissing\x18\x02 \x03(\tR\amissing\x1aY\n" +
 	"\x06Broker\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12;\n" +
-	"\ftransactions\x18\x02 \x01(\v2\x17.troupe.v1.TransactionsR\ftransactions\"T\n" +
+	"\ftransactions\x18\x02 \x01(\v2\x17.troupe.v1.TransactionsR\ftransactions\"V\n" +
 	"\x06Settle\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06commit\x18\x02 \x01(\bR\x06commit\x12\x17\n" +
-	"\adry_run\x18\x03 \x01(\bR\x06dryRun:\t\x8a\xb5\x18\x05\n" +
-	"\x01\x02 \x05\"T\n" +
+	"\adry_run\x18\x03 \x01(\bR\x06dryRun:\v\x8a\xb5\x18\a\n" +
+	"\x01\x02 \x05(\x01\"T\n" +
 	"\n" +
 	"ShowActors\x12\x18\n" +
 	"\aaddress\x18\x01 \x01(\tR\aaddress\x12\x1f\n" +
@@ -3852,19 +3972,19 @@ const file_troupe_v1_clusteradmin_proto_rawDesc = "" +
 	"brokerName:\v\x8a\xb5\x18\a\n" +
 	"\x01\x02 \x05(\x01\"\x17\n" +
 	"\bDiagnose:\v\x8a\xb5\x18\a\n" +
-	"\x01\x02 \x05(\x01\"\x93\a\n" +
+	"\x01\x02 \x05(\x01\"\xb9\a\n" +
 	"\tDiagnosis\x128\n" +
 	"\bfindings\x18\x01 \x03(\v2\x1c.troupe.v1.Diagnosis.FindingR\bfindings\x12\x18\n" +
 	"\abrokers\x18\x02 \x01(\x05R\abrokers\x12\x16\n" +
 	"\x06groups\x18\x03 \x01(\x05R\x06groups\x12\x18\n" +
 	"\amissing\x18\x04 \x03(\tR\amissing\x12\x18\n" +
-	"\aomitted\x18\x05 \x01(\x05R\aomitted\x1a\xe5\x05\n" +
+	"\aomitted\x18\x05 \x01(\x05R\aomitted\x1a\x8b\x06\n" +
 	"\aFinding\x125\n" +
 	"\x04kind\x18\x01 \x01(\x0e2!.troupe.v1.Diagnosis.Finding.KindR\x04kind\x12\x16\n" +
 	"\x06urgent\x18\x02 \x01(\bR\x06urgent\x12\x18\n" +
 	"\asubject\x18\x03 \x01(\tR\asubject\x12\x18\n" +
 	"\aproblem\x18\x04 \x01(\tR\aproblem\x12\x10\n" +
-	"\x03fix\x18\x05 \x01(\tR\x03fix\"\xc4\x04\n" +
+	"\x03fix\x18\x05 \x01(\tR\x03fix\"\xea\x04\n" +
 	"\x04Kind\x12\x0e\n" +
 	"\n" +
 	"NO_BROKERS\x10\x00\x12\x0f\n" +
@@ -3892,7 +4012,9 @@ const file_troupe_v1_clusteradmin_proto_rawDesc = "" +
 	"\x15FILTER_WITHOUT_MEMBER\x10\x1e\x12\x14\n" +
 	"\x10TOO_MANY_FILTERS\x10\x1f\x12\x13\n" +
 	"\x0fIN_FLIGHT_LIMIT\x10 \x12\x10\n" +
-	"\fUSERS_DIFFER\x10!\x12\x19\n" +
+	"\fUSERS_DIFFER\x10!\x12\x11\n" +
+	"\rTOPIC_DIFFERS\x10Z\x12\x11\n" +
+	"\rGROUP_DIFFERS\x10[\x12\x19\n" +
 	"\x15GROUP_ADDRESS_DIFFERS\x10<\x12\x1a\n" +
 	"\x16WRITE_PERMISSION_WIPED\x10=\x12\f\n" +
 	"\bDRAINING\x10>B%Z#github.com/troupemq/troupe/messagesb\x06proto3"
@@ -3909,122 +4031,124 @@ func file_troupe_v1_clusteradmin_proto_rawDescGZIP() []byte {
 	return file_troupe_v1_clusteradmin_proto_rawDescData
 }
 
-var file_troupe_v1_clusteradmin_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
+var file_troupe_v1_clusteradmin_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
 var file_troupe_v1_clusteradmin_proto_msgTypes = make([]protoimpl.MessageInfo, 50)
 var file_troupe_v1_clusteradmin_proto_goTypes = []any{
-	(Life_Reader_State)(0),       // 0: troupe.v1.Life.Reader.State
-	(Diagnosis_Finding_Kind)(0),  // 1: troupe.v1.Diagnosis.Finding.Kind
-	(*Page)(nil),                 // 2: troupe.v1.Page
-	(*GetOverview)(nil),          // 3: troupe.v1.GetOverview
-	(*Overview)(nil),             // 4: troupe.v1.Overview
-	(*ListTopics)(nil),           // 5: troupe.v1.ListTopics
-	(*TopicList)(nil),            // 6: troupe.v1.TopicList
-	(*ShowTopic)(nil),            // 7: troupe.v1.ShowTopic
-	(*TopicDetail)(nil),          // 8: troupe.v1.TopicDetail
-	(*SaveTopic)(nil),            // 9: troupe.v1.SaveTopic
-	(*Saved)(nil),                // 10: troupe.v1.Saved
-	(*DropTopic)(nil),            // 11: troupe.v1.DropTopic
-	(*ListGroups)(nil),           // 12: troupe.v1.ListGroups
-	(*GroupList)(nil),            // 13: troupe.v1.GroupList
-	(*ShowGroup)(nil),            // 14: troupe.v1.ShowGroup
-	(*GroupDetail)(nil),          // 15: troupe.v1.GroupDetail
-	(*ResetGroup)(nil),           // 16: troupe.v1.ResetGroup
-	(*GroupReset)(nil),           // 17: troupe.v1.GroupReset
-	(*DropGroup)(nil),            // 18: troupe.v1.DropGroup
-	(*Letter)(nil),               // 19: troupe.v1.Letter
-	(*FindLetters)(nil),          // 20: troupe.v1.FindLetters
-	(*Letters)(nil),              // 21: troupe.v1.Letters
-	(*ShowLetter)(nil),           // 22: troupe.v1.ShowLetter
-	(*Life)(nil),                 // 23: troupe.v1.Life
-	(*ListDeadLetters)(nil),      // 24: troupe.v1.ListDeadLetters
-	(*Redrive)(nil),              // 25: troupe.v1.Redrive
-	(*Redriven)(nil),             // 26: troupe.v1.Redriven
-	(*SendLetter)(nil),           // 27: troupe.v1.SendLetter
-	(*ListTimers)(nil),           // 28: troupe.v1.ListTimers
-	(*TimerList)(nil),            // 29: troupe.v1.TimerList
-	(*ListUndecided)(nil),        // 30: troupe.v1.ListUndecided
-	(*UndecidedList)(nil),        // 31: troupe.v1.UndecidedList
-	(*Settle)(nil),               // 32: troupe.v1.Settle
-	(*ShowActors)(nil),           // 33: troupe.v1.ShowActors
-	(*Diagnose)(nil),             // 34: troupe.v1.Diagnose
-	(*Diagnosis)(nil),            // 35: troupe.v1.Diagnosis
-	(*Overview_Broker)(nil),      // 36: troupe.v1.Overview.Broker
-	(*Overview_Absent)(nil),      // 37: troupe.v1.Overview.Absent
-	(*Overview_Sample)(nil),      // 38: troupe.v1.Overview.Sample
-	(*TopicList_Row)(nil),        // 39: troupe.v1.TopicList.Row
-	(*TopicDetail_Share)(nil),    // 40: troupe.v1.TopicDetail.Share
-	(*GroupList_Row)(nil),        // 41: troupe.v1.GroupList.Row
-	(*GroupDetail_Member)(nil),   // 42: troupe.v1.GroupDetail.Member
-	(*GroupDetail_Queue)(nil),    // 43: troupe.v1.GroupDetail.Queue
-	(*GroupReset_Effect)(nil),    // 44: troupe.v1.GroupReset.Effect
-	(*GroupReset_Part)(nil),      // 45: troupe.v1.GroupReset.Part
-	nil,                          // 46: troupe.v1.GroupReset.Part.PoppedEntry
-	nil,                          // 47: troupe.v1.Letter.PropertiesEntry
-	(*Life_Reader)(nil),          // 48: troupe.v1.Life.Reader
-	(*TimerList_Broker)(nil),     // 49: troupe.v1.TimerList.Broker
-	(*UndecidedList_Broker)(nil), // 50: troupe.v1.UndecidedList.Broker
-	(*Diagnosis_Finding)(nil),    // 51: troupe.v1.Diagnosis.Finding
-	(*Group)(nil),                // 52: troupe.v1.Group
-	(*Runtime)(nil),              // 53: troupe.v1.Runtime
-	(*Replicas)(nil),             // 54: troupe.v1.Replicas
-	(*Replica)(nil),              // 55: troupe.v1.Replica
-	(*Topic)(nil),                // 56: troupe.v1.Topic
-	(*TopicState)(nil),           // 57: troupe.v1.TopicState
-	(*Client)(nil),               // 58: troupe.v1.Client
-	(*Consumer)(nil),             // 59: troupe.v1.Consumer
-	(*Progress_Queue)(nil),       // 60: troupe.v1.Progress.Queue
-	(*Moved)(nil),                // 61: troupe.v1.Moved
-	(*Pops_Claim)(nil),           // 62: troupe.v1.Pops.Claim
-	(*Timers)(nil),               // 63: troupe.v1.Timers
-	(*Transactions)(nil),         // 64: troupe.v1.Transactions
+	(TopicDetail_Restriction)(0), // 0: troupe.v1.TopicDetail.Restriction
+	(Life_Reader_State)(0),       // 1: troupe.v1.Life.Reader.State
+	(Diagnosis_Finding_Kind)(0),  // 2: troupe.v1.Diagnosis.Finding.Kind
+	(*Page)(nil),                 // 3: troupe.v1.Page
+	(*GetOverview)(nil),          // 4: troupe.v1.GetOverview
+	(*Overview)(nil),             // 5: troupe.v1.Overview
+	(*ListTopics)(nil),           // 6: troupe.v1.ListTopics
+	(*TopicList)(nil),            // 7: troupe.v1.TopicList
+	(*ShowTopic)(nil),            // 8: troupe.v1.ShowTopic
+	(*TopicDetail)(nil),          // 9: troupe.v1.TopicDetail
+	(*SaveTopic)(nil),            // 10: troupe.v1.SaveTopic
+	(*Saved)(nil),                // 11: troupe.v1.Saved
+	(*DropTopic)(nil),            // 12: troupe.v1.DropTopic
+	(*ListGroups)(nil),           // 13: troupe.v1.ListGroups
+	(*GroupList)(nil),            // 14: troupe.v1.GroupList
+	(*ShowGroup)(nil),            // 15: troupe.v1.ShowGroup
+	(*GroupDetail)(nil),          // 16: troupe.v1.GroupDetail
+	(*ResetGroup)(nil),           // 17: troupe.v1.ResetGroup
+	(*GroupReset)(nil),           // 18: troupe.v1.GroupReset
+	(*DropGroup)(nil),            // 19: troupe.v1.DropGroup
+	(*Letter)(nil),               // 20: troupe.v1.Letter
+	(*FindLetters)(nil),          // 21: troupe.v1.FindLetters
+	(*Letters)(nil),              // 22: troupe.v1.Letters
+	(*ShowLetter)(nil),           // 23: troupe.v1.ShowLetter
+	(*Life)(nil),                 // 24: troupe.v1.Life
+	(*ListDeadLetters)(nil),      // 25: troupe.v1.ListDeadLetters
+	(*Redrive)(nil),              // 26: troupe.v1.Redrive
+	(*Redriven)(nil),             // 27: troupe.v1.Redriven
+	(*SendLetter)(nil),           // 28: troupe.v1.SendLetter
+	(*ListTimers)(nil),           // 29: troupe.v1.ListTimers
+	(*TimerList)(nil),            // 30: troupe.v1.TimerList
+	(*ListUndecided)(nil),        // 31: troupe.v1.ListUndecided
+	(*UndecidedList)(nil),        // 32: troupe.v1.UndecidedList
+	(*Settle)(nil),               // 33: troupe.v1.Settle
+	(*ShowActors)(nil),           // 34: troupe.v1.ShowActors
+	(*Diagnose)(nil),             // 35: troupe.v1.Diagnose
+	(*Diagnosis)(nil),            // 36: troupe.v1.Diagnosis
+	(*Overview_Broker)(nil),      // 37: troupe.v1.Overview.Broker
+	(*Overview_Absent)(nil),      // 38: troupe.v1.Overview.Absent
+	(*Overview_Sample)(nil),      // 39: troupe.v1.Overview.Sample
+	(*TopicList_Row)(nil),        // 40: troupe.v1.TopicList.Row
+	(*TopicDetail_Share)(nil),    // 41: troupe.v1.TopicDetail.Share
+	(*GroupList_Row)(nil),        // 42: troupe.v1.GroupList.Row
+	(*GroupDetail_Member)(nil),   // 43: troupe.v1.GroupDetail.Member
+	(*GroupDetail_Queue)(nil),    // 44: troupe.v1.GroupDetail.Queue
+	(*GroupReset_Effect)(nil),    // 45: troupe.v1.GroupReset.Effect
+	(*GroupReset_Part)(nil),      // 46: troupe.v1.GroupReset.Part
+	nil,                          // 47: troupe.v1.GroupReset.Part.PoppedEntry
+	nil,                          // 48: troupe.v1.Letter.PropertiesEntry
+	(*Life_Reader)(nil),          // 49: troupe.v1.Life.Reader
+	(*TimerList_Broker)(nil),     // 50: troupe.v1.TimerList.Broker
+	(*UndecidedList_Broker)(nil), // 51: troupe.v1.UndecidedList.Broker
+	(*Diagnosis_Finding)(nil),    // 52: troupe.v1.Diagnosis.Finding
+	(*Group)(nil),                // 53: troupe.v1.Group
+	(*Runtime)(nil),              // 54: troupe.v1.Runtime
+	(*Replicas)(nil),             // 55: troupe.v1.Replicas
+	(*Replica)(nil),              // 56: troupe.v1.Replica
+	(*Topic)(nil),                // 57: troupe.v1.Topic
+	(*TopicState)(nil),           // 58: troupe.v1.TopicState
+	(*Client)(nil),               // 59: troupe.v1.Client
+	(*Consumer)(nil),             // 60: troupe.v1.Consumer
+	(*Progress_Queue)(nil),       // 61: troupe.v1.Progress.Queue
+	(*Moved)(nil),                // 62: troupe.v1.Moved
+	(*Pops_Claim)(nil),           // 63: troupe.v1.Pops.Claim
+	(*Timers)(nil),               // 64: troupe.v1.Timers
+	(*Transactions)(nil),         // 65: troupe.v1.Transactions
 }
 var file_troupe_v1_clusteradmin_proto_depIdxs = []int32{
-	36, // 0: troupe.v1.Overview.brokers:type_name -> troupe.v1.Overview.Broker
-	38, // 1: troupe.v1.Overview.history:type_name -> troupe.v1.Overview.Sample
-	37, // 2: troupe.v1.Overview.absent:type_name -> troupe.v1.Overview.Absent
-	2,  // 3: troupe.v1.ListTopics.page:type_name -> troupe.v1.Page
-	39, // 4: troupe.v1.TopicList.topics:type_name -> troupe.v1.TopicList.Row
-	39, // 5: troupe.v1.TopicDetail.summary:type_name -> troupe.v1.TopicList.Row
-	40, // 6: troupe.v1.TopicDetail.brokers:type_name -> troupe.v1.TopicDetail.Share
-	41, // 7: troupe.v1.TopicDetail.groups:type_name -> troupe.v1.GroupList.Row
-	2,  // 8: troupe.v1.ListGroups.page:type_name -> troupe.v1.Page
-	41, // 9: troupe.v1.GroupList.groups:type_name -> troupe.v1.GroupList.Row
-	41, // 10: troupe.v1.GroupDetail.summary:type_name -> troupe.v1.GroupList.Row
-	52, // 11: troupe.v1.GroupDetail.config:type_name -> troupe.v1.Group
-	42, // 12: troupe.v1.GroupDetail.members:type_name -> troupe.v1.GroupDetail.Member
-	43, // 13: troupe.v1.GroupDetail.queues:type_name -> troupe.v1.GroupDetail.Queue
-	45, // 14: troupe.v1.GroupReset.parts:type_name -> troupe.v1.GroupReset.Part
-	47, // 15: troupe.v1.Letter.properties:type_name -> troupe.v1.Letter.PropertiesEntry
-	19, // 16: troupe.v1.Letters.letters:type_name -> troupe.v1.Letter
-	19, // 17: troupe.v1.Life.letter:type_name -> troupe.v1.Letter
-	48, // 18: troupe.v1.Life.readers:type_name -> troupe.v1.Life.Reader
-	19, // 19: troupe.v1.Life.copies:type_name -> troupe.v1.Letter
-	49, // 20: troupe.v1.TimerList.brokers:type_name -> troupe.v1.TimerList.Broker
-	50, // 21: troupe.v1.UndecidedList.brokers:type_name -> troupe.v1.UndecidedList.Broker
-	51, // 22: troupe.v1.Diagnosis.findings:type_name -> troupe.v1.Diagnosis.Finding
-	53, // 23: troupe.v1.Overview.Broker.runtime:type_name -> troupe.v1.Runtime
-	54, // 24: troupe.v1.Overview.Broker.replicas:type_name -> troupe.v1.Replicas
-	55, // 25: troupe.v1.Overview.Absent.replica:type_name -> troupe.v1.Replica
-	56, // 26: troupe.v1.TopicDetail.Share.config:type_name -> troupe.v1.Topic
-	57, // 27: troupe.v1.TopicDetail.Share.state:type_name -> troupe.v1.TopicState
-	58, // 28: troupe.v1.GroupDetail.Member.client:type_name -> troupe.v1.Client
-	59, // 29: troupe.v1.GroupDetail.Member.consumer:type_name -> troupe.v1.Consumer
-	60, // 30: troupe.v1.GroupDetail.Queue.progress:type_name -> troupe.v1.Progress.Queue
-	61, // 31: troupe.v1.GroupReset.Part.moved:type_name -> troupe.v1.Moved
-	46, // 32: troupe.v1.GroupReset.Part.popped:type_name -> troupe.v1.GroupReset.Part.PoppedEntry
-	44, // 33: troupe.v1.GroupReset.Part.PoppedEntry.value:type_name -> troupe.v1.GroupReset.Effect
-	0,  // 34: troupe.v1.Life.Reader.state:type_name -> troupe.v1.Life.Reader.State
-	19, // 35: troupe.v1.Life.Reader.retries:type_name -> troupe.v1.Letter
-	19, // 36: troupe.v1.Life.Reader.dead_letters:type_name -> troupe.v1.Letter
-	62, // 37: troupe.v1.Life.Reader.claim:type_name -> troupe.v1.Pops.Claim
-	63, // 38: troupe.v1.TimerList.Broker.timers:type_name -> troupe.v1.Timers
-	64, // 39: troupe.v1.UndecidedList.Broker.transactions:type_name -> troupe.v1.Transactions
-	1,  // 40: troupe.v1.Diagnosis.Finding.kind:type_name -> troupe.v1.Diagnosis.Finding.Kind
-	41, // [41:41] is the sub-list for method output_type
-	41, // [41:41] is the sub-list for method input_type
-	41, // [41:41] is the sub-list for extension type_name
-	41, // [41:41] is the sub-list for extension extendee
-	0,  // [0:41] is the sub-list for field type_name
+	37, // 0: troupe.v1.Overview.brokers:type_name -> troupe.v1.Overview.Broker
+	39, // 1: troupe.v1.Overview.history:type_name -> troupe.v1.Overview.Sample
+	38, // 2: troupe.v1.Overview.absent:type_name -> troupe.v1.Overview.Absent
+	3,  // 3: troupe.v1.ListTopics.page:type_name -> troupe.v1.Page
+	40, // 4: troupe.v1.TopicList.topics:type_name -> troupe.v1.TopicList.Row
+	40, // 5: troupe.v1.TopicDetail.summary:type_name -> troupe.v1.TopicList.Row
+	41, // 6: troupe.v1.TopicDetail.brokers:type_name -> troupe.v1.TopicDetail.Share
+	42, // 7: troupe.v1.TopicDetail.groups:type_name -> troupe.v1.GroupList.Row
+	3,  // 8: troupe.v1.ListGroups.page:type_name -> troupe.v1.Page
+	42, // 9: troupe.v1.GroupList.groups:type_name -> troupe.v1.GroupList.Row
+	42, // 10: troupe.v1.GroupDetail.summary:type_name -> troupe.v1.GroupList.Row
+	53, // 11: troupe.v1.GroupDetail.config:type_name -> troupe.v1.Group
+	43, // 12: troupe.v1.GroupDetail.members:type_name -> troupe.v1.GroupDetail.Member
+	44, // 13: troupe.v1.GroupDetail.queues:type_name -> troupe.v1.GroupDetail.Queue
+	46, // 14: troupe.v1.GroupReset.parts:type_name -> troupe.v1.GroupReset.Part
+	48, // 15: troupe.v1.Letter.properties:type_name -> troupe.v1.Letter.PropertiesEntry
+	20, // 16: troupe.v1.Letters.letters:type_name -> troupe.v1.Letter
+	20, // 17: troupe.v1.Life.letter:type_name -> troupe.v1.Letter
+	49, // 18: troupe.v1.Life.readers:type_name -> troupe.v1.Life.Reader
+	20, // 19: troupe.v1.Life.copies:type_name -> troupe.v1.Letter
+	50, // 20: troupe.v1.TimerList.brokers:type_name -> troupe.v1.TimerList.Broker
+	51, // 21: troupe.v1.UndecidedList.brokers:type_name -> troupe.v1.UndecidedList.Broker
+	52, // 22: troupe.v1.Diagnosis.findings:type_name -> troupe.v1.Diagnosis.Finding
+	54, // 23: troupe.v1.Overview.Broker.runtime:type_name -> troupe.v1.Runtime
+	55, // 24: troupe.v1.Overview.Broker.replicas:type_name -> troupe.v1.Replicas
+	56, // 25: troupe.v1.Overview.Absent.replica:type_name -> troupe.v1.Replica
+	57, // 26: troupe.v1.TopicDetail.Share.config:type_name -> troupe.v1.Topic
+	58, // 27: troupe.v1.TopicDetail.Share.state:type_name -> troupe.v1.TopicState
+	0,  // 28: troupe.v1.TopicDetail.Share.restriction:type_name -> troupe.v1.TopicDetail.Restriction
+	59, // 29: troupe.v1.GroupDetail.Member.client:type_name -> troupe.v1.Client
+	60, // 30: troupe.v1.GroupDetail.Member.consumer:type_name -> troupe.v1.Consumer
+	61, // 31: troupe.v1.GroupDetail.Queue.progress:type_name -> troupe.v1.Progress.Queue
+	62, // 32: troupe.v1.GroupReset.Part.moved:type_name -> troupe.v1.Moved
+	47, // 33: troupe.v1.GroupReset.Part.popped:type_name -> troupe.v1.GroupReset.Part.PoppedEntry
+	45, // 34: troupe.v1.GroupReset.Part.PoppedEntry.value:type_name -> troupe.v1.GroupReset.Effect
+	1,  // 35: troupe.v1.Life.Reader.state:type_name -> troupe.v1.Life.Reader.State
+	20, // 36: troupe.v1.Life.Reader.retries:type_name -> troupe.v1.Letter
+	20, // 37: troupe.v1.Life.Reader.dead_letters:type_name -> troupe.v1.Letter
+	63, // 38: troupe.v1.Life.Reader.claim:type_name -> troupe.v1.Pops.Claim
+	64, // 39: troupe.v1.TimerList.Broker.timers:type_name -> troupe.v1.Timers
+	65, // 40: troupe.v1.UndecidedList.Broker.transactions:type_name -> troupe.v1.Transactions
+	2,  // 41: troupe.v1.Diagnosis.Finding.kind:type_name -> troupe.v1.Diagnosis.Finding.Kind
+	42, // [42:42] is the sub-list for method output_type
+	42, // [42:42] is the sub-list for method input_type
+	42, // [42:42] is the sub-list for extension type_name
+	42, // [42:42] is the sub-list for extension extendee
+	0,  // [0:42] is the sub-list for field type_name
 }
 
 func init() { file_troupe_v1_clusteradmin_proto_init() }
@@ -4042,12 +4166,13 @@ func file_troupe_v1_clusteradmin_proto_init() {
 	file_troupe_v1_transaction_proto_init()
 	file_troupe_v1_clusteradmin_proto_msgTypes[7].OneofWrappers = []any{}
 	file_troupe_v1_clusteradmin_proto_msgTypes[35].OneofWrappers = []any{}
+	file_troupe_v1_clusteradmin_proto_msgTypes[37].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_troupe_v1_clusteradmin_proto_rawDesc), len(file_troupe_v1_clusteradmin_proto_rawDesc)),
-			NumEnums:      2,
+			NumEnums:      3,
 			NumMessages:   50,
 			NumExtensions: 0,
 			NumServices:   0,

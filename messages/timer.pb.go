@@ -293,11 +293,17 @@ func (x *Recalled) GetUniqueId() string {
 }
 
 type Timers_Waiting struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	DueMs         int64                  `protobuf:"varint,1,opt,name=due_ms,json=dueMs,proto3" json:"due_ms,omitempty"`
-	Topic         string                 `protobuf:"bytes,2,opt,name=topic,proto3" json:"topic,omitempty"`
-	UniqueId      string                 `protobuf:"bytes,3,opt,name=unique_id,json=uniqueId,proto3" json:"unique_id,omitempty"`
-	Keys          string                 `protobuf:"bytes,4,opt,name=keys,proto3" json:"keys,omitempty"`
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	DueMs    int64                  `protobuf:"varint,1,opt,name=due_ms,json=dueMs,proto3" json:"due_ms,omitempty"`
+	Topic    string                 `protobuf:"bytes,2,opt,name=topic,proto3" json:"topic,omitempty"`
+	UniqueId string                 `protobuf:"bytes,3,opt,name=unique_id,json=uniqueId,proto3" json:"unique_id,omitempty"`
+	Keys     string                 `protobuf:"bytes,4,opt,name=keys,proto3" json:"keys,omitempty"`
+	// It was sent for a time, and is neither a retry nor delayed by a level, so it can be recalled.
+	Recallable bool `protobuf:"varint,20,opt,name=recallable,proto3" json:"recallable,omitempty"`
+	// It is no message, and cancels the one with this unique id. A TimerList has none of these.
+	Cancels string `protobuf:"bytes,21,opt,name=cancels,proto3" json:"cancels,omitempty"`
+	// Only in a TimerList: it has been recalled, and will be dropped when it is due.
+	Recalled      bool `protobuf:"varint,22,opt,name=recalled,proto3" json:"recalled,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -360,6 +366,27 @@ func (x *Timers_Waiting) GetKeys() string {
 	return ""
 }
 
+func (x *Timers_Waiting) GetRecallable() bool {
+	if x != nil {
+		return x.Recallable
+	}
+	return false
+}
+
+func (x *Timers_Waiting) GetCancels() string {
+	if x != nil {
+		return x.Cancels
+	}
+	return ""
+}
+
+func (x *Timers_Waiting) GetRecalled() bool {
+	if x != nil {
+		return x.Recalled
+	}
+	return false
+}
+
 var File_troupe_v1_timer_proto protoreflect.FileDescriptor
 
 const file_troupe_v1_timer_proto_rawDesc = "" +
@@ -373,17 +400,22 @@ const file_troupe_v1_timer_proto_rawDesc = "" +
 	"\tGetTimers\x12\x1d\n" +
 	"\n" +
 	"max_timers\x18\x01 \x01(\x05R\tmaxTimers:\r\x8a\xb5\x18\t\n" +
-	"\x01\x03\x10\a \x050\x02\"\xd9\x01\n" +
+	"\x01\x03\x10\a \x050\x02\"\xb0\x02\n" +
 	"\x06Timers\x12\x18\n" +
 	"\apending\x18\x01 \x01(\x03R\apending\x12\x1d\n" +
 	"\n" +
 	"overdue_ms\x18\x02 \x01(\x03R\toverdueMs\x12-\n" +
-	"\x04next\x18\x03 \x03(\v2\x19.troupe.v1.Timers.WaitingR\x04next\x1ag\n" +
+	"\x04next\x18\x03 \x03(\v2\x19.troupe.v1.Timers.WaitingR\x04next\x1a\xbd\x01\n" +
 	"\aWaiting\x12\x15\n" +
 	"\x06due_ms\x18\x01 \x01(\x03R\x05dueMs\x12\x14\n" +
 	"\x05topic\x18\x02 \x01(\tR\x05topic\x12\x1b\n" +
 	"\tunique_id\x18\x03 \x01(\tR\buniqueId\x12\x12\n" +
-	"\x04keys\x18\x04 \x01(\tR\x04keys\"G\n" +
+	"\x04keys\x18\x04 \x01(\tR\x04keys\x12\x1e\n" +
+	"\n" +
+	"recallable\x18\x14 \x01(\bR\n" +
+	"recallable\x12\x18\n" +
+	"\acancels\x18\x15 \x01(\tR\acancels\x12\x1a\n" +
+	"\brecalled\x18\x16 \x01(\bR\brecalled\"G\n" +
 	"\x06Recall\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x16\n" +
 	"\x06handle\x18\x02 \x01(\tR\x06handle:\x0f\x8a\xb5\x18\v\n" +

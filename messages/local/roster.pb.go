@@ -67,7 +67,9 @@ type Roster struct {
 	Groups   []*Roster_Group        `protobuf:"bytes,1,rep,name=groups,proto3" json:"groups,omitempty"`
 	Departed []*Roster_Departed     `protobuf:"bytes,2,rep,name=departed,proto3" json:"departed,omitempty"`
 	// The members of both kinds of group that are not in the routes.
-	Absent        []*messages.AbsentBroker `protobuf:"bytes,3,rep,name=absent,proto3" json:"absent,omitempty"`
+	Absent []*messages.AbsentBroker `protobuf:"bytes,3,rep,name=absent,proto3" json:"absent,omitempty"`
+	// The last masters of the groups that are missed no longer, and that no operator has had forgotten. They are known for a day.
+	LongGone      []*messages.BrokerNode `protobuf:"bytes,10,rep,name=long_gone,json=longGone,proto3" json:"long_gone,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -123,6 +125,51 @@ func (x *Roster) GetAbsent() []*messages.AbsentBroker {
 	return nil
 }
 
+func (x *Roster) GetLongGone() []*messages.BrokerNode {
+	if x != nil {
+		return x.LongGone
+	}
+	return nil
+}
+
+// SpreadTopics has a job give brokers that have returned the topics that await them. It
+// is answered with Done, or with UNAVAILABLE if it is worth asking again.
+type SpreadTopics struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SpreadTopics) Reset() {
+	*x = SpreadTopics{}
+	mi := &file_troupe_local_roster_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SpreadTopics) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SpreadTopics) ProtoMessage() {}
+
+func (x *SpreadTopics) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_local_roster_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SpreadTopics.ProtoReflect.Descriptor instead.
+func (*SpreadTopics) Descriptor() ([]byte, []int) {
+	return file_troupe_local_roster_proto_rawDescGZIP(), []int{2}
+}
+
 type Roster_Member struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Node  *messages.BrokerNode   `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
@@ -137,7 +184,7 @@ type Roster_Member struct {
 
 func (x *Roster_Member) Reset() {
 	*x = Roster_Member{}
-	mi := &file_troupe_local_roster_proto_msgTypes[2]
+	mi := &file_troupe_local_roster_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -149,7 +196,7 @@ func (x *Roster_Member) String() string {
 func (*Roster_Member) ProtoMessage() {}
 
 func (x *Roster_Member) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_local_roster_proto_msgTypes[2]
+	mi := &file_troupe_local_roster_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -212,7 +259,7 @@ type Roster_Group struct {
 
 func (x *Roster_Group) Reset() {
 	*x = Roster_Group{}
-	mi := &file_troupe_local_roster_proto_msgTypes[3]
+	mi := &file_troupe_local_roster_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -224,7 +271,7 @@ func (x *Roster_Group) String() string {
 func (*Roster_Group) ProtoMessage() {}
 
 func (x *Roster_Group) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_local_roster_proto_msgTypes[3]
+	mi := &file_troupe_local_roster_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -303,7 +350,7 @@ type Roster_Departed struct {
 
 func (x *Roster_Departed) Reset() {
 	*x = Roster_Departed{}
-	mi := &file_troupe_local_roster_proto_msgTypes[4]
+	mi := &file_troupe_local_roster_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -315,7 +362,7 @@ func (x *Roster_Departed) String() string {
 func (*Roster_Departed) ProtoMessage() {}
 
 func (x *Roster_Departed) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_local_roster_proto_msgTypes[4]
+	mi := &file_troupe_local_roster_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -364,11 +411,13 @@ var File_troupe_local_roster_proto protoreflect.FileDescriptor
 const file_troupe_local_roster_proto_rawDesc = "" +
 	"\n" +
 	"\x19troupe/local/roster.proto\x12\ftroupe.local\x1a\x18troupe/v1/registry.proto\"\v\n" +
-	"\tGetRoster\"\x9a\x05\n" +
+	"\tGetRoster\"\xce\x05\n" +
 	"\x06Roster\x122\n" +
 	"\x06groups\x18\x01 \x03(\v2\x1a.troupe.local.Roster.GroupR\x06groups\x129\n" +
 	"\bdeparted\x18\x02 \x03(\v2\x1d.troupe.local.Roster.DepartedR\bdeparted\x12/\n" +
-	"\x06absent\x18\x03 \x03(\v2\x17.troupe.v1.AbsentBrokerR\x06absent\x1a\x95\x01\n" +
+	"\x06absent\x18\x03 \x03(\v2\x17.troupe.v1.AbsentBrokerR\x06absent\x122\n" +
+	"\tlong_gone\x18\n" +
+	" \x03(\v2\x15.troupe.v1.BrokerNodeR\blongGone\x1a\x95\x01\n" +
 	"\x06Member\x12)\n" +
 	"\x04node\x18\x01 \x01(\v2\x15.troupe.v1.BrokerNodeR\x04node\x12'\n" +
 	"\x0fsession_address\x18\x02 \x01(\tR\x0esessionAddress\x12\x1d\n" +
@@ -387,7 +436,8 @@ const file_troupe_local_roster_proto_rawDesc = "" +
 	"\x04node\x18\x01 \x01(\v2\x15.troupe.v1.BrokerNodeR\x04node\x12\x15\n" +
 	"\x06ago_ms\x18\x02 \x01(\x03R\x05agoMs\x12\x19\n" +
 	"\bid_hosts\x18\x03 \x03(\tR\aidHosts\x12\x14\n" +
-	"\x05empty\x18\x04 \x01(\bR\x05emptyB+Z)github.com/troupemq/troupe/messages/localb\x06proto3"
+	"\x05empty\x18\x04 \x01(\bR\x05empty\"\x0e\n" +
+	"\fSpreadTopicsB+Z)github.com/troupemq/troupe/messages/localb\x06proto3"
 
 var (
 	file_troupe_local_roster_proto_rawDescOnce sync.Once
@@ -401,28 +451,30 @@ func file_troupe_local_roster_proto_rawDescGZIP() []byte {
 	return file_troupe_local_roster_proto_rawDescData
 }
 
-var file_troupe_local_roster_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
+var file_troupe_local_roster_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
 var file_troupe_local_roster_proto_goTypes = []any{
 	(*GetRoster)(nil),             // 0: troupe.local.GetRoster
 	(*Roster)(nil),                // 1: troupe.local.Roster
-	(*Roster_Member)(nil),         // 2: troupe.local.Roster.Member
-	(*Roster_Group)(nil),          // 3: troupe.local.Roster.Group
-	(*Roster_Departed)(nil),       // 4: troupe.local.Roster.Departed
-	(*messages.AbsentBroker)(nil), // 5: troupe.v1.AbsentBroker
-	(*messages.BrokerNode)(nil),   // 6: troupe.v1.BrokerNode
+	(*SpreadTopics)(nil),          // 2: troupe.local.SpreadTopics
+	(*Roster_Member)(nil),         // 3: troupe.local.Roster.Member
+	(*Roster_Group)(nil),          // 4: troupe.local.Roster.Group
+	(*Roster_Departed)(nil),       // 5: troupe.local.Roster.Departed
+	(*messages.AbsentBroker)(nil), // 6: troupe.v1.AbsentBroker
+	(*messages.BrokerNode)(nil),   // 7: troupe.v1.BrokerNode
 }
 var file_troupe_local_roster_proto_depIdxs = []int32{
-	3, // 0: troupe.local.Roster.groups:type_name -> troupe.local.Roster.Group
-	4, // 1: troupe.local.Roster.departed:type_name -> troupe.local.Roster.Departed
-	5, // 2: troupe.local.Roster.absent:type_name -> troupe.v1.AbsentBroker
-	6, // 3: troupe.local.Roster.Member.node:type_name -> troupe.v1.BrokerNode
-	2, // 4: troupe.local.Roster.Group.members:type_name -> troupe.local.Roster.Member
-	6, // 5: troupe.local.Roster.Departed.node:type_name -> troupe.v1.BrokerNode
-	6, // [6:6] is the sub-list for method output_type
-	6, // [6:6] is the sub-list for method input_type
-	6, // [6:6] is the sub-list for extension type_name
-	6, // [6:6] is the sub-list for extension extendee
-	0, // [0:6] is the sub-list for field type_name
+	4, // 0: troupe.local.Roster.groups:type_name -> troupe.local.Roster.Group
+	5, // 1: troupe.local.Roster.departed:type_name -> troupe.local.Roster.Departed
+	6, // 2: troupe.local.Roster.absent:type_name -> troupe.v1.AbsentBroker
+	7, // 3: troupe.local.Roster.long_gone:type_name -> troupe.v1.BrokerNode
+	7, // 4: troupe.local.Roster.Member.node:type_name -> troupe.v1.BrokerNode
+	3, // 5: troupe.local.Roster.Group.members:type_name -> troupe.local.Roster.Member
+	7, // 6: troupe.local.Roster.Departed.node:type_name -> troupe.v1.BrokerNode
+	7, // [7:7] is the sub-list for method output_type
+	7, // [7:7] is the sub-list for method input_type
+	7, // [7:7] is the sub-list for extension type_name
+	7, // [7:7] is the sub-list for extension extendee
+	0, // [0:7] is the sub-list for field type_name
 }
 
 func init() { file_troupe_local_roster_proto_init() }
@@ -436,7 +488,7 @@ func file_troupe_local_roster_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_troupe_local_roster_proto_rawDesc), len(file_troupe_local_roster_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   5,
+			NumMessages:   6,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

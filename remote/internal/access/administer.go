@@ -31,6 +31,8 @@ func (r rights) administer(request proto.Message) *messages.Error {
 		return r.topic(m.Topic, acl.Delete)
 	case *messages.PutGroup:
 		return r.group(m.Group.GetName(), acl.Create)
+	case *messages.SaveGroup:
+		return r.group(m.Name, acl.Create)
 	case *messages.DeleteGroup:
 		return r.group(m.Name, acl.Delete)
 	case *messages.DropGroup:
@@ -51,11 +53,14 @@ func (r rights) administer(request proto.Message) *messages.Error {
 		return r.orCluster(r.topic(m.Name, acl.Get))
 	case *messages.ShowGroup:
 		return r.orCluster(r.group(m.Name, acl.Get))
+	case *messages.ShowGroupSettings:
+		return r.orCluster(r.group(m.Name, acl.Get))
 	case *messages.ListUsers, *messages.GetSettings, *messages.GetRuntime, *messages.GetReplicas, *messages.GetActors, *messages.GetProducers,
 		*messages.GetConsumeModes, *messages.GetProgress, *messages.GetOverview, *messages.ShowActors, *messages.Diagnose:
 		return r.cluster(acl.Get)
 	case *messages.UpdateSettings, *messages.SetWritable, *messages.PutValue, *messages.DeleteValue,
-		*messages.Promote, *messages.AddMember, *messages.RemoveMember, *messages.TransferLeader, *messages.DrainBroker, *messages.ForgetBroker:
+		*messages.Promote, *messages.AddMember, *messages.RemoveMember, *messages.TransferLeader, *messages.MoveLeader,
+		*messages.DrainBroker, *messages.ForgetBroker:
 		return r.cluster(acl.Update)
 	}
 	return r.requireAdmin()

@@ -64,19 +64,19 @@ func TestEveryTypeIsDeniedToAUserUnlessItsPolicyAllowsIt(t *testing.T) {
 
 	for entry, want := range map[string]string{
 		"*=Pub":    "Recall GetQueue SearchOffset GetTopicState GetReaders GetTraffic",
-		"*=Create": "PutTopic SaveTopic PutGroup SetConsumeMode",
+		"*=Create": "PutTopic SaveTopic PutGroup SaveGroup SetConsumeMode",
 		"*=Delete": "DeleteTopic DropTopic DeleteRoute DeleteGroup DropGroup",
 		"*=List":   "GetTopics ListTopics GetGroups ListGroups",
 		"*=Sub": "Pull Pop Peek SettleReceipts GetAssignment SendBack GetOffset CommitOffset ResetOffsets LockQueues UnlockQueues GetMembers GetGroupState " +
 			"GetMemberOffsets FindMessages GetQueue SearchOffset GetTopicState GetReaders GetTraffic",
-		"Cluster:Shop=Update": "ChangeUser UpdateSettings SetWritable PutValue DeleteValue Promote AddMember RemoveMember TransferLeader DrainBroker ForgetBroker",
+		"Cluster:Shop=Update": "ChangeUser UpdateSettings SetWritable PutValue DeleteValue Promote AddMember RemoveMember TransferLeader MoveLeader DrainBroker ForgetBroker",
 		"Cluster:Shop=Get": "ListUsers GetSettings GetRuntime GetReplicas GetActors GetProducers GetConsumeModes GetProgress GetOverview ShowActors Diagnose " +
-			"GetTopics ListTopics ShowTopic GetGroups ListGroups ShowGroup",
+			"GetTopics ListTopics ShowTopic GetGroups ListGroups ShowGroup ShowGroupSettings",
 		"Cluster:Other=All": "",
 	} {
 		assert.ElementsMatch(t, strings.Fields(want), without(as(shopWith(entry)), anyAccount), entry)
 	}
-	assert.Subset(t, without(admin, as(shopWith("*=All"))), strings.Fields("CopyLog CopyUsers FindLetters ShowLetter SendLetter Redrive GetTimers ConsumeDirectly"))
+	assert.Subset(t, without(admin, as(shopWith("*=All"))), strings.Fields("CopyLog CopyUsers FindLetters ShowLetter SendLetter Redrive GetTimers RecallTimer ConsumeDirectly"))
 
 	lax := newUsersGuard()
 	lax.broker = acl.NewTable("Shop", true, []*messages.User{shopWith("*=-All")})

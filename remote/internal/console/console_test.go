@@ -97,7 +97,7 @@ func TestWhatIsRefusedNeverReachesTheClusterAdmin(t *testing.T) {
 		"a form that names no origin":  {post("Redrive", body, "Origin", "", "Sec-Fetch-Site", "", "Content-Type", "text/plain"), 400, "application/json"},
 		"a preflight":                  {preflight, 405, ""},
 		"a link or a script tag":       {get("/api/Redrive?group=billing"), 404, ""},
-		"a request not on the list":    {post("DropTopic", `{"name": "orders"}`), 501, "not supported"},
+		"a request not on the list":    {post("DrainBroker", `{"brokerName": "a"}`), 501, "not supported"},
 		"a misspelt field":             {post("ResetGroup", `{"group": "billing", "dryrun": true}`), 400, "dryrun"},
 		"half a request":               {post("Redrive", body[:10]), 400, "Redrive"},
 		"no request":                   {post("Redrive", ""), 400, "Redrive"},
