@@ -82,7 +82,9 @@ type Life_Reader_State int32
 const (
 	// The group's offset is not past it, or the group has not popped it.
 	Life_Reader_WAITING Life_Reader_State = 0
-	Life_Reader_PASSED  Life_Reader_State = 1
+	// The group's offset is past it. That does not show that it was handled: a reset may have
+	// skipped it, or the group may have begun after it.
+	Life_Reader_PASSED Life_Reader_State = 1
 	// The group's offset is past it, and its filter does not want it.
 	Life_Reader_FILTERED Life_Reader_State = 2
 	// It failed, and the group's offset is not past its last retry.
@@ -90,28 +92,37 @@ const (
 	Life_Reader_DEAD     Life_Reader_State = 4
 	// Each member keeps its own offsets.
 	Life_Reader_BROADCAST Life_Reader_State = 5
-	// The rest are for a group that pops. A consumer has it.
+	// The next four are for a group that pops. A consumer has it.
 	Life_Reader_IN_FLIGHT Life_Reader_State = 6
 	// Its invisible time has ended, and the next pop may take it.
 	Life_Reader_RETURNING Life_Reader_State = 7
 	// It is behind another message of its message group.
 	Life_Reader_HELD_BACK    Life_Reader_State = 8
 	Life_Reader_ACKNOWLEDGED Life_Reader_State = 9
+	// The group has no offset in its queue, and begins after it.
+	Life_Reader_BEFORE_START Life_Reader_State = 10
+	// It failed, and a reset has skipped its retry.
+	Life_Reader_SKIPPED Life_Reader_State = 11
+	// The broker has not said enough to tell.
+	Life_Reader_UNKNOWN Life_Reader_State = 12
 )
 
 // Enum value maps for Life_Reader_State.
 var (
 	Life_Reader_State_name = map[int32]string{
-		0: "WAITING",
-		1: "PASSED",
-		2: "FILTERED",
-		3: "RETRYING",
-		4: "DEAD",
-		5: "BROADCAST",
-		6: "IN_FLIGHT",
-		7: "RETURNING",
-		8: "HELD_BACK",
-		9: "ACKNOWLEDGED",
+		0:  "WAITING",
+		1:  "PASSED",
+		2:  "FILTERED",
+		3:  "RETRYING",
+		4:  "DEAD",
+		5:  "BROADCAST",
+		6:  "IN_FLIGHT",
+		7:  "RETURNING",
+		8:  "HELD_BACK",
+		9:  "ACKNOWLEDGED",
+		10: "BEFORE_START",
+		11: "SKIPPED",
+		12: "UNKNOWN",
 	}
 	Life_Reader_State_value = map[string]int32{
 		"WAITING":      0,
@@ -124,6 +135,9 @@ var (
 		"RETURNING":    7,
 		"HELD_BACK":    8,
 		"ACKNOWLEDGED": 9,
+		"BEFORE_START": 10,
+		"SKIPPED":      11,
+		"UNKNOWN":      12,
 	}
 )
 
@@ -1351,7 +1365,11 @@ type Letter struct {
 	OriginTopic string `protobuf:"bytes,16,opt,name=origin_topic,json=originTopic,proto3" json:"origin_topic,omitempty"`
 	Failure     string `protobuf:"bytes,17,opt,name=failure,proto3" json:"failure,omitempty"`
 	// For a dead letter.
-	Redriven      bool `protobuf:"varint,18,opt,name=redriven,proto3" json:"redriven,omitempty"`
+	Redriven bool `protobuf:"varint,18,opt,name=redriven,proto3" json:"redriven,omitempty"`
+	// Set if it is in no queue. Its queue offset then means nothing.
+	Hold *Hold `protobuf:"bytes,30,opt,name=hold,proto3" json:"hold,omitempty"`
+	// As in Match.
+	PastRetention bool `protobuf:"varint,31,opt,name=past_retention,json=pastRetention,proto3" json:"past_retention,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1519,13 +1537,29 @@ func (x *Letter) GetRedriven() bool {
 	return false
 }
 
-// FindLetters looks a message up by id or by key, or else lists a topic's last
-// messages in a range of time. Answered with Letters, newest first.
+func (x *Letter) GetHold() *Hold {
+	if x != nil {
+		return x.Hold
+	}
+	return nil
+}
+
+func (x *Letter) GetPastRetention() bool {
+	if x != nil {
+		return x.PastRetention
+	}
+	return false
+}
+
+// FindLetters looks a message up by id or by key, or else lists the last messages in a range of
+// time, whether they are in a queue or not. Where a message has expired, its id or key finds
+// each group's newest retry or dead letter of it. Answered with Letters, newest first.
 type FindLetters struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// May be empty with an id or a key: then up to 1,000 topics are searched.
+	// May be empty with an id, a key or a time: then up to 1,000 topics are searched.
 	Topic string `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
 	// A unique id, an offset id, or BROKER_NAME:OFFSET_ID, which passes over the address in the id.
+	// Its case, and spaces round it, do not matter.
 	Id  string `protobuf:"bytes,2,opt,name=id,proto3" json:"id,omitempty"`
 	Key string `protobuf:"bytes,3,opt,name=key,proto3" json:"key,omitempty"`
 	// to_ms 0 means no end.
@@ -1729,13 +1763,13 @@ func (x *ShowLetter) GetId() string {
 type Life struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Letter *Letter                `protobuf:"bytes,1,opt,name=letter,proto3" json:"letter,omitempty"`
-	// It has no place in a queue: it is delayed, in a transaction or rolled back.
+	// It has no place in a queue: it is delayed, in a transaction or rolled back. The letter's hold says which.
 	Held    bool           `protobuf:"varint,2,opt,name=held,proto3" json:"held,omitempty"`
 	Readers []*Life_Reader `protobuf:"bytes,3,rep,name=readers,proto3" json:"readers,omitempty"`
 	// Others with its unique id, as a producer's repeated send leaves.
 	Copies  []*Letter `protobuf:"bytes,4,rep,name=copies,proto3" json:"copies,omitempty"`
 	Missing []string  `protobuf:"bytes,5,rep,name=missing,proto3" json:"missing,omitempty"`
-	// Its broker has more timers than can be searched, so a group that has PASSED may have a retry waiting.
+	// Not all retries could be searched, so a group that has PASSED may have a retry waiting.
 	TimersUnseen  bool `protobuf:"varint,6,opt,name=timers_unseen,json=timersUnseen,proto3" json:"timers_unseen,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -3395,7 +3429,9 @@ type Life_Reader struct {
 	// The group pops the message's queue.
 	Pops bool `protobuf:"varint,6,opt,name=pops,proto3" json:"pops,omitempty"`
 	// For IN_FLIGHT, RETURNING and HELD_BACK.
-	Claim         *Pops_Claim `protobuf:"bytes,7,opt,name=claim,proto3" json:"claim,omitempty"`
+	Claim *Pops_Claim `protobuf:"bytes,7,opt,name=claim,proto3" json:"claim,omitempty"`
+	// The last retry, with its failure, if that is in no queue: it is not due yet, or was skipped.
+	HeldRetry     *Letter `protobuf:"bytes,8,opt,name=held_retry,json=heldRetry,proto3" json:"held_retry,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3475,6 +3511,13 @@ func (x *Life_Reader) GetPops() bool {
 func (x *Life_Reader) GetClaim() *Pops_Claim {
 	if x != nil {
 		return x.Claim
+	}
+	return nil
+}
+
+func (x *Life_Reader) GetHeldRetry() *Letter {
+	if x != nil {
+		return x.HeldRetry
 	}
 	return nil
 }
@@ -3665,7 +3708,7 @@ var File_troupe_v1_clusteradmin_proto protoreflect.FileDescriptor
 
 const file_troupe_v1_clusteradmin_proto_rawDesc = "" +
 	"\n" +
-	"\x1ctroupe/v1/clusteradmin.proto\x12\ttroupe.v1\x1a\x15troupe/v1/admin.proto\x1a\x17troupe/v1/cluster.proto\x1a\x16troupe/v1/common.proto\x1a\x17troupe/v1/consume.proto\x1a\x17troupe/v1/members.proto\x1a\x17troupe/v1/request.proto\x1a\x15troupe/v1/timer.proto\x1a\x1btroupe/v1/transaction.proto\"H\n" +
+	"\x1ctroupe/v1/clusteradmin.proto\x12\ttroupe.v1\x1a\x15troupe/v1/admin.proto\x1a\x17troupe/v1/cluster.proto\x1a\x16troupe/v1/common.proto\x1a\x17troupe/v1/consume.proto\x1a\x17troupe/v1/members.proto\x1a\x17troupe/v1/request.proto\x1a\x16troupe/v1/search.proto\x1a\x15troupe/v1/timer.proto\x1a\x1btroupe/v1/transaction.proto\"H\n" +
 	"\x04Page\x12\x16\n" +
 	"\x06search\x18\x01 \x01(\tR\x06search\x12\x12\n" +
 	"\x04skip\x18\x02 \x01(\x05R\x04skip\x12\x14\n" +
@@ -3844,7 +3887,7 @@ const file_troupe_v1_clusteradmin_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\v2\x1c.troupe.v1.GroupReset.EffectR\x05value:\x028\x01\",\n" +
 	"\tDropGroup\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name:\v\x8a\xb5\x18\a\n" +
-	"\x01\x02 \x05(\x01\"\x87\x05\n" +
+	"\x01\x02 \x05(\x01\"\xd3\x05\n" +
 	"\x06Letter\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x1f\n" +
 	"\vbroker_name\x18\x02 \x01(\tR\n" +
@@ -3869,7 +3912,9 @@ const file_troupe_v1_clusteradmin_proto_rawDesc = "" +
 	"\x13body_bytes_at_least\x18\x13 \x01(\bR\x10bodyBytesAtLeast\x12!\n" +
 	"\forigin_topic\x18\x10 \x01(\tR\voriginTopic\x12\x18\n" +
 	"\afailure\x18\x11 \x01(\tR\afailure\x12\x1a\n" +
-	"\bredriven\x18\x12 \x01(\bR\bredriven\x1a=\n" +
+	"\bredriven\x18\x12 \x01(\bR\bredriven\x12#\n" +
+	"\x04hold\x18\x1e \x01(\v2\x0f.troupe.v1.HoldR\x04hold\x12%\n" +
+	"\x0epast_retention\x18\x1f \x01(\bR\rpastRetention\x1a=\n" +
 	"\x0fPropertiesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xa1\x01\n" +
@@ -3890,14 +3935,14 @@ const file_troupe_v1_clusteradmin_proto_rawDesc = "" +
 	"ShowLetter\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id:\v\x8a\xb5\x18\a\n" +
-	"\x01\x02 \x05(\x01\"\x95\x05\n" +
+	"\x01\x02 \x05(\x01\"\xf3\x05\n" +
 	"\x04Life\x12)\n" +
 	"\x06letter\x18\x01 \x01(\v2\x11.troupe.v1.LetterR\x06letter\x12\x12\n" +
 	"\x04held\x18\x02 \x01(\bR\x04held\x120\n" +
 	"\areaders\x18\x03 \x03(\v2\x16.troupe.v1.Life.ReaderR\areaders\x12)\n" +
 	"\x06copies\x18\x04 \x03(\v2\x11.troupe.v1.LetterR\x06copies\x12\x18\n" +
 	"\amissing\x18\x05 \x03(\tR\amissing\x12#\n" +
-	"\rtimers_unseen\x18\x06 \x01(\bR\ftimersUnseen\x1a\xb1\x03\n" +
+	"\rtimers_unseen\x18\x06 \x01(\bR\ftimersUnseen\x1a\x8f\x04\n" +
 	"\x06Reader\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x122\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x1c.troupe.v1.Life.Reader.StateR\x05state\x12+\n" +
@@ -3905,7 +3950,9 @@ const file_troupe_v1_clusteradmin_proto_rawDesc = "" +
 	"\fdead_letters\x18\x04 \x03(\v2\x11.troupe.v1.LetterR\vdeadLetters\x12\"\n" +
 	"\rnext_retry_ms\x18\x05 \x01(\x03R\vnextRetryMs\x12\x12\n" +
 	"\x04pops\x18\x06 \x01(\bR\x04pops\x12+\n" +
-	"\x05claim\x18\a \x01(\v2\x15.troupe.v1.Pops.ClaimR\x05claim\"\x94\x01\n" +
+	"\x05claim\x18\a \x01(\v2\x15.troupe.v1.Pops.ClaimR\x05claim\x120\n" +
+	"\n" +
+	"held_retry\x18\b \x01(\v2\x11.troupe.v1.LetterR\theldRetry\"\xc0\x01\n" +
 	"\x05State\x12\v\n" +
 	"\aWAITING\x10\x00\x12\n" +
 	"\n" +
@@ -3917,7 +3964,11 @@ const file_troupe_v1_clusteradmin_proto_rawDesc = "" +
 	"\tIN_FLIGHT\x10\x06\x12\r\n" +
 	"\tRETURNING\x10\a\x12\r\n" +
 	"\tHELD_BACK\x10\b\x12\x10\n" +
-	"\fACKNOWLEDGED\x10\t\"z\n" +
+	"\fACKNOWLEDGED\x10\t\x12\x10\n" +
+	"\fBEFORE_START\x10\n" +
+	"\x12\v\n" +
+	"\aSKIPPED\x10\v\x12\v\n" +
+	"\aUNKNOWN\x10\f\"z\n" +
 	"\x0fListDeadLetters\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12#\n" +
 	"\rwith_redriven\x18\x02 \x01(\bR\fwithRedriven\x12\x1f\n" +
@@ -4088,18 +4139,19 @@ var file_troupe_v1_clusteradmin_proto_goTypes = []any{
 	(*UndecidedList_Broker)(nil), // 51: troupe.v1.UndecidedList.Broker
 	(*Diagnosis_Finding)(nil),    // 52: troupe.v1.Diagnosis.Finding
 	(*Group)(nil),                // 53: troupe.v1.Group
-	(*Runtime)(nil),              // 54: troupe.v1.Runtime
-	(*Replicas)(nil),             // 55: troupe.v1.Replicas
-	(*Replica)(nil),              // 56: troupe.v1.Replica
-	(*Topic)(nil),                // 57: troupe.v1.Topic
-	(*TopicState)(nil),           // 58: troupe.v1.TopicState
-	(*Client)(nil),               // 59: troupe.v1.Client
-	(*Consumer)(nil),             // 60: troupe.v1.Consumer
-	(*Progress_Queue)(nil),       // 61: troupe.v1.Progress.Queue
-	(*Moved)(nil),                // 62: troupe.v1.Moved
-	(*Pops_Claim)(nil),           // 63: troupe.v1.Pops.Claim
-	(*Timers)(nil),               // 64: troupe.v1.Timers
-	(*Transactions)(nil),         // 65: troupe.v1.Transactions
+	(*Hold)(nil),                 // 54: troupe.v1.Hold
+	(*Runtime)(nil),              // 55: troupe.v1.Runtime
+	(*Replicas)(nil),             // 56: troupe.v1.Replicas
+	(*Replica)(nil),              // 57: troupe.v1.Replica
+	(*Topic)(nil),                // 58: troupe.v1.Topic
+	(*TopicState)(nil),           // 59: troupe.v1.TopicState
+	(*Client)(nil),               // 60: troupe.v1.Client
+	(*Consumer)(nil),             // 61: troupe.v1.Consumer
+	(*Progress_Queue)(nil),       // 62: troupe.v1.Progress.Queue
+	(*Moved)(nil),                // 63: troupe.v1.Moved
+	(*Pops_Claim)(nil),           // 64: troupe.v1.Pops.Claim
+	(*Timers)(nil),               // 65: troupe.v1.Timers
+	(*Transactions)(nil),         // 66: troupe.v1.Transactions
 }
 var file_troupe_v1_clusteradmin_proto_depIdxs = []int32{
 	37, // 0: troupe.v1.Overview.brokers:type_name -> troupe.v1.Overview.Broker
@@ -4118,37 +4170,39 @@ var file_troupe_v1_clusteradmin_proto_depIdxs = []int32{
 	44, // 13: troupe.v1.GroupDetail.queues:type_name -> troupe.v1.GroupDetail.Queue
 	46, // 14: troupe.v1.GroupReset.parts:type_name -> troupe.v1.GroupReset.Part
 	48, // 15: troupe.v1.Letter.properties:type_name -> troupe.v1.Letter.PropertiesEntry
-	20, // 16: troupe.v1.Letters.letters:type_name -> troupe.v1.Letter
-	20, // 17: troupe.v1.Life.letter:type_name -> troupe.v1.Letter
-	49, // 18: troupe.v1.Life.readers:type_name -> troupe.v1.Life.Reader
-	20, // 19: troupe.v1.Life.copies:type_name -> troupe.v1.Letter
-	50, // 20: troupe.v1.TimerList.brokers:type_name -> troupe.v1.TimerList.Broker
-	51, // 21: troupe.v1.UndecidedList.brokers:type_name -> troupe.v1.UndecidedList.Broker
-	52, // 22: troupe.v1.Diagnosis.findings:type_name -> troupe.v1.Diagnosis.Finding
-	54, // 23: troupe.v1.Overview.Broker.runtime:type_name -> troupe.v1.Runtime
-	55, // 24: troupe.v1.Overview.Broker.replicas:type_name -> troupe.v1.Replicas
-	56, // 25: troupe.v1.Overview.Absent.replica:type_name -> troupe.v1.Replica
-	57, // 26: troupe.v1.TopicDetail.Share.config:type_name -> troupe.v1.Topic
-	58, // 27: troupe.v1.TopicDetail.Share.state:type_name -> troupe.v1.TopicState
-	0,  // 28: troupe.v1.TopicDetail.Share.restriction:type_name -> troupe.v1.TopicDetail.Restriction
-	59, // 29: troupe.v1.GroupDetail.Member.client:type_name -> troupe.v1.Client
-	60, // 30: troupe.v1.GroupDetail.Member.consumer:type_name -> troupe.v1.Consumer
-	61, // 31: troupe.v1.GroupDetail.Queue.progress:type_name -> troupe.v1.Progress.Queue
-	62, // 32: troupe.v1.GroupReset.Part.moved:type_name -> troupe.v1.Moved
-	47, // 33: troupe.v1.GroupReset.Part.popped:type_name -> troupe.v1.GroupReset.Part.PoppedEntry
-	45, // 34: troupe.v1.GroupReset.Part.PoppedEntry.value:type_name -> troupe.v1.GroupReset.Effect
-	1,  // 35: troupe.v1.Life.Reader.state:type_name -> troupe.v1.Life.Reader.State
-	20, // 36: troupe.v1.Life.Reader.retries:type_name -> troupe.v1.Letter
-	20, // 37: troupe.v1.Life.Reader.dead_letters:type_name -> troupe.v1.Letter
-	63, // 38: troupe.v1.Life.Reader.claim:type_name -> troupe.v1.Pops.Claim
-	64, // 39: troupe.v1.TimerList.Broker.timers:type_name -> troupe.v1.Timers
-	65, // 40: troupe.v1.UndecidedList.Broker.transactions:type_name -> troupe.v1.Transactions
-	2,  // 41: troupe.v1.Diagnosis.Finding.kind:type_name -> troupe.v1.Diagnosis.Finding.Kind
-	42, // [42:42] is the sub-list for method output_type
-	42, // [42:42] is the sub-list for method input_type
-	42, // [42:42] is the sub-list for extension type_name
-	42, // [42:42] is the sub-list for extension extendee
-	0,  // [0:42] is the sub-list for field type_name
+	54, // 16: troupe.v1.Letter.hold:type_name -> troupe.v1.Hold
+	20, // 17: troupe.v1.Letters.letters:type_name -> troupe.v1.Letter
+	20, // 18: troupe.v1.Life.letter:type_name -> troupe.v1.Letter
+	49, // 19: troupe.v1.Life.readers:type_name -> troupe.v1.Life.Reader
+	20, // 20: troupe.v1.Life.copies:type_name -> troupe.v1.Letter
+	50, // 21: troupe.v1.TimerList.brokers:type_name -> troupe.v1.TimerList.Broker
+	51, // 22: troupe.v1.UndecidedList.brokers:type_name -> troupe.v1.UndecidedList.Broker
+	52, // 23: troupe.v1.Diagnosis.findings:type_name -> troupe.v1.Diagnosis.Finding
+	55, // 24: troupe.v1.Overview.Broker.runtime:type_name -> troupe.v1.Runtime
+	56, // 25: troupe.v1.Overview.Broker.replicas:type_name -> troupe.v1.Replicas
+	57, // 26: troupe.v1.Overview.Absent.replica:type_name -> troupe.v1.Replica
+	58, // 27: troupe.v1.TopicDetail.Share.config:type_name -> troupe.v1.Topic
+	59, // 28: troupe.v1.TopicDetail.Share.state:type_name -> troupe.v1.TopicState
+	0,  // 29: troupe.v1.TopicDetail.Share.restriction:type_name -> troupe.v1.TopicDetail.Restriction
+	60, // 30: troupe.v1.GroupDetail.Member.client:type_name -> troupe.v1.Client
+	61, // 31: troupe.v1.GroupDetail.Member.consumer:type_name -> troupe.v1.Consumer
+	62, // 32: troupe.v1.GroupDetail.Queue.progress:type_name -> troupe.v1.Progress.Queue
+	63, // 33: troupe.v1.GroupReset.Part.moved:type_name -> troupe.v1.Moved
+	47, // 34: troupe.v1.GroupReset.Part.popped:type_name -> troupe.v1.GroupReset.Part.PoppedEntry
+	45, // 35: troupe.v1.GroupReset.Part.PoppedEntry.value:type_name -> troupe.v1.GroupReset.Effect
+	1,  // 36: troupe.v1.Life.Reader.state:type_name -> troupe.v1.Life.Reader.State
+	20, // 37: troupe.v1.Life.Reader.retries:type_name -> troupe.v1.Letter
+	20, // 38: troupe.v1.Life.Reader.dead_letters:type_name -> troupe.v1.Letter
+	64, // 39: troupe.v1.Life.Reader.claim:type_name -> troupe.v1.Pops.Claim
+	20, // 40: troupe.v1.Life.Reader.held_retry:type_name -> troupe.v1.Letter
+	65, // 41: troupe.v1.TimerList.Broker.timers:type_name -> troupe.v1.Timers
+	66, // 42: troupe.v1.UndecidedList.Broker.transactions:type_name -> troupe.v1.Transactions
+	2,  // 43: troupe.v1.Diagnosis.Finding.kind:type_name -> troupe.v1.Diagnosis.Finding.Kind
+	44, // [44:44] is the sub-list for method output_type
+	44, // [44:44] is the sub-list for method input_type
+	44, // [44:44] is the sub-list for extension type_name
+	44, // [44:44] is the sub-list for extension extendee
+	0,  // [0:44] is the sub-list for field type_name
 }
 
 func init() { file_troupe_v1_clusteradmin_proto_init() }
@@ -4162,6 +4216,7 @@ func file_troupe_v1_clusteradmin_proto_init() {
 	file_troupe_v1_consume_proto_init()
 	file_troupe_v1_members_proto_init()
 	file_troupe_v1_request_proto_init()
+	file_troupe_v1_search_proto_init()
 	file_troupe_v1_timer_proto_init()
 	file_troupe_v1_transaction_proto_init()
 	file_troupe_v1_clusteradmin_proto_msgTypes[7].OneofWrappers = []any{}

@@ -162,8 +162,14 @@ type Found struct {
 	// How far the key index reaches.
 	IndexedTimeMs    int64 `protobuf:"varint,2,opt,name=indexed_time_ms,json=indexedTimeMs,proto3" json:"indexed_time_ms,omitempty"`
 	IndexedLogOffset int64 `protobuf:"varint,3,opt,name=indexed_log_offset,json=indexedLogOffset,proto3" json:"indexed_log_offset,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// The rest is for SearchMessages. There is a match for each record.
+	Matches []*Match `protobuf:"bytes,4,rep,name=matches,proto3" json:"matches,omitempty"`
+	// There are older ones too.
+	More bool `protobuf:"varint,5,opt,name=more,proto3" json:"more,omitempty"`
+	// Why the broker may have others that it could not look for; empty if it has looked for all.
+	Unsearched    string `protobuf:"bytes,6,opt,name=unsearched,proto3" json:"unsearched,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 
 	reserved reservedMemory
 }
@@ -219,11 +225,32 @@ func (x *Found) GetIndexedLogOffset() int64 {
 	return 0
 }
 
+func (x *Found) GetMatches() []*Match {
+	if x != nil {
+		return x.Matches
+	}
+	return nil
+}
+
+func (x *Found) GetMore() bool {
+	if x != nil {
+		return x.More
+	}
+	return false
+}
+
+func (x *Found) GetUnsearched() string {
+	if x != nil {
+		return x.Unsearched
+	}
+	return ""
+}
+
 var File_troupe_v1_lookup_proto protoreflect.FileDescriptor
 
 const file_troupe_v1_lookup_proto_rawDesc = "" +
 	"\n" +
-	"\x16troupe/v1/lookup.proto\x12\ttroupe.v1\x1a\x17troupe/v1/request.proto\":\n" +
+	"\x16troupe/v1/lookup.proto\x12\ttroupe.v1\x1a\x17troupe/v1/request.proto\x1a\x16troupe/v1/search.proto\":\n" +
 	"\n" +
 	"GetMessage\x12\x1d\n" +
 	"\n" +
@@ -236,11 +263,16 @@ const file_troupe_v1_lookup_proto_rawDesc = "" +
 	"\afrom_ms\x18\x04 \x01(\x03R\x06fromMs\x12\x13\n" +
 	"\x05to_ms\x18\x05 \x01(\x03R\x04toMs\x12!\n" +
 	"\fmax_messages\x18\x06 \x01(\x05R\vmaxMessages:\x0f\x8a\xb5\x18\v\n" +
-	"\x01\x03\x10\b\x18\x01 \x040\x02\"w\n" +
+	"\x01\x03\x10\b\x18\x01 \x040\x02\"\xd7\x01\n" +
 	"\x05Found\x12\x18\n" +
 	"\arecords\x18\x01 \x01(\fR\arecords\x12&\n" +
 	"\x0findexed_time_ms\x18\x02 \x01(\x03R\rindexedTimeMs\x12,\n" +
-	"\x12indexed_log_offset\x18\x03 \x01(\x03R\x10indexedLogOffsetB%Z#github.com/troupemq/troupe/messagesb\x06proto3"
+	"\x12indexed_log_offset\x18\x03 \x01(\x03R\x10indexedLogOffset\x12*\n" +
+	"\amatches\x18\x04 \x03(\v2\x10.troupe.v1.MatchR\amatches\x12\x12\n" +
+	"\x04more\x18\x05 \x01(\bR\x04more\x12\x1e\n" +
+	"\n" +
+	"unsearched\x18\x06 \x01(\tR\n" +
+	"unsearchedB%Z#github.com/troupemq/troupe/messagesb\x06proto3"
 
 var (
 	file_troupe_v1_lookup_proto_rawDescOnce sync.Once
@@ -259,13 +291,15 @@ var file_troupe_v1_lookup_proto_goTypes = []any{
 	(*GetMessage)(nil),   // 0: troupe.v1.GetMessage
 	(*FindMessages)(nil), // 1: troupe.v1.FindMessages
 	(*Found)(nil),        // 2: troupe.v1.Found
+	(*Match)(nil),        // 3: troupe.v1.Match
 }
 var file_troupe_v1_lookup_proto_depIdxs = []int32{
-	0, // [0:0] is the sub-list for method output_type
-	0, // [0:0] is the sub-list for method input_type
-	0, // [0:0] is the sub-list for extension type_name
-	0, // [0:0] is the sub-list for extension extendee
-	0, // [0:0] is the sub-list for field type_name
+	3, // 0: troupe.v1.Found.matches:type_name -> troupe.v1.Match
+	1, // [1:1] is the sub-list for method output_type
+	1, // [1:1] is the sub-list for method input_type
+	1, // [1:1] is the sub-list for extension type_name
+	1, // [1:1] is the sub-list for extension extendee
+	0, // [0:1] is the sub-list for field type_name
 }
 
 func init() { file_troupe_v1_lookup_proto_init() }
@@ -274,6 +308,7 @@ func file_troupe_v1_lookup_proto_init() {
 		return
 	}
 	file_troupe_v1_request_proto_init()
+	file_troupe_v1_search_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
