@@ -1178,8 +1178,10 @@ type ResetGroup struct {
 	// Empty means every topic that it reads, but not its retry topic.
 	Topic string `protobuf:"bytes,2,opt,name=topic,proto3" json:"topic,omitempty"`
 	// To the first message stored at or after this time. -1 means each queue's end.
-	TimeMs        int64 `protobuf:"varint,3,opt,name=time_ms,json=timeMs,proto3" json:"time_ms,omitempty"`
-	DryRun        bool  `protobuf:"varint,4,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
+	TimeMs int64 `protobuf:"varint,3,opt,name=time_ms,json=timeMs,proto3" json:"time_ms,omitempty"`
+	DryRun bool  `protobuf:"varint,4,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
+	// A reset to the end of all that the group reads skips its retries too, unless this is set. No other reset does.
+	KeepRetries   bool `protobuf:"varint,30,opt,name=keep_retries,json=keepRetries,proto3" json:"keep_retries,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1242,8 +1244,16 @@ func (x *ResetGroup) GetDryRun() bool {
 	return false
 }
 
+func (x *ResetGroup) GetKeepRetries() bool {
+	if x != nil {
+		return x.KeepRetries
+	}
+	return false
+}
+
 type GroupReset struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
+	Retries       *GroupReset_Retries    `protobuf:"bytes,30,opt,name=retries,proto3" json:"retries,omitempty"`
 	Parts         []*GroupReset_Part     `protobuf:"bytes,1,rep,name=parts,proto3" json:"parts,omitempty"`
 	Missing       []string               `protobuf:"bytes,2,rep,name=missing,proto3" json:"missing,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -1278,6 +1288,13 @@ func (x *GroupReset) ProtoReflect() protoreflect.Message {
 // Deprecated: Use GroupReset.ProtoReflect.Descriptor instead.
 func (*GroupReset) Descriptor() ([]byte, []int) {
 	return file_troupe_v1_clusteradmin_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *GroupReset) GetRetries() *GroupReset_Retries {
+	if x != nil {
+		return x.Retries
+	}
+	return nil
 }
 
 func (x *GroupReset) GetParts() []*GroupReset_Part {
@@ -1366,6 +1383,8 @@ type Letter struct {
 	Failure     string `protobuf:"bytes,17,opt,name=failure,proto3" json:"failure,omitempty"`
 	// For a dead letter.
 	Redriven bool `protobuf:"varint,18,opt,name=redriven,proto3" json:"redriven,omitempty"`
+	// For a dead letter that needs no redrive, since its message has another that stands for both.
+	DeadCopy bool `protobuf:"varint,40,opt,name=dead_copy,json=deadCopy,proto3" json:"dead_copy,omitempty"`
 	// Set if it is in no queue. Its queue offset then means nothing.
 	Hold *Hold `protobuf:"bytes,30,opt,name=hold,proto3" json:"hold,omitempty"`
 	// As in Match.
@@ -1537,6 +1556,13 @@ func (x *Letter) GetRedriven() bool {
 	return false
 }
 
+func (x *Letter) GetDeadCopy() bool {
+	if x != nil {
+		return x.DeadCopy
+	}
+	return false
+}
+
 func (x *Letter) GetHold() *Hold {
 	if x != nil {
 		return x.Hold
@@ -1647,8 +1673,10 @@ type Letters struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Letters []*Letter              `protobuf:"bytes,1,rep,name=letters,proto3" json:"letters,omitempty"`
 	// There are older ones too.
-	More          bool     `protobuf:"varint,2,opt,name=more,proto3" json:"more,omitempty"`
-	Missing       []string `protobuf:"bytes,3,rep,name=missing,proto3" json:"missing,omitempty"`
+	More    bool     `protobuf:"varint,2,opt,name=more,proto3" json:"more,omitempty"`
+	Missing []string `protobuf:"bytes,3,rep,name=missing,proto3" json:"missing,omitempty"`
+	// In a list of dead letters: how many wait, listed or not.
+	DeadLetters   int64 `protobuf:"varint,30,opt,name=dead_letters,json=deadLetters,proto3" json:"dead_letters,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1702,6 +1730,13 @@ func (x *Letters) GetMissing() []string {
 		return x.Missing
 	}
 	return nil
+}
+
+func (x *Letters) GetDeadLetters() int64 {
+	if x != nil {
+		return x.DeadLetters
+	}
+	return 0
 }
 
 // ShowLetter is answered with Life, or with NOT_FOUND. The id of a retry or a dead
@@ -1978,8 +2013,12 @@ type Redriven struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Letters int64                  `protobuf:"varint,1,opt,name=letters,proto3" json:"letters,omitempty"`
 	// Ask again for the rest.
-	More          bool     `protobuf:"varint,2,opt,name=more,proto3" json:"more,omitempty"`
-	Missing       []string `protobuf:"bytes,3,rep,name=missing,proto3" json:"missing,omitempty"`
+	More    bool     `protobuf:"varint,2,opt,name=more,proto3" json:"more,omitempty"`
+	Missing []string `protobuf:"bytes,3,rep,name=missing,proto3" json:"missing,omitempty"`
+	// Letters that are settled with no delivery, since their messages were redriven from another broker.
+	Copies int64 `protobuf:"varint,4,opt,name=copies,proto3" json:"copies,omitempty"`
+	// How many dead letters wait now.
+	Left          int64 `protobuf:"varint,5,opt,name=left,proto3" json:"left,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2033,6 +2072,20 @@ func (x *Redriven) GetMissing() []string {
 		return x.Missing
 	}
 	return nil
+}
+
+func (x *Redriven) GetCopies() int64 {
+	if x != nil {
+		return x.Copies
+	}
+	return 0
+}
+
+func (x *Redriven) GetLeft() int64 {
+	if x != nil {
+		return x.Left
+	}
+	return 0
 }
 
 // SendLetter stores one message. Answered with the Letter.
@@ -3039,7 +3092,9 @@ type GroupList_Row struct {
 	OutRate float64 `protobuf:"fixed64,6,opt,name=out_rate,json=outRate,proto3" json:"out_rate,omitempty"`
 	// Retries that are due and not passed. They count in lag too.
 	Retries int64 `protobuf:"varint,7,opt,name=retries,proto3" json:"retries,omitempty"`
-	// Those not redriven. It may be too high if letters far down the queue were redriven by id.
+	// Retries that are not due yet. They count in no lag.
+	RetriesWaiting int64 `protobuf:"varint,30,opt,name=retries_waiting,json=retriesWaiting,proto3" json:"retries_waiting,omitempty"`
+	// Those that wait for a redrive.
 	DeadLetters int64 `protobuf:"varint,8,opt,name=dead_letters,json=deadLetters,proto3" json:"dead_letters,omitempty"`
 	// Some members keep their own offsets, and so count in no lag.
 	Broadcast bool `protobuf:"varint,9,opt,name=broadcast,proto3" json:"broadcast,omitempty"`
@@ -3126,6 +3181,13 @@ func (x *GroupList_Row) GetOutRate() float64 {
 func (x *GroupList_Row) GetRetries() int64 {
 	if x != nil {
 		return x.Retries
+	}
+	return 0
+}
+
+func (x *GroupList_Row) GetRetriesWaiting() int64 {
+	if x != nil {
+		return x.RetriesWaiting
 	}
 	return 0
 }
@@ -3417,6 +3479,68 @@ func (x *GroupReset_Part) GetPopped() map[int32]*GroupReset_Effect {
 	return nil
 }
 
+// Retries counts the group's retries, of all its topics.
+type GroupReset_Retries struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Due     int64                  `protobuf:"varint,1,opt,name=due,proto3" json:"due,omitempty"`
+	Waiting int64                  `protobuf:"varint,2,opt,name=waiting,proto3" json:"waiting,omitempty"`
+	// The reset skips them, and parts has the retry topic if any are due. Otherwise they still come.
+	Skipped       bool `protobuf:"varint,3,opt,name=skipped,proto3" json:"skipped,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GroupReset_Retries) Reset() {
+	*x = GroupReset_Retries{}
+	mi := &file_troupe_v1_clusteradmin_proto_msgTypes[44]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GroupReset_Retries) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GroupReset_Retries) ProtoMessage() {}
+
+func (x *GroupReset_Retries) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_clusteradmin_proto_msgTypes[44]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GroupReset_Retries.ProtoReflect.Descriptor instead.
+func (*GroupReset_Retries) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_clusteradmin_proto_rawDescGZIP(), []int{15, 2}
+}
+
+func (x *GroupReset_Retries) GetDue() int64 {
+	if x != nil {
+		return x.Due
+	}
+	return 0
+}
+
+func (x *GroupReset_Retries) GetWaiting() int64 {
+	if x != nil {
+		return x.Waiting
+	}
+	return 0
+}
+
+func (x *GroupReset_Retries) GetSkipped() bool {
+	if x != nil {
+		return x.Skipped
+	}
+	return false
+}
+
 type Life_Reader struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Group string                 `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
@@ -3438,7 +3562,7 @@ type Life_Reader struct {
 
 func (x *Life_Reader) Reset() {
 	*x = Life_Reader{}
-	mi := &file_troupe_v1_clusteradmin_proto_msgTypes[46]
+	mi := &file_troupe_v1_clusteradmin_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3450,7 +3574,7 @@ func (x *Life_Reader) String() string {
 func (*Life_Reader) ProtoMessage() {}
 
 func (x *Life_Reader) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_clusteradmin_proto_msgTypes[46]
+	mi := &file_troupe_v1_clusteradmin_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3532,7 +3656,7 @@ type TimerList_Broker struct {
 
 func (x *TimerList_Broker) Reset() {
 	*x = TimerList_Broker{}
-	mi := &file_troupe_v1_clusteradmin_proto_msgTypes[47]
+	mi := &file_troupe_v1_clusteradmin_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3544,7 +3668,7 @@ func (x *TimerList_Broker) String() string {
 func (*TimerList_Broker) ProtoMessage() {}
 
 func (x *TimerList_Broker) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_clusteradmin_proto_msgTypes[47]
+	mi := &file_troupe_v1_clusteradmin_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3584,7 +3708,7 @@ type UndecidedList_Broker struct {
 
 func (x *UndecidedList_Broker) Reset() {
 	*x = UndecidedList_Broker{}
-	mi := &file_troupe_v1_clusteradmin_proto_msgTypes[48]
+	mi := &file_troupe_v1_clusteradmin_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3596,7 +3720,7 @@ func (x *UndecidedList_Broker) String() string {
 func (*UndecidedList_Broker) ProtoMessage() {}
 
 func (x *UndecidedList_Broker) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_clusteradmin_proto_msgTypes[48]
+	mi := &file_troupe_v1_clusteradmin_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3641,7 +3765,7 @@ type Diagnosis_Finding struct {
 
 func (x *Diagnosis_Finding) Reset() {
 	*x = Diagnosis_Finding{}
-	mi := &file_troupe_v1_clusteradmin_proto_msgTypes[49]
+	mi := &file_troupe_v1_clusteradmin_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3653,7 +3777,7 @@ func (x *Diagnosis_Finding) String() string {
 func (*Diagnosis_Finding) ProtoMessage() {}
 
 func (x *Diagnosis_Finding) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_clusteradmin_proto_msgTypes[49]
+	mi := &file_troupe_v1_clusteradmin_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3823,11 +3947,11 @@ const file_troupe_v1_clusteradmin_proto_rawDesc = "" +
 	"\x04page\x18\x01 \x01(\v2\x0f.troupe.v1.PageR\x04page\x12\x1d\n" +
 	"\n" +
 	"names_only\x18\x02 \x01(\bR\tnamesOnly:\v\x8a\xb5\x18\a\n" +
-	"\x01\x02 \x05(\x01\"\xa5\x03\n" +
+	"\x01\x02 \x05(\x01\"\xce\x03\n" +
 	"\tGroupList\x120\n" +
 	"\x06groups\x18\x01 \x03(\v2\x18.troupe.v1.GroupList.RowR\x06groups\x12\x14\n" +
 	"\x05total\x18\x02 \x01(\x05R\x05total\x12\x18\n" +
-	"\amissing\x18\x03 \x03(\tR\amissing\x1a\xb5\x02\n" +
+	"\amissing\x18\x03 \x03(\tR\amissing\x1a\xde\x02\n" +
 	"\x03Row\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\amembers\x18\x02 \x01(\x05R\amembers\x12\x16\n" +
@@ -3835,7 +3959,8 @@ const file_troupe_v1_clusteradmin_proto_rawDesc = "" +
 	"\x03lag\x18\x04 \x01(\x03R\x03lag\x12\x15\n" +
 	"\x06lag_ms\x18\x05 \x01(\x03R\x05lagMs\x12\x19\n" +
 	"\bout_rate\x18\x06 \x01(\x01R\aoutRate\x12\x18\n" +
-	"\aretries\x18\a \x01(\x03R\aretries\x12!\n" +
+	"\aretries\x18\a \x01(\x03R\aretries\x12'\n" +
+	"\x0fretries_waiting\x18\x1e \x01(\x03R\x0eretriesWaiting\x12!\n" +
 	"\fdead_letters\x18\b \x01(\x03R\vdeadLetters\x12\x1c\n" +
 	"\tbroadcast\x18\t \x01(\bR\tbroadcast\x12\x12\n" +
 	"\x04pops\x18\n" +
@@ -3863,16 +3988,18 @@ const file_troupe_v1_clusteradmin_proto_rawDesc = "" +
 	"\x06lag_ms\x18\x04 \x01(\x03R\x05lagMs\x12\x14\n" +
 	"\x05owner\x18\x05 \x01(\tR\x05owner\x12\x1f\n" +
 	"\vretained_ms\x18\x06 \x01(\x03R\n" +
-	"retainedMs\"w\n" +
+	"retainedMs\"\x9a\x01\n" +
 	"\n" +
 	"ResetGroup\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x14\n" +
 	"\x05topic\x18\x02 \x01(\tR\x05topic\x12\x17\n" +
 	"\atime_ms\x18\x03 \x01(\x03R\x06timeMs\x12\x17\n" +
-	"\adry_run\x18\x04 \x01(\bR\x06dryRun:\v\x8a\xb5\x18\a\n" +
-	"\x01\x02 \x05(\x01\"\xf8\x02\n" +
+	"\adry_run\x18\x04 \x01(\bR\x06dryRun\x12!\n" +
+	"\fkeep_retries\x18\x1e \x01(\bR\vkeepRetries:\v\x8a\xb5\x18\a\n" +
+	"\x01\x02 \x05(\x01\"\x82\x04\n" +
 	"\n" +
-	"GroupReset\x120\n" +
+	"GroupReset\x127\n" +
+	"\aretries\x18\x1e \x01(\v2\x1d.troupe.v1.GroupReset.RetriesR\aretries\x120\n" +
 	"\x05parts\x18\x01 \x03(\v2\x1a.troupe.v1.GroupReset.PartR\x05parts\x12\x18\n" +
 	"\amissing\x18\x02 \x03(\tR\amissing\x1a>\n" +
 	"\x06Effect\x12\x18\n" +
@@ -3884,10 +4011,14 @@ const file_troupe_v1_clusteradmin_proto_rawDesc = "" +
 	"\x06popped\x18\x03 \x03(\v2&.troupe.v1.GroupReset.Part.PoppedEntryR\x06popped\x1aW\n" +
 	"\vPoppedEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\x05R\x03key\x122\n" +
-	"\x05value\x18\x02 \x01(\v2\x1c.troupe.v1.GroupReset.EffectR\x05value:\x028\x01\",\n" +
+	"\x05value\x18\x02 \x01(\v2\x1c.troupe.v1.GroupReset.EffectR\x05value:\x028\x01\x1aO\n" +
+	"\aRetries\x12\x10\n" +
+	"\x03due\x18\x01 \x01(\x03R\x03due\x12\x18\n" +
+	"\awaiting\x18\x02 \x01(\x03R\awaiting\x12\x18\n" +
+	"\askipped\x18\x03 \x01(\bR\askipped\",\n" +
 	"\tDropGroup\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name:\v\x8a\xb5\x18\a\n" +
-	"\x01\x02 \x05(\x01\"\xd3\x05\n" +
+	"\x01\x02 \x05(\x01\"\xf0\x05\n" +
 	"\x06Letter\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x1f\n" +
 	"\vbroker_name\x18\x02 \x01(\tR\n" +
@@ -3912,7 +4043,8 @@ const file_troupe_v1_clusteradmin_proto_rawDesc = "" +
 	"\x13body_bytes_at_least\x18\x13 \x01(\bR\x10bodyBytesAtLeast\x12!\n" +
 	"\forigin_topic\x18\x10 \x01(\tR\voriginTopic\x12\x18\n" +
 	"\afailure\x18\x11 \x01(\tR\afailure\x12\x1a\n" +
-	"\bredriven\x18\x12 \x01(\bR\bredriven\x12#\n" +
+	"\bredriven\x18\x12 \x01(\bR\bredriven\x12\x1b\n" +
+	"\tdead_copy\x18( \x01(\bR\bdeadCopy\x12#\n" +
 	"\x04hold\x18\x1e \x01(\v2\x0f.troupe.v1.HoldR\x04hold\x12%\n" +
 	"\x0epast_retention\x18\x1f \x01(\bR\rpastRetention\x1a=\n" +
 	"\x0fPropertiesEntry\x12\x10\n" +
@@ -3926,11 +4058,12 @@ const file_troupe_v1_clusteradmin_proto_rawDesc = "" +
 	"\x05to_ms\x18\x05 \x01(\x03R\x04toMs\x12\x1f\n" +
 	"\vmax_letters\x18\x06 \x01(\x05R\n" +
 	"maxLetters:\v\x8a\xb5\x18\a\n" +
-	"\x01\x02 \x05(\x01\"d\n" +
+	"\x01\x02 \x05(\x01\"\x87\x01\n" +
 	"\aLetters\x12+\n" +
 	"\aletters\x18\x01 \x03(\v2\x11.troupe.v1.LetterR\aletters\x12\x12\n" +
 	"\x04more\x18\x02 \x01(\bR\x04more\x12\x18\n" +
-	"\amissing\x18\x03 \x03(\tR\amissing\"?\n" +
+	"\amissing\x18\x03 \x03(\tR\amissing\x12!\n" +
+	"\fdead_letters\x18\x1e \x01(\x03R\vdeadLetters\"?\n" +
 	"\n" +
 	"ShowLetter\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x0e\n" +
@@ -3979,11 +4112,13 @@ const file_troupe_v1_clusteradmin_proto_rawDesc = "" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x10\n" +
 	"\x03ids\x18\x02 \x03(\tR\x03ids\x12\x13\n" +
 	"\x05to_ms\x18\x03 \x01(\x03R\x04toMs:\v\x8a\xb5\x18\a\n" +
-	"\x01\x02 \x05(\x01\"R\n" +
+	"\x01\x02 \x05(\x01\"~\n" +
 	"\bRedriven\x12\x18\n" +
 	"\aletters\x18\x01 \x01(\x03R\aletters\x12\x12\n" +
 	"\x04more\x18\x02 \x01(\bR\x04more\x12\x18\n" +
-	"\amissing\x18\x03 \x03(\tR\amissing\"i\n" +
+	"\amissing\x18\x03 \x03(\tR\amissing\x12\x16\n" +
+	"\x06copies\x18\x04 \x01(\x03R\x06copies\x12\x12\n" +
+	"\x04left\x18\x05 \x01(\x03R\x04left\"i\n" +
 	"\n" +
 	"SendLetter\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x10\n" +
@@ -4083,7 +4218,7 @@ func file_troupe_v1_clusteradmin_proto_rawDescGZIP() []byte {
 }
 
 var file_troupe_v1_clusteradmin_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_troupe_v1_clusteradmin_proto_msgTypes = make([]protoimpl.MessageInfo, 50)
+var file_troupe_v1_clusteradmin_proto_msgTypes = make([]protoimpl.MessageInfo, 51)
 var file_troupe_v1_clusteradmin_proto_goTypes = []any{
 	(TopicDetail_Restriction)(0), // 0: troupe.v1.TopicDetail.Restriction
 	(Life_Reader_State)(0),       // 1: troupe.v1.Life.Reader.State
@@ -4132,26 +4267,27 @@ var file_troupe_v1_clusteradmin_proto_goTypes = []any{
 	(*GroupDetail_Queue)(nil),    // 44: troupe.v1.GroupDetail.Queue
 	(*GroupReset_Effect)(nil),    // 45: troupe.v1.GroupReset.Effect
 	(*GroupReset_Part)(nil),      // 46: troupe.v1.GroupReset.Part
-	nil,                          // 47: troupe.v1.GroupReset.Part.PoppedEntry
-	nil,                          // 48: troupe.v1.Letter.PropertiesEntry
-	(*Life_Reader)(nil),          // 49: troupe.v1.Life.Reader
-	(*TimerList_Broker)(nil),     // 50: troupe.v1.TimerList.Broker
-	(*UndecidedList_Broker)(nil), // 51: troupe.v1.UndecidedList.Broker
-	(*Diagnosis_Finding)(nil),    // 52: troupe.v1.Diagnosis.Finding
-	(*Group)(nil),                // 53: troupe.v1.Group
-	(*Hold)(nil),                 // 54: troupe.v1.Hold
-	(*Runtime)(nil),              // 55: troupe.v1.Runtime
-	(*Replicas)(nil),             // 56: troupe.v1.Replicas
-	(*Replica)(nil),              // 57: troupe.v1.Replica
-	(*Topic)(nil),                // 58: troupe.v1.Topic
-	(*TopicState)(nil),           // 59: troupe.v1.TopicState
-	(*Client)(nil),               // 60: troupe.v1.Client
-	(*Consumer)(nil),             // 61: troupe.v1.Consumer
-	(*Progress_Queue)(nil),       // 62: troupe.v1.Progress.Queue
-	(*Moved)(nil),                // 63: troupe.v1.Moved
-	(*Pops_Claim)(nil),           // 64: troupe.v1.Pops.Claim
-	(*Timers)(nil),               // 65: troupe.v1.Timers
-	(*Transactions)(nil),         // 66: troupe.v1.Transactions
+	(*GroupReset_Retries)(nil),   // 47: troupe.v1.GroupReset.Retries
+	nil,                          // 48: troupe.v1.GroupReset.Part.PoppedEntry
+	nil,                          // 49: troupe.v1.Letter.PropertiesEntry
+	(*Life_Reader)(nil),          // 50: troupe.v1.Life.Reader
+	(*TimerList_Broker)(nil),     // 51: troupe.v1.TimerList.Broker
+	(*UndecidedList_Broker)(nil), // 52: troupe.v1.UndecidedList.Broker
+	(*Diagnosis_Finding)(nil),    // 53: troupe.v1.Diagnosis.Finding
+	(*Group)(nil),                // 54: troupe.v1.Group
+	(*Hold)(nil),                 // 55: troupe.v1.Hold
+	(*Runtime)(nil),              // 56: troupe.v1.Runtime
+	(*Replicas)(nil),             // 57: troupe.v1.Replicas
+	(*Replica)(nil),              // 58: troupe.v1.Replica
+	(*Topic)(nil),                // 59: troupe.v1.Topic
+	(*TopicState)(nil),           // 60: troupe.v1.TopicState
+	(*Client)(nil),               // 61: troupe.v1.Client
+	(*Consumer)(nil),             // 62: troupe.v1.Consumer
+	(*Progress_Queue)(nil),       // 63: troupe.v1.Progress.Queue
+	(*Moved)(nil),                // 64: troupe.v1.Moved
+	(*Pops_Claim)(nil),           // 65: troupe.v1.Pops.Claim
+	(*Timers)(nil),               // 66: troupe.v1.Timers
+	(*Transactions)(nil),         // 67: troupe.v1.Transactions
 }
 var file_troupe_v1_clusteradmin_proto_depIdxs = []int32{
 	37, // 0: troupe.v1.Overview.brokers:type_name -> troupe.v1.Overview.Broker
@@ -4165,44 +4301,45 @@ var file_troupe_v1_clusteradmin_proto_depIdxs = []int32{
 	3,  // 8: troupe.v1.ListGroups.page:type_name -> troupe.v1.Page
 	42, // 9: troupe.v1.GroupList.groups:type_name -> troupe.v1.GroupList.Row
 	42, // 10: troupe.v1.GroupDetail.summary:type_name -> troupe.v1.GroupList.Row
-	53, // 11: troupe.v1.GroupDetail.config:type_name -> troupe.v1.Group
+	54, // 11: troupe.v1.GroupDetail.config:type_name -> troupe.v1.Group
 	43, // 12: troupe.v1.GroupDetail.members:type_name -> troupe.v1.GroupDetail.Member
 	44, // 13: troupe.v1.GroupDetail.queues:type_name -> troupe.v1.GroupDetail.Queue
-	46, // 14: troupe.v1.GroupReset.parts:type_name -> troupe.v1.GroupReset.Part
-	48, // 15: troupe.v1.Letter.properties:type_name -> troupe.v1.Letter.PropertiesEntry
-	54, // 16: troupe.v1.Letter.hold:type_name -> troupe.v1.Hold
-	20, // 17: troupe.v1.Letters.letters:type_name -> troupe.v1.Letter
-	20, // 18: troupe.v1.Life.letter:type_name -> troupe.v1.Letter
-	49, // 19: troupe.v1.Life.readers:type_name -> troupe.v1.Life.Reader
-	20, // 20: troupe.v1.Life.copies:type_name -> troupe.v1.Letter
-	50, // 21: troupe.v1.TimerList.brokers:type_name -> troupe.v1.TimerList.Broker
-	51, // 22: troupe.v1.UndecidedList.brokers:type_name -> troupe.v1.UndecidedList.Broker
-	52, // 23: troupe.v1.Diagnosis.findings:type_name -> troupe.v1.Diagnosis.Finding
-	55, // 24: troupe.v1.Overview.Broker.runtime:type_name -> troupe.v1.Runtime
-	56, // 25: troupe.v1.Overview.Broker.replicas:type_name -> troupe.v1.Replicas
-	57, // 26: troupe.v1.Overview.Absent.replica:type_name -> troupe.v1.Replica
-	58, // 27: troupe.v1.TopicDetail.Share.config:type_name -> troupe.v1.Topic
-	59, // 28: troupe.v1.TopicDetail.Share.state:type_name -> troupe.v1.TopicState
-	0,  // 29: troupe.v1.TopicDetail.Share.restriction:type_name -> troupe.v1.TopicDetail.Restriction
-	60, // 30: troupe.v1.GroupDetail.Member.client:type_name -> troupe.v1.Client
-	61, // 31: troupe.v1.GroupDetail.Member.consumer:type_name -> troupe.v1.Consumer
-	62, // 32: troupe.v1.GroupDetail.Queue.progress:type_name -> troupe.v1.Progress.Queue
-	63, // 33: troupe.v1.GroupReset.Part.moved:type_name -> troupe.v1.Moved
-	47, // 34: troupe.v1.GroupReset.Part.popped:type_name -> troupe.v1.GroupReset.Part.PoppedEntry
-	45, // 35: troupe.v1.GroupReset.Part.PoppedEntry.value:type_name -> troupe.v1.GroupReset.Effect
-	1,  // 36: troupe.v1.Life.Reader.state:type_name -> troupe.v1.Life.Reader.State
-	20, // 37: troupe.v1.Life.Reader.retries:type_name -> troupe.v1.Letter
-	20, // 38: troupe.v1.Life.Reader.dead_letters:type_name -> troupe.v1.Letter
-	64, // 39: troupe.v1.Life.Reader.claim:type_name -> troupe.v1.Pops.Claim
-	20, // 40: troupe.v1.Life.Reader.held_retry:type_name -> troupe.v1.Letter
-	65, // 41: troupe.v1.TimerList.Broker.timers:type_name -> troupe.v1.Timers
-	66, // 42: troupe.v1.UndecidedList.Broker.transactions:type_name -> troupe.v1.Transactions
-	2,  // 43: troupe.v1.Diagnosis.Finding.kind:type_name -> troupe.v1.Diagnosis.Finding.Kind
-	44, // [44:44] is the sub-list for method output_type
-	44, // [44:44] is the sub-list for method input_type
-	44, // [44:44] is the sub-list for extension type_name
-	44, // [44:44] is the sub-list for extension extendee
-	0,  // [0:44] is the sub-list for field type_name
+	47, // 14: troupe.v1.GroupReset.retries:type_name -> troupe.v1.GroupReset.Retries
+	46, // 15: troupe.v1.GroupReset.parts:type_name -> troupe.v1.GroupReset.Part
+	49, // 16: troupe.v1.Letter.properties:type_name -> troupe.v1.Letter.PropertiesEntry
+	55, // 17: troupe.v1.Letter.hold:type_name -> troupe.v1.Hold
+	20, // 18: troupe.v1.Letters.letters:type_name -> troupe.v1.Letter
+	20, // 19: troupe.v1.Life.letter:type_name -> troupe.v1.Letter
+	50, // 20: troupe.v1.Life.readers:type_name -> troupe.v1.Life.Reader
+	20, // 21: troupe.v1.Life.copies:type_name -> troupe.v1.Letter
+	51, // 22: troupe.v1.TimerList.brokers:type_name -> troupe.v1.TimerList.Broker
+	52, // 23: troupe.v1.UndecidedList.brokers:type_name -> troupe.v1.UndecidedList.Broker
+	53, // 24: troupe.v1.Diagnosis.findings:type_name -> troupe.v1.Diagnosis.Finding
+	56, // 25: troupe.v1.Overview.Broker.runtime:type_name -> troupe.v1.Runtime
+	57, // 26: troupe.v1.Overview.Broker.replicas:type_name -> troupe.v1.Replicas
+	58, // 27: troupe.v1.Overview.Absent.replica:type_name -> troupe.v1.Replica
+	59, // 28: troupe.v1.TopicDetail.Share.config:type_name -> troupe.v1.Topic
+	60, // 29: troupe.v1.TopicDetail.Share.state:type_name -> troupe.v1.TopicState
+	0,  // 30: troupe.v1.TopicDetail.Share.restriction:type_name -> troupe.v1.TopicDetail.Restriction
+	61, // 31: troupe.v1.GroupDetail.Member.client:type_name -> troupe.v1.Client
+	62, // 32: troupe.v1.GroupDetail.Member.consumer:type_name -> troupe.v1.Consumer
+	63, // 33: troupe.v1.GroupDetail.Queue.progress:type_name -> troupe.v1.Progress.Queue
+	64, // 34: troupe.v1.GroupReset.Part.moved:type_name -> troupe.v1.Moved
+	48, // 35: troupe.v1.GroupReset.Part.popped:type_name -> troupe.v1.GroupReset.Part.PoppedEntry
+	45, // 36: troupe.v1.GroupReset.Part.PoppedEntry.value:type_name -> troupe.v1.GroupReset.Effect
+	1,  // 37: troupe.v1.Life.Reader.state:type_name -> troupe.v1.Life.Reader.State
+	20, // 38: troupe.v1.Life.Reader.retries:type_name -> troupe.v1.Letter
+	20, // 39: troupe.v1.Life.Reader.dead_letters:type_name -> troupe.v1.Letter
+	65, // 40: troupe.v1.Life.Reader.claim:type_name -> troupe.v1.Pops.Claim
+	20, // 41: troupe.v1.Life.Reader.held_retry:type_name -> troupe.v1.Letter
+	66, // 42: troupe.v1.TimerList.Broker.timers:type_name -> troupe.v1.Timers
+	67, // 43: troupe.v1.UndecidedList.Broker.transactions:type_name -> troupe.v1.Transactions
+	2,  // 44: troupe.v1.Diagnosis.Finding.kind:type_name -> troupe.v1.Diagnosis.Finding.Kind
+	45, // [45:45] is the sub-list for method output_type
+	45, // [45:45] is the sub-list for method input_type
+	45, // [45:45] is the sub-list for extension type_name
+	45, // [45:45] is the sub-list for extension extendee
+	0,  // [0:45] is the sub-list for field type_name
 }
 
 func init() { file_troupe_v1_clusteradmin_proto_init() }
@@ -4228,7 +4365,7 @@ func file_troupe_v1_clusteradmin_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_troupe_v1_clusteradmin_proto_rawDesc), len(file_troupe_v1_clusteradmin_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   50,
+			NumMessages:   51,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

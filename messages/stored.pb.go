@@ -56,12 +56,16 @@ type Change struct {
 	Retention     *RetentionState `protobuf:"bytes,23,opt,name=retention,proto3" json:"retention,omitempty"`
 	Cancellations *Cancellations  `protobuf:"bytes,24,opt,name=cancellations,proto3" json:"cancellations,omitempty"`
 	// Replaces all of the live settings.
-	LiveSettings  *LiveSettings      `protobuf:"bytes,22,opt,name=live_settings,json=liveSettings,proto3" json:"live_settings,omitempty"`
-	Subscribers   *SubscriberChanges `protobuf:"bytes,21,opt,name=subscribers,proto3" json:"subscribers,omitempty"`
-	Filters       []*GroupFilters    `protobuf:"bytes,20,rep,name=filters,proto3" json:"filters,omitempty"`
-	Pops          []*PopChange       `protobuf:"bytes,25,rep,name=pops,proto3" json:"pops,omitempty"`
-	Policies      *GroupPolicies     `protobuf:"bytes,26,opt,name=policies,proto3" json:"policies,omitempty"`
-	Users         *UserChanges       `protobuf:"bytes,27,opt,name=users,proto3" json:"users,omitempty"`
+	LiveSettings *LiveSettings      `protobuf:"bytes,22,opt,name=live_settings,json=liveSettings,proto3" json:"live_settings,omitempty"`
+	Subscribers  *SubscriberChanges `protobuf:"bytes,21,opt,name=subscribers,proto3" json:"subscribers,omitempty"`
+	Filters      []*GroupFilters    `protobuf:"bytes,20,rep,name=filters,proto3" json:"filters,omitempty"`
+	Pops         []*PopChange       `protobuf:"bytes,25,rep,name=pops,proto3" json:"pops,omitempty"`
+	Policies     *GroupPolicies     `protobuf:"bytes,26,opt,name=policies,proto3" json:"policies,omitempty"`
+	Users        *UserChanges       `protobuf:"bytes,27,opt,name=users,proto3" json:"users,omitempty"`
+	// Each replaces what is known of its topic.
+	RetryTimers []*RetryTimers `protobuf:"bytes,30,rep,name=retry_timers,json=retryTimers,proto3" json:"retry_timers,omitempty"`
+	// Dead letters that need no redrive, since another broker has redriven their messages.
+	DeadCopies    []*DeadLetterPlace `protobuf:"bytes,31,rep,name=dead_copies,json=deadCopies,proto3" json:"dead_copies,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -281,6 +285,20 @@ func (x *Change) GetPolicies() *GroupPolicies {
 func (x *Change) GetUsers() *UserChanges {
 	if x != nil {
 		return x.Users
+	}
+	return nil
+}
+
+func (x *Change) GetRetryTimers() []*RetryTimers {
+	if x != nil {
+		return x.RetryTimers
+	}
+	return nil
+}
+
+func (x *Change) GetDeadCopies() []*DeadLetterPlace {
+	if x != nil {
+		return x.DeadCopies
 	}
 	return nil
 }
@@ -898,11 +916,13 @@ type Checkpoint struct {
 	MessageLogOffset int64     `protobuf:"varint,7,opt,name=message_log_offset,json=messageLogOffset,proto3" json:"message_log_offset,omitempty"`
 	State            []*Change `protobuf:"bytes,8,rep,name=state,proto3" json:"state,omitempty"`
 	// The first offset of each queue that does not start at 0.
-	QueueStarts   []*QueueOffset `protobuf:"bytes,9,rep,name=queue_starts,json=queueStarts,proto3" json:"queue_starts,omitempty"`
-	Timers        *TimerIndex    `protobuf:"bytes,10,opt,name=timers,proto3" json:"timers,omitempty"`
-	Terms         []*TermStart   `protobuf:"bytes,11,rep,name=terms,proto3" json:"terms,omitempty"`
-	QueueHoles    []*QueueHole   `protobuf:"bytes,12,rep,name=queue_holes,json=queueHoles,proto3" json:"queue_holes,omitempty"`
-	QueueTails    []*QueueTail   `protobuf:"bytes,13,rep,name=queue_tails,json=queueTails,proto3" json:"queue_tails,omitempty"`
+	QueueStarts []*QueueOffset `protobuf:"bytes,9,rep,name=queue_starts,json=queueStarts,proto3" json:"queue_starts,omitempty"`
+	Timers      *TimerIndex    `protobuf:"bytes,10,opt,name=timers,proto3" json:"timers,omitempty"`
+	Terms       []*TermStart   `protobuf:"bytes,11,rep,name=terms,proto3" json:"terms,omitempty"`
+	QueueHoles  []*QueueHole   `protobuf:"bytes,12,rep,name=queue_holes,json=queueHoles,proto3" json:"queue_holes,omitempty"`
+	QueueTails  []*QueueTail   `protobuf:"bytes,13,rep,name=queue_tails,json=queueTails,proto3" json:"queue_tails,omitempty"`
+	// Release 1 leaves it unset, and counts no retries in state. Recovery then makes up for both.
+	DeadLetters   *DeadLetterIndex `protobuf:"bytes,20,opt,name=dead_letters,json=deadLetters,proto3" json:"dead_letters,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1024,6 +1044,13 @@ func (x *Checkpoint) GetQueueHoles() []*QueueHole {
 func (x *Checkpoint) GetQueueTails() []*QueueTail {
 	if x != nil {
 		return x.QueueTails
+	}
+	return nil
+}
+
+func (x *Checkpoint) GetDeadLetters() *DeadLetterIndex {
+	if x != nil {
+		return x.DeadLetters
 	}
 	return nil
 }
@@ -1351,8 +1378,7 @@ var File_troupe_v1_stored_proto protoreflect.FileDescriptor
 
 const file_troupe_v1_stored_proto_rawDesc = "" +
 	"\n" +
-	"\x16troupe/v1/stored.proto\x12\ttroupe.v1\x1a\x1ctroupe/v1/cancellation.proto\x1a\x16troupe/v1/claims.proto\x1a\x16troupe/v1/common.proto\x1a\x18troupe/v1/policies.proto\x1a\x19troupe/v1/retention.proto\x1a\x18troupe/v1/settings.proto\x1a\x1btroupe/v1/subscribers.proto\x1a\x17troupe/v1/filters.proto\x1a\x15troupe/v1/timer.proto\x1a\x1btroupe/v1/transaction.proto\x1a\x15troupe/v1/users.proto\"\xd7\n" +
-	"\n" +
+	"\x16troupe/v1/stored.proto\x12\ttroupe.v1\x1a\x1ctroupe/v1/cancellation.proto\x1a\x16troupe/v1/claims.proto\x1a\x16troupe/v1/common.proto\x1a\x1ctroupe/v1/failurestate.proto\x1a\x18troupe/v1/policies.proto\x1a\x19troupe/v1/retention.proto\x1a\x18troupe/v1/settings.proto\x1a\x1btroupe/v1/subscribers.proto\x1a\x17troupe/v1/filters.proto\x1a\x15troupe/v1/timer.proto\x1a\x1btroupe/v1/transaction.proto\x1a\x15troupe/v1/users.proto\"\xcf\v\n" +
 	"\x06Change\x12%\n" +
 	"\x0edeleted_topics\x18\x01 \x03(\rR\rdeletedTopics\x12(\n" +
 	"\x06topics\x18\x02 \x03(\v2\x10.troupe.v1.TopicR\x06topics\x12%\n" +
@@ -1385,7 +1411,10 @@ const file_troupe_v1_stored_proto_rawDesc = "" +
 	"\afilters\x18\x14 \x03(\v2\x17.troupe.v1.GroupFiltersR\afilters\x12(\n" +
 	"\x04pops\x18\x19 \x03(\v2\x14.troupe.v1.PopChangeR\x04pops\x124\n" +
 	"\bpolicies\x18\x1a \x01(\v2\x18.troupe.v1.GroupPoliciesR\bpolicies\x12,\n" +
-	"\x05users\x18\x1b \x01(\v2\x16.troupe.v1.UserChangesR\x05usersB\x11\n" +
+	"\x05users\x18\x1b \x01(\v2\x16.troupe.v1.UserChangesR\x05users\x129\n" +
+	"\fretry_timers\x18\x1e \x03(\v2\x16.troupe.v1.RetryTimersR\vretryTimers\x12;\n" +
+	"\vdead_copies\x18\x1f \x03(\v2\x1a.troupe.v1.DeadLetterPlaceR\n" +
+	"deadCopiesB\x11\n" +
 	"\x0f_pending_timers\"\xa0\x02\n" +
 	"\fSpentOffsets\x122\n" +
 	"\x05jumps\x18\x01 \x03(\v2\x1c.troupe.v1.SpentOffsets.JumpR\x05jumps\x129\n" +
@@ -1450,7 +1479,7 @@ const file_troupe_v1_stored_proto_rawDesc = "" +
 	"\x06offset\x18\x03 \x01(\x03R\x06offset\"V\n" +
 	"\fGroupOffsets\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x120\n" +
-	"\aoffsets\x18\x02 \x03(\v2\x16.troupe.v1.QueueOffsetR\aoffsets\"\x88\x04\n" +
+	"\aoffsets\x18\x02 \x03(\v2\x16.troupe.v1.QueueOffsetR\aoffsets\"\xc7\x04\n" +
 	"\n" +
 	"Checkpoint\x12\x15\n" +
 	"\x06log_id\x18\x01 \x01(\x04R\x05logId\x12\x1d\n" +
@@ -1469,7 +1498,8 @@ const file_troupe_v1_stored_proto_rawDesc = "" +
 	"\vqueue_holes\x18\f \x03(\v2\x14.troupe.v1.QueueHoleR\n" +
 	"queueHoles\x125\n" +
 	"\vqueue_tails\x18\r \x03(\v2\x14.troupe.v1.QueueTailR\n" +
-	"queueTails\"Q\n" +
+	"queueTails\x12=\n" +
+	"\fdead_letters\x18\x14 \x01(\v2\x1a.troupe.v1.DeadLetterIndexR\vdeadLetters\"Q\n" +
 	"\tQueueTail\x12*\n" +
 	"\x04from\x18\x01 \x01(\v2\x16.troupe.v1.QueueOffsetR\x04from\x12\x18\n" +
 	"\aentries\x18\x02 \x01(\fR\aentriesB%Z#github.com/troupemq/troupe/messagesb\x06proto3"
@@ -1517,7 +1547,10 @@ var file_troupe_v1_stored_proto_goTypes = []any{
 	(*PopChange)(nil),            // 26: troupe.v1.PopChange
 	(*GroupPolicies)(nil),        // 27: troupe.v1.GroupPolicies
 	(*UserChanges)(nil),          // 28: troupe.v1.UserChanges
-	(*Timer)(nil),                // 29: troupe.v1.Timer
+	(*RetryTimers)(nil),          // 29: troupe.v1.RetryTimers
+	(*DeadLetterPlace)(nil),      // 30: troupe.v1.DeadLetterPlace
+	(*Timer)(nil),                // 31: troupe.v1.Timer
+	(*DeadLetterIndex)(nil),      // 32: troupe.v1.DeadLetterIndex
 }
 var file_troupe_v1_stored_proto_depIdxs = []int32{
 	17, // 0: troupe.v1.Change.topics:type_name -> troupe.v1.Topic
@@ -1539,26 +1572,29 @@ var file_troupe_v1_stored_proto_depIdxs = []int32{
 	26, // 16: troupe.v1.Change.pops:type_name -> troupe.v1.PopChange
 	27, // 17: troupe.v1.Change.policies:type_name -> troupe.v1.GroupPolicies
 	28, // 18: troupe.v1.Change.users:type_name -> troupe.v1.UserChanges
-	13, // 19: troupe.v1.SpentOffsets.jumps:type_name -> troupe.v1.SpentOffsets.Jump
-	14, // 20: troupe.v1.SpentOffsets.deleted:type_name -> troupe.v1.SpentOffsets.Deleted
-	9,  // 21: troupe.v1.QueueHole.from:type_name -> troupe.v1.QueueOffset
-	4,  // 22: troupe.v1.Membership.members:type_name -> troupe.v1.Member
-	15, // 23: troupe.v1.GroupLeases.leases:type_name -> troupe.v1.GroupLeases.Lease
-	16, // 24: troupe.v1.TimerIndex.runs:type_name -> troupe.v1.TimerIndex.Run
-	29, // 25: troupe.v1.TimerIndex.fresh:type_name -> troupe.v1.Timer
-	9,  // 26: troupe.v1.GroupOffsets.offsets:type_name -> troupe.v1.QueueOffset
-	0,  // 27: troupe.v1.Checkpoint.state:type_name -> troupe.v1.Change
-	9,  // 28: troupe.v1.Checkpoint.queue_starts:type_name -> troupe.v1.QueueOffset
-	8,  // 29: troupe.v1.Checkpoint.timers:type_name -> troupe.v1.TimerIndex
-	5,  // 30: troupe.v1.Checkpoint.terms:type_name -> troupe.v1.TermStart
-	2,  // 31: troupe.v1.Checkpoint.queue_holes:type_name -> troupe.v1.QueueHole
-	12, // 32: troupe.v1.Checkpoint.queue_tails:type_name -> troupe.v1.QueueTail
-	9,  // 33: troupe.v1.QueueTail.from:type_name -> troupe.v1.QueueOffset
-	34, // [34:34] is the sub-list for method output_type
-	34, // [34:34] is the sub-list for method input_type
-	34, // [34:34] is the sub-list for extension type_name
-	34, // [34:34] is the sub-list for extension extendee
-	0,  // [0:34] is the sub-list for field type_name
+	29, // 19: troupe.v1.Change.retry_timers:type_name -> troupe.v1.RetryTimers
+	30, // 20: troupe.v1.Change.dead_copies:type_name -> troupe.v1.DeadLetterPlace
+	13, // 21: troupe.v1.SpentOffsets.jumps:type_name -> troupe.v1.SpentOffsets.Jump
+	14, // 22: troupe.v1.SpentOffsets.deleted:type_name -> troupe.v1.SpentOffsets.Deleted
+	9,  // 23: troupe.v1.QueueHole.from:type_name -> troupe.v1.QueueOffset
+	4,  // 24: troupe.v1.Membership.members:type_name -> troupe.v1.Member
+	15, // 25: troupe.v1.GroupLeases.leases:type_name -> troupe.v1.GroupLeases.Lease
+	16, // 26: troupe.v1.TimerIndex.runs:type_name -> troupe.v1.TimerIndex.Run
+	31, // 27: troupe.v1.TimerIndex.fresh:type_name -> troupe.v1.Timer
+	9,  // 28: troupe.v1.GroupOffsets.offsets:type_name -> troupe.v1.QueueOffset
+	0,  // 29: troupe.v1.Checkpoint.state:type_name -> troupe.v1.Change
+	9,  // 30: troupe.v1.Checkpoint.queue_starts:type_name -> troupe.v1.QueueOffset
+	8,  // 31: troupe.v1.Checkpoint.timers:type_name -> troupe.v1.TimerIndex
+	5,  // 32: troupe.v1.Checkpoint.terms:type_name -> troupe.v1.TermStart
+	2,  // 33: troupe.v1.Checkpoint.queue_holes:type_name -> troupe.v1.QueueHole
+	12, // 34: troupe.v1.Checkpoint.queue_tails:type_name -> troupe.v1.QueueTail
+	32, // 35: troupe.v1.Checkpoint.dead_letters:type_name -> troupe.v1.DeadLetterIndex
+	9,  // 36: troupe.v1.QueueTail.from:type_name -> troupe.v1.QueueOffset
+	37, // [37:37] is the sub-list for method output_type
+	37, // [37:37] is the sub-list for method input_type
+	37, // [37:37] is the sub-list for extension type_name
+	37, // [37:37] is the sub-list for extension extendee
+	0,  // [0:37] is the sub-list for field type_name
 }
 
 func init() { file_troupe_v1_stored_proto_init() }
@@ -1569,6 +1605,7 @@ func file_troupe_v1_stored_proto_init() {
 	file_troupe_v1_cancellation_proto_init()
 	file_troupe_v1_claims_proto_init()
 	file_troupe_v1_common_proto_init()
+	file_troupe_v1_failurestate_proto_init()
 	file_troupe_v1_policies_proto_init()
 	file_troupe_v1_retention_proto_init()
 	file_troupe_v1_settings_proto_init()

@@ -26,12 +26,14 @@ const (
 
 // TimersApplied tells the timers actor what the log has said of timers up to a log offset.
 type TimersApplied struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Opening       uint64                 `protobuf:"varint,1,opt,name=opening,proto3" json:"opening,omitempty"`
-	LogOffset     int64                  `protobuf:"varint,2,opt,name=log_offset,json=logOffset,proto3" json:"log_offset,omitempty"`
-	Added         []*messages.Timer      `protobuf:"bytes,3,rep,name=added,proto3" json:"added,omitempty"`
-	Marks         []*messages.TimerMark  `protobuf:"bytes,4,rep,name=marks,proto3" json:"marks,omitempty"`
-	Pending       int64                  `protobuf:"varint,5,opt,name=pending,proto3" json:"pending,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Opening   uint64                 `protobuf:"varint,1,opt,name=opening,proto3" json:"opening,omitempty"`
+	LogOffset int64                  `protobuf:"varint,2,opt,name=log_offset,json=logOffset,proto3" json:"log_offset,omitempty"`
+	Added     []*messages.Timer      `protobuf:"bytes,3,rep,name=added,proto3" json:"added,omitempty"`
+	Marks     []*messages.TimerMark  `protobuf:"bytes,4,rep,name=marks,proto3" json:"marks,omitempty"`
+	Pending   int64                  `protobuf:"varint,5,opt,name=pending,proto3" json:"pending,omitempty"`
+	// The retry topics that have timers which a reset has skipped.
+	Skips         []*messages.RetryTimers `protobuf:"bytes,10,rep,name=skips,proto3" json:"skips,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -99,6 +101,13 @@ func (x *TimersApplied) GetPending() int64 {
 		return x.Pending
 	}
 	return 0
+}
+
+func (x *TimersApplied) GetSkips() []*messages.RetryTimers {
+	if x != nil {
+		return x.Skips
+	}
+	return nil
 }
 
 // GetTimerIndex is answered with the TimerIndex for a checkpoint.
@@ -537,14 +546,16 @@ var File_troupe_local_pending_proto protoreflect.FileDescriptor
 
 const file_troupe_local_pending_proto_rawDesc = "" +
 	"\n" +
-	"\x1atroupe/local/pending.proto\x12\ftroupe.local\x1a\x17troupe/v1/consume.proto\x1a\x16troupe/v1/stored.proto\x1a\x15troupe/v1/timer.proto\x1a\x1btroupe/v1/transaction.proto\"\xb6\x01\n" +
+	"\x1atroupe/local/pending.proto\x12\ftroupe.local\x1a\x17troupe/v1/consume.proto\x1a\x1ctroupe/v1/failurestate.proto\x1a\x16troupe/v1/stored.proto\x1a\x15troupe/v1/timer.proto\x1a\x1btroupe/v1/transaction.proto\"\xe4\x01\n" +
 	"\rTimersApplied\x12\x18\n" +
 	"\aopening\x18\x01 \x01(\x04R\aopening\x12\x1d\n" +
 	"\n" +
 	"log_offset\x18\x02 \x01(\x03R\tlogOffset\x12&\n" +
 	"\x05added\x18\x03 \x03(\v2\x10.troupe.v1.TimerR\x05added\x12*\n" +
 	"\x05marks\x18\x04 \x03(\v2\x14.troupe.v1.TimerMarkR\x05marks\x12\x18\n" +
-	"\apending\x18\x05 \x01(\x03R\apending\"\x0f\n" +
+	"\apending\x18\x05 \x01(\x03R\apending\x12,\n" +
+	"\x05skips\x18\n" +
+	" \x03(\v2\x16.troupe.v1.RetryTimersR\x05skips\"\x0f\n" +
 	"\rGetTimerIndex\"\x96\x01\n" +
 	"\x0ePendingMessage\x12\x1e\n" +
 	"\n" +
@@ -601,22 +612,24 @@ var file_troupe_local_pending_proto_goTypes = []any{
 	(*Retry)(nil),                   // 8: troupe.local.Retry
 	(*messages.Timer)(nil),          // 9: troupe.v1.Timer
 	(*messages.TimerMark)(nil),      // 10: troupe.v1.TimerMark
-	(*messages.EndTransaction)(nil), // 11: troupe.v1.EndTransaction
-	(*messages.SendBack)(nil),       // 12: troupe.v1.SendBack
+	(*messages.RetryTimers)(nil),    // 11: troupe.v1.RetryTimers
+	(*messages.EndTransaction)(nil), // 12: troupe.v1.EndTransaction
+	(*messages.SendBack)(nil),       // 13: troupe.v1.SendBack
 }
 var file_troupe_local_pending_proto_depIdxs = []int32{
 	9,  // 0: troupe.local.TimersApplied.added:type_name -> troupe.v1.Timer
 	10, // 1: troupe.local.TimersApplied.marks:type_name -> troupe.v1.TimerMark
-	2,  // 2: troupe.local.DeliverTimers.timers:type_name -> troupe.local.PendingMessage
-	2,  // 3: troupe.local.Carry.pending:type_name -> troupe.local.PendingMessage
-	11, // 4: troupe.local.DecideTransaction.decision:type_name -> troupe.v1.EndTransaction
-	2,  // 5: troupe.local.DecideTransaction.half:type_name -> troupe.local.PendingMessage
-	12, // 6: troupe.local.Retry.request:type_name -> troupe.v1.SendBack
-	7,  // [7:7] is the sub-list for method output_type
-	7,  // [7:7] is the sub-list for method input_type
-	7,  // [7:7] is the sub-list for extension type_name
-	7,  // [7:7] is the sub-list for extension extendee
-	0,  // [0:7] is the sub-list for field type_name
+	11, // 2: troupe.local.TimersApplied.skips:type_name -> troupe.v1.RetryTimers
+	2,  // 3: troupe.local.DeliverTimers.timers:type_name -> troupe.local.PendingMessage
+	2,  // 4: troupe.local.Carry.pending:type_name -> troupe.local.PendingMessage
+	12, // 5: troupe.local.DecideTransaction.decision:type_name -> troupe.v1.EndTransaction
+	2,  // 6: troupe.local.DecideTransaction.half:type_name -> troupe.local.PendingMessage
+	13, // 7: troupe.local.Retry.request:type_name -> troupe.v1.SendBack
+	8,  // [8:8] is the sub-list for method output_type
+	8,  // [8:8] is the sub-list for method input_type
+	8,  // [8:8] is the sub-list for extension type_name
+	8,  // [8:8] is the sub-list for extension extendee
+	0,  // [0:8] is the sub-list for field type_name
 }
 
 func init() { file_troupe_local_pending_proto_init() }
