@@ -200,6 +200,13 @@ const (
 	Diagnosis_Finding_GROUP_ADDRESS_DIFFERS     Diagnosis_Finding_Kind = 60
 	Diagnosis_Finding_WRITE_PERMISSION_WIPED    Diagnosis_Finding_Kind = 61
 	Diagnosis_Finding_DRAINING                  Diagnosis_Finding_Kind = 62
+	Diagnosis_Finding_QUEUES_NOT_READABLE       Diagnosis_Finding_Kind = 80
+	Diagnosis_Finding_COMMIT_AFTER_ROLLBACK     Diagnosis_Finding_Kind = 81
+	Diagnosis_Finding_ROLLBACK_AFTER_COMMIT     Diagnosis_Finding_Kind = 82
+	Diagnosis_Finding_UNSUPPORTED_REQUEST       Diagnosis_Finding_Kind = 83
+	Diagnosis_Finding_TRACE_TOPIC_OFF           Diagnosis_Finding_Kind = 84
+	Diagnosis_Finding_MEMORY_FULL               Diagnosis_Finding_Kind = 85
+	Diagnosis_Finding_CONNECTIONS_REFUSED       Diagnosis_Finding_Kind = 86
 )
 
 // Enum value maps for Diagnosis_Finding_Kind.
@@ -234,6 +241,13 @@ var (
 		60: "GROUP_ADDRESS_DIFFERS",
 		61: "WRITE_PERMISSION_WIPED",
 		62: "DRAINING",
+		80: "QUEUES_NOT_READABLE",
+		81: "COMMIT_AFTER_ROLLBACK",
+		82: "ROLLBACK_AFTER_COMMIT",
+		83: "UNSUPPORTED_REQUEST",
+		84: "TRACE_TOPIC_OFF",
+		85: "MEMORY_FULL",
+		86: "CONNECTIONS_REFUSED",
 	}
 	Diagnosis_Finding_Kind_value = map[string]int32{
 		"NO_BROKERS":                0,
@@ -265,6 +279,13 @@ var (
 		"GROUP_ADDRESS_DIFFERS":     60,
 		"WRITE_PERMISSION_WIPED":    61,
 		"DRAINING":                  62,
+		"QUEUES_NOT_READABLE":       80,
+		"COMMIT_AFTER_ROLLBACK":     81,
+		"ROLLBACK_AFTER_COMMIT":     82,
+		"UNSUPPORTED_REQUEST":       83,
+		"TRACE_TOPIC_OFF":           84,
+		"MEMORY_FULL":               85,
+		"CONNECTIONS_REFUSED":       86,
 	}
 )
 
@@ -4158,19 +4179,19 @@ const file_troupe_v1_clusteradmin_proto_rawDesc = "" +
 	"brokerName:\v\x8a\xb5\x18\a\n" +
 	"\x01\x02 \x05(\x01\"\x17\n" +
 	"\bDiagnose:\v\x8a\xb5\x18\a\n" +
-	"\x01\x02 \x05(\x01\"\xb9\a\n" +
+	"\x01\x02 \x05(\x01\"\xe0\b\n" +
 	"\tDiagnosis\x128\n" +
 	"\bfindings\x18\x01 \x03(\v2\x1c.troupe.v1.Diagnosis.FindingR\bfindings\x12\x18\n" +
 	"\abrokers\x18\x02 \x01(\x05R\abrokers\x12\x16\n" +
 	"\x06groups\x18\x03 \x01(\x05R\x06groups\x12\x18\n" +
 	"\amissing\x18\x04 \x03(\tR\amissing\x12\x18\n" +
-	"\aomitted\x18\x05 \x01(\x05R\aomitted\x1a\x8b\x06\n" +
+	"\aomitted\x18\x05 \x01(\x05R\aomitted\x1a\xb2\a\n" +
 	"\aFinding\x125\n" +
 	"\x04kind\x18\x01 \x01(\x0e2!.troupe.v1.Diagnosis.Finding.KindR\x04kind\x12\x16\n" +
 	"\x06urgent\x18\x02 \x01(\bR\x06urgent\x12\x18\n" +
 	"\asubject\x18\x03 \x01(\tR\asubject\x12\x18\n" +
 	"\aproblem\x18\x04 \x01(\tR\aproblem\x12\x10\n" +
-	"\x03fix\x18\x05 \x01(\tR\x03fix\"\xea\x04\n" +
+	"\x03fix\x18\x05 \x01(\tR\x03fix\"\x91\x06\n" +
 	"\x04Kind\x12\x0e\n" +
 	"\n" +
 	"NO_BROKERS\x10\x00\x12\x0f\n" +
@@ -4203,7 +4224,14 @@ const file_troupe_v1_clusteradmin_proto_rawDesc = "" +
 	"\rGROUP_DIFFERS\x10[\x12\x19\n" +
 	"\x15GROUP_ADDRESS_DIFFERS\x10<\x12\x1a\n" +
 	"\x16WRITE_PERMISSION_WIPED\x10=\x12\f\n" +
-	"\bDRAINING\x10>B%Z#github.com/troupemq/troupe/messagesb\x06proto3"
+	"\bDRAINING\x10>\x12\x17\n" +
+	"\x13QUEUES_NOT_READABLE\x10P\x12\x19\n" +
+	"\x15COMMIT_AFTER_ROLLBACK\x10Q\x12\x19\n" +
+	"\x15ROLLBACK_AFTER_COMMIT\x10R\x12\x17\n" +
+	"\x13UNSUPPORTED_REQUEST\x10S\x12\x13\n" +
+	"\x0fTRACE_TOPIC_OFF\x10T\x12\x0f\n" +
+	"\vMEMORY_FULL\x10U\x12\x17\n" +
+	"\x13CONNECTIONS_REFUSED\x10VB%Z#github.com/troupemq/troupe/messagesb\x06proto3"
 
 var (
 	file_troupe_v1_clusteradmin_proto_rawDescOnce sync.Once
