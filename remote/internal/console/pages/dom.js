@@ -26,16 +26,33 @@ export function fill(element, ...children) {
   patchChildren(element, h('div', children));
 }
 
+// identity says what a node stands for. A row is known by its controls, and a control by what it leads to or is called.
+function identity(node) {
+  if (node.nodeType === Node.TEXT_NODE) return '';
+  if (node.matches('tr, li')) return [node.nodeName, ...Array.from(node.querySelectorAll('a, button'), identity)].join('\n');
+  const name = node.getAttribute('aria-label') ?? node.getAttribute('href') ?? (node.matches('button') ? node.textContent : '');
+  return `${node.nodeName} ${node.classList[0]} ${name}`;
+}
+
+// patchChildren reuses a node only for the same thing, so the focus stays with the message that had it.
 function patchChildren(shown, wanted) {
-  const present = [...shown.childNodes], fresh = [...wanted.childNodes];
-  fresh.forEach((node, i) => (present[i] ? patch(present[i], node) : shown.append(node)));
-  for (const node of present.slice(fresh.length)) node.remove();
+  const unused = Map.groupBy(shown.childNodes, identity);
+  const nodes = [...wanted.childNodes].map(node => {
+    const present = unused.get(identity(node))?.shift();
+    if (present) patch(present, node);
+    return present ?? node;
+  });
+  for (const node of [...unused.values()].flat()) node.remove();
+  let next = shown.firstChild;
+  for (const node of nodes) {
+    // A node that is moved loses the focus, so the others go round the one that has it.
+    if (node === next || node.contains(document.activeElement)) next = node.nextSibling;
+    else shown.insertBefore(node, next);
+  }
 }
 
 function patch(shown, wanted) {
-  if (shown.nodeName !== wanted.nodeName) {
-    shown.replaceWith(wanted);
-  } else if (shown.nodeType === Node.TEXT_NODE) {
+  if (shown.nodeType === Node.TEXT_NODE) {
     if (shown.data !== wanted.data) shown.data = wanted.data;
   } else {
     for (const name of shown.getAttributeNames()) {
