@@ -1,5 +1,7 @@
 // Numbers and times as people read them. Each takes a number, or a string of one.
 
+import {t} from './words.js';
+
 const whole = new Intl.NumberFormat('en', {maximumFractionDigits: 0});
 const tenths = new Intl.NumberFormat('en', {maximumFractionDigits: 1});
 const short = new Intl.NumberFormat('en', {notation: 'compact', maximumFractionDigits: 1});
@@ -10,6 +12,7 @@ export const compact = n => short.format(n);
 export const plural = (n, noun) => `${count(n)} ${noun}${+n === 1 ? '' : 's'}`;
 export const sum = (items, of) => items.reduce((total, item) => total + Number(of(item) ?? 0), 0);
 export const capital = text => text.charAt(0).toUpperCase() + text.slice(1);
+export const sentence = text => capital(/[.。?]$/.test(text) ? text : t`${text}.`);
 
 export function bytes(n) {
   const power = Math.min(Math.floor(Math.log2(Math.max(n, 1)) / 10), 5);
