@@ -69,7 +69,7 @@ func ServeHTTP(opts HTTPOptions, listener net.Listener) *HTTPServer {
 		routes.Handle("GET /debug/pprof/trace", security.forAdmins(http.HandlerFunc(pprof.Trace)))
 	}
 	if opts.ClusterAdmin != nil {
-		routes.Handle("/", security.forAdmins(console.New(security.authorized(opts.ClusterAdmin), opts.Hosts)))
+		routes.Handle("/", console.New(console.Options{Ask: opts.ClusterAdmin, Hosts: opts.Hosts, SignIn: security.consoleSignIn(), Now: time.Now}))
 	}
 	if security.opts.TLS.Serves() {
 		listener = httpListener{listener, security}

@@ -8,17 +8,13 @@ import (
 	"fmt"
 	"io/fs"
 	"log/slog"
-	"net/http"
-	"net/netip"
 	"os"
 	"path/filepath"
 	"slices"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
-	"google.golang.org/protobuf/proto"
 
 	"github.com/troupemq/troupe/messages"
 	"github.com/troupemq/troupe/messages/acl"
@@ -193,45 +189,6 @@ func (s *Security) linkCaller(peer edge.Peer) edge.Caller {
 
 func (s *Security) hasNodeCertificate(session *tls.ConnectionState) bool {
 	return session != nil && len(session.VerifiedChains) > 0 && s.namesNode(session.PeerCertificates[0])
-}
-
-// forAdmins asks for HTTP Basic. A whitelisted address is not enough here, since a browser
-// at one would lend it to whatever page it shows.
-func (s *Security) forAdmins(next http.Handler) http.Handler {
-	if s.guard == nil {
-		return next
-	}
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		key, secret, _ := r.BasicAuth()
-		peer, _ := netip.ParseAddrPort(r.RemoteAddr)
-		attempt := s.guard.PasswordAttempt(peer.Addr(), key, secret)
-		time.Sleep(attempt.Wait)
-		if attempt.Refusal != nil {
-			http.Error(w, attempt.Refusal.Text, http.StatusTooManyRequests)
-			return
-		}
-		if refusal := attempt.Caller.Check(&messages.GetOverview{}); refusal != nil {
-			w.Header().Set("WWW-Authenticate", `Basic realm="Troupe", charset="UTF-8"`)
-			http.Error(w, "Sign in with an admin's access key and secret key: "+refusal.Text, http.StatusUnauthorized)
-			return
-		}
-		next.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), callerKey{}, attempt.Caller)))
-	})
-}
-
-type callerKey struct{}
-
-// authorized has access control check each request of a handler that is behind forAdmins.
-func (s *Security) authorized(ask Asker) Asker {
-	if s.guard == nil {
-		return ask
-	}
-	return func(ctx context.Context, request proto.Message) (proto.Message, error) {
-		if refusal := ctx.Value(callerKey{}).(access.Caller).Check(request); refusal != nil {
-			return nil, refusal
-		}
-		return ask(ctx, request)
-	}
 }
 
 // orOpen turns nil into a Security that allows everything.

@@ -36,8 +36,11 @@ type tab struct {
 	errors, requests []string
 }
 
-func openTab(t *testing.T) *tab {
-	options := append(chromedp.DefaultExecAllocatorOptions[:], chromedp.DisableGPU, chromedp.WindowSize(1366, 900),
+func openTab(t *testing.T) *tab { return openTabIn(t, "en-US") }
+
+// openTabIn opens a browser that prefers a language.
+func openTabIn(t *testing.T, language string) *tab {
+	options := append(chromedp.DefaultExecAllocatorOptions[:], chromedp.DisableGPU, chromedp.WindowSize(1280, 900), chromedp.Flag("accept-lang", language),
 		chromedp.Flag("disable-quic", true), chromedp.Flag("disable-component-update", true), chromedp.Flag("no-proxy-server", true),
 		chromedp.Flag("host-resolver-rules", "MAP rebound.test 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"),
 		chromedp.Flag("no-sandbox", os.Geteuid() == 0))

@@ -252,7 +252,7 @@ func TestAccessSlowsFailedAttemptsAtEveryDoor(t *testing.T) {
 			return overLink(link.Credentials{Node: true, ClusterSecret: clusterSecret + wrong})
 		},
 		"console": func(wrong string) error {
-			if status := visit(t, server, nil, "/", operatorKey, operatorSecret+wrong); status != http.StatusOK {
+			if status := visit(t, server, nil, "/api/ListTopics", operatorKey, operatorSecret+wrong); status != http.StatusOK {
 				return errors.New(http.StatusText(status))
 			}
 			return nil

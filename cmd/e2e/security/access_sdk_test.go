@@ -128,13 +128,13 @@ func TestAccessBindsCommandsAndConsole(t *testing.T) {
 	assert.Contains(t, strings.Join(byOperator(run("topic", "list")).Succeeds(t), "\n"), "payroll")
 	assertNoSecret(t, strings.Join(byOperator(run("send", "--help")).Succeeds(t), "\n"))
 
-	for _, path := range []string{"/", "/api/ListTopics", "/debug/pprof/"} {
+	for _, path := range []string{"/api/ListTopics", "/debug/pprof/"} {
 		assert.Equal(t, http.StatusUnauthorized, visit(t, server, nil, path), path)
 		assert.Equal(t, http.StatusUnauthorized, visit(t, server, nil, path, shopKey, shopSecret), path)
 		assert.Equal(t, http.StatusUnauthorized, visit(t, server, nil, path, operatorKey, shopSecret), path)
 		assert.Equal(t, http.StatusOK, visit(t, server, nil, path, operatorKey, operatorSecret), path)
 	}
-	for _, path := range []string{"/metrics", "/healthz", "/readyz"} {
+	for _, path := range []string{"/", "/metrics", "/healthz", "/readyz"} {
 		assert.Equal(t, http.StatusOK, visit(t, server, nil, path), path)
 	}
 

@@ -7,8 +7,9 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"crypto/x509/pkix"
+	"encoding/json"
 	"encoding/pem"
-	"io"
+	"fmt"
 	"net"
 	"net/http"
 	"net/netip"
@@ -95,26 +96,40 @@ func awaitLogged(t *testing.T, server *process.Server, text string) {
 }
 
 // visit asks a name server's HTTP port, with TLS if config is set. The status is 0 if there is no answer.
+// An account signs in for the console's requests, and is sent as HTTP Basic for the rest.
 func visit(t *testing.T, server *process.Server, config *tls.Config, path string, account ...string) int {
-	address, scheme, method := netip.MustParseAddrPort(server.NameServer), "http://", http.MethodGet
+	address, scheme := netip.MustParseAddrPort(server.NameServer), "http://"
 	if config != nil {
 		scheme = "https://"
 	}
-	var body io.Reader
-	if strings.HasPrefix(path, "/api/") {
-		method, body = http.MethodPost, strings.NewReader("{}")
+	origin := scheme + netip.AddrPortFrom(address.Addr(), address.Port()+2).String()
+	var session struct{ Token string }
+	call := func(method, path, body string) int {
+		request := Must(http.NewRequestWithContext(t.Context(), method, origin+path, strings.NewReader(body)))(t)
+		request.Header.Set("Content-Type", "application/json")
+		request.Header.Set("Troupe-Session", session.Token)
+		if len(account) > 0 {
+			request.SetBasicAuth(account[0], account[1])
+		}
+		reply, err := (&http.Transport{TLSClientConfig: config, DisableKeepAlives: true}).RoundTrip(request)
+		if err != nil {
+			return 0
+		}
+		defer reply.Body.Close()
+		if path == "/session" {
+			assert.NoError(t, json.NewDecoder(reply.Body).Decode(&session))
+		}
+		return reply.StatusCode
 	}
-	request := Must(http.NewRequestWithContext(t.Context(), method, scheme+netip.AddrPortFrom(address.Addr(), address.Port()+2).String()+path, body))(t)
-	request.Header.Set("Content-Type", "application/json")
+	if !strings.HasPrefix(path, "/api/") {
+		return call(http.MethodGet, path, "")
+	}
 	if len(account) > 0 {
-		request.SetBasicAuth(account[0], account[1])
+		if status := call(http.MethodPost, "/session", fmt.Sprintf(`{"accessKey": %q, "secretKey": %q}`, account[0], account[1])); status != http.StatusOK {
+			return status
+		}
 	}
-	reply, err := (&http.Transport{TLSClientConfig: config, DisableKeepAlives: true}).RoundTrip(request)
-	if err != nil {
-		return 0
-	}
-	defer reply.Body.Close()
-	return reply.StatusCode
+	return call(http.MethodPost, path, "{}")
 }
 
 // certificate is for loopback, and is in two PEM files too.

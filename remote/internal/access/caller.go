@@ -127,6 +127,8 @@ func (r rights) requireAccount() *messages.Error {
 		return nil
 	case r.caller.key == "":
 		return denied("access control is on, and the request has no access key")
+	case r.caller.guard.awaitsUsers():
+		return denied("this name server knows no users yet, since it learns them from the brokers that register with it")
 	case r.caller.guard.Users != nil && r.caller.rights().account != nil:
 		return denied("the name server's brokers do not all have this user with this password; see troupe user copy")
 	case r.caller.guard.Users != nil:

@@ -57,6 +57,12 @@ func (g *Guard) directory() *directory {
 	return next
 }
 
+// awaitsUsers reports whether the node is a name server alone, to which no broker has brought its users, and which has no accounts.
+func (g *Guard) awaitsUsers() bool {
+	known := g.directory()
+	return g.Users != nil && g.Users.Broker == nil && len(known.own.clusters) == 0 && len(known.own.byKey) == 0
+}
+
 func (g *Guard) sources() sources {
 	now := sources{files: cmp.Or(g.files.Load(), noAccounts)}
 	if g.Users != nil && g.Users.Broker != nil {

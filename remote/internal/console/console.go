@@ -3,20 +3,16 @@
 package console
 
 import (
-	"cmp"
 	"context"
 	"embed"
-	"errors"
-	"io"
 	"io/fs"
-	"mime"
 	"net"
 	"net/http"
 	"net/netip"
 	"slices"
 	"strings"
+	"time"
 
-	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/troupemq/troupe/messages"
@@ -39,26 +35,42 @@ var headers = map[string]string{
 	"Cache-Control":                "no-store",
 }
 
-type console struct {
-	ask     func(context.Context, proto.Message) (proto.Message, error)
-	hosts   []string
-	origins http.CrossOriginProtection
-	routes  http.ServeMux
+// Options say what a console shows, and to whom.
+type Options struct {
+	// Ask puts a request to the cluster admin, and returns a refusal as a *messages.Error.
+	Ask func(context.Context, proto.Message) (proto.Message, error)
+	// Hosts are the names, besides localhost and IP addresses, by which a browser may address this node.
+	Hosts []string
+	// SignIn is nil if access control is off.
+	SignIn SignIn
+	// Now is the clock by which sessions expire.
+	Now func() time.Time
 }
 
-// New returns the console, to be mounted at "/". ask puts a request to the cluster admin,
-// and returns a refusal as a *messages.Error. hosts are the names, besides localhost
-// and IP addresses, by which a browser may address this node.
-func New(ask func(context.Context, proto.Message) (proto.Message, error), hosts []string) http.Handler {
-	c := &console{ask: ask, hosts: []string{"localhost"}}
-	for _, host := range hosts {
+type console struct {
+	ask      func(context.Context, proto.Message) (proto.Message, error)
+	signIn   SignIn
+	sessions sessions
+	hosts    []string
+	origins  http.CrossOriginProtection
+	routes   http.ServeMux
+}
+
+// New returns the console, to be mounted at "/". Its pages hold nothing of the cluster, and anybody may load them.
+func New(opts Options) http.Handler {
+	c := &console{ask: opts.Ask, signIn: opts.SignIn, hosts: []string{"localhost"}}
+	c.sessions = sessions{now: opts.Now, open: map[tokenHash]session{}}
+	for _, host := range opts.Hosts {
 		if name := hostName(host); name != "" {
 			c.hosts = append(c.hosts, name)
 		}
 	}
 	pages, _ := fs.Sub(embedded, "pages") // fails only for a malformed name
 	c.routes.Handle("GET /", http.FileServerFS(pages))
-	c.routes.HandleFunc("POST /api/{request}", c.translate)
+	c.routes.HandleFunc("POST /api/{request}", c.signedIn(c.translate))
+	c.routes.HandleFunc("GET /session", c.signedIn(showSession))
+	c.routes.HandleFunc("POST /session", c.beginSession)
+	c.routes.HandleFunc("DELETE /session", c.endSession)
 	return c
 }
 
@@ -68,7 +80,7 @@ func (c *console) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set(name, value)
 	}
 	if refusal := c.admit(r); refusal != nil {
-		refuse(w, refusal)
+		http.Error(w, refusal.Text, http.StatusForbidden) // as text, since a person may read it in place of a page
 		return
 	}
 	c.routes.ServeHTTP(w, r)
@@ -79,7 +91,7 @@ func (c *console) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 func (c *console) admit(r *http.Request) *messages.Error {
 	host := hostName(r.Host)
 	if _, err := netip.ParseAddr(host); err != nil && !slices.Contains(c.hosts, host) {
-		return messages.Errorf(messages.Error_NO_PERMISSION, "the console does not answer to the name %.260q: use an IP address, or one of this node's configured names", host)
+		return messages.Errorf(messages.Error_NO_PERMISSION, "the console does not answer to the name %.260q: use an IP address, or add the name to the setting consoleHosts", host)
 	}
 	if err := c.origins.Check(r); err != nil {
 		return messages.Errorf(messages.Error_NO_PERMISSION, "the console takes requests only from its own pages: %v", err)
@@ -93,84 +105,4 @@ func hostName(address string) string {
 		address = host
 	}
 	return strings.ToLower(strings.TrimSuffix(strings.Trim(address, "[]"), "."))
-}
-
-// maxRequestBytes has room for a test message of 1 MiB in base64.
-const maxRequestBytes = 2 << 20
-
-// requests are those that are declared for the console. Each is posted to /api/ and its type's name.
-var requests = slices.DeleteFunc(messages.RequestsTo(messages.Request_CLUSTER_ADMIN), func(request proto.Message) bool {
-	return !messages.Declaration(request).Console
-})
-
-// statuses has the HTTP status of every code, since the cluster admin may pass on any refusal of a broker.
-var statuses = map[messages.Error_Code]int{
-	messages.Error_INTERNAL:           http.StatusInternalServerError,
-	messages.Error_NOT_SUPPORTED:      http.StatusNotImplemented,
-	messages.Error_BAD_REQUEST:        http.StatusBadRequest,
-	messages.Error_BAD_MESSAGE:        http.StatusBadRequest,
-	messages.Error_BAD_FILTER:         http.StatusBadRequest,
-	messages.Error_NO_PERMISSION:      http.StatusForbidden,
-	messages.Error_NO_TOPIC:           http.StatusNotFound,
-	messages.Error_NO_GROUP:           http.StatusNotFound,
-	messages.Error_NOT_FOUND:          http.StatusNotFound,
-	messages.Error_NO_SUBSCRIPTION:    http.StatusConflict,
-	messages.Error_STALE_SUBSCRIPTION: http.StatusConflict,
-	messages.Error_OFFLINE:            http.StatusConflict,
-	messages.Error_ALREADY_DONE:       http.StatusConflict,
-	messages.Error_UNAVAILABLE:        http.StatusServiceUnavailable,
-	messages.Error_UNCERTAIN:          http.StatusGatewayTimeout,
-}
-
-func (c *console) translate(w http.ResponseWriter, r *http.Request) {
-	request, refusal := decode(w, r)
-	if refusal != nil {
-		refuse(w, refusal)
-		return
-	}
-	answer, err := c.ask(r.Context(), request)
-	if err != nil {
-		refuse(w, messages.AsError(err))
-		return
-	}
-	respond(w, http.StatusOK, answer)
-}
-
-func decode(w http.ResponseWriter, r *http.Request) (proto.Message, *messages.Error) {
-	name := r.PathValue("request")
-	i := slices.IndexFunc(requests, func(known proto.Message) bool { return string(proto.MessageName(known).Name()) == name })
-	if i < 0 {
-		return nil, messages.Errorf(messages.Error_NOT_SUPPORTED, "%.100q is not supported by the console", name)
-	}
-	// No form can send this type, and a script of another site only with our consent.
-	if kind, _, _ := mime.ParseMediaType(r.Header.Get("Content-Type")); kind != "application/json" {
-		return nil, messages.Errorf(messages.Error_BAD_REQUEST, "the Content-Type must be application/json")
-	}
-	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxRequestBytes))
-	if _, tooLong := errors.AsType[*http.MaxBytesError](err); tooLong {
-		return nil, messages.Errorf(messages.Error_BAD_REQUEST, "the request is longer than %d bytes, which is the limit", maxRequestBytes)
-	}
-	request := requests[i].ProtoReflect().New().Interface()
-	if err == nil {
-		err = protojson.Unmarshal(body, request)
-	}
-	if err != nil {
-		return nil, messages.Errorf(messages.Error_BAD_REQUEST, "%s: %.300v", name, err)
-	}
-	return request, nil
-}
-
-func refuse(w http.ResponseWriter, refusal *messages.Error) {
-	respond(w, cmp.Or(statuses[refusal.Code], http.StatusInternalServerError), refusal)
-}
-
-func respond(w http.ResponseWriter, status int, answer proto.Message) {
-	body, err := protojson.MarshalOptions{EmitDefaultValues: true}.Marshal(answer)
-	if err != nil {
-		refuse(w, messages.Errorf(messages.Error_INTERNAL, "the answer cannot be written as JSON: %v", err))
-		return
-	}
-	w.Header().Set("Content-Type", "application/json")
-	w.WriteHeader(status)
-	_, _ = w.Write(body) // the browser may have left
 }

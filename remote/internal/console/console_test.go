@@ -35,7 +35,7 @@ func (o *clusterAdmin) ask(_ context.Context, request proto.Message) (proto.Mess
 
 func (o *clusterAdmin) serve(r *http.Request) *httptest.ResponseRecorder {
 	w := httptest.NewRecorder()
-	New(o.ask, []string{"MQ.example.test", "proxy.test:443", ""}).ServeHTTP(w, r)
+	New(Options{Ask: o.ask, Hosts: []string{"MQ.example.test", "proxy.test:443", ""}}).ServeHTTP(w, r)
 	return w
 }
 
@@ -99,8 +99,9 @@ func TestWhatIsRefusedNeverReachesTheClusterAdmin(t *testing.T) {
 		"a link or a script tag":       {get("/api/Redrive?group=billing"), 404, ""},
 		"a request not on the list":    {post("DrainBroker", `{"brokerName": "a"}`), 501, "not supported"},
 		"a misspelt field":             {post("ResetGroup", `{"group": "billing", "dryrun": true}`), 400, "dryrun"},
-		"half a request":               {post("Redrive", body[:10]), 400, "Redrive"},
-		"no request":                   {post("Redrive", ""), 400, "Redrive"},
+		"half a request":               {post("Redrive", body[:10]), 400, "cannot be read"},
+		"a number that is too large":   {post("ListDeadLetters", `{"group": "billing", "maxLetters": 1e30}`), 400, "the value 1e30 is not possible for maxLetters"},
+		"no request":                   {post("Redrive", ""), 400, "cannot be read"},
 		"a request over the limit":     {post("Redrive", body+strings.Repeat(" ", maxRequestBytes)), 400, "the limit"},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -108,6 +109,7 @@ func TestWhatIsRefusedNeverReachesTheClusterAdmin(t *testing.T) {
 			w := o.serve(test.request)
 			assert.Equal(t, test.status, w.Code)
 			assert.Contains(t, w.Body.String(), test.text)
+			assert.NotContains(t, w.Body.String(), "proto:")
 			assert.Empty(t, w.Header().Get("Access-Control-Allow-Origin"))
 			assert.Empty(t, o.asked)
 		})
@@ -126,6 +128,14 @@ func TestOnlyTheNodesOwnNamesAreAnswered(t *testing.T) {
 			}
 		}
 	}
+}
+
+func TestARefusedPageIsPlainText(t *testing.T) {
+	r := get("/")
+	r.Host = "mq.other.test"
+	w := new(clusterAdmin).serve(r)
+	assert.Contains(t, w.Header().Get("Content-Type"), "text/plain")
+	assert.Equal(t, `the console does not answer to the name "mq.other.test": use an IP address, or add the name to the setting consoleHosts`+"\n", w.Body.String())
 }
 
 func TestNoAnswerCanBeFramedSniffedOrEmbedded(t *testing.T) {

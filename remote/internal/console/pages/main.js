@@ -6,10 +6,12 @@ import {h} from './dom.js';
 import {group, groups} from './groups.js';
 import {life} from './life.js';
 import {stopAll} from './live.js';
+import {remember, remembered} from './memory.js';
 import {overview} from './overview.js';
 import {empty, heading} from './parts.js';
 import {here, href} from './place.js';
 import {search} from './search.js';
+import {watchSession} from './session.js';
 import {topic, topics} from './topics.js';
 
 // Each section has a view for when the URL has no name, and one for when it has.
@@ -26,15 +28,29 @@ const lost = () => [heading('No such page'), h('div.card', empty('The console ha
 
 const main = document.querySelector('main'), find = document.getElementById('find'), theme = document.getElementById('theme');
 
-function show() {
-  const {section, name} = here();
+function clear() {
   stopAll();
   document.querySelector('dialog')?.close();
+}
+
+// cover shows the sign-in page in place of the view. The URL stays, so that signing in leads to it.
+function cover(page) {
+  clear();
+  document.body.className = 'covered';
+  main.replaceChildren(page);
+  page.elements[0].focus();
+}
+
+function show() {
+  const {section, name} = here();
+  clear();
+  document.body.className = 'open';
   for (const tab of document.querySelectorAll('aside nav a')) tab.ariaCurrent = tab.hash === `#/${section}` ? 'page' : null;
   main.replaceChildren(...(sections.get(section)?.[name ? 1 : 0] ?? lost)(name));
 }
 
 addEventListener('hashchange', () => {
+  if (document.body.className !== 'open') return;
   show();
   scrollTo(0, 0);
   main.focus({preventScroll: true});
@@ -52,9 +68,8 @@ find.onsubmit = event => {
   find.reset();
 };
 
-theme.onchange = () => localStorage.setItem('theme', (document.documentElement.dataset.theme = theme.value));
+theme.onchange = () => remember('theme', (document.documentElement.dataset.theme = theme.value));
 document.getElementById('skip').onclick = () => main.focus();
 document.getElementById('node').textContent = location.host;
-show();
-// Last, since a browser that blocks storage throws here.
-document.documentElement.dataset.theme = theme.value = localStorage.getItem('theme') ?? 'system';
+document.documentElement.dataset.theme = theme.value = remembered('theme') ?? 'system';
+watchSession({show, cover});

@@ -11,6 +11,7 @@ metadata:
   labels: {{- include "troupe.labels" . | nindent 4 }}
 spec:
   selector: {{- $selector | nindent 4 }}
+  sessionAffinity: ClientIP # a console's session, and its charts, are in one name server's memory
   ports:
     - {name: namesrv, port: 9876, targetPort: namesrv}
     - {name: http, port: 9878, targetPort: http}
