@@ -24,8 +24,8 @@ const (
 type Hold_State int32
 
 const (
-	// It waits no longer, and only the key index could tell what has become of it.
-	Hold_ENDED Hold_State = 0
+	// The broker cannot tell what has become of it, as when it keeps no key index.
+	Hold_UNKNOWN Hold_State = 0
 	// It waits for its time, as a retry does too.
 	Hold_DELAYED Hold_State = 1
 	// It is a half message, and the broker waits for its producer.
@@ -44,7 +44,7 @@ const (
 // Enum value maps for Hold_State.
 var (
 	Hold_State_name = map[int32]string{
-		0: "ENDED",
+		0: "UNKNOWN",
 		1: "DELAYED",
 		2: "UNDECIDED",
 		3: "ABANDONED",
@@ -54,7 +54,7 @@ var (
 		7: "RELEASED",
 	}
 	Hold_State_value = map[string]int32{
-		"ENDED":       0,
+		"UNKNOWN":     0,
 		"DELAYED":     1,
 		"UNDECIDED":   2,
 		"ABANDONED":   3,
@@ -249,7 +249,7 @@ func (x *Hold) GetState() Hold_State {
 	if x != nil {
 		return x.State
 	}
-	return Hold_ENDED
+	return Hold_UNKNOWN
 }
 
 func (x *Hold) GetDueMs() int64 {
@@ -344,14 +344,14 @@ const file_troupe_v1_search_proto_rawDesc = "" +
 	"\fmax_messages\x18\a \x01(\x05R\vmaxMessages\x12\x1a\n" +
 	"\battempts\x18\b \x01(\bR\battempts:\r\x8a\xb5\x18\t\n" +
 	"\x01\x03\x10\b \x050\x02B\r\n" +
-	"\v_log_offset\"\xf5\x01\n" +
+	"\v_log_offset\"\xf7\x01\n" +
 	"\x04Hold\x12+\n" +
 	"\x05state\x18\x01 \x01(\x0e2\x15.troupe.v1.Hold.StateR\x05state\x12\x15\n" +
 	"\x06due_ms\x18\x02 \x01(\x03R\x05dueMs\x12\x16\n" +
 	"\x06checks\x18\x03 \x01(\x05R\x06checks\x12\x18\n" +
-	"\acarried\x18\x04 \x01(\bR\acarried\"w\n" +
-	"\x05State\x12\t\n" +
-	"\x05ENDED\x10\x00\x12\v\n" +
+	"\acarried\x18\x04 \x01(\bR\acarried\"y\n" +
+	"\x05State\x12\v\n" +
+	"\aUNKNOWN\x10\x00\x12\v\n" +
 	"\aDELAYED\x10\x01\x12\r\n" +
 	"\tUNDECIDED\x10\x02\x12\r\n" +
 	"\tABANDONED\x10\x03\x12\f\n" +
