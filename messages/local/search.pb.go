@@ -69,7 +69,9 @@ type Unfinished struct {
 	// Sorted by handle.
 	Transactions []*messages.Transaction `protobuf:"bytes,5,rep,name=transactions,proto3" json:"transactions,omitempty"`
 	// The popped messages that claims keep, in the topics that have a retention of their own.
-	Claimed       []*Unfinished_Span `protobuf:"bytes,6,rep,name=claimed,proto3" json:"claimed,omitempty"`
+	Claimed []*Unfinished_Span `protobuf:"bytes,6,rep,name=claimed,proto3" json:"claimed,omitempty"`
+	// As in TimersApplied.
+	Skips         []*messages.RetryTimers `protobuf:"bytes,7,rep,name=skips,proto3" json:"skips,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -146,6 +148,13 @@ func (x *Unfinished) GetClaimed() []*Unfinished_Span {
 	return nil
 }
 
+func (x *Unfinished) GetSkips() []*messages.RetryTimers {
+	if x != nil {
+		return x.Skips
+	}
+	return nil
+}
+
 // Span is a run of a queue's offsets.
 type Unfinished_Span struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -203,8 +212,8 @@ var File_troupe_local_search_proto protoreflect.FileDescriptor
 
 const file_troupe_local_search_proto_rawDesc = "" +
 	"\n" +
-	"\x19troupe/local/search.proto\x12\ftroupe.local\x1a\x16troupe/v1/stored.proto\x1a\x1btroupe/v1/transaction.proto\"\x0f\n" +
-	"\rGetUnfinished\"\xdc\x02\n" +
+	"\x19troupe/local/search.proto\x12\ftroupe.local\x1a\x1ctroupe/v1/failurestate.proto\x1a\x16troupe/v1/stored.proto\x1a\x1btroupe/v1/transaction.proto\"\x0f\n" +
+	"\rGetUnfinished\"\x8a\x03\n" +
 	"\n" +
 	"Unfinished\x12\x18\n" +
 	"\aopening\x18\x01 \x01(\x04R\aopening\x12\x1d\n" +
@@ -214,7 +223,8 @@ const file_troupe_local_search_proto_rawDesc = "" +
 	"timerMarks\x12%\n" +
 	"\x0epending_timers\x18\x04 \x01(\x03R\rpendingTimers\x12:\n" +
 	"\ftransactions\x18\x05 \x03(\v2\x16.troupe.v1.TransactionR\ftransactions\x127\n" +
-	"\aclaimed\x18\x06 \x03(\v2\x1d.troupe.local.Unfinished.SpanR\aclaimed\x1aB\n" +
+	"\aclaimed\x18\x06 \x03(\v2\x1d.troupe.local.Unfinished.SpanR\aclaimed\x12,\n" +
+	"\x05skips\x18\a \x03(\v2\x16.troupe.v1.RetryTimersR\x05skips\x1aB\n" +
 	"\x04Span\x12*\n" +
 	"\x04from\x18\x01 \x01(\v2\x16.troupe.v1.QueueOffsetR\x04from\x12\x0e\n" +
 	"\x02to\x18\x02 \x01(\x03R\x02toB+Z)github.com/troupemq/troupe/messages/localb\x06proto3"
@@ -238,18 +248,20 @@ var file_troupe_local_search_proto_goTypes = []any{
 	(*Unfinished_Span)(nil),      // 2: troupe.local.Unfinished.Span
 	(*messages.TimerMark)(nil),   // 3: troupe.v1.TimerMark
 	(*messages.Transaction)(nil), // 4: troupe.v1.Transaction
-	(*messages.QueueOffset)(nil), // 5: troupe.v1.QueueOffset
+	(*messages.RetryTimers)(nil), // 5: troupe.v1.RetryTimers
+	(*messages.QueueOffset)(nil), // 6: troupe.v1.QueueOffset
 }
 var file_troupe_local_search_proto_depIdxs = []int32{
 	3, // 0: troupe.local.Unfinished.timer_marks:type_name -> troupe.v1.TimerMark
 	4, // 1: troupe.local.Unfinished.transactions:type_name -> troupe.v1.Transaction
 	2, // 2: troupe.local.Unfinished.claimed:type_name -> troupe.local.Unfinished.Span
-	5, // 3: troupe.local.Unfinished.Span.from:type_name -> troupe.v1.QueueOffset
-	4, // [4:4] is the sub-list for method output_type
-	4, // [4:4] is the sub-list for method input_type
-	4, // [4:4] is the sub-list for extension type_name
-	4, // [4:4] is the sub-list for extension extendee
-	0, // [0:4] is the sub-list for field type_name
+	5, // 3: troupe.local.Unfinished.skips:type_name -> troupe.v1.RetryTimers
+	6, // 4: troupe.local.Unfinished.Span.from:type_name -> troupe.v1.QueueOffset
+	5, // [5:5] is the sub-list for method output_type
+	5, // [5:5] is the sub-list for method input_type
+	5, // [5:5] is the sub-list for extension type_name
+	5, // [5:5] is the sub-list for extension extendee
+	0, // [0:5] is the sub-list for field type_name
 }
 
 func init() { file_troupe_local_search_proto_init() }
