@@ -20,6 +20,7 @@ import (
 	"github.com/troupemq/troupe/messages"
 	"github.com/troupemq/troupe/messages/acl"
 	"github.com/troupemq/troupe/messages/budget"
+	"github.com/troupemq/troupe/messages/incident"
 	"github.com/troupemq/troupe/messages/local"
 	"github.com/troupemq/troupe/messages/rpc"
 	"github.com/troupemq/troupe/storage/commitlog"
@@ -44,6 +45,8 @@ type BrokerConfig struct {
 	MemoryBytes int64
 	// Budget counts what peers make the node hold. If it is nil the broker has one of its own.
 	Budget *budget.Budget
+	// Incidents are the node's, which the broker adds to and reports. It may be nil.
+	Incidents *incident.Log
 	// NameServers is called once, after Update has had the live settings of the data folder.
 	NameServers func() []*actor.PID
 	// NameServerAccess is what they may ask over the links that the broker opens to them.
@@ -70,7 +73,8 @@ type Broker struct {
 // system. When it returns, the name servers that answer have the broker's routes.
 func StartBroker(ctx context.Context, system *actor.ActorSystem, config BrokerConfig) (*Broker, error) {
 	clock := actorkit.RuntimeOf(system).Clock
-	v, publishers := view.New(view.Machine{Wall: middleOfThree(clock.Wall), Monotonic: clock.Now, Uptime: clock.Uptime, MemoryBytes: config.MemoryBytes, Budget: config.Budget})
+	v, publishers := view.New(view.Machine{Wall: middleOfThree(clock.Wall), Monotonic: clock.Now, Uptime: clock.Uptime,
+		MemoryBytes: config.MemoryBytes, Budget: config.Budget, Incidents: config.Incidents})
 	settings := &broker.Settings{Publisher: publishers.Catalog, Now: v.Monotonic, Log: config.Log, Folder: config.Folder, Keys: config.LiveKeys, Update: config.Update}
 	if err := settings.Start(config.Settings); err != nil {
 		return nil, errors.Join(err, config.Folder.Release(false))

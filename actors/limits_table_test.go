@@ -28,6 +28,8 @@ var limitRows = map[string]struct{ figures, tests string }{
 	"Messages remembered for deduplication":        {"dedup.MaxMessages messages.MaxDedupWindow/60", "AFullWindowHasItsNewestMessagesAndSaysHowFarBackThoseGo MessagesAreForgottenOnlyOnceTheyAreTooOld"},
 	"`dedup.window`":                               {"messages.MaxDedupWindow/60", "ATopicsWindowIsChecked"},
 	"Undecided transactions":                       {"decide.maxTransactions", "TheLimitsOnHalfMessages"},
+	"Decisions remembered, to find a late one":     {"decide.RememberedDecisions", "OnlyTheLastDecisionsAreRemembered"},
+	"Incidents that the doctor names":              {"incident.MaxPerKind incident.MaxTextBytes", "ACrowdIsCountedInOneRowAndHidesNoOtherKind APeersTextIsCutAndMadePrintable"},
 	"Redrives that a broker keeps in memory":       {"decide.maxRedrives", "ADeadLetterIsRedrivenOnce"},
 	"Replies under way to a client":                {"producers.maxPushes producers.maxPushBytes", "ASilentRequesterHoldsUpNobodyElse"},
 	"Replies under way on a broker":                {"producers.maxReplies producers.maxReplyBytes", "ABrokerIsFilledToItsLargestCounts RepliesUnderWayOnABrokerAreLimitedInBytes"},

@@ -29,6 +29,9 @@ const (
 // when they send to a topic that does not exist.
 const TemplateTopic = "TBW102"
 
+// TraceTopic is where RocketMQ's clients send their traces, unless they are given another.
+const TraceTopic = "RMQ_SYS_TRACE_TOPIC"
+
 const (
 	retryPrefix      = "%RETRY%"
 	deadLetterPrefix = "%DLQ%"

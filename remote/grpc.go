@@ -10,6 +10,7 @@ import (
 	"github.com/asynkron/protoactor-go/actor"
 
 	"github.com/troupemq/troupe/messages/budget"
+	"github.com/troupemq/troupe/messages/incident"
 	"github.com/troupemq/troupe/remote/internal/grpcapi"
 	"github.com/troupemq/troupe/remote/internal/grpcport"
 	"github.com/troupemq/troupe/remote/internal/relay"
@@ -26,6 +27,8 @@ type GRPCOptions struct {
 	MaxBodyBytes int
 	// Budget is the node's. If it is nil, memory is plenty.
 	Budget *budget.Budget
+	// Incidents are the node's. It may be nil.
+	Incidents *incident.Log
 	// RouteWatcher speaks for the name servers, as package routewatch starts it. Without it only that broker is served.
 	RouteWatcher *actor.PID
 	// Links reaches the other brokers.
@@ -51,12 +54,13 @@ func ServeGRPC(opts GRPCOptions, listeners ...net.Listener) *GRPCServer {
 	dial := func(address string) (direct, relayed *actor.PID) {
 		return opts.Links.PID(address, link.BrokerTarget), opts.Links.PID(address, link.RelayTarget)
 	}
-	s := &GRPCServer{port: port{log: log, limits: defaultLimits(), listeners: listeners, memory: memory.Connections, startTLS: security.startGRPCTLS}}
+	s := &GRPCServer{port: port{log: log, limits: defaultLimits(), listeners: listeners, memory: memory.Connections, incidents: opts.Incidents, startTLS: security.startGRPCTLS}}
 	s.relay = relay.New(relay.Config{System: opts.System, Broker: opts.Broker, BrokerName: opts.BrokerName, Cluster: opts.Cluster,
 		Address: opts.BrokerAddress, Dial: dial, Guard: security.guard, Budget: memory, Log: log})
 	s.relay.SetRouteWatcher(opts.RouteWatcher)
-	s.service = grpcapi.New(grpcapi.Config{Relay: s.relay, MaxBodyBytes: opts.MaxBodyBytes, Budget: memory, Log: log})
+	s.service = grpcapi.New(grpcapi.Config{Relay: s.relay, MaxBodyBytes: opts.MaxBodyBytes, Budget: memory, Incidents: opts.Incidents, Log: log})
 	s.grpc = grpcport.New(grpcport.DefaultLimits(), memory, log, s.service.Register, grpcapi.Headers...)
+	s.grpc.OnUnsupported = s.service.NoteUnsupported
 	s.serve = s.serveConn
 	s.open()
 	return s

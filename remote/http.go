@@ -17,6 +17,7 @@ import (
 
 	"github.com/troupemq/troupe/messages"
 	"github.com/troupemq/troupe/messages/budget"
+	"github.com/troupemq/troupe/messages/incident"
 	"github.com/troupemq/troupe/remote/internal/console"
 	"github.com/troupemq/troupe/remote/internal/metrics"
 )
@@ -47,7 +48,9 @@ type HTTPOptions struct {
 	Security *Security
 	// Budget is the node's. If it is nil, memory is plenty.
 	Budget *budget.Budget
-	Log    *slog.Logger
+	// Incidents are the node's. It may be nil.
+	Incidents *incident.Log
+	Log       *slog.Logger
 }
 
 // HTTPServer is an HTTP port: metrics, health checks and, on a name server, the console.
@@ -60,7 +63,7 @@ type HTTPServer struct {
 func ServeHTTP(opts HTTPOptions, listener net.Listener) *HTTPServer {
 	opts.Budget = cmp.Or(opts.Budget, budget.New(0))
 	routes, security := http.NewServeMux(), opts.Security.orOpen()
-	routes.Handle("GET /metrics", metrics.Handler(opts.Broker, opts.Registry, opts.Actors, opts.Budget))
+	routes.Handle("GET /metrics", metrics.Handler(opts.Broker, opts.Registry, opts.Actors, opts.Budget, opts.Incidents))
 	routes.Handle("GET /healthz", healthCheck(opts.alive))
 	routes.Handle("GET /readyz", healthCheck(opts.ready))
 	if opts.Profiles {

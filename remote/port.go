@@ -11,7 +11,9 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/troupemq/troupe/messages"
 	"github.com/troupemq/troupe/messages/budget"
+	"github.com/troupemq/troupe/messages/incident"
 )
 
 const (
@@ -39,6 +41,7 @@ type port struct {
 	limits    limits
 	listeners []net.Listener
 	memory    *budget.Share
+	incidents *incident.Log
 	// startTLS returns nil for a plain connection that may stay so.
 	startTLS func(conn net.Conn, first []byte) (*tlsConn, error)
 	// serve must see that the connection is closed. Its first bytes have been read, and will be read again.
@@ -89,6 +92,7 @@ func (p *port) accept(listener net.Listener) {
 				p.log.Warn("refusing connections at the limit", "address", listener.Addr(), "limit", p.limits.connections)
 			}
 			full = true
+			p.incidents.Note(messages.Incident_TOO_MANY_CONNECTIONS, listener.Addr().String(), "")
 			conn.Close()
 			continue
 		}

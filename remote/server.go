@@ -19,6 +19,7 @@ import (
 
 	"github.com/troupemq/troupe/messages"
 	"github.com/troupemq/troupe/messages/budget"
+	"github.com/troupemq/troupe/messages/incident"
 	"github.com/troupemq/troupe/remote/internal/edge"
 	"github.com/troupemq/troupe/remote/internal/remoting"
 	"github.com/troupemq/troupe/remote/internal/remoting/translate"
@@ -49,6 +50,8 @@ type Options struct {
 	Links  *link.Hub
 	// Budget is the node's. If it is nil, memory is plenty.
 	Budget *budget.Budget
+	// Incidents are the node's. It may be nil.
+	Incidents *incident.Log
 	// Security may be nil, for no access control and no TLS.
 	Security *Security
 	// Log defaults to slog.Default.
@@ -91,7 +94,7 @@ func serve(opts Options, limits limits, listeners []net.Listener) *Server {
 	if opts.Replica != nil && opts.Member != nil {
 		targets[edge.ForwardTarget] = relayedTarget(opts.Member.broker)
 	}
-	s := &Server{port: port{log: cmp.Or(opts.Log, slog.Default()), limits: limits, listeners: listeners, memory: opts.Budget.Connections}, security: opts.Security.orOpen()}
+	s := &Server{port: port{log: cmp.Or(opts.Log, slog.Default()), limits: limits, listeners: listeners, memory: opts.Budget.Connections, incidents: opts.Incidents}, security: opts.Security.orOpen()}
 	s.startTLS, s.serve = s.security.startTLS, s.serveConn
 	var guard func(edge.Peer) edge.Caller
 	if s.security.guard != nil {
@@ -99,8 +102,9 @@ func serve(opts Options, limits limits, listeners []net.Listener) *Server {
 	}
 	s.links = opts.Links.NewServer(targets, guard)
 	s.links.ChargeTo(opts.Budget)
+	s.links.ReportTo(opts.Incidents)
 
-	cfg := remoting.Config{System: opts.System, Spawn: opts.Spawn, Limits: remoting.DefaultLimits(), Budget: opts.Budget, Guard: s.security.guard, Log: s.log}
+	cfg := remoting.Config{System: opts.System, Spawn: opts.Spawn, Limits: remoting.DefaultLimits(), Budget: opts.Budget, Incidents: opts.Incidents, Guard: s.security.guard, Log: s.log}
 	cfg.Target, cfg.Codes = opts.Broker, translate.BrokerCodes
 	if opts.Registry != nil {
 		cfg.Target, cfg.Codes = opts.Registry, translate.RegistryCodes

@@ -22,7 +22,7 @@ type grpcGateway struct {
 func (t *tcpNetwork) serveGRPC(n *Node, listeners []net.Listener) *grpcGateway {
 	broker := &n.Settings.Broker
 	options := remote.GRPCOptions{System: t.system, Broker: n.Broker.PID, BrokerName: broker.Name, Cluster: broker.ClusterName,
-		BrokerAddress: n.Settings.BrokerAddress(), MaxBodyBytes: broker.MaxMessageBytes, Budget: n.Budget,
+		BrokerAddress: n.Settings.BrokerAddress(), MaxBodyBytes: broker.MaxMessageBytes, Budget: n.Budget, Incidents: n.Incidents,
 		Links: t.links, Security: t.security, Log: t.log}
 	g := &grpcGateway{node: n}
 	// The watcher comes first, so that not even the first client takes this broker for the whole cluster.

@@ -25,8 +25,10 @@ import (
 	"github.com/troupemq/troupe/actors/brokerconfig"
 	"github.com/troupemq/troupe/actors/runtime"
 	"github.com/troupemq/troupe/cluster/config"
+	"github.com/troupemq/troupe/messages"
 	"github.com/troupemq/troupe/messages/acl"
 	"github.com/troupemq/troupe/messages/budget"
+	"github.com/troupemq/troupe/messages/incident"
 	"github.com/troupemq/troupe/remote"
 	"github.com/troupemq/troupe/remote/link"
 	"github.com/troupemq/troupe/storage/datadir"
@@ -49,6 +51,8 @@ type Node struct {
 	Broker                 *actors.Broker
 	// Budget counts what peers make the node hold, on all its ports.
 	Budget *budget.Budget
+	// Incidents has what the node has refused lately, for the doctor.
+	Incidents *incident.Log
 
 	env         Env
 	nameServers nameServers
@@ -67,6 +71,8 @@ type Node struct {
 // node's from now on, and is closed if the start fails.
 func Start(ctx context.Context, settings config.Settings, env Env) (*Node, error) {
 	n := &Node{Settings: settings, System: actors.NewSystem(env.Runtime), Budget: budget.New(env.MemoryBytes), env: env}
+	n.Incidents = incident.NewLog(env.Runtime.Clock.Now)
+	n.Budget.OnRefusal = func(share *budget.Share) { n.Incidents.Note(messages.Incident_NO_MEMORY, share.Name(), "") }
 	actors.Trace(n.System, env.Trace)
 	if err := n.start(ctx); err != nil {
 		return nil, errors.Join(err, n.Close())
@@ -93,9 +99,17 @@ func (n *Node) start(ctx context.Context) (err error) {
 		err = n.startBroker(ctx)
 	}
 	if err == nil && hasNameServer {
-		n.ClusterAdmin, err = actors.StartClusterAdmin(n.System, actors.ClusterAdminConfig{
-			Registry: n.Registry, Dial: n.dialBroker, ProvedNode: provesNodes(n.Settings.Security), Budget: n.Budget, Log: n.env.Log})
+		err = n.startClusterAdmin()
 	}
+	return err
+}
+
+func (n *Node) startClusterAdmin() (err error) {
+	admin := actors.ClusterAdminConfig{Registry: n.Registry, Dial: n.dialBroker, ProvedNode: provesNodes(n.Settings.Security), Budget: n.Budget, Log: n.env.Log}
+	if n.Broker == nil {
+		admin.Incidents = n.Incidents
+	}
+	n.ClusterAdmin, err = actors.StartClusterAdmin(n.System, admin)
 	return err
 }
 
@@ -136,6 +150,7 @@ func (n *Node) startBroker(ctx context.Context) (err error) {
 		Folder:      n.folder,
 		MemoryBytes: n.env.MemoryBytes,
 		Budget:      n.Budget,
+		Incidents:   n.Incidents,
 		NameServers: func() []*actor.PID { return n.firstNameServers(ctx) },
 		Dial:        func(address string) *actor.PID { return n.env.Network.Dial(address, remote.ReplicaTarget) },
 		Log:         n.env.Log,

@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/troupemq/troupe/cluster/config"
+	"github.com/troupemq/troupe/messages"
+	"github.com/troupemq/troupe/messages/incident"
 	"github.com/troupemq/troupe/storage/vfs"
 )
 
@@ -33,6 +35,8 @@ const (
 type connectionBudget struct {
 	openFileLimit, connections int
 	log                        *slog.Logger
+	// incidents is set before the first connection.
+	incidents *incident.Log
 
 	mu sync.Mutex
 	// shared is how many more connections the services may take beyond their reserves.
@@ -122,7 +126,9 @@ func (l *limitedListener) Accept() (net.Conn, error) {
 	}
 }
 
+// warn tells the doctor and the log that a connection has found no descriptor.
 func (l *limitedListener) warn(text string, details ...any) {
+	l.service.budget.incidents.Note(messages.Incident_NO_DESCRIPTORS, l.Addr().String(), "")
 	if time.Since(l.loggedAt) >= refusalLogPause {
 		l.loggedAt = time.Now()
 		l.service.budget.log.With("address", l.Addr()).Warn(text, details...)

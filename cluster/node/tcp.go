@@ -18,6 +18,7 @@ import (
 	"github.com/troupemq/troupe/cluster/config"
 	"github.com/troupemq/troupe/messages"
 	"github.com/troupemq/troupe/messages/budget"
+	"github.com/troupemq/troupe/messages/incident"
 	"github.com/troupemq/troupe/messages/rpc"
 	"github.com/troupemq/troupe/remote"
 	"github.com/troupemq/troupe/remote/link"
@@ -48,8 +49,9 @@ type tcpNetwork struct {
 	connections *connectionBudget
 	log         *slog.Logger
 
-	system *actor.ActorSystem
-	budget *budget.Budget
+	system    *actor.ActorSystem
+	budget    *budget.Budget
+	incidents *incident.Log
 	// leaderLinks carries only what member passes to its leader, and links all else. member is nil without a broker.
 	links, leaderLinks *link.Hub
 	member             *remote.Member
@@ -75,7 +77,7 @@ func (t *tcpNetwork) Open(_ context.Context, system *actor.ActorSystem, settings
 func (t *tcpNetwork) Dial(address, target string) *actor.PID { return t.links.PID(address, target) }
 
 func (t *tcpNetwork) Serve(n *Node) {
-	t.budget = n.Budget
+	t.budget, t.incidents, t.connections.incidents = n.Budget, n.Incidents, n.Incidents
 	for _, listeners := range t.ports.byService() {
 		t.connections.limit(listeners)
 	}
@@ -93,7 +95,7 @@ func (t *tcpNetwork) Serve(n *Node) {
 
 func (t *tcpNetwork) serve(traffic Traffic, options remote.Options, listeners []net.Listener) *remote.Server {
 	options.System, options.Spawn, options.Links = t.system, t.spawn, t.links
-	options.Security, options.Budget, options.Log = t.security, t.budget, t.log
+	options.Security, options.Budget, options.Incidents, options.Log = t.security, t.budget, t.incidents, t.log
 	server := remote.Serve(options, listeners...)
 	t.shutdowns[traffic] = append(t.shutdowns[traffic], server.Shutdown)
 	return server
@@ -132,7 +134,7 @@ func (t *tcpNetwork) serveHTTP(n *Node) {
 			return rpc.Call[proto.Message](ctx, n.System, target, request)
 		}
 	}
-	options := remote.HTTPOptions{Actors: func() *messages.Actors { return actors.ListActors(n.System) }, Stopping: n.stopping.Load, Budget: n.Budget, Log: t.log}
+	options := remote.HTTPOptions{Actors: func() *messages.Actors { return actors.ListActors(n.System) }, Stopping: n.stopping.Load, Budget: n.Budget, Incidents: n.Incidents, Log: t.log}
 	if n.Broker != nil {
 		options.Broker, options.Balanced = asker(n.Broker.PID), n.Settings.Broker.GroupAddress != ""
 	}

@@ -67,6 +67,9 @@ type Budget struct {
 	// are part of the store. So this share has a fifth of the memory to itself, from the store's half.
 	Catalog *Share
 
+	// OnRefusal, if set before the budget is used, hears of each time that a share has no room. It must not block.
+	OnRefusal func(*Share)
+
 	commonBytes int64
 	commonUsed  atomic.Int64
 

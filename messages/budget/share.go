@@ -43,7 +43,7 @@ func (s *Share) TryTake(bytes int64) bool {
 	if s.take(bytes) {
 		return true
 	}
-	s.refusals.Add(1)
+	s.CountRefusal()
 	return false
 }
 
@@ -95,7 +95,7 @@ func (s *Share) hasRoomBeyond(bytes int64) bool {
 	if s.roomAt(s.used.Load()) > bytes {
 		return true
 	}
-	s.refusals.Add(1)
+	s.CountRefusal()
 	return false
 }
 
@@ -104,6 +104,14 @@ func (s *Share) Return(bytes int64) {
 	s.Add(-bytes)
 	if s.budget.waiters.Load() > 0 {
 		s.budget.serveWaiters()
+	}
+}
+
+// CountRefusal counts that somebody has found no room. Only a caller that judges the room by itself needs it.
+func (s *Share) CountRefusal() {
+	s.refusals.Add(1)
+	if s.budget.OnRefusal != nil {
+		s.budget.OnRefusal(s)
 	}
 }
 

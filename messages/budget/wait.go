@@ -31,7 +31,7 @@ func (s *Share) Take(ctx context.Context, bytes int64) error {
 	case <-w.granted:
 		return nil
 	default:
-		s.refusals.Add(1)
+		s.CountRefusal()
 	}
 	select {
 	case <-w.granted:

@@ -19,6 +19,7 @@ type replyTo struct {
 	asker     string
 	requestID uint64 // 0 for a one-way Send, whose answer only returns its credit
 	amend     edge.Amendment
+	request   string // as incidents name it
 	// lent has the records of a Send, until it is answered.
 	lent buffer.Buffer
 }
@@ -58,6 +59,7 @@ func (s *stream) receive(h header, payload *buffer.Buffer) {
 	}
 	if refusal != nil {
 		s.hub.log.Debug("link refused a message", "peer", s.peer, "cause", refusal.Text)
+		s.noteAnswer(reportedAs(h), refusal)
 		s.reply(h.sender, h.requestID, refusal)
 	}
 }
@@ -84,7 +86,7 @@ func (s *stream) receiveRequest(h header, payload *buffer.Buffer) *messages.Erro
 		s.reply(h.sender, h.requestID, &messages.Done{})
 		return nil
 	}
-	call := inboundCall{State: replyTo{asker: h.sender, requestID: h.requestID}}
+	call := inboundCall{State: replyTo{asker: h.sender, requestID: h.requestID, request: reportedAs(h)}}
 	if records, _ := recordsOf(request); records != nil {
 		size = max(size, int64(cap(payload.Bytes)))
 		call.State.lent = handOver(payload, *records)
@@ -95,6 +97,7 @@ func (s *stream) receiveRequest(h header, payload *buffer.Buffer) *messages.Erro
 		if refusal != nil {
 			return refusal
 		}
+		s.noteClientID(h, request)
 		call.Kind, call.Bytes = edge.KindOf(request), size
 		call.State.amend = grant.Amend
 		if refusal := s.admit(h, call, request); refusal != nil {
@@ -208,6 +211,7 @@ func (s *stream) answerInbound(id uint32, answer any) {
 	if given != nil {
 		answer = call.State.amend.Apply(given)
 	}
+	s.noteAnswer(call.State.request, answer)
 	// In this order, so that a shutdown that has waited for the request flushes its answer.
 	s.reply(call.State.asker, call.State.requestID, answer)
 	s.release(call)

@@ -15,6 +15,7 @@ import (
 
 	"github.com/troupemq/troupe/messages"
 	"github.com/troupemq/troupe/messages/budget"
+	"github.com/troupemq/troupe/messages/incident"
 	"github.com/troupemq/troupe/remote/internal/edge"
 	"github.com/troupemq/troupe/remote/link/internal/grpccall"
 )
@@ -33,12 +34,13 @@ type Targets map[string]Target
 
 // Server is the serving side of links. It opens no socket of its own.
 type Server struct {
-	hub      *Hub
-	targets  Targets
-	accepted map[requestKind]bool
-	guard    func(edge.Peer) edge.Caller // nil if every peer may ask anything
-	credits  *edge.Credits
-	budget   *budget.Budget
+	hub       *Hub
+	targets   Targets
+	accepted  map[requestKind]bool
+	guard     func(edge.Peer) edge.Caller // nil if every peer may ask anything
+	credits   *edge.Credits
+	budget    *budget.Budget
+	incidents *incident.Log
 	// vitalStreams counts the streams that the budget does not hold back.
 	vitalStreams atomic.Int64
 	// openForwarder is nil unless ForwardWith has been called.

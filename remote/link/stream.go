@@ -41,6 +41,7 @@ type stream struct {
 	credit         *edge.Credit
 	creditReturned chan struct{}
 	memory         *streamMemory
+	clientID       atomic.Pointer[string] // that of the last heartbeat
 
 	parts  parts       // belongs to the reader
 	paused atomic.Bool // the reader waits, and does not read

@@ -78,6 +78,8 @@ func (j *job) serve(request proto.Message) {
 		j.finish(actorkit.ListActors(j.ctx.ActorSystem()))
 	case *messages.GetMeters:
 		j.finish(readMeters(j.view, int(msg.MaxRows)))
+	case *messages.GetIncidents:
+		j.finish(j.view.Incidents.Recent())
 	case *messages.GetRuntime:
 		j.runtime()
 	case *messages.GetTopicState:

@@ -4,6 +4,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/troupemq/troupe/messages"
+	"github.com/troupemq/troupe/messages/budget"
 )
 
 // What each thing in the catalog counts as, with its actor and its copies in the ledgers and the view.
@@ -44,6 +45,8 @@ type Room struct {
 	UsedBytes, LimitBytes int64
 	// GroupStateBytes and SubscribersBytes are parts of UsedBytes.
 	GroupStateBytes, SubscribersBytes int64
+	// Share, if set, counts the refusals.
+	Share *budget.Share
 }
 
 // FitsNew reports whether there is room for a new topic or group.
@@ -63,6 +66,9 @@ func (r Room) FitsGroupState(bytes int64) bool {
 
 // Refusal is the answer for something that does not fit.
 func (r Room) Refusal(what string) *messages.Error {
+	if r.Share != nil {
+		r.Share.CountRefusal()
+	}
 	return messages.Errorf(messages.Error_BAD_REQUEST,
 		"the node's memory for topics and groups has no room for %s, with %d MiB in use; delete some, or give the node more memory", what, r.UsedBytes>>20)
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/troupemq/troupe/actors/internal/actorkit"
 	"github.com/troupemq/troupe/messages"
 	"github.com/troupemq/troupe/messages/budget"
+	"github.com/troupemq/troupe/messages/incident"
 	"github.com/troupemq/troupe/messages/local"
 )
 
@@ -43,7 +44,9 @@ type Config struct {
 	ProvedNode bool
 	// Budget is the node's. If it is nil, memory is plenty.
 	Budget *budget.Budget
-	Log    *slog.Logger
+	// Incidents are the node's. It is nil if the node has a broker, which reports them.
+	Incidents *incident.Log
+	Log       *slog.Logger
 }
 
 // Props describe the cluster admin.
@@ -103,7 +106,7 @@ func (a *admin) startJob(request proto.Message, then func(proto.Message)) {
 			then(refusal)
 			return
 		}
-		j := &job{roster: a.roster(listed), registry: a.Registry, deadline: began.Add(jobTimeout), history: slices.Clip(a.history),
+		j := &job{roster: a.roster(listed), registry: a.Registry, ownIncidents: a.Incidents, deadline: began.Add(jobTimeout), history: slices.Clip(a.history),
 			memory: memory{budget: a.Budget, kept: a.Budget.Replies.NewAccount()}, refusals: map[string]string{}, unreachable: map[string]bool{}}
 		child := a.ctx.SpawnPrefix(actorkit.Props(a.Log, func() actorkit.Actor { return j }), "job")
 		a.ctx.Ask(child, request, 0, func(result proto.Message) { // the job keeps to its own deadline

@@ -30,7 +30,9 @@ func (j *job) diagnose() *messages.Diagnosis {
 	ownTree, nodes := actorkit.ListActors(j.ctx.ActorSystem()), j.describeNodes()
 	trees := readEach[*messages.Actors](j, j.nodes, &messages.GetActors{})
 	groups := j.groups(j.brokers, nil, "")
-	retention := retentionOf(nodes, j.topics(nil))
+	topics := j.topics(nil)
+	retention, unreadable := retentionOf(nodes, topics), j.unreadableQueues(topics)
+	incidents := j.incidents()
 	abandoned := j.listUndecided(&messages.ListUndecided{AbandonedOnly: true})
 	users := j.listUsers()
 
@@ -59,6 +61,10 @@ func (j *job) diagnose() *messages.Diagnosis {
 		d.checkOffsets(g, retention)
 		d.checkInFlight(g)
 	}
+	for _, u := range unreadable {
+		d.checkUnreadable(u)
+	}
+	d.checkIncidents(incidents, topics)
 	for _, b := range abandoned.Brokers {
 		d.subject = "broker " + b.Name
 		if len(b.Transactions.Transactions) > 0 {

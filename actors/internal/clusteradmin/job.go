@@ -12,6 +12,7 @@ import (
 
 	"github.com/troupemq/troupe/actors/internal/actorkit"
 	"github.com/troupemq/troupe/messages"
+	"github.com/troupemq/troupe/messages/incident"
 )
 
 // A broker has this long for each answer.
@@ -27,6 +28,8 @@ type job struct {
 	deadline time.Time
 	history  []*messages.Overview_Sample
 	pending  actorkit.PendingReplies
+	// ownIncidents are the name server's.
+	ownIncidents *incident.Log
 	// refusals has one line for each broker that has refused, by name and address. unreachable has those that are asked no more.
 	refusals    map[string]string
 	unreachable map[string]bool

@@ -20,6 +20,7 @@ import (
 	"github.com/troupemq/troupe/actors/internal/catalog"
 	"github.com/troupemq/troupe/messages"
 	"github.com/troupemq/troupe/messages/collect"
+	"github.com/troupemq/troupe/messages/incident"
 	"github.com/troupemq/troupe/messages/local"
 	"github.com/troupemq/troupe/storage/commitlog"
 	"github.com/troupemq/troupe/storage/dedup"
@@ -61,6 +62,8 @@ type Broker interface {
 	// CountRepeats hears of messages that are not stored again, and NoteWindowReach of how far back those are known.
 	CountRepeats(count int)
 	NoteWindowReach(time.Duration)
+	// Incidents hears of decisions that come too late.
+	Incidents() *incident.Log
 }
 
 // Decider decides for as long as one broker writes the log without a break: until a recovery or a change of leader.
@@ -86,6 +89,8 @@ type Decider struct {
 	// redriven has the id of every dead letter that was redriven at or after the log offset redrivenFrom.
 	redriven     map[int64]bool
 	redrivenFrom int64
+	// committed and rolledBack have the last transactions that this Decider has ended.
+	committed, rolledBack decided
 	// popTokens has, by group and queue, the token with which its claims may be changed.
 	popTokens collect.Table[string, messages.QueueID, uint64]
 

@@ -15,6 +15,7 @@ import (
 	"github.com/troupemq/troupe/actors/brokerconfig"
 	"github.com/troupemq/troupe/actors/internal/catalog"
 	"github.com/troupemq/troupe/messages"
+	"github.com/troupemq/troupe/messages/incident"
 	"github.com/troupemq/troupe/messages/local"
 	"github.com/troupemq/troupe/storage/dedup"
 	"github.com/troupemq/troupe/storage/frame"
@@ -42,6 +43,7 @@ func (f *fixture) NewEntry(l *ledger.Ledger) *ledger.Entry    { return l.NewEntr
 func (f *fixture) Now() time.Time                             { return f.now }
 func (f *fixture) Monotonic() time.Time                       { return f.now }
 func (f *fixture) CountRepeats(count int)                     { f.repeats += count }
+func (f *fixture) Incidents() *incident.Log                   { return nil }
 func (f *fixture) NoteWindowReach(time.Duration)              {}
 func (f *fixture) RetentionClockMS() (int64, bool)            { return 0, false }
 func (f *fixture) WritesFormat2() bool                        { return !f.oldReplica }

@@ -6,7 +6,6 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/troupemq/troupe/actors/internal/catalog"
 	"github.com/troupemq/troupe/messages"
 	"github.com/troupemq/troupe/messages/local"
 )
@@ -36,7 +35,7 @@ func (d *Decider) endTransaction(msg *local.DecideTransaction) *messages.Error {
 	decision := msg.Decision
 	transaction := d.ledger.Transaction(decision.Handle)
 	if transaction == nil || transaction.TimeMs != decision.Stamp {
-		return catalog.NoTransaction(decision.Handle)
+		return d.refuseLateDecision(decision)
 	}
 	if transaction.ProducerGroup != decision.ProducerGroup {
 		return messages.Errorf(messages.Error_BAD_REQUEST, "transaction %d is not of the producer group %.300q", decision.Handle, decision.ProducerGroup)
@@ -46,6 +45,7 @@ func (d *Decider) endTransaction(msg *local.DecideTransaction) *messages.Error {
 	case messages.EndTransaction_COMMIT:
 		return d.commit(transaction, msg.Half, end)
 	case messages.EndTransaction_ROLLBACK:
+		d.rolledBack.add(transaction)
 		return d.record(end)
 	}
 	return nil
@@ -66,6 +66,7 @@ func (d *Decider) commit(transaction *messages.Transaction, half *local.PendingM
 		return refusal
 	}
 	d.noteCommit(transaction.Handle)
+	d.committed.add(transaction)
 	record := messages.Record(half.Record)
 	fields := record.Fields()
 	fields.SysFlag, fields.PreparedOffset = fields.SysFlag&^messages.FlagTransaction|messages.FlagCommitted, d.ledger.MessageID(transaction.Handle)

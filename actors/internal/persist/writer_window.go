@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/troupemq/troupe/messages"
+	"github.com/troupemq/troupe/messages/incident"
 	"github.com/troupemq/troupe/storage/commitlog"
 	"github.com/troupemq/troupe/storage/dedup"
 )
@@ -111,6 +112,8 @@ func (w *writer) answersProbe(j job) bool {
 }
 
 func (b brokerState) Monotonic() time.Time { return b.View.Monotonic() }
+
+func (b brokerState) Incidents() *incident.Log { return b.View.Incidents }
 
 func (b brokerState) CountRepeats(count int) { b.Meters.Repeats.Add(int64(count)) }
 

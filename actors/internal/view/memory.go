@@ -55,5 +55,6 @@ func (v *View) RoomWith(decided catalog.Size) catalog.Room {
 		LimitBytes:       v.Budget.Catalog.LimitBytes(),
 		GroupStateBytes:  used - v.memory.total(),
 		SubscribersBytes: v.memory.subscribersBytes.Load(),
+		Share:            v.Budget.Catalog,
 	}
 }

@@ -29,6 +29,7 @@ import (
 	"github.com/troupemq/troupe/messages/acl"
 	"github.com/troupemq/troupe/messages/budget"
 	"github.com/troupemq/troupe/messages/collect"
+	"github.com/troupemq/troupe/messages/incident"
 )
 
 // Machine is what a broker is told of the machine that it runs on.
@@ -42,6 +43,8 @@ type Machine struct {
 	MemoryBytes int64
 	// Budget counts what peers make the node hold. New makes one from MemoryBytes if it is nil.
 	Budget *budget.Budget
+	// Incidents are the node's. It may be nil.
+	Incidents *incident.Log
 }
 
 // View belongs to one broker.

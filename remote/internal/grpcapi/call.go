@@ -65,7 +65,7 @@ func (s *Service) serve(ctx context.Context, handle func(call) *v2.Status) *v2.S
 		return status
 	}
 	defer c.end()
-	return orOK(handle(c))
+	return orOK(s.noted(ctx, handle(c)))
 }
 
 // ask sends a request to a broker, from the client's session and with the caller's rights.

@@ -53,7 +53,7 @@ func (s *Service) ReceiveMessage(request *v2.ReceiveMessageRequest, stream recei
 	defer c.end()
 	found, status := c.receive(stream.Context(), request)
 	if status != nil {
-		return replyWithout(stream, status)
+		return replyWithout(stream, s.noted(stream.Context(), status))
 	}
 	return c.reply(stream, found)
 }

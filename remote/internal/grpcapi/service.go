@@ -20,6 +20,7 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/troupemq/troupe/messages/budget"
+	"github.com/troupemq/troupe/messages/incident"
 	"github.com/troupemq/troupe/remote/internal/relay"
 )
 
@@ -32,7 +33,9 @@ type Config struct {
 	MaxBodyBytes int
 	// Budget is the node's. If it is nil, memory is plenty.
 	Budget *budget.Budget
-	Log    *slog.Logger
+	// Incidents are the node's. It may be nil.
+	Incidents *incident.Log
+	Log       *slog.Logger
 }
 
 // Service answers the calls. It is safe for concurrent use.
@@ -47,6 +50,7 @@ type Service struct {
 	// ordered is for message groups, and spread for the other messages.
 	ordered, spread hashedRoutes
 	budget          *budget.Budget
+	incidents       *incident.Log
 	// warnedAt is the second of the last warning about a message that could not be delivered.
 	warnedAt atomic.Int64
 }
@@ -59,6 +63,7 @@ func New(config Config) *Service {
 		log:          cmp.Or(config.Log, slog.Default()),
 		settingsWait: defaultSettingsWait,
 		budget:       cmp.Or(config.Budget, budget.New(0)),
+		incidents:    config.Incidents,
 	}
 	s.clients = newClientTable(s)
 	return s

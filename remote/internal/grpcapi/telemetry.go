@@ -45,7 +45,7 @@ func (s *Service) Telemetry(stream telemetryStream) error {
 	defer c.closeStream()
 	answer := c.answerSettings(ctx, first)
 	if answer.Status != statusOK {
-		return refuseStream(stream, answer.Status)
+		return refuseStream(stream, s.noted(ctx, answer.Status))
 	}
 	err := stream.Send(answer)
 	for err == nil {

@@ -11,6 +11,8 @@ import (
 type Origin struct {
 	// Peer is the address that ServeConn was given.
 	Peer net.Addr
+	// Method is the call's path, as /package.Service/Name.
+	Method string
 	// Names are the headers that New was given. Values has one for each, or is nil.
 	Names, Values []string
 }

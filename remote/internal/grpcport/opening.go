@@ -2,6 +2,7 @@ package grpcport
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"strconv"
 	"strings"
@@ -59,7 +60,7 @@ func (c *conn) open(o *opening) *call {
 	limits := &c.server.limits
 	opened := &call{conn: c, id: o.id, method: c.server.methods[o.path], inputEnded: o.inputEnded, inputWindow: windowBytes}
 	opened.arrived.L = &c.mu
-	opened.ctx.origin = Origin{Peer: c.remote, Names: c.server.headerNames, Values: o.headers}
+	opened.ctx.origin = Origin{Peer: c.remote, Method: o.path, Names: c.server.headerNames, Values: o.headers}
 	opened.ctx.Context, opened.cancel = context.WithCancel(context.Background())
 	c.lastID, c.calls[o.id] = o.id, opened
 
@@ -70,7 +71,7 @@ func (c *conn) open(o *opening) *call {
 	case !strings.HasPrefix(o.contentType, contentType):
 		opened.finish(status.Errorf(codes.InvalidArgument, "this port serves only the content type %s", contentType))
 	case opened.method == nil:
-		opened.finish(status.Errorf(codes.Unimplemented, "the method %.200q is not supported", o.path))
+		opened.finish(opened.unsupported(fmt.Sprintf("the method %.200q is not supported", o.path)))
 	case !readable:
 		opened.finish(status.Errorf(codes.InvalidArgument, "the grpc-timeout %.20q is malformed", o.timeout))
 	case !opened.holdSmall(callBytes):
@@ -85,6 +86,14 @@ func (c *conn) open(o *opening) *call {
 		}
 	}
 	return opened
+}
+
+// unsupported is the status of a call that the port itself cannot serve.
+func (c *call) unsupported(reason string) error {
+	if note := c.conn.server.OnUnsupported; note != nil {
+		note(&c.ctx.origin, reason)
+	}
+	return status.Error(codes.Unimplemented, reason)
 }
 
 // parseTimeout reads digits and a unit, such as "2500m". No text is no timeout.

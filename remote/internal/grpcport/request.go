@@ -104,7 +104,7 @@ func (c *call) readPrefix() (size int, err error) {
 	}
 	compressed, claimed := c.input.Bytes[0] != 0, int64(binary.BigEndian.Uint32(c.input.Bytes[1:]))
 	if compressed {
-		return 0, status.Error(codes.Unimplemented, "compressed requests are not supported")
+		return 0, c.unsupported("compressed requests are not supported")
 	}
 	if limit := c.conn.server.limits.RequestBytes; claimed > limit-prefixBytes {
 		return 0, status.Errorf(codes.ResourceExhausted, "the request has %d bytes, and the limit is %d", claimed+prefixBytes, limit)

@@ -37,6 +37,9 @@ const (
 
 // Server serves gRPC on the connections that it is given.
 type Server struct {
+	// OnUnsupported, if set before the first connection, hears of each call that the port refuses as unimplemented. It must not block.
+	OnUnsupported func(origin *Origin, reason string)
+
 	limits Limits
 	log    *slog.Logger
 	// methods are by path, and headerNames are those that handlers may read.

@@ -17,6 +17,7 @@ import (
 
 	"github.com/troupemq/troupe/messages"
 	"github.com/troupemq/troupe/messages/budget"
+	"github.com/troupemq/troupe/messages/incident"
 )
 
 const (
@@ -31,9 +32,9 @@ const (
 type asker = func(context.Context, proto.Message) (proto.Message, error)
 
 // Handler serves the metrics. broker or registry may be nil.
-func Handler(broker, registry asker, actors func() *messages.Actors, memory *budget.Budget) http.Handler {
+func Handler(broker, registry asker, actors func() *messages.Actors, memory *budget.Budget, incidents *incident.Log) http.Handler {
 	gatherer := prometheus.NewRegistry()
-	gatherer.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}), &node{broker, registry, actors, memory})
+	gatherer.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}), &node{broker, registry, actors, memory, incidents})
 	return promhttp.HandlerFor(gatherer, promhttp.HandlerOpts{MaxRequestsInFlight: maxScrapes, ErrorHandling: promhttp.ContinueOnError})
 }
 
@@ -41,6 +42,7 @@ type node struct {
 	broker, registry asker
 	listActors       func() *messages.Actors
 	memory           *budget.Budget
+	incidents        *incident.Log
 }
 
 // Describe says nothing, which lets the series come and go.
@@ -52,6 +54,7 @@ func (n *node) Collect(out chan<- prometheus.Metric) {
 	s := &scrape{node: n, ctx: ctx, out: out}
 	s.actors(n.listActors())
 	s.shares()
+	s.refusals()
 	ask(s, n.registry, &messages.GetCluster{}, s.cluster)
 	ask(s, n.broker, &messages.GetRuntime{}, s.runtime)
 	ask(s, n.broker, &messages.GetMeters{MaxRows: maxLabelled}, s.meters)
@@ -127,6 +130,20 @@ func (s *scrape) shares() {
 		s.gauge("memory_used_bytes", "Memory that peers make the node hold.", float64(share.UsedBytes()), "share", share.Name())
 		s.gauge("memory_limit_bytes", "The most that a share of the memory budget can have.", float64(share.LimitBytes()), "share", share.Name())
 		s.counter("memory_refusals", "Times that a share of the memory budget had no room.", int64(share.Refusals()), "share", share.Name())
+	}
+}
+
+func (s *scrape) refusals() {
+	total := s.incidents.Total
+	s.counter("unsupported_requests", "Requests that were answered \"not supported\".", total(messages.Incident_UNSUPPORTED_REQUEST))
+	for limit, kind := range map[string]messages.Incident_Kind{"open_files": messages.Incident_NO_DESCRIPTORS, "port": messages.Incident_TOO_MANY_CONNECTIONS} {
+		s.counter("connection_refusals", "Times that a new connection met a limit.", total(kind), "limit", limit)
+	}
+	if s.broker == nil {
+		return
+	}
+	for decision, kind := range map[string]messages.Incident_Kind{"commit": messages.Incident_COMMIT_AFTER_ROLLBACK, "rollback": messages.Incident_ROLLBACK_AFTER_COMMIT} {
+		s.counter("transactions_contradicted", "Transactions that got this decision after the opposite one, which stands.", total(kind), "decision", decision)
 	}
 }
 

@@ -48,6 +48,7 @@ func (c *connection) dispatch(row translate.Row) *messages.Error {
 	if refusal != nil {
 		return refusal
 	}
+	c.noteClientID(asked)
 	state := &call{Call: translate.Call{Origin: r.Origin, Asked: asked}}
 	if answer := c.helpMovedConsumer(asked); answer != nil {
 		c.reply(r.Origin, c.Codes.Encode(&state.Call, answer))
@@ -94,6 +95,7 @@ func (c *connection) complete(id uint32, answer proto.Message) {
 	c.handling = &state.Origin
 	answer = state.amend.Apply(answer)
 	if failure, ok := answer.(*messages.Error); ok {
+		c.noteRefusal(state.Origin, state.Asked, failure)
 		c.refuse(state.Origin, failure)
 	} else if !state.OneWay {
 		c.passOn(&state.Call, answer)

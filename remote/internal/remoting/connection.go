@@ -75,6 +75,8 @@ type connection struct {
 	// heartbeatCaller is who sent the last heartbeat, and so gets the pushes. It is nil with access control off.
 	heartbeatCaller *access.Caller
 	arrival         arrival
+	// clientID is that of the last heartbeat.
+	clientID string
 
 	starts    int // since the last calm
 	startedAt time.Time
@@ -233,6 +235,7 @@ func (c *connection) handleFrame() (waits bool) {
 	default:
 		c.dispatchSends()
 		if refusal := c.dispatch(row); refusal != nil {
+			c.noteRefusal(r.Origin, nil, refusal)
 			c.refuse(r.Origin, refusal)
 		}
 	}

@@ -17,6 +17,7 @@ import (
 	"github.com/asynkron/protoactor-go/actor"
 
 	"github.com/troupemq/troupe/messages/budget"
+	"github.com/troupemq/troupe/messages/incident"
 	"github.com/troupemq/troupe/remote/internal/access"
 	"github.com/troupemq/troupe/remote/internal/edge"
 	"github.com/troupemq/troupe/remote/internal/remoting/translate"
@@ -38,7 +39,9 @@ type Config struct {
 	Limits Limits
 	// Budget is the node's. If it is nil, memory is plenty.
 	Budget *budget.Budget
-	Log    *slog.Logger
+	// Incidents are the node's. It may be nil.
+	Incidents *incident.Log
+	Log       *slog.Logger
 }
 
 // Limits bound what peers can make a gateway hold. They count per connection

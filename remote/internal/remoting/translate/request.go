@@ -35,6 +35,9 @@ type Origin struct {
 	clockAheadMS int64
 }
 
+// RequestCode is RocketMQ's number for the request.
+func (o *Origin) RequestCode() int32 { return o.code }
+
 // MissesOrderlyEnds reports whether the client takes a connection's orderly end for silence, and a frame that it cannot read for the end.
 func (o *Origin) MissesOrderlyEnds() bool { return o.language == wire.Java && o.version < version5 }
 
