@@ -253,7 +253,7 @@ func (p *producerActor) route(s *Send, now time.Time) bool {
 	queue, found := selector.pick(s, now, func(broker string) bool { return p.byBroker[broker].avoided(now) })
 	if !found {
 		if selector.route != nil && s.failure == nil {
-			s.failure = fmt.Errorf("%w: topic %s has no queue that can be written", core.ErrUnavailable, s.Topic)
+			s.failure = fmt.Errorf("%w: topic %s has no queue that can be written%s", core.ErrUnavailable, s.Topic, selector.whyClosed())
 		}
 		return false
 	}

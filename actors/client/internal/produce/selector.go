@@ -1,8 +1,11 @@
 package produce
 
 import (
+	"cmp"
+	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/troupemq/troupe/actors/client/internal/routes"
@@ -66,6 +69,20 @@ func (q *queueSelector) useTemplate(template *messages.Route) {
 // awaits reports whether a broker that has created the topic may still come into its route.
 func (q *queueSelector) awaits(broker string, now time.Time) bool {
 	return routes.Group(q.route.GetBrokers(), broker) == nil && now.Before(q.listBy)
+}
+
+// whyClosed ends a sentence with the brokers on which the route is read-only. It is empty if there is none.
+func (q *queueSelector) whyClosed() string {
+	var names []string
+	for _, queues := range cmp.Or(q.template, q.route).GetQueues() {
+		if queues.Perm&messages.PermWrite == 0 {
+			names = append(names, queues.BrokerName)
+		}
+	}
+	if len(names) == 0 {
+		return ""
+	}
+	return fmt.Sprintf(": it is read-only on %s, by its own permission, by brokerPermission or for a drain", strings.Join(names, ", "))
 }
 
 func (q *queueSelector) hasOtherBroker(than []string) bool {
