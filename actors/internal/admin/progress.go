@@ -26,6 +26,7 @@ func (j *job) topicState(msg *messages.GetTopicState) {
 		count = int32(len(topic.Queues))
 	}
 	state := &messages.TopicState{BrokerName: j.view.Settings().Name, Queues: make([]*messages.QueueState, count), Stored: j.sampler.storedIn(topic)}
+	state.BrokerPermission = new(j.view.Settings().Permission)
 	each(len(state.Queues), func(id int, done func()) {
 		ask(j, &messages.GetQueue{Topic: msg.Topic, QueueId: int32(id), WithTimes: true}, func(queue *messages.QueueState) {
 			state.Queues[id] = queue

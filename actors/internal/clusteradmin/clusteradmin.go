@@ -71,6 +71,8 @@ type admin struct {
 	pending actorkit.PendingReplies
 	jobs    int
 	lines   map[actorkit.Session]*actor.PID
+	// spreadAmong describes the masters that have all the topics which awaited them. It is empty if that is to be checked.
+	spreadAmong string
 }
 
 func (a *admin) Receive(ctx *actorkit.Context) {
@@ -81,11 +83,14 @@ func (a *admin) Receive(ctx *actorkit.Context) {
 			a.history = nil
 		}
 		ctx.After(samplePause, a.sample)
+		a.spreadLater()
 	case *actor.Restarting, *actor.Stopping:
 		a.pending.Abandon(ctx)
 	case *actor.DeadLetterResponse, *actor.Terminated:
 	case *messages.ForgetBroker:
 		ctx.Forward(a.Registry)
+	case *messages.SaveTopic:
+		a.saveTopic(msg)
 	case proto.Message:
 		a.startJob(msg, a.pending.Defer(ctx))
 	}

@@ -55,6 +55,7 @@ func (j *job) diagnose() *messages.Diagnosis {
 		d.checkActors(trees[i], "registry", Name)
 	}
 	d.checkUsers(j.brokers, users)
+	j.checkDifferences(d, topics, groups)
 	for _, g := range groups {
 		d.subject = "group " + g.GetName()
 		d.checkMembers(g)

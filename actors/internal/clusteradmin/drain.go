@@ -22,7 +22,7 @@ func (j *job) drain(msg *messages.DrainBroker) (*messages.BrokerDrain, error) {
 	}
 	j.gone = nil // what they hold is no part of the answer
 	topics := j.usersTopics()
-	report := &messages.BrokerDrain{BrokerName: b.name, Draining: b.node.Draining, SoleTopics: soleTopics(b, topics)}
+	report := &messages.BrokerDrain{BrokerName: b.name, Draining: b.node.Draining, SoleTopics: j.soleTopics(b, topics)}
 	wanted := !msg.Undo
 	if !msg.DryRun && (wanted != report.Draining || b.id != 0) {
 		if wanted && !report.Draining && !msg.Force {
@@ -65,13 +65,17 @@ func (j *job) notInRoutes(name string) error {
 }
 
 // soleTopics lists the topics that a broker takes messages for, and no other does.
-func soleTopics(b *broker, topics []*topic) (names []string) {
+func (j *job) soleTopics(b *broker, topics []*topic) (names []string) {
+	readOnly := map[*broker]bool{}
+	for i, runtime := range readEach[*messages.Runtime](j, j.brokers, &messages.GetRuntime{}) {
+		readOnly[j.brokers[i]] = runtime != nil && runtime.BrokerPermission != nil && *runtime.BrokerPermission&messages.PermWrite == 0
+	}
 	for _, t := range topics {
 		writable := func(on *broker) bool {
 			return t.configs[on].GetPerm()&messages.PermWrite != 0 && t.configs[on].WriteQueues > 0
 		}
 		takesOver := func(other *broker) bool {
-			return other != b && writable(other) && other.id == 0 && !other.node.Draining && !other.group.Wiped
+			return other != b && writable(other) && other.id == 0 && !other.node.Draining && !other.group.Wiped && !readOnly[other]
 		}
 		if writable(b) && !slices.ContainsFunc(t.brokers, takesOver) {
 			names = append(names, t.name)

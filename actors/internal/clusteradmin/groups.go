@@ -239,6 +239,9 @@ func (j *job) dropGroup(name string) (*messages.Saved, error) {
 	if len(g.Members) > 0 {
 		return nil, messages.Errorf(messages.Error_BAD_REQUEST, "group %s has %s, which would create it again; stop its consumers first", name, plural(len(g.Members), "member"))
 	}
+	if err := j.refuseDeletionWhileAway(nil); err != nil {
+		return nil, err
+	}
 	return j.change(g.brokers, func(*broker) []proto.Message {
 		return []proto.Message{&messages.DeleteTopic{Name: messages.RetryTopic(name)}, &messages.DeleteTopic{Name: messages.DeadLetterTopic(name)},
 			&messages.DeleteGroup{Name: name, WithOffsets: true}}

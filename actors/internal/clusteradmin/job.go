@@ -13,6 +13,7 @@ import (
 	"github.com/troupemq/troupe/actors/internal/actorkit"
 	"github.com/troupemq/troupe/messages"
 	"github.com/troupemq/troupe/messages/incident"
+	"github.com/troupemq/troupe/messages/local"
 )
 
 // A broker has this long for each answer.
@@ -77,6 +78,12 @@ func (j *job) serve(request proto.Message) (proto.Message, error) {
 		return j.saveTopic(msg)
 	case *messages.DropTopic:
 		return j.dropTopic(msg.Name)
+	case *local.SpreadTopics:
+		return j.spreadTopics()
+	case *messages.SaveGroup:
+		return j.saveGroup(msg)
+	case *messages.ShowGroupSettings:
+		return j.showGroupSettings(msg.Name)
 	case *messages.ListGroups:
 		return j.listGroups(msg), nil
 	case *messages.ShowGroup:
@@ -97,6 +104,10 @@ func (j *job) serve(request proto.Message) (proto.Message, error) {
 		return j.redrive(msg)
 	case *messages.ListTimers:
 		return j.listTimers(msg), nil
+	case *messages.RecallTimer:
+		return j.recallTimer(msg)
+	case *messages.MoveLeader:
+		return j.moveLeader(msg)
 	case *messages.ListUndecided:
 		return j.listUndecided(msg), nil
 	case *messages.Settle:
@@ -183,33 +194,4 @@ func (j *job) notFound(code messages.Error_Code, format string, args ...any) *me
 		text += ": no broker is registered with this name server"
 	}
 	return messages.Errorf(code, "%s", text)
-}
-
-// change puts requests to brokers, and says which took them and which did not.
-func (j *job) change(brokers []*broker, requests func(*broker) []proto.Message) (*messages.Saved, error) {
-	refusals := each(j, brokers, func(b *broker) *messages.Error {
-		for _, request := range requests(b) {
-			if _, refusal := ask[*messages.Done](j, b, request); refusal != nil {
-				return refusal
-			}
-		}
-		return nil
-	})
-	saved, code := new(messages.Saved), messages.Error_UNAVAILABLE
-	var failures []string
-	for i, refusal := range refusals {
-		if refusal == nil {
-			saved.Brokers = append(saved.Brokers, brokers[i].name)
-		} else {
-			failures, code = append(failures, fmt.Sprintf("%v: %v", brokers[i], refusal)), refusal.Code
-		}
-	}
-	failures = append(failures, j.missing()...)
-	if len(failures) == 0 {
-		return saved, nil
-	}
-	if len(saved.Brokers) > 0 {
-		failures, code = append(failures, "it was done on "+strings.Join(saved.Brokers, ", ")), messages.Error_UNCERTAIN
-	}
-	return nil, messages.Errorf(code, "%s", strings.Join(failures, "; "))
 }

@@ -219,9 +219,9 @@ func (j *job) sendMessage(msg *messages.SendLetter) (*messages.Letter, error) {
 	properties := messages.Properties(nil).Append(messages.PropertyTags, msg.Tag).Append(messages.PropertyKeys, keys).
 		Append(messages.PropertyUniqueID, messages.NewUniqueID()).Without()
 	record := messages.AppendRecord(nil, &messages.Fields{Topic: t.name, QueueID: -1, BornTimeMS: j.ctx.Now().UnixMilli(), Body: msg.Body, Properties: properties})
-	open := without(t.brokers, func(b *broker) bool { return t.configs[b].Perm&messages.PermWrite == 0 || b.id != 0 || b.node.Draining })
-	if len(open) == 0 {
-		return nil, messages.Errorf(messages.Error_NO_PERMISSION, "no broker takes messages for topic %s", t.name)
+	open, err := j.takers(t)
+	if err != nil {
+		return nil, err
 	}
 	b := open[j.ctx.Rand().IntN(len(open))]
 	sent, refusal := ask[*messages.Sent](j, b, &messages.Send{Records: record, Batches: []uint32{1}})

@@ -3,19 +3,57 @@ package clusteradmin
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/troupemq/troupe/messages"
+	"github.com/troupemq/troupe/storage/ledger"
 )
 
 func (j *job) listTimers(msg *messages.ListTimers) *messages.TimerList {
 	list := new(messages.TimerList)
-	for i, timers := range readEach[*messages.Timers](j, j.brokers, &messages.GetTimers{MaxTimers: msg.MaxTimers}) {
+	wanted := min(max(msg.MaxTimers, 0), maxMessages)
+	request := &messages.GetTimers{MaxTimers: min(2*wanted, maxMessages)} // each may have a cancellation before it
+	for i, timers := range readEach[*messages.Timers](j, j.brokers, request) {
 		if timers != nil {
+			foldCancellations(timers)
+			timers.Next = timers.Next[:min(len(timers.Next), int(wanted))]
 			list.Brokers = append(list.Brokers, &messages.TimerList_Broker{Name: j.brokers[i].name, Timers: timers})
 		}
 	}
-	list.Missing = j.missing()
+	list.Missing = j.missingFromList()
 	return list
+}
+
+// foldCancellations takes the cancellations out of a broker's timers, since they are no messages,
+// and marks the timers that they name. A cancellation is due a second before those.
+func foldCancellations(timers *messages.Timers) {
+	type timerID struct{ topic, uniqueID string }
+	cancelledMS := map[timerID]int64{}
+	var kept []*messages.Timers_Waiting
+	for _, timer := range timers.Next {
+		if timer.Cancels != "" {
+			cancelledMS[timerID{timer.Topic, timer.Cancels}] = timer.DueMs
+			timers.Pending--
+			continue
+		}
+		dueMS, found := cancelledMS[timerID{timer.Topic, timer.UniqueId}]
+		timer.Recalled = found && timer.DueMs > dueMS && timer.DueMs < dueMS+2*ledger.CancelWindowMS
+		kept = append(kept, timer)
+	}
+	timers.Next = kept
+}
+
+func (j *job) recallTimer(msg *messages.RecallTimer) (*messages.Recalled, error) {
+	b := j.named(msg.BrokerName)
+	if b == nil {
+		return nil, j.notInRoutes(msg.BrokerName)
+	}
+	handle := messages.RecallHandle{Topic: msg.Topic, Broker: b.name, DueMS: msg.DueMs, UniqueID: msg.UniqueId}
+	recalled, refusal := ask[*messages.Recalled](j, b, &messages.Recall{Topic: msg.Topic, Handle: handle.String()})
+	if refusal != nil {
+		return nil, refusal
+	}
+	return recalled, nil
 }
 
 func (j *job) listUndecided(msg *messages.ListUndecided) *messages.UndecidedList {
@@ -25,7 +63,7 @@ func (j *job) listUndecided(msg *messages.ListUndecided) *messages.UndecidedList
 			list.Brokers = append(list.Brokers, &messages.UndecidedList_Broker{Name: j.brokers[i].name, Transactions: page})
 		}
 	}
-	list.Missing = j.missing()
+	list.Missing = j.missingFromList()
 	return list
 }
 
@@ -56,7 +94,7 @@ func (j *job) undecided(b *broker, id string) (matches []*messages.Transaction) 
 	for page := (&messages.Transactions{More: true}); page.GetMore(); {
 		page = read[*messages.Transactions](j, b, &messages.ListTransactions{AfterHandle: page.LastHandle})
 		for _, transaction := range page.GetTransactions() {
-			if id != "" && transaction.UniqueId == id || fmt.Sprint(b.name, ":", transaction.Handle) == id {
+			if id != "" && strings.EqualFold(transaction.UniqueId, id) || fmt.Sprint(b.name, ":", transaction.Handle) == id {
 				matches = append(matches, transaction)
 			}
 		}

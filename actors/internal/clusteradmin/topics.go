@@ -2,18 +2,14 @@ package clusteradmin
 
 import (
 	"cmp"
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
-	"time"
 
-	"google.golang.org/protobuf/proto"
-
+	"github.com/troupemq/troupe/actors/internal/catalog"
 	"github.com/troupemq/troupe/messages"
-	"github.com/troupemq/troupe/messages/local"
 )
-
-const defaultQueues = 8
 
 // topic is one name on all the brokers that have it.
 type topic struct {
@@ -74,18 +70,21 @@ func (j *job) listTopics(msg *messages.ListTopics) *messages.TopicList {
 		}
 		return j.measure(t).Summary
 	})
-	list.Missing = j.missing()
+	list.Missing = j.missingFromList()
 	return list
 }
 
 // measure reads a topic's queues on each of its brokers, and adds them up.
 func (j *job) measure(t *topic) *messages.TopicDetail {
-	row := &messages.TopicList_Row{Name: t.name}
+	row := &messages.TopicList_Row{Name: t.name, Perm: new(int32)}
 	detail := &messages.TopicDetail{Summary: row}
 	for i, state := range readEach[*messages.TopicState](j, t.brokers, &messages.GetTopicState{Topic: t.name}) {
 		config := t.configs[t.brokers[i]]
 		state = cmp.Or(state, &messages.TopicState{BrokerName: t.brokers[i].name})
-		detail.Brokers = append(detail.Brokers, &messages.TopicDetail_Share{Config: config, State: state})
+		share := &messages.TopicDetail_Share{Config: config, State: state}
+		share.Perm, share.Restriction = t.permOn(t.brokers[i], state)
+		detail.Brokers = append(detail.Brokers, share)
+		*row.Perm |= share.Perm
 		row.Brokers = append(row.Brokers, state.BrokerName)
 		row.RetentionMs = max(row.RetentionMs, config.Retention().Milliseconds())
 		row.ReadQueues += config.ReadQueues
@@ -111,93 +110,72 @@ func (j *job) showTopic(name string) (*messages.TopicDetail, error) {
 	for _, g := range j.groups(t.brokers, nil, name) {
 		detail.Groups = append(detail.Groups, g.Summary)
 	}
+	detail.Awaited = without(t.awaited(), func(name string) bool { return !j.knows(name) })
 	detail.Missing = j.missing()
 	return detail, nil
 }
 
-func (j *job) saveTopic(msg *messages.SaveTopic) (*messages.Saved, error) {
-	if refusal := messages.CheckTopicName(msg.Name); refusal != nil {
-		return nil, refusal
-	}
-	other := func(node *messages.BrokerNode) bool {
-		return msg.Cluster != "" && node.Cluster != msg.Cluster || msg.BrokerName != "" && node.Name != msg.BrokerName
-	}
-	j.brokers = without(j.brokers, func(b *broker) bool { return other(b.node) })
-	j.gone = without(j.gone, func(gone *local.Roster_Departed) bool { return other(gone.Node) })
-	if msg.Create && msg.BrokerName == "" && len(j.brokers) > 0 {
-		j.brokers = without(j.brokers, func(b *broker) bool { return b.node.Draining })
-		if len(j.brokers) == 0 {
-			return nil, messages.Errorf(messages.Error_BAD_REQUEST, "every broker is draining, and so would take no messages for a new topic")
+// permOn is what clients may do with a topic on a broker, and why that is less than the topic allows. state may be nil.
+func (t *topic) permOn(b *broker, state *messages.TopicState) (int32, messages.TopicDetail_Restriction) {
+	perm := t.configs[b].Perm & catalog.ReadWrite
+	restriction := messages.TopicDetail_NONE
+	withhold := func(bits int32, reason messages.TopicDetail_Restriction) {
+		if perm&bits != 0 {
+			perm &^= bits
+			restriction = cmp.Or(restriction, reason)
 		}
 	}
-	if len(j.brokers) == 0 && len(j.nodes) == 0 {
-		return nil, messages.Errorf(messages.Error_NOT_FOUND, "no broker is registered with this name server")
-	} else if len(j.brokers) == 0 {
-		return nil, messages.Errorf(messages.Error_NOT_FOUND, "no broker of that name or cluster is registered with this name server")
+	if state != nil && state.BrokerPermission != nil {
+		withhold(^*state.BrokerPermission, messages.TopicDetail_BROKER_PERMISSION)
 	}
-	configs, targets := map[*broker]*messages.Topic{}, j.brokers
-	t, err := j.topic(msg.Name)
-	switch {
-	case msg.Create && t != nil && len(t.brokers) == len(j.brokers):
-		return nil, messages.Errorf(messages.Error_BAD_REQUEST, "topic %s exists already", msg.Name)
-	case msg.Create && t != nil: // it spreads to the brokers that lack it
-		targets = without(targets, func(b *broker) bool { return slices.Contains(t.brokers, b) })
-		for _, b := range targets {
-			configs[b] = t.configs[t.brokers[0]]
-		}
-	case !msg.Create && err != nil:
-		return nil, err
-	case !msg.Create:
-		configs, targets = t.configs, t.brokers
+	if b.node.Draining && !messages.IsGroupTopic(t.name) {
+		withhold(messages.PermWrite, messages.TopicDetail_DRAINING)
 	}
-	targets = without(targets, j.failed) // one that has not said may have it, with other settings
-	requests := map[*broker]*messages.PutTopic{}
-	for _, b := range targets {
-		if msg.GetRetentionMs() > 0 {
-			most := read[*messages.Runtime](j, b, &messages.GetRuntime{}).GetRetentionMs() // 0 if it does not say
-			if most > 0 && msg.GetRetentionMs() > most {
-				return nil, messages.Errorf(messages.Error_BAD_REQUEST, "%s keeps messages for %s (fileReservedTime), and a topic's retention can only be shorter", b.name, span(most))
-			}
-		}
-		requests[b] = revise(configs[b], msg)
-		if refusal := requests[b].Topic.Check(); refusal != nil {
-			return nil, refusal
-		}
+	if b.group.Wiped {
+		withhold(messages.PermWrite, messages.TopicDetail_WIPED)
 	}
-	return j.change(targets, func(b *broker) []proto.Message { return []proto.Message{requests[b]} })
+	if b.id != 0 {
+		withhold(messages.PermWrite, messages.TopicDetail_NO_MASTER)
+	}
+	return perm, restriction
 }
 
-// revise applies a request to a topic's configuration, which is nil for a new one.
-func revise(present *messages.Topic, msg *messages.SaveTopic) *messages.PutTopic {
-	defaults := &messages.Topic{Name: msg.Name, ReadQueues: defaultQueues, WriteQueues: defaultQueues, Perm: messages.PermRead | messages.PermWrite}
-	config := proto.CloneOf(cmp.Or(present, defaults))
-	config.ReadQueues = *cmp.Or(msg.ReadQueues, &config.ReadQueues)
-	config.WriteQueues = *cmp.Or(msg.WriteQueues, &config.WriteQueues)
-	config.Perm = *cmp.Or(msg.Perm, &config.Perm)
-	request := &messages.PutTopic{Topic: config}
-	config.Generation, config.StoredQueues, config.Attributes = 0, 0, map[string]string{}
-	maps.Copy(config.Attributes, present.GetAttributes())
-	if msg.GetRetentionMs() != 0 {
-		config.Attributes[messages.RetentionAttribute] = (time.Duration(*msg.RetentionMs) * time.Millisecond).String()
-	} else if msg.RetentionMs != nil {
-		delete(config.Attributes, messages.RetentionAttribute)
-		request.RemovedAttributes = []string{messages.RetentionAttribute}
-	}
-	if msg.GetDedupWindow() != "" {
-		config.Attributes[messages.DedupWindowAttribute] = *msg.DedupWindow
-	} else if msg.DedupWindow != nil {
-		delete(config.Attributes, messages.DedupWindowAttribute)
-		request.RemovedAttributes = append(request.RemovedAttributes, messages.DedupWindowAttribute)
-	}
-	return request
+// closedReasons say why a broker takes no messages for a topic. Each takes the broker's name.
+var closedReasons = map[messages.TopicDetail_Restriction]string{
+	messages.TopicDetail_NONE:              "the topic is not writable on %s",
+	messages.TopicDetail_BROKER_PERMISSION: "%s takes no messages, by its brokerPermission",
+	messages.TopicDetail_DRAINING:          "%s is draining",
+	messages.TopicDetail_WIPED:             "the write permission of %s was wiped",
+	messages.TopicDetail_NO_MASTER:         "%s has no master",
 }
 
-func (j *job) dropTopic(name string) (*messages.Saved, error) {
-	t, err := j.topic(name)
-	if err != nil {
-		return nil, err
+// takers lists the brokers that take messages for a topic. If there is none, the error has each one's reason.
+func (j *job) takers(t *topic) ([]*broker, error) {
+	var open []*broker
+	var reasons []string
+	for i, state := range readEach[*messages.TopicState](j, t.brokers, &messages.GetTopicState{Topic: t.name}) {
+		b := t.brokers[i]
+		perm, restriction := t.permOn(b, state)
+		switch {
+		case j.failed(b): // it is among the missing
+		case perm&messages.PermWrite == 0 || t.configs[b].WriteQueues == 0:
+			reasons = append(reasons, fmt.Sprintf(closedReasons[restriction], b.name))
+		default:
+			open = append(open, b)
+		}
 	}
-	return j.change(t.brokers, func(*broker) []proto.Message { return []proto.Message{&messages.DeleteTopic{Name: name}} })
+	if len(open) == 0 {
+		return nil, messages.Errorf(messages.Error_NO_PERMISSION, "no broker takes messages for topic %s: %s", t.name, strings.Join(append(reasons, j.missing()...), "; "))
+	}
+	return open, nil
+}
+
+// missingFromList is missing for a list. With no broker at all, an empty one says nothing of what the cluster has.
+func (j *job) missingFromList() []string {
+	if missing := j.missing(); len(missing) > 0 || len(j.brokers) > 0 {
+		return missing
+	}
+	return []string{"no broker is registered with this name server"}
 }
 
 // paged keeps the rows that a page wants, and counts those that match its search.

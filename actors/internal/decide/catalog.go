@@ -40,6 +40,9 @@ func (d *Decider) putTopic(msg *messages.PutTopic) *messages.Error {
 	topic.FirstOffset = d.ledger.FirstOffset(topic.Name)
 	topics, _, queues := d.ledger.Size()
 	present := d.ledger.Topic(topic.Name)
+	if msg.Replaces != nil && (present == nil || !proto.Equal(msg.Replaces, present.Config)) {
+		return messages.Errorf(messages.Error_UNAVAILABLE, "topic %s has been changed or deleted meanwhile", topic.Name)
+	}
 	if present != nil {
 		topic.Generation, topic.StoredQueues = present.Config.Generation, max(topic.StoredQueues, present.Config.StoredQueues)
 		topic.FirstOffset = present.Config.FirstOffset

@@ -23,7 +23,24 @@ func (r *routes) roster(now time.Time) *local.Roster {
 		roster.Departed = append(roster.Departed, &local.Roster_Departed{Node: gone.node, AgoMs: now.Sub(gone.left).Milliseconds(),
 			IdHosts: r.idHostsOf(name), Empty: gone.empty})
 	}
+	roster.LongGone = r.longGone()
 	return roster
+}
+
+// longGone lists the last master of each group that has left, is missed no longer, and is not back under another name.
+func (r *routes) longGone() (masters []*messages.BrokerNode) {
+	running := map[uint64]bool{}
+	for _, group := range r.groups {
+		running[group.first().node.LogId] = true
+	}
+	for name, past := range collect.ByKey(r.histories.byName) {
+		_, missed := r.departures.missed[name]
+		renamed := past.logID != 0 && running[past.logID]
+		if past.master != nil && r.groups[name] == nil && !missed && !renamed {
+			masters = append(masters, past.master)
+		}
+	}
+	return masters
 }
 
 func (m *member) describe() *local.Roster_Member {

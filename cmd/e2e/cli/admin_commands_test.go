@@ -241,8 +241,10 @@ func TestABrokerThatDoesNotAnswerIsNeverPassedOver(t *testing.T) {
 	}
 	assert.Contains(t, e.try("topic list").stdout, topic, "what the others say is still shown")
 	e.refuses("as far as the brokers answer", "message show 42")
-	e.refuses("it was done on broker-a", "topic create", Unique("topic"))
-	e.refuses("it was done on broker-a", "topic delete --yes", topic)
+	assert.Subset(t, e.one("topic create", Unique("topic")), object{"brokers": []any{"broker-a"}, "awaited": []any{"broker-b"}})
+	e.refuses("nothing was deleted", "topic delete --yes", topic)
+	assert.Contains(t, e.try("topic show", topic).stdout, "at least 0\n")
+	assert.Subset(t, decodeLines(t, e.try("topic list --json", topic).stdout)[0], object{"topic": topic, "atLeast": true})
 
 	require.NoError(t, e.a.Stop())
 	e.refuses("no server at "+e.a.NameServer, "topic list")

@@ -20,6 +20,8 @@ type timerRow struct {
 	Broker string    `json:"broker"`
 	ID     string    `json:"id,omitempty"`
 	Keys   []string  `json:"keys,omitempty"`
+	// Recalled: it will be dropped when it is due.
+	Recalled bool `json:"recalled,omitempty"`
 }
 
 func TimerCommand() *cobra.Command {
@@ -39,23 +41,34 @@ func TimerCommand() *cobra.Command {
 		var notes []string
 		for _, b := range list.Brokers {
 			for _, timer := range b.Timers.Next {
-				rows = append(rows, timerRow{display.FromUnixMS(timer.DueMs), timer.Topic, b.Name, timer.UniqueId, strings.Fields(timer.Keys)})
+				rows = append(rows, timerRow{display.FromUnixMS(timer.DueMs), timer.Topic, b.Name, timer.UniqueId, strings.Fields(timer.Keys), timer.Recalled})
 			}
 			pending += b.Timers.Pending
 			notes = append(notes, display.OnlyIf(b.Timers.OverdueMs >= 1000, b.Name+" is "+display.ShortDuration(b.Timers.OverdueMs)+" late with its deliveries"))
 		}
 		slices.SortStableFunc(rows, func(a, b timerRow) int { return a.DueAt.Compare(b.DueAt) })
 		rows = rows[:min(len(rows), int(request.MaxTimers))]
+		total := timerTotal(list)
 		return cli.Listing[timerRow]{
 			Header: "DUE,WHEN,TOPIC,BROKER,ID,KEYS",
 			Rows:   rows,
 			Cells: func(t timerRow) []any {
-				return []any{display.LocalTime(t.DueAt), display.FromNow(t.DueAt), t.Topic, t.Broker, t.ID, display.Clip(strings.Join(t.Keys, " "), 60)}
+				return []any{display.LocalTime(t.DueAt), display.Either(t.Recalled, "recalled", display.FromNow(t.DueAt)), t.Topic, t.Broker, t.ID, display.Clip(strings.Join(t.Keys, " "), 60)}
 			},
 			IfEmpty: "no delayed message is waiting",
 			Missing: list.Missing,
-		}.Print(run, append(notes, display.OnlyIf(pending > int64(len(rows)), fmt.Sprintf("these are the next %d of %d", len(rows), pending)))...)
+		}.Print(run, append(notes, display.OnlyIf(pending > int64(len(rows)), fmt.Sprintf("these are the next %d of %s", len(rows), total)))...)
 	}), &request.MaxTimers))
+}
+
+// timerTotal says how many timers there are. Past those that are listed, a broker counts each recall as one more.
+func timerTotal(list *messages.TimerList) string {
+	var pending, listed int64
+	for _, b := range list.Brokers {
+		pending += b.Timers.Pending
+		listed += int64(len(b.Timers.Next))
+	}
+	return fmt.Sprint(display.OnlyIf(pending > listed, "up to "), pending, display.OnlyIf(len(list.Missing) > 0, " on the brokers that answer"))
 }
 
 func TxCommand() *cobra.Command {

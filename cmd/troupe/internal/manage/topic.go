@@ -33,10 +33,20 @@ type topicRow struct {
 	// RetentionMS is 0 if it is the broker's.
 	RetentionMS  int64     `json:"retentionMs"`
 	LastStoredAt time.Time `json:"lastStoredAt,omitzero"`
+	// Permission is what clients may do on some broker.
+	Permission string `json:"permission"`
+	// AtLeast: some broker is missing, so the queues, the messages and the rate are lower bounds.
+	AtLeast bool `json:"atLeast,omitempty"`
 }
 
-func topicRowOf(t *messages.TopicList_Row) topicRow {
-	return topicRow{t.Name, t.Brokers, t.ReadQueues, t.WriteQueues, t.Messages, display.RoundRate(t.InRate), t.RetentionMs, display.FromUnixMS(t.LastTimeMs)}
+func topicRowOf(t *messages.TopicList_Row, missing []string) topicRow {
+	permission := display.OnlyIf(t.Perm != nil, permissions[t.GetPerm()]) // a name server of release 1 does not say
+	return topicRow{t.Name, t.Brokers, t.ReadQueues, t.WriteQueues, t.Messages, display.RoundRate(t.InRate), t.RetentionMs, display.FromUnixMS(t.LastTimeMs), permission, len(missing) > 0}
+}
+
+// total is the text for a figure that adds up all brokers.
+func (t topicRow) total(figure any) string {
+	return fmt.Sprint(display.OnlyIf(t.AtLeast, "at least "), figure)
 }
 
 func queueCounts(read, write int32) string {
@@ -49,7 +59,7 @@ func topicListCommand() *cobra.Command {
 		Use:   "list [TEXT]",
 		Short: "List the topics, or those with TEXT in their names",
 		Long: `List the topics, or those with TEXT in their names. Figures are for all brokers together.
-A dash under RETENTION means the broker's.`,
+A dash under RETENTION means the broker's. PERMISSION is what clients may do on some broker.`,
 		Example: `  troupe topic list
   troupe topic list order --json`,
 	}, 0, 1, cli.JSONRowsUsage, func(run *cli.Run, args []string) error {
@@ -59,11 +69,11 @@ A dash under RETENTION means the broker's.`,
 			return err
 		}
 		return cli.Listing[topicRow]{
-			Header: "TOPIC,QUEUES,MESSAGES,IN/S,LAST MESSAGE,RETENTION,BROKERS",
-			Rows:   collect.Map(list.Topics, topicRowOf),
+			Header: "TOPIC,QUEUES,MESSAGES,IN/S,LAST MESSAGE,RETENTION,BROKERS,PERMISSION",
+			Rows:   collect.Map(list.Topics, func(t *messages.TopicList_Row) topicRow { return topicRowOf(t, list.Missing) }),
 			Cells: func(t topicRow) []any {
-				return []any{t.Topic, queueCounts(t.ReadQueues, t.WriteQueues), t.Messages, display.RateCell(t.InRate), display.FromNow(t.LastStoredAt),
-					display.OnlyIf(t.RetentionMS > 0, display.ShortDuration(t.RetentionMS)), strings.Join(t.Brokers, ",")}
+				return []any{t.Topic, t.total(queueCounts(t.ReadQueues, t.WriteQueues)), t.total(t.Messages), t.total(display.RateCell(t.InRate)), display.FromNow(t.LastStoredAt),
+					display.OnlyIf(t.RetentionMS > 0, display.ShortDuration(t.RetentionMS)), strings.Join(t.Brokers, ","), t.Permission}
 			},
 			IfEmpty: "there are no topics" + display.OnlyIf(len(args) > 0, " with that in their names"),
 			Missing: list.Missing,
@@ -81,13 +91,26 @@ type topicJSON struct {
 	Settings []topicSettingsRow `json:"settings"`
 	Queues   []topicQueueRow    `json:"queues"`
 	Groups   []groupRow         `json:"groups"`
+	// Awaited are the brokers that were away when it was created, and have yet to take it.
+	Awaited []string `json:"awaited,omitempty"`
+}
+
+// restrictions are the words for why a broker allows less than a topic does.
+var restrictions = map[messages.TopicDetail_Restriction]string{
+	messages.TopicDetail_BROKER_PERMISSION: "brokerPermission",
+	messages.TopicDetail_DRAINING:          "draining",
+	messages.TopicDetail_WIPED:             "write permission wiped",
+	messages.TopicDetail_NO_MASTER:         "no master",
 }
 
 type topicSettingsRow struct {
 	Broker      string `json:"broker"`
 	ReadQueues  int32  `json:"readQueues"`
 	WriteQueues int32  `json:"writeQueues"`
-	Permission  string `json:"permission"`
+	// Permission is the one in effect. If the broker allows less than the topic, Restriction says why, and OwnPermission is the topic's.
+	Permission    string `json:"permission"`
+	Restriction   string `json:"restriction,omitempty"`
+	OwnPermission string `json:"ownPermission,omitempty"`
 	// RetentionMS is the one in force, whether the topic's or the broker's.
 	RetentionMS int64 `json:"retentionMs"`
 	own         bool
@@ -96,8 +119,11 @@ type topicSettingsRow struct {
 }
 
 func topicSettingsOf(share *messages.TopicDetail_Share) topicSettingsRow {
-	row := topicSettingsRow{share.State.BrokerName, share.Config.ReadQueues, share.Config.WriteQueues,
-		permissions[share.Config.Perm&(messages.PermRead|messages.PermWrite)], share.BrokerRetentionMs, false, share.Config.DedupWindow().Milliseconds()}
+	row := topicSettingsRow{Broker: share.State.BrokerName, ReadQueues: share.Config.ReadQueues, WriteQueues: share.Config.WriteQueues,
+		Permission: permissions[share.Config.Perm&(messages.PermRead|messages.PermWrite)], RetentionMS: share.BrokerRetentionMs, DedupWindowMS: share.Config.DedupWindow().Milliseconds()}
+	if share.Restriction != messages.TopicDetail_NONE {
+		row.Permission, row.Restriction, row.OwnPermission = permissions[share.Perm], restrictions[share.Restriction], row.Permission
+	}
 	if own := share.Config.Retention().Milliseconds(); own > 0 && (row.RetentionMS == 0 || own <= row.RetentionMS) {
 		row.RetentionMS, row.own = own, true
 	}
@@ -125,7 +151,7 @@ func topicShowCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		t := topicJSON{topicRowOf(detail.Summary), collect.Map(detail.Brokers, topicSettingsOf), []topicQueueRow{}, collect.Map(detail.Groups, groupRowOf)}
+		t := topicJSON{topicRowOf(detail.Summary, detail.Missing), collect.Map(detail.Brokers, topicSettingsOf), []topicQueueRow{}, collect.Map(detail.Groups, groupRowOf), detail.Awaited}
 		for _, share := range detail.Brokers {
 			for id, queue := range share.State.Queues {
 				t.Queues = append(t.Queues, topicQueueRow{share.State.BrokerName, id, queue.Messages(), queue.MinOffset, queue.MaxOffset, display.FromUnixMS(queue.FirstTimeMs), display.FromUnixMS(queue.LastTimeMs)})
@@ -140,10 +166,12 @@ func (t topicJSON) write(r *display.Report) {
 	for _, s := range t.Settings {
 		dedupWindowMS = max(dedupWindowMS, s.DedupWindowMS)
 	}
-	r.Facts("Topic", t.Topic, "Messages", t.Messages, "Coming in", display.RateCell(t.InRate)+" a second", "Last message", display.FromNow(t.LastStoredAt),
-		"Read by", display.OnlyIf(len(t.Groups) == 0, "no group"), "Dedup window", display.OnlyIf(dedupWindowMS > 0, display.ShortDuration(dedupWindowMS)))
+	r.Facts("Topic", t.Topic, "Messages", t.total(t.Messages), "Coming in", t.total(display.RateCell(t.InRate))+" a second", "Last message", display.FromNow(t.LastStoredAt),
+		"Read by", display.OnlyIf(len(t.Groups) == 0 && !t.AtLeast, "no group"), "Yet to reach", strings.Join(t.Awaited, ", "),
+		"Dedup window", display.OnlyIf(dedupWindowMS > 0, display.ShortDuration(dedupWindowMS)))
 	display.Tabulate(r, "BROKER,QUEUES,PERMISSION,RETENTION", t.Settings, func(s topicSettingsRow) []any {
-		return []any{s.Broker, queueCounts(s.ReadQueues, s.WriteQueues), s.Permission, display.OnlyIf(s.RetentionMS > 0, display.ShortDuration(s.RetentionMS)+display.OnlyIf(!s.own, " (the broker's)"))}
+		return []any{s.Broker, queueCounts(s.ReadQueues, s.WriteQueues), s.Permission + display.OnlyIf(s.Restriction != "", " ("+s.Restriction+")"),
+			display.OnlyIf(s.RetentionMS > 0, display.ShortDuration(s.RetentionMS)+display.OnlyIf(!s.own, " (the broker's)"))}
 	})
 	display.Tabulate(r, "GROUP,MEMBERS,LAG,BEHIND,OUT/S", t.Groups, func(g groupRow) []any {
 		return []any{g.Group, g.Members, g.lag(), behind(g.Lag, g.LagMS), display.RateCell(g.OutRate)}
@@ -227,8 +255,10 @@ func topicCreateCommand() *cobra.Command {
 	return flags.add(cli.WithClusterAdmin(&cobra.Command{
 		Use:   "create TOPIC",
 		Short: "Create a topic on every broker",
-		Long: `Create a topic on every broker. One that only some brokers have spreads to the others,
-with its settings, which is how a topic gets onto a new broker.`,
+		Long: `Create a topic on every broker. A broker that is down takes it when it returns.
+
+A topic that only some brokers have spreads to the others, with its settings, which is
+how a topic gets onto a new broker.`,
 		Example: `  troupe topic create orders
   troupe topic create clicks --queues 16 --retention 6h`,
 	}, 1, 1, cli.JSONObjectUsage, func(run *cli.Run, args []string) error {
@@ -237,8 +267,20 @@ with its settings, which is how a topic gets onto a new broker.`,
 			return err
 		}
 		request.Create = true
-		return run.Save(request, cli.ChangeJSON{Topic: args[0]}, "Created topic "+args[0])
+		saved, err := cli.Ask[*messages.Saved](run, request)
+		if err != nil {
+			return err
+		}
+		later := display.OnlyIf(len(saved.Awaited) > 0, " Those that are away take it when they return: "+strings.Join(saved.Awaited, ", ")+".")
+		return run.Conclude(createdJSON{cli.ChangeJSON{Topic: args[0], Brokers: saved.Brokers}, saved.Awaited},
+			"Created topic %s on %s.%s", args[0], strings.Join(saved.Brokers, ", "), later)
 	}), " (default 8)")
+}
+
+type createdJSON struct {
+	cli.ChangeJSON
+	// Awaited are the brokers that are away, and take the topic when they return.
+	Awaited []string `json:"awaited,omitempty"`
 }
 
 func topicUpdateCommand() *cobra.Command {
@@ -247,6 +289,7 @@ func topicUpdateCommand() *cobra.Command {
 		Use:   "update TOPIC",
 		Short: "Change a topic's queues, permission, retention or deduplication",
 		Long: `Change a topic's queues, permission, retention or deduplication. What is not given stays as it is.
+While a broker is down, nothing is changed unless --broker names one that is up.
 
 It asks first if the change hides messages, as fewer queues or a shorter retention can. To
 retire queues, lower --write-queues, wait until every group has read them, then lower --queues.
@@ -268,7 +311,7 @@ A shorter retention frees no disk space: that comes back after the broker's file
 			return err
 		}
 		if effects := hiddenBy(run, request, detail); len(effects) > 0 {
-			if err := run.Confirm(detail.Missing, effects...); err != nil {
+			if err := run.Confirm(nil, effects...); err != nil { // the name server leaves out no broker
 				return err
 			}
 		}
@@ -305,6 +348,7 @@ func topicDeleteCommand() *cobra.Command {
 		Use:   "delete TOPIC",
 		Short: "Delete a topic with its messages, on every broker",
 		Long: `Delete a topic with its messages and the groups' offsets on it, on every broker.
+It is refused while a broker is down, which would bring the topic back.
 
 The disk space comes back only after the broker's fileReservedTime. If autoCreateTopicEnable
 is on, a producer that goes on sending creates the topic again.`,
@@ -317,11 +361,12 @@ is on, a producer that goes on sending creates the topic again.`,
 			return err
 		}
 		t := detail.Summary
-		effects := []string{fmt.Sprintf("This deletes topic %s with its %s, on %s.", t.Name, display.Plural(t.Messages, "message"), strings.Join(t.Brokers, ", "))}
+		bound := display.OnlyIf(len(detail.Missing) > 0, " or more")
+		effects := []string{fmt.Sprintf("This deletes topic %s with its %s, on %s.", t.Name, display.Plural(t.Messages, "message")+bound, strings.Join(t.Brokers, ", "))}
 		for _, g := range detail.Groups {
 			effects = append(effects, fmt.Sprintf("Group %s reads it, with %s and %s unread.", g.Name, display.Plural(g.Members, "member"), display.Plural(g.Lag, "message")))
 		}
-		if err := run.Confirm(detail.Missing, effects...); err != nil {
+		if err := run.Confirm(nil, effects...); err != nil { // the name server leaves out no broker
 			return err
 		}
 		return run.Save(&messages.DropTopic{Name: t.Name}, cli.ChangeJSON{Topic: t.Name}, "Deleted topic "+t.Name)
