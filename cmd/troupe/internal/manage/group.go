@@ -17,8 +17,8 @@ import (
 )
 
 func GroupCommand() *cobra.Command {
-	return cli.ParentWithExamples("group", "See who is behind, move a consumer group's offsets, or delete one",
-		groupListCommand(), groupShowCommand(), groupResetCommand(), groupDeleteCommand())
+	return cli.ParentWithExamples("group", "See who is behind, move a consumer group's offsets, or create, change or delete one",
+		groupListCommand(), groupShowCommand(), groupCreateCommand(), groupUpdateCommand(), groupSettingsCommand(), groupResetCommand(), groupDeleteCommand())
 }
 
 type groupRow struct {
@@ -329,7 +329,7 @@ func groupDeleteCommand() *cobra.Command {
 		if g.Members > 0 {
 			return fmt.Errorf("group %s has %s, which would create it again; stop its consumers first", g.Name, display.Plural(g.Members, "member"))
 		}
-		err = run.Confirm(detail.Missing, fmt.Sprintf("This deletes group %s with its offsets, its retries and %s. It has %s unread.",
+		err = run.Confirm(nil, fmt.Sprintf("This deletes group %s with its offsets, its retries and %s. It has %s unread.",
 			g.Name, display.Plural(g.DeadLetters, "dead letter"), display.Plural(g.Lag, "message")))
 		if err != nil {
 			return err
