@@ -11,6 +11,7 @@ import (
 	"github.com/troupemq/troupe/actors/internal/actorkit"
 	"github.com/troupemq/troupe/actors/internal/view"
 	"github.com/troupemq/troupe/messages"
+	"github.com/troupemq/troupe/messages/local"
 )
 
 // maxJobs bounds the requests that are being answered.
@@ -55,7 +56,10 @@ func (a *admin) Receive(ctx *actorkit.Context) {
 		for j := range a.jobs {
 			j.finish(messages.Errorf(messages.Error_UNCERTAIN, "the broker was interrupted while it worked on this request"))
 		}
+	case *local.LeadershipChanged:
+		a.sampler.followRole()
 	case proto.Message:
+		a.sampler.followRole() // a request may overtake the notice
 		switch {
 		case messages.Declaration(msg).GetHandler() != messages.Request_ADMIN_ACTOR:
 		case len(a.jobs) >= maxJobs:

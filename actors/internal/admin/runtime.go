@@ -44,6 +44,7 @@ func (j *job) runtime() {
 	figures.Fault = strings.ToValidUTF8(cmp.Or(j.view.StoreFault(), j.view.Disk().NoRoom), "?")
 	figures.OnlyFull = figures.Fault != "" && j.view.StoreFault() == ""
 	figures.SpaceHolders, figures.ForcedLosses = j.view.Disk().SpaceHolders, j.view.RecentForcedLosses()
+	figures.BrokerPermission = new(j.view.Settings().Permission)
 	figures.Oversized = j.view.Meters.Oversized.List()
 	for range j.view.Topics.All() {
 		figures.Topics++
@@ -80,14 +81,14 @@ type oldestMessage struct {
 	// generation is that of the message's topic.
 	generation uint32
 	// The figures that it was found for.
-	logStart, stored int64
+	logStart, queued int64
 	known            bool
 }
 
 func (j *job) findOldest(figures *messages.Runtime, then func()) {
-	found := oldestMessage{logStart: figures.LogStart, stored: figures.Stored.Traffic.SinceStart.Messages, known: true}
+	found := oldestMessage{logStart: figures.LogStart, queued: j.view.Meters.Queued.Load(), known: true}
 	last := j.oldest
-	stillNone := last.timeMS == 0 && last.stored == found.stored
+	stillNone := last.timeMS == 0 && last.queued == found.queued
 	stillThere := last.timeMS > 0 && j.view.Generations.Get(last.generation) != nil
 	if last.known && last.logStart == found.logStart && (stillNone || stillThere) {
 		then()
@@ -134,7 +135,7 @@ func readMeters(v *view.View, maxRows int) *messages.Meters {
 	for _, topic := range v.Topics.All() {
 		add(&reading.Stored, topic, "", topic.Stored)
 	}
-	for name, group := range v.Groups.All() {
+	for name, group := range consumerGroups(v) {
 		for topic, meter := range group.Meters.Pulled.All() {
 			add(&reading.Pulled, v.Topics.Get(topic), name, meter)
 		}

@@ -1,11 +1,11 @@
 package admin
 
 import (
+	"iter"
 	"maps"
-	"math"
-	"slices"
 	"time"
 
+	"github.com/troupemq/troupe/actors/internal/catalog"
 	"github.com/troupemq/troupe/actors/internal/meters"
 	"github.com/troupemq/troupe/actors/internal/view"
 	"github.com/troupemq/troupe/messages"
@@ -23,6 +23,9 @@ type sampler struct {
 	// in a row have found it there.
 	logEnd int64
 	quiet  int
+	// master is the broker's role, and roleSince the uptime at which it took that.
+	master    bool
+	roleSince time.Duration
 }
 
 // meterSet is the meters of one kind, and their sum.
@@ -31,7 +34,7 @@ type meterSet struct {
 	// walks counts the passes over the view. sum adds up all that the meters have counted, and total is its history.
 	walks            uint64
 	sum              count
-	total            history
+	total            meterHistory
 	today, yesterday int64
 }
 
@@ -39,6 +42,8 @@ type meterHistory struct {
 	history
 	// walk is the last one that found the meter in the view.
 	walk uint64
+	// beforeRole is what the meter read when the broker took its present role.
+	beforeRole count
 }
 
 // newSampler counts from the meters' present readings.
@@ -47,7 +52,45 @@ func newSampler(v *view.View) *sampler {
 		stored: meterSet{meters: map[*meters.Traffic]*meterHistory{}}, pulled: meterSet{meters: map[*meters.Traffic]*meterHistory{}}}
 	s.readAll()
 	s.next, s.stored.today, s.pulled.today = 1, 0, 0
+	s.beginRole()
 	return s
+}
+
+// followRole starts the rates anew if the broker has become the master, or ceased to be. The traffic
+// moves with that role, so a rate over the time before would be too low on the one and too high on the other.
+func (s *sampler) followRole() {
+	leadership := s.view.Leadership()
+	if leadership == nil {
+		return
+	}
+	// A master that pauses, as for a recovery, keeps its id.
+	master := leadership.Leader || s.master && leadership.BrokerID == 0
+	if master != s.master {
+		s.master = master
+		s.readAll()
+		s.beginRole()
+	}
+}
+
+func (s *sampler) beginRole() {
+	s.roleSince = s.uptime()
+	for _, set := range []*meterSet{&s.stored, &s.pulled} {
+		set.total.beforeRole = set.sum
+		for _, known := range set.meters {
+			known.beforeRole = known.last()
+		}
+	}
+}
+
+// consumerGroups yields the groups whose pulls are traffic. A tool that looks at messages delivers none.
+func consumerGroups(v *view.View) iter.Seq2[string, *view.Group] {
+	return func(yield func(string, *view.Group) bool) {
+		for name, group := range v.Groups.All() {
+			if !catalog.IsToolGroup(name) && !yield(name, group) {
+				return
+			}
+		}
+	}
 }
 
 func (s *sampler) uptime() time.Duration { return s.view.Monotonic().Sub(s.start) }
@@ -83,7 +126,7 @@ func (s *sampler) readAll() {
 		}
 		s.stored.endWalk(s.next)
 	}
-	for _, group := range s.view.Groups.All() {
+	for _, group := range consumerGroups(s.view) {
 		for _, meter := range group.Meters.Pulled.All() {
 			s.pulled.note(s.next, meter)
 		}
@@ -123,7 +166,7 @@ func (set *meterSet) endWalk(now tick) {
 	set.walks++
 	if last := set.total.last(); set.sum != last {
 		set.today += set.sum.messages - last.messages
-		set.total = set.total.with(now, set.sum)
+		set.total.history = set.total.with(now, set.sum)
 	}
 }
 
@@ -137,11 +180,15 @@ func (set *meterSet) endDay(following bool) {
 
 // traffic gives the rates of a meter, which is nil if it has never moved.
 func (s *sampler) traffic(set *meterSet, meter *meters.Traffic) *messages.Traffic {
-	var past history
-	if known := set.meters[meter]; known != nil {
-		past = known.history
+	past := set.meters[meter]
+	if past == nil {
+		past = new(meterHistory)
 	}
-	return past.traffic(read(meter), s.uptime())
+	return s.describe(past, read(meter))
+}
+
+func (s *sampler) describe(past *meterHistory, current count) *messages.Traffic {
+	return past.traffic(current, s.uptime(), roleStart{s.roleSince, past.beforeRole})
 }
 
 func (s *sampler) storedIn(topic *view.Topic) *messages.Traffic {
@@ -150,83 +197,12 @@ func (s *sampler) storedIn(topic *view.Topic) *messages.Traffic {
 
 // pulledBy gives the rates at which a group, which may be nil, has pulled a topic.
 func (s *sampler) pulledBy(group *view.Group, topic string) *messages.Traffic {
-	if group == nil {
+	if group == nil || catalog.IsToolGroup(group.Config.GetName()) {
 		return s.traffic(&s.pulled, nil)
 	}
 	return s.traffic(&s.pulled, group.Meters.Pulled.Get(topic))
 }
 
 func (s *sampler) totals(set *meterSet) *messages.Runtime_Totals {
-	return &messages.Runtime_Totals{Traffic: set.total.traffic(set.sum, s.uptime()), Today: set.today, Yesterday: set.yesterday}
-}
-
-// A tick numbers the samples. Tick 0 is when sampling began.
-type tick int64
-
-const tickLength = 10 * time.Second
-
-// span is a stretch of the past, and the distance between the samples kept for it.
-type span struct{ length, step tick }
-
-var (
-	tenSeconds = span{1, 1}
-	minute     = span{6, 1}
-	tenMinutes = span{60, 6}
-	hour       = span{360, 60}
-	day        = span{8640, 360}
-)
-
-// start is the last of the span's samples that is at least its length before now.
-func (s span) start(now tick) tick { return max(now-s.length, 0) / s.step * s.step }
-
-type count struct{ messages, bytes int64 }
-
-// history is one meter's past. It has a point only where the count changed, and only
-// as long as some span may start there: one for an idle meter, about 45 for a busy one.
-type history []point
-
-// point is the count from its tick until the next point's.
-type point struct {
-	tick tick
-	count
-}
-
-func (h history) at(t tick) count {
-	for _, p := range slices.Backward(h) {
-		if p.tick <= t {
-			return p.count
-		}
-	}
-	return count{}
-}
-
-func (h history) last() count { return h.at(math.MaxInt64) }
-
-// with sets the count at the newest tick, which may be the one still to come.
-func (h history) with(newest tick, c count) history {
-	kept := h[:0]
-	for i, p := range h {
-		until := newest
-		if i+1 < len(h) {
-			until = h[i+1].tick
-		}
-		if slices.ContainsFunc([]span{minute, tenMinutes, hour, day}, func(s span) bool {
-			return max(s.start(newest-1), (p.tick+s.step-1)/s.step*s.step) < until
-		}) {
-			kept = append(kept, p)
-		}
-	}
-	return append(kept, point{newest, c})
-}
-
-// traffic describes a meter that reads c, this long after the start.
-func (h history) traffic(c count, uptime time.Duration) *messages.Traffic {
-	since := func(start tick) *messages.Traffic_Span {
-		before, length := h.at(start), uptime-time.Duration(start)*tickLength
-		return &messages.Traffic_Span{Messages: c.messages - before.messages, Bytes: c.bytes - before.bytes, LengthMs: length.Milliseconds(),
-			Rate: float64(c.messages-before.messages) / max(length.Seconds(), 1)}
-	}
-	now := tick(uptime / tickLength)
-	return &messages.Traffic{TenSeconds: since(tenSeconds.start(now)), Minute: since(minute.start(now)), TenMinutes: since(tenMinutes.start(now)),
-		Hour: since(hour.start(now)), Day: since(day.start(now)), SinceStart: since(0)}
+	return &messages.Runtime_Totals{Traffic: s.describe(&set.total, set.sum), Today: set.today, Yesterday: set.yesterday}
 }

@@ -23,7 +23,7 @@ func TestAThinnedHistoryAgreesWithAFullOne(t *testing.T) {
 					h = h.with(now+1, current)
 				}
 			}
-			traffic := h.traffic(current, time.Duration(now)*tickLength+3*time.Second)
+			traffic := h.traffic(current, time.Duration(now)*tickLength+3*time.Second, roleStart{})
 			for s, got := range map[span]*messages.Traffic_Span{
 				tenSeconds: traffic.TenSeconds, minute: traffic.Minute, tenMinutes: traffic.TenMinutes, hour: traffic.Hour, day: traffic.Day,
 			} {

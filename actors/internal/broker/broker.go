@@ -311,6 +311,7 @@ func (b *broker) followLeadership() {
 	}
 	b.ctx.Send(b.registrar, &local.LeadershipChanged{})
 	b.ctx.Send(b.router.subscribers, &local.LeadershipChanged{})
+	b.ctx.Send(b.router.admin, &local.LeadershipChanged{})
 	// The tenure is read first. If it is that of a newer opening, onRecovered sets it.
 	tenure := b.View.Leadership().Tenure()
 	if b.View.Opened().Number == b.opening {

@@ -22,6 +22,8 @@ type Broker struct {
 	Oversized                           Oversized
 	// Repeats counts the messages that were sent again and not stored again. WindowReachMS is how far back those are known.
 	Repeats, WindowReachMS atomic.Int64
+	// Queued counts the messages that have entered queues. Unlike a topic's meter, it has those copied from another broker too.
+	Queued atomic.Int64
 }
 
 func NewBroker() *Broker {

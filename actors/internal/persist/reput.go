@@ -42,8 +42,11 @@ type reput struct {
 // queueBatch is a run of one queue's entries. Only a replica's log can have a gap, which begins another.
 type queueBatch struct {
 	local.AppendQueueEntries
-	queue              messages.QueueID
-	count, storedBytes int
+	queue messages.QueueID
+	count int
+	// ownCount and ownBytes are for the messages that this broker has taken itself. The rest
+	// were traffic on another broker, perhaps long ago, and are only being copied or replayed here.
+	ownCount, ownBytes int
 }
 
 func startReput(c *workerContext, state *messages.Checkpoint) worker {
@@ -118,9 +121,14 @@ func (r *reput) Queued(id messages.QueueID, queueOffset int64, f frame.Frame, lo
 		batch.Opening, batch.FirstOffset = r.opened.Number, queueOffset
 		r.batches, r.lastBatch[id] = append(r.batches, batch), batch
 	}
-	if f != nil {
-		batch.Entries = consumequeue.AppendEntry(batch.Entries, f, logOffset)
-		batch.count, batch.storedBytes = batch.count+1, batch.storedBytes+len(f)
+	if f == nil {
+		return
+	}
+	batch.Entries = consumequeue.AppendEntry(batch.Entries, f, logOffset)
+	batch.count++
+	if !r.foreign {
+		batch.ownCount++
+		batch.ownBytes += len(f)
 	}
 }
 
@@ -171,7 +179,8 @@ func (r *reput) dispatch() {
 	for _, batch := range r.batches {
 		topic := r.View.Generations.Get(batch.queue.Generation)
 		if pid := topic.Queue(batch.queue.Queue); pid != nil {
-			topic.Stored.Add(batch.count, batch.storedBytes)
+			topic.Stored.Add(batch.ownCount, batch.ownBytes)
+			r.View.Meters.Queued.Add(int64(batch.count))
 			r.ctx.Send(pid, &batch.AppendQueueEntries)
 			r.unflushed[batch.queue] = struct{}{}
 		}

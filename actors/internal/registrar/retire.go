@@ -38,14 +38,11 @@ func (r *registrar) endLook(look *messages.Look) {
 
 // storedWhileDraining counts the messages that have entered a draining broker's queues, and the
 // sends, which may have left one waiting outside them. It is 0 for a broker that is in service.
-func (r *registrar) storedWhileDraining() (count int64) {
+func (r *registrar) storedWhileDraining() int64 {
 	if !r.view.Settings().Draining {
 		return 0
 	}
-	for _, topic := range r.view.Topics.All() {
-		count += topic.Stored.Messages.Load()
-	}
-	return count + int64(r.view.Meters.SendTime.Read().Count)
+	return r.view.Meters.Queued.Load() + int64(r.view.Meters.SendTime.Read().Count)
 }
 
 // forgottenElsewhere lists the broker names that the other name servers have just been told to
