@@ -504,7 +504,7 @@ func TestBadPopsAndReceiptsAreRefused(t *testing.T) {
 }
 
 func TestPopActorsThatPanicLoseNothing(t *testing.T) {
-	for _, depth := range []int{1, 2, 4} {
+	for _, depth := range []int{1, 3, 6} {
 		run(t, func(r *testNode) {
 			r.send("a", "b")
 			batch := r.popGets(2, "*", "a", "b")

@@ -67,13 +67,31 @@ func (e *extension) countFailure(s *stats, cause string) {
 	shared.(*failures).add(cause, now)
 }
 
-// row names the row that the actor is counted in. One of many has more to its name
-// than its kind, as "queue/orders/0" and "connection$4" do.
+// name is the actor's own part of its id. One of many has more to its name than its kind:
+// what it serves, a serial number or both, as "group/billing", "job$4" and "queue/orders/0$b" do.
+func (s *stats) name() string {
+	if s.parent == nil {
+		return s.id
+	}
+	return strings.TrimPrefix(s.id, s.parent.id+"/")
+}
+
+// label says what one of many serves, after what its ancestors do: "billing orders/0" for a popper.
+func (s *stats) label() string {
+	name, _, _ := strings.Cut(s.name(), "$")
+	_, label, _ := strings.Cut(name, "/")
+	if s.parent != nil {
+		label = strings.TrimSpace(s.parent.label() + " " + label)
+	}
+	return label
+}
+
+// row names the row that the actor is counted in.
 func (s *stats) row() (path, kind string, depth int32) {
-	name := s.id
+	name := s.name()
 	if s.parent != nil {
 		path, _, depth = s.parent.row()
-		name, path, depth = strings.TrimPrefix(name, s.parent.id+"/"), path+"/", depth+1
+		path, depth = path+"/", depth+1
 	}
 	if end := strings.IndexAny(name, "/$"); end >= 0 {
 		kind = cmp.Or(name[:end], "actor")
@@ -97,8 +115,9 @@ func ListActors(system *actor.ActorSystem) *messages.Actors {
 		rows[path].Mailbox += waiting
 		oneOfMany := strings.HasSuffix(path, "*")
 		troubled := waiting >= notableMailbox || s.count.Load() > 0
-		if oneOfMany && troubled && len(notable[path]) < maxNotable {
-			notable[path] = append(notable[path], s.describe(&messages.Actors_Row{Path: s.id, Kind: kind, Depth: depth + 1, Actors: 1, Mailbox: waiting}))
+		if oneOfMany && troubled {
+			own := &messages.Actors_Row{Path: s.id, Kind: kind, Depth: depth + 1, Actors: 1, Mailbox: waiting, IncludedIn: path, Label: s.label()}
+			notable[path] = append(notable[path], s.describe(own))
 		}
 		return true
 	})
@@ -108,8 +127,16 @@ func ListActors(system *actor.ActorSystem) *messages.Actors {
 		if shared, ok := e.failures.Load(path); ok {
 			shared.(*failures).describe(rows[path])
 		}
-		slices.SortFunc(notable[path], func(a, b *messages.Actors_Row) int { return cmp.Compare(a.Path, b.Path) })
-		tree.Rows = append(append(tree.Rows, rows[path]), notable[path]...)
+		tree.Rows = append(tree.Rows, rows[path])
+		tree.Rows = append(tree.Rows, worst(notable[path])...)
 	}
 	return tree
+}
+
+// worst keeps the actors with the deepest mailboxes, and then those with the most restarts.
+func worst(rows []*messages.Actors_Row) []*messages.Actors_Row {
+	slices.SortFunc(rows, func(a, b *messages.Actors_Row) int {
+		return cmp.Or(cmp.Compare(b.Mailbox, a.Mailbox), cmp.Compare(b.Restarts, a.Restarts), cmp.Compare(a.Path, b.Path))
+	})
+	return rows[:min(len(rows), maxNotable)]
 }

@@ -32,7 +32,7 @@ func TestTheListOfActorsShowsRestartsAndAStuckActor(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		system := actorkit.NewSystem(runtime.Real())
 		top, err := system.Root.SpawnNamed(actorkit.Props(slog.New(slog.DiscardHandler), func() actorkit.Actor {
-			return family{[]string{"writer", "queue/a/0", "queue/a/1", "queue/b/0"}}
+			return family{[]string{"writer", "queue/a/0", "queue/a/1$7", "queue/b/0"}}
 		}, actorkit.TopLevel), "top")
 		require.NoError(t, err)
 		synctest.Wait()
@@ -45,7 +45,7 @@ func TestTheListOfActorsShowsRestartsAndAStuckActor(t *testing.T) {
 		for _, message := range []any{stuck, 1, 2} {
 			system.Root.Send(system.NewLocalPID("top/writer"), message)
 		}
-		system.Root.Send(system.NewLocalPID("top/queue/a/1"), "poison")
+		system.Root.Send(system.NewLocalPID("top/queue/a/1$7"), "poison")
 		time.Sleep(time.Second)
 
 		var lines []string
@@ -54,10 +54,12 @@ func TestTheListOfActorsShowsRestartsAndAStuckActor(t *testing.T) {
 		}
 		require.Equal(t, []string{
 			"0 top top actors=1 mailbox=0 restarts=0 ",
-			"1 top/queue* queue actors=3 mailbox=0 restarts=1 top/queue/a/1 failed: a bug",
-			"2 top/queue/a/1 queue actors=1 mailbox=0 restarts=1 top/queue/a/1 failed: a bug",
+			"1 top/queue* queue actors=3 mailbox=0 restarts=1 top/queue/a/1$7 failed: a bug",
+			"2 top/queue/a/1$7 queue actors=1 mailbox=0 restarts=1 top/queue/a/1$7 failed: a bug",
 			"1 top/writer writer actors=1 mailbox=2 restarts=0 ",
 		}, lines)
+		own := actorkit.ListActors(system).Rows[2]
+		require.Equal(t, []string{"a/1", "top/queue*"}, []string{own.Label, own.IncludedIn})
 
 		close(stuck)
 		require.NoError(t, actorkit.Stop(t.Context(), system, top))

@@ -127,7 +127,7 @@ func (d *dispatcher) popperOf(id messages.QueueID) *actor.PID {
 		if found := d.view.Generations.Get(id.Generation); found != nil {
 			topic = found.Config.Name
 		}
-		d.poppers[id] = spawn(d.ctx, popperProps(d.shared, d.group, topic, id, d.ctx.Self()), fmt.Sprintf("%s/%d", topic, id.Queue))
+		d.poppers[id] = spawn(d.ctx, popperProps(d.shared, d.group, topic, id, d.ctx.Self()), fmt.Sprintf("popper/%s/%d", topic, id.Queue))
 		d.countPoppers()
 		d.scheduleSweep()
 	}

@@ -84,7 +84,7 @@ func (p *pops) Receive(ctx *actorkit.Context) {
 func (p *pops) dispatcherOf(group string) *actor.PID {
 	pid := p.view.Dispatchers.Get(group)
 	if pid == nil {
-		pid = spawn(p.ctx, dispatcherProps(p.shared, group), group)
+		pid = spawn(p.ctx, dispatcherProps(p.shared, group), "dispatcher/"+group)
 		p.publisher.Put(group, pid)
 		p.scheduleSweep()
 	}

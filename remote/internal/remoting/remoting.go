@@ -117,7 +117,7 @@ func (g *Gateway) Serve(drain, abort context.Context, socket net.Conn, first []b
 	if node && g.Guard != nil {
 		c.signing = signing{Attempt: access.Attempt{Caller: g.Guard.Node(c.peer.Addr())}}
 	}
-	pid := g.Spawn("connection", func() actor.Actor { return c })
+	pid := g.Spawn("connection/"+c.peer.String(), func() actor.Actor { return c })
 	if pid == nil {
 		c.closeForwarder()
 		socket.Close()

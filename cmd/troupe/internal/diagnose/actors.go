@@ -1,6 +1,7 @@
 package diagnose
 
 import (
+	"cmp"
 	"fmt"
 	"path"
 	"slices"
@@ -38,25 +39,28 @@ type actorRow struct {
 	Restarts     int64     `json:"restarts"`
 	LastFailure  string    `json:"lastFailure,omitempty"`
 	LastFailedAt time.Time `json:"lastFailedAt,omitzero"`
-	// label is its line in the tree, and heading is set on a process's first row.
-	label   string
+	// For one of many: what it serves, and the path of the shared row, whose figures include these.
+	Label      string `json:"label,omitempty"`
+	IncludedIn string `json:"includedIn,omitempty"`
+	// line is its line in the tree, and heading is set on a process's first row.
+	line    string
 	heading bool
 }
 
 func actorRows(node serverAddress, tree *messages.Actors) (rows []actorRow) {
 	for i, a := range tree.GetRows() {
-		label := path.Base(a.Path)
-		if at := strings.Index(a.Path, a.Kind+"/"); at >= 0 && label != a.Kind && !strings.HasSuffix(label, "*") { // one of many, such as queue/orders/0
-			label = a.Path[at:]
+		name := path.Base(a.Path)
+		if a.IncludedIn != "" {
+			name = "of which " + cmp.Or(a.Label, "one")
 		}
 		rows = append(rows, actorRow{node.name, node.address, a.Path, a.Actors, a.Mailbox, a.Restarts, a.LastFailure, display.FromUnixMS(a.LastFailureMs),
-			strings.Repeat("  ", int(a.Depth)) + label, i == 0})
+			a.Label, a.IncludedIn, strings.Repeat("  ", int(a.Depth)) + name, i == 0})
 	}
 	return rows
 }
 
 func (a actorRow) cells() []any {
-	return []any{display.OnlyIf(a.heading, serverAddress{a.Node, a.Address}.String()) + " ", a.label, a.Actors, a.Mailbox, a.Restarts,
+	return []any{display.OnlyIf(a.heading, serverAddress{a.Node, a.Address}.String()) + " ", a.line, a.Actors, a.Mailbox, a.Restarts,
 		display.OnlyIf(a.Restarts > 0, display.FromNow(a.LastFailedAt)+": "+display.Clip(a.LastFailure, 120))}
 }
 
@@ -65,8 +69,8 @@ func ActorsCommand() *cobra.Command {
 		Use:   "actors [BROKER_NAME|ADDRESS]",
 		Short: "Show each node's actor tree, with mailbox depths and restarts",
 		Long: `Show the actor tree of every node, or of one broker. A name that ends in * stands for all
-actors of its kind; those that have restarted or have a backlog follow it. A mailbox that stays
-deep is where the node is slow.`,
+actors of its kind; those that have restarted or have a backlog follow it as "of which", with
+their topic and queue, group or client. A mailbox that stays deep is where the node is slow.`,
 		Example: `  troupe actors
   troupe actors broker-a --json`,
 		ValidArgsFunction: cli.FirstArgument(cli.BrokerNames),
