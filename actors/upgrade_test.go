@@ -51,6 +51,8 @@ func TestAnUpgradedMasterHearsAllSlavesBeforeItRaisesTheFormat(t *testing.T) {
 		time.Sleep(time.Second)
 		r.fetchAs(2, release1Format)
 		time.Sleep(time.Minute)
+		slaves := result[*messages.Replicas](r.begin(&messages.GetReplicas{})).Others
+		require.Equal(r, []bool{false, true}, []bool{slaves[0].HoldsFormatBack, slaves[1].HoldsFormatBack})
 		require.False(r, r.logHasFormat2(), "the upgraded slave was merely the first to come back")
 
 		r.fetchAs(1, commitlog.Format)

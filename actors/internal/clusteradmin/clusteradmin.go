@@ -73,6 +73,8 @@ type admin struct {
 	lines   map[actorkit.Session]*actor.PID
 	// spreadAmong describes the masters that have all the topics which awaited them. It is empty if that is to be checked.
 	spreadAmong string
+	// sampleCost is how long the last complete sample took.
+	sampleCost time.Duration
 }
 
 func (a *admin) Receive(ctx *actorkit.Context) {
@@ -126,12 +128,16 @@ func (a *admin) startJob(request proto.Message, then func(proto.Message)) {
 func (a *admin) sample() {
 	began := a.ctx.Now()
 	a.startJob(&messages.GetOverview{}, func(result proto.Message) {
-		if overview, ok := result.(*messages.Overview); ok {
+		overview, ok := result.(*messages.Overview)
+		if ok {
 			fromMS := a.ctx.Now().Add(-historyTime).UnixMilli()
 			a.history = slices.DeleteFunc(overview.History, func(sample *messages.Overview_Sample) bool { return sample.TimeMs < fromMS })
 		}
 		a.checkDrains(func() {
-			a.ctx.After(min(max(samplePause, sampleShare*a.ctx.Since(began)), historyTime/12), a.sample)
+			if len(overview.GetMissing()) == 0 { // a wait for a silent broker is no work, and must not thin out the history of an outage
+				a.sampleCost = a.ctx.Since(began)
+			}
+			a.ctx.After(min(max(samplePause, sampleShare*a.sampleCost), historyTime/12), a.sample)
 		})
 	})
 }

@@ -25,6 +25,14 @@ func (d *doctor) find(kind messages.Diagnosis_Finding_Kind, urgent bool, problem
 	d.findings = append(d.findings, &finding{Kind: kind, Urgent: urgent, Subject: d.subject, Problem: problem, Fix: fix})
 }
 
+// brokerSubject names one broker process. member is its dLegerSelfId, or empty.
+func brokerSubject(name, member, address string) string {
+	if member == "" {
+		return fmt.Sprintf("broker %s at %s", name, address)
+	}
+	return fmt.Sprintf("broker %s (%s) at %s", name, member, address)
+}
+
 // diagnose lists what is wrong with a cluster, the urgent findings first.
 func (j *job) diagnose() *messages.Diagnosis {
 	ownTree, nodes := actorkit.ListActors(j.ctx.ActorSystem()), j.describeNodes()
@@ -38,7 +46,7 @@ func (j *job) diagnose() *messages.Diagnosis {
 
 	d, gone := &doctor{now: j.ctx.Now(), subject: "the name server"}, j.gone
 	if len(nodes) == 0 {
-		d.find(messages.Diagnosis_Finding_NO_BROKERS, true, "No broker is registered.", "Start one with `troupe start broker -n` and this name server's address, or read its log for why it cannot register.")
+		d.findNoBrokers(gone)
 		gone = nil
 	}
 	d.checkActors(ownTree, "broker")
@@ -48,8 +56,11 @@ func (j *job) diagnose() *messages.Diagnosis {
 	for _, b := range j.brokers {
 		d.checkListing(b.group)
 	}
+	for _, g := range j.brokerGroups(nodes) {
+		d.checkBrokerGroup(g)
+	}
 	for i, node := range nodes {
-		d.subject = fmt.Sprintf("broker %s at %s", node.Name, node.Address)
+		d.subject = brokerSubject(node.Name, node.Member, node.Address)
 		first := slices.IndexFunc(nodes, func(other *messages.Overview_Broker) bool { return other.Name == node.Name })
 		d.checkNode(node, nodes[first])
 		d.checkActors(trees[i], "registry", Name)

@@ -24,14 +24,8 @@ const (
 
 // checkNode runs every check of one broker. first is the one that stands for its name: the master, if there is one.
 func (d *doctor) checkNode(node, first *messages.Overview_Broker) {
-	if node == first && node.Id != 0 && node.Error == "" {
-		fix := "Start most of its voting group. If most are gone for good, see `troupe cluster recover --help`."
-		if node.Replicas.GetSelf().GetName() == "" {
-			fix = "Start the master. If it is gone for good, run `troupe cluster promote " + node.Name + "`."
-		}
-		d.find(messages.Diagnosis_Finding_NO_MASTER, true, node.Name+" has no master, so it takes no messages.", fix)
-	}
 	d.checkBroker(node)
+	d.checkPermission(node)
 	if first.Id == 0 { // with no master, no replica can be in step
 		d.checkReplicas(node)
 	}
@@ -79,6 +73,28 @@ func (d *doctor) checkBroker(node *messages.Overview_Broker) {
 		d.find(messages.Diagnosis_Finding_LOG_DAMAGE, true, "Its commit log is damaged, and the messages there are lost: "+runtime.Damage[0]+".",
 			"Check the disk. With the broker stopped, `troupe store verify` names the topics and offsets.")
 	}
+}
+
+// checkPermission finds a master that is closed to clients. That is usual for a slave.
+func (d *doctor) checkPermission(node *messages.Overview_Broker) {
+	if node.Id != 0 || node.Runtime == nil || node.Runtime.BrokerPermission == nil {
+		return
+	}
+	permission := node.Runtime.GetBrokerPermission()
+	readable, writable := permission&messages.PermRead != 0, permission&messages.PermWrite != 0
+	var problem string
+	switch {
+	case readable && writable:
+		return
+	case readable:
+		problem = fmt.Sprintf("It is read-only, and takes no messages: its brokerPermission is %d.", permission)
+	case writable:
+		problem = fmt.Sprintf("It takes messages, and gives none to consumers: its brokerPermission is %d.", permission)
+	default:
+		problem = fmt.Sprintf("It neither takes messages nor gives any to consumers: its brokerPermission is %d.", permission)
+	}
+	d.find(messages.Diagnosis_Finding_BROKER_PERMISSION, !readable, problem,
+		fmt.Sprintf("Unless that is meant, set it to 6 in its file, or run `mqadmin updateBrokerConfig -b %s -k brokerPermission -v 6`.", node.Address))
 }
 
 // checkActors finds actors that keep restarting. It skips the subtrees of another server in the same process.

@@ -3,15 +3,35 @@ package clusteradmin
 import (
 	"cmp"
 	"fmt"
+	"strings"
 
 	"github.com/troupemq/troupe/messages"
+	"github.com/troupemq/troupe/messages/collect"
 	"github.com/troupemq/troupe/messages/local"
 )
 
 // This file has the findings that follow from the name registry alone.
 
+func (d *doctor) findNoBrokers(gone []*local.Roster_Departed) {
+	const mostNamed = 10
+	if len(gone) == 0 {
+		d.find(messages.Diagnosis_Finding_NO_BROKERS, true, "No broker is registered.",
+			"Start one with `troupe start broker -n` and this name server's address, or read its log for why it cannot register.")
+		return
+	}
+	names := collect.Map(gone[:min(len(gone), mostNamed)], func(one *local.Roster_Departed) string { return one.Node.Name })
+	if len(gone) > mostNamed {
+		names = append(names, "…")
+	}
+	d.find(messages.Diagnosis_Finding_NO_BROKERS, true, fmt.Sprintf("No broker is registered. These have left the routes: %s.", strings.Join(names, ", ")),
+		"Start them, or read their logs for why they cannot register.")
+}
+
 func (d *doctor) checkDeparted(gone *local.Roster_Departed) {
-	d.subject = "broker " + describeGone(gone)
+	d.subject = brokerSubject(gone.Node.Name, "", gone.Node.Address)
+	if gone.Node.Voting { // the last member to leave is no more to blame than the others
+		d.subject = "broker " + gone.Node.Name
+	}
 	forget := "`troupe broker forget " + gone.Node.Name + "`"
 	fix := "Start it, or read its log for why it cannot register. If it is gone for good, run " + forget + "."
 	if gone.Empty {

@@ -19,11 +19,16 @@ func TestTheDoctorReportsRepairsUnreadablePartsAndOnlyCopies(t *testing.T) {
 		"a read error":    {&messages.Replicas{Scrub: &messages.Scrub{Failure: "input/output error"}}, []bool{true}},
 		"too few slaves":  {&messages.Replicas{TooFewReplicas: "has 1, itself included, and needs 2"}, []bool{true}},
 		"two voters":      {&messages.Replicas{Risk: "it has two voters"}, []bool{false}},
-		"an only copy":    {&messages.Replicas{Problem: "it has another log", StrandedAdvice: "Keep its data folder."}, []bool{true}},
+		"a member that is down, and was not upgraded": {&messages.Replicas{Risk: "n2 is out of touch",
+			Others: []*messages.Replica{{Name: "n2", Address: "n2:1", Role: messages.Replica_FOLLOWER, HoldsFormatBack: true}}}, []bool{false, false}},
+		"an only copy": {&messages.Replicas{Problem: "it has another log", StrandedAdvice: "Keep its data folder."}, []bool{true}},
 	} {
-		d, node := new(doctor), &messages.Overview_Broker{Id: 1, Runtime: new(messages.Runtime), Replicas: c.replicas}
+		d, node := new(doctor), &messages.Overview_Broker{Runtime: new(messages.Runtime), Replicas: c.replicas}
 		d.checkBroker(node)
 		d.checkReplicas(node)
+		group := &brokerGroup{listed: []listedMember{{Overview_Broker: node, node: new(messages.BrokerNode)}}}
+		group.findAbsent(nil)
+		d.checkBrokerGroup(group)
 		var urgent []bool
 		for _, found := range d.findings {
 			urgent = append(urgent, found.Urgent)

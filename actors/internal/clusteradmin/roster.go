@@ -32,11 +32,13 @@ type roster struct {
 	gone []*local.Roster_Departed
 	// longGone has the last masters of the names that are missed no longer.
 	longGone []*messages.BrokerNode
+	// absent has the brokers that have left the routes, whether or not others of their name have stayed.
+	absent []*messages.AbsentBroker
 }
 
 // roster lists the brokers in the routes, by name and then by id. It keeps a line for each that needs one, and no other.
 func (a *admin) roster(listed *local.Roster) roster {
-	r, unused := roster{gone: listed.Departed, longGone: listed.LongGone}, maps.Clone(a.lines)
+	r, unused := roster{gone: listed.Departed, longGone: listed.LongGone, absent: listed.Absent}, maps.Clone(a.lines)
 	for _, group := range listed.Groups {
 		for i, m := range group.Members {
 			b := &broker{cluster: group.Cluster, name: group.Name, address: m.Node.Address, id: m.Node.Id, node: m.Node, group: group}

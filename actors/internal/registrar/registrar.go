@@ -17,7 +17,9 @@ import (
 	"github.com/troupemq/troupe/actors/internal/view"
 	"github.com/troupemq/troupe/messages"
 	"github.com/troupemq/troupe/messages/acl"
+	"github.com/troupemq/troupe/messages/collect"
 	"github.com/troupemq/troupe/messages/local"
+	"github.com/troupemq/troupe/storage/commitlog"
 	"github.com/troupemq/troupe/storage/datadir"
 )
 
@@ -176,7 +178,8 @@ func (r *registrar) node() *messages.BrokerNode {
 	return &messages.BrokerNode{Cluster: settings.ClusterName, Name: settings.Name, Id: leadership.BrokerID, Address: settings.Address(),
 		HaAddress: settings.ReplicaAddress, Term: leadership.Term, FormerId: leadership.FormerID, LogId: r.view.Opened().Reader.Log.ID(),
 		GroupAddress: settings.GroupAddress, Voting: leadership.Voting, KnowsLeader: leadership.LeaderAddress != "" || leadership.Electing,
-		Draining: settings.Draining, StoredMessages: r.storedWhileDraining(), Look: r.look}
+		Draining: settings.Draining, StoredMessages: r.storedWhileDraining(), Look: r.look,
+		Member: settings.Member, Members: collect.Map(leadership.Membership.GetMembers(), (*messages.Member).GetName), Format: commitlog.Format}
 }
 
 func (r *registrar) onAnnounce(msg *local.Announce) {

@@ -38,6 +38,8 @@ type history struct {
 	masterHeard time.Time
 	// slaves are the brokers that have had a copy of the log, by broker id.
 	slaves map[int64]pastSlave
+	// replaced are the masters whose place another broker has taken, the latest last.
+	replaced []pastSlave
 	// idHosts are the addresses in its offset ids. The brokers keep them, and tell them again after a start.
 	idHosts *messages.IdHosts
 }
@@ -45,6 +47,8 @@ type history struct {
 type pastSlave struct {
 	node  *messages.BrokerNode
 	heard time.Time
+	// restored: it is known only from the file, and heard is when that was read.
+	restored bool
 }
 
 // remember takes note of a node that is listed.
@@ -69,6 +73,7 @@ func (h *histories) remember(node *messages.BrokerNode, now time.Time) {
 	}
 	past.term, past.heard = max(past.term, node.Term), now
 	if node.Id == 0 {
+		past.rememberReplaced(node)
 		past.master, past.masterHeard = node, now
 	}
 }
@@ -79,7 +84,7 @@ func (h *history) rememberSlave(node *messages.BrokerNode, now time.Time) bool {
 	if node.Id == 0 || !known && len(h.slaves) >= maxPastSlaves {
 		return false
 	}
-	h.slaves[node.Id] = pastSlave{node, now}
+	h.slaves[node.Id] = pastSlave{node: node, heard: now}
 	return !known || before.node.HaAddress != node.HaAddress
 }
 
@@ -120,6 +125,12 @@ func (h *histories) restore(data []byte, now time.Time) error {
 	}
 	for _, slave := range stored.Slaves {
 		h.remember(slave, now)
+	}
+	for _, past := range h.byName {
+		for id, slave := range past.slaves {
+			slave.restored = true
+			past.slaves[id] = slave
+		}
 	}
 	return nil
 }

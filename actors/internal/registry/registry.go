@@ -207,6 +207,9 @@ func (r *registry) serve(request proto.Message) proto.Message {
 	case *messages.GetCluster:
 		cluster := r.routes.cluster(msg)
 		r.routes.addStandIns(cluster.Brokers, r.ctx.Now())
+		if msg.WithAbsent {
+			cluster.Absent = r.routes.absent(r.ctx.Now())
+		}
 		return cluster
 	case *local.GetRoster:
 		return r.routes.roster(r.ctx.Now())

@@ -13,7 +13,7 @@ import (
 
 // roster is what the cluster admin needs to know of the groups.
 func (r *routes) roster(now time.Time) *local.Roster {
-	roster := new(local.Roster)
+	roster := &local.Roster{Absent: r.absent(now)}
 	for name, group := range collect.ByKey(r.groups) {
 		roster.Groups = append(roster.Groups, &local.Roster_Group{Cluster: group.cluster, Name: name, GroupAddress: group.groupAddress(),
 			Members: collect.Map(collect.ValuesByKey(group.members), (*member).describe), IdHosts: r.idHostsOf(name),

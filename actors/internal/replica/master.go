@@ -213,12 +213,16 @@ func (m *master) onYield() {
 }
 
 func (m *master) describe(report *messages.Replicas) {
-	if inStep := 1 + m.slavesInStep(); m.settings.SyncMaster && m.settings.InSync.Refuses(inStep) {
-		report.TooFewReplicas = m.settings.InSync.Shortage(inStep)
+	if m.settings.SyncMaster {
+		inStep, wanted := 1+m.slavesInStep(), m.settings.InSync // these count the master too
+		report.SyncSlaves = &messages.Replicas_SyncSlaves{InStep: int32(inStep - 1), Needed: int32(wanted.Needed(inStep) - 1)}
+		if wanted.Refuses(inStep) {
+			report.TooFewReplicas = wanted.Shortage(inStep)
+		}
 	}
 	for _, f := range m.slaves {
 		report.Others = append(report.Others, &messages.Replica{BrokerId: f.fetch.Slave.Id, Address: f.fetch.Slave.HaAddress, Role: messages.Replica_SLAVE,
-			LagBytes: report.LogEnd - f.fetch.LogOffset, InTouch: m.recent(f.heard)})
+			LagBytes: report.LogEnd - f.fetch.LogOffset, InTouch: m.recent(f.heard), HoldsFormatBack: !m.store.HasFormat2() && f.fetch.Format < commitlog.Format})
 	}
 }
 

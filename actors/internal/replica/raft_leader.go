@@ -8,6 +8,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/troupemq/troupe/actors/internal/replica/raftstorage"
+	"github.com/troupemq/troupe/messages"
 	"github.com/troupemq/troupe/messages/local"
 	"github.com/troupemq/troupe/storage/commitlog"
 )
@@ -117,9 +118,15 @@ func (m *member) leaderTick() {
 // considerFormat raises the log's format once every member has said that it understands the present one.
 func (m *member) considerFormat() {
 	for _, one := range m.membership().GetMembers() {
-		if p := m.peers[one.Id]; one.Id != m.id && (p == nil || p.format < commitlog.Format) {
+		if !m.readsFormat(one) {
 			return
 		}
 	}
 	m.raiseFormat()
+}
+
+// readsFormat reports whether a member is known to understand the present format.
+func (m *member) readsFormat(one *messages.Member) bool {
+	p := m.peers[one.Id]
+	return one.Id == m.id || p != nil && p.format >= commitlog.Format
 }

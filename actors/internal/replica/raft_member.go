@@ -309,6 +309,9 @@ func (m *member) publishLeadership() {
 	default:
 		leadership.Electing = leader != nil || m.expectsLeader()
 	}
+	if m.proposeTerm > 0 {
+		leadership.Membership = m.membership()
+	}
 	if leader != nil {
 		m.leaderSeen = m.ctx.Now()
 		if p := m.peer(leader.Id); leader.Id != m.id && !p.watched { // for onLinkLost
@@ -366,6 +369,7 @@ func (m *member) describe(report *messages.Replicas) {
 		if p := m.peers[one.Id]; leader.GetId() == m.id && described.InTouch {
 			described.Retiring, described.Unheard = p.standing.GetRetiring(), p.unheard()
 		}
+		described.HoldsFormatBack = leader.GetId() == m.id && !m.store.HasFormat2() && !m.readsFormat(one)
 		report.Others = append(report.Others, described)
 	}
 }

@@ -128,6 +128,8 @@ type Leadership struct {
 	Why    string
 	// Voting: it is in a voting group, and so promises nothing that a majority does not have.
 	Voting bool
+	// Membership is a voting group's, on its leader.
+	Membership *messages.Membership
 
 	// Checking: it is a master that has yet to learn whether its group has had more of the log.
 	// SendsFrom, if set, is when one whose log is new begins to store sends.

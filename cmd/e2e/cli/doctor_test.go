@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/troupemq/troupe/actors/brokerconfig"
 	"github.com/troupemq/troupe/cmd/internal/sim"
 	. "github.com/troupemq/troupe/cmd/internal/testkit"
 	"github.com/troupemq/troupe/messages"
@@ -58,7 +59,14 @@ var findingCases = map[messages.Diagnosis_Finding_Kind][]findingCase{
 		s.startSlave().Kill()
 		s.send(1, "unshared", nil)
 		time.Sleep(10 * time.Second)
-	}, false, "Its replica at n1:40911"}},
+	}, false, "It is down or cut off"}},
+	messages.Diagnosis_Finding_NO_SLAVE: {
+		{func(s *simulation) { s.restartAsSyncMaster(brokerconfig.InSync{}) }, true, "too few slaves in step (0 of 1)"},
+		{func(s *simulation) { s.restartAsSyncMaster(brokerconfig.InSync{Replicas: 2, Auto: true}) }, false, "acknowledges messages that only it has"}},
+	messages.Diagnosis_Finding_BROKER_PERMISSION: {
+		{func(s *simulation) { s.restartWithPermission(messages.PermRead) }, false, "It is read-only"},
+		{func(s *simulation) { s.restartWithPermission(messages.PermWrite) }, true, "gives none to consumers"}},
+	messages.Diagnosis_Finding_OLD_RELEASE: {{(*simulation).startSlaveOfRelease1, false, "It runs release 1"}},
 	messages.Diagnosis_Finding_CONFLICTING_SUBSCRIPTIONS: {{func(s *simulation) {
 		s.join("a", "paid")
 		s.join("b", "refunded")

@@ -36,6 +36,8 @@ type Replica struct {
 type Group struct {
 	Name     string
 	Replicas []*Replica
+	// Absent are those that the name server misses. Some may be among Replicas too, if another tells of them.
+	Absent []*messages.AbsentBroker
 	// Head is the master or leader, or nil if none answers.
 	Head *Replica
 	// Leader is Head, or else a leader that has answered through a follower.
@@ -54,7 +56,16 @@ func (g *Group) HeadInRoutes() bool { return g.Head != nil && g.Head.RouteID == 
 
 // Groups asks every broker in the routes, or only those with a name, about its group.
 func (c *Client) Groups(ctx context.Context, name string) ([]*Group, error) {
-	cluster, err := AskRegistry[*messages.Cluster](ctx, c, &messages.GetCluster{})
+	return c.groups(ctx, name, false)
+}
+
+// GroupsWithAbsent is Groups, and also has the brokers that have left the routes. A group that has left as a whole has only those.
+func (c *Client) GroupsWithAbsent(ctx context.Context, name string) ([]*Group, error) {
+	return c.groups(ctx, name, true)
+}
+
+func (c *Client) groups(ctx context.Context, name string, withAbsent bool) ([]*Group, error) {
+	cluster, err := AskRegistry[*messages.Cluster](ctx, c, &messages.GetCluster{WithAbsent: withAbsent})
 	if err != nil {
 		return nil, err
 	}
@@ -77,6 +88,11 @@ func (c *Client) Groups(ctx context.Context, name string) ([]*Group, error) {
 		}
 	}
 	asking.Wait()
+	for _, absent := range cluster.Absent {
+		if name == "" || absent.Node.Name == name {
+			groups = addAbsent(groups, absent)
+		}
+	}
 	if name != "" && len(groups) == 0 {
 		return nil, fmt.Errorf("the name server knows no broker named %.130q; it knows: %.500s", name, cmp.Or(strings.Join(others, ", "), "none"))
 	}
@@ -89,6 +105,15 @@ func (c *Client) Groups(ctx context.Context, name string) ([]*Group, error) {
 	asking.Wait()
 	slices.SortFunc(groups, func(a, b *Group) int { return cmp.Compare(a.Name, b.Name) })
 	return groups, context.Cause(ctx)
+}
+
+func addAbsent(groups []*Group, absent *messages.AbsentBroker) []*Group {
+	i := slices.IndexFunc(groups, func(g *Group) bool { return g.Name == absent.Node.Name })
+	if i < 0 {
+		i, groups = len(groups), append(groups, &Group{Name: absent.Node.Name})
+	}
+	groups[i].Absent = append(groups[i].Absent, absent)
+	return groups
 }
 
 // findLeaderThroughFollower gets the report of a leader that is not in the routes, or that only its members can reach.

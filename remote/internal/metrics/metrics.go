@@ -55,7 +55,7 @@ func (n *node) Collect(out chan<- prometheus.Metric) {
 	s.actors(n.listActors())
 	s.shares()
 	s.refusals()
-	ask(s, n.registry, &messages.GetCluster{}, s.cluster)
+	ask(s, n.registry, &messages.GetCluster{WithAbsent: true}, s.cluster)
 	ask(s, n.broker, &messages.GetRuntime{}, s.runtime)
 	ask(s, n.broker, &messages.GetMeters{MaxRows: maxLabelled}, s.meters)
 	ask(s, n.broker, &messages.GetReplicas{}, s.replicas)
@@ -114,14 +114,24 @@ func (s *scrape) histogram(name, help string, latency *messages.Meters_Latency) 
 }
 
 func (s *scrape) actors(tree *messages.Actors) {
-	seen := map[string]bool{}
+	kinds, backlogs := map[string]*messages.Actors_Row{}, map[[2]string]int64{}
 	for _, row := range tree.Rows {
-		if !seen[row.Kind] { // an actor with a row of its own counts in the row before it too
-			s.gauge("actors", "Actors that are running.", float64(row.Actors), "kind", row.Kind)
-			s.gauge("actor_mailbox_messages", "Messages that wait for actors.", float64(row.Mailbox), "kind", row.Kind)
-			s.counter("actor_restarts", "Restarts of actors.", row.Restarts, "kind", row.Kind)
+		if row.IncludedIn != "" { // it counts in its shared row
+			backlogs[[2]string{row.Kind, row.Label}] += row.Mailbox
+			continue
 		}
-		seen[row.Kind] = true
+		sum := kinds[row.Kind]
+		kinds[row.Kind] = &messages.Actors_Row{Actors: sum.GetActors() + row.Actors, Mailbox: sum.GetMailbox() + row.Mailbox, Restarts: sum.GetRestarts() + row.Restarts}
+	}
+	for kind, sum := range kinds {
+		s.gauge("actors", "Actors that are running.", float64(sum.Actors), "kind", kind)
+		s.gauge("actor_mailbox_messages", "Messages that wait for actors.", float64(sum.Mailbox), "kind", kind)
+		s.counter("actor_restarts", "Restarts of actors.", sum.Restarts, "kind", kind)
+	}
+	for key, waiting := range backlogs {
+		if waiting > 0 {
+			s.gauge("actor_backlog_messages", "Messages that wait for one actor with a deep mailbox.", float64(waiting), "kind", key[0], "actor", key[1])
+		}
 	}
 }
 
@@ -147,16 +157,26 @@ func (s *scrape) refusals() {
 	}
 }
 
+// cluster keeps the series of a name that has left the routes, so that an alert on them fires.
 func (s *scrape) cluster(cluster *messages.Cluster) {
+	listed, absent := map[string]map[int64]string{}, map[string]int{}
+	for _, broker := range cluster.GetAbsent() {
+		listed[broker.Node.Name] = nil
+		absent[broker.Node.Name]++
+	}
 	for _, group := range cluster.GetBrokers() {
-		s.gauge("route_brokers", "Brokers of one name in the routes.", float64(len(group.Addresses)), "broker", group.Name)
-		s.flag("route_has_master", "1 if the brokers of one name have a master.", group.Addresses[0] != "", "broker", group.Name)
+		listed[group.Name] = group.Addresses
+	}
+	for name, addresses := range listed {
+		s.gauge("route_brokers", "Brokers of one name in the routes.", float64(len(addresses)), "broker", name)
+		s.gauge("route_absent_brokers", "Brokers of one name that have left the routes, and are missed.", float64(absent[name]), "broker", name)
+		s.flag("route_has_master", "1 if the brokers of one name have a master.", addresses[0] != "", "broker", name)
 	}
 }
 
 func (s *scrape) runtime(r *messages.Runtime) {
 	stored, pulled := r.Stored.Traffic.SinceStart, r.Pulled.Traffic.SinceStart
-	s.counter("stored_messages", "Messages that have entered queues.", stored.Messages)
+	s.counter("stored_messages", "Messages that this broker has taken into its queues, without those copied from another.", stored.Messages)
 	s.counter("stored_bytes", "Bytes of the messages that have entered queues.", stored.Bytes)
 	s.counter("pulled_messages", "Messages that consumers have pulled.", pulled.Messages)
 	s.counter("pulled_bytes", "Bytes of the messages that consumers have pulled.", pulled.Bytes)
@@ -166,6 +186,7 @@ func (s *scrape) runtime(r *messages.Runtime) {
 	s.gauge("log_unsynced_bytes", "End of the commit log that is not synced.", float64(r.LogEnd-r.LogSynced))
 	s.flag("log_damaged", "1 if part of the commit log is lost.", len(r.Damage) > 0)
 	s.flag("read_only", "1 while a full or failing disk makes the broker refuse messages.", r.Fault != "")
+	s.gauge("broker_permission", "brokerPermission: 6 to read and write, 4 only to read, 2 only to write.", float64(r.GetBrokerPermission()))
 	if r.DiskBytes > 0 {
 		s.gauge("disk_bytes", "Size of the commit log's volume.", float64(r.DiskBytes))
 		s.gauge("disk_free_bytes", "Free space on the commit log's volume.", float64(r.DiskFreeBytes))
@@ -200,6 +221,10 @@ func (s *scrape) replicas(r *messages.Replicas) {
 	s.gauge("term", "The term within the epoch, which rises with each election.", float64(r.Term))
 	if !master {
 		return
+	}
+	if slaves := r.SyncSlaves; slaves != nil {
+		s.gauge("sync_slaves_in_step", "Slaves that a SYNC_MASTER can wait for.", float64(slaves.InStep))
+		s.gauge("sync_slaves_needed", "Slaves that must confirm a SYNC_MASTER's sends.", float64(slaves.Needed))
 	}
 	for _, other := range r.Others {
 		name := cmp.Or(other.Name, strconv.FormatInt(other.BrokerId, 10))

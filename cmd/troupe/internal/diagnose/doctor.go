@@ -68,9 +68,12 @@ A name server misses a broker that has stopped for an hour, or until troupe brok
 		if err != nil {
 			return err
 		}
-		unreached = slices.DeleteFunc(unreached, func(own *messages.Diagnosis_Finding) bool {
-			return own == nil || slices.ContainsFunc(diagnosis.Findings, func(f *messages.Diagnosis_Finding) bool { return f.Kind == own.Kind && f.Subject == own.Subject })
-		})
+		for i, address := range dialled {
+			if slices.ContainsFunc(diagnosis.Findings, address.isUnreachableIn) {
+				unreached[i] = nil // the name server has said so already
+			}
+		}
+		unreached = slices.DeleteFunc(unreached, func(own *messages.Diagnosis_Finding) bool { return own == nil })
 		d := diagnosisJSON{collect.Map(nodes, serverAddress.String), diagnosis.Groups, collect.Map(append(unreached, diagnosis.Findings...), findingRowOf),
 			diagnosis.Omitted, len(diagnosis.Missing) == 0}
 		err = cmp.Or(run.Present(d, d.write), cli.RequireComplete(diagnosis.Missing))
@@ -85,6 +88,11 @@ A name server misses a broker that has stopped for an hour, or until troupe brok
 type clientAddress struct {
 	serverAddress
 	fix string
+}
+
+// isUnreachableIn reports whether a finding says that this broker cannot be reached. Its subject may have a member's name in the middle.
+func (s serverAddress) isUnreachableIn(f *messages.Diagnosis_Finding) bool {
+	return f.Kind == messages.Diagnosis_Finding_UNREACHABLE && strings.HasPrefix(f.Subject, "broker "+s.name+" ") && strings.HasSuffix(f.Subject, " at "+s.address)
 }
 
 // clientAddresses lists each group's group address or, if it has none, those of its members.
