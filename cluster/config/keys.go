@@ -8,8 +8,6 @@ import (
 	"net/netip"
 	"strings"
 	"time"
-
-	"github.com/agnivade/levenshtein"
 )
 
 const (
@@ -276,7 +274,11 @@ func findInert(name string) string { return inertByName[normalize(name)] }
 
 // unknownKey leaves the value out, as it may be a secret.
 func unknownKey(e entry) string {
-	return fmt.Sprintf("unknown key %s (%s); the nearest is %s", quoteKey(e.name), e.origin, nearestKey(e.name))
+	unknown := fmt.Sprintf("unknown key %s (%s)", quoteKey(e.name), e.origin)
+	if near := nearKey(e.name); near != "" {
+		return unknown + "; the nearest is " + near
+	}
+	return unknown
 }
 
 // quoteKey is for what should be a key, and may have a secret run into it for want of an equals sign.
@@ -290,27 +292,4 @@ func quoteKey(text string) string {
 		return quote(text[:start] + "...")
 	}
 	return quote(text)
-}
-
-func nearestKey(name string) string {
-	const maxBytes = 64 // longer than any real key
-	typed := normalize(name)
-	typed = typed[:min(len(typed), maxBytes)]
-	nearest, least := "", math.MaxInt
-	consider := func(candidate string, distance int) {
-		if distance < least {
-			nearest, least = candidate, distance
-		}
-	}
-	for _, k := range new(Settings).keys() {
-		normalized := normalize(k.name)
-		consider(k.name, levenshtein.ComputeDistance(typed, normalized))
-		if 2*len(typed) >= len(normalized) && strings.Contains(normalized, typed) {
-			consider(k.name, 2) // most of a key, such as clusterName, is as good as a typo
-		}
-	}
-	for _, inert := range inertKeys {
-		consider(inert, levenshtein.ComputeDistance(typed, normalize(inert)))
-	}
-	return nearest
 }
