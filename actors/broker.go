@@ -27,6 +27,7 @@ import (
 	"github.com/troupemq/troupe/storage/configjson"
 	"github.com/troupemq/troupe/storage/datadir"
 	"github.com/troupemq/troupe/storage/ledger"
+	"github.com/troupemq/troupe/storage/vfs"
 )
 
 // BrokerConfig is what a broker starts with. Its clocks are those of the system's runtime.
@@ -123,7 +124,7 @@ func (b *Broker) open() (*local.Recovered, error) {
 	}
 	seed, err := configjson.Seed(b.persistence.Folder)
 	if err != nil || len(seed.Topics)+len(seed.Groups) == 0 {
-		return first, err
+		return first, vfs.ExplainDenied(err, b.persistence.Folder.Root)
 	}
 	store, ledger := b.persistence.Stores.Current().Store, ledger.Restore(first.State)
 	entry := store.NewEntry(ledger, nil, b.persistence.View.Now().UnixMilli())

@@ -39,7 +39,7 @@ func Recover(cfg Config, confirm func(Survivor) error) (err error) {
 	if broker.Role != commitlog.Voter {
 		return errors.New("these settings are not those of a member of a voting group; give the file and flags that the member starts with")
 	}
-	if _, err := os.Stat(settings.DataDir); err != nil {
+	if _, err := os.Stat(settings.DataDir); errors.Is(err, os.ErrNotExist) {
 		return fmt.Errorf("there is no data to recover: %w", err)
 	}
 	folder, err := datadir.Claim(vfs.OS{}, settings.DataDir)

@@ -10,6 +10,7 @@ import (
 	"github.com/troupemq/troupe/storage/frame"
 	"github.com/troupemq/troupe/storage/ledger"
 	"github.com/troupemq/troupe/storage/timerindex"
+	"github.com/troupemq/troupe/storage/vfs"
 )
 
 // Open recovers the store in a claimed folder, and returns it with the ledger at its end. The
@@ -18,7 +19,8 @@ import (
 // previous is the store that this one replaces after a fault, or nil. Nothing may
 // append to it or sync it any more. It stays readable until the disk has shown
 // that it can be written, and is closed then.
-func Open(f *datadir.Dir, options Options, previous *Store) (*Store, *ledger.Ledger, error) {
+func Open(f *datadir.Dir, options Options, previous *Store) (_ *Store, _ *ledger.Ledger, err error) {
+	defer func() { err = vfs.ExplainDenied(err, f.Root) }()
 	if previous != nil {
 		previous.Log.SetCurrent(false)
 	}

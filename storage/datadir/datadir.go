@@ -93,14 +93,15 @@ func (f *Dir) Unwritable(cause error) error {
 	if vfs.OutOfDescriptors(cause) { // it has its remedy already, and another folder would not help
 		return fmt.Errorf("cannot write to the data folder %s: %w", f.Root, cause)
 	}
+	if errors.Is(cause, fs.ErrPermission) {
+		return fmt.Errorf("cannot write to the data folder %s: %w; or choose another folder with --data", f.Root, vfs.ExplainDenied(cause, f.Root))
+	}
 	return fmt.Errorf("cannot write to the data folder %s (%w); %s, or choose another folder with --data", f.Root, cause, remedy(cause))
 }
 
 // remedy is what an operator can do about an error from the data folder.
 func remedy(cause error) string {
 	switch {
-	case errors.Is(cause, fs.ErrPermission):
-		return "give this user access to it"
 	case errors.Is(cause, syscall.EROFS):
 		return "mount its volume for writing"
 	case errors.Is(cause, syscall.ENOSPC):
@@ -117,6 +118,9 @@ func remedy(cause error) string {
 
 // markInUse learns how the last process ended, and makes the abort file and the subfolders.
 func (f *Dir) markInUse() error {
+	if err := f.checkSubfolders(); err != nil {
+		return err
+	}
 	if err := f.markOldBackup(); err != nil {
 		return err
 	}
@@ -143,6 +147,20 @@ func (f *Dir) markInUse() error {
 		}
 	}
 	return f.FS.SyncDir(f.Root)
+}
+
+// checkSubfolders finds one that takes no new files, which the broker might otherwise meet only hours later.
+func (f *Dir) checkSubfolders() error {
+	checker, ok := f.FS.(interface{ CheckWritable(dir string) error })
+	if !ok {
+		return nil
+	}
+	for _, name := range []string{".", commitlog.LogDir, QueueDir, TimerDir, KeyDir} {
+		if err := checker.CheckWritable(f.Path(name)); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // recordBoot puts the boot id in the abort file. An id that a power loss or a full
@@ -232,7 +250,7 @@ func OpenStopped(fsys vfs.FS, dir string) (*Dir, error) {
 	if errors.Is(err, vfs.ErrLocked) {
 		return nil, fmt.Errorf("the data folder %s is in use; stop its broker first", dir)
 	} else if err != nil {
-		return nil, fmt.Errorf("cannot read the data folder: %w", err)
+		return nil, fmt.Errorf("cannot read the data folder: %w", vfs.ExplainDenied(err, dir))
 	}
 	return f, nil
 }

@@ -12,7 +12,7 @@ import (
 
 func TestTheAdviceFollowsTheError(t *testing.T) {
 	for cause, advice := range map[syscall.Errno]string{
-		syscall.EACCES:  "give this user access",
+		syscall.EACCES:  "uid",
 		syscall.EMFILE:  "ulimit -n",
 		syscall.ENFILE:  "fs.file-max",
 		syscall.ENOSPC:  "free some space",
@@ -26,7 +26,7 @@ func TestTheAdviceFollowsTheError(t *testing.T) {
 		assert.ErrorIs(t, err, cause)
 		assert.ErrorContains(t, err, advice)
 		if cause != syscall.EACCES {
-			assert.NotContains(t, err.Error(), "access")
+			assert.NotContains(t, err.Error(), "uid")
 		}
 	}
 }

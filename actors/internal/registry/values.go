@@ -36,7 +36,9 @@ func loadValues(fsys vfs.FS, path string) (*values, error) {
 	if err == nil && len(bytes.TrimSpace(data)) > 0 {
 		err = json.Unmarshal(data, v)
 	}
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+	if errors.Is(err, fs.ErrPermission) {
+		return nil, vfs.ExplainDenied(err, filepath.Dir(path))
+	} else if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("%s: %w; correct the file or remove it", path, err)
 	}
 	return v, nil
@@ -78,10 +80,12 @@ func (v *values) edit(namespace string, change func(map[string]string)) error {
 }
 
 func replaceFile(fsys vfs.FS, path string, data []byte) error {
-	if err := makeFolder(fsys, filepath.Dir(path)); err != nil {
-		return err
+	folder := filepath.Dir(path)
+	err := makeFolder(fsys, folder)
+	if err == nil {
+		err = vfs.Replace(fsys, path, data)
 	}
-	return vfs.Replace(fsys, path, data)
+	return vfs.ExplainDenied(err, folder)
 }
 
 // makeFolder creates a folder and its parents. It syncs each new name, or a power loss would take the file with the folder.

@@ -52,19 +52,25 @@ status is 2 if the broker's log is damaged, so that the copy lacks what is liste
 }
 
 func backUp(ctx context.Context, run *cli.Run, name, dir string) error {
-	if _, err := os.Lstat(dir); !errors.Is(err, fs.ErrNotExist) {
+	parent := filepath.Dir(dir)
+	unwritable := func(err error) error {
+		return fmt.Errorf("cannot make a backup in %s: %w", parent, vfs.ExplainDeniedIn(err, parent))
+	}
+	if _, err := os.Lstat(dir); errors.Is(err, fs.ErrPermission) {
+		return unwritable(err)
+	} else if !errors.Is(err, fs.ErrNotExist) {
 		return errors.Join(fmt.Errorf("%s is in the way; a backup goes to a new folder", dir), err)
 	}
 	source, err := chooseSource(ctx, run, name)
 	if err != nil {
 		return err
 	}
-	if err := os.MkdirAll(filepath.Dir(dir), 0o700); err != nil {
-		return err
+	if err := os.MkdirAll(parent, 0o700); err != nil {
+		return unwritable(err)
 	}
-	partial, err := os.MkdirTemp(filepath.Dir(dir), filepath.Base(dir)+".partial-")
+	partial, err := os.MkdirTemp(parent, filepath.Base(dir)+".partial-")
 	if err != nil {
-		return err
+		return unwritable(err)
 	}
 	defer os.RemoveAll(partial)
 	copied, err := copyLog(ctx, run, source.Head.Host, partial)
@@ -76,7 +82,7 @@ func backUp(ctx context.Context, run *cli.Run, name, dir string) error {
 		err = os.Rename(partial, dir)
 	}
 	if err == nil {
-		err = vfs.OS{}.SyncDir(filepath.Dir(dir))
+		err = vfs.OS{}.SyncDir(parent)
 	}
 	if err != nil {
 		return fmt.Errorf("no backup was made: %w", err)

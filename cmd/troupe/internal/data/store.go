@@ -40,7 +40,7 @@ a file that the broker rebuilds by itself, are only noted.`,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			verdict, err := inspect.Verify(cmd.Context(), vfs.OS{ReadOnly: true}, args[0])
 			if err != nil {
-				return err
+				return vfs.ExplainDenied(err, args[0])
 			}
 			var out display.Report
 			list := func(label string, lines []string) {
@@ -98,7 +98,7 @@ one that its producer compressed stays compressed.`,
 				}
 				return err
 			})
-			return cmp.Or(err, out.Flush())
+			return cmp.Or(vfs.ExplainDenied(err, args[0]), out.Flush())
 		},
 	}
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print each record as a JSON object")
