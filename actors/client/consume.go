@@ -172,6 +172,10 @@ func MaxCached(count, bytes int) ConsumeOption {
 	return func(s *subscription) { s.Limits.Count, s.Limits.Bytes = count, bytes }
 }
 
+// StopIfDenied ends Consume, or a Reader, with ErrDenied when a broker does not allow it to read: for
+// a wrong secret, say, or a missing right. Without it they wait for an operator to mend that.
+func StopIfDenied() ConsumeOption { return func(s *subscription) { s.StopIfDenied = true } }
+
 // subscription is what a ConsumeOption changes.
 type subscription struct{ *consume.Subscription }
 

@@ -23,7 +23,7 @@ type Reader struct {
 
 // NewReader reads all of a topic's queues from the group's offsets, until Assign or
 // Seek says otherwise. The group may be empty for a reader that never commits. Of the
-// options, the filters, the From options and MaxCached apply.
+// options, the filters, the From options, MaxCached and StopIfDenied apply.
 func (c *Client) NewReader(ctx context.Context, group, topic string, options ...ConsumeOption) (*Reader, error) {
 	s, err := c.newSubscription(cmp.Or(group, consume.ReaderGroup), topic, options)
 	if err != nil {

@@ -220,6 +220,7 @@ func (m *member) join(address string, arrived func(proto.Message)) {
 		if _, needed := m.brokers[address]; needed {
 			m.brokers[address] = actorkit.Refusal(answer) == nil
 			if !m.brokers[address] {
+				m.onJoinRefused(address, actorkit.Refusal(answer))
 				m.retrySoon()
 			} else if address == m.coordinator() {
 				m.rebalance()
@@ -227,6 +228,16 @@ func (m *member) join(address string, arrived func(proto.Message)) {
 		}
 		arrived(answer)
 	})
+}
+
+// onJoinRefused ends the subscriptions that are to stop when they are denied.
+// A follower counts only where there is no master, since it may not have the newest users yet.
+func (m *member) onJoinRefused(address string, refusal *messages.Error) {
+	if m.masters[address] || m.masters[""] {
+		for _, s := range collect.ValuesByKey(m.topics) {
+			s.stopIfDenied(refusal)
+		}
+	}
 }
 
 // coordinator is the broker whose list of members counts: the first master that has this

@@ -253,9 +253,12 @@ func (l *pullLoop) ask(request proto.Message, then func(proto.Message)) {
 
 func (l *pullLoop) onRefusal(refusal *messages.Error) {
 	switch code := refusal.Code; {
+	case l.stopIfDenied(refusal):
+		l.readFailureLogged = true // the caller is told
 	case l.masterless() && code != messages.Error_BAD_FILTER: // a slave may only be behind
 	case code == messages.Error_BAD_FILTER, code == messages.Error_NOT_SUPPORTED, code == messages.Error_NO_GROUP:
 		l.end(core.Classify(refusal))
+		l.readFailureLogged = true
 	case code == messages.Error_NO_TOPIC: // if it is made again, its offsets are not these
 		l.dropPosition()
 		if l.shared() {

@@ -55,6 +55,7 @@ type Subscription struct {
 	StartMS               *int64
 	MaxRetries            *int32
 	Ordered, Broadcast    bool
+	StopIfDenied          bool
 	Concurrency, MaxBatch int
 	Allocate              Allocation
 	Limits                Limits
@@ -80,6 +81,15 @@ func (c *Consumers) NewSubscription(group, topic string) *Subscription {
 	return &Subscription{Group: group, Topic: topic, Concurrency: 20, MaxBatch: 1, Allocate: AllocateAverage, Limits: Limits{Count: 1000, Bytes: 100 << 20},
 		Filter:    &messages.Subscription{Topic: topic, Expression: "*", Version: now.UnixMilli()},
 		Consumers: c, calledMS: now.UnixMilli()}
+}
+
+// stopIfDenied ends the subscription if it has that option, and a refusal is for want of permission. It reports whether it did.
+func (s *Subscription) stopIfDenied(refusal *messages.Error) bool {
+	stops := s.StopIfDenied && refusal.GetCode() == messages.Error_NO_PERMISSION
+	if stops {
+		s.end(core.Classify(refusal))
+	}
+	return stops
 }
 
 // shared reports whether the queues are divided among a group's members, under leases and with commits.

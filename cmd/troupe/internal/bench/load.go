@@ -54,7 +54,7 @@ func (l *loadRun) measure(cmd *cobra.Command, mq *client.Client) (runResult, err
 			from = client.FromTime(l.origin.Add(-time.Minute)) // the brokers' clocks may be behind
 		}
 		helpers.Go(func() {
-			abort(mq.Consume(ctx, l.name, l.topic, l.receive, from, client.Tags(l.name), client.MaxCached(1000, 4<<20)))
+			abort(mq.Consume(ctx, l.name, l.topic, l.receive, from, client.StopIfDenied(), client.Tags(l.name), client.MaxCached(1000, 4<<20)))
 		})
 	}
 	if err := l.warmUp(ctx, mq); cmd.Context().Err() != nil {

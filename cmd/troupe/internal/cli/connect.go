@@ -18,6 +18,7 @@ import (
 	"github.com/troupemq/troupe/actors/client"
 	"github.com/troupemq/troupe/cmd/internal/admin"
 	"github.com/troupemq/troupe/cmd/troupe/internal/display"
+	"github.com/troupemq/troupe/messages"
 	"github.com/troupemq/troupe/remote/link"
 )
 
@@ -114,4 +115,28 @@ func dialAdmin(cmd *cobra.Command) (*admin.Client, error) {
 		return nil, err
 	}
 	return admin.DialAs(nameServers(cmd), credentials), nil
+}
+
+// CheckGroupAccess fails if a broker refuses the command's credentials, or their right to a group.
+// It changes nothing, and finds no fault with a cluster that does not answer.
+func CheckGroupAccess(cmd *cobra.Command, group string) error {
+	asker, err := dialAdmin(cmd)
+	if err != nil {
+		return err
+	}
+	defer asker.Close()
+	cluster, _ := admin.AskRegistry[*messages.Cluster](cmd.Context(), asker, &messages.GetCluster{})
+	var denied error
+	for _, broker := range cluster.GetBrokers() {
+		if master := broker.Addresses[0]; master != "" {
+			_, denied = admin.AskBroker[*messages.GroupState](cmd.Context(), asker, master, &messages.GetGroupState{Group: group})
+			if !admin.HasCode(denied, messages.Error_NO_PERMISSION) { // the topic may come to this one
+				return nil
+			}
+		}
+	}
+	if denied != nil {
+		return fmt.Errorf("%w: %w", client.ErrDenied, denied)
+	}
+	return nil
 }

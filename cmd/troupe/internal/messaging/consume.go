@@ -1,6 +1,7 @@
 package messaging
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -19,6 +20,9 @@ import (
 	"github.com/troupemq/troupe/cmd/troupe/internal/display"
 	"github.com/troupemq/troupe/messages"
 )
+
+// readerGroup is the group as which a Reader with none asks.
+const readerGroup = "TOOLS_CONSUMER"
 
 // sqlCondition matches the comparisons of which every SQL92 filter has one.
 var sqlCondition = regexp.MustCompile(`(?i)[=<>]|\sIS\s+(NOT\s+)?NULL\b|\sIN\s*\(|\sBETWEEN\s.+\sAND\s|\s(CONTAINS|STARTSWITH|ENDSWITH)\s*'`)
@@ -48,6 +52,8 @@ Without --group, it only looks: nothing is committed and no consumer is disturbe
 With --group, it takes a share of the group's queues and commits what it has printed.
 --from then counts only for a group that is new on the topic. To take a few messages use
 --count, not head, which discards lines that have been printed and so committed.
+
+It exits with 1 if a broker does not allow it to read, as for a wrong secret or a missing right.
 
 A TIME is like ` + when.Examples + `.
 It is local unless it has a zone.`,
@@ -124,8 +130,13 @@ func (c *consumeFlags) run(cmd *cobra.Command, topic string) error {
 	ctx, stop := context.WithCancel(cmd.Context())
 	defer stop()
 	if queues, err := mq.Queues(ctx, topic); err == nil && len(queues) == 0 || errors.Is(err, client.ErrNoTopic) {
+		// No broker would be asked anything until the topic is there.
+		if err := cli.CheckGroupAccess(cmd, cmp.Or(c.group, readerGroup)); err != nil {
+			return c.explain(err)
+		}
 		display.Note(cmd, "topic %s does not exist yet, or cannot be read; waiting for it", topic)
 	}
+	options = append(options, client.StopIfDenied())
 	out := &printer{out: cmd.OutOrStdout(), json: c.json, limit: c.count, stop: stop}
 	if c.group != "" {
 		// One handler at a time, so that none has started when the printer stops.
@@ -136,7 +147,15 @@ func (c *consumeFlags) run(cmd *cobra.Command, topic string) error {
 	if err == nil && !errors.Is(out.failure, syscall.EPIPE) {
 		return out.failure
 	}
-	return err
+	return c.explain(err)
+}
+
+// explain adds what to do to a refusal that names a group which the user has not chosen.
+func (c *consumeFlags) explain(err error) error {
+	if err == nil || c.group != "" || !strings.Contains(err.Error(), readerGroup) {
+		return err
+	}
+	return fmt.Errorf("%w; with no --group this command reads as %s, so allow that group, or name one that is allowed", err, readerGroup)
 }
 
 // browse prints a topic without joining a group.
