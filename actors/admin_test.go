@@ -35,6 +35,10 @@ func (r *testNode) readings(request *messages.GetProgress) (found []string) {
 		for _, queue := range reading.Queues {
 			lag += queue.Lag
 		}
+		if reading.Broadcast {
+			require.Empty(r, reading.Queues)
+			continue
+		}
 		found = append(found, fmt.Sprint(reading.Group, " ", reading.Topic, " ", lag))
 	}
 	return found

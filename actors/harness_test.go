@@ -41,6 +41,8 @@ type testNode struct {
 	memoryBytes int64
 	clock       clock
 	log         logBuffer
+	// keepsClusterAdmin is set by a test that asks it.
+	keepsClusterAdmin bool
 
 	// node is nil while it is stopped. The rest are its parts.
 	node     *node.Node
@@ -95,8 +97,8 @@ func (r *testNode) startNode(role config.Role, network node.Network, log *slog.L
 	r.node, err = node.Start(r.Context(), settings, node.Env{Runtime: rt, Disk: r.disk, Network: network, MemoryBytes: r.memoryBytes, Log: log})
 	require.NoError(r, err)
 	r.system, r.registry, r.broker = r.node.System, r.node.Registry, r.node.Broker
-	// No test here asks the cluster admin, and it would sample the broker through every simulated day.
-	if r.node.ClusterAdmin != nil {
+	// Few tests ask the cluster admin, and it would sample the broker through every simulated day.
+	if r.node.ClusterAdmin != nil && !r.keepsClusterAdmin {
 		require.NoError(r, actors.Stop(r.Context(), r.system, r.node.ClusterAdmin))
 		r.node.ClusterAdmin = nil
 	}

@@ -245,7 +245,7 @@ func TestAResetCountsNoHole(t *testing.T) {
 		r.losePower()
 		r.sendSynced()
 		require.EqualValues(r, 3, r.lag())
-		require.EqualValues(r, 3, result[*messages.Moved](r.begin(&messages.ResetOffsets{Group: group, Topic: topic, TimeMs: -1})).Queues[0].Skipped)
-		require.EqualValues(r, -4, result[*messages.Moved](r.begin(&messages.ResetOffsets{Group: group, Topic: topic})).Queues[0].Skipped)
+		require.EqualValues(r, 3, result[*messages.Moved](r.begin(&messages.ResetOffsets{Group: group, Topic: topic, TimeMs: -1})).Queues[0].Effect.Skipped)
+		require.EqualValues(r, 4, result[*messages.Moved](r.begin(&messages.ResetOffsets{Group: group, Topic: topic})).Queues[0].Effect.Repeated)
 	})
 }

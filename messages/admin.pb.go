@@ -1028,8 +1028,10 @@ type Pops struct {
 	// none. That is the end of its invisible time or, before its first delivery, its store time.
 	RetainedFromMs int64       `protobuf:"varint,5,opt,name=retained_from_ms,json=retainedFromMs,proto3" json:"retained_from_ms,omitempty"`
 	Probe          *Pops_Probe `protobuf:"bytes,6,opt,name=probe,proto3" json:"probe,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// Where the filter that is furthest ahead goes on.
+	Furthest      int64 `protobuf:"varint,7,opt,name=furthest,proto3" json:"furthest,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Pops) Reset() {
@@ -1102,6 +1104,13 @@ func (x *Pops) GetProbe() *Pops_Probe {
 		return x.Probe
 	}
 	return nil
+}
+
+func (x *Pops) GetFurthest() int64 {
+	if x != nil {
+		return x.Furthest
+	}
+	return 0
 }
 
 // CloneOffsets commits one group's offsets for another. Answered with Done.
@@ -2145,7 +2154,7 @@ type Progress_Queue struct {
 	State   *QueueState            `protobuf:"bytes,2,opt,name=state,proto3" json:"state,omitempty"`
 	// Unset if the group has no offset here.
 	Committed *int64 `protobuf:"varint,3,opt,name=committed,proto3,oneof" json:"committed,omitempty"`
-	// The committed offset brought inside the queue, or else the queue's start. For a group
+	// The committed offset brought inside the queue, or else where the group would start. For a group
 	// that pops it is the first message of its lag, which may be one that the topic's retention hides.
 	Position int64 `protobuf:"varint,4,opt,name=position,proto3" json:"position,omitempty"`
 	// The messages from position on, without those that have been popped and acknowledged.
@@ -2154,7 +2163,10 @@ type Progress_Queue struct {
 	PassedTimeMs  int64 `protobuf:"varint,6,opt,name=passed_time_ms,json=passedTimeMs,proto3" json:"passed_time_ms,omitempty"`
 	WaitingTimeMs int64 `protobuf:"varint,7,opt,name=waiting_time_ms,json=waitingTimeMs,proto3" json:"waiting_time_ms,omitempty"`
 	// Unset unless the group pops this queue.
-	Pops          *Pops `protobuf:"bytes,8,opt,name=pops,proto3" json:"pops,omitempty"`
+	Pops *Pops `protobuf:"bytes,8,opt,name=pops,proto3" json:"pops,omitempty"`
+	// The group may get fewer messages than lag, and so newer ones than waiting_time_ms says: its filter
+	// may not want them all, another of its filters may have had some, or its client may choose a later start.
+	LagUpTo       bool `protobuf:"varint,20,opt,name=lag_up_to,json=lagUpTo,proto3" json:"lag_up_to,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2245,13 +2257,24 @@ func (x *Progress_Queue) GetPops() *Pops {
 	return nil
 }
 
+func (x *Progress_Queue) GetLagUpTo() bool {
+	if x != nil {
+		return x.LagUpTo
+	}
+	return false
+}
+
 // Reading is one group's progress on one topic.
 type Progress_Reading struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Group         string                 `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
-	Topic         string                 `protobuf:"bytes,2,opt,name=topic,proto3" json:"topic,omitempty"`
-	Queues        []*Progress_Queue      `protobuf:"bytes,3,rep,name=queues,proto3" json:"queues,omitempty"`
-	Pulled        *Traffic               `protobuf:"bytes,4,opt,name=pulled,proto3" json:"pulled,omitempty"`
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Group  string                 `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
+	Topic  string                 `protobuf:"bytes,2,opt,name=topic,proto3" json:"topic,omitempty"`
+	Queues []*Progress_Queue      `protobuf:"bytes,3,rep,name=queues,proto3" json:"queues,omitempty"`
+	Pulled *Traffic               `protobuf:"bytes,4,opt,name=pulled,proto3" json:"pulled,omitempty"`
+	// Only members that broadcast read the topic. They keep their own offsets, so no queue is listed.
+	Broadcast bool `protobuf:"varint,20,opt,name=broadcast,proto3" json:"broadcast,omitempty"`
+	// The group has a filter on the topic that may pass over messages.
+	Filtered      bool `protobuf:"varint,21,opt,name=filtered,proto3" json:"filtered,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2312,6 +2335,20 @@ func (x *Progress_Reading) GetPulled() *Traffic {
 		return x.Pulled
 	}
 	return nil
+}
+
+func (x *Progress_Reading) GetBroadcast() bool {
+	if x != nil {
+		return x.Broadcast
+	}
+	return false
+}
+
+func (x *Progress_Reading) GetFiltered() bool {
+	if x != nil {
+		return x.Filtered
+	}
+	return false
 }
 
 // Claim is the state of a message that is popped and not acknowledged.
@@ -3033,13 +3070,13 @@ const file_troupe_v1_admin_proto_rawDesc = "" +
 	"\x03key\x18\x01 \x01(\x05R\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01:\x0f\x8a\xb5\x18\v\n" +
 	"\x01\x03\x10\n" +
-	"\x18\x04 \x040\x02\"\xdd\x04\n" +
+	"\x18\x04 \x040\x02\"\xb3\x05\n" +
 	"\bProgress\x12\x1f\n" +
 	"\vbroker_name\x18\x01 \x01(\tR\n" +
 	"brokerName\x12%\n" +
 	"\x0ebroker_address\x18\x02 \x01(\tR\rbrokerAddress\x12\x15\n" +
 	"\x06now_ms\x18\x03 \x01(\x03R\x05nowMs\x127\n" +
-	"\breadings\x18\x04 \x03(\v2\x1b.troupe.v1.Progress.ReadingR\breadings\x1a\xa1\x02\n" +
+	"\breadings\x18\x04 \x03(\v2\x1b.troupe.v1.Progress.ReadingR\breadings\x1a\xbd\x02\n" +
 	"\x05Queue\x12\x19\n" +
 	"\bqueue_id\x18\x01 \x01(\x05R\aqueueId\x12+\n" +
 	"\x05state\x18\x02 \x01(\v2\x15.troupe.v1.QueueStateR\x05state\x12!\n" +
@@ -3048,21 +3085,25 @@ const file_troupe_v1_admin_proto_rawDesc = "" +
 	"\x03lag\x18\x05 \x01(\x03R\x03lag\x12$\n" +
 	"\x0epassed_time_ms\x18\x06 \x01(\x03R\fpassedTimeMs\x12&\n" +
 	"\x0fwaiting_time_ms\x18\a \x01(\x03R\rwaitingTimeMs\x12#\n" +
-	"\x04pops\x18\b \x01(\v2\x0f.troupe.v1.PopsR\x04popsB\f\n" +
+	"\x04pops\x18\b \x01(\v2\x0f.troupe.v1.PopsR\x04pops\x12\x1a\n" +
+	"\tlag_up_to\x18\x14 \x01(\bR\alagUpToB\f\n" +
 	"\n" +
-	"_committed\x1a\x94\x01\n" +
+	"_committed\x1a\xce\x01\n" +
 	"\aReading\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x14\n" +
 	"\x05topic\x18\x02 \x01(\tR\x05topic\x121\n" +
 	"\x06queues\x18\x03 \x03(\v2\x19.troupe.v1.Progress.QueueR\x06queues\x12*\n" +
-	"\x06pulled\x18\x04 \x01(\v2\x12.troupe.v1.TrafficR\x06pulled\"\xe4\x03\n" +
+	"\x06pulled\x18\x04 \x01(\v2\x12.troupe.v1.TrafficR\x06pulled\x12\x1c\n" +
+	"\tbroadcast\x18\x14 \x01(\bR\tbroadcast\x12\x1a\n" +
+	"\bfiltered\x18\x15 \x01(\bR\bfiltered\"\x80\x04\n" +
 	"\x04Pops\x12\x12\n" +
 	"\x04next\x18\x01 \x01(\x03R\x04next\x12\x1b\n" +
 	"\tin_flight\x18\x02 \x01(\x03R\binFlight\x12\x18\n" +
 	"\awaiting\x18\x03 \x01(\x03R\awaiting\x12\x19\n" +
 	"\bat_limit\x18\x04 \x01(\bR\aatLimit\x12(\n" +
 	"\x10retained_from_ms\x18\x05 \x01(\x03R\x0eretainedFromMs\x12+\n" +
-	"\x05probe\x18\x06 \x01(\v2\x15.troupe.v1.Pops.ProbeR\x05probe\x1am\n" +
+	"\x05probe\x18\x06 \x01(\v2\x15.troupe.v1.Pops.ProbeR\x05probe\x12\x1a\n" +
+	"\bfurthest\x18\a \x01(\x03R\bfurthest\x1am\n" +
 	"\x05Claim\x12\x1a\n" +
 	"\battempts\x18\x01 \x01(\x05R\battempts\x12\x15\n" +
 	"\x06due_ms\x18\x02 \x01(\x03R\x05dueMs\x12\x1b\n" +

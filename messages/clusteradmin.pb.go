@@ -1273,10 +1273,12 @@ func (x *ResetGroup) GetKeepRetries() bool {
 }
 
 type GroupReset struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Retries       *GroupReset_Retries    `protobuf:"bytes,30,opt,name=retries,proto3" json:"retries,omitempty"`
-	Parts         []*GroupReset_Part     `protobuf:"bytes,1,rep,name=parts,proto3" json:"parts,omitempty"`
-	Missing       []string               `protobuf:"bytes,2,rep,name=missing,proto3" json:"missing,omitempty"`
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Retries *GroupReset_Retries    `protobuf:"bytes,30,opt,name=retries,proto3" json:"retries,omitempty"`
+	Parts   []*GroupReset_Part     `protobuf:"bytes,1,rep,name=parts,proto3" json:"parts,omitempty"`
+	Missing []string               `protobuf:"bytes,2,rep,name=missing,proto3" json:"missing,omitempty"`
+	// That of all the parts.
+	Effect        *Moved_Effect `protobuf:"bytes,20,opt,name=effect,proto3" json:"effect,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1328,6 +1330,13 @@ func (x *GroupReset) GetParts() []*GroupReset_Part {
 func (x *GroupReset) GetMissing() []string {
 	if x != nil {
 		return x.Missing
+	}
+	return nil
+}
+
+func (x *GroupReset) GetEffect() *Moved_Effect {
+	if x != nil {
+		return x.Effect
 	}
 	return nil
 }
@@ -2834,8 +2843,10 @@ type Overview_Sample struct {
 	// has no master or does not answer or, for the rates, its master has only just begun.
 	RatesIncomplete bool `protobuf:"varint,5,opt,name=rates_incomplete,json=ratesIncomplete,proto3" json:"rates_incomplete,omitempty"`
 	LagIncomplete   bool `protobuf:"varint,6,opt,name=lag_incomplete,json=lagIncomplete,proto3" json:"lag_incomplete,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// The lag of some group is only an upper bound, as in Progress.Queue.
+	LagUpTo       bool `protobuf:"varint,20,opt,name=lag_up_to,json=lagUpTo,proto3" json:"lag_up_to,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Overview_Sample) Reset() {
@@ -2906,6 +2917,13 @@ func (x *Overview_Sample) GetRatesIncomplete() bool {
 func (x *Overview_Sample) GetLagIncomplete() bool {
 	if x != nil {
 		return x.LagIncomplete
+	}
+	return false
+}
+
+func (x *Overview_Sample) GetLagUpTo() bool {
+	if x != nil {
+		return x.LagUpTo
 	}
 	return false
 }
@@ -3120,9 +3138,12 @@ type GroupList_Row struct {
 	// Some members keep their own offsets, and so count in no lag.
 	Broadcast bool `protobuf:"varint,9,opt,name=broadcast,proto3" json:"broadcast,omitempty"`
 	// It pops some queue, or has a member that pops. The two counts are as in Pops.
-	Pops          bool  `protobuf:"varint,10,opt,name=pops,proto3" json:"pops,omitempty"`
-	InFlight      int64 `protobuf:"varint,11,opt,name=in_flight,json=inFlight,proto3" json:"in_flight,omitempty"`
-	Waiting       int64 `protobuf:"varint,12,opt,name=waiting,proto3" json:"waiting,omitempty"`
+	Pops     bool  `protobuf:"varint,10,opt,name=pops,proto3" json:"pops,omitempty"`
+	InFlight int64 `protobuf:"varint,11,opt,name=in_flight,json=inFlight,proto3" json:"in_flight,omitempty"`
+	Waiting  int64 `protobuf:"varint,12,opt,name=waiting,proto3" json:"waiting,omitempty"`
+	// lag and lag_ms, or retries, are only upper bounds, as in Progress.Queue.
+	LagUpTo       bool `protobuf:"varint,20,opt,name=lag_up_to,json=lagUpTo,proto3" json:"lag_up_to,omitempty"`
+	RetriesUpTo   bool `protobuf:"varint,21,opt,name=retries_up_to,json=retriesUpTo,proto3" json:"retries_up_to,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3246,6 +3267,20 @@ func (x *GroupList_Row) GetWaiting() int64 {
 		return x.Waiting
 	}
 	return 0
+}
+
+func (x *GroupList_Row) GetLagUpTo() bool {
+	if x != nil {
+		return x.LagUpTo
+	}
+	return false
+}
+
+func (x *GroupList_Row) GetRetriesUpTo() bool {
+	if x != nil {
+		return x.RetriesUpTo
+	}
+	return false
 }
 
 type GroupDetail_Member struct {
@@ -3386,72 +3421,17 @@ func (x *GroupDetail_Queue) GetRetainedMs() int64 {
 	return 0
 }
 
-// Effect counts messages. Where a group pops, one reset may both skip some and repeat others.
-type GroupReset_Effect struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Skipped       int64                  `protobuf:"varint,1,opt,name=skipped,proto3" json:"skipped,omitempty"`
-	Repeated      int64                  `protobuf:"varint,2,opt,name=repeated,proto3" json:"repeated,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *GroupReset_Effect) Reset() {
-	*x = GroupReset_Effect{}
-	mi := &file_troupe_v1_clusteradmin_proto_msgTypes[42]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *GroupReset_Effect) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*GroupReset_Effect) ProtoMessage() {}
-
-func (x *GroupReset_Effect) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_clusteradmin_proto_msgTypes[42]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use GroupReset_Effect.ProtoReflect.Descriptor instead.
-func (*GroupReset_Effect) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_clusteradmin_proto_rawDescGZIP(), []int{15, 0}
-}
-
-func (x *GroupReset_Effect) GetSkipped() int64 {
-	if x != nil {
-		return x.Skipped
-	}
-	return 0
-}
-
-func (x *GroupReset_Effect) GetRepeated() int64 {
-	if x != nil {
-		return x.Repeated
-	}
-	return 0
-}
-
 type GroupReset_Part struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	Topic string                 `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
-	Moved *Moved                 `protobuf:"bytes,2,opt,name=moved,proto3" json:"moved,omitempty"`
-	// By queue id, for the queues that the group pops. There, Moved.Queue.skipped counts only offsets.
-	Popped        map[int32]*GroupReset_Effect `protobuf:"bytes,3,rep,name=popped,proto3" json:"popped,omitempty" protobuf_key:"varint,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Topic         string                 `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
+	Moved         *Moved                 `protobuf:"bytes,2,opt,name=moved,proto3" json:"moved,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *GroupReset_Part) Reset() {
 	*x = GroupReset_Part{}
-	mi := &file_troupe_v1_clusteradmin_proto_msgTypes[43]
+	mi := &file_troupe_v1_clusteradmin_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3463,7 +3443,7 @@ func (x *GroupReset_Part) String() string {
 func (*GroupReset_Part) ProtoMessage() {}
 
 func (x *GroupReset_Part) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_clusteradmin_proto_msgTypes[43]
+	mi := &file_troupe_v1_clusteradmin_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3476,7 +3456,7 @@ func (x *GroupReset_Part) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GroupReset_Part.ProtoReflect.Descriptor instead.
 func (*GroupReset_Part) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_clusteradmin_proto_rawDescGZIP(), []int{15, 1}
+	return file_troupe_v1_clusteradmin_proto_rawDescGZIP(), []int{15, 0}
 }
 
 func (x *GroupReset_Part) GetTopic() string {
@@ -3489,13 +3469,6 @@ func (x *GroupReset_Part) GetTopic() string {
 func (x *GroupReset_Part) GetMoved() *Moved {
 	if x != nil {
 		return x.Moved
-	}
-	return nil
-}
-
-func (x *GroupReset_Part) GetPopped() map[int32]*GroupReset_Effect {
-	if x != nil {
-		return x.Popped
 	}
 	return nil
 }
@@ -3513,7 +3486,7 @@ type GroupReset_Retries struct {
 
 func (x *GroupReset_Retries) Reset() {
 	*x = GroupReset_Retries{}
-	mi := &file_troupe_v1_clusteradmin_proto_msgTypes[44]
+	mi := &file_troupe_v1_clusteradmin_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3525,7 +3498,7 @@ func (x *GroupReset_Retries) String() string {
 func (*GroupReset_Retries) ProtoMessage() {}
 
 func (x *GroupReset_Retries) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_clusteradmin_proto_msgTypes[44]
+	mi := &file_troupe_v1_clusteradmin_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3538,7 +3511,7 @@ func (x *GroupReset_Retries) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GroupReset_Retries.ProtoReflect.Descriptor instead.
 func (*GroupReset_Retries) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_clusteradmin_proto_rawDescGZIP(), []int{15, 2}
+	return file_troupe_v1_clusteradmin_proto_rawDescGZIP(), []int{15, 1}
 }
 
 func (x *GroupReset_Retries) GetDue() int64 {
@@ -3583,7 +3556,7 @@ type Life_Reader struct {
 
 func (x *Life_Reader) Reset() {
 	*x = Life_Reader{}
-	mi := &file_troupe_v1_clusteradmin_proto_msgTypes[47]
+	mi := &file_troupe_v1_clusteradmin_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3595,7 +3568,7 @@ func (x *Life_Reader) String() string {
 func (*Life_Reader) ProtoMessage() {}
 
 func (x *Life_Reader) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_clusteradmin_proto_msgTypes[47]
+	mi := &file_troupe_v1_clusteradmin_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3677,7 +3650,7 @@ type TimerList_Broker struct {
 
 func (x *TimerList_Broker) Reset() {
 	*x = TimerList_Broker{}
-	mi := &file_troupe_v1_clusteradmin_proto_msgTypes[48]
+	mi := &file_troupe_v1_clusteradmin_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3689,7 +3662,7 @@ func (x *TimerList_Broker) String() string {
 func (*TimerList_Broker) ProtoMessage() {}
 
 func (x *TimerList_Broker) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_clusteradmin_proto_msgTypes[48]
+	mi := &file_troupe_v1_clusteradmin_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3729,7 +3702,7 @@ type UndecidedList_Broker struct {
 
 func (x *UndecidedList_Broker) Reset() {
 	*x = UndecidedList_Broker{}
-	mi := &file_troupe_v1_clusteradmin_proto_msgTypes[49]
+	mi := &file_troupe_v1_clusteradmin_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3741,7 +3714,7 @@ func (x *UndecidedList_Broker) String() string {
 func (*UndecidedList_Broker) ProtoMessage() {}
 
 func (x *UndecidedList_Broker) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_clusteradmin_proto_msgTypes[49]
+	mi := &file_troupe_v1_clusteradmin_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3786,7 +3759,7 @@ type Diagnosis_Finding struct {
 
 func (x *Diagnosis_Finding) Reset() {
 	*x = Diagnosis_Finding{}
-	mi := &file_troupe_v1_clusteradmin_proto_msgTypes[50]
+	mi := &file_troupe_v1_clusteradmin_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3798,7 +3771,7 @@ func (x *Diagnosis_Finding) String() string {
 func (*Diagnosis_Finding) ProtoMessage() {}
 
 func (x *Diagnosis_Finding) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_clusteradmin_proto_msgTypes[50]
+	mi := &file_troupe_v1_clusteradmin_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3859,7 +3832,7 @@ const file_troupe_v1_clusteradmin_proto_rawDesc = "" +
 	"\x04skip\x18\x02 \x01(\x05R\x04skip\x12\x14\n" +
 	"\x05count\x18\x03 \x01(\x05R\x05count\"\x1a\n" +
 	"\vGetOverview:\v\x8a\xb5\x18\a\n" +
-	"\x01\x02 \x05(\x01\"\x81\a\n" +
+	"\x01\x02 \x05(\x01\"\x9d\a\n" +
 	"\bOverview\x124\n" +
 	"\abrokers\x18\x01 \x03(\v2\x1a.troupe.v1.Overview.BrokerR\abrokers\x124\n" +
 	"\ahistory\x18\x02 \x03(\v2\x1a.troupe.v1.Overview.SampleR\ahistory\x12\x18\n" +
@@ -3885,14 +3858,15 @@ const file_troupe_v1_clusteradmin_proto_rawDesc = "" +
 	"\x0freplica_address\x18\x05 \x01(\tR\x0ereplicaAddress\x12\x1a\n" +
 	"\x06ago_ms\x18\x06 \x01(\x03H\x00R\x05agoMs\x88\x01\x01\x12,\n" +
 	"\areplica\x18\a \x01(\v2\x12.troupe.v1.ReplicaR\areplicaB\t\n" +
-	"\a_ago_ms\x1a\xb9\x01\n" +
+	"\a_ago_ms\x1a\xd5\x01\n" +
 	"\x06Sample\x12\x17\n" +
 	"\atime_ms\x18\x01 \x01(\x03R\x06timeMs\x12\x17\n" +
 	"\ain_rate\x18\x02 \x01(\x01R\x06inRate\x12\x19\n" +
 	"\bout_rate\x18\x03 \x01(\x01R\aoutRate\x12\x10\n" +
 	"\x03lag\x18\x04 \x01(\x03R\x03lag\x12)\n" +
 	"\x10rates_incomplete\x18\x05 \x01(\bR\x0fratesIncomplete\x12%\n" +
-	"\x0elag_incomplete\x18\x06 \x01(\bR\rlagIncomplete\"~\n" +
+	"\x0elag_incomplete\x18\x06 \x01(\bR\rlagIncomplete\x12\x1a\n" +
+	"\tlag_up_to\x18\x14 \x01(\bR\alagUpTo\"~\n" +
 	"\n" +
 	"ListTopics\x12#\n" +
 	"\x04page\x18\x01 \x01(\v2\x0f.troupe.v1.PageR\x04page\x12\x1f\n" +
@@ -3968,11 +3942,11 @@ const file_troupe_v1_clusteradmin_proto_rawDesc = "" +
 	"\x04page\x18\x01 \x01(\v2\x0f.troupe.v1.PageR\x04page\x12\x1d\n" +
 	"\n" +
 	"names_only\x18\x02 \x01(\bR\tnamesOnly:\v\x8a\xb5\x18\a\n" +
-	"\x01\x02 \x05(\x01\"\xce\x03\n" +
+	"\x01\x02 \x05(\x01\"\x8e\x04\n" +
 	"\tGroupList\x120\n" +
 	"\x06groups\x18\x01 \x03(\v2\x18.troupe.v1.GroupList.RowR\x06groups\x12\x14\n" +
 	"\x05total\x18\x02 \x01(\x05R\x05total\x12\x18\n" +
-	"\amissing\x18\x03 \x03(\tR\amissing\x1a\xde\x02\n" +
+	"\amissing\x18\x03 \x03(\tR\amissing\x1a\x9e\x03\n" +
 	"\x03Row\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\amembers\x18\x02 \x01(\x05R\amembers\x12\x16\n" +
@@ -3987,7 +3961,9 @@ const file_troupe_v1_clusteradmin_proto_rawDesc = "" +
 	"\x04pops\x18\n" +
 	" \x01(\bR\x04pops\x12\x1b\n" +
 	"\tin_flight\x18\v \x01(\x03R\binFlight\x12\x18\n" +
-	"\awaiting\x18\f \x01(\x03R\awaiting\",\n" +
+	"\awaiting\x18\f \x01(\x03R\awaiting\x12\x1a\n" +
+	"\tlag_up_to\x18\x14 \x01(\bR\alagUpTo\x12\"\n" +
+	"\rretries_up_to\x18\x15 \x01(\bR\vretriesUpTo\",\n" +
 	"\tShowGroup\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name:\v\x8a\xb5\x18\a\n" +
 	"\x01\x02 \x05(\x01\"\xbe\x04\n" +
@@ -4017,22 +3993,16 @@ const file_troupe_v1_clusteradmin_proto_rawDesc = "" +
 	"\atime_ms\x18\x03 \x01(\x03R\x06timeMs\x12\x17\n" +
 	"\adry_run\x18\x04 \x01(\bR\x06dryRun\x12!\n" +
 	"\fkeep_retries\x18\x1e \x01(\bR\vkeepRetries:\v\x8a\xb5\x18\a\n" +
-	"\x01\x02 \x05(\x01\"\x82\x04\n" +
+	"\x01\x02 \x05(\x01\"\xd9\x02\n" +
 	"\n" +
 	"GroupReset\x127\n" +
 	"\aretries\x18\x1e \x01(\v2\x1d.troupe.v1.GroupReset.RetriesR\aretries\x120\n" +
 	"\x05parts\x18\x01 \x03(\v2\x1a.troupe.v1.GroupReset.PartR\x05parts\x12\x18\n" +
-	"\amissing\x18\x02 \x03(\tR\amissing\x1a>\n" +
-	"\x06Effect\x12\x18\n" +
-	"\askipped\x18\x01 \x01(\x03R\askipped\x12\x1a\n" +
-	"\brepeated\x18\x02 \x01(\x03R\brepeated\x1a\xdd\x01\n" +
+	"\amissing\x18\x02 \x03(\tR\amissing\x12/\n" +
+	"\x06effect\x18\x14 \x01(\v2\x17.troupe.v1.Moved.EffectR\x06effect\x1aD\n" +
 	"\x04Part\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12&\n" +
-	"\x05moved\x18\x02 \x01(\v2\x10.troupe.v1.MovedR\x05moved\x12>\n" +
-	"\x06popped\x18\x03 \x03(\v2&.troupe.v1.GroupReset.Part.PoppedEntryR\x06popped\x1aW\n" +
-	"\vPoppedEntry\x12\x10\n" +
-	"\x03key\x18\x01 \x01(\x05R\x03key\x122\n" +
-	"\x05value\x18\x02 \x01(\v2\x1c.troupe.v1.GroupReset.EffectR\x05value:\x028\x01\x1aO\n" +
+	"\x05moved\x18\x02 \x01(\v2\x10.troupe.v1.MovedR\x05moved\x1aO\n" +
 	"\aRetries\x12\x10\n" +
 	"\x03due\x18\x01 \x01(\x03R\x03due\x12\x18\n" +
 	"\awaiting\x18\x02 \x01(\x03R\awaiting\x12\x18\n" +
@@ -4246,7 +4216,7 @@ func file_troupe_v1_clusteradmin_proto_rawDescGZIP() []byte {
 }
 
 var file_troupe_v1_clusteradmin_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_troupe_v1_clusteradmin_proto_msgTypes = make([]protoimpl.MessageInfo, 51)
+var file_troupe_v1_clusteradmin_proto_msgTypes = make([]protoimpl.MessageInfo, 49)
 var file_troupe_v1_clusteradmin_proto_goTypes = []any{
 	(TopicDetail_Restriction)(0), // 0: troupe.v1.TopicDetail.Restriction
 	(Life_Reader_State)(0),       // 1: troupe.v1.Life.Reader.State
@@ -4293,29 +4263,28 @@ var file_troupe_v1_clusteradmin_proto_goTypes = []any{
 	(*GroupList_Row)(nil),        // 42: troupe.v1.GroupList.Row
 	(*GroupDetail_Member)(nil),   // 43: troupe.v1.GroupDetail.Member
 	(*GroupDetail_Queue)(nil),    // 44: troupe.v1.GroupDetail.Queue
-	(*GroupReset_Effect)(nil),    // 45: troupe.v1.GroupReset.Effect
-	(*GroupReset_Part)(nil),      // 46: troupe.v1.GroupReset.Part
-	(*GroupReset_Retries)(nil),   // 47: troupe.v1.GroupReset.Retries
-	nil,                          // 48: troupe.v1.GroupReset.Part.PoppedEntry
-	nil,                          // 49: troupe.v1.Letter.PropertiesEntry
-	(*Life_Reader)(nil),          // 50: troupe.v1.Life.Reader
-	(*TimerList_Broker)(nil),     // 51: troupe.v1.TimerList.Broker
-	(*UndecidedList_Broker)(nil), // 52: troupe.v1.UndecidedList.Broker
-	(*Diagnosis_Finding)(nil),    // 53: troupe.v1.Diagnosis.Finding
-	(*Group)(nil),                // 54: troupe.v1.Group
-	(*Hold)(nil),                 // 55: troupe.v1.Hold
-	(*Runtime)(nil),              // 56: troupe.v1.Runtime
-	(*Replicas)(nil),             // 57: troupe.v1.Replicas
-	(*Replica)(nil),              // 58: troupe.v1.Replica
-	(*Topic)(nil),                // 59: troupe.v1.Topic
-	(*TopicState)(nil),           // 60: troupe.v1.TopicState
-	(*Client)(nil),               // 61: troupe.v1.Client
-	(*Consumer)(nil),             // 62: troupe.v1.Consumer
-	(*Progress_Queue)(nil),       // 63: troupe.v1.Progress.Queue
-	(*Moved)(nil),                // 64: troupe.v1.Moved
-	(*Pops_Claim)(nil),           // 65: troupe.v1.Pops.Claim
-	(*Timers)(nil),               // 66: troupe.v1.Timers
-	(*Transactions)(nil),         // 67: troupe.v1.Transactions
+	(*GroupReset_Part)(nil),      // 45: troupe.v1.GroupReset.Part
+	(*GroupReset_Retries)(nil),   // 46: troupe.v1.GroupReset.Retries
+	nil,                          // 47: troupe.v1.Letter.PropertiesEntry
+	(*Life_Reader)(nil),          // 48: troupe.v1.Life.Reader
+	(*TimerList_Broker)(nil),     // 49: troupe.v1.TimerList.Broker
+	(*UndecidedList_Broker)(nil), // 50: troupe.v1.UndecidedList.Broker
+	(*Diagnosis_Finding)(nil),    // 51: troupe.v1.Diagnosis.Finding
+	(*Group)(nil),                // 52: troupe.v1.Group
+	(*Moved_Effect)(nil),         // 53: troupe.v1.Moved.Effect
+	(*Hold)(nil),                 // 54: troupe.v1.Hold
+	(*Runtime)(nil),              // 55: troupe.v1.Runtime
+	(*Replicas)(nil),             // 56: troupe.v1.Replicas
+	(*Replica)(nil),              // 57: troupe.v1.Replica
+	(*Topic)(nil),                // 58: troupe.v1.Topic
+	(*TopicState)(nil),           // 59: troupe.v1.TopicState
+	(*Client)(nil),               // 60: troupe.v1.Client
+	(*Consumer)(nil),             // 61: troupe.v1.Consumer
+	(*Progress_Queue)(nil),       // 62: troupe.v1.Progress.Queue
+	(*Moved)(nil),                // 63: troupe.v1.Moved
+	(*Pops_Claim)(nil),           // 64: troupe.v1.Pops.Claim
+	(*Timers)(nil),               // 65: troupe.v1.Timers
+	(*Transactions)(nil),         // 66: troupe.v1.Transactions
 }
 var file_troupe_v1_clusteradmin_proto_depIdxs = []int32{
 	37, // 0: troupe.v1.Overview.brokers:type_name -> troupe.v1.Overview.Broker
@@ -4329,45 +4298,44 @@ var file_troupe_v1_clusteradmin_proto_depIdxs = []int32{
 	3,  // 8: troupe.v1.ListGroups.page:type_name -> troupe.v1.Page
 	42, // 9: troupe.v1.GroupList.groups:type_name -> troupe.v1.GroupList.Row
 	42, // 10: troupe.v1.GroupDetail.summary:type_name -> troupe.v1.GroupList.Row
-	54, // 11: troupe.v1.GroupDetail.config:type_name -> troupe.v1.Group
+	52, // 11: troupe.v1.GroupDetail.config:type_name -> troupe.v1.Group
 	43, // 12: troupe.v1.GroupDetail.members:type_name -> troupe.v1.GroupDetail.Member
 	44, // 13: troupe.v1.GroupDetail.queues:type_name -> troupe.v1.GroupDetail.Queue
-	47, // 14: troupe.v1.GroupReset.retries:type_name -> troupe.v1.GroupReset.Retries
-	46, // 15: troupe.v1.GroupReset.parts:type_name -> troupe.v1.GroupReset.Part
-	49, // 16: troupe.v1.Letter.properties:type_name -> troupe.v1.Letter.PropertiesEntry
-	55, // 17: troupe.v1.Letter.hold:type_name -> troupe.v1.Hold
-	20, // 18: troupe.v1.Letters.letters:type_name -> troupe.v1.Letter
-	20, // 19: troupe.v1.Life.letter:type_name -> troupe.v1.Letter
-	50, // 20: troupe.v1.Life.readers:type_name -> troupe.v1.Life.Reader
-	20, // 21: troupe.v1.Life.copies:type_name -> troupe.v1.Letter
-	51, // 22: troupe.v1.TimerList.brokers:type_name -> troupe.v1.TimerList.Broker
-	52, // 23: troupe.v1.UndecidedList.brokers:type_name -> troupe.v1.UndecidedList.Broker
-	53, // 24: troupe.v1.Diagnosis.findings:type_name -> troupe.v1.Diagnosis.Finding
-	56, // 25: troupe.v1.Overview.Broker.runtime:type_name -> troupe.v1.Runtime
-	57, // 26: troupe.v1.Overview.Broker.replicas:type_name -> troupe.v1.Replicas
-	58, // 27: troupe.v1.Overview.Absent.replica:type_name -> troupe.v1.Replica
-	59, // 28: troupe.v1.TopicDetail.Share.config:type_name -> troupe.v1.Topic
-	60, // 29: troupe.v1.TopicDetail.Share.state:type_name -> troupe.v1.TopicState
-	0,  // 30: troupe.v1.TopicDetail.Share.restriction:type_name -> troupe.v1.TopicDetail.Restriction
-	61, // 31: troupe.v1.GroupDetail.Member.client:type_name -> troupe.v1.Client
-	62, // 32: troupe.v1.GroupDetail.Member.consumer:type_name -> troupe.v1.Consumer
-	63, // 33: troupe.v1.GroupDetail.Queue.progress:type_name -> troupe.v1.Progress.Queue
-	64, // 34: troupe.v1.GroupReset.Part.moved:type_name -> troupe.v1.Moved
-	48, // 35: troupe.v1.GroupReset.Part.popped:type_name -> troupe.v1.GroupReset.Part.PoppedEntry
-	45, // 36: troupe.v1.GroupReset.Part.PoppedEntry.value:type_name -> troupe.v1.GroupReset.Effect
-	1,  // 37: troupe.v1.Life.Reader.state:type_name -> troupe.v1.Life.Reader.State
-	20, // 38: troupe.v1.Life.Reader.retries:type_name -> troupe.v1.Letter
-	20, // 39: troupe.v1.Life.Reader.dead_letters:type_name -> troupe.v1.Letter
-	65, // 40: troupe.v1.Life.Reader.claim:type_name -> troupe.v1.Pops.Claim
-	20, // 41: troupe.v1.Life.Reader.held_retry:type_name -> troupe.v1.Letter
-	66, // 42: troupe.v1.TimerList.Broker.timers:type_name -> troupe.v1.Timers
-	67, // 43: troupe.v1.UndecidedList.Broker.transactions:type_name -> troupe.v1.Transactions
-	2,  // 44: troupe.v1.Diagnosis.Finding.kind:type_name -> troupe.v1.Diagnosis.Finding.Kind
-	45, // [45:45] is the sub-list for method output_type
-	45, // [45:45] is the sub-list for method input_type
-	45, // [45:45] is the sub-list for extension type_name
-	45, // [45:45] is the sub-list for extension extendee
-	0,  // [0:45] is the sub-list for field type_name
+	46, // 14: troupe.v1.GroupReset.retries:type_name -> troupe.v1.GroupReset.Retries
+	45, // 15: troupe.v1.GroupReset.parts:type_name -> troupe.v1.GroupReset.Part
+	53, // 16: troupe.v1.GroupReset.effect:type_name -> troupe.v1.Moved.Effect
+	47, // 17: troupe.v1.Letter.properties:type_name -> troupe.v1.Letter.PropertiesEntry
+	54, // 18: troupe.v1.Letter.hold:type_name -> troupe.v1.Hold
+	20, // 19: troupe.v1.Letters.letters:type_name -> troupe.v1.Letter
+	20, // 20: troupe.v1.Life.letter:type_name -> troupe.v1.Letter
+	48, // 21: troupe.v1.Life.readers:type_name -> troupe.v1.Life.Reader
+	20, // 22: troupe.v1.Life.copies:type_name -> troupe.v1.Letter
+	49, // 23: troupe.v1.TimerList.brokers:type_name -> troupe.v1.TimerList.Broker
+	50, // 24: troupe.v1.UndecidedList.brokers:type_name -> troupe.v1.UndecidedList.Broker
+	51, // 25: troupe.v1.Diagnosis.findings:type_name -> troupe.v1.Diagnosis.Finding
+	55, // 26: troupe.v1.Overview.Broker.runtime:type_name -> troupe.v1.Runtime
+	56, // 27: troupe.v1.Overview.Broker.replicas:type_name -> troupe.v1.Replicas
+	57, // 28: troupe.v1.Overview.Absent.replica:type_name -> troupe.v1.Replica
+	58, // 29: troupe.v1.TopicDetail.Share.config:type_name -> troupe.v1.Topic
+	59, // 30: troupe.v1.TopicDetail.Share.state:type_name -> troupe.v1.TopicState
+	0,  // 31: troupe.v1.TopicDetail.Share.restriction:type_name -> troupe.v1.TopicDetail.Restriction
+	60, // 32: troupe.v1.GroupDetail.Member.client:type_name -> troupe.v1.Client
+	61, // 33: troupe.v1.GroupDetail.Member.consumer:type_name -> troupe.v1.Consumer
+	62, // 34: troupe.v1.GroupDetail.Queue.progress:type_name -> troupe.v1.Progress.Queue
+	63, // 35: troupe.v1.GroupReset.Part.moved:type_name -> troupe.v1.Moved
+	1,  // 36: troupe.v1.Life.Reader.state:type_name -> troupe.v1.Life.Reader.State
+	20, // 37: troupe.v1.Life.Reader.retries:type_name -> troupe.v1.Letter
+	20, // 38: troupe.v1.Life.Reader.dead_letters:type_name -> troupe.v1.Letter
+	64, // 39: troupe.v1.Life.Reader.claim:type_name -> troupe.v1.Pops.Claim
+	20, // 40: troupe.v1.Life.Reader.held_retry:type_name -> troupe.v1.Letter
+	65, // 41: troupe.v1.TimerList.Broker.timers:type_name -> troupe.v1.Timers
+	66, // 42: troupe.v1.UndecidedList.Broker.transactions:type_name -> troupe.v1.Transactions
+	2,  // 43: troupe.v1.Diagnosis.Finding.kind:type_name -> troupe.v1.Diagnosis.Finding.Kind
+	44, // [44:44] is the sub-list for method output_type
+	44, // [44:44] is the sub-list for method input_type
+	44, // [44:44] is the sub-list for extension type_name
+	44, // [44:44] is the sub-list for extension extendee
+	0,  // [0:44] is the sub-list for field type_name
 }
 
 func init() { file_troupe_v1_clusteradmin_proto_init() }
@@ -4393,7 +4361,7 @@ func file_troupe_v1_clusteradmin_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_troupe_v1_clusteradmin_proto_rawDesc), len(file_troupe_v1_clusteradmin_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   51,
+			NumMessages:   49,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

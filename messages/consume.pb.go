@@ -1041,9 +1041,11 @@ func (x *ResetOffsets) GetDryRun() bool {
 }
 
 type Moved struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	BrokerName    string                 `protobuf:"bytes,1,opt,name=broker_name,json=brokerName,proto3" json:"broker_name,omitempty"`
-	Queues        []*Moved_Queue         `protobuf:"bytes,2,rep,name=queues,proto3" json:"queues,omitempty"`
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	BrokerName string                 `protobuf:"bytes,1,opt,name=broker_name,json=brokerName,proto3" json:"broker_name,omitempty"`
+	Queues     []*Moved_Queue         `protobuf:"bytes,2,rep,name=queues,proto3" json:"queues,omitempty"`
+	// Members that broadcast read the topic. Only those that are connected move, and the effect is a bound for each.
+	Broadcast     bool `protobuf:"varint,3,opt,name=broadcast,proto3" json:"broadcast,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1090,6 +1092,13 @@ func (x *Moved) GetQueues() []*Moved_Queue {
 		return x.Queues
 	}
 	return nil
+}
+
+func (x *Moved) GetBroadcast() bool {
+	if x != nil {
+		return x.Broadcast
+	}
+	return false
 }
 
 // Hole is a run of offsets with no messages, which pulls pass over.
@@ -1145,21 +1154,91 @@ func (x *QueueState_Hole) GetTo() int64 {
 	return 0
 }
 
+// Effect counts the messages of the group's lag that it skips, and those that it gets besides its lag. One
+// reset may do both, if the group pops or has several filters. A count that is "up to" is only a bound.
+type Moved_Effect struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Skipped       int64                  `protobuf:"varint,1,opt,name=skipped,proto3" json:"skipped,omitempty"`
+	Repeated      int64                  `protobuf:"varint,2,opt,name=repeated,proto3" json:"repeated,omitempty"`
+	SkippedUpTo   bool                   `protobuf:"varint,3,opt,name=skipped_up_to,json=skippedUpTo,proto3" json:"skipped_up_to,omitempty"`
+	RepeatedUpTo  bool                   `protobuf:"varint,4,opt,name=repeated_up_to,json=repeatedUpTo,proto3" json:"repeated_up_to,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Moved_Effect) Reset() {
+	*x = Moved_Effect{}
+	mi := &file_troupe_v1_consume_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Moved_Effect) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Moved_Effect) ProtoMessage() {}
+
+func (x *Moved_Effect) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_consume_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Moved_Effect.ProtoReflect.Descriptor instead.
+func (*Moved_Effect) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_consume_proto_rawDescGZIP(), []int{11, 0}
+}
+
+func (x *Moved_Effect) GetSkipped() int64 {
+	if x != nil {
+		return x.Skipped
+	}
+	return 0
+}
+
+func (x *Moved_Effect) GetRepeated() int64 {
+	if x != nil {
+		return x.Repeated
+	}
+	return 0
+}
+
+func (x *Moved_Effect) GetSkippedUpTo() bool {
+	if x != nil {
+		return x.SkippedUpTo
+	}
+	return false
+}
+
+func (x *Moved_Effect) GetRepeatedUpTo() bool {
+	if x != nil {
+		return x.RepeatedUpTo
+	}
+	return false
+}
+
 type Moved_Queue struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	QueueId int32                  `protobuf:"varint,1,opt,name=queue_id,json=queueId,proto3" json:"queue_id,omitempty"`
 	// -1 if the group had no offset.
 	From int64 `protobuf:"varint,2,opt,name=from,proto3" json:"from,omitempty"`
 	To   int64 `protobuf:"varint,3,opt,name=to,proto3" json:"to,omitempty"`
-	// How many messages the group skips or, if negative, gets again. 0 if it had no offset.
-	Skipped       int64 `protobuf:"varint,4,opt,name=skipped,proto3" json:"skipped,omitempty"`
+	// With no offset, it is counted from where the group would have started.
+	Effect        *Moved_Effect `protobuf:"bytes,5,opt,name=effect,proto3" json:"effect,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Moved_Queue) Reset() {
 	*x = Moved_Queue{}
-	mi := &file_troupe_v1_consume_proto_msgTypes[13]
+	mi := &file_troupe_v1_consume_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1171,7 +1250,7 @@ func (x *Moved_Queue) String() string {
 func (*Moved_Queue) ProtoMessage() {}
 
 func (x *Moved_Queue) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_consume_proto_msgTypes[13]
+	mi := &file_troupe_v1_consume_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1184,7 +1263,7 @@ func (x *Moved_Queue) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Moved_Queue.ProtoReflect.Descriptor instead.
 func (*Moved_Queue) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_consume_proto_rawDescGZIP(), []int{11, 0}
+	return file_troupe_v1_consume_proto_rawDescGZIP(), []int{11, 1}
 }
 
 func (x *Moved_Queue) GetQueueId() int32 {
@@ -1208,11 +1287,11 @@ func (x *Moved_Queue) GetTo() int64 {
 	return 0
 }
 
-func (x *Moved_Queue) GetSkipped() int64 {
+func (x *Moved_Queue) GetEffect() *Moved_Effect {
 	if x != nil {
-		return x.Skipped
+		return x.Effect
 	}
-	return 0
+	return nil
 }
 
 var File_troupe_v1_consume_proto protoreflect.FileDescriptor
@@ -1329,16 +1408,22 @@ const file_troupe_v1_consume_proto_rawDesc = "" +
 	"\adry_run\x18\a \x01(\bR\x06dryRun:\x0f\x8a\xb5\x18\v\n" +
 	"\x01\x03\x10\x04\x18\x03 \x040\x01B\v\n" +
 	"\t_queue_idB\t\n" +
-	"\a_offset\"\xba\x01\n" +
+	"\a_offset\"\xfa\x02\n" +
 	"\x05Moved\x12\x1f\n" +
 	"\vbroker_name\x18\x01 \x01(\tR\n" +
 	"brokerName\x12.\n" +
-	"\x06queues\x18\x02 \x03(\v2\x16.troupe.v1.Moved.QueueR\x06queues\x1a`\n" +
+	"\x06queues\x18\x02 \x03(\v2\x16.troupe.v1.Moved.QueueR\x06queues\x12\x1c\n" +
+	"\tbroadcast\x18\x03 \x01(\bR\tbroadcast\x1a\x88\x01\n" +
+	"\x06Effect\x12\x18\n" +
+	"\askipped\x18\x01 \x01(\x03R\askipped\x12\x1a\n" +
+	"\brepeated\x18\x02 \x01(\x03R\brepeated\x12\"\n" +
+	"\rskipped_up_to\x18\x03 \x01(\bR\vskippedUpTo\x12$\n" +
+	"\x0erepeated_up_to\x18\x04 \x01(\bR\frepeatedUpTo\x1aw\n" +
 	"\x05Queue\x12\x19\n" +
 	"\bqueue_id\x18\x01 \x01(\x05R\aqueueId\x12\x12\n" +
 	"\x04from\x18\x02 \x01(\x03R\x04from\x12\x0e\n" +
-	"\x02to\x18\x03 \x01(\x03R\x02to\x12\x18\n" +
-	"\askipped\x18\x04 \x01(\x03R\askippedB%Z#github.com/troupemq/troupe/messagesb\x06proto3"
+	"\x02to\x18\x03 \x01(\x03R\x02to\x12/\n" +
+	"\x06effect\x18\x05 \x01(\v2\x17.troupe.v1.Moved.EffectR\x06effectB%Z#github.com/troupemq/troupe/messagesb\x06proto3"
 
 var (
 	file_troupe_v1_consume_proto_rawDescOnce sync.Once
@@ -1353,7 +1438,7 @@ func file_troupe_v1_consume_proto_rawDescGZIP() []byte {
 }
 
 var file_troupe_v1_consume_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_troupe_v1_consume_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
+var file_troupe_v1_consume_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
 var file_troupe_v1_consume_proto_goTypes = []any{
 	(Subscription_Language)(0), // 0: troupe.v1.Subscription.Language
 	(Pulled_Status)(0),         // 1: troupe.v1.Pulled.Status
@@ -1370,19 +1455,21 @@ var file_troupe_v1_consume_proto_goTypes = []any{
 	(*ResetOffsets)(nil),       // 12: troupe.v1.ResetOffsets
 	(*Moved)(nil),              // 13: troupe.v1.Moved
 	(*QueueState_Hole)(nil),    // 14: troupe.v1.QueueState.Hole
-	(*Moved_Queue)(nil),        // 15: troupe.v1.Moved.Queue
+	(*Moved_Effect)(nil),       // 15: troupe.v1.Moved.Effect
+	(*Moved_Queue)(nil),        // 16: troupe.v1.Moved.Queue
 }
 var file_troupe_v1_consume_proto_depIdxs = []int32{
 	0,  // 0: troupe.v1.Subscription.language:type_name -> troupe.v1.Subscription.Language
 	2,  // 1: troupe.v1.Pull.subscription:type_name -> troupe.v1.Subscription
 	1,  // 2: troupe.v1.Pulled.status:type_name -> troupe.v1.Pulled.Status
 	14, // 3: troupe.v1.QueueState.holes:type_name -> troupe.v1.QueueState.Hole
-	15, // 4: troupe.v1.Moved.queues:type_name -> troupe.v1.Moved.Queue
-	5,  // [5:5] is the sub-list for method output_type
-	5,  // [5:5] is the sub-list for method input_type
-	5,  // [5:5] is the sub-list for extension type_name
-	5,  // [5:5] is the sub-list for extension extendee
-	0,  // [0:5] is the sub-list for field type_name
+	16, // 4: troupe.v1.Moved.queues:type_name -> troupe.v1.Moved.Queue
+	15, // 5: troupe.v1.Moved.Queue.effect:type_name -> troupe.v1.Moved.Effect
+	6,  // [6:6] is the sub-list for method output_type
+	6,  // [6:6] is the sub-list for method input_type
+	6,  // [6:6] is the sub-list for extension type_name
+	6,  // [6:6] is the sub-list for extension extendee
+	0,  // [0:6] is the sub-list for field type_name
 }
 
 func init() { file_troupe_v1_consume_proto_init() }
@@ -1401,7 +1488,7 @@ func file_troupe_v1_consume_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_troupe_v1_consume_proto_rawDesc), len(file_troupe_v1_consume_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   14,
+			NumMessages:   15,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -295,8 +295,10 @@ type BrokerDrain_Group struct {
 	// Messages and due retries that it has yet to finish with.
 	Unread int64 `protobuf:"varint,2,opt,name=unread,proto3" json:"unread,omitempty"`
 	// Those that it has popped and not acknowledged.
-	InFlight      int64 `protobuf:"varint,3,opt,name=in_flight,json=inFlight,proto3" json:"in_flight,omitempty"`
-	DeadLetters   int64 `protobuf:"varint,4,opt,name=dead_letters,json=deadLetters,proto3" json:"dead_letters,omitempty"`
+	InFlight    int64 `protobuf:"varint,3,opt,name=in_flight,json=inFlight,proto3" json:"in_flight,omitempty"`
+	DeadLetters int64 `protobuf:"varint,4,opt,name=dead_letters,json=deadLetters,proto3" json:"dead_letters,omitempty"`
+	// unread is only an upper bound, as the lag in Progress.Queue may be.
+	UnreadUpTo    bool `protobuf:"varint,20,opt,name=unread_up_to,json=unreadUpTo,proto3" json:"unread_up_to,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -357,6 +359,13 @@ func (x *BrokerDrain_Group) GetDeadLetters() int64 {
 		return x.DeadLetters
 	}
 	return 0
+}
+
+func (x *BrokerDrain_Group) GetUnreadUpTo() bool {
+	if x != nil {
+		return x.UnreadUpTo
+	}
+	return false
 }
 
 type BrokerDrain_Topic struct {
@@ -422,7 +431,7 @@ const file_troupe_v1_drain_proto_rawDesc = "" +
 	"\x04undo\x18\x02 \x01(\bR\x04undo\x12\x14\n" +
 	"\x05force\x18\x03 \x01(\bR\x05force\x12\x17\n" +
 	"\adry_run\x18\x04 \x01(\bR\x06dryRun:\t\x8a\xb5\x18\x05\n" +
-	"\x01\x02 \x05\"\xca\x04\n" +
+	"\x01\x02 \x05\"\xed\x04\n" +
 	"\vBrokerDrain\x12\x1f\n" +
 	"\vbroker_name\x18\x01 \x01(\tR\n" +
 	"brokerName\x12\x1a\n" +
@@ -437,12 +446,14 @@ const file_troupe_v1_drain_proto_rawDesc = "" +
 	"\vsole_topics\x18\n" +
 	" \x03(\tR\n" +
 	"soleTopics\x12\x18\n" +
-	"\amissing\x18\v \x03(\tR\amissing\x1as\n" +
+	"\amissing\x18\v \x03(\tR\amissing\x1a\x95\x01\n" +
 	"\x05Group\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
 	"\x06unread\x18\x02 \x01(\x03R\x06unread\x12\x1b\n" +
 	"\tin_flight\x18\x03 \x01(\x03R\binFlight\x12!\n" +
-	"\fdead_letters\x18\x04 \x01(\x03R\vdeadLetters\x1a7\n" +
+	"\fdead_letters\x18\x04 \x01(\x03R\vdeadLetters\x12 \n" +
+	"\funread_up_to\x18\x14 \x01(\bR\n" +
+	"unreadUpTo\x1a7\n" +
 	"\x05Topic\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1a\n" +
 	"\bmessages\x18\x02 \x01(\x03R\bmessages\"i\n" +

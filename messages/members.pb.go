@@ -179,7 +179,9 @@ type Consumer struct {
 	Start         Consumer_Start  `protobuf:"varint,4,opt,name=start,proto3,enum=troupe.v1.Consumer_Start" json:"start,omitempty"`
 	Subscriptions []*Subscription `protobuf:"bytes,5,rep,name=subscriptions,proto3" json:"subscriptions,omitempty"`
 	// It only pops, so members that pull share no queues with it.
-	Pops          bool `protobuf:"varint,6,opt,name=pops,proto3" json:"pops,omitempty"`
+	Pops bool `protobuf:"varint,6,opt,name=pops,proto3" json:"pops,omitempty"`
+	// Where it has no offset it asks to start at a time, even in a young queue.
+	StartsByTime  bool `protobuf:"varint,7,opt,name=starts_by_time,json=startsByTime,proto3" json:"starts_by_time,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -252,6 +254,13 @@ func (x *Consumer) GetSubscriptions() []*Subscription {
 func (x *Consumer) GetPops() bool {
 	if x != nil {
 		return x.Pops
+	}
+	return false
+}
+
+func (x *Consumer) GetStartsByTime() bool {
+	if x != nil {
+		return x.StartsByTime
 	}
 	return false
 }
@@ -866,8 +875,10 @@ type GroupState struct {
 	Filters  []*GroupState_Filter `protobuf:"bytes,7,rep,name=filters,proto3" json:"filters,omitempty"`
 	// The topics on which some member gets nothing, because there are too many different filters.
 	CrowdedTopics []string `protobuf:"bytes,8,rep,name=crowded_topics,json=crowdedTopics,proto3" json:"crowded_topics,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	// The topics that only members which broadcast read, or have lately read. Offsets there mean nothing.
+	BroadcastTopics []string `protobuf:"bytes,20,rep,name=broadcast_topics,json=broadcastTopics,proto3" json:"broadcast_topics,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *GroupState) Reset() {
@@ -956,6 +967,13 @@ func (x *GroupState) GetCrowdedTopics() []string {
 	return nil
 }
 
+func (x *GroupState) GetBroadcastTopics() []string {
+	if x != nil {
+		return x.BroadcastTopics
+	}
+	return nil
+}
+
 type GroupState_Member struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Client   *Client                `protobuf:"bytes,1,opt,name=client,proto3" json:"client,omitempty"`
@@ -1026,10 +1044,12 @@ func (x *GroupState_Member) GetSessionId() string {
 }
 
 type GroupState_Position struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Topic         string                 `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
-	QueueId       int32                  `protobuf:"varint,2,opt,name=queue_id,json=queueId,proto3" json:"queue_id,omitempty"`
-	Offset        int64                  `protobuf:"varint,3,opt,name=offset,proto3" json:"offset,omitempty"`
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Topic   string                 `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
+	QueueId int32                  `protobuf:"varint,2,opt,name=queue_id,json=queueId,proto3" json:"queue_id,omitempty"`
+	Offset  int64                  `protobuf:"varint,3,opt,name=offset,proto3" json:"offset,omitempty"`
+	// Some filter is further on.
+	Uneven        bool `protobuf:"varint,4,opt,name=uneven,proto3" json:"uneven,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1083,6 +1103,13 @@ func (x *GroupState_Position) GetOffset() int64 {
 		return x.Offset
 	}
 	return 0
+}
+
+func (x *GroupState_Position) GetUneven() bool {
+	if x != nil {
+		return x.Uneven
+	}
+	return false
 }
 
 // Owner is the member that holds a queue's lease, or else the one that last pulled it.
@@ -1317,14 +1344,15 @@ const file_troupe_v1_members_proto_rawDesc = "" +
 	"account_id\x18\x05 \x01(\tR\taccountId\x12\x12\n" +
 	"\x04grpc\x18\x06 \x01(\bR\x04grpc\x12 \n" +
 	"\fpassed_on_by\x18\a \x01(\tR\n" +
-	"passedOnBy\"\x80\x02\n" +
+	"passedOnBy\"\xa6\x02\n" +
 	"\bConsumer\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x1c\n" +
 	"\tbroadcast\x18\x02 \x01(\bR\tbroadcast\x12\x14\n" +
 	"\x05pulls\x18\x03 \x01(\bR\x05pulls\x12/\n" +
 	"\x05start\x18\x04 \x01(\x0e2\x19.troupe.v1.Consumer.StartR\x05start\x12=\n" +
 	"\rsubscriptions\x18\x05 \x03(\v2\x17.troupe.v1.SubscriptionR\rsubscriptions\x12\x12\n" +
-	"\x04pops\x18\x06 \x01(\bR\x04pops\"&\n" +
+	"\x04pops\x18\x06 \x01(\bR\x04pops\x12$\n" +
+	"\x0estarts_by_time\x18\a \x01(\bR\fstartsByTime\"&\n" +
 	"\x05Start\x12\b\n" +
 	"\x04LAST\x10\x00\x12\t\n" +
 	"\x05FIRST\x10\x01\x12\b\n" +
@@ -1373,7 +1401,7 @@ const file_troupe_v1_members_proto_rawDesc = "" +
 	"\x01\x03\x10\x04\x18\x03 \x040\x01\"6\n" +
 	"\rGetGroupState\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group:\x0f\x8a\xb5\x18\v\n" +
-	"\x01\x03\x10\x04\x18\x02 \x040\x02\"\x8a\b\n" +
+	"\x01\x03\x10\x04\x18\x02 \x040\x02\"\xcd\b\n" +
 	"\n" +
 	"GroupState\x126\n" +
 	"\amembers\x18\x01 \x03(\v2\x1c.troupe.v1.GroupState.MemberR\amembers\x128\n" +
@@ -1383,17 +1411,19 @@ const file_troupe_v1_members_proto_rawDesc = "" +
 	"\bsetbacks\x18\x05 \x03(\v2\x1d.troupe.v1.GroupState.SetbackR\bsetbacks\x12\x1b\n" +
 	"\tsteady_ms\x18\x06 \x01(\x03R\bsteadyMs\x126\n" +
 	"\afilters\x18\a \x03(\v2\x1c.troupe.v1.GroupState.FilterR\afilters\x12%\n" +
-	"\x0ecrowded_topics\x18\b \x03(\tR\rcrowdedTopics\x1a\xac\x01\n" +
+	"\x0ecrowded_topics\x18\b \x03(\tR\rcrowdedTopics\x12)\n" +
+	"\x10broadcast_topics\x18\x14 \x03(\tR\x0fbroadcastTopics\x1a\xac\x01\n" +
 	"\x06Member\x12)\n" +
 	"\x06client\x18\x01 \x01(\v2\x11.troupe.v1.ClientR\x06client\x12/\n" +
 	"\bconsumer\x18\x02 \x01(\v2\x13.troupe.v1.ConsumerR\bconsumer\x12'\n" +
 	"\x0fsession_address\x18\x03 \x01(\tR\x0esessionAddress\x12\x1d\n" +
 	"\n" +
-	"session_id\x18\x04 \x01(\tR\tsessionId\x1aS\n" +
+	"session_id\x18\x04 \x01(\tR\tsessionId\x1ak\n" +
 	"\bPosition\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x19\n" +
 	"\bqueue_id\x18\x02 \x01(\x05R\aqueueId\x12\x16\n" +
-	"\x06offset\x18\x03 \x01(\x03R\x06offset\x1aU\n" +
+	"\x06offset\x18\x03 \x01(\x03R\x06offset\x12\x16\n" +
+	"\x06uneven\x18\x04 \x01(\bR\x06uneven\x1aU\n" +
 	"\x05Owner\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x19\n" +
 	"\bqueue_id\x18\x02 \x01(\x05R\aqueueId\x12\x1b\n" +

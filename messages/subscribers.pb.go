@@ -91,9 +91,11 @@ type Subscriber struct {
 	Pauses uint64            `protobuf:"varint,5,opt,name=pauses,proto3" json:"pauses,omitempty"`
 	Choice Subscriber_Choice `protobuf:"varint,6,opt,name=choice,proto3,enum=troupe.v1.Subscriber_Choice" json:"choice,omitempty"`
 	// Sorted by broker name.
-	Shares        []*Subscriber_Share   `protobuf:"bytes,7,rep,name=shares,proto3" json:"shares,omitempty"`
-	Placement     *Subscriber_Placement `protobuf:"bytes,8,opt,name=placement,proto3" json:"placement,omitempty"`
-	Filters       *Subscriber_Filters   `protobuf:"bytes,9,opt,name=filters,proto3" json:"filters,omitempty"`
+	Shares    []*Subscriber_Share   `protobuf:"bytes,7,rep,name=shares,proto3" json:"shares,omitempty"`
+	Placement *Subscriber_Placement `protobuf:"bytes,8,opt,name=placement,proto3" json:"placement,omitempty"`
+	Filters   *Subscriber_Filters   `protobuf:"bytes,9,opt,name=filters,proto3" json:"filters,omitempty"`
+	// Some member has had Consumer.starts_by_time, so the group may pass over the start of a young queue.
+	StartsByTime  bool `protobuf:"varint,10,opt,name=starts_by_time,json=startsByTime,proto3" json:"starts_by_time,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -189,6 +191,13 @@ func (x *Subscriber) GetFilters() *Subscriber_Filters {
 		return x.Filters
 	}
 	return nil
+}
+
+func (x *Subscriber) GetStartsByTime() bool {
+	if x != nil {
+		return x.StartsByTime
+	}
+	return false
 }
 
 // SubscriberChanges is part of a Change, and is the name server's file.
@@ -734,7 +743,7 @@ var File_troupe_v1_subscribers_proto protoreflect.FileDescriptor
 
 const file_troupe_v1_subscribers_proto_rawDesc = "" +
 	"\n" +
-	"\x1btroupe/v1/subscribers.proto\x12\ttroupe.v1\x1a\x17troupe/v1/consume.proto\x1a\x17troupe/v1/request.proto\"\xaf\x06\n" +
+	"\x1btroupe/v1/subscribers.proto\x12\ttroupe.v1\x1a\x17troupe/v1/consume.proto\x1a\x17troupe/v1/request.proto\"\xd5\x06\n" +
 	"\n" +
 	"Subscriber\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x14\n" +
@@ -746,7 +755,9 @@ const file_troupe_v1_subscribers_proto_rawDesc = "" +
 	"\x06choice\x18\x06 \x01(\x0e2\x1c.troupe.v1.Subscriber.ChoiceR\x06choice\x123\n" +
 	"\x06shares\x18\a \x03(\v2\x1b.troupe.v1.Subscriber.ShareR\x06shares\x12=\n" +
 	"\tplacement\x18\b \x01(\v2\x1f.troupe.v1.Subscriber.PlacementR\tplacement\x127\n" +
-	"\afilters\x18\t \x01(\v2\x1d.troupe.v1.Subscriber.FiltersR\afilters\x1ad\n" +
+	"\afilters\x18\t \x01(\v2\x1d.troupe.v1.Subscriber.FiltersR\afilters\x12$\n" +
+	"\x0estarts_by_time\x18\n" +
+	" \x01(\bR\fstartsByTime\x1ad\n" +
 	"\x05Share\x12\x1f\n" +
 	"\vbroker_name\x18\x01 \x01(\tR\n" +
 	"brokerName\x12\x1f\n" +

@@ -392,6 +392,7 @@ type NoteSubscriber struct {
 	Group         string                     `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
 	Topic         string                     `protobuf:"bytes,2,opt,name=topic,proto3" json:"topic,omitempty"`
 	Choice        messages.Subscriber_Choice `protobuf:"varint,3,opt,name=choice,proto3,enum=troupe.v1.Subscriber_Choice" json:"choice,omitempty"`
+	StartsByTime  bool                       `protobuf:"varint,4,opt,name=starts_by_time,json=startsByTime,proto3" json:"starts_by_time,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -445,6 +446,13 @@ func (x *NoteSubscriber) GetChoice() messages.Subscriber_Choice {
 		return x.Choice
 	}
 	return messages.Subscriber_Choice(0)
+}
+
+func (x *NoteSubscriber) GetStartsByTime() bool {
+	if x != nil {
+		return x.StartsByTime
+	}
+	return false
 }
 
 // NoteFilter tells a broker's subscribers actor what has become of one of a known
@@ -717,11 +725,12 @@ const file_troupe_local_group_proto_rawDesc = "" +
 	"\x0fsession_address\x18\x01 \x01(\tR\x0esessionAddress\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x02 \x01(\tR\tsessionId\x12/\n" +
-	"\x06commit\x18\x03 \x01(\v2\x17.troupe.v1.CommitOffsetR\x06commit\"r\n" +
+	"\x06commit\x18\x03 \x01(\v2\x17.troupe.v1.CommitOffsetR\x06commit\"\x98\x01\n" +
 	"\x0eNoteSubscriber\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x14\n" +
 	"\x05topic\x18\x02 \x01(\tR\x05topic\x124\n" +
-	"\x06choice\x18\x03 \x01(\x0e2\x1c.troupe.v1.Subscriber.ChoiceR\x06choice\"\x8c\x01\n" +
+	"\x06choice\x18\x03 \x01(\x0e2\x1c.troupe.v1.Subscriber.ChoiceR\x06choice\x12$\n" +
+	"\x0estarts_by_time\x18\x04 \x01(\bR\fstartsByTime\"\x8c\x01\n" +
 	"\n" +
 	"NoteFilter\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x14\n" +

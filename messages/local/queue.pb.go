@@ -621,6 +621,104 @@ func (x *FindStart) GetRequest() *messages.GetOffset {
 	return nil
 }
 
+// PredictStart asks the same for a tool, and changes nothing. Answered with StartPredicted.
+type PredictStart struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Group         string                 `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PredictStart) Reset() {
+	*x = PredictStart{}
+	mi := &file_troupe_local_queue_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PredictStart) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PredictStart) ProtoMessage() {}
+
+func (x *PredictStart) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_local_queue_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PredictStart.ProtoReflect.Descriptor instead.
+func (*PredictStart) Descriptor() ([]byte, []int) {
+	return file_troupe_local_queue_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *PredictStart) GetGroup() string {
+	if x != nil {
+		return x.Group
+	}
+	return ""
+}
+
+// StartPredicted has two offsets, which differ where the start depends on how the group's client is set.
+type StartPredicted struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Earliest      int64                  `protobuf:"varint,1,opt,name=earliest,proto3" json:"earliest,omitempty"`
+	Latest        int64                  `protobuf:"varint,2,opt,name=latest,proto3" json:"latest,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *StartPredicted) Reset() {
+	*x = StartPredicted{}
+	mi := &file_troupe_local_queue_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *StartPredicted) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*StartPredicted) ProtoMessage() {}
+
+func (x *StartPredicted) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_local_queue_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use StartPredicted.ProtoReflect.Descriptor instead.
+func (*StartPredicted) Descriptor() ([]byte, []int) {
+	return file_troupe_local_queue_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *StartPredicted) GetEarliest() int64 {
+	if x != nil {
+		return x.Earliest
+	}
+	return 0
+}
+
+func (x *StartPredicted) GetLatest() int64 {
+	if x != nil {
+		return x.Latest
+	}
+	return 0
+}
+
 // GuidedPull is a Pull with conditions that its group's actor has added. Answered with Pulled.
 type GuidedPull struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -635,7 +733,7 @@ type GuidedPull struct {
 
 func (x *GuidedPull) Reset() {
 	*x = GuidedPull{}
-	mi := &file_troupe_local_queue_proto_msgTypes[12]
+	mi := &file_troupe_local_queue_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -647,7 +745,7 @@ func (x *GuidedPull) String() string {
 func (*GuidedPull) ProtoMessage() {}
 
 func (x *GuidedPull) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_local_queue_proto_msgTypes[12]
+	mi := &file_troupe_local_queue_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -660,7 +758,7 @@ func (x *GuidedPull) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GuidedPull.ProtoReflect.Descriptor instead.
 func (*GuidedPull) Descriptor() ([]byte, []int) {
-	return file_troupe_local_queue_proto_rawDescGZIP(), []int{12}
+	return file_troupe_local_queue_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *GuidedPull) GetPull() *messages.Pull {
@@ -696,7 +794,7 @@ type Narrowing struct {
 
 func (x *Narrowing) Reset() {
 	*x = Narrowing{}
-	mi := &file_troupe_local_queue_proto_msgTypes[13]
+	mi := &file_troupe_local_queue_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -708,7 +806,7 @@ func (x *Narrowing) String() string {
 func (*Narrowing) ProtoMessage() {}
 
 func (x *Narrowing) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_local_queue_proto_msgTypes[13]
+	mi := &file_troupe_local_queue_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -721,7 +819,7 @@ func (x *Narrowing) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Narrowing.ProtoReflect.Descriptor instead.
 func (*Narrowing) Descriptor() ([]byte, []int) {
-	return file_troupe_local_queue_proto_rawDescGZIP(), []int{13}
+	return file_troupe_local_queue_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Narrowing) GetSpans() []*Narrowing_Span {
@@ -752,7 +850,7 @@ type Narrowing_Span struct {
 
 func (x *Narrowing_Span) Reset() {
 	*x = Narrowing_Span{}
-	mi := &file_troupe_local_queue_proto_msgTypes[14]
+	mi := &file_troupe_local_queue_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -764,7 +862,7 @@ func (x *Narrowing_Span) String() string {
 func (*Narrowing_Span) ProtoMessage() {}
 
 func (x *Narrowing_Span) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_local_queue_proto_msgTypes[14]
+	mi := &file_troupe_local_queue_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -777,7 +875,7 @@ func (x *Narrowing_Span) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Narrowing_Span.ProtoReflect.Descriptor instead.
 func (*Narrowing_Span) Descriptor() ([]byte, []int) {
-	return file_troupe_local_queue_proto_rawDescGZIP(), []int{13, 0}
+	return file_troupe_local_queue_proto_rawDescGZIP(), []int{15, 0}
 }
 
 func (x *Narrowing_Span) GetFilter() *messages.Subscription {
@@ -846,7 +944,12 @@ const file_troupe_local_queue_proto_rawDesc = "" +
 	"\aoffsets\x18\x01 \x03(\x03R\aoffsets\x12\x1b\n" +
 	"\tmax_bytes\x18\x02 \x01(\x05R\bmaxBytes\";\n" +
 	"\tFindStart\x12.\n" +
-	"\arequest\x18\x01 \x01(\v2\x14.troupe.v1.GetOffsetR\arequest\"\x90\x01\n" +
+	"\arequest\x18\x01 \x01(\v2\x14.troupe.v1.GetOffsetR\arequest\"$\n" +
+	"\fPredictStart\x12\x14\n" +
+	"\x05group\x18\x01 \x01(\tR\x05group\"D\n" +
+	"\x0eStartPredicted\x12\x1a\n" +
+	"\bearliest\x18\x01 \x01(\x03R\bearliest\x12\x16\n" +
+	"\x06latest\x18\x02 \x01(\x03R\x06latest\"\x90\x01\n" +
 	"\n" +
 	"GuidedPull\x12#\n" +
 	"\x04pull\x18\x01 \x01(\v2\x0f.troupe.v1.PullR\x04pull\x125\n" +
@@ -873,7 +976,7 @@ func file_troupe_local_queue_proto_rawDescGZIP() []byte {
 	return file_troupe_local_queue_proto_rawDescData
 }
 
-var file_troupe_local_queue_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
+var file_troupe_local_queue_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
 var file_troupe_local_queue_proto_goTypes = []any{
 	(*AppendQueueEntries)(nil),    // 0: troupe.local.AppendQueueEntries
 	(*FlushQueue)(nil),            // 1: troupe.local.FlushQueue
@@ -887,23 +990,25 @@ var file_troupe_local_queue_proto_goTypes = []any{
 	(*AwaitMessages)(nil),         // 9: troupe.local.AwaitMessages
 	(*ReadOffsets)(nil),           // 10: troupe.local.ReadOffsets
 	(*FindStart)(nil),             // 11: troupe.local.FindStart
-	(*GuidedPull)(nil),            // 12: troupe.local.GuidedPull
-	(*Narrowing)(nil),             // 13: troupe.local.Narrowing
-	(*Narrowing_Span)(nil),        // 14: troupe.local.Narrowing.Span
-	(*messages.QueueState)(nil),   // 15: troupe.v1.QueueState
-	(*messages.QueueTail)(nil),    // 16: troupe.v1.QueueTail
-	(*messages.GetOffset)(nil),    // 17: troupe.v1.GetOffset
-	(*messages.Pull)(nil),         // 18: troupe.v1.Pull
-	(*messages.Subscription)(nil), // 19: troupe.v1.Subscription
+	(*PredictStart)(nil),          // 12: troupe.local.PredictStart
+	(*StartPredicted)(nil),        // 13: troupe.local.StartPredicted
+	(*GuidedPull)(nil),            // 14: troupe.local.GuidedPull
+	(*Narrowing)(nil),             // 15: troupe.local.Narrowing
+	(*Narrowing_Span)(nil),        // 16: troupe.local.Narrowing.Span
+	(*messages.QueueState)(nil),   // 17: troupe.v1.QueueState
+	(*messages.QueueTail)(nil),    // 18: troupe.v1.QueueTail
+	(*messages.GetOffset)(nil),    // 19: troupe.v1.GetOffset
+	(*messages.Pull)(nil),         // 20: troupe.v1.Pull
+	(*messages.Subscription)(nil), // 21: troupe.v1.Subscription
 }
 var file_troupe_local_queue_proto_depIdxs = []int32{
-	15, // 0: troupe.local.QueueFlushed.state:type_name -> troupe.v1.QueueState
-	16, // 1: troupe.local.QueueFlushed.tail:type_name -> troupe.v1.QueueTail
-	17, // 2: troupe.local.FindStart.request:type_name -> troupe.v1.GetOffset
-	18, // 3: troupe.local.GuidedPull.pull:type_name -> troupe.v1.Pull
-	13, // 4: troupe.local.GuidedPull.narrowing:type_name -> troupe.local.Narrowing
-	14, // 5: troupe.local.Narrowing.spans:type_name -> troupe.local.Narrowing.Span
-	19, // 6: troupe.local.Narrowing.Span.filter:type_name -> troupe.v1.Subscription
+	17, // 0: troupe.local.QueueFlushed.state:type_name -> troupe.v1.QueueState
+	18, // 1: troupe.local.QueueFlushed.tail:type_name -> troupe.v1.QueueTail
+	19, // 2: troupe.local.FindStart.request:type_name -> troupe.v1.GetOffset
+	20, // 3: troupe.local.GuidedPull.pull:type_name -> troupe.v1.Pull
+	15, // 4: troupe.local.GuidedPull.narrowing:type_name -> troupe.local.Narrowing
+	16, // 5: troupe.local.Narrowing.spans:type_name -> troupe.local.Narrowing.Span
+	21, // 6: troupe.local.Narrowing.Span.filter:type_name -> troupe.v1.Subscription
 	7,  // [7:7] is the sub-list for method output_type
 	7,  // [7:7] is the sub-list for method input_type
 	7,  // [7:7] is the sub-list for extension type_name
@@ -922,7 +1027,7 @@ func file_troupe_local_queue_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_troupe_local_queue_proto_rawDesc), len(file_troupe_local_queue_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   15,
+			NumMessages:   17,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

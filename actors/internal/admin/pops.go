@@ -60,6 +60,8 @@ func (j *job) measurePops(r row, then func(*local.PopsMeasured)) {
 	askActor(j, j.reput, r.popsQuestion, func(measured *local.PopsMeasured) {
 		if measured.Pops != nil {
 			r.Pops, r.Position, r.Lag = measured.Pops, measured.Position, measured.Lag
+			unpopped := r.State.Count(r.Pops.Next, r.State.MaxOffset) // the rest of the lag is claims, which some filter wanted
+			r.LagUpTo = unpopped > 0 && !r.State.IsExact(messages.Place{Earliest: r.Pops.Next, Latest: r.Pops.Furthest, Filtered: r.filtered})
 		}
 		then(measured)
 	})

@@ -4,10 +4,8 @@ import (
 	"maps"
 	"slices"
 
-	"google.golang.org/protobuf/proto"
-
-	"github.com/troupemq/troupe/actors/internal/actorkit"
 	"github.com/troupemq/troupe/actors/internal/catalog"
+	"github.com/troupemq/troupe/actors/internal/filter"
 	"github.com/troupemq/troupe/messages"
 	"github.com/troupemq/troupe/messages/local"
 )
@@ -77,20 +75,20 @@ func (j *job) readers(msg *messages.GetReaders) {
 }
 
 // offsets are one group's, by topic and queue.
-type offsets map[string]map[int32]int64
+type offsets map[string]map[int32]*messages.GroupState_Position
 
 // offsetsToReport has an entry for each topic that a request wants of a group.
 func (j *job) offsetsToReport(msg *messages.GetProgress, wanted map[string]bool, group string, state *messages.GroupState) offsets {
 	found := offsets{}
 	add := func(topic string) {
 		if found[topic] == nil && (len(wanted) == 0 || wanted[topic]) {
-			found[topic] = map[int32]int64{}
+			found[topic] = map[int32]*messages.GroupState_Position{}
 		}
 	}
 	for _, p := range state.Offsets {
 		add(p.Topic)
 		if found[p.Topic] != nil {
-			found[p.Topic][p.QueueId] = p.Offset
+			found[p.Topic][p.QueueId] = p
 		}
 	}
 	for _, m := range state.Members {
@@ -99,6 +97,9 @@ func (j *job) offsetsToReport(msg *messages.GetProgress, wanted map[string]bool,
 				add(subscription.Topic)
 			}
 		}
+	}
+	for _, topic := range state.BroadcastTopics {
+		add(topic)
 	}
 	for topic, record := range j.view.Subscribers.OfGroup(group) {
 		if record.Known() {
@@ -111,6 +112,37 @@ func (j *job) offsetsToReport(msg *messages.GetProgress, wanted map[string]bool,
 		}
 	}
 	return found
+}
+
+// filteredTopics has the topics on which a group may pass over messages, by this broker's filters and by the
+// cluster's. Its retry topic is not among them, since a retry is always for one of its filters.
+func (a *admin) filteredTopics(group string, state *messages.GroupState) map[string]bool {
+	filtered := map[string]bool{}
+	note := func(topic string, language messages.Subscription_Language, expression string) {
+		if !filtered[topic] && topic != messages.RetryTopic(group) {
+			filtered[topic] = !filter.KeyOf(&messages.Subscription{Language: language, Expression: expression}).WantsAll()
+		}
+	}
+	for _, own := range state.Filters {
+		if !own.Retired {
+			note(own.Topic, own.Subscription.Language, own.Subscription.Expression)
+		}
+	}
+	for _, m := range state.Members { // a topic that is newer than their heartbeats has no filters yet
+		for _, subscription := range m.Consumer.GetSubscriptions() {
+			if !m.Consumer.Broadcast {
+				note(subscription.Topic, subscription.Language, subscription.Expression)
+			}
+		}
+	}
+	for topic, record := range a.view.Subscribers.OfGroup(group) {
+		for _, known := range record.GetFilters().GetAll() {
+			if !known.Retired {
+				note(topic, known.Language, known.Expression)
+			}
+		}
+	}
+	return filtered
 }
 
 // progress reports the groups' lag. It reads the offsets before the queues, so that none is beyond its queue's end for being newer.
@@ -128,20 +160,18 @@ func (j *job) progress(msg *messages.GetProgress) {
 	j.eachGroup(msg.Group, func(name string, state *messages.GroupState) {
 		groups[name], states[name] = j.offsetsToReport(msg, wanted, name, state), state
 		if retries := messages.RetryTopic(name); len(wanted) == 0 && groups[name][retries] == nil {
-			groups[name][retries], unasked[name] = map[int32]int64{}, true
+			groups[name][retries], unasked[name] = map[int32]*messages.GroupState_Position{}, true
 		}
 	}, func() {
 		settings := j.view.Settings()
 		progress := &messages.Progress{BrokerName: settings.Name, BrokerAddress: settings.Address()}
-		rows, ok := j.layOut(progress, groups, msg)
+		rows, ok := j.layOut(progress, groups, states, msg)
 		if !ok {
 			j.finish(tooManyQueues())
 			return
 		}
 		j.planPops(rows, states, msg.Probes, func() {
-			each(len(rows), func(i int, done func()) {
-				j.position(rows[i], func(offset int64) { j.measure(rows[i], offset, msg.WithTimes, done) })
-			}, func() {
+			each(len(rows), func(i int, done func()) { j.measure(rows[i], msg.WithTimes, done) }, func() {
 				progress.Readings = slices.DeleteFunc(progress.Readings, func(r *messages.Progress_Reading) bool {
 					lags := func(q *messages.Progress_Queue) bool { return q.Lag > 0 }
 					return unasked[r.Group] && r.Topic == messages.RetryTopic(r.Group) && !slices.ContainsFunc(r.Queues, lags)
@@ -162,36 +192,44 @@ type row struct {
 	*messages.Progress_Queue
 	group, topic string
 	id           messages.QueueID
+	// filtered: the group may pass over messages. uneven: some of its filters are past its offset.
+	filtered, uneven bool
 	// popsQuestion is nil unless the group may pop the queue.
 	popsQuestion *local.MeasurePops
 }
 
 // layOut adds the readings, and returns their queues unless there are too many.
-func (a *admin) layOut(progress *messages.Progress, groups map[string]offsets, msg *messages.GetProgress) (rows []row, ok bool) {
+func (a *admin) layOut(progress *messages.Progress, groups map[string]offsets, states map[string]*messages.GroupState, msg *messages.GetProgress) (rows []row, ok bool) {
 	for _, group := range slices.Sorted(maps.Keys(groups)) {
+		filtered := a.filteredTopics(group, states[group])
 		for _, name := range slices.Sorted(maps.Keys(groups[group])) {
 			topic := a.view.Topics.Get(name)
 			if topic == nil || msg.OrderedOnly && !topic.Config.Ordered {
 				continue
 			}
+			reading := &messages.Progress_Reading{Group: group, Topic: name, Pulled: a.sampler.pulledBy(a.view.Groups.Get(group), name),
+				Broadcast: slices.Contains(states[group].BroadcastTopics, name), Filtered: filtered[name]}
 			count := topic.Config.ReadQueues
-			if msg.WithRemovedQueues {
+			switch {
+			case reading.Broadcast:
+				count = 0
+			case msg.WithRemovedQueues:
 				count = int32(len(topic.Queues))
 			}
 			if len(rows)+int(count) > maxQueues {
 				return nil, false
 			}
-			reading := &messages.Progress_Reading{Group: group, Topic: name, Pulled: a.sampler.pulledBy(a.view.Groups.Get(group), name)}
 			for id := range count {
 				if _, probed := msg.Probes[id]; !probed && len(msg.Probes) > 0 {
 					continue
 				}
-				queue := &messages.Progress_Queue{QueueId: id}
-				if offset, committed := groups[group][name][id]; committed {
-					queue.Committed = &offset
+				queue, committed := &messages.Progress_Queue{QueueId: id}, groups[group][name][id]
+				if committed != nil {
+					queue.Committed = &committed.Offset
 				}
 				reading.Queues = append(reading.Queues, queue)
-				rows = append(rows, row{Progress_Queue: queue, group: group, topic: name, id: messages.QueueID{Generation: topic.Config.Generation, Queue: id}})
+				rows = append(rows, row{Progress_Queue: queue, group: group, topic: name, filtered: reading.Filtered, uneven: committed.GetUneven(),
+					id: messages.QueueID{Generation: topic.Config.Generation, Queue: id}})
 			}
 			progress.Readings = append(progress.Readings, reading)
 		}
@@ -199,39 +237,46 @@ func (a *admin) layOut(progress *messages.Progress, groups map[string]offsets, m
 	return rows, true
 }
 
-// position is where a group goes on in a queue. With no offset, a group that starts from the
-// last has the backlog since it came, and any other may want the whole queue.
-func (j *job) position(r row, then func(offset int64)) {
-	record, queue := j.view.Subscribers.Get(r.group, r.topic), j.view.Topics.Get(r.topic).Queue(r.QueueId)
-	if r.Committed != nil || queue == nil || !record.Known() || record.Choice != messages.Subscriber_LAST {
-		then(r.GetCommitted())
+// locate finds where a group goes on in a queue: at its offset or, if it has none, where the queue would start it. The row has its state.
+func (j *job) locate(r row, then func(messages.Place)) {
+	queue := j.view.Queue(r.id)
+	if r.Committed != nil || queue == nil || r.State.Messages() == 0 {
+		then(messages.Place{Earliest: r.GetCommitted(), Latest: r.GetCommitted(), Filtered: r.filtered})
 		return
 	}
-	request := &messages.GetOffset{Group: r.group, Topic: r.topic, QueueId: r.QueueId}
-	j.ctx.Ask(queue, &local.FindStart{Request: request}, askTimeout, func(answer proto.Message) {
-		start, _ := actorkit.As[*messages.Offset](answer) // a queue that fails now fails measure too
-		then(start.GetOffset())
+	askActor(j, queue, &local.PredictStart{Group: r.group}, func(start *local.StartPredicted) {
+		then(messages.Place{Earliest: start.Earliest, Latest: start.Latest, Filtered: r.filtered})
 	})
 }
 
 // measure fills in a row's lag and, if asked, the times of the messages round its position.
-func (j *job) measure(r row, offset int64, withTimes bool, done func()) {
+func (j *job) measure(r row, withTimes bool, done func()) {
 	ask(j, &messages.GetQueue{Topic: r.topic, QueueId: r.QueueId, WithTimes: withTimes}, func(state *messages.QueueState) {
-		r.State, r.Position = state, min(max(offset, state.MinOffset), state.MaxOffset)
-		r.Lag = state.Count(r.Position, state.MaxOffset)
-		j.measurePops(r, func(popped *local.PopsMeasured) {
-			switch {
-			case !withTimes:
-				done()
-			case r.Pops != nil:
-				j.timePops(r, popped.FirstUndelivered, done)
-			default:
-				j.storeTime(r, state.Before(state.MaxOffset, r.Lag), func(waitingMS int64) {
-					r.WaitingTimeMs = waitingMS
-					j.timePassed(r, done)
-				})
-			}
+		r.State = state
+		j.locate(r, func(place messages.Place) {
+			r.Position = min(max(place.Earliest, state.MinOffset), state.MaxOffset)
+			r.Lag = state.Count(r.Position, state.MaxOffset)
+			r.LagUpTo = r.Lag > 0 && (r.uneven || !state.IsExact(place))
+			j.measurePops(r, func(popped *local.PopsMeasured) {
+				if withTimes {
+					j.measureTimes(r, popped, done)
+				} else {
+					done()
+				}
+			})
 		})
+	})
+}
+
+// measureTimes fills in the times of a row that has its lag.
+func (j *job) measureTimes(r row, popped *local.PopsMeasured, done func()) {
+	if r.Pops != nil {
+		j.timePops(r, popped.FirstUndelivered, done)
+		return
+	}
+	j.storeTime(r, r.State.Before(r.State.MaxOffset, r.Lag), func(waitingMS int64) {
+		r.WaitingTimeMs = waitingMS
+		j.timePassed(r, done)
 	})
 }
 

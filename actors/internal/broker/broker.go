@@ -190,6 +190,8 @@ func (b *broker) serve(request proto.Message) proto.Message {
 			return refusal
 		}
 		b.ctx.Forward(group.PID)
+	case *messages.ResetOffsets: // of a group that only other brokers have
+		b.ctx.Forward(b.keeperOfOffsets(msg.Group).PID)
 	case groupRequest: // for a group that the router did not find
 		if _, refusal := b.ensureGroup(msg.GetGroup()); refusal != nil {
 			return refusal

@@ -41,6 +41,16 @@ func (b *broker) ensureGroup(name string) (*view.Group, *messages.Error) {
 	return group, nil
 }
 
+// keeperOfOffsets returns a group's actor without creating the group. One that is started for this keeps
+// offsets for the day when the group is created here, as the actor of a deleted group does.
+func (b *broker) keeperOfOffsets(name string) *view.Group {
+	if group := b.View.Group(name); group != nil {
+		return group
+	}
+	defer b.retireLater(name)
+	return b.publishGroup(name, nil, new(messages.Change))
+}
+
 // checkNewGroup returns the refusal for a group that clients may not create, or nil.
 func (b *broker) checkNewGroup(name string) *messages.Error {
 	if refusal := messages.CheckGroupName(name); refusal != nil {

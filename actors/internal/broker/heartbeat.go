@@ -145,7 +145,7 @@ func (b *broker) goodbye(msg *messages.Goodbye) proto.Message {
 // Members that broadcast keep their offsets to themselves.
 func (b *broker) notesFor(consumer *messages.Consumer) (notes []*local.NoteSubscriber) {
 	for _, subscription := range consumer.Subscriptions {
-		note := b.router.noteFor(consumer.Group, subscription.Topic, knowngroups.ChoiceOf(consumer))
+		note := b.router.noteFor(consumer.Group, subscription.Topic, knowngroups.ChoiceOf(consumer), consumer.StartsByTime)
 		if note != nil && !consumer.Broadcast {
 			notes = append(notes, note)
 		}

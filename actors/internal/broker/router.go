@@ -130,6 +130,9 @@ func (r *router) routeToGroup(request proto.Message) (*actor.PID, proto.Message)
 		if group := r.view.Group(msg.Group); group != nil {
 			return group.PID, nil
 		}
+		if r.view.Subscribers.Get(msg.Group, msg.Topic).Active() {
+			return r.persistence.Broker, nil // the group has lag here, though only other brokers have it
+		}
 		return nil, catalog.NoGroup(msg.Group)
 	case *messages.DeleteGroup:
 		if group := r.view.Groups.Get(msg.Name); group != nil {
@@ -188,37 +191,37 @@ func (r *router) routePull(msg *messages.Pull, sender *actor.PID) (*actor.PID, p
 	return topic.Queues[msg.QueueId], nil
 }
 
-// noteOffsets makes a group known on a topic where a request gives it an offset.
+// noteOffsets makes a group known on a topic where a request gives it an offset. For a reset the group does that itself.
 func (r *router) noteOffsets(request proto.Message) {
-	var note *local.NoteSubscriber
+	var group, topic string
+	choice := messages.Subscriber_UNSTATED
 	switch msg := request.(type) {
 	case *messages.CommitOffset:
-		note = r.noteFor(msg.Group, msg.Topic, messages.Subscriber_UNSTATED)
+		group, topic = msg.Group, msg.Topic
 	case *messages.Pop:
-		choice := messages.Subscriber_LAST
+		group, topic, choice = msg.Group, msg.Topic, messages.Subscriber_LAST
 		if msg.FromFirst {
 			choice = messages.Subscriber_OWN
 		}
-		note = r.noteFor(msg.Group, msg.Topic, choice)
-	case *messages.ResetOffsets:
-		if !msg.DryRun {
-			note = r.noteFor(msg.Group, msg.Topic, messages.Subscriber_UNSTATED)
-		}
 	case *messages.Pull:
-		if msg.CommitOffset != nil {
-			note = r.noteFor(msg.Group, msg.Topic, messages.Subscriber_UNSTATED)
+		if msg.CommitOffset == nil {
+			return
 		}
+		group, topic = msg.Group, msg.Topic
+	default:
+		return
 	}
-	if note != nil && r.view.Group(note.Group) != nil && r.view.Topics.Get(note.Topic) != nil {
+	note := r.noteFor(group, topic, choice, false)
+	if note != nil && r.view.Group(group) != nil && r.view.Topics.Get(topic) != nil {
 		r.system.Root.Send(r.subscribers, note)
 	}
 }
 
 // noteFor returns the note that makes a group known on a topic, or nil if the log knows as much already.
-func (r *router) noteFor(group, topic string, choice messages.Subscriber_Choice) *local.NoteSubscriber {
+func (r *router) noteFor(group, topic string, choice messages.Subscriber_Choice, startsByTime bool) *local.NoteSubscriber {
 	key := knowngroups.Key{Group: group, Topic: topic}
-	if !key.Tracked() || knowngroups.Covers(r.view.Subscribers.Get(group, topic), choice) {
+	if !key.Tracked() || knowngroups.Covers(r.view.Subscribers.Get(group, topic), choice, startsByTime) {
 		return nil
 	}
-	return &local.NoteSubscriber{Group: group, Topic: topic, Choice: choice}
+	return &local.NoteSubscriber{Group: group, Topic: topic, Choice: choice, StartsByTime: startsByTime}
 }

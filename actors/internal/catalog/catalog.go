@@ -81,6 +81,11 @@ func Offline(group string) *messages.Error {
 	return messages.Errorf(messages.Error_OFFLINE, "no consumer of group %.300q is online", group)
 }
 
+// BroadcastersOffline is the answer to a reset that has nothing to move.
+func BroadcastersOffline(group, topic string) *messages.Error {
+	return messages.Errorf(messages.Error_OFFLINE, "group %s broadcasts topic %s, so its members keep their own offsets, and none is connected; start them, and then reset it", group, topic)
+}
+
 // NoOffset is the answer that leaves the choice of where to start to the client.
 func NoOffset(msg *messages.GetOffset) *messages.Error {
 	return messages.Errorf(messages.Error_NOT_FOUND, "group %s has no offset on queue %d of topic %.200q", msg.Group, msg.QueueId, msg.Topic)

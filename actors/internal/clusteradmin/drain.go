@@ -120,9 +120,10 @@ func (j *job) countLeft(b *broker, topics []*topic, report *messages.BrokerDrain
 	for _, part := range j.readersOn(b) {
 		left := &messages.BrokerDrain_Group{Name: part.config.Name, DeadLetters: part.deadLetters}
 		for _, reading := range part.progress.GetReadings() {
-			hasReader[reading.Topic] = true
+			hasReader[reading.Topic] = hasReader[reading.Topic] || !reading.Broadcast
 			for _, queue := range reading.Queues {
 				left.Unread += max(0, queue.Lag-queue.Pops.GetInFlight())
+				left.UnreadUpTo = left.UnreadUpTo || queue.LagUpTo
 				left.InFlight += queue.Pops.GetInFlight()
 			}
 		}

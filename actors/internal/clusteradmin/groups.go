@@ -70,9 +70,7 @@ func (j *job) groupsOf(b *broker, name *string, topic string) []*groupPart {
 		if topic != "" {
 			request.Topics = []string{topic}
 		}
-		if topic == "" || !broadcasts(part.state) { // asked for a topic, a broker counts all of it as lag where there is no offset
-			part.progress = read[*messages.Progress](j, b, request)
-		}
+		part.progress = read[*messages.Progress](j, b, request)
 		for _, q := range j.deadQueues(b, config.Name) {
 			part.deadLetters += j.countDead(q)
 		}
@@ -115,6 +113,7 @@ func (g *group) add(part *groupPart) {
 	}
 	for _, reading := range part.progress.GetReadings() {
 		row.Topics = append(row.Topics, reading.Topic)
+		row.Broadcast = row.Broadcast || reading.Broadcast
 		row.OutRate += reading.Pulled.GetTenSeconds().GetRate()
 		for _, progress := range reading.Queues {
 			owner := owners[queue{part.broker, reading.Topic, progress.QueueId}]
@@ -131,9 +130,11 @@ func (g *group) add(part *groupPart) {
 			}
 			g.Queues = append(g.Queues, described)
 			row.Lag += progress.Lag
+			row.LagUpTo = row.LagUpTo || progress.LagUpTo
 			row.LagMs = max(row.LagMs, described.LagMs)
 			if reading.Topic == messages.RetryTopic(row.Name) {
 				row.Retries += progress.Lag
+				row.RetriesUpTo = row.RetriesUpTo || progress.LagUpTo
 			}
 		}
 	}
@@ -190,45 +191,6 @@ func (j *job) showGroup(name string) (*messages.GroupDetail, error) {
 	})
 	g.Missing = j.missing()
 	return g.GroupDetail, nil
-}
-
-func (j *job) resetGroup(msg *messages.ResetGroup) (*messages.GroupReset, error) {
-	if msg.TimeMs < -1 {
-		return nil, messages.Errorf(messages.Error_BAD_REQUEST, "the time %d is negative, and only -1 means the end", msg.TimeMs)
-	}
-	g, err := j.group(msg.Group)
-	if err != nil {
-		return nil, err
-	}
-	names := []string{msg.Topic}
-	if msg.Topic == "" {
-		names = g.Summary.Topics
-	}
-	if len(names) == 0 {
-		return nil, messages.Errorf(messages.Error_BAD_REQUEST, "group %s has read no topic; name one", msg.Group)
-	}
-	reset := new(messages.GroupReset)
-	for _, name := range names {
-		t, err := j.topic(name)
-		if err != nil && msg.Topic != "" {
-			return nil, err
-		} else if err != nil {
-			continue // a member subscribes to a topic that does not exist
-		}
-		request := &messages.ResetOffsets{Group: msg.Group, Topic: name, TimeMs: msg.TimeMs, DryRun: msg.DryRun}
-		for _, part := range each(j, t.brokers, func(b *broker) *messages.GroupReset_Part { return j.resetOn(b, request, g.Summary.Pops) }) {
-			if part.Moved != nil {
-				reset.Parts = append(reset.Parts, part)
-			}
-		}
-	}
-	reset.Missing = j.missing()
-	if len(reset.Parts) == 0 && len(reset.Missing) > 0 {
-		return nil, messages.Errorf(messages.Error_UNCERTAIN, "no broker has confirmed the reset; %s", strings.Join(reset.Missing, "; "))
-	} else if len(reset.Parts) == 0 {
-		return nil, messages.Errorf(messages.Error_NO_GROUP, "group %s is on no broker that has %s", msg.Group, strings.Join(names, " or "))
-	}
-	return reset, nil
 }
 
 func (j *job) dropGroup(name string) (*messages.Saved, error) {

@@ -12,18 +12,18 @@ import (
 
 // This file has what differs for a group that pops, whose committed offset stays at its first unacknowledged message.
 
-// probe describes some of a topic's queues for a group, and one offset in each.
-func (j *job) probe(b *broker, group, topic string, offsets map[int32]int64) []*messages.Progress_Queue {
+// probe describes some of a topic's queues for a group, and one offset in each. It gives nil if the broker does not.
+func (j *job) probe(b *broker, group, topic string, offsets map[int32]int64) *messages.Progress_Reading {
 	readings := read[*messages.Progress](j, b, &messages.GetProgress{Group: group, Topics: []string{topic}, Probes: offsets}).GetReadings()
 	if len(readings) == 0 {
 		return nil
 	}
-	return readings[0].Queues
+	return readings[0]
 }
 
 // probePops describes a message's offset. It gives nil if the group does not pop that queue.
 func (j *job) probePops(group string, m storedMessage) *messages.Pops {
-	for _, queue := range j.probe(m.broker, group, text(m.Topic()), map[int32]int64{m.QueueID(): m.QueueOffset()}) {
+	for _, queue := range j.probe(m.broker, group, text(m.Topic()), map[int32]int64{m.QueueID(): m.QueueOffset()}).GetQueues() {
 		if queue.QueueId == m.QueueID() {
 			return queue.Pops
 		}
@@ -62,41 +62,44 @@ func (m storedMessage) isFor(subscription *messages.Subscription) bool {
 	return compiled == nil || compiled.Matches(m.Record)
 }
 
-// resetOn resets a group on one broker. The result has no Moved if that fails. If the group
-// pops, it first counts what the reset will skip and repeat, since the reset clears the claims.
-func (j *job) resetOn(b *broker, request *messages.ResetOffsets, pops bool) *messages.GroupReset_Part {
-	part := &messages.GroupReset_Part{Topic: request.Topic}
-	if !pops {
-		part.Moved = read[*messages.Moved](j, b, request)
-		return part
-	}
+// resetPopped resets a group that pops on one broker, and gives nil if that fails. The group's actor counts only offsets,
+// so this first counts what the reset will skip and repeat by the claims, which the reset clears.
+func (j *job) resetPopped(b *broker, request *messages.ResetOffsets) *messages.Moved {
 	dryRun := proto.CloneOf(request)
 	dryRun.DryRun = true
-	planned := read[*messages.Moved](j, b, dryRun)
-	if planned == nil {
-		return part
+	moved := read[*messages.Moved](j, b, dryRun)
+	if moved == nil {
+		return nil
 	}
-	targets := targetsOf(planned)
-	queues := j.probe(b, request.Group, request.Topic, targets)
-	part.Moved = planned
+	targets := targetsOf(moved)
+	reading := j.probe(b, request.Group, request.Topic, targets)
 	if !request.DryRun {
-		part.Moved = read[*messages.Moved](j, b, request)
+		moved = read[*messages.Moved](j, b, request)
 	}
-	reached := targetsOf(part.Moved)
-	part.Popped = map[int32]*messages.GroupReset_Effect{}
-	for _, queue := range queues {
-		if queue.Pops == nil {
-			continue
-		}
-		target, lagBefore := targets[queue.QueueId], queue.Pops.Probe.GetLagBefore()
-		arrivedSince := max(0, reached[queue.QueueId]-target) // the queue's end may have moved on
-		acknowledged := max(0, queue.State.Count(target, queue.State.GetMaxOffset())-(queue.Lag-lagBefore))
-		part.Popped[queue.QueueId] = &messages.GroupReset_Effect{
-			Skipped:  lagBefore + arrivedSince,
-			Repeated: acknowledged + queue.Pops.Probe.GetInFlightFrom(),
+	if moved == nil || moved.Broadcast {
+		return moved
+	}
+	popped := map[int32]*messages.Progress_Queue{}
+	for _, queue := range reading.GetQueues() {
+		popped[queue.QueueId] = queue
+	}
+	for _, queue := range moved.Queues {
+		if before := popped[queue.QueueId]; before.GetPops() != nil {
+			queue.Effect = effectOnPops(before, reading.Filtered, targets[queue.QueueId], queue.To)
 		}
 	}
-	return part
+	return moved
+}
+
+// effectOnPops is that of a reset on a queue which was probed at the planned target. By the reset itself its end may have moved on.
+func effectOnPops(queue *messages.Progress_Queue, filtered bool, planned, reached int64) *messages.Moved_Effect {
+	pops, state := queue.Pops, queue.State
+	skipped := pops.Probe.GetLagBefore() + max(0, reached-planned)
+	lagAfter := queue.Lag - pops.Probe.GetLagBefore()
+	acknowledged := max(0, state.Count(planned, state.GetMaxOffset())-lagAfter)
+	hadByOthers := state.Count(max(planned, pops.Next), pops.Furthest) // the lag has them, though a filter that is ahead may be done with them
+	repeated := min(acknowledged+hadByOthers+pops.Probe.GetInFlightFrom(), state.Count(planned, state.GetMaxOffset()))
+	return messages.NewEffect(skipped, repeated, state.IsExact(messages.Place{Earliest: pops.Next, Latest: pops.Furthest, Filtered: filtered}))
 }
 
 func targetsOf(moved *messages.Moved) map[int32]int64 {

@@ -31,6 +31,11 @@ func SpelledKey(subscription *messages.Subscription) Key {
 	return Key{subscription.Topic, subscription.Language, subscription.Expression}
 }
 
+// WantsAll reports whether the filter passes over no message.
+func (k Key) WantsAll() bool {
+	return k.Language == messages.Subscription_TAGS && k.Expression == Everything
+}
+
 func (k Key) Subscription() *messages.Subscription {
 	return &messages.Subscription{Topic: k.Topic, Language: k.Language, Expression: k.Expression}
 }

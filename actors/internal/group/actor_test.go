@@ -26,6 +26,8 @@ func (agreeable) Receive(ctx *actorkit.Context) {
 	switch ctx.Message().(type) {
 	case *messages.GetQueue:
 		ctx.Respond(&messages.QueueState{})
+	case *local.PredictStart:
+		ctx.Respond(&local.StartPredicted{})
 	case *local.SaveGroupState, *local.GuidedPull:
 		ctx.Respond(&messages.Done{})
 	}
@@ -44,10 +46,11 @@ func withGroup(t *testing.T, stored []*messages.GroupLeases_Lease, test func(*te
 		publish.Catalog.SetSettings(new(brokerconfig.Settings))
 		opened := new(view.OpenStore)
 		opened.SetLeadership(&view.Leadership{Leader: true})
+		opened.SetAges(new(view.Ages))
 		publish.Store.Publish(opened)
 		publish.Catalog.PutTopic(topic)
 		publish.Catalog.PutGroup("g", &view.Group{Live: live})
-		pid := system.Root.Spawn(Props(Config{Name: "g", View: v, Live: publishLive, Meters: new(meters.Group), Writer: other, Tenure: 1, Log: log},
+		pid := system.Root.Spawn(Props(Config{Name: "g", View: v, Live: publishLive, Meters: new(meters.Group), Writer: other, Subscribers: other, Tenure: 1, Log: log},
 			&messages.Change{Leases: []*messages.GroupLeases{{Leases: stored}}}))
 		synctest.Wait()
 		test(t, live, func(request proto.Message) {

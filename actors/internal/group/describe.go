@@ -47,7 +47,8 @@ func (g *group) owners() (owners []*messages.GroupState_Owner) {
 
 // describe lists the members by client id, and the offsets by topic and queue.
 func (g *group) describe() *messages.GroupState {
-	state := &messages.GroupState{Conflicts: g.members.conflicts(), Owners: g.owners(), SteadyMs: g.ctx.Since(g.membersChangedAt).Milliseconds()}
+	state := &messages.GroupState{Conflicts: g.members.conflicts(), Owners: g.owners(), BroadcastTopics: g.broadcastTopics(),
+		SteadyMs: g.ctx.Since(g.membersChangedAt).Milliseconds()}
 	for _, setback := range g.setbacks {
 		if g.View.Now().Sub(time.UnixMilli(setback.TimeMs)) < setbackMemory {
 			state.Setbacks = append(state.Setbacks, setback)
@@ -59,7 +60,9 @@ func (g *group) describe() *messages.GroupState {
 	}
 	for id, offset := range g.offsets.committed {
 		if topic := g.View.Generations.Get(id.Generation); topic != nil {
-			state.Offsets = append(state.Offsets, &messages.GroupState_Position{Topic: topic.Config.Name, QueueId: id.Queue, Offset: offset})
+			ts := g.topics[id.Generation]
+			uneven := ts != nil && ts.furthest(id.Queue) > offset
+			state.Offsets = append(state.Offsets, &messages.GroupState_Position{Topic: topic.Config.Name, QueueId: id.Queue, Offset: offset, Uneven: uneven})
 		}
 	}
 	slices.SortFunc(state.Offsets, func(a, b *messages.GroupState_Position) int {

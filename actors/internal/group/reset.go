@@ -1,6 +1,7 @@
 package group
 
 import (
+	"slices"
 	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
@@ -21,7 +22,10 @@ type reset struct {
 	targets    []*messages.Moved_Queue
 	// queues has, by id, the state of those that are reset.
 	queues map[int32]*messages.QueueState
-	moved  bool
+	// starts has, by id, where the group would start in those in which it has no offset.
+	starts map[int32]*local.StartPredicted
+	// moved is nil until the offsets have moved.
+	moved *messages.Moved
 }
 
 func (g *group) beginReset(msg *messages.ResetOffsets) proto.Message {
@@ -37,6 +41,8 @@ func (g *group) beginReset(msg *messages.ResetOffsets) proto.Message {
 		return messages.Errorf(messages.Error_BAD_REQUEST, "a reset to an offset needs a queue id")
 	case msg.Offset == nil && msg.TimeMs < -1:
 		return messages.Errorf(messages.Error_BAD_REQUEST, "the time %d is negative, and only -1 means the end", msg.TimeMs)
+	case !g.hasBroadcaster(msg.Topic) && slices.Contains(g.broadcastTopics(), msg.Topic):
+		return catalog.BroadcastersOffline(g.Name, msg.Topic)
 	}
 	g.begin((&reset{ResetOffsets: msg, generation: topic.Config.Generation}).search)
 	return nil
@@ -44,7 +50,7 @@ func (g *group) beginReset(msg *messages.ResetOffsets) proto.Message {
 
 // search asks each queue for its target. If one has none, no offset moves.
 func (r *reset) search(g *group, then func(proto.Message)) {
-	if r.moved { // before a restart
+	if r.moved != nil { // before a restart
 		r.save(g, then)
 		return
 	}
@@ -53,7 +59,7 @@ func (r *reset) search(g *group, then func(proto.Message)) {
 		then(catalog.NoTopic(r.Topic))
 		return
 	}
-	r.targets, r.queues = nil, map[int32]*messages.QueueState{}
+	r.targets, r.queues, r.starts = nil, map[int32]*messages.QueueState{}, map[int32]*local.StartPredicted{}
 	actorkit.Gather(func(expect func() func(proto.Message)) {
 		for i, pid := range topic.Queues {
 			queueID := int32(i)
@@ -67,6 +73,9 @@ func (r *reset) search(g *group, then func(proto.Message)) {
 			target := &messages.Moved_Queue{QueueId: queueID}
 			r.targets = append(r.targets, target)
 			r.find(g, pid, target, expect())
+			if g.offsets.get(messages.QueueID{Generation: r.generation, Queue: queueID}) == noOffset {
+				r.predictStart(g, pid, queueID, expect())
+			}
 		}
 	}, func(outcome proto.Message) {
 		if refusal := g.notLeading(); refusal != nil && !r.DryRun {
@@ -81,8 +90,12 @@ func (r *reset) search(g *group, then func(proto.Message)) {
 			then(catalog.NoTopic(r.Topic))
 			return
 		}
-		r.move(g, g.tracksOn(topic))
-		r.moved = true
+		if slices.Contains(g.broadcastTopics(), r.Topic) {
+			r.moveBroadcasters(g)
+		} else {
+			r.move(g, g.tracksOn(topic))
+		}
+		r.moved = &messages.Moved{BrokerName: g.View.Settings().Name, Queues: r.targets, Broadcast: g.hasBroadcaster(r.Topic)}
 		r.save(g, then)
 	})
 }
@@ -107,6 +120,13 @@ func (r *reset) find(g *group, queue *actor.PID, target *messages.Moved_Queue, t
 	}))
 }
 
+func (r *reset) predictStart(g *group, queue *actor.PID, queueID int32, then func(proto.Message)) {
+	g.ctx.Ask(queue, &local.PredictStart{Group: g.Name}, searchTimeout, actorkit.Expect(then, func(start *local.StartPredicted) {
+		r.starts[queueID] = start
+		then(start)
+	}))
+}
+
 // aim completes a target from its queue's state, which it returns unless the target is refused.
 func (r *reset) aim(target *messages.Moved_Queue, state *messages.QueueState) proto.Message {
 	r.queues[target.QueueId] = state
@@ -122,15 +142,30 @@ func (r *reset) aim(target *messages.Moved_Queue, state *messages.QueueState) pr
 	return state
 }
 
+// place is where the members that share a queue go on in it.
+func (r *reset) place(ts *topicTracks, queueID int32) messages.Place {
+	place := messages.Place{Earliest: ts.group.get(ts.id(queueID)), Latest: ts.furthest(queueID), Filtered: ts.filtered()}
+	if start := r.starts[queueID]; start != nil && place.Earliest == noOffset {
+		place.Earliest, place.Latest = start.Earliest, max(start.Latest, place.Latest)
+	}
+	return place
+}
+
 // move sets the offsets to their targets, and has the online readers corrected.
 func (r *reset) move(g *group, ts *topicTracks) {
-	online := g.members.audience(r.Topic)
+	online, broadcast := g.members.audience(r.Topic), g.hasBroadcaster(r.Topic)
 	var moved []messages.QueueID
 	for _, target := range r.targets {
-		id := ts.id(target.QueueId)
-		from, known := g.offsets.committed[id]
+		id, queue, place := ts.id(target.QueueId), r.queues[target.QueueId], r.place(ts, target.QueueId)
 		target.From = g.offsets.get(id)
-		stays := r.OnlyBack && known && target.To > from
+		if r.OnlyBack && target.From == noOffset {
+			target.To = min(target.To, max(place.Earliest, queue.MinOffset))
+		}
+		stays := r.OnlyBack && target.From != noOffset && target.To > target.From
+		if broadcast {
+			place = queue.Anywhere()
+		}
+		target.Effect = queue.EffectOfMove(place, target.To)
 		if !r.DryRun {
 			g.resetPops(id.At(target.To), stays)
 		}
@@ -143,18 +178,43 @@ func (r *reset) move(g *group, ts *topicTracks) {
 		default:
 			ts.reset(id.Queue, target.To)
 			moved = append(moved, id)
-			delete(g.corrections, id)
-			if online.remaining > 0 {
-				g.corrections[id] = &correction{to: target.To, audience: online, progress: map[reader]*readerProgress{}, until: g.ctx.Now().Add(correctionTimeout)}
-			}
+			g.correct(id, target.To, online)
 		}
 		if stays {
-			target.To = from
-		}
-		if queue := r.queues[target.QueueId]; known {
-			target.Skipped = queue.Count(from, target.To) - queue.Count(target.To, from)
+			target.To, target.Effect.Skipped, target.Effect.SkippedUpTo = target.From, 0, false
 		}
 	}
+	if !r.DryRun {
+		g.ctx.Send(g.Subscribers, &local.NoteSubscriber{Group: g.Name, Topic: r.Topic, Choice: messages.Subscriber_UNSTATED})
+	}
+	r.announce(g, moved)
+}
+
+// moveBroadcasters sends the members to the targets, and gives the group no offset.
+func (r *reset) moveBroadcasters(g *group) {
+	online := g.members.audience(r.Topic)
+	var moved []messages.QueueID
+	for _, target := range r.targets {
+		id, queue := messages.QueueID{Generation: r.generation, Queue: target.QueueId}, r.queues[target.QueueId]
+		target.From, target.Effect = noOffset, queue.EffectOfMove(queue.Anywhere(), target.To)
+		if !r.DryRun {
+			moved = append(moved, id)
+			g.correct(id, target.To, online)
+		}
+	}
+	r.announce(g, moved)
+}
+
+// correct has the online readers of a queue sent to an offset.
+func (g *group) correct(id messages.QueueID, offset int64, online audience) {
+	delete(g.corrections, id)
+	if online.remaining > 0 {
+		g.corrections[id] = &correction{to: offset, audience: online, progress: map[reader]*readerProgress{}, until: g.ctx.Now().Add(correctionTimeout)}
+	}
+}
+
+// announce ends the held pulls of the queues that have moved, so that their readers hear of it.
+func (r *reset) announce(g *group, moved []messages.QueueID) {
 	if len(moved) == 0 {
 		return
 	}
@@ -190,16 +250,15 @@ func (g *group) holdBack(ts *topicTracks, id messages.QueueID, offset int64) boo
 }
 
 func (r *reset) save(g *group, then func(proto.Message)) {
-	moved := &messages.Moved{BrokerName: g.View.Settings().Name, Queues: r.targets}
 	if r.DryRun {
-		then(moved)
+		then(r.moved)
 		return
 	}
 	g.saveOffsets(func(answer proto.Message) {
 		if refusal := actorkit.Refusal(answer); refusal != nil {
 			then(messages.Errorf(messages.Error_UNCERTAIN, "the offsets have moved, but are not in the log yet: %s", refusal.Text))
 		} else {
-			then(moved)
+			then(r.moved)
 		}
 	})
 }

@@ -145,6 +145,22 @@ func (ts *topicTracks) least(tracks []*track, queue int32) int64 {
 	return least
 }
 
+// furthest is the position of the track that is furthest ahead, of those that count, or else the group's offset.
+func (ts *topicTracks) furthest(queue int32) int64 {
+	furthest := ts.group.get(ts.id(queue))
+	for _, t := range ts.tracks {
+		if t.counts() {
+			furthest = max(furthest, ts.position(t, queue))
+		}
+	}
+	return furthest
+}
+
+// filtered reports whether some track may pass over messages. A retry is always for one of the tracks.
+func (ts *topicTracks) filtered() bool {
+	return !ts.retries && ts.some(func(t *track) bool { return t.counts() && !t.key.WantsAll() })
+}
+
 // commit sets some tracks' position in a queue. With onlyForward it leaves those that are past it.
 func (ts *topicTracks) commit(tracks []*track, queue int32, offset int64, onlyForward bool) {
 	if !ts.inLog && len(ts.tracks) > 0 { // a filter goes into the log with its first offset

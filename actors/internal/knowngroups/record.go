@@ -60,8 +60,11 @@ func ChoiceOf(consumer *messages.Consumer) messages.Subscriber_Choice {
 }
 
 // Covers reports whether a record, which may be nil, already says all that a note does.
-func Covers(record *messages.Subscriber, choice messages.Subscriber_Choice) bool {
-	return record.Active() && (choice == messages.Subscriber_UNSTATED || choice <= record.Choice)
+func Covers(record *messages.Subscriber, choice messages.Subscriber_Choice, startsByTime bool) bool {
+	if !record.Active() || startsByTime && !record.StartsByTime {
+		return false
+	}
+	return choice == messages.Subscriber_UNSTATED || choice <= record.Choice
 }
 
 // Expired reports whether a record is that of a deletion which need no longer be remembered.
@@ -72,7 +75,7 @@ func Expired(record *messages.Subscriber, now time.Time) bool {
 // Portable is a record without its placement, as it is passed to others.
 func Portable(record *messages.Subscriber) *messages.Subscriber {
 	return &messages.Subscriber{Group: record.Group, Topic: record.Topic, Life: record.Life,
-		DeletedMs: record.DeletedMs, Pauses: record.Pauses, Choice: record.Choice, Shares: record.Shares, Filters: record.Filters}
+		DeletedMs: record.DeletedMs, Pauses: record.Pauses, Choice: record.Choice, StartsByTime: record.StartsByTime, Shares: record.Shares, Filters: record.Filters}
 }
 
 // Merge combines two records of one key, of which either may be nil. Where two of one life
@@ -88,7 +91,7 @@ func Merge(own, other *messages.Subscriber) *messages.Subscriber {
 	}
 	return &messages.Subscriber{Group: own.Group, Topic: own.Topic, Life: own.Life, Placement: own.Placement,
 		Pauses: max(own.Pauses, other.Pauses), Choice: max(own.Choice, other.Choice), Shares: commonShares(own, other),
-		Filters: mergeFilters(own.Filters, other.Filters)}
+		StartsByTime: own.StartsByTime || other.StartsByTime, Filters: mergeFilters(own.Filters, other.Filters)}
 }
 
 // Deleted is the record that ends a life.

@@ -29,6 +29,10 @@ func Measure(l *ledger.Ledger, asked *local.MeasurePops, nowMS int64, keeps Keep
 	for run := range runsWithin(popped, max(asked.Committed, state.MinOffset), state.MaxOffset) {
 		m.add(run)
 	}
+	m.Pops.Furthest = next
+	for _, cursor := range popped.Cursors {
+		m.Pops.Furthest = max(m.Pops.Furthest, cursor.Next)
+	}
 	m.Pops.AtLimit = atLimit(l, popped, m.heldBack)
 	if asked.Probe != nil {
 		m.Pops.Probe = probe(popped, asked, nowMS)

@@ -64,7 +64,7 @@ type kept struct {
 
 // queue owns one consume queue and the pulls that wait for it. It takes
 // AppendQueueEntries and FlushQueue from persistence; Pull, GetQueue and SearchOffset from
-// clients; and GuidedPull, FindStart, ReleasePulls, AwaitMessages and ReadOffsets from groups.
+// clients; and GuidedPull, FindStart, PredictStart, ReleasePulls, AwaitMessages and ReadOffsets from groups.
 // A restart reads from the log
 // the entries that it may have missed, and goes on with the pulls that it had. After a run of
 // failures it refuses those instead, since one of them may be the cause.
@@ -127,6 +127,8 @@ func (q *queue) serve(request any) {
 		q.query(asker, true, func(entries *consumequeue.Queue) (proto.Message, error) { return search(entries, msg) })
 	case *local.FindStart:
 		q.onFindStart(asker, msg.Request)
+	case *local.PredictStart:
+		q.query(asker, true, q.startRule(&messages.GetOffset{Group: msg.Group}, q.View.Subscribers.Get(msg.Group, q.topic)).predict)
 	case *local.FindUnread:
 		q.findUnread(asker, msg)
 	case *local.GetStoreTime:

@@ -59,16 +59,22 @@ func (q *queue) onFindStart(asker *actor.PID, msg *messages.GetOffset) {
 	}
 }
 
-// locate finds the start of a group, whose record is nil if it has none.
-func (q *queue) locate(asker *actor.PID, msg *messages.GetOffset, record *messages.Subscriber) {
-	rule := startRule{asked: msg, id: q.id, topic: q.config(), store: q.opened.Reader, youngBytes: q.View.YoungBytes(), record: record}
+// startRule returns the rule for a group, whose record is nil if it has none.
+func (q *queue) startRule(msg *messages.GetOffset, record *messages.Subscriber) startRule {
+	rule := startRule{asked: msg, id: q.id, topic: q.config(), store: q.opened.Reader, youngBytes: q.View.YoungBytes(), record: record,
+		retries: q.topic == messages.RetryTopic(msg.Group)}
 	if record.Known() {
 		rule.share = record.ShareOf(q.View.Settings().Name)
 		age := q.View.Now().Sub(time.UnixMilli(rule.share.GetSinceMs()))
 		// A follower cannot tell whether the group has chosen and committed since.
 		rule.choosing = record.Choice == messages.Subscriber_OWN && age.Abs() < choiceTime && q.View.Leadership().Leader
 	}
-	r := q.newQuery(asker, true, rule.answer)
+	return rule
+}
+
+// locate finds the start of a group, whose record is nil if it has none.
+func (q *queue) locate(asker *actor.PID, msg *messages.GetOffset, record *messages.Subscriber) {
+	r := q.newQuery(asker, true, q.startRule(msg, record).answer)
 	r.then = func(q *queue, answer proto.Message) {
 		left, choosing := answer.(leftToClient)
 		if choosing {
@@ -111,6 +117,8 @@ type startRule struct {
 	share  *messages.Subscriber_Share
 	// choosing: the group has only just been seen, and its clients decide where it starts.
 	choosing bool
+	// retries: the queue is one of the group's retry topic.
+	retries bool
 }
 
 func (r startRule) answer(entries *consumequeue.Queue) (proto.Message, error) {
@@ -138,6 +146,26 @@ func (r startRule) answer(entries *consumequeue.Queue) (proto.Message, error) {
 		return leftToClient{catalog.NoOffset(r.asked), joined}, nil
 	}
 	return start, nil // the client might choose to pass over messages from after it came, or want older ones
+}
+
+// predict gives the earliest and the latest start that answer may lead the group's clients to.
+func (r startRule) predict(entries *consumequeue.Queue) (proto.Message, error) {
+	start := entries.Start()
+	switch {
+	case r.retries || r.newToGroup():
+		return &local.StartPredicted{Earliest: start, Latest: start}, nil
+	case !r.record.Known():
+		return &local.StartPredicted{Earliest: start, Latest: entries.End()}, nil
+	}
+	young, err := r.young(entries)
+	if err != nil || young && !r.record.StartsByTime {
+		return &local.StartPredicted{Earliest: start, Latest: start}, err
+	}
+	joined, err := r.joinedAt(entries)
+	if !young && r.record.Choice == messages.Subscriber_LAST {
+		return &local.StartPredicted{Earliest: joined, Latest: joined}, err
+	}
+	return &local.StartPredicted{Earliest: start, Latest: joined}, err
 }
 
 // newToGroup reports whether a known group could not read this queue when it was first seen.

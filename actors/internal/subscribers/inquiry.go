@@ -33,8 +33,8 @@ type inquiry struct {
 
 // sighting is the first sign of a group on a topic.
 type sighting struct {
-	at     time.Time
-	choice messages.Subscriber_Choice
+	at   time.Time
+	note *local.NoteSubscriber
 	// share is this broker's at that moment, or nil if it had none or is a follower.
 	share *messages.Subscriber_Share
 	leads bool
@@ -51,12 +51,12 @@ func (t *tracker) note(msg *local.NoteSubscriber, answer func(proto.Message)) {
 	key := knowngroups.Key{Group: msg.Group, Topic: msg.Topic}
 	record := t.record(key)
 	switch {
-	case knowngroups.Covers(record, msg.Choice) || !key.Valid() || t.full && record == nil:
+	case knowngroups.Covers(record, msg.Choice, msg.StartsByTime) || !key.Valid() || t.full && record == nil:
 		answer(&messages.Done{})
 	case record == nil && t.inquiries[key] == nil && !t.admit(0):
 		answer(&messages.Done{})
 	case record.Known():
-		t.learnAndSend(renewed(record, msg.Choice))
+		t.learnAndSend(renewed(record, msg))
 		t.saveThenAnswer(key, answer)
 	default:
 		t.inquire(key, t.newSighting(msg), func(bool) { t.saveThenAnswer(key, answer) })
@@ -64,11 +64,12 @@ func (t *tracker) note(msg *local.NoteSubscriber, answer func(proto.Message)) {
 }
 
 // renewed is a known record after another sign of its group.
-func renewed(record *messages.Subscriber, choice messages.Subscriber_Choice) *messages.Subscriber {
+func renewed(record *messages.Subscriber, note *local.NoteSubscriber) *messages.Subscriber {
 	next := knowngroups.Portable(record)
 	next.Pauses += next.Pauses % 2
-	if choice != messages.Subscriber_UNSTATED {
-		next.Choice = max(next.Choice, choice)
+	next.StartsByTime = next.StartsByTime || note.StartsByTime
+	if note.Choice != messages.Subscriber_UNSTATED {
+		next.Choice = max(next.Choice, note.Choice)
 	}
 	return next
 }
@@ -93,7 +94,7 @@ func (t *tracker) saveThenAnswer(key knowngroups.Key, answer func(proto.Message)
 }
 
 func (t *tracker) newSighting(msg *local.NoteSubscriber) *sighting {
-	seen := &sighting{at: t.ctx.Now(), choice: msg.Choice, leads: t.view.Leadership().Leader}
+	seen := &sighting{at: t.ctx.Now(), note: msg, leads: t.view.Leadership().Leader}
 	settings, topic := t.view.Settings(), t.view.Topics.Get(msg.Topic)
 	if seen.leads && topic != nil && topic.Config.Perm&settings.Permission&messages.PermRead != 0 {
 		seen.share = &messages.Subscriber_Share{BrokerName: settings.Name, ReadQueues: topic.Config.ReadQueues, SinceMs: t.view.Now().UnixMilli() + 1}
@@ -200,7 +201,7 @@ func (t *tracker) conclude(q *inquiry, answered bool, shares []listing) {
 	switch {
 	case q.sighting == nil || t.view.Group(q.key.Group) == nil:
 	case record.Known():
-		t.learnAndSend(renewed(record, q.sighting.choice))
+		t.learnAndSend(renewed(record, q.sighting.note))
 	case answered:
 		t.learnAndSend(t.newRecord(q.key, q.sighting, shares))
 	}
@@ -227,7 +228,7 @@ func (t *tracker) newRecord(key knowngroups.Key, seen *sighting, listed []listin
 		shares[seen.share.BrokerName] = seen.share
 	}
 	return &messages.Subscriber{Group: key.Group, Topic: key.Topic, Life: t.record(key).GetLife() + 1,
-		Choice: seen.choice, Shares: slices.SortedFunc(maps.Values(shares), knowngroups.CompareShares)}
+		Choice: seen.note.Choice, StartsByTime: seen.note.StartsByTime, Shares: slices.SortedFunc(maps.Values(shares), knowngroups.CompareShares)}
 }
 
 // noteFilter changes the filters of a known group.

@@ -178,6 +178,7 @@ func (m *member) describe() *messages.Heartbeat {
 	consumer := &messages.Consumer{Group: m.group}
 	for _, s := range slices.Backward(m.all()) { // the first topic has the last word
 		consumer.Broadcast, consumer.Start = s.Broadcast, s.Start
+		consumer.StartsByTime = consumer.StartsByTime || s.StartMS != nil && s.Start != messages.Consumer_FIRST
 		consumer.Subscriptions = append(consumer.Subscriptions, s.Filter)
 	}
 	return &messages.Heartbeat{Client: m.Cluster.Identity(), Consumers: []*messages.Consumer{consumer}}

@@ -5,11 +5,9 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 
-	"github.com/troupemq/troupe/cmd/internal/when"
 	"github.com/troupemq/troupe/cmd/troupe/internal/cli"
 	"github.com/troupemq/troupe/cmd/troupe/internal/display"
 	"github.com/troupemq/troupe/messages"
@@ -32,6 +30,10 @@ type groupRow struct {
 	Retries     int64    `json:"retries"`
 	DeadLetters int64    `json:"deadLetters"`
 	popCounts
+	// LagUpTo and RetriesUpTo mark upper bounds. AtLeast: the counts lack a broker that does not answer.
+	LagUpTo     bool `json:"lagUpTo"`
+	RetriesUpTo bool `json:"retriesUpTo"`
+	AtLeast     bool `json:"atLeast"`
 }
 
 // popCounts are parts of the lag. They are left out for a group or a queue that is not popped.
@@ -46,28 +48,59 @@ func (c popCounts) pops() bool { return c.InFlight != nil }
 const popHeader = "IN FLIGHT,WAITING,"
 
 // cells are those under popHeader, if the table has it.
-func (c popCounts) cells(shown bool) []any {
+func (c popCounts) cells(shown bool, bound display.Bound) []any {
 	if !shown {
 		return nil
 	}
-	return []any{display.Optional(c.InFlight), display.Optional(c.Waiting)}
+	return []any{bound.Mark(display.Optional(c.InFlight)), bound.Mark(display.Optional(c.Waiting))}
 }
 
-func groupRowOf(g *messages.GroupList_Row) groupRow {
-	var counts popCounts
+func groupRowOf(g *messages.GroupList_Row, missing []string) groupRow {
+	row := groupRow{Group: g.Name, Members: g.Members, Broadcast: g.Broadcast, Topics: append([]string{}, g.Topics...),
+		Lag: g.Lag, LagMS: g.LagMs, OutRate: display.RoundRate(g.OutRate), Retries: g.Retries, DeadLetters: g.DeadLetters,
+		LagUpTo: g.LagUpTo, RetriesUpTo: g.RetriesUpTo, AtLeast: len(missing) > 0}
 	if g.Pops {
-		counts = popCounts{&g.InFlight, &g.Waiting}
+		row.popCounts = popCounts{&g.InFlight, &g.Waiting}
 	}
-	return groupRow{g.Name, g.Members, g.Broadcast, append([]string{}, g.Topics...), g.Lag, g.LagMs, display.RoundRate(g.OutRate), g.Retries, g.DeadLetters, counts}
+	return row
 }
 
-// lag is the cell for Lag, which is not known where the members keep their own offsets.
-func (g groupRow) lag() string { return display.OnlyIf(!g.Broadcast || g.Lag > 0, fmt.Sprint(g.Lag)) }
+func groupRowsOf(groups []*messages.GroupList_Row, missing []string) []groupRow {
+	return collect.Map(groups, func(g *messages.GroupList_Row) groupRow { return groupRowOf(g, missing) })
+}
+
+// lagKnown is false where the members keep their own offsets.
+func (g groupRow) lagKnown() bool { return !g.Broadcast || g.Lag > 0 }
+
+func (g groupRow) lagBound() display.Bound {
+	return display.Bound{UpTo: g.LagUpTo, AtLeast: g.AtLeast}
+}
+
+// lag and behind are the cells for Lag and LagMS.
+func (g groupRow) lag() string {
+	return g.lagBound().Mark(display.OnlyIf(g.lagKnown(), fmt.Sprint(g.Lag)))
+}
+
+func (g groupRow) behind() string { return g.lagBound().Mark(behind(g.Lag, g.LagMS)) }
+
+// unread is the lag in a sentence.
+func (g groupRow) unread() string {
+	return display.Either(g.lagKnown(), g.lagBound().Mark(display.Plural(g.Lag, "message")), "an unknown number of messages")
+}
+
+// total marks a figure that is exact on each broker.
+func (g groupRow) total(figure any) string {
+	return display.Bound{AtLeast: g.AtLeast}.Mark(fmt.Sprint(figure))
+}
 
 func behind(lag, lagMS int64) string { return display.OnlyIf(lag > 0, display.ShortDuration(lagMS)) }
 
-const lagHelp = `LAG counts the messages past the group's committed offset, and BEHIND is the age of the oldest
-of them. Clients commit every few seconds. A group that broadcasts commits nothing.
+const lagHelp = `LAG counts the messages past the group's committed offset or, where it has none, past where it
+would start. BEHIND is the age of the oldest of them. Clients commit every few seconds. A group
+that broadcasts commits nothing, so its lag is not known.
+
+A figure is "up to" if the group's filter may not want all of those messages, or if its client may
+choose a later start. It is "at least" if a broker does not answer.
 
 For a group that pops, LAG counts all that it has not acknowledged. Of those, IN FLIGHT are with
 a consumer, and WAITING are to return, or are held back behind their message group.`
@@ -87,10 +120,10 @@ func groupListCommand() *cobra.Command {
 		pops := slices.ContainsFunc(list.Groups, (*messages.GroupList_Row).GetPops)
 		return cli.Listing[groupRow]{
 			Header: "GROUP,MEMBERS,LAG,BEHIND," + display.OnlyIf(pops, popHeader) + "OUT/S,DEAD LETTERS,TOPICS",
-			Rows:   collect.Map(list.Groups, groupRowOf),
+			Rows:   groupRowsOf(list.Groups, list.Missing),
 			Cells: func(g groupRow) []any {
-				return slices.Concat([]any{g.Group, g.Members, g.lag(), behind(g.Lag, g.LagMS)}, g.cells(pops),
-					[]any{display.RateCell(g.OutRate), g.DeadLetters, display.Clip(strings.Join(g.Topics, ","), 80)})
+				return slices.Concat([]any{g.Group, g.Members, g.lag(), g.behind()}, g.cells(pops, display.Bound{AtLeast: g.AtLeast}),
+					[]any{g.total(display.RateCell(g.OutRate)), g.total(g.DeadLetters), display.Clip(strings.Join(g.Topics, ","), 80)})
 			},
 			IfEmpty: "there are no consumer groups" + display.OnlyIf(len(args) > 0, " with that in their names"),
 			Missing: list.Missing,
@@ -138,6 +171,7 @@ type groupQueueRow struct {
 	MaxOffset int64  `json:"maxOffset"`
 	Lag       int64  `json:"lag"`
 	LagMS     int64  `json:"lagMs"`
+	LagUpTo   bool   `json:"lagUpTo"`
 	Owner     string `json:"owner"`
 	popCounts
 }
@@ -147,7 +181,7 @@ func groupQueueRowOf(q *messages.GroupDetail_Queue) groupQueueRow {
 	if pops := q.Progress.Pops; pops != nil {
 		counts = popCounts{&pops.InFlight, &pops.Waiting}
 	}
-	return groupQueueRow{q.Topic, q.BrokerName, q.Progress.QueueId, q.Progress.Committed, q.Progress.State.GetMaxOffset(), q.Progress.Lag, q.LagMs, q.Owner, counts}
+	return groupQueueRow{q.Topic, q.BrokerName, q.Progress.QueueId, q.Progress.Committed, q.Progress.State.GetMaxOffset(), q.Progress.Lag, q.LagMs, q.Progress.LagUpTo, q.Owner, counts}
 }
 
 func groupShowCommand() *cobra.Command {
@@ -162,7 +196,7 @@ func groupShowCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		g := groupJSON{groupRowOf(detail.Summary), detail.Config.GetConsumeEnabled(), append([]string{}, detail.Conflicts...),
+		g := groupJSON{groupRowOf(detail.Summary, detail.Missing), detail.Config.GetConsumeEnabled(), append([]string{}, detail.Conflicts...),
 			collect.Map(detail.Members, clientRowOf), collect.Map(detail.Queues, groupQueueRowOf)}
 		return cmp.Or(run.Present(g, g.write), cli.RequireComplete(detail.Missing))
 	})
@@ -171,10 +205,11 @@ func groupShowCommand() *cobra.Command {
 func (g groupJSON) write(r *display.Report) {
 	facts := []any{"Group", g.Group, "Members", display.Either(g.Members == 0, "none is connected", fmt.Sprint(g.Members, display.OnlyIf(g.Broadcast, ", broadcasting"))),
 		"Consuming", display.OnlyIf(!g.ConsumeEnabled, "disabled in the group's settings"),
-		"Lag", display.OnlyIf(g.lag() != "", display.Plural(g.Lag, "message")+display.OnlyIf(g.Lag > 0, ", "+display.ShortDuration(g.LagMS)+" behind")),
-		"In flight", display.OnlyIf(g.pops(), display.Optional(g.InFlight)), "Waiting", display.OnlyIf(g.pops(), display.Optional(g.Waiting)),
-		"Retries due", display.OnlyIf(g.Retries > 0, fmt.Sprint(g.Retries)), "Going out", display.RateCell(g.OutRate) + " a second",
-		"Dead letters", fmt.Sprint(g.DeadLetters, display.OnlyIf(g.DeadLetters > 0, "; see troupe dlq list "+g.Group))}
+		"Lag", display.Either(g.lagKnown(), g.unread()+display.OnlyIf(g.Lag > 0, ", "+g.behind()+" behind"), "not known, since each member keeps its own offsets"),
+		"In flight", g.total(display.Optional(g.InFlight)), "Waiting", g.total(display.Optional(g.Waiting)),
+		"Retries due", display.Bound{UpTo: g.RetriesUpTo, AtLeast: g.AtLeast}.Mark(display.OnlyIf(g.Retries > 0, fmt.Sprint(g.Retries))),
+		"Going out", g.total(display.RateCell(g.OutRate)) + " a second",
+		"Dead letters", g.total(g.DeadLetters) + display.OnlyIf(g.DeadLetters > 0, "; see troupe dlq list "+g.Group)}
 	for _, conflict := range g.Conflicts {
 		facts = append(facts, "CONFLICT", conflict)
 	}
@@ -183,133 +218,10 @@ func (g groupJSON) write(r *display.Report) {
 		return []any{c.ID, c.Address, c.Language + display.OnlyIf(c.GRPC, " (gRPC)"), strings.Join(c.wants, ", ")}
 	})
 	display.Tabulate(r, "TOPIC,BROKER,QUEUE,OFFSET,END,LAG,BEHIND,"+display.OnlyIf(g.pops(), popHeader)+"OWNER", g.Queues, func(q groupQueueRow) []any {
-		return slices.Concat([]any{q.Topic, q.Broker, q.Queue, display.Optional(q.Offset), q.MaxOffset, q.Lag, behind(q.Lag, q.LagMS)},
-			q.cells(g.pops()), []any{display.Either(q.pops(), "(shared)", q.Owner)})
+		bound := display.Bound{UpTo: q.LagUpTo}
+		return slices.Concat([]any{q.Topic, q.Broker, q.Queue, display.Optional(q.Offset), q.MaxOffset, bound.Mark(fmt.Sprint(q.Lag)), bound.Mark(behind(q.Lag, q.LagMS))},
+			q.cells(g.pops(), display.Bound{}), []any{display.Either(q.pops(), "(shared)", q.Owner)})
 	})
-}
-
-// moveRow is what a reset does to one queue.
-type moveRow struct {
-	Topic  string `json:"topic"`
-	Broker string `json:"broker"`
-	Queue  int32  `json:"queue"`
-	// From is null where the group had no offset.
-	From *int64 `json:"from"`
-	To   int64  `json:"to"`
-	// effect is nil where the group had no offset, and had popped nothing.
-	effect *messages.GroupReset_Effect
-}
-
-const moveHeader = "TOPIC,BROKER,QUEUE,FROM,TO,EFFECT"
-
-func (m moveRow) cells() []any {
-	var effects []string
-	if m.effect == nil {
-		effects = append(effects, "starts here")
-	}
-	if m.effect.GetRepeated() > 0 {
-		effects = append(effects, fmt.Sprint(m.effect.Repeated, " again"))
-	}
-	if m.effect.GetSkipped() > 0 {
-		effects = append(effects, fmt.Sprint(m.effect.Skipped, " skipped"))
-	}
-	return []any{m.Topic, m.Broker, m.Queue, display.Optional(m.From), m.To, strings.Join(effects, ", ")}
-}
-
-// movesOf lists what a reset does to each queue, and sums that up in words.
-func movesOf(reset *messages.GroupReset) (moves []moveRow, sum string) {
-	var again, skipped, fresh int64
-	for _, part := range reset.Parts {
-		for _, queue := range part.Moved.Queues {
-			move := moveRow{part.Topic, part.Moved.BrokerName, queue.QueueId, nil, queue.To, part.Popped[queue.QueueId]}
-			if queue.From >= 0 {
-				move.From = &queue.From
-				move.effect = cmp.Or(move.effect, &messages.GroupReset_Effect{Skipped: max(0, queue.Skipped), Repeated: max(0, -queue.Skipped)})
-			}
-			if move.effect == nil {
-				fresh++
-			}
-			again += move.effect.GetRepeated()
-			skipped += move.effect.GetSkipped()
-			moves = append(moves, move)
-		}
-	}
-	return moves, fmt.Sprintf("%s to be delivered again, %d skipped", display.Plural(again, "message"), skipped) +
-		display.OnlyIf(fresh > 0, ", and a first offset in "+display.Plural(fresh, "queue"))
-}
-
-// resetTime reads --to.
-func resetTime(text string) (timeMS int64, err error) {
-	switch strings.ToLower(strings.TrimSpace(text)) {
-	case "":
-		return 0, fmt.Errorf("say where to with --to: first, last, or a time such as %s", when.Examples)
-	case "first":
-		return 0, nil
-	case "last":
-		return -1, nil
-	}
-	t, err := when.Parse(text, time.Now())
-	if err != nil {
-		return 0, fmt.Errorf("--to takes first, last or a time, and %w", err)
-	}
-	return max(0, t.UnixMilli()), nil
-}
-
-func groupResetCommand() *cobra.Command {
-	var to, topic string
-	var dryRun bool
-	cmd := cli.WithClusterAdmin(&cobra.Command{
-		Use:   "reset GROUP --to first|last|TIME",
-		Short: "Move a group's offsets, to replay messages or to skip them",
-		Long: `Move a group's offsets to the first messages stored from a time on, in every topic that it
-reads or in one. Running consumers follow. The offsets that were replaced are printed, under FROM.
-
-A time is such as ` + when.Examples + ".",
-		Example: `  troupe group reset billing --to -2h --dry-run
-  troupe group reset billing --topic orders --to "2026-01-05 14:00"
-  troupe group reset billing --to last --yes`,
-		ValidArgsFunction: cli.FirstArgument(cli.GroupNames),
-	}, 1, 1, cli.JSONRowsUsage, func(run *cli.Run, args []string) error {
-		timeMS, err := resetTime(to)
-		if err != nil {
-			return err
-		}
-		reset, err := cli.Ask[*messages.GroupReset](run, &messages.ResetGroup{Group: args[0], Topic: topic, TimeMs: timeMS, DryRun: true})
-		if err != nil {
-			return err
-		}
-		moves, sum := movesOf(reset)
-		outcome := "dry run, so nothing was changed: " + sum
-		if !dryRun {
-			if !cli.YesGiven(run.Cmd) { // otherwise the table of what was done follows at once
-				var plan display.Report
-				display.Tabulate(&plan, moveHeader, moves, moveRow.cells)
-				fmt.Fprint(run.Cmd.ErrOrStderr(), plan.String())
-			}
-			target := cmp.Or(display.LocalTime(display.FromUnixMS(timeMS)), display.OnlyIf(timeMS == 0, "the first messages"), "the end")
-			if err := run.Confirm(reset.Missing, fmt.Sprintf("This moves group %s to %s: %s.", args[0], target, sum)); err != nil {
-				return err
-			}
-			reset, err = cli.Ask[*messages.GroupReset](run, &messages.ResetGroup{Group: args[0], Topic: topic, TimeMs: timeMS})
-			if err != nil {
-				return err
-			}
-			moves, _ = movesOf(reset)
-			outcome = "moved the offsets of " + display.Plural(len(moves), "queue")
-		}
-		return cli.Listing[moveRow]{
-			Header:  moveHeader,
-			Rows:    moves,
-			Cells:   moveRow.cells,
-			Missing: reset.Missing,
-		}.Print(run, outcome)
-	})
-	cmd.Flags().StringVar(&to, "to", "", "first, last or a `time`")
-	cmd.Flags().StringVarP(&topic, "topic", "t", "", "only in this `topic`")
-	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "show the moves, and make none")
-	cli.CompleteWords(cmd, "to", "first", "last")
-	cli.CompleteNames(cmd, "topic", cli.TopicNames)
-	return cli.AddYesFlag(cmd)
 }
 
 func groupDeleteCommand() *cobra.Command {
@@ -325,12 +237,12 @@ func groupDeleteCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		g := detail.Summary
+		g, row := detail.Summary, groupRowOf(detail.Summary, detail.Missing)
 		if g.Members > 0 {
 			return fmt.Errorf("group %s has %s, which would create it again; stop its consumers first", g.Name, display.Plural(g.Members, "member"))
 		}
 		err = run.Confirm(nil, fmt.Sprintf("This deletes group %s with its offsets, its retries and %s. It has %s unread.",
-			g.Name, display.Plural(g.DeadLetters, "dead letter"), display.Plural(g.Lag, "message")))
+			g.Name, row.total(display.Plural(g.DeadLetters, "dead letter")), row.unread()))
 		if err != nil {
 			return err
 		}

@@ -46,7 +46,7 @@ func topicRowOf(t *messages.TopicList_Row, missing []string) topicRow {
 
 // total is the text for a figure that adds up all brokers.
 func (t topicRow) total(figure any) string {
-	return fmt.Sprint(display.OnlyIf(t.AtLeast, "at least "), figure)
+	return display.Bound{AtLeast: t.AtLeast}.Mark(fmt.Sprint(figure))
 }
 
 func queueCounts(read, write int32) string {
@@ -151,7 +151,7 @@ func topicShowCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		t := topicJSON{topicRowOf(detail.Summary, detail.Missing), collect.Map(detail.Brokers, topicSettingsOf), []topicQueueRow{}, collect.Map(detail.Groups, groupRowOf), detail.Awaited}
+		t := topicJSON{topicRowOf(detail.Summary, detail.Missing), collect.Map(detail.Brokers, topicSettingsOf), []topicQueueRow{}, groupRowsOf(detail.Groups, detail.Missing), detail.Awaited}
 		for _, share := range detail.Brokers {
 			for id, queue := range share.State.Queues {
 				t.Queues = append(t.Queues, topicQueueRow{share.State.BrokerName, id, queue.Messages(), queue.MinOffset, queue.MaxOffset, display.FromUnixMS(queue.FirstTimeMs), display.FromUnixMS(queue.LastTimeMs)})
@@ -174,7 +174,7 @@ func (t topicJSON) write(r *display.Report) {
 			display.OnlyIf(s.RetentionMS > 0, display.ShortDuration(s.RetentionMS)+display.OnlyIf(!s.own, " (the broker's)"))}
 	})
 	display.Tabulate(r, "GROUP,MEMBERS,LAG,BEHIND,OUT/S", t.Groups, func(g groupRow) []any {
-		return []any{g.Group, g.Members, g.lag(), behind(g.Lag, g.LagMS), display.RateCell(g.OutRate)}
+		return []any{g.Group, g.Members, g.lag(), g.behind(), g.total(display.RateCell(g.OutRate))}
 	})
 	display.Tabulate(r, "BROKER,QUEUE,MESSAGES,START,END,OLDEST,NEWEST", t.Queues, func(q topicQueueRow) []any {
 		return []any{q.Broker, q.Queue, q.Messages, q.MinOffset, q.MaxOffset, display.LocalTime(q.FirstStoredAt), display.LocalTime(q.LastStoredAt)}
@@ -364,7 +364,7 @@ is on, a producer that goes on sending creates the topic again.`,
 		bound := display.OnlyIf(len(detail.Missing) > 0, " or more")
 		effects := []string{fmt.Sprintf("This deletes topic %s with its %s, on %s.", t.Name, display.Plural(t.Messages, "message")+bound, strings.Join(t.Brokers, ", "))}
 		for _, g := range detail.Groups {
-			effects = append(effects, fmt.Sprintf("Group %s reads it, with %s and %s unread.", g.Name, display.Plural(g.Members, "member"), display.Plural(g.Lag, "message")))
+			effects = append(effects, fmt.Sprintf("Group %s reads it, with %s and %s unread.", g.Name, display.Plural(g.Members, "member"), groupRowOf(g, detail.Missing).unread()))
 		}
 		if err := run.Confirm(nil, effects...); err != nil { // the name server leaves out no broker
 			return err

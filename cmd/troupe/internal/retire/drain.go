@@ -4,6 +4,7 @@ package retire
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"strings"
 	"time"
 
@@ -36,6 +37,7 @@ type drainJSON struct {
 type groupJSON struct {
 	Group       string `json:"group"`
 	Unread      int64  `json:"unread"`
+	UnreadUpTo  bool   `json:"unreadUpTo"`
 	InFlight    int64  `json:"inFlight"`
 	DeadLetters int64  `json:"deadLetters"`
 }
@@ -50,7 +52,7 @@ func drainOf(report *messages.BrokerDrain) drainJSON {
 		Timers: report.Timers, LastTimerAt: display.FromUnixMS(report.LastTimerMs), Transactions: report.Transactions,
 		LastMessageAt: display.FromUnixMS(report.LastMessageMs), SoleTopics: append([]string{}, report.SoleTopics...), complete: len(report.Missing) == 0}
 	for _, g := range report.Groups {
-		d.Groups = append(d.Groups, groupJSON{g.Name, g.Unread, g.InFlight, g.DeadLetters})
+		d.Groups = append(d.Groups, groupJSON{g.Name, g.Unread, g.UnreadUpTo, g.InFlight, g.DeadLetters})
 	}
 	for _, t := range report.UnreadTopics {
 		d.UnreadTopics = append(d.UnreadTopics, topicJSON{t.Name, t.Messages})
@@ -105,7 +107,9 @@ func (d drainJSON) write(r *display.Report) {
 	}
 	r.Gap()
 	if len(d.Groups) > 0 {
-		display.Tabulate(r, "GROUP,UNREAD,IN FLIGHT,DEAD LETTERS", d.Groups, func(g groupJSON) []any { return []any{g.Group, g.Unread, g.InFlight, g.DeadLetters} })
+		display.Tabulate(r, "GROUP,UNREAD,IN FLIGHT,DEAD LETTERS", d.Groups, func(g groupJSON) []any {
+			return []any{g.Group, display.Bound{UpTo: g.UnreadUpTo}.Mark(fmt.Sprint(g.Unread)), g.InFlight, g.DeadLetters}
+		})
 		r.Gap()
 	}
 	if len(d.UnreadTopics) > 0 {

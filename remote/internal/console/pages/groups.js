@@ -2,45 +2,64 @@ import {ask} from './api.js';
 import {h} from './dom.js';
 import {capital, count, duration, rate} from './format.js';
 import {live} from './live.js';
-import {badge, card, dim, empty, figures, filter, heading, joined, link, none, number, page, pager, perSecond, table, toned} from './parts.js';
+import {badge, card, dim, empty, emptyOr, figures, filter, heading, joined, link, none, number, page, pager, perSecond, table, toned, unknown} from './parts.js';
 import {href} from './place.js';
 import {reset} from './reset.js';
+import {t, told} from './words.js';
 
 // A wait longer than this is marked.
 const lateMs = 60000;
 
-const waited = ({lagMs}) => (+lagMs ? toned(duration(lagMs), lagMs >= lateMs ? 'warn' : '') : none());
-const topicName = topic => (topic.startsWith('%RETRY%') ? dim('Retries') : link('topics', topic));
+// bounded marks a figure's text. It is an upper bound if upTo is set, and lacks a part if brokers are missing.
+function bounded(text, upTo, missing = []) {
+  if (missing.length > 0) return upTo ? t`up to ${text} where known` : t`at least ${text}`;
+  return upTo ? t`up to ${text}` : text;
+}
 
-export const groupTable = (groups, withTopics = true) => table(groups,
-  ['Group', row => link('groups', row.name), 'name'],
-  withTopics && ['Topics', row => [dim(row.topics.slice(0, 3).join(', ')), row.topics.length > 3 && dim(` and ${count(row.topics.length - 3)} more`)], 'name'],
-  ['Members', row => row.members || badge('Offline', +row.lag ? 'warn' : ''), 'number'],
-  ['Lag', row => (row.broadcast && !+row.lag ? badge('Broadcast') : number(row.lag)), 'number'],
-  ['Behind by', waited, 'number'],
-  groups.some(row => row.pops) && ['In flight', row => (row.pops ? number(row.inFlight) : none()), 'number'],
-  ['Delivered/s', row => perSecond(row.outRate), 'number'],
-  ['Retries', row => number(row.retries), 'number'],
-  ['Dead letters', row => (+row.deadLetters ? link('dead-letters', row.name, badge(count(row.deadLetters), 'bad')) : number(0)), 'number']);
+// tally is the cell for a count.
+const tally = (n, upTo, missing = []) => (upTo || missing.length > 0 ? bounded(count(n), upTo, missing) : number(n));
+
+const waited = (lagMs, upTo, missing) => (+lagMs ? toned(bounded(duration(lagMs), upTo, missing), lagMs >= lateMs ? 'warn' : '') : none());
+const topicName = topic => (topic.startsWith('%RETRY%') ? dim(t`Retries`) : link('topics', topic));
+
+// Members that broadcast keep their own offsets.
+const lagUnknown = ({broadcast, lag}) => broadcast && !+lag;
+
+function topicsOf({topics}) {
+  const first = topics.slice(0, 3).join(', ');
+  return dim(topics.length > 3 ? t`${first} and ${count(topics.length - 3)} more` : first);
+}
+
+// groupTable takes the brokers that are missing from the answer.
+export const groupTable = (groups, withTopics = true, missing = []) => table(groups,
+  [t`Group`, row => link('groups', row.name), 'name'],
+  withTopics && [t`Topics`, topicsOf, 'name'],
+  [t`Members`, row => row.members || (missing.length > 0 ? unknown() : badge(t`Offline`, +row.lag ? 'warn' : '')), 'number'],
+  [t`Lag`, row => (lagUnknown(row) ? badge(t`Broadcast`) : tally(row.lag, row.lagUpTo, missing)), 'number'],
+  [t`Behind by`, row => waited(row.lagMs, row.lagUpTo, missing), 'number'],
+  groups.some(row => row.pops) && [t`In flight`, row => (row.pops ? tally(row.inFlight, false, missing) : none()), 'number'],
+  [t`Delivered/s`, row => (missing.length > 0 ? bounded(rate(row.outRate), false, missing) : perSecond(row.outRate)), 'number'],
+  [t`Retries`, row => tally(row.retries, row.retriesUpTo, missing), 'number'],
+  [t`Dead letters`, row => (+row.deadLetters ? link('dead-letters', row.name, badge(tally(row.deadLetters, false, missing), 'bad')) : tally(0, false, missing)), 'number']);
 
 export const groups = () => [
-  heading('Groups'),
-  h('div.row', filter('Filter groups'), dim('Those furthest behind come first.')),
+  heading(t`Groups`),
+  h('div.row', filter(t`Filter groups`), dim(t`Those furthest behind come first.`)),
   live(signal => ask('ListGroups', {page: page()}, signal), list),
 ];
 
-function list({groups, total}) {
+function list({groups, total, missing}) {
   const {search} = page();
-  return h('div.card', total ? [groupTable(groups), pager(total, 'group')]
-    : search ? empty('No group matches', `No name contains “${search}”.`)
-    : empty('No consumer groups yet', 'A group appears when its first consumer connects.'));
+  return h('div.card', total ? [groupTable(groups, true, missing), pager(total, 'group')]
+    : search ? emptyOr(missing, t`No group matches`, t`No name contains “${search}”.`)
+    : emptyOr(missing, t`No consumer groups yet`, t`A group appears when its first consumer connects.`));
 }
 
 export function group(name) {
   let topics = [];
-  const resetButton = h('button.primary', {disabled: true, onclick: () => reset(name, topics)}, 'Reset offsets');
+  const resetButton = h('button.primary', {disabled: true, onclick: () => reset(name, topics)}, t`Reset offsets`);
   return [
-    heading(name, {parent: ['groups', 'Groups'], actions: [h('a.button', {href: href('dead-letters', name)}, 'Dead letters'), resetButton]}),
+    heading(name, {parent: ['groups', t`Groups`], actions: [h('a.button', {href: href('dead-letters', name)}, t`Dead letters`), resetButton]}),
     live(signal => ask('ShowGroup', {name}, signal), answer => {
       topics = answer.summary.topics;
       resetButton.disabled = !topics.length;
@@ -49,51 +68,68 @@ export function group(name) {
   ];
 }
 
-function detail({summary, config, members, queues, conflicts}) {
-  const {broadcast, pops} = summary;
+function detail(answer) {
+  const {summary, config, conflicts} = answer;
+  return [
+    config?.consumeEnabled === false && h('p.notice.warn', h('strong', t`Consuming is switched off for this group.`)),
+    conflicts.length > 0 && h('div.notice.bad', h('strong', t`Its members disagree.`), conflicts.map(line => h('p', capital(told(line))))),
+    totals(answer),
+    summary.lagUpTo && h('p.dim', t`The lag is an upper bound: the group’s filter may not want all of those messages, or its consumers may start later.`),
+    card(t`Members`, memberTable(answer)),
+    card(t`Queues`, queueTable(answer)),
+  ];
+}
+
+function totals({summary, missing}) {
+  const total = (n, upTo) => bounded(count(n), upTo, missing);
+  return figures(
+    lagUnknown(summary) ? [t`Lag`, unknown()] : [t`Lag`, total(summary.lag, summary.lagUpTo), t`messages`],
+    [t`Behind by`, waited(summary.lagMs, summary.lagUpTo, missing)],
+    ...(summary.pops ? [[t`In flight`, total(summary.inFlight)], [t`Waiting to return`, total(summary.waiting)]] : []),
+    [t`Delivered`, bounded(rate(summary.outRate), false, missing), t`/s`],
+    [t`Retries due`, total(summary.retries, summary.retriesUpTo)],
+    [t`Dead letters`, total(summary.deadLetters), '', summary.deadLetters > 0 && 'bad']);
+}
+
+function memberTable({summary, members, queues, missing}) {
+  if (!members.length) {
+    return emptyOr(missing, t`No consumer is connected`,
+      lagUnknown(summary) ? t`In a broadcast each member keeps its own offsets.` : t`The group keeps its offsets, and goes on from them when one starts.`);
+  }
+  function queuesOf({client, consumer}) {
+    if (consumer?.broadcast) return t`All`;
+    return consumer?.pops ? t`Shared` : tally(queues.filter(queue => queue.owner === client.id).length, false, missing);
+  }
+  return table(members,
+    [t`Client`, ({client}) => h('code', client.id), 'prose'],
+    [t`Address`, ({client}) => dim(client.address)],
+    [t`Language`, ({client}) => dim(client.grpc ? `${client.language} (gRPC)` : client.language)],
+    [t`Subscriptions`, ({consumer}) => subscriptions(consumer?.subscriptions ?? []), 'prose'],
+    [t`Queues`, queuesOf, 'number']);
+}
+
+function queueTable({summary, members, queues, missing}) {
+  if (!queues.length && summary.broadcast) return empty(t`No offsets on the brokers`, t`In a broadcast each member keeps its own offsets.`);
+  if (!queues.length) return emptyOr(missing, t`No offsets on the brokers`, t`The group has not read a topic yet.`);
   const popsTopic = topic => members.some(({consumer}) => consumer?.pops && (topic.startsWith('%RETRY%') || consumer.subscriptions.some(one => one.topic === topic)));
   function owner(queue) {
     if (queue.owner) return h('code', queue.owner);
-    if (broadcast) return dim('Every member');
-    if (queue.progress.pops?.atLimit) return badge('At its in-flight limit', 'bad');
-    if (queue.progress.pops || popsTopic(queue.topic)) return dim('Shared');
-    return badge('No owner', +queue.progress.lag ? 'warn' : '');
-  }
-  function queuesOf({client, consumer}) {
-    if (broadcast) return 'All';
-    return consumer?.pops ? 'Shared' : number(queues.filter(queue => queue.owner === client.id).length);
+    if (queue.progress.pops?.atLimit) return badge(t`At its in-flight limit`, 'bad');
+    if (queue.progress.pops || popsTopic(queue.topic)) return dim(t`Shared`);
+    return badge(t`No owner`, +queue.progress.lag ? 'warn' : '');
   }
   const popCount = name => ({progress}) => (progress.pops ? number(progress.pops[name]) : none());
-  return [
-    config?.consumeEnabled === false && h('p.notice.warn', h('strong', 'Consuming is switched off for this group.')),
-    conflicts.length > 0 && h('div.notice.bad', h('strong', 'Its members disagree.'), conflicts.map(line => h('p', capital(line)))),
-    figures(
-      ['Lag', count(summary.lag), 'messages'],
-      ['Behind by', waited(summary)],
-      ...(pops ? [['In flight', count(summary.inFlight)], ['Waiting to return', count(summary.waiting)]] : []),
-      ['Delivered', rate(summary.outRate), '/s'],
-      ['Retries due', count(summary.retries)],
-      ['Dead letters', count(summary.deadLetters), '', summary.deadLetters > 0 && 'bad']),
-    card('Members', members.length ? table(members,
-      ['Client', ({client}) => h('code', client.id), 'prose'],
-      ['Address', ({client}) => dim(client.address)],
-      ['Language', ({client}) => dim(client.grpc ? `${client.language} (gRPC)` : client.language)],
-      ['Subscriptions', ({consumer}) => subscriptions(consumer?.subscriptions ?? []), 'prose'],
-      ['Queues', queuesOf, 'number'])
-      : empty('No consumer is connected', 'The group keeps its offsets, and goes on from them when one starts.')),
-    card('Queues', queues.length ? table(queues,
-      ['Topic', queue => topicName(queue.topic), 'name'],
-      ['Broker', queue => queue.brokerName, 'name'],
-      ['Queue', queue => queue.progress.queueId, 'number'],
-      ['Owner', owner, 'name'],
-      ['Offset', ({progress}) => (progress.committed === undefined ? none() : number(progress.committed)), 'number'],
-      ['Queue’s end', ({progress}) => number(progress.state?.maxOffset), 'number'],
-      ['Lag', ({progress}) => number(progress.lag), 'number'],
-      pops && ['In flight', popCount('inFlight'), 'number'],
-      pops && ['Waiting', popCount('waiting'), 'number'],
-      ['Behind by', waited, 'number'])
-      : empty('No offsets on the brokers', broadcast ? 'In a broadcast each member keeps its own.' : 'The group has not read a topic yet.')),
-  ];
+  return table(queues,
+    [t`Topic`, queue => topicName(queue.topic), 'name'],
+    [t`Broker`, queue => queue.brokerName, 'name'],
+    [t`Queue`, queue => queue.progress.queueId, 'number'],
+    [t`Owner`, owner, 'name'],
+    [t`Offset`, ({progress}) => (progress.committed === undefined ? none() : number(progress.committed)), 'number'],
+    [t`Queue’s end`, ({progress}) => number(progress.state?.maxOffset), 'number'],
+    [t`Lag`, ({progress}) => tally(progress.lag, progress.lagUpTo), 'number'],
+    summary.pops && [t`In flight`, popCount('inFlight'), 'number'],
+    summary.pops && [t`Waiting`, popCount('waiting'), 'number'],
+    [t`Behind by`, ({lagMs, progress}) => waited(lagMs, progress.lagUpTo), 'number']);
 }
 
 const subscriptions = all => joined(all.filter(({topic}) => !topic.startsWith('%RETRY%'))
