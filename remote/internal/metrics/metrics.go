@@ -247,6 +247,7 @@ func (s *scrape) lag(progress *messages.Progress) {
 	type row struct {
 		group, topic string
 		lag, ageMS   int64
+		upTo         bool
 		// pops is nil unless the group pops the topic.
 		pops *messages.Pops
 	}
@@ -266,12 +267,13 @@ func (s *scrape) lag(progress *messages.Progress) {
 		r := row{group: reading.Group, topic: reading.Topic}
 		for _, queue := range reading.Queues {
 			r.lag += queue.Lag
+			r.upTo = r.upTo || queue.LagUpTo
 			r.pops = addPops(r.pops, queue.Pops)
 			if queue.Lag > 0 && queue.WaitingTimeMs > 0 {
 				r.ageMS = max(r.ageMS, progress.NowMs-queue.WaitingTimeMs)
 			}
 		}
-		if !strings.HasPrefix(r.group, "CID_RMQ_SYS_") {
+		if !reading.Broadcast && !strings.HasPrefix(r.group, "CID_RMQ_SYS_") {
 			rows, total = append(rows, r), total+r.lag
 			inFlight += r.pops.GetInFlight()
 		}
@@ -281,6 +283,7 @@ func (s *scrape) lag(progress *messages.Progress) {
 	slices.SortStableFunc(rows, func(a, b row) int { return cmp.Compare(b.lag, a.lag) })
 	for _, r := range rows[:min(len(rows), maxLabelled)] {
 		s.gauge("group_lag_messages", "Messages of a topic that a group has not passed.", float64(r.lag), "group", r.group, "topic", r.topic)
+		s.flag("group_lag_is_bound", "1 if a group may get fewer messages of a topic than its lag, as with a filter.", r.upTo, "group", r.group, "topic", r.topic)
 		if timed {
 			s.gauge("group_lag_seconds", "Age of the oldest message of a topic that a group has not passed.", float64(r.ageMS)/1000, "group", r.group, "topic", r.topic)
 		}
