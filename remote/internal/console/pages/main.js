@@ -12,7 +12,9 @@ import {empty, heading} from './parts.js';
 import {here, href} from './place.js';
 import {search} from './search.js';
 import {watchSession} from './session.js';
+import {timers} from './timers.js';
 import {topic, topics} from './topics.js';
+import {transactions} from './transactions.js';
 
 // Each section has a view for when the URL has no name, and one for when it has.
 const sections = new Map([
@@ -21,6 +23,8 @@ const sections = new Map([
   ['groups', [groups, group]],
   ['messages', [search, life]],
   ['dead-letters', [deadLetters, deadLettersOf]],
+  ['timers', [timers]],
+  ['transactions', [transactions]],
   ['actors', [actors]],
 ]);
 
