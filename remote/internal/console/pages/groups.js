@@ -1,6 +1,7 @@
 import {ask} from './api.js';
 import {h} from './dom.js';
 import {capital, count, duration, rate} from './format.js';
+import {createGroupButton, groupButtons} from './groupdialogs.js';
 import {live} from './live.js';
 import {badge, card, dim, empty, emptyOr, figures, filter, heading, joined, link, none, number, page, pager, perSecond, table, toned, unknown} from './parts.js';
 import {href} from './place.js';
@@ -43,7 +44,7 @@ export const groupTable = (groups, withTopics = true, missing = []) => table(gro
   [t`Dead letters`, row => (+row.deadLetters ? link('dead-letters', row.name, badge(tally(row.deadLetters, false, missing), 'bad')) : tally(0, false, missing)), 'number']);
 
 export const groups = () => [
-  heading(t`Groups`),
+  heading(t`Groups`, {actions: createGroupButton()}),
   h('div.row', filter(t`Filter groups`), dim(t`Those furthest behind come first.`)),
   live(signal => ask('ListGroups', {page: page()}, signal), list),
 ];
@@ -59,7 +60,7 @@ export function group(name) {
   let topics = [];
   const resetButton = h('button.primary', {disabled: true, onclick: () => reset(name, topics)}, t`Reset offsets`);
   return [
-    heading(name, {parent: ['groups', t`Groups`], actions: [h('a.button', {href: href('dead-letters', name)}, t`Dead letters`), resetButton]}),
+    heading(name, {parent: ['groups', t`Groups`], actions: [groupButtons(name), h('a.button', {href: href('dead-letters', name)}, t`Dead letters`), resetButton]}),
     live(signal => ask('ShowGroup', {name}, signal), answer => {
       topics = answer.summary.topics;
       resetButton.disabled = !topics.length;
