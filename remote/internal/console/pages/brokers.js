@@ -2,6 +2,7 @@
 
 import {h} from './dom.js';
 import {bytes, capital, duration, plural} from './format.js';
+import {moveLeaderButton} from './leader.js';
 import {badge, dim, meter, none, perSecond, table, toned, unknown} from './parts.js';
 import {href} from './place.js';
 import {t, told} from './words.js';
@@ -19,7 +20,7 @@ export function brokerTable(listed, absent) {
   return table(rows,
     [t`Broker`, name, 'name'],
     rows.some(broker => broker.member) && [t`Member`, broker => broker.member || none(), 'name'],
-    [t`Role`, role],
+    [t`Role`, broker => [role(broker), ' ', moveLeaderButton(broker)]],
     [t`Address`, broker => dim(broker.address || broker.replicaAddress), 'name'],
     [t`State`, state, 'prose'],
     [t`Replica lag`, replicaLag],
