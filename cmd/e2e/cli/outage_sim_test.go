@@ -230,6 +230,7 @@ func TestAReadOnlyBrokerIsShownAsThatAndGetsNoTestMessage(t *testing.T) {
 		for range 20 {
 			require.Equal(s, "broker-a", s.askCluster(&messages.SendLetter{Topic: "orders", Body: []byte("test")}).(*messages.Letter).BrokerName)
 		}
+		require.ErrorContains(s, s.tryCluster(&messages.DrainBroker{BrokerName: "broker-a"}), "no other broker takes messages for orders")
 
 		s.askCluster(&messages.SaveTopic{Name: "orders", BrokerName: "broker-a", Perm: new(int32(messages.PermRead))})
 		assert.EqualValues(s, messages.PermRead, s.showTopic("orders").Summary.GetPerm())
