@@ -30,7 +30,8 @@ var limitRows = map[string]struct{ figures, tests string }{
 	"Undecided transactions":                       {"decide.maxTransactions", "TheLimitsOnHalfMessages"},
 	"Decisions remembered, to find a late one":     {"decide.RememberedDecisions", "OnlyTheLastDecisionsAreRemembered"},
 	"Incidents that the doctor names":              {"incident.MaxPerKind incident.MaxTextBytes", "ACrowdIsCountedInOneRowAndHidesNoOtherKind APeersTextIsCutAndMadePrintable"},
-	"Redrives that a broker keeps in memory":       {"decide.maxRedrives", "ADeadLetterIsRedrivenOnce"},
+	"Dead letters compared with a new one":         {"ledger.MaxRecentDeadLetters", "OnlyRecentDeadLettersAreKnownToBeOfOneMessage"},
+	"Waiting retries listed for a group":           {"ledger.MaxListedRetries", "RetriesAreCountedPastThoseThatAreListed"},
 	"Replies under way to a client":                {"producers.maxPushes producers.maxPushBytes", "ASilentRequesterHoldsUpNobodyElse"},
 	"Replies under way on a broker":                {"producers.maxReplies producers.maxReplyBytes", "ABrokerIsFilledToItsLargestCounts RepliesUnderWayOnABrokerAreLimitedInBytes"},
 	"Topic name":                                   {"messages.MaxTopicBytes", "NamesIDsAndAttributesAreTakenUpToTheirLimits NoNameReachesTheFileSystem"},
@@ -119,7 +120,7 @@ func TestTheTableOfLimitsAgreesWithTheCode(t *testing.T) {
 func readSources(t *testing.T) (sources map[string]string, tests string) {
 	sources = map[string]string{}
 	var all strings.Builder
-	for _, top := range []string{"actors", "cluster", "cmd/e2e", "cmd/internal/sim", "messages", "remote", "storage/dedup"} {
+	for _, top := range []string{"actors", "cluster", "cmd/e2e", "cmd/internal/sim", "messages", "remote", "storage/dedup", "storage/ledger"} {
 		require.NoError(t, filepath.WalkDir("../"+top, func(path string, _ fs.DirEntry, err error) error {
 			if err != nil || filepath.Ext(path) != ".go" {
 				return err

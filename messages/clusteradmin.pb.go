@@ -3478,7 +3478,7 @@ type GroupReset_Retries struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Due     int64                  `protobuf:"varint,1,opt,name=due,proto3" json:"due,omitempty"`
 	Waiting int64                  `protobuf:"varint,2,opt,name=waiting,proto3" json:"waiting,omitempty"`
-	// The reset skips them, and parts has the retry topic if any are due. Otherwise they still come.
+	// The reset skips them, beside what parts counts. Otherwise they still come.
 	Skipped       bool `protobuf:"varint,3,opt,name=skipped,proto3" json:"skipped,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -177,7 +177,7 @@ func (x *GetWaitingRetries) GetMaxRetries() int32 {
 
 type WaitingRetries struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The first to be due come first. There may be fewer than were asked for.
+	// In the order that they are due. If over 1,000 wait, they are among the 1,000 that are due last.
 	Next          []*WaitingRetries_Retry `protobuf:"bytes,1,rep,name=next,proto3" json:"next,omitempty"`
 	Waiting       int64                   `protobuf:"varint,2,opt,name=waiting,proto3" json:"waiting,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -620,7 +620,7 @@ func (x *Failures_Group) GetDeadQueues() []*Failures_DeadQueue {
 type WaitingRetries_Retry struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	DueMs int64                  `protobuf:"varint,1,opt,name=due_ms,json=dueMs,proto3" json:"due_ms,omitempty"`
-	// A Record with no body.
+	// A served Record with no body.
 	Record        []byte `protobuf:"bytes,2,opt,name=record,proto3" json:"record,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -701,7 +701,8 @@ const file_troupe_v1_failures_proto_rawDesc = "" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x1f\n" +
 	"\vmax_retries\x18\x02 \x01(\x05R\n" +
 	"maxRetries:\r\x8a\xb5\x18\t\n" +
-	"\x01\x03\x10\a \x050\x02\"\x97\x01\n" +
+	"\x01\x03\x10\n" +
+	" \x050\x02\"\x97\x01\n" +
 	"\x0eWaitingRetries\x123\n" +
 	"\x04next\x18\x01 \x03(\v2\x1f.troupe.v1.WaitingRetries.RetryR\x04next\x12\x18\n" +
 	"\awaiting\x18\x02 \x01(\x03R\awaiting\x1a6\n" +

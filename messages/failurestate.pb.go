@@ -27,12 +27,10 @@ type RetryTimers struct {
 	Generation uint32                 `protobuf:"varint,1,opt,name=generation,proto3" json:"generation,omitempty"`
 	// How many are still to be delivered.
 	Waiting int64 `protobuf:"varint,2,opt,name=waiting,proto3" json:"waiting,omitempty"`
-	// No timer of the topic that is not over lies outside these bounds.
-	FirstHandle int64 `protobuf:"varint,3,opt,name=first_handle,json=firstHandle,proto3" json:"first_handle,omitempty"`
-	LastHandle  int64 `protobuf:"varint,4,opt,name=last_handle,json=lastHandle,proto3" json:"last_handle,omitempty"`
-	LastDueMs   int64 `protobuf:"varint,5,opt,name=last_due_ms,json=lastDueMs,proto3" json:"last_due_ms,omitempty"`
+	// Of those, the 1,000 that are due last, in order.
+	Last []*Timer `protobuf:"bytes,3,rep,name=last,proto3" json:"last,omitempty"`
 	// A reset has skipped those with a lower handle.
-	SkippedBefore int64 `protobuf:"varint,6,opt,name=skipped_before,json=skippedBefore,proto3" json:"skipped_before,omitempty"`
+	SkippedBefore int64 `protobuf:"varint,4,opt,name=skipped_before,json=skippedBefore,proto3" json:"skipped_before,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -81,25 +79,11 @@ func (x *RetryTimers) GetWaiting() int64 {
 	return 0
 }
 
-func (x *RetryTimers) GetFirstHandle() int64 {
+func (x *RetryTimers) GetLast() []*Timer {
 	if x != nil {
-		return x.FirstHandle
+		return x.Last
 	}
-	return 0
-}
-
-func (x *RetryTimers) GetLastHandle() int64 {
-	if x != nil {
-		return x.LastHandle
-	}
-	return 0
-}
-
-func (x *RetryTimers) GetLastDueMs() int64 {
-	if x != nil {
-		return x.LastDueMs
-	}
-	return 0
+	return nil
 }
 
 func (x *RetryTimers) GetSkippedBefore() int64 {
@@ -109,73 +93,12 @@ func (x *RetryTimers) GetSkippedBefore() int64 {
 	return 0
 }
 
-// DeadLetterPlace is one message of a dead-letter topic.
-type DeadLetterPlace struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Generation    uint32                 `protobuf:"varint,1,opt,name=generation,proto3" json:"generation,omitempty"`
-	QueueId       int32                  `protobuf:"varint,2,opt,name=queue_id,json=queueId,proto3" json:"queue_id,omitempty"`
-	Offset        int64                  `protobuf:"varint,3,opt,name=offset,proto3" json:"offset,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *DeadLetterPlace) Reset() {
-	*x = DeadLetterPlace{}
-	mi := &file_troupe_v1_failurestate_proto_msgTypes[1]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *DeadLetterPlace) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*DeadLetterPlace) ProtoMessage() {}
-
-func (x *DeadLetterPlace) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_failurestate_proto_msgTypes[1]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use DeadLetterPlace.ProtoReflect.Descriptor instead.
-func (*DeadLetterPlace) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_failurestate_proto_rawDescGZIP(), []int{1}
-}
-
-func (x *DeadLetterPlace) GetGeneration() uint32 {
-	if x != nil {
-		return x.Generation
-	}
-	return 0
-}
-
-func (x *DeadLetterPlace) GetQueueId() int32 {
-	if x != nil {
-		return x.QueueId
-	}
-	return 0
-}
-
-func (x *DeadLetterPlace) GetOffset() int64 {
-	if x != nil {
-		return x.Offset
-	}
-	return 0
-}
-
 // DeadLetterIndex is what a checkpoint knows of dead letters. All of it follows from records that
 // are no older than the letters themselves, so no snapshot states it.
 type DeadLetterIndex struct {
 	state  protoimpl.MessageState   `protogen:"open.v1"`
 	Queues []*DeadLetterIndex_Queue `protobuf:"bytes,1,rep,name=queues,proto3" json:"queues,omitempty"`
-	// The newest letters, oldest first: for each a fingerprint, a generation, a queue id and an offset, in 24 bytes.
+	// The newest letters, oldest first: for each a fingerprint, a generation, a queue id, an offset and a log offset, in 32 bytes.
 	Recent        []byte `protobuf:"bytes,2,opt,name=recent,proto3" json:"recent,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -183,7 +106,7 @@ type DeadLetterIndex struct {
 
 func (x *DeadLetterIndex) Reset() {
 	*x = DeadLetterIndex{}
-	mi := &file_troupe_v1_failurestate_proto_msgTypes[2]
+	mi := &file_troupe_v1_failurestate_proto_msgTypes[1]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -195,7 +118,7 @@ func (x *DeadLetterIndex) String() string {
 func (*DeadLetterIndex) ProtoMessage() {}
 
 func (x *DeadLetterIndex) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_failurestate_proto_msgTypes[2]
+	mi := &file_troupe_v1_failurestate_proto_msgTypes[1]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -208,7 +131,7 @@ func (x *DeadLetterIndex) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeadLetterIndex.ProtoReflect.Descriptor instead.
 func (*DeadLetterIndex) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_failurestate_proto_rawDescGZIP(), []int{2}
+	return file_troupe_v1_failurestate_proto_rawDescGZIP(), []int{1}
 }
 
 func (x *DeadLetterIndex) GetQueues() []*DeadLetterIndex_Queue {
@@ -239,7 +162,7 @@ type DeadLetterIndex_Queue struct {
 
 func (x *DeadLetterIndex_Queue) Reset() {
 	*x = DeadLetterIndex_Queue{}
-	mi := &file_troupe_v1_failurestate_proto_msgTypes[3]
+	mi := &file_troupe_v1_failurestate_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -251,7 +174,7 @@ func (x *DeadLetterIndex_Queue) String() string {
 func (*DeadLetterIndex_Queue) ProtoMessage() {}
 
 func (x *DeadLetterIndex_Queue) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_failurestate_proto_msgTypes[3]
+	mi := &file_troupe_v1_failurestate_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -264,7 +187,7 @@ func (x *DeadLetterIndex_Queue) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeadLetterIndex_Queue.ProtoReflect.Descriptor instead.
 func (*DeadLetterIndex_Queue) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_failurestate_proto_rawDescGZIP(), []int{2, 0}
+	return file_troupe_v1_failurestate_proto_rawDescGZIP(), []int{1, 0}
 }
 
 func (x *DeadLetterIndex_Queue) GetGeneration() uint32 {
@@ -299,23 +222,14 @@ var File_troupe_v1_failurestate_proto protoreflect.FileDescriptor
 
 const file_troupe_v1_failurestate_proto_rawDesc = "" +
 	"\n" +
-	"\x1ctroupe/v1/failurestate.proto\x12\ttroupe.v1\"\xd2\x01\n" +
+	"\x1ctroupe/v1/failurestate.proto\x12\ttroupe.v1\x1a\x15troupe/v1/timer.proto\"\x94\x01\n" +
 	"\vRetryTimers\x12\x1e\n" +
 	"\n" +
 	"generation\x18\x01 \x01(\rR\n" +
 	"generation\x12\x18\n" +
-	"\awaiting\x18\x02 \x01(\x03R\awaiting\x12!\n" +
-	"\ffirst_handle\x18\x03 \x01(\x03R\vfirstHandle\x12\x1f\n" +
-	"\vlast_handle\x18\x04 \x01(\x03R\n" +
-	"lastHandle\x12\x1e\n" +
-	"\vlast_due_ms\x18\x05 \x01(\x03R\tlastDueMs\x12%\n" +
-	"\x0eskipped_before\x18\x06 \x01(\x03R\rskippedBefore\"d\n" +
-	"\x0fDeadLetterPlace\x12\x1e\n" +
-	"\n" +
-	"generation\x18\x01 \x01(\rR\n" +
-	"generation\x12\x19\n" +
-	"\bqueue_id\x18\x02 \x01(\x05R\aqueueId\x12\x16\n" +
-	"\x06offset\x18\x03 \x01(\x03R\x06offset\"\xd9\x01\n" +
+	"\awaiting\x18\x02 \x01(\x03R\awaiting\x12$\n" +
+	"\x04last\x18\x03 \x03(\v2\x10.troupe.v1.TimerR\x04last\x12%\n" +
+	"\x0eskipped_before\x18\x04 \x01(\x03R\rskippedBefore\"\xd9\x01\n" +
 	"\x0fDeadLetterIndex\x128\n" +
 	"\x06queues\x18\x01 \x03(\v2 .troupe.v1.DeadLetterIndex.QueueR\x06queues\x12\x16\n" +
 	"\x06recent\x18\x02 \x01(\fR\x06recent\x1at\n" +
@@ -339,20 +253,21 @@ func file_troupe_v1_failurestate_proto_rawDescGZIP() []byte {
 	return file_troupe_v1_failurestate_proto_rawDescData
 }
 
-var file_troupe_v1_failurestate_proto_msgTypes = make([]protoimpl.MessageInfo, 4)
+var file_troupe_v1_failurestate_proto_msgTypes = make([]protoimpl.MessageInfo, 3)
 var file_troupe_v1_failurestate_proto_goTypes = []any{
 	(*RetryTimers)(nil),           // 0: troupe.v1.RetryTimers
-	(*DeadLetterPlace)(nil),       // 1: troupe.v1.DeadLetterPlace
-	(*DeadLetterIndex)(nil),       // 2: troupe.v1.DeadLetterIndex
-	(*DeadLetterIndex_Queue)(nil), // 3: troupe.v1.DeadLetterIndex.Queue
+	(*DeadLetterIndex)(nil),       // 1: troupe.v1.DeadLetterIndex
+	(*DeadLetterIndex_Queue)(nil), // 2: troupe.v1.DeadLetterIndex.Queue
+	(*Timer)(nil),                 // 3: troupe.v1.Timer
 }
 var file_troupe_v1_failurestate_proto_depIdxs = []int32{
-	3, // 0: troupe.v1.DeadLetterIndex.queues:type_name -> troupe.v1.DeadLetterIndex.Queue
-	1, // [1:1] is the sub-list for method output_type
-	1, // [1:1] is the sub-list for method input_type
-	1, // [1:1] is the sub-list for extension type_name
-	1, // [1:1] is the sub-list for extension extendee
-	0, // [0:1] is the sub-list for field type_name
+	3, // 0: troupe.v1.RetryTimers.last:type_name -> troupe.v1.Timer
+	2, // 1: troupe.v1.DeadLetterIndex.queues:type_name -> troupe.v1.DeadLetterIndex.Queue
+	2, // [2:2] is the sub-list for method output_type
+	2, // [2:2] is the sub-list for method input_type
+	2, // [2:2] is the sub-list for extension type_name
+	2, // [2:2] is the sub-list for extension extendee
+	0, // [0:2] is the sub-list for field type_name
 }
 
 func init() { file_troupe_v1_failurestate_proto_init() }
@@ -360,13 +275,14 @@ func file_troupe_v1_failurestate_proto_init() {
 	if File_troupe_v1_failurestate_proto != nil {
 		return
 	}
+	file_troupe_v1_timer_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_troupe_v1_failurestate_proto_rawDesc), len(file_troupe_v1_failurestate_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   4,
+			NumMessages:   3,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -65,7 +65,7 @@ type Change struct {
 	// Each replaces what is known of its topic.
 	RetryTimers []*RetryTimers `protobuf:"bytes,30,rep,name=retry_timers,json=retryTimers,proto3" json:"retry_timers,omitempty"`
 	// Dead letters that need no redrive, since another broker has redriven their messages.
-	DeadCopies    []*DeadLetterPlace `protobuf:"bytes,31,rep,name=dead_copies,json=deadCopies,proto3" json:"dead_copies,omitempty"`
+	DeadCopies    []*QueueOffset `protobuf:"bytes,31,rep,name=dead_copies,json=deadCopies,proto3" json:"dead_copies,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -296,7 +296,7 @@ func (x *Change) GetRetryTimers() []*RetryTimers {
 	return nil
 }
 
-func (x *Change) GetDeadCopies() []*DeadLetterPlace {
+func (x *Change) GetDeadCopies() []*QueueOffset {
 	if x != nil {
 		return x.DeadCopies
 	}
@@ -1378,7 +1378,7 @@ var File_troupe_v1_stored_proto protoreflect.FileDescriptor
 
 const file_troupe_v1_stored_proto_rawDesc = "" +
 	"\n" +
-	"\x16troupe/v1/stored.proto\x12\ttroupe.v1\x1a\x1ctroupe/v1/cancellation.proto\x1a\x16troupe/v1/claims.proto\x1a\x16troupe/v1/common.proto\x1a\x1ctroupe/v1/failurestate.proto\x1a\x18troupe/v1/policies.proto\x1a\x19troupe/v1/retention.proto\x1a\x18troupe/v1/settings.proto\x1a\x1btroupe/v1/subscribers.proto\x1a\x17troupe/v1/filters.proto\x1a\x15troupe/v1/timer.proto\x1a\x1btroupe/v1/transaction.proto\x1a\x15troupe/v1/users.proto\"\xcf\v\n" +
+	"\x16troupe/v1/stored.proto\x12\ttroupe.v1\x1a\x1ctroupe/v1/cancellation.proto\x1a\x16troupe/v1/claims.proto\x1a\x16troupe/v1/common.proto\x1a\x1ctroupe/v1/failurestate.proto\x1a\x18troupe/v1/policies.proto\x1a\x19troupe/v1/retention.proto\x1a\x18troupe/v1/settings.proto\x1a\x1btroupe/v1/subscribers.proto\x1a\x17troupe/v1/filters.proto\x1a\x15troupe/v1/timer.proto\x1a\x1btroupe/v1/transaction.proto\x1a\x15troupe/v1/users.proto\"\xcb\v\n" +
 	"\x06Change\x12%\n" +
 	"\x0edeleted_topics\x18\x01 \x03(\rR\rdeletedTopics\x12(\n" +
 	"\x06topics\x18\x02 \x03(\v2\x10.troupe.v1.TopicR\x06topics\x12%\n" +
@@ -1412,8 +1412,8 @@ const file_troupe_v1_stored_proto_rawDesc = "" +
 	"\x04pops\x18\x19 \x03(\v2\x14.troupe.v1.PopChangeR\x04pops\x124\n" +
 	"\bpolicies\x18\x1a \x01(\v2\x18.troupe.v1.GroupPoliciesR\bpolicies\x12,\n" +
 	"\x05users\x18\x1b \x01(\v2\x16.troupe.v1.UserChangesR\x05users\x129\n" +
-	"\fretry_timers\x18\x1e \x03(\v2\x16.troupe.v1.RetryTimersR\vretryTimers\x12;\n" +
-	"\vdead_copies\x18\x1f \x03(\v2\x1a.troupe.v1.DeadLetterPlaceR\n" +
+	"\fretry_timers\x18\x1e \x03(\v2\x16.troupe.v1.RetryTimersR\vretryTimers\x127\n" +
+	"\vdead_copies\x18\x1f \x03(\v2\x16.troupe.v1.QueueOffsetR\n" +
 	"deadCopiesB\x11\n" +
 	"\x0f_pending_timers\"\xa0\x02\n" +
 	"\fSpentOffsets\x122\n" +
@@ -1548,9 +1548,8 @@ var file_troupe_v1_stored_proto_goTypes = []any{
 	(*GroupPolicies)(nil),        // 27: troupe.v1.GroupPolicies
 	(*UserChanges)(nil),          // 28: troupe.v1.UserChanges
 	(*RetryTimers)(nil),          // 29: troupe.v1.RetryTimers
-	(*DeadLetterPlace)(nil),      // 30: troupe.v1.DeadLetterPlace
-	(*Timer)(nil),                // 31: troupe.v1.Timer
-	(*DeadLetterIndex)(nil),      // 32: troupe.v1.DeadLetterIndex
+	(*Timer)(nil),                // 30: troupe.v1.Timer
+	(*DeadLetterIndex)(nil),      // 31: troupe.v1.DeadLetterIndex
 }
 var file_troupe_v1_stored_proto_depIdxs = []int32{
 	17, // 0: troupe.v1.Change.topics:type_name -> troupe.v1.Topic
@@ -1573,14 +1572,14 @@ var file_troupe_v1_stored_proto_depIdxs = []int32{
 	27, // 17: troupe.v1.Change.policies:type_name -> troupe.v1.GroupPolicies
 	28, // 18: troupe.v1.Change.users:type_name -> troupe.v1.UserChanges
 	29, // 19: troupe.v1.Change.retry_timers:type_name -> troupe.v1.RetryTimers
-	30, // 20: troupe.v1.Change.dead_copies:type_name -> troupe.v1.DeadLetterPlace
+	9,  // 20: troupe.v1.Change.dead_copies:type_name -> troupe.v1.QueueOffset
 	13, // 21: troupe.v1.SpentOffsets.jumps:type_name -> troupe.v1.SpentOffsets.Jump
 	14, // 22: troupe.v1.SpentOffsets.deleted:type_name -> troupe.v1.SpentOffsets.Deleted
 	9,  // 23: troupe.v1.QueueHole.from:type_name -> troupe.v1.QueueOffset
 	4,  // 24: troupe.v1.Membership.members:type_name -> troupe.v1.Member
 	15, // 25: troupe.v1.GroupLeases.leases:type_name -> troupe.v1.GroupLeases.Lease
 	16, // 26: troupe.v1.TimerIndex.runs:type_name -> troupe.v1.TimerIndex.Run
-	31, // 27: troupe.v1.TimerIndex.fresh:type_name -> troupe.v1.Timer
+	30, // 27: troupe.v1.TimerIndex.fresh:type_name -> troupe.v1.Timer
 	9,  // 28: troupe.v1.GroupOffsets.offsets:type_name -> troupe.v1.QueueOffset
 	0,  // 29: troupe.v1.Checkpoint.state:type_name -> troupe.v1.Change
 	9,  // 30: troupe.v1.Checkpoint.queue_starts:type_name -> troupe.v1.QueueOffset
@@ -1588,7 +1587,7 @@ var file_troupe_v1_stored_proto_depIdxs = []int32{
 	5,  // 32: troupe.v1.Checkpoint.terms:type_name -> troupe.v1.TermStart
 	2,  // 33: troupe.v1.Checkpoint.queue_holes:type_name -> troupe.v1.QueueHole
 	12, // 34: troupe.v1.Checkpoint.queue_tails:type_name -> troupe.v1.QueueTail
-	32, // 35: troupe.v1.Checkpoint.dead_letters:type_name -> troupe.v1.DeadLetterIndex
+	31, // 35: troupe.v1.Checkpoint.dead_letters:type_name -> troupe.v1.DeadLetterIndex
 	9,  // 36: troupe.v1.QueueTail.from:type_name -> troupe.v1.QueueOffset
 	37, // [37:37] is the sub-list for method output_type
 	37, // [37:37] is the sub-list for method input_type

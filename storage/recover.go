@@ -93,8 +93,9 @@ func prepareLog(f *datadir.Dir, options Options) (*commitlog.Found, error) {
 
 // recover rebuilds the ledger and the indexes from the checkpoint and the log after it.
 func (s *Store) recover(checkpoint *messages.Checkpoint, found *commitlog.Found, previous *Store) (*ledger.Ledger, error) {
+	stored := checkpoint
 	if checkpoint == nil || checkpoint.LogOffset < s.Log.Start() {
-		checkpoint = &messages.Checkpoint{LogOffset: s.Log.Start(), MessageLogOffset: -1}
+		stored, checkpoint = nil, &messages.Checkpoint{LogOffset: s.Log.Start(), MessageLogOffset: -1}
 	}
 	s.checkpointed.Store(checkpoint.LogOffset)
 	s.syncedRuns.Store(checkpoint.Timers.GetNextRun())
@@ -120,6 +121,7 @@ func (s *Store) recover(checkpoint *messages.Checkpoint, found *commitlog.Found,
 	s.Queues.FinishRecovery(state)
 	marks, _ = state.Timers()
 	s.Timers.Follow(marks)
+	s.completeFailures(state, stored)
 
 	_, messageMS := state.LastMessage()
 	return state, s.Log.EndReplay(state.Position, messageMS, len(state.Membership().GetMembers()))

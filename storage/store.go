@@ -115,6 +115,8 @@ func (s *Store) Apply(state *ledger.Ledger, entry []byte, follower ledger.Follow
 func (s *Store) applyFrame(state *ledger.Ledger, f frame.Frame, logOffset int64, follower ledger.Follower) error {
 	err := state.Apply(f, logOffset, follower)
 	switch f.Kind() {
+	case frame.KindMessage:
+		s.followRedrive(state, f.Record(), logOffset)
 	case frame.KindFiller:
 		s.Log.ReportLoss(commitlog.Extent{From: logOffset, To: state.LogOffset()})
 	case frame.KindChange, frame.KindChange2:
@@ -207,7 +209,7 @@ func (s *Store) Reset(to *messages.LogShape) error {
 		return err
 	}
 	checkpoint := &messages.Checkpoint{LogOffset: to.Start, Index: to.StartIndex, Term: to.StartTerm, MessageLogOffset: -1,
-		State: []*messages.Change{{Membership: to.Membership}}}
+		State: []*messages.Change{{Membership: to.Membership}}, DeadLetters: new(messages.DeadLetterIndex)}
 	if to.StartIndex > 0 {
 		checkpoint.Terms = []*messages.TermStart{{Term: to.StartTerm, Index: to.StartIndex, LogOffset: to.Start - 1}}
 	}

@@ -26,7 +26,9 @@ const (
 type GetFailedGroups struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Empty means every group.
-	Group         string `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
+	Group string `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
+	// How many waiting retries to list.
+	MaxRetries    uint32 `protobuf:"varint,2,opt,name=max_retries,json=maxRetries,proto3" json:"max_retries,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -66,6 +68,13 @@ func (x *GetFailedGroups) GetGroup() string {
 		return x.Group
 	}
 	return ""
+}
+
+func (x *GetFailedGroups) GetMaxRetries() uint32 {
+	if x != nil {
+		return x.MaxRetries
+	}
+	return 0
 }
 
 type FailedGroups struct {
@@ -114,10 +123,10 @@ func (x *FailedGroups) GetGroups() []*FailedGroups_Group {
 }
 
 type FailedGroups_Group struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	// Unset if no retry waits.
-	Retries *messages.RetryTimers `protobuf:"bytes,2,opt,name=retries,proto3" json:"retries,omitempty"`
+	state          protoimpl.MessageState `protogen:"open.v1"`
+	Name           string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	RetriesWaiting int64                  `protobuf:"varint,2,opt,name=retries_waiting,json=retriesWaiting,proto3" json:"retries_waiting,omitempty"`
+	Retries        []*messages.Timer      `protobuf:"bytes,4,rep,name=retries,proto3" json:"retries,omitempty"`
 	// They have no state yet, so their runs may include letters that have expired.
 	DeadQueues    []*messages.Failures_DeadQueue `protobuf:"bytes,3,rep,name=dead_queues,json=deadQueues,proto3" json:"dead_queues,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -161,7 +170,14 @@ func (x *FailedGroups_Group) GetName() string {
 	return ""
 }
 
-func (x *FailedGroups_Group) GetRetries() *messages.RetryTimers {
+func (x *FailedGroups_Group) GetRetriesWaiting() int64 {
+	if x != nil {
+		return x.RetriesWaiting
+	}
+	return 0
+}
+
+func (x *FailedGroups_Group) GetRetries() []*messages.Timer {
 	if x != nil {
 		return x.Retries
 	}
@@ -179,14 +195,17 @@ var File_troupe_local_failures_proto protoreflect.FileDescriptor
 
 const file_troupe_local_failures_proto_rawDesc = "" +
 	"\n" +
-	"\x1btroupe/local/failures.proto\x12\ftroupe.local\x1a\x18troupe/v1/failures.proto\x1a\x1ctroupe/v1/failurestate.proto\"'\n" +
+	"\x1btroupe/local/failures.proto\x12\ftroupe.local\x1a\x18troupe/v1/failures.proto\x1a\x15troupe/v1/timer.proto\"H\n" +
 	"\x0fGetFailedGroups\x12\x14\n" +
-	"\x05group\x18\x01 \x01(\tR\x05group\"\xd8\x01\n" +
+	"\x05group\x18\x01 \x01(\tR\x05group\x12\x1f\n" +
+	"\vmax_retries\x18\x02 \x01(\rR\n" +
+	"maxRetries\"\xfb\x01\n" +
 	"\fFailedGroups\x128\n" +
-	"\x06groups\x18\x01 \x03(\v2 .troupe.local.FailedGroups.GroupR\x06groups\x1a\x8d\x01\n" +
+	"\x06groups\x18\x01 \x03(\v2 .troupe.local.FailedGroups.GroupR\x06groups\x1a\xb0\x01\n" +
 	"\x05Group\x12\x12\n" +
-	"\x04name\x18\x01 \x01(\tR\x04name\x120\n" +
-	"\aretries\x18\x02 \x01(\v2\x16.troupe.v1.RetryTimersR\aretries\x12>\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12'\n" +
+	"\x0fretries_waiting\x18\x02 \x01(\x03R\x0eretriesWaiting\x12*\n" +
+	"\aretries\x18\x04 \x03(\v2\x10.troupe.v1.TimerR\aretries\x12>\n" +
 	"\vdead_queues\x18\x03 \x03(\v2\x1d.troupe.v1.Failures.DeadQueueR\n" +
 	"deadQueuesB+Z)github.com/troupemq/troupe/messages/localb\x06proto3"
 
@@ -207,12 +226,12 @@ var file_troupe_local_failures_proto_goTypes = []any{
 	(*GetFailedGroups)(nil),             // 0: troupe.local.GetFailedGroups
 	(*FailedGroups)(nil),                // 1: troupe.local.FailedGroups
 	(*FailedGroups_Group)(nil),          // 2: troupe.local.FailedGroups.Group
-	(*messages.RetryTimers)(nil),        // 3: troupe.v1.RetryTimers
+	(*messages.Timer)(nil),              // 3: troupe.v1.Timer
 	(*messages.Failures_DeadQueue)(nil), // 4: troupe.v1.Failures.DeadQueue
 }
 var file_troupe_local_failures_proto_depIdxs = []int32{
 	2, // 0: troupe.local.FailedGroups.groups:type_name -> troupe.local.FailedGroups.Group
-	3, // 1: troupe.local.FailedGroups.Group.retries:type_name -> troupe.v1.RetryTimers
+	3, // 1: troupe.local.FailedGroups.Group.retries:type_name -> troupe.v1.Timer
 	4, // 2: troupe.local.FailedGroups.Group.dead_queues:type_name -> troupe.v1.Failures.DeadQueue
 	3, // [3:3] is the sub-list for method output_type
 	3, // [3:3] is the sub-list for method input_type

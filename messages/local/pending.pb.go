@@ -32,8 +32,8 @@ type TimersApplied struct {
 	Added     []*messages.Timer      `protobuf:"bytes,3,rep,name=added,proto3" json:"added,omitempty"`
 	Marks     []*messages.TimerMark  `protobuf:"bytes,4,rep,name=marks,proto3" json:"marks,omitempty"`
 	Pending   int64                  `protobuf:"varint,5,opt,name=pending,proto3" json:"pending,omitempty"`
-	// The retry topics that have timers which a reset has skipped.
-	Skips         []*messages.RetryTimers `protobuf:"bytes,10,rep,name=skips,proto3" json:"skips,omitempty"`
+	// By generation, the handle before which resets have skipped the timers of a retry topic.
+	RetrySkips    map[uint32]int64 `protobuf:"bytes,10,rep,name=retry_skips,json=retrySkips,proto3" json:"retry_skips,omitempty" protobuf_key:"varint,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -103,9 +103,9 @@ func (x *TimersApplied) GetPending() int64 {
 	return 0
 }
 
-func (x *TimersApplied) GetSkips() []*messages.RetryTimers {
+func (x *TimersApplied) GetRetrySkips() map[uint32]int64 {
 	if x != nil {
-		return x.Skips
+		return x.RetrySkips
 	}
 	return nil
 }
@@ -474,12 +474,9 @@ func (x *CountChecks) GetAfterHandle() int64 {
 
 // Retry gives the writer a message that is sent back. Answered with Done.
 type Retry struct {
-	state   protoimpl.MessageState `protogen:"open.v1"`
-	Request *messages.SendBack     `protobuf:"bytes,1,opt,name=request,proto3" json:"request,omitempty"`
-	Record  []byte                 `protobuf:"bytes,2,opt,name=record,proto3" json:"record,omitempty"`
-	// For a redrive: whether the key index has a copy from an earlier one, and the log offset that the search reached.
-	CopyFound     bool  `protobuf:"varint,3,opt,name=copy_found,json=copyFound,proto3" json:"copy_found,omitempty"`
-	SearchedTo    int64 `protobuf:"varint,4,opt,name=searched_to,json=searchedTo,proto3" json:"searched_to,omitempty"`
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Request       *messages.SendBack     `protobuf:"bytes,1,opt,name=request,proto3" json:"request,omitempty"`
+	Record        []byte                 `protobuf:"bytes,2,opt,name=record,proto3" json:"record,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -528,34 +525,24 @@ func (x *Retry) GetRecord() []byte {
 	return nil
 }
 
-func (x *Retry) GetCopyFound() bool {
-	if x != nil {
-		return x.CopyFound
-	}
-	return false
-}
-
-func (x *Retry) GetSearchedTo() int64 {
-	if x != nil {
-		return x.SearchedTo
-	}
-	return 0
-}
-
 var File_troupe_local_pending_proto protoreflect.FileDescriptor
 
 const file_troupe_local_pending_proto_rawDesc = "" +
 	"\n" +
-	"\x1atroupe/local/pending.proto\x12\ftroupe.local\x1a\x17troupe/v1/consume.proto\x1a\x1ctroupe/v1/failurestate.proto\x1a\x16troupe/v1/stored.proto\x1a\x15troupe/v1/timer.proto\x1a\x1btroupe/v1/transaction.proto\"\xe4\x01\n" +
+	"\x1atroupe/local/pending.proto\x12\ftroupe.local\x1a\x17troupe/v1/consume.proto\x1a\x16troupe/v1/stored.proto\x1a\x15troupe/v1/timer.proto\x1a\x1btroupe/v1/transaction.proto\"\xc3\x02\n" +
 	"\rTimersApplied\x12\x18\n" +
 	"\aopening\x18\x01 \x01(\x04R\aopening\x12\x1d\n" +
 	"\n" +
 	"log_offset\x18\x02 \x01(\x03R\tlogOffset\x12&\n" +
 	"\x05added\x18\x03 \x03(\v2\x10.troupe.v1.TimerR\x05added\x12*\n" +
 	"\x05marks\x18\x04 \x03(\v2\x14.troupe.v1.TimerMarkR\x05marks\x12\x18\n" +
-	"\apending\x18\x05 \x01(\x03R\apending\x12,\n" +
-	"\x05skips\x18\n" +
-	" \x03(\v2\x16.troupe.v1.RetryTimersR\x05skips\"\x0f\n" +
+	"\apending\x18\x05 \x01(\x03R\apending\x12L\n" +
+	"\vretry_skips\x18\n" +
+	" \x03(\v2+.troupe.local.TimersApplied.RetrySkipsEntryR\n" +
+	"retrySkips\x1a=\n" +
+	"\x0fRetrySkipsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\rR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\"\x0f\n" +
 	"\rGetTimerIndex\"\x96\x01\n" +
 	"\x0ePendingMessage\x12\x1e\n" +
 	"\n" +
@@ -578,14 +565,10 @@ const file_troupe_local_pending_proto_rawDesc = "" +
 	"\bdecision\x18\x01 \x01(\v2\x19.troupe.v1.EndTransactionR\bdecision\x120\n" +
 	"\x04half\x18\x02 \x01(\v2\x1c.troupe.local.PendingMessageR\x04half\"0\n" +
 	"\vCountChecks\x12!\n" +
-	"\fafter_handle\x18\x01 \x01(\x03R\vafterHandle\"\x8e\x01\n" +
+	"\fafter_handle\x18\x01 \x01(\x03R\vafterHandle\"N\n" +
 	"\x05Retry\x12-\n" +
 	"\arequest\x18\x01 \x01(\v2\x13.troupe.v1.SendBackR\arequest\x12\x16\n" +
-	"\x06record\x18\x02 \x01(\fR\x06record\x12\x1d\n" +
-	"\n" +
-	"copy_found\x18\x03 \x01(\bR\tcopyFound\x12\x1f\n" +
-	"\vsearched_to\x18\x04 \x01(\x03R\n" +
-	"searchedToB+Z)github.com/troupemq/troupe/messages/localb\x06proto3"
+	"\x06record\x18\x02 \x01(\fR\x06recordB+Z)github.com/troupemq/troupe/messages/localb\x06proto3"
 
 var (
 	file_troupe_local_pending_proto_rawDescOnce sync.Once
@@ -599,7 +582,7 @@ func file_troupe_local_pending_proto_rawDescGZIP() []byte {
 	return file_troupe_local_pending_proto_rawDescData
 }
 
-var file_troupe_local_pending_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
+var file_troupe_local_pending_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
 var file_troupe_local_pending_proto_goTypes = []any{
 	(*TimersApplied)(nil),           // 0: troupe.local.TimersApplied
 	(*GetTimerIndex)(nil),           // 1: troupe.local.GetTimerIndex
@@ -610,16 +593,16 @@ var file_troupe_local_pending_proto_goTypes = []any{
 	(*DecideTransaction)(nil),       // 6: troupe.local.DecideTransaction
 	(*CountChecks)(nil),             // 7: troupe.local.CountChecks
 	(*Retry)(nil),                   // 8: troupe.local.Retry
-	(*messages.Timer)(nil),          // 9: troupe.v1.Timer
-	(*messages.TimerMark)(nil),      // 10: troupe.v1.TimerMark
-	(*messages.RetryTimers)(nil),    // 11: troupe.v1.RetryTimers
+	nil,                             // 9: troupe.local.TimersApplied.RetrySkipsEntry
+	(*messages.Timer)(nil),          // 10: troupe.v1.Timer
+	(*messages.TimerMark)(nil),      // 11: troupe.v1.TimerMark
 	(*messages.EndTransaction)(nil), // 12: troupe.v1.EndTransaction
 	(*messages.SendBack)(nil),       // 13: troupe.v1.SendBack
 }
 var file_troupe_local_pending_proto_depIdxs = []int32{
-	9,  // 0: troupe.local.TimersApplied.added:type_name -> troupe.v1.Timer
-	10, // 1: troupe.local.TimersApplied.marks:type_name -> troupe.v1.TimerMark
-	11, // 2: troupe.local.TimersApplied.skips:type_name -> troupe.v1.RetryTimers
+	10, // 0: troupe.local.TimersApplied.added:type_name -> troupe.v1.Timer
+	11, // 1: troupe.local.TimersApplied.marks:type_name -> troupe.v1.TimerMark
+	9,  // 2: troupe.local.TimersApplied.retry_skips:type_name -> troupe.local.TimersApplied.RetrySkipsEntry
 	2,  // 3: troupe.local.DeliverTimers.timers:type_name -> troupe.local.PendingMessage
 	2,  // 4: troupe.local.Carry.pending:type_name -> troupe.local.PendingMessage
 	12, // 5: troupe.local.DecideTransaction.decision:type_name -> troupe.v1.EndTransaction
@@ -643,7 +626,7 @@ func file_troupe_local_pending_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_troupe_local_pending_proto_rawDesc), len(file_troupe_local_pending_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   9,
+			NumMessages:   10,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

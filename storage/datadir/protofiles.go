@@ -70,7 +70,7 @@ func (f *Dir) WriteCheckpoint(logID uint64, checkpoint *messages.Checkpoint) err
 
 // noteCheckpointSize is for the ballast. It leaves out the queues' tails, which no snapshot has.
 func (f *Dir) noteCheckpointSize(c *messages.Checkpoint) {
-	size := proto.Size(&messages.Checkpoint{State: c.State, Timers: c.Timers, QueueStarts: c.QueueStarts, QueueHoles: c.QueueHoles})
+	size := proto.Size(&messages.Checkpoint{State: c.State, Timers: c.Timers, QueueStarts: c.QueueStarts, QueueHoles: c.QueueHoles, DeadLetters: c.DeadLetters})
 	f.checkpointBytes.Store(int64(size))
 }
 

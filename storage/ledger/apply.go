@@ -68,6 +68,7 @@ func (l *Ledger) applyMessage(f frame.Frame, logOffset int64, follower Follower)
 	}
 	l.noteMessage(logOffset, record.StoreTimeMS())
 	l.notePending(f, logOffset)
+	l.noteFailure(f, logOffset)
 	switch f.Kind() {
 	case frame.KindTimer:
 		follower.TimerStored(TimerOf(f, logOffset))
@@ -99,5 +100,19 @@ func (l *Ledger) notePending(f frame.Frame, logOffset int64) {
 		l.transactions.stored(f, logOffset)
 	case frame.KindCommitted:
 		l.transactions.end(f.Handle())
+	}
+}
+
+// noteFailure takes in a frame with a message, which may be a retry or a dead letter. notePending has had it.
+func (l *Ledger) noteFailure(f frame.Frame, logOffset int64) {
+	switch kind := f.Kind(); {
+	case kind == frame.KindMessage && f.Record().InDeadLetterTopic():
+		l.NoteDeadLetter(f.Generation(), f.Record(), logOffset)
+	case kind == frame.KindTimer && f.Handle() == logOffset:
+		l.CountRetry(f.Generation(), f.Record(), TimerOf(f, logOffset))
+	case kind == frame.KindTimer:
+		l.retries.carried(f.Generation(), TimerOf(f, logOffset))
+	case kind == frame.KindDelivered:
+		l.retries.delivered(f.Generation(), l.timers.marks)
 	}
 }

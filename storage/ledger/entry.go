@@ -106,6 +106,7 @@ func (e *Entry) add(kind frame.Kind, topic *Topic, queueID int32, queueOffset in
 	if kind != frame.KindMessage {
 		e.ledger.notePending(e.bytes[logOffset-e.Start:], logOffset)
 	}
+	e.ledger.noteFailure(e.bytes[logOffset-e.Start:], logOffset)
 	return logOffset
 }
 

@@ -58,6 +58,8 @@ type Ledger struct {
 	users           users
 	policies        policies
 	pops            pops
+	retries         retries
+	deadLetters     deadLetters
 }
 
 // New returns the ledger of an empty log.
@@ -67,6 +69,7 @@ func New() *Ledger {
 	l.sections = []section{
 		&l.topics, &l.groups, &l.consumerOffsets, &l.leases, &l.filters, &l.transactions, &l.timers,
 		&l.retention, &l.cancellations, &l.broker, &l.subscribers, &l.usedOffsets, &l.policies, &l.pops, &l.users,
+		&l.retries, &l.deadLetters,
 	}
 	return l
 }
@@ -121,7 +124,7 @@ func (l *Ledger) Snapshot() []*messages.Change {
 func (l *Ledger) Checkpoint() *messages.Checkpoint {
 	at := l.Position
 	return &messages.Checkpoint{LogOffset: at.LogOffset, Index: at.Index, Term: at.Term, Terms: at.Terms, TimeMs: l.timeMS,
-		MessageTimeMs: l.messageTimeMS, MessageLogOffset: l.messageLogOffset, State: l.Snapshot()}
+		MessageTimeMs: l.messageTimeMS, MessageLogOffset: l.messageLogOffset, State: l.Snapshot(), DeadLetters: l.deadLetters.checkpoint()}
 }
 
 // Restore is the reverse of Ledger.Checkpoint.
@@ -133,6 +136,7 @@ func Restore(checkpoint *messages.Checkpoint) *Ledger {
 	for _, part := range checkpoint.State {
 		l.ApplyChange(part)
 	}
+	l.deadLetters.restore(checkpoint.DeadLetters)
 	return l
 }
 

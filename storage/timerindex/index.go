@@ -183,6 +183,11 @@ func (x *Index) Each(visit func(ledger.Timer) error) (failed error) {
 	return errors.Join(failed, err)
 }
 
+// Mend reads every run to its end, and rebuilds those that are damaged.
+func (x *Index) Mend() error {
+	return x.withRebuild(func() error { return x.merge(func(ledger.Timer) bool { return true }) })
+}
+
 // trim moves each run past the timers that are over, forgets the runs that have no others, and orders the rest.
 func (x *Index) trim() error {
 	x.ordered, x.orderedFrom = false, x.start()

@@ -92,6 +92,10 @@ func (j *job) serve(request proto.Message) {
 		j.readers(msg)
 	case *messages.GetProgress:
 		j.progress(msg)
+	case *messages.GetFailures:
+		j.failures(msg)
+	case *messages.GetWaitingRetries:
+		j.waitingRetries(msg)
 	case *messages.CloneOffsets:
 		j.cloneOffsets(msg)
 	case *messages.InspectConsumer:

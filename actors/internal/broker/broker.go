@@ -219,7 +219,7 @@ func (b *broker) start() {
 		b.spawn(assigner.Props(b.View, b.Log, b.NameServers), "assigner")
 		b.spawn(producers.Props(b.View, b.Log, b.Persistence.Writer), "producers")
 		b.spawn(lookup.Props(b.View, b.Log), "lookup")
-		b.spawn(retries.Props(b.View, b.Log, b.Persistence.Writer, b.router.lookup), "retries")
+		b.spawn(retries.Props(b.View, b.Log, b.Persistence.Writer), "retries")
 		b.spawn(transactions.Props(b.View, b.Log, b.Persistence.Writer, b.router.producers), "transactions")
 		b.spawn(admin.Props(b.View, b.Log, b.ctx.ActorSystem().NewLocalPID(RouterName), b.Persistence.Reput), "admin")
 		b.spawn(pop.Props(b.View, b.Publisher.ForPops(), b.Log, b.Persistence.Writer), "pops")

@@ -118,7 +118,7 @@ func (j *job) countLeft(b *broker, topics []*topic, report *messages.BrokerDrain
 	timersBefore := read[*messages.Timers](j, b, &messages.GetTimers{}).GetPending()
 	hasReader := map[string]bool{}
 	for _, part := range j.readersOn(b) {
-		left := &messages.BrokerDrain_Group{Name: part.config.Name, DeadLetters: part.deadLetters}
+		left := &messages.BrokerDrain_Group{Name: part.config.Name, DeadLetters: part.failures.GetDeadLetters()}
 		for _, reading := range part.progress.GetReadings() {
 			hasReader[reading.Topic] = hasReader[reading.Topic] || !reading.Broadcast
 			for _, queue := range reading.Queues {
@@ -164,9 +164,7 @@ func (j *job) readersOn(b *broker) []*groupPart {
 	return each(j, without(slices.Compact(names), catalog.IsToolGroup), func(name string) *groupPart {
 		part := &groupPart{broker: b, config: &messages.Group{Name: name}}
 		part.progress = read[*messages.Progress](j, b, &messages.GetProgress{Group: name, WithRemovedQueues: true})
-		for _, q := range j.deadQueues(b, name) {
-			part.deadLetters += j.countDead(q)
-		}
+		part.failures = j.failuresOf(b, name)
 		return part
 	})
 }

@@ -22,11 +22,11 @@ type group struct {
 
 // groupPart is what one broker knows of a group.
 type groupPart struct {
-	broker      *broker
-	config      *messages.Group
-	state       *messages.GroupState
-	progress    *messages.Progress
-	deadLetters int64
+	broker   *broker
+	config   *messages.Group
+	state    *messages.GroupState
+	progress *messages.Progress
+	failures *messages.Failures_Group
 }
 
 // groups lists all groups, those furthest behind first, or only the one named. With a topic
@@ -71,9 +71,7 @@ func (j *job) groupsOf(b *broker, name *string, topic string) []*groupPart {
 			request.Topics = []string{topic}
 		}
 		part.progress = read[*messages.Progress](j, b, request)
-		for _, q := range j.deadQueues(b, config.Name) {
-			part.deadLetters += j.countDead(q)
-		}
+		part.failures = j.failuresOf(b, config.Name)
 		return part
 	})
 }
@@ -140,7 +138,8 @@ func (g *group) add(part *groupPart) {
 	}
 	slices.Sort(row.Topics)
 	row.Topics = slices.DeleteFunc(slices.Compact(row.Topics), func(topic string) bool { return topic == messages.RetryTopic(row.Name) })
-	row.Members, row.DeadLetters = int32(len(g.Members)), row.DeadLetters+part.deadLetters
+	row.Members, row.DeadLetters = int32(len(g.Members)), row.DeadLetters+part.failures.GetDeadLetters()
+	row.RetriesWaiting += part.failures.GetRetriesWaiting()
 	row.Broadcast = row.Broadcast || broadcasts(part.state)
 }
 

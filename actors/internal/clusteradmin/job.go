@@ -100,6 +100,8 @@ func (j *job) serve(request proto.Message) (proto.Message, error) {
 		return j.sendMessage(msg)
 	case *messages.ListDeadLetters:
 		return j.unlessShort(j.listDeadLetters(msg))
+	case *messages.ListRetries:
+		return j.unlessShort(j.listRetries(msg))
 	case *messages.Redrive:
 		return j.redrive(msg)
 	case *messages.ListTimers:

@@ -42,6 +42,9 @@ func (j *job) resetGroup(msg *messages.ResetGroup) (*messages.GroupReset, error)
 			}
 		}
 	}
+	if len(reset.Parts) > 0 {
+		reset.Retries = j.resetRetries(msg, g)
+	}
 	reset.Missing = j.missing()
 	switch broadcast := slices.IndexFunc(names, g.onlyBroadcasts); {
 	case len(reset.Parts) > 0:

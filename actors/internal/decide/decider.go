@@ -86,9 +86,6 @@ type Decider struct {
 	timerBytes int64
 	// jumped: the jump of the offsets that a lost tail calls for is recorded.
 	jumped bool
-	// redriven has the id of every dead letter that was redriven at or after the log offset redrivenFrom.
-	redriven     map[int64]bool
-	redrivenFrom int64
 	// committed and rolledBack have the last transactions that this Decider has ended.
 	committed, rolledBack decided
 	// popTokens has, by group and queue, the token with which its claims may be changed.
@@ -102,8 +99,7 @@ type Decider struct {
 
 // New returns a Decider that owns a ledger. It takes the disk to have room until SetDiskSpace is called.
 func New(state *ledger.Ledger, broker Broker, random *rand.Rand, log *slog.Logger) *Decider {
-	return &Decider{broker: broker, ledger: state, log: log, rand: random, roomBytes: math.MaxInt64,
-		redriven: map[int64]bool{}, redrivenFrom: state.LogOffset()}
+	return &Decider{broker: broker, ledger: state, log: log, rand: random, roomBytes: math.MaxInt64}
 }
 
 // Decide adds a request's records to the open entry, and returns its answer.
@@ -116,6 +112,10 @@ func (d *Decider) Decide(request proto.Message) proto.Message {
 		return d.send(msg)
 	case *messages.Recall:
 		return d.recall(msg)
+	case *messages.SkipRetries:
+		return d.skipRetries(msg.Group)
+	case *messages.DismissDeadCopies:
+		return d.dismissDeadCopies(msg)
 	case *messages.ListTransactions:
 		return d.page(msg.AfterHandle, func(t *messages.Transaction) bool { return t.Abandoned || !msg.AbandonedOnly })
 	case *local.CountChecks:

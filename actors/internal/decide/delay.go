@@ -121,9 +121,13 @@ func (d *Decider) deliverTimers(msg *local.DeliverTimers) *messages.Error {
 			continue
 		}
 		topic := d.topicOf(timer)
-		if topic == nil || cancellationIn(timer) != nil || d.ledger.Cancelled(timer) {
-			d.dropTimer(&messages.TimerMark{DueMs: timer.DueMs, Handle: timer.Handle, Horizon: msg.Horizon})
-		} else {
+		mark := &messages.TimerMark{DueMs: timer.DueMs, Handle: timer.Handle, Horizon: msg.Horizon}
+		switch {
+		case d.isSkipped(timer):
+			_ = d.record(&messages.Change{TimerMarks: []*messages.TimerMark{mark}}) // a small change of format 1 is never refused
+		case topic == nil || cancellationIn(timer) != nil || d.ledger.Cancelled(timer):
+			d.dropTimer(mark)
+		default:
 			d.openEntry().Deliver(topic, inRemainingQueue(topic.Config, timer), msg.Horizon)
 		}
 	}
@@ -137,6 +141,11 @@ func (d *Decider) deliverTimers(msg *local.DeliverTimers) *messages.Error {
 func (d *Decider) isPending(timer *local.PendingMessage) bool {
 	marks, _ := d.ledger.Timers()
 	return !marks.Cover(timer.DueMs, timer.Handle)
+}
+
+// isSkipped reports whether a timer is a retry that a reset has skipped, and has counted off already.
+func (d *Decider) isSkipped(timer *local.PendingMessage) bool {
+	return d.ledger.RetrySkips().Cover(timer.Generation, timer.Handle) && cancellationIn(timer) == nil
 }
 
 // topicOf returns the topic of a timer or a half message, or nil if the message is damaged or the topic deleted.
@@ -167,7 +176,8 @@ func (d *Decider) carry(msg *local.Carry) *messages.Error {
 		half := pending.DueMs == 0
 		// A half message that has moved since it was read is safe, and may only look damaged.
 		movedOrDecided := half && d.ledger.Transaction(pending.Handle).GetLogOffset() != pending.LogOffset
-		if movedOrDecided || !half && !d.isPending(pending) {
+		over := !half && (!d.isPending(pending) || d.isSkipped(pending))
+		if movedOrDecided || over {
 			continue
 		}
 		topic := d.topicOf(pending)

@@ -6,6 +6,8 @@ import (
 	"strconv"
 	"strings"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/troupemq/troupe/actors/internal/catalog"
 	"github.com/troupemq/troupe/messages"
 	"github.com/troupemq/troupe/messages/local"
@@ -16,8 +18,6 @@ const (
 	// firstRetryLevel is the delay level of a first retry. Each further one is a level higher.
 	firstRetryLevel = 3
 	maxFailureBytes = 1024
-	// maxRedrives bounds the redrives that a Decider remembers.
-	maxRedrives = 100_000
 )
 
 // maxRetries is the client's limit if it has one, and otherwise the group's.
@@ -67,8 +67,12 @@ func (d *Decider) retry(msg *local.Retry) *messages.Error {
 	if d.lacksSlave() {
 		return d.noSlave()
 	}
-	if refusal := d.checkRedrive(msg); refusal != nil {
-		return refusal
+	var deadQueue messages.QueueID
+	if request.Redrive {
+		var refusal *messages.Error
+		if deadQueue, refusal = d.checkRedrive(msg.Record, request); refusal != nil {
+			return refusal
+		}
 	}
 	fields.Properties = d.retryProperties(fields, request)
 	if len(fields.Properties) > messages.MaxPropertiesBytes {
@@ -99,8 +103,8 @@ func (d *Decider) retry(msg *local.Retry) *messages.Error {
 	switch {
 	case request.Redrive:
 		fields.Retries = 0
-		d.openEntry().AddMessage(topic, 0, messages.AppendRecord(nil, &fields), nil) // one queue keeps them in order
-		d.rememberRedrive(request.LogOffset)
+		_, logOffset := d.openEntry().AddMessage(topic, 0, messages.AppendRecord(nil, &fields), nil) // one queue keeps them in order
+		d.ledger.NoteRedrive(deadQueue, messages.Record(msg.Record).QueueOffset(), logOffset)
 	case givenUp:
 		d.openEntry().AddMessage(topic, queueID, messages.AppendRecord(nil, &fields), nil)
 	default:
@@ -140,24 +144,20 @@ func IsSendBackTopic(topic []byte) bool {
 	return bytes.HasPrefix(topic, []byte(messages.RetryTopic(""))) || bytes.HasPrefix(topic, []byte(messages.DeadLetterTopic("")))
 }
 
-// checkRedrive lets each dead letter be redriven once, with no stored state but its copy in the retry topic.
-// The retries actor has looked for that copy in the key index, and the Decider knows the redrives that are
-// too recent for that search. If some of the log is covered by neither, the redrive must wait.
-func (d *Decider) checkRedrive(msg *local.Retry) *messages.Error {
-	switch {
-	case !msg.Request.Redrive:
-	case msg.CopyFound || d.redriven[msg.Request.LogOffset]:
-		return messages.Errorf(messages.Error_ALREADY_DONE, "the dead letter at log offset %d has been redriven already", msg.Request.LogOffset)
-	case msg.SearchedTo < d.redrivenFrom:
-		return messages.Errorf(messages.Error_UNAVAILABLE, "the broker cannot tell yet whether the dead letter has been redriven; try again")
+// skipRetries ends all of a group's retries that are not due. Each is dropped when its time comes.
+func (d *Decider) skipRetries(group string) proto.Message {
+	topic := d.ledger.Topic(messages.RetryTopic(group))
+	if topic == nil {
+		return new(messages.RetriesSkipped)
 	}
-	return nil
-}
-
-// rememberRedrive notes a redrive whose copy has just been added. At the limit it leaves all so far to the key index.
-func (d *Decider) rememberRedrive(id int64) {
-	d.redriven[id] = true
-	if len(d.redriven) >= maxRedrives {
-		d.redriven, d.redrivenFrom = map[int64]bool{}, d.LogEnd()
+	waiting := d.ledger.WaitingRetries(topic.Config.Generation).Count
+	if waiting == 0 {
+		return new(messages.RetriesSkipped)
 	}
+	_, pending := d.ledger.Timers()
+	skip := &messages.RetryTimers{Generation: topic.Config.Generation, SkippedBefore: d.LogEnd()}
+	if refusal := d.record(&messages.Change{RetryTimers: []*messages.RetryTimers{skip}, PendingTimers: new(max(0, pending-waiting))}); refusal != nil {
+		return refusal
+	}
+	return &messages.RetriesSkipped{Retries: waiting}
 }

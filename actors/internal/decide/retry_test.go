@@ -8,6 +8,7 @@ import (
 
 	"github.com/troupemq/troupe/messages"
 	"github.com/troupemq/troupe/messages/local"
+	"github.com/troupemq/troupe/storage/ledger"
 )
 
 func sendBack(retries int32, request *messages.SendBack) *local.Retry {
@@ -41,41 +42,32 @@ func TestWhereAMessageGoesWhenItIsSentBack(t *testing.T) {
 	}.run(t)
 }
 
-// redrive stores a dead letter, and returns its redrive after a search of the whole log.
+// redrive stores a dead letter, and returns its redrive.
 func (f *fixture) redrive() *local.Retry {
-	f.ask(sendBack(3, &messages.SendBack{DelayLevel: -1}))
+	f.ask(sendBack(3, &messages.SendBack{DelayLevel: -1, LogOffset: f.decider.LogEnd()})) // which gives it an id of its own
 	dead := f.records[0]
-	return &local.Retry{Request: &messages.SendBack{Group: "billing", LogOffset: dead.LogOffset, Redrive: true}, Record: dead.Record, SearchedTo: f.decider.LogEnd()}
+	return &local.Retry{Request: &messages.SendBack{Group: "billing", LogOffset: dead.LogOffset, Redrive: true}, Record: dead.Record}
 }
 
 func TestADeadLetterIsRedrivenOnce(t *testing.T) {
 	const redriven = "message %RETRY%billing/0"
 	table{
 		"the first time": {func(f *fixture) proto.Message { return f.redrive() }, redriven},
-		"after one that the search missed": {func(f *fixture) proto.Message {
+		"the second time": {func(f *fixture) proto.Message {
 			retry := f.redrive()
 			require.Equal(f, redriven, f.outcome(retry))
 			return retry
 		}, "ALREADY_DONE"},
-		"after one that the search found": {func(f *fixture) proto.Message {
+		"after one by an earlier writer": {func(f *fixture) proto.Message {
 			retry := f.redrive()
-			retry.CopyFound = true
+			f.ask(retry)
+			f.decider = New(ledger.Restore(f.decider.ledger.Checkpoint()), f, f.decider.rand, f.decider.log)
 			return retry
 		}, "ALREADY_DONE"},
-		"after one by an earlier writer, which the search missed": {func(f *fixture) proto.Message {
-			retry := f.redrive()
-			f.ask(retry)
-			f.decider = New(f.decider.ledger, f, f.decider.rand, f.decider.log)
-			return retry
-		}, "UNAVAILABLE"},
-		"after one that is forgotten, and which the search missed": {func(f *fixture) proto.Message {
-			retry := f.redrive()
-			f.ask(retry)
-			for id := range int64(maxRedrives) {
-				f.decider.rememberRedrive(-id)
-			}
-			return retry
-		}, "UNAVAILABLE"},
+		"with a replica of release 1": {func(f *fixture) proto.Message {
+			f.oldReplica = true
+			return f.redrive()
+		}, redriven},
 		"after another dead letter": {func(f *fixture) proto.Message {
 			retry := f.redrive()
 			f.ask(f.redrive())

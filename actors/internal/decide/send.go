@@ -137,7 +137,7 @@ func (d *Decider) storeBatch(msg *messages.Send, index uint32, batch []messages.
 		if len(batch) > 1 {
 			return messages.Errorf(messages.Error_BAD_MESSAGE, "a retry topic takes no batches")
 		}
-		properties.transactional = false
+		properties.transactional, batch[0] = false, withoutRedriven(batch[0])
 		// This is RocketMQ 5's rule. An ordered consumer retries by itself, and sends here only when it gives up.
 		if d.broker.ConsumesInOrder(group) || batch[0].Retries() > d.maxRetries(group, msg.MaxRetries) {
 			topic, batch[0], refusal = d.toDeadLetter(group, batch[0].Fields())

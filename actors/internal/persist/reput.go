@@ -71,6 +71,8 @@ func (r *reput) receive(message any) {
 		r.forwardLead(msg)
 	case *local.GetLedger:
 		r.ctx.Respond(r.ledger.Checkpoint())
+	case *local.GetFailedGroups:
+		r.ctx.Respond(failedGroups(r.ledger, msg))
 	case *local.TakeCheckpoint:
 		r.onTakeCheckpoint(msg)
 	default:
@@ -143,7 +145,8 @@ func (r *reput) Changed(change *messages.Change) {
 	for field := range change.ProtoReflect().Range {
 		switch field.Name() {
 		case "queue_ends", "transactions", "ended_transactions", "timer_marks", "pending_timers", "cancellations",
-			"membership", "log_start", "format", "spent_offsets", "retention", "last_generation", "topics_version", "groups_version", "pops":
+			"membership", "log_start", "format", "spent_offsets", "retention", "last_generation", "topics_version", "groups_version", "pops",
+			"retry_timers", "dead_copies":
 			continue
 		case "offsets", "cleared_offsets", "leases", "filters":
 			if !r.foreign { // the groups' actors know what this broker has written
@@ -201,7 +204,8 @@ func (r *reput) dispatch() {
 func (r *reput) tellTimers() {
 	marks, pending := r.ledger.Timers()
 	if len(r.newTimers) > 0 || pending != r.timersTold.Pending || !slices.Equal(marks, r.timersTold.Marks) {
-		r.timersTold = &local.TimersApplied{Opening: r.opened.Number, LogOffset: r.ledger.LogOffset(), Added: r.newTimers, Marks: marks, Pending: pending}
+		r.timersTold = &local.TimersApplied{Opening: r.opened.Number, LogOffset: r.ledger.LogOffset(), Added: r.newTimers, Marks: marks, Pending: pending,
+			RetrySkips: r.ledger.RetrySkips()}
 		r.newTimers = nil
 		r.ctx.Send(r.Timers, r.timersTold)
 	}

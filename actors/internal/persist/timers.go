@@ -32,6 +32,7 @@ type timers struct {
 	index *timerindex.Index
 	// horizon is the log offset before which the index has every timer.
 	horizon, pending int64
+	skips            ledger.RetrySkips
 	delivering       bool
 	alarm            *actorkit.Timer
 	alarmMS          int64
@@ -71,7 +72,7 @@ func (t *timers) halt() {
 
 func (t *timers) onApplied(msg *local.TimersApplied) {
 	t.index.Follow(msg.Marks)
-	t.horizon, t.pending = msg.LogOffset, msg.Pending
+	t.horizon, t.pending, t.skips = msg.LogOffset, msg.Pending, msg.RetrySkips
 	for _, timer := range msg.Added {
 		t.index.Add(ledger.Timer{DueMS: timer.DueMs, Handle: timer.Handle, LogOffset: timer.LogOffset})
 		t.wakeAt(timer.DueMs)
@@ -145,12 +146,18 @@ func (t *timers) list(msg *messages.GetTimers) proto.Message {
 	}
 	list := new(messages.Timers)
 	if len(next) > 0 {
-		list.Pending, list.OverdueMs = max(t.pending, int64(len(next))), max(0, t.View.Now().UnixMilli()-next[0].DueMS)
+		list.Pending, list.OverdueMs = t.pending, max(0, t.View.Now().UnixMilli()-next[0].DueMS)
+	}
+	if len(t.skips) == 0 { // the index then has no timer that does not count
+		list.Pending = max(list.Pending, int64(len(next)))
 	}
 	for _, timer := range next[:min(len(next), wanted)] {
 		pending, err := t.opened.Store.Pending(timer.Handle, timer.LogOffset)
 		if err != nil {
 			return messages.AsError(err)
+		}
+		if t.skips.Cover(pending.Generation, timer.Handle) {
+			continue
 		}
 		waiting := &messages.Timers_Waiting{DueMs: timer.DueMS}
 		if record := messages.Record(pending.Record); len(record) > 0 {
