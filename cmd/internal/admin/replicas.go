@@ -88,6 +88,9 @@ func (c *Client) groups(ctx context.Context, name string, withAbsent bool) ([]*G
 		}
 	}
 	asking.Wait()
+	if err := deniedByAll(groups); err != nil {
+		return nil, err
+	}
 	for _, absent := range cluster.Absent {
 		if name == "" || absent.Node.Name == name {
 			groups = addAbsent(groups, absent)
@@ -105,6 +108,22 @@ func (c *Client) groups(ctx context.Context, name string, withAbsent bool) ([]*G
 	asking.Wait()
 	slices.SortFunc(groups, func(a, b *Group) int { return cmp.Compare(a.Name, b.Name) })
 	return groups, context.Cause(ctx)
+}
+
+// deniedByAll returns the refusal if some broker has denied the caller, and none has answered.
+// Otherwise a wrong secret would look like groups that have no master.
+func deniedByAll(groups []*Group) (denied error) {
+	for _, group := range groups {
+		for _, r := range group.Replicas {
+			if r.Err == nil {
+				return nil
+			}
+			if HasCode(r.Err, messages.Error_NO_PERMISSION) {
+				denied = r.Err
+			}
+		}
+	}
+	return denied
 }
 
 func addAbsent(groups []*Group, absent *messages.AbsentBroker) []*Group {

@@ -46,3 +46,12 @@ func TestConsumeExitsWhenItLosesItsRight(t *testing.T) {
 	require.EqualError(t, consume.Wait(), "exit status 1")
 	assert.Contains(t, consume.ErrorOutput(t), `lacks SUB on the topic "orders"`)
 }
+
+func TestCommandsThatLookForAMasterSayThatTheyAreDenied(t *testing.T) {
+	Parallel(t)
+	server, _ := startWithAccounts(t)
+	for _, line := range []string{"cluster status", "cluster transfer broker-a n1", "cluster promote broker-a -y", "backup " + t.TempDir() + "/new"} {
+		command := NewCommand(t, server.NameServer, strings.Fields(line)...).With("TROUPE_ACCESS_KEY="+shopKey, "TROUPE_SECRET_KEY="+shopSecret)
+		assert.Contains(t, command.Fails(t), "needs an admin", line)
+	}
+}
