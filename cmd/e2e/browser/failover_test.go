@@ -165,9 +165,10 @@ func TestAFailoverUnderAKnownLoad(t *testing.T) {
 		checkRates(killed)
 		b.see(figure("Brokers answering"), "2 of 3")
 		b.see(rowOf(first), first.Broker, "Down for")
-		b.see(card("Brokers")+"//tr[td[.='Leader']]", "Serving", "1 replica silent")
-		assert.Zero(t, b.count(rowOf(first)+"[td[.='Leader']]"))
+		b.see(card("Brokers")+"//tr[td/span='Leader']", "Serving", "1 replica silent")
+		assert.Zero(t, b.count(rowOf(first)+"[td/span='Leader']"))
 		b.see(card("Health")+"//li[contains(., '"+first.Broker+"')]", "Broker broker-a ("+group.Name(first)+")", "It is down")
+		assert.True(t, await[bool](b, card("Brokers")+"//table/..", `e => e.scrollWidth <= e.clientWidth`), "every column is in view")
 
 		status := group.Command("status")
 		assert.Regexp(t, `(?m)^broker-a +`+group.Name(first)+` .* `+first.Broker+` .* down, last seen `, strings.Join(status.Succeeds(t), "\n"))

@@ -17,17 +17,22 @@ export function brokerTable(listed, absent) {
     absentees: absent.filter(other => other.name === broker.name),
   }));
   rows.sort((a, b) => a.name.localeCompare(b.name) || a.member.localeCompare(b.member, 'en', {numeric: true}) || a.id - b.id);
+  const address = broker => broker.address || broker.replicaAddress;
   return table(rows,
     [t`Broker`, name, 'name'],
-    rows.some(broker => broker.member) && [t`Member`, broker => broker.member || none(), 'name'],
+    rows.some(broker => broker.member) && [t`Member`, broker => broker.member || none(), wrapIfOver(8, rows.map(broker => broker.member))],
     [t`Role`, broker => [role(broker), ' ', moveLeaderButton(broker)]],
-    [t`Address`, broker => dim(broker.address || broker.replicaAddress), 'name'],
-    [t`State`, state, 'prose'],
+    [t`Address`, broker => dim(address(broker)), wrapIfOver(21, rows.map(address))],
+    [t`State`, broker => [state(broker), uptime(broker)], 'prose'],
     [t`Replica lag`, replicaLag],
     [t`Disk`, disk],
-    [t`Stored/s`, stored, 'number'],
-    [t`Up for`, ({runtime}) => (runtime ? duration(runtime.nowMs - runtime.startedMs) : none()), 'number']);
+    [t`Stored/s`, stored, 'number']);
 }
+
+// wrapIfOver gives a column's class. Short texts stay on one line, and long ones must not push other columns out of view.
+const wrapIfOver = (length, texts) => (texts.some(text => text.length > length) ? 'name' : '');
+
+const uptime = ({runtime}) => runtime && h('div.dim', t`Up for ${duration(runtime.nowMs - runtime.startedMs)}`);
 
 const isMaster = broker => !broker.isAbsent && +broker.id === 0;
 
@@ -92,7 +97,7 @@ function replicaSummary({replicas, absentees}) {
 function disk({runtime}) {
   if (!(runtime?.diskBytes > 0)) return none();
   const used = 1 - runtime.diskFreeBytes / runtime.diskBytes;
-  return [meter(used, used >= 0.9 ? 'bad' : used >= 0.8 ? 'warn' : ''), `${Math.round(100 * used)}% `, dim(t`· ${bytes(runtime.diskFreeBytes)} free`)];
+  return [meter(used, used >= 0.9 ? 'bad' : used >= 0.8 ? 'warn' : ''), `${Math.round(100 * used)}%`, h('div.dim', t`${bytes(runtime.diskFreeBytes)} free`)];
 }
 
 // Only a master takes messages. What the others copy is no traffic.
