@@ -112,7 +112,7 @@ func (d *doctor) checkLateDecision(b *broker, in *messages.Incident) {
 func (d *doctor) checkShortage(b *broker, in *messages.Incident) {
 	d.subject = "the name server"
 	if b != nil {
-		d.subject = "broker " + b.String()
+		d.subject = brokerSubject(b.name, b.node.Member, b.address)
 	}
 	ago, refusing := span(in.AgoMs), in.AgoMs < refusingRecent.Milliseconds()
 	switch in.Kind {

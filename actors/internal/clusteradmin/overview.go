@@ -74,6 +74,7 @@ func (j *job) addLag(sample *messages.Overview_Sample) {
 			for _, queue := range reading.Queues {
 				if !catalog.IsToolGroup(reading.Group) {
 					sample.Lag += queue.Lag
+					sample.LagUpTo = sample.LagUpTo || queue.LagUpTo
 				}
 			}
 		}

@@ -183,6 +183,17 @@ func TestTheHistoryMarksWhatItCouldNotKnow(t *testing.T) {
 	}
 }
 
+func TestTheOverviewsLagIsABoundIfAGroupsIs(t *testing.T) {
+	Parallel(t)
+	inSimulation(t, func(s *simulation) {
+		s.join("a", "paid")
+		s.commit(0)
+		assert.False(s, s.sample().LagUpTo)
+		s.send(5, "has no tag", nil)
+		assert.True(s, s.sample().LagUpTo)
+	})
+}
+
 func TestADeadVoterKeepsItsName(t *testing.T) {
 	Parallel(t)
 	inSimulation(t, func(s *simulation) {
