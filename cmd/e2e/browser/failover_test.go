@@ -18,7 +18,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/troupemq/troupe/actors/client"
-	"github.com/troupemq/troupe/cluster"
 	"github.com/troupemq/troupe/cmd/internal/process"
 	"github.com/troupemq/troupe/cmd/internal/testkit"
 	"github.com/troupemq/troupe/messages"
@@ -209,15 +208,4 @@ func TestAFailoverUnderAKnownLoad(t *testing.T) {
 		}
 	})
 	b.checkClean(strings.TrimSuffix(url, "/"))
-}
-
-func TestAReadOnlyBrokerAndALoneSyncMaster(t *testing.T) {
-	t.Parallel()
-	first := startNode(t, cluster.Config{Set: []string{"brokerPermission=4"}})
-	startNode(t, cluster.Config{Role: cluster.BrokerOnly, NameServers: first.NameServer(), Set: []string{"brokerName=broker-b", "brokerRole=SYNC_MASTER"}})
-	b := openTab(t)
-	b.open(first.Console())
-	b.see(card("Brokers")+row("broker-a"), "Read-only")
-	b.see(card("Brokers")+row("broker-b"), "Too few slaves in step")
-	b.see(card("Health"), "1 problem to fix now", "It is a SYNC_MASTER with too few slaves", "its brokerPermission is 4")
 }

@@ -24,7 +24,7 @@ export function brokerTable(listed, absent) {
     [t`Role`, broker => [role(broker), ' ', moveLeaderButton(broker)]],
     [t`Address`, broker => dim(address(broker)), wrapIfOver(21, rows.map(address))],
     [t`State`, broker => [state(broker), uptime(broker)], 'prose'],
-    [t`Replica lag`, replicaLag],
+    [t`Replica lag`, replicaLag, 'name'],
     [t`Disk`, disk],
     [t`Stored/s`, stored, 'number']);
 }
