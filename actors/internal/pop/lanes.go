@@ -138,7 +138,7 @@ func (p *popper) followTracks() {
 		}
 		l.tracked, l.rewinds = true, track.To > p.bounds.MaxOffset
 		if track.To > l.next && !l.rewinds {
-			l.next, p.cursorsChanged = track.To, true
+			l.from, l.next, p.cursorsChanged = track.To, track.To, true
 		}
 		return false
 	})
@@ -147,12 +147,22 @@ func (p *popper) followTracks() {
 		doneTo = min(doneTo, track.To)
 	}
 	if doneTo <= p.bounds.MaxOffset {
-		p.table.EndBefore(doneTo, func(claims.Claim) bool { return true })
+		p.endClaimsBefore(doneTo)
 	}
 	if p.table.Len() == 0 {
 		for _, l := range p.lanes {
 			l.unwanted = claims.Table{}
 		}
+	}
+}
+
+// endClaimsBefore forgets the claims that a commit has passed. Their messages leave the lanes, so that none looks acknowledged.
+func (p *popper) endClaimsBefore(offset int64) {
+	if ended := p.table.EndBefore(offset, func(claims.Claim) bool { return true }); ended == 0 {
+		return
+	}
+	for _, l := range p.lanes {
+		l.from, p.cursorsChanged = min(max(l.from, offset), l.next), true
 	}
 }
 
