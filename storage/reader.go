@@ -42,6 +42,9 @@ func (r *Reader) Message(logOffset int64) (messages.Record, error) {
 	return f.Record(), nil
 }
 
+// Frame returns the frame of the message at a log offset, or nil.
+func (r *Reader) Frame(logOffset int64) (frame.Frame, error) { return r.log.MessageFrame(logOffset) }
+
 // Queued is Message for those that are in a queue.
 func (r *Reader) Queued(logOffset int64) (messages.Record, error) {
 	f, err := r.log.MessageFrame(logOffset)

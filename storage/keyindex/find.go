@@ -2,13 +2,12 @@ package keyindex
 
 import (
 	"context"
-	"errors"
 	"net/netip"
 	"slices"
 
 	"github.com/troupemq/troupe/messages"
 	"github.com/troupemq/troupe/storage/commitlog"
-	"github.com/troupemq/troupe/storage/internal/sortedrun"
+	"github.com/troupemq/troupe/storage/frame"
 )
 
 // Snapshot is the key index at one moment. Any number of goroutines may search it.
@@ -27,7 +26,7 @@ func (k *Snapshot) UnindexedBytes(logOffset int64) int64 {
 	lacking := max(0, logOffset-start)
 	for _, r := range k.runs {
 		if !r.damaged() {
-			lacking -= max(0, min(r.end, logOffset)-max(r.start, start))
+			lacking -= max(0, min(r.end, logOffset)-max(r.first(), start))
 		}
 	}
 	return lacking
@@ -40,6 +39,12 @@ func (k *Snapshot) IndexedTo() (logOffset, timeMS int64) {
 		timeMS = max(timeMS, r.lastMS)
 	}
 	return logOffset, timeMS
+}
+
+// MayHaveExpired reports whether retention may have deleted a message that was stored at a time or later.
+func (k *Snapshot) MayHaveExpired(timeMS int64) bool {
+	i := slices.IndexFunc(k.runs, func(r run) bool { return r.end > k.log.Start() && r.count > 0 })
+	return i < 0 || timeMS <= k.runs[i].lastMS
 }
 
 // Query says which of a topic's messages to find.
@@ -66,124 +71,34 @@ func (q *Query) matches(id messages.QueueID, record messages.Record) bool {
 	if q.Unique {
 		return string(record.Properties().Get(messages.PropertyUniqueID)) == q.Key
 	}
-	for key := range keysOf(record) {
-		if string(key) == q.Key {
-			return true
-		}
-	}
-	return false
+	return HasKey(record, q.Key)
 }
 
-// Find returns the newest matches in what is indexed, as served records, oldest first.
+// Find returns the newest matches among the indexed messages that are in queues, as served records, oldest first.
 func (k *Snapshot) Find(ctx context.Context, query Query) ([]byte, error) {
-	s := search{Query: query, Snapshot: k, hash: Hash(k.log.ID(), query.Generation, []byte(query.Key))}
-	var damage error
-	for i := len(k.runs) - 1; i >= 0 && !s.done; i-- {
-		r := &k.runs[i]
-		inRange := r.firstMS <= s.ToMS && r.lastMS >= s.FromMS
-		if r.count == 0 || !inRange || r.end <= k.log.Start() {
-			continue
+	var found [][]byte // newest first
+	bytes := 0
+	err := k.Walk(ctx, Queued(query.Generation).Key(query.Key), Span{FromMS: query.FromMS, ToMS: query.ToMS}, func(f frame.Frame, logOffset int64) error {
+		id, record, queued := f.Message()
+		if !queued || !query.matches(id, record) {
+			return nil
 		}
-		// Going on after damage finds all of it, so that one rebuild is enough.
-		if err := s.searchRun(ctx, r); errors.Is(err, ErrDamaged) {
-			damage = err
-		} else if err != nil {
-			return nil, err
+		if query.Hidden != nil && query.Hidden(logOffset, record.StoreTimeMS()) {
+			return commitlog.ErrStopScan
 		}
-	}
-	if damage != nil {
-		return nil, damage
-	}
-	slices.Reverse(s.found)
-	return slices.Concat(s.found...), nil
-}
-
-// search is one query on its way back through the log.
-type search struct {
-	Query
-	*Snapshot
-	hash uint32
-
-	found [][]byte // newest first
-	bytes int
-	done  bool
-}
-
-func (s *search) searchRun(ctx context.Context, r *run) error {
-	if r.file == nil {
-		var hits []posting
-		for _, p := range r.postings {
-			if p.hash() == s.hash {
-				hits = append(hits, p)
-			}
+		served := record.AppendServed(nil, k.messageID(logOffset), query.Host)
+		bytes += len(served)
+		if bytes <= query.MaxBytes || len(found) == 0 {
+			found = append(found, served)
 		}
-		return s.check(ctx, r, 0, int64(len(hits)), func(i int64) (posting, error) { return hits[i], nil })
-	}
-	reader, err := r.open(s.log.FS)
+		if bytes >= query.MaxBytes || len(found) >= query.MaxMessages {
+			return commitlog.ErrStopScan
+		}
+		return nil
+	})
 	if err != nil {
-		return err
+		return nil, err
 	}
-	defer reader.Close()
-	from, to, err := reader.span(s.hash)
-	if err != nil {
-		return err
-	}
-	return s.check(ctx, r, from, to, reader.At)
-}
-
-// check reads the messages of some postings that are in the log's order, and so in that of time.
-func (s *search) check(ctx context.Context, r *run, from, to int64, at func(int64) (posting, error)) (err error) {
-	if r.lastMS > s.ToMS {
-		to, err = sortedrun.Search(from, to, func(i int64) (bool, error) {
-			p, err := at(i)
-			if err != nil {
-				return false, err
-			}
-			_, record, err := s.message(r.start + p.distance())
-			return record != nil && record.StoreTimeMS() > s.ToMS, err
-		})
-		if err != nil {
-			return err
-		}
-	}
-	previous := noPosting
-	for i := to - 1; i >= from && !s.done && ctx.Err() == nil; i-- {
-		p, err := at(i)
-		if err == nil && p != previous { // a message may have one key twice
-			err = s.take(r.start + p.distance())
-		}
-		if err != nil {
-			return err
-		}
-		previous = p
-	}
-	return ctx.Err()
-}
-
-// take adds the message at a log offset if it matches, and ends the search if no earlier one can.
-func (s *search) take(logOffset int64) error {
-	id, record, err := s.message(logOffset)
-	switch {
-	case record == nil:
-		s.done = logOffset < s.log.Start()
-	case record.StoreTimeMS() < s.FromMS, s.Hidden != nil && s.Hidden(logOffset, record.StoreTimeMS()):
-		s.done = true
-	case record.StoreTimeMS() <= s.ToMS && s.matches(id, record):
-		served := record.AppendServed(nil, s.messageID(logOffset), s.Host)
-		s.bytes += len(served)
-		if s.bytes <= s.MaxBytes || len(s.found) == 0 {
-			s.found = append(s.found, served)
-		}
-		s.done = s.bytes >= s.MaxBytes || len(s.found) >= s.MaxMessages
-	}
-	return err
-}
-
-// message returns a nil record for one that is damaged or expired.
-func (s *search) message(logOffset int64) (id messages.QueueID, record messages.Record, err error) {
-	f, err := s.log.MessageFrame(logOffset)
-	if f != nil {
-		id, record, _ = f.Message()
-	}
-	return id, record, err
+	slices.Reverse(found)
+	return slices.Concat(found...), nil
 }

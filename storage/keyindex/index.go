@@ -1,4 +1,4 @@
-// Package keyindex finds a topic's messages by key or unique id. It follows the commit log, and keeps
+// Package keyindex finds messages by key or unique id, in queues or not. It follows the commit log, and keeps
 // a sorted run of key hashes for each extent of it. Nothing is synced: a file that is missing or
 // damaged is rebuilt from the log. docs/internals/key-index.md has the design and the format.
 //
@@ -9,18 +9,14 @@
 package keyindex
 
 import (
-	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
-	"hash/crc32"
-	"iter"
 	"math"
 	"path/filepath"
 	"slices"
 	"syscall"
 
-	"github.com/troupemq/troupe/messages"
 	"github.com/troupemq/troupe/storage/commitlog"
 	"github.com/troupemq/troupe/storage/datadir"
 	"github.com/troupemq/troupe/storage/frame"
@@ -48,7 +44,7 @@ type Index struct {
 	dir       string
 	messageID func(logOffset int64) int64
 	loaded    bool
-	// runs are in the log's order, and do not overlap.
+	// runs are in the log's order, and do not overlap from their first on.
 	runs []run
 	// obsolete has the files that the next Save or Prune deletes.
 	obsolete []string
@@ -60,46 +56,24 @@ func New(log *commitlog.Log, messageID func(logOffset int64) int64) *Index {
 	return &Index{Limits: DefaultLimits, log: log, dir: filepath.Join(log.Root, datadir.KeyDir), messageID: messageID}
 }
 
-// keysOf yields a message's unique id, if it has one, and then its keys.
-func keysOf(record messages.Record) iter.Seq[[]byte] {
-	return func(yield func([]byte) bool) {
-		var id, keys []byte
-		for name, value := range record.Properties().All() {
-			switch string(name) {
-			case messages.PropertyUniqueID:
-				id = value
-			case messages.PropertyKeys:
-				keys = value
-			}
-		}
-		if id != nil && !yield(id) {
-			return
-		}
-		for len(keys) > 0 {
-			key, rest, _ := bytes.Cut(keys, []byte{' '})
-			keys = rest
-			if len(key) > 0 && !yield(key) {
-				return
-			}
-		}
-	}
-}
-
-// Hash is what a log's index files have in place of a key of a topic.
-func Hash(logID uint64, generation uint32, key []byte) uint32 {
-	return crc32.Update(frame.Salt(logID, int64(generation)), frame.Castagnoli, key)
-}
-
 // Extend indexes up to one run's worth of what the index lacks, oldest first, and
 // reports whether there is more to do at once. It changes no file.
 func (x *Index) Extend() (more bool, err error) {
 	if err := x.refresh(); err != nil {
 		return false, err
 	}
+	if more, err := x.fillGap(); more || err != nil {
+		return more, err
+	}
+	return x.renew()
+}
+
+// fillGap is Extend for the part of the log that no run covers.
+func (x *Index) fillGap() (more bool, err error) {
 	to := x.log.Applied()
 	i, from := firstGap(x.runs, x.log.Start())
 	if i < len(x.runs) {
-		to = x.runs[i].start
+		to = x.runs[i].first()
 	}
 	if from >= to || x.Unsaved() >= 2*x.Limits.Postings {
 		return false, nil
@@ -121,7 +95,7 @@ func (x *Index) Extend() (more bool, err error) {
 // firstGap returns the first log offset from start on that no run covers, and how many runs lie before it.
 func firstGap(runs []run, start int64) (int, int64) {
 	for i, r := range runs {
-		if r.start > start {
+		if r.first() > start {
 			return i, start
 		}
 		start = max(start, r.end)
@@ -141,7 +115,13 @@ func (x *Index) Unsaved() (postings int) {
 
 // grow adds the log up to a log offset to a run, or as much as fits.
 func (x *Index) grow(r *run, to int64) error {
-	logID := x.log.ID()
+	logID, distance := x.log.ID(), int64(0)
+	post := func(term Term) {
+		if len(r.postings) == cap(r.postings) { // append would copy five times as much
+			r.postings = slices.Grow(r.postings, min(len(r.postings), x.Limits.Postings/4))
+		}
+		r.postings = append(r.postings, newPosting(term.hash(logID), distance))
+	}
 	err := x.log.Scan(r.end, to, func(f frame.Frame, logOffset int64) error {
 		if len(r.postings) >= x.Limits.Postings || logOffset-r.start >= x.Limits.LogBytes {
 			to, r.growing = logOffset, false
@@ -150,20 +130,15 @@ func (x *Index) grow(r *run, to int64) error {
 		if f.Kind() == frame.KindEntry || r.anchor < 0 {
 			r.anchor, r.anchorSum = logOffset, be.Uint32(f)
 		}
-		id, record, ok := f.Message()
-		if !ok {
+		if f.Kind().RecordAt() == 0 {
 			return nil
 		}
-		r.lastMS = record.StoreTimeMS()
+		r.lastMS = f.Record().StoreTimeMS()
 		if len(r.postings) == 0 {
 			r.firstMS = r.lastMS
 		}
-		for key := range keysOf(record) {
-			if len(r.postings) == cap(r.postings) { // append would copy five times as much
-				r.postings = slices.Grow(r.postings, min(len(r.postings), x.Limits.Postings/4))
-			}
-			r.postings = append(r.postings, newPosting(Hash(logID, id.Generation, key), logOffset-r.start))
-		}
+		distance = logOffset - r.start
+		x.postTerms(f, logOffset, post)
 		return nil
 	}, x.log.NoteDamage)
 	if err != nil {
@@ -314,7 +289,7 @@ func (x *Index) write(r *run, fill source) error {
 func (x *Index) merge() (bool, error) {
 	from := 0
 	for i, r := range x.runs {
-		if r.file == nil || r.merged {
+		if r.file == nil || r.merged || r.outdated {
 			from = i + 1
 			continue
 		}

@@ -42,6 +42,9 @@ type run struct {
 	firstMS, lastMS int64
 	count           int64
 	merged          bool
+	// An outdated run lacks some terms. Its postings before renewedTo count no more.
+	outdated  bool
+	renewedTo int64
 
 	// postings are in the log's order, and only ever appended to, so a snapshot can share them.
 	postings []posting
@@ -56,6 +59,9 @@ type runFile struct {
 	headerSum uint32
 	damaged   atomic.Bool
 }
+
+// first is the log offset from which the run counts.
+func (r *run) first() int64 { return max(r.start, r.renewedTo) }
 
 func (r *run) damaged() bool { return r.file != nil && r.file.damaged.Load() }
 
@@ -180,6 +186,9 @@ func (r *run) encodeHeader(logID uint64) ([]byte, uint32) {
 	if r.merged {
 		header[72] = 1
 	}
+	if !r.outdated {
+		header[73] = 1
+	}
 	headerSum := frame.Checksum(header)
 	return be.AppendUint32(header, headerSum), headerSum
 }
@@ -191,7 +200,7 @@ func (x *Index) loadRun(path string, start, end, fileBytes int64) (r run, intact
 	_, _ = vfs.ReadAt(x.log.FS, path, header, 0)
 	field := func(at int) int64 { return int64(be.Uint64(header[at:])) }
 	r = run{start: start, end: end, firstMS: field(36), lastMS: field(44), count: field(52),
-		anchor: field(60), anchorSum: be.Uint32(header[68:]), merged: header[72] == 1}
+		anchor: field(60), anchorSum: be.Uint32(header[68:]), merged: header[72] == 1, outdated: header[73] == 0}
 	expected, headerSum := r.encodeHeader(x.log.ID())
 	if !slices.Equal(header, expected) || fileBytes != r.fileBytes() || end > x.log.Synced() {
 		return r, false, nil

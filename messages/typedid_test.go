@@ -1,0 +1,30 @@
+package messages
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+)
+
+func TestATypedIDMatchesInEitherCaseAndWithSpacesRoundIt(t *testing.T) {
+	assert.True(t, SameID(" 7f00aB\n", "7F00Ab"))
+	assert.False(t, SameID("7F 00", "7F00"))
+	assert.False(t, SameID(" ", ""))
+	assert.False(t, SameID("é", "É"), "the key index folds only ASCII")
+}
+
+func TestFoldIDChangesEachSmallLetterAndNothingElse(t *testing.T) {
+	for char := range 256 {
+		for at := range 17 {
+			id := []byte(strings.Repeat("F", 16) + "0")[:max(16, at+1)]
+			id[at] = byte(char)
+			before, want := string(id), []byte(string(id))
+			if 'a' <= char && char <= 'z' {
+				want[at] -= 'a' - 'A'
+			}
+			assert.Equal(t, want, FoldID(id))
+			assert.Equal(t, before, string(id))
+		}
+	}
+}
