@@ -3,7 +3,6 @@ package clusteradmin
 import (
 	"cmp"
 	"slices"
-	"strconv"
 
 	"github.com/troupemq/troupe/messages"
 )
@@ -62,10 +61,6 @@ func (q deadQueue) whole() []*messages.Failures_Run {
 
 // holds reports whether a message is in the queue.
 func (q deadQueue) holds(m storedMessage) bool { return m.queue() == q.queue }
-
-func (m storedMessage) redrivenAs(retry storedMessage) bool {
-	return retry.broker.name == m.broker.name && retry.property(messages.PropertyRedriven) == strconv.FormatInt(m.LogOffset(), 10)
-}
 
 // describeDead describes dead letters, with what their queues say has become of them.
 func (j *job) describeDead(queues []deadQueue, dead []storedMessage) []*messages.Letter {

@@ -78,7 +78,7 @@ func (j *job) namesAPlace(id string) bool {
 		return false
 	}
 	if colon >= 0 {
-		return j.named(id[:colon]) != nil
+		return j.namedInID(id[:colon]) != nil
 	}
 	return slices.ContainsFunc(j.brokers, func(b *broker) bool { return slices.Contains(b.group.IdHosts, host.String()) })
 }

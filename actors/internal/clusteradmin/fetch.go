@@ -47,19 +47,21 @@ type storedMessage struct {
 	broker *broker
 	messages.Record
 	body unpack.Start
-	// wasRedriven is set only in a list of dead letters.
-	wasRedriven bool
+	// match is set only by a SearchMessages.
+	match *messages.Match
 }
 
 // fetched is what a broker has answered to a request for messages.
 type fetched struct {
 	messages []storedMessage
-	// nextOffset is that of a pull. full: a look-up's answer was as large as one can be.
+	// nextOffset is that of a pull. full: a look-up's answer may lack older messages.
 	nextOffset int64
 	full       bool
+	// unsearched is as in messages.Found.
+	unsearched string
 }
 
-// fetch is read for a Pull, a GetMessage or a FindMessages. It keeps bodyBytes of each body.
+// fetch is read for a Pull, a GetMessage, a FindMessages or a SearchMessages. It keeps bodyBytes of each body.
 func (j *job) fetch(b *broker, request proto.Message, bodyBytes int) fetched {
 	found, refusal := j.tryFetch(b, request, bodyBytes)
 	j.noteRefusal(b, refusal)
@@ -78,19 +80,26 @@ func (j *job) tryFetch(b *broker, request proto.Message, bodyBytes int) (found f
 	}
 	answer, refusal := j.askPatiently(b, request)
 	var records []byte
+	var matches []*messages.Match
 	switch answer := answer.(type) {
 	case *messages.Pulled:
 		records, found.nextOffset = answer.Records, answer.NextOffset
 	case *messages.Found:
-		records = answer.Records
+		records, matches = answer.Records, answer.Matches
+		found.full, found.unsearched = answer.More, answer.Unsearched
 	}
 	for rest := records; len(rest) > 0; {
 		record, after, err := messages.CutRecord(rest)
 		if err != nil {
 			break
 		}
-		found.messages, rest = append(found.messages, j.cutDown(b, record, bodyBytes)), after
-		found.full = found.full || len(records)+len(record) > maxFoundBytes
+		m := j.cutDown(b, record, bodyBytes)
+		if len(matches) > 0 {
+			m.match, matches = matches[0], matches[1:]
+		} else { // only a search says whether there are more
+			found.full = found.full || len(records)+len(record) > maxFoundBytes
+		}
+		found.messages, rest = append(found.messages, m), after
 	}
 	return found, refusal
 }

@@ -30,7 +30,7 @@ func withFound(t *testing.T, records []byte, test func(r rig, memory *budget.Bud
 		}
 		var searches atomic.Int64
 		broker := spawn(stub{time.Second, func(request proto.Message) proto.Message {
-			if _, finds := request.(*messages.FindMessages); finds {
+			if _, finds := request.(*messages.SearchMessages); finds {
 				if searches.Add(1) <= 0 {
 					return messages.Errorf(messages.Error_UNAVAILABLE, "busy")
 				}

@@ -37,7 +37,8 @@ func (l *line) Receive(ctx *actorkit.Context) {
 	switch msg := ctx.Message().(type) {
 	case *actor.Restarting, *actor.Stopping:
 		l.pending.Abandon(ctx)
-	case *messages.Pull, *messages.GetMessage, *messages.FindMessages, *messages.GetTopics, *messages.GetGroups, *messages.GetProgress:
+	case *messages.Pull, *messages.GetMessage, *messages.FindMessages, *messages.SearchMessages,
+		*messages.GetTopics, *messages.GetGroups, *messages.GetProgress:
 		l.waiting = append(l.waiting, waitingRequest{msg.(proto.Message), l.pending.Defer(ctx), ctx.Now()})
 		l.askWaiting()
 	case proto.Message:

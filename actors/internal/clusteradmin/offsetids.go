@@ -1,6 +1,7 @@
 package clusteradmin
 
 import (
+	"cmp"
 	"net/netip"
 	"slices"
 	"strings"
@@ -15,24 +16,42 @@ import (
 // findByID reads the message that an offset id names, and looks any other id up as a unique id.
 // BROKER_NAME:OFFSET_ID names the group itself. The topic may be empty.
 func (j *job) findByID(topic, id string) ([]storedMessage, error) {
+	id = strings.TrimSpace(id)
+	if id == "" {
+		return nil, messages.Errorf(messages.Error_BAD_REQUEST, "the id is empty")
+	}
 	colon := strings.LastIndexByte(id, ':')
 	host, logOffset, err := messages.ParseOffsetID(id[colon+1:])
-	if err != nil {
-		return j.search(topic, &messages.FindMessages{Key: id, Unique: true})
-	}
-	if b := j.named(id[:max(colon, 0)]); b != nil {
+	if b := j.namedInID(id[:max(colon, 0)]); b != nil && err == nil {
 		return j.messageAt(b, logOffset), nil
 	}
-	holders := without(j.brokers, func(b *broker) bool { return !slices.Contains(b.group.IdHosts, host.String()) })
-	if len(holders) == 0 || colon >= 0 { // a unique id may look like an offset id
-		return j.search(topic, &messages.FindMessages{Key: id, Unique: true})
+	if err == nil && colon < 0 {
+		if found, err := j.findByOffsetID(topic, id, host, logOffset); len(found) > 0 || err != nil {
+			return found, err
+		}
 	}
+	// A unique id may look like an offset id, and retries and dead letters keep the offset id of an original that has expired.
+	return j.search(&messages.SearchMessages{Topic: topic, Id: id})
+}
+
+// namedInID returns the broker with a name, in any case unless one has exactly that. It gives nil if there is none.
+func (j *job) namedInID(name string) *broker {
+	i := slices.IndexFunc(j.brokers, func(b *broker) bool { return messages.SameID(name, b.name) })
+	if i < 0 {
+		return nil
+	}
+	return cmp.Or(j.named(name), j.brokers[i])
+}
+
+func (j *job) findByOffsetID(topic, id string, host netip.AddrPort, logOffset int64) ([]storedMessage, error) {
+	holders := without(j.brokers, func(b *broker) bool { return !slices.Contains(b.group.IdHosts, host.String()) })
 	found := slices.Concat(each(j, holders, func(b *broker) []storedMessage { return j.messageAt(b, logOffset) })...)
 	if inTopic := without(found, func(m storedMessage) bool { return !m.belongsTo(topic) }); len(inTopic) > 0 {
 		found = inTopic
 	}
 	candidates := collect.Map(found, func(m storedMessage) string { return m.broker.name })
-	candidates = append(candidates, j.silentHolders(holders, host.String())...)
+	empty := without(holders, func(b *broker) bool { return slices.Contains(candidates, b.name) })
+	candidates = append(candidates, j.silentHolders(empty, host.String())...)
 	if len(found) > 0 && len(candidates) > 1 {
 		return nil, messages.Errorf(messages.Error_BAD_REQUEST, "the brokers %s have each had the address %v, and the id may be a message of any of them; name one as %s:%s",
 			strings.Join(candidates, " and "), host, candidates[0], id)
@@ -41,7 +60,7 @@ func (j *job) findByID(topic, id string) ([]storedMessage, error) {
 }
 
 func (j *job) messageAt(b *broker, logOffset int64) []storedMessage {
-	return j.fetch(b, &messages.GetMessage{LogOffset: logOffset}, previewBytes).messages
+	return j.searchOn(b, &messages.SearchMessages{LogOffset: &logOffset}, previewBytes).messages
 }
 
 // silentHolders names the groups that have had an address, and cannot say what they have.

@@ -48,12 +48,26 @@ func (j *job) recallTimer(msg *messages.RecallTimer) (*messages.Recalled, error)
 	if b == nil {
 		return nil, j.notInRoutes(msg.BrokerName)
 	}
-	handle := messages.RecallHandle{Topic: msg.Topic, Broker: b.name, DueMS: msg.DueMs, UniqueID: msg.UniqueId}
+	handle := messages.RecallHandle{Topic: msg.Topic, Broker: b.name, DueMS: msg.DueMs, UniqueID: j.spellingOf(b, msg)}
 	recalled, refusal := ask[*messages.Recalled](j, b, &messages.Recall{Topic: msg.Topic, Handle: handle.String()})
 	if refusal != nil {
 		return nil, refusal
 	}
 	return recalled, nil
+}
+
+// spellingOf returns a timer's unique id as the broker has it, since a recall with any other would cancel nothing.
+func (j *job) spellingOf(b *broker, msg *messages.RecallTimer) string {
+	spelling := msg.UniqueId
+	for _, m := range j.searchOn(b, &messages.SearchMessages{Topic: msg.Topic, Id: msg.UniqueId}, noBody).messages {
+		if m.id() == msg.UniqueId {
+			return msg.UniqueId
+		}
+		if m.hold().GetDueMs() == msg.DueMs {
+			spelling = m.id()
+		}
+	}
+	return spelling
 }
 
 func (j *job) listUndecided(msg *messages.ListUndecided) *messages.UndecidedList {
@@ -94,10 +108,19 @@ func (j *job) undecided(b *broker, id string) (matches []*messages.Transaction) 
 	for page := (&messages.Transactions{More: true}); page.GetMore(); {
 		page = read[*messages.Transactions](j, b, &messages.ListTransactions{AfterHandle: page.LastHandle})
 		for _, transaction := range page.GetTransactions() {
-			if id != "" && strings.EqualFold(transaction.UniqueId, id) || fmt.Sprint(b.name, ":", transaction.Handle) == id {
+			if namesTransaction(id, b, transaction) {
 				matches = append(matches, transaction)
 			}
 		}
 	}
 	return matches
+}
+
+// namesTransaction reports whether an id is a transaction's unique id, its offset id or its BROKER_NAME:HANDLE.
+func namesTransaction(id string, b *broker, transaction *messages.Transaction) bool {
+	if messages.SameID(id, transaction.UniqueId) || messages.SameID(id, fmt.Sprint(b.name, ":", transaction.Handle)) {
+		return true
+	}
+	host, handle, err := messages.ParseOffsetID(strings.TrimSpace(id))
+	return err == nil && handle == transaction.Handle && slices.Contains(b.group.IdHosts, host.String())
 }

@@ -21,16 +21,6 @@ func (j *job) probe(b *broker, group, topic string, offsets map[int32]int64) *me
 	return readings[0]
 }
 
-// probePops describes a message's offset. It gives nil if the group does not pop that queue.
-func (j *job) probePops(group string, m storedMessage) *messages.Pops {
-	for _, queue := range j.probe(m.broker, group, text(m.Topic()), map[int32]int64{m.QueueID(): m.QueueOffset()}).GetQueues() {
-		if queue.QueueId == m.QueueID() {
-			return queue.Pops
-		}
-	}
-	return nil
-}
-
 // stateByPops says what popping has done with a message. It gives PASSED if that does not tell.
 func stateByPops(pops *messages.Pops, m storedMessage) messages.Life_Reader_State {
 	claim, passedBy := pops.GetProbe().GetClaim(), pops.GetProbe().GetPassedBy()

@@ -35,37 +35,45 @@ const (
 	waitTimeout = 2 * time.Second
 	// maxSearchTime ends a search that nobody can be waiting for any more.
 	maxSearchTime = 30 * time.Second
-	// maxSearches bounds how often one request has damaged files rebuilt.
-	maxSearches = 4
+	// maxTries bounds how often one request has damaged files rebuilt.
+	maxTries = 4
 )
 
-func Props(v *view.View, log *slog.Logger) *actor.Props {
-	return actorkit.Props(log, func() actorkit.Actor { return &lookup{view: v, reading: map[*request]context.CancelFunc{}} })
+// Props describe the lookup actor. It asks reput what state the messages are in that an operator searches for.
+func Props(v *view.View, log *slog.Logger, reput *actor.PID) *actor.Props {
+	return actorkit.Props(log, func() actorkit.Actor {
+		return &lookup{view: v, reput: reput, reading: map[*request]context.CancelFunc{}}
+	})
 }
 
-// lookup owns the key index. It takes GetMessage and FindMessages, and Recovered
+// lookup owns the key index. It takes GetMessage, FindMessages and SearchMessages, and Recovered
 // and PruneKeyIndex, which are not answered. A restart refuses the requests under way,
 // and takes up the index from its files.
 type lookup struct {
-	view *view.View
-	ctx  *actorkit.Context
+	view  *view.View
+	reput *actor.PID
+	ctx   *actorkit.Context
 	indexer
 
+	// asking has the searches that wait for reput.
+	asking  []*request
 	waiting []*request
 	reading map[*request]context.CancelFunc
 }
 
-// request is a FindMessages if it has a query, and otherwise a GetMessage.
+// request is a FindMessages if it has a query, a SearchMessages if it has a search, and otherwise a GetMessage.
 type request struct {
 	asker *actor.PID
 	// client is whose share it comes from.
 	client string
 	topic  string
 	query  *keyindex.Query
-	// logOffset is the message's id, or how far the index must reach for the query.
+	search *searchRequest
+	// logOffset is the message's id, or how far the index must reach for the query or the search.
 	logOffset int64
-	searches  int
-	timeout   *actorkit.Timer
+	// reads counts the times that it has been tried.
+	reads   int
+	timeout *actorkit.Timer
 	// lease is held while it reads.
 	lease *budget.Lease
 }
@@ -83,13 +91,15 @@ func (l *lookup) Receive(ctx *actorkit.Context) {
 		} else {
 			l.admit(&request{asker: ctx.Sender(), topic: msg.Topic, query: query, logOffset: l.view.Opened().Reader.Log.Applied()})
 		}
+	case *messages.SearchMessages:
+		l.beginSearch(msg)
 	case *actor.Restarting, *actor.Stopping:
 		for r, cancel := range l.reading {
 			cancel()
 			r.lease.Release()
 			l.waiting = append(l.waiting, r)
 		}
-		for _, r := range l.waiting {
+		for _, r := range slices.Concat(l.waiting, l.asking) {
 			ctx.Answer(r.asker, unavailable("the look-up was interrupted; try again"))
 		}
 	}
@@ -103,7 +113,7 @@ func (l *lookup) queryOf(msg *messages.FindMessages) (*keyindex.Query, *messages
 	settings, topic := l.view.Settings(), l.view.Topics.Get(msg.Topic)
 	switch {
 	case !settings.KeyIndex:
-		return nil, messages.Errorf(messages.Error_NOT_SUPPORTED, "this broker keeps no key index; set messageIndexEnable=true to look messages up by key")
+		return nil, messages.Errorf(messages.Error_NOT_SUPPORTED, noIndex)
 	case msg.Key == "":
 		return nil, messages.Errorf(messages.Error_BAD_REQUEST, "the key to look for is empty")
 	case topic == nil:
@@ -136,9 +146,13 @@ func (l *lookup) admit(r *request) {
 	l.waiting = append(l.waiting, r)
 	r.timeout = l.ctx.After(waitTimeout, func() {
 		l.waiting = slices.DeleteFunc(l.waiting, func(other *request) bool { return other == r })
-		if l.ready(r) {
+		switch {
+		case l.ready(r):
 			l.ctx.Answer(r.asker, unavailable("the disk is busy with other look-ups; try again later"))
-		} else {
+		case r.search != nil: // it finds what it can, and says why that is not all
+			r.search.patience = waited
+			l.admit(r)
+		default:
 			l.ctx.Answer(r.asker, l.progress())
 		}
 	})
@@ -148,7 +162,12 @@ func (l *lookup) admit(r *request) {
 	}
 }
 
-func (l *lookup) ready(r *request) bool { return r.query == nil || l.covers(r.logOffset) }
+func (l *lookup) ready(r *request) bool {
+	if r.search != nil {
+		return r.search.patience != waits || l.indexGap(r) == ""
+	}
+	return r.query == nil || l.covers(r.logOffset)
+}
 
 // serve starts the requests that can be started, and passes over those whose clients have gone.
 func (l *lookup) serve() {
@@ -179,10 +198,10 @@ func (l *lookup) serve() {
 
 // mostBytes is the memory that a request has before it reads. One message is read first, and counted then.
 func (r *request) mostBytes() int64 {
-	if r.query == nil {
-		return 0
+	if r.query != nil || r.search != nil && r.search.LogOffset == nil {
+		return maxFoundBytes
 	}
-	return maxFoundBytes
+	return 0
 }
 
 // charge has the memory of what was found travel with it, or refuses it if there is none.
@@ -203,25 +222,24 @@ func (l *lookup) read(r *request) {
 	ctx, cancel := context.WithCancel(context.Background())
 	l.watch(r, cancel, l.ctx.Now().Add(maxSearchTime))
 	l.reading[r] = cancel
-	keys := l.keys
+	work := l.workOf(r)
 	var answer proto.Message
 	l.ctx.Go(func() (err error) {
-		if r.query != nil {
-			answer, err = r.find(ctx, keys)
-		} else {
-			answer, err = r.get(l.view)
-		}
+		answer, err = work(ctx)
 		return err
 	}, func(err error) {
 		cancel()
 		r.timeout.Stop()
 		delete(l.reading, r)
-		r.searches++
+		r.reads++
 		r.lease.Release()
 		switch {
+		case err == nil && r.search.shouldWait(answer):
+			r.search.patience = waits
+			l.admit(r)
 		case err == nil:
 			l.ctx.Answer(r.asker, l.charge(answer))
-		case errors.Is(err, keyindex.ErrDamaged) && r.searches < maxSearches:
+		case errors.Is(err, keyindex.ErrDamaged) && r.reads < maxTries:
 			l.admit(r)
 		case errors.Is(err, commitlog.ErrClosed):
 			l.ctx.Answer(r.asker, unavailable("the store is being recovered; try again"))
@@ -232,6 +250,18 @@ func (l *lookup) read(r *request) {
 		}
 		l.serve()
 	})
+}
+
+// workOf returns the part of a request that runs outside the actor.
+func (l *lookup) workOf(r *request) func(context.Context) (proto.Message, error) {
+	keys := l.keys
+	switch {
+	case r.search != nil:
+		return l.newSearch(r).run
+	case r.query != nil:
+		return func(ctx context.Context) (proto.Message, error) { return r.find(ctx, keys) }
+	}
+	return func(context.Context) (proto.Message, error) { return r.get(l.view) }
 }
 
 func (r *request) find(ctx context.Context, keys *keyindex.Snapshot) (proto.Message, error) {
@@ -257,127 +287,4 @@ func (r *request) get(v *view.View) (proto.Message, error) {
 			r.logOffset, store.MessageID(store.Log.Start()), store.MessageID(store.Log.Applied())), err
 	}
 	return &messages.Found{Records: record.AppendServed(nil, r.logOffset, v.Settings().Host())}, nil
-}
-
-const (
-	// Short pauses spread the work of a busy log thinly.
-	busyPause = 50 * time.Millisecond
-	idlePause = time.Second
-	// savePause follows a failure to change the index's files.
-	savePause = 5 * time.Second
-)
-
-// indexer is the part of the actor that keeps the index up with the log, in steps
-// that run outside it, one at a time.
-type indexer struct {
-	opened *view.Opened
-	// index belongs to the step under way. keys is what the last one left, or nil.
-	index *keyindex.Index
-	keys  *keyindex.Snapshot
-
-	// again: a step was called for during the one under way.
-	stepping, again bool
-	next            *actorkit.Timer
-	// applied is where the log ended when the last step began.
-	applied int64
-
-	readFailure, saveFailure error
-	saveAfter                time.Time
-}
-
-// covers reports whether the index of the store that is open now reaches a log offset.
-func (l *lookup) covers(logOffset int64) bool {
-	// The log may have lost its tail since the request came.
-	return l.keys != nil && l.opened == l.view.Opened() && l.keys.UnindexedBytes(min(logOffset, l.opened.Reader.Log.Applied())) == 0
-}
-
-// progress is the answer for a query that the index is not ready for.
-func (l *lookup) progress() *messages.Error {
-	store := l.view.Opened().Reader
-	applied := store.Log.Applied()
-	total := max(1, applied-store.Log.Start())
-	done := int64(0)
-	if l.keys != nil {
-		done = max(0, total-l.keys.UnindexedBytes(applied))
-	}
-	if failure := errors.Join(l.readFailure, l.saveFailure); failure != nil {
-		return unavailable("the key index covers %d%% of the log, and is held up: %v", done*100/total, failure)
-	}
-	return unavailable("the key index is being built and covers %d%% of the log; try again later", done*100/total)
-}
-
-// step extends and saves the index a little, and arranges the next step.
-func (l *lookup) step() {
-	if l.stepping {
-		l.again = true
-		return
-	}
-	opened := l.view.Opened()
-	l.again = false
-	l.next.Stop()
-	if opened != l.opened {
-		l.indexer = indexer{opened: opened, index: opened.KeyIndex()}
-	}
-	l.stepping = true
-	applied := opened.Reader.Log.Applied()
-	s := step{index: l.index, opened: opened, extend: l.view.Settings().KeyIndex, save: !l.ctx.Now().Before(l.saveAfter)}
-	l.ctx.Go(s.run, func(err error) {
-		l.stepping = false
-		l.keys = cmp.Or(s.keys, l.keys)
-		l.note(&l.readFailure, err)
-		if s.save {
-			l.note(&l.saveFailure, s.saveFailure)
-			if s.saveFailure != nil {
-				l.saveAfter = l.ctx.Now().Add(savePause)
-			}
-		}
-		l.serve()
-		moved := applied != l.applied
-		l.applied = applied
-		switch {
-		case s.more || l.again:
-			l.step()
-		case len(l.waiting) > 0 || moved && s.extend:
-			l.next = l.ctx.After(busyPause, l.step)
-		default:
-			l.next = l.ctx.After(idlePause, l.step)
-		}
-	})
-}
-
-// note keeps the latest outcome of some work, and logs the first failure in a row.
-func (l *lookup) note(last *error, err error) {
-	if err != nil && *last == nil && !errors.Is(err, commitlog.ErrClosed) {
-		l.ctx.Logger().Warn("the key index is held up; no message is lost, but look-ups by key may have to wait", "error", err)
-	}
-	*last = err
-}
-
-// step is one bounded piece of work on the index.
-type step struct {
-	index        *keyindex.Index
-	opened       *view.Opened
-	extend, save bool
-
-	keys        *keyindex.Snapshot
-	more        bool
-	saveFailure error
-}
-
-func (s *step) run() (err error) {
-	if s.extend {
-		s.more, err = s.index.Extend()
-	}
-	if s.save && err == nil {
-		s.saveFailure = s.opened.Do(func() error {
-			if !s.extend { // files from when the index was on still go with retention
-				return s.index.Prune()
-			}
-			wrote, err := s.index.Save()
-			s.more = s.more || wrote
-			return err
-		})
-	}
-	s.keys = s.index.Snapshot()
-	return err
 }

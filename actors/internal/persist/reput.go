@@ -73,6 +73,8 @@ func (r *reput) receive(message any) {
 		r.ctx.Respond(r.ledger.Checkpoint())
 	case *local.GetFailedGroups:
 		r.ctx.Respond(failedGroups(r.ledger, msg))
+	case *local.GetUnfinished:
+		r.ctx.Respond(r.unfinished())
 	case *local.TakeCheckpoint:
 		r.onTakeCheckpoint(msg)
 	default:

@@ -87,7 +87,7 @@ func TestSomeoneOnCall(t *testing.T) {
 		b.click(row("order-42") + "//a")
 		b.see(card("Where it is"), order42.ID, fmt.Sprintf("%s, queue %d, offset %d", order42.Queue.Broker, order42.Queue.ID, order42.Offset))
 		b.see(card("Body"), `"order": 42, "customer": 9007199254740993`)
-		b.see(card("What became of it"), "mail Consumed", "shipping Waiting")
+		b.see(card("What became of it"), "mail Passed", "shipping Not passed")
 	})
 
 	b.step("why did it fail", func(*testing.T) {

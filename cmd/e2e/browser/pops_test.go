@@ -35,7 +35,7 @@ func TestAGroupThatPops(t *testing.T) {
 	b.see(figure("In flight"), "1")
 	b.see(figure("Waiting to return"), "1")
 	b.see(card("Members"), "PYTHON (gRPC)", "Shared")
-	for n, want := range []string{"In flight", "Acknowledged", "Waiting to return", "Waiting The group has not popped it"} {
+	for n, want := range []string{"In flight", "Acknowledged", "Waiting to return", "Not passed The group has not popped it"} {
 		key := fmt.Sprint("order-", n)
 		b.find(key)
 		b.click(row(key) + "//a")

@@ -240,7 +240,7 @@ func TestABrokerThatDoesNotAnswerIsNeverPassedOver(t *testing.T) {
 		assert.NotRegexp(t, "there are no|has no|no message|no delayed|no transaction", ran.stdout+ran.stderr, words)
 	}
 	assert.Contains(t, e.try("topic list").stdout, topic, "what the others say is still shown")
-	e.refuses("as far as the brokers answer", "message show 42")
+	e.refuses("cannot tell whether", "message show 42")
 	assert.Subset(t, e.one("topic create", Unique("topic")), object{"brokers": []any{"broker-a"}, "awaited": []any{"broker-b"}})
 	e.refuses("nothing was deleted", "topic delete --yes", topic)
 	assert.Contains(t, e.try("topic show", topic).stdout, "at least 0\n")

@@ -48,7 +48,7 @@ func (e twoBrokers) messageCommands() {
 	assert.Contains(e, e.try("message find --limit 2", topic).stderr, "there are older ones")
 	assert.Empty(e, e.rows("message find --to -1h", topic))
 	assert.Empty(e, e.rows("message find --key "+key+" --to", time.Now().Add(-time.Hour).Format(time.RFC3339)))
-	e.refuses("give a topic, --key or --id", "message find")
+	e.refuses("give a topic, --key, --id or a time", "message find")
 	e.refuses("--to is before --from", "message find --from -1h --to -2h", topic)
 	e.refuses("no message has the id", "message show 0123456789ABCDEF0123456789ABCDEF")
 

@@ -47,14 +47,16 @@ type messageJSON struct {
 	BodyBytes        int64             `json:"bodyBytes"`
 	BodyBytesAtLeast bool              `json:"bodyBytesAtLeast,omitempty"`
 	BodyCut          bool              `json:"bodyCut,omitempty"`
+	PastRetention    bool              `json:"pastRetention,omitempty"`
 	display.BodyJSON
+	holdJSON
 }
 
 func messageOf(l *messages.Letter) messageJSON {
 	m := messageJSON{ID: cmp.Or(l.UniqueId, l.OffsetId), OffsetID: l.OffsetId, Topic: l.Topic, Broker: l.BrokerName, Queue: l.QueueId, Offset: l.QueueOffset,
 		SentAt: display.FromUnixMS(l.BornMs), SentFrom: l.BornHost, StoredAt: display.FromUnixMS(l.StoredMs), Retries: l.Retries, Tag: l.Tag, Keys: l.Keys,
 		OriginTopic: l.OriginTopic, Failure: l.Failure, Redriven: l.Redriven, Properties: l.Properties, BodyBytes: l.BodyBytes,
-		BodyBytesAtLeast: l.BodyBytesAtLeast, BodyCut: int64(len(l.Body)) < l.BodyBytes}
+		BodyBytesAtLeast: l.BodyBytesAtLeast, BodyCut: int64(len(l.Body)) < l.BodyBytes, PastRetention: l.PastRetention, holdJSON: holdOf(l.Hold)}
 	text := l.Body
 	for range utf8.UTFMax - 1 { // the cut may be inside a character
 		if m.BodyCut && !utf8.Valid(text) {
@@ -82,6 +84,9 @@ func (m messageJSON) bodySize() string {
 func (m messageJSON) keys() string { return display.Clip(strings.Join(m.Keys, " "), 40) }
 
 func (m messageJSON) place() string {
+	if m.Hold != "" {
+		return m.Broker + ", in no queue"
+	}
 	return fmt.Sprintf("%s, queue %d, offset %d", m.Broker, m.Queue, m.Offset)
 }
 
@@ -103,8 +108,10 @@ func messageFindCommand() *cobra.Command {
 	cmd := cli.WithClusterAdmin(&cobra.Command{
 		Use:   "find [TOPIC]",
 		Short: "Find messages by key, id or time, newest first",
-		Long: `Find messages by key or id, in one topic or in all, or list a topic's last messages.
-The newest come first, each with the beginning of its body.
+		Long: `Find messages by key, id or time, in one topic or in all, or list a topic's last messages.
+The newest come first, each with its state and the beginning of its body. Those that are delayed,
+undecided, recalled or rolled back are found too. Where a message has expired, its key or id
+finds each group's newest retry or dead letter of it. Keys are case-sensitive, and ids are not.
 
 A time is such as ` + when.Examples + ".",
 		Example: `  troupe message find --key order-42
@@ -121,22 +128,23 @@ A time is such as ` + when.Examples + ".",
 			return cmp.Or(fromErr, toErr)
 		case request.ToMs != 0 && request.ToMs < request.FromMs:
 			return errors.New("--to is before --from")
-		case request.Topic+request.Key+request.Id == "":
-			return errors.New("give a topic, --key or --id; see troupe message find --help")
+		case request.Topic+request.Key+request.Id+from+to == "":
+			return errors.New("give a topic, --key, --id or a time; see troupe message find --help")
 		}
 		found, err := cli.Ask[*messages.Letters](run, request)
 		if err != nil {
 			return err
 		}
 		return cli.Listing[messageJSON]{
-			Header: "STORED,TOPIC,ID,TAG,KEYS,BODY",
+			Header: "STORED,TOPIC,STATE,ID,TAG,KEYS,BODY",
 			Rows:   collect.Map(found.Letters, messageOf),
 			Cells: func(m messageJSON) []any {
-				return []any{display.LocalTime(m.StoredAt), m.Topic, m.ID, display.Clip(m.Tag, 30), m.keys(), m.preview()}
+				return []any{display.LocalTime(m.StoredAt), m.Topic, m.stateCell(), m.ID, display.Clip(m.Tag, 30), m.keys(), m.preview()}
 			},
-			IfEmpty: "no message is found; for those that are delayed or undecided, see troupe timer list and troupe tx list",
+			IfEmpty: "no message is found",
 			Missing: found.Missing,
-		}.Print(run, display.OnlyIf(found.More, "there are older ones; raise --limit, or give --to"))
+		}.Print(run, display.OnlyIf(found.More, "there are older ones; raise --limit, or give --to"),
+			display.OnlyIf(len(found.Letters) == 0 && len(found.Missing) > 0, "cannot tell whether there is such a message"))
 	})
 	cmd.Flags().StringVarP(&request.Key, "key", "k", "", "one of the message's keys")
 	cmd.Flags().StringVar(&request.Id, "id", "", "its unique id or offset id")
@@ -151,51 +159,13 @@ A time is such as ` + when.Examples + ".",
 // lifeJSON is a message with what each group has done with it.
 type lifeJSON struct {
 	messageJSON
-	// Pending means that it is delayed, undecided or rolled back, and so in no queue.
+	// Pending means that it is in no queue. Hold says why.
 	Pending bool          `json:"held"`
 	Groups  []readerJSON  `json:"groups"`
 	Copies  []messageJSON `json:"copies"`
 	// TimersUnseen: a group that has passed it may have a retry waiting.
 	TimersUnseen bool `json:"timersUnseen,omitempty"`
-}
-
-type readerJSON struct {
-	Group       string        `json:"group"`
-	State       string        `json:"state"`
-	NextRetryAt time.Time     `json:"nextRetryAt,omitzero"`
-	Retries     []messageJSON `json:"retries"`
-	DeadLetters []messageJSON `json:"deadLetters"`
-	// Attempts and DueAt are for a message that is popped and not acknowledged. DueAt is the end of its invisible time.
-	Attempts int32     `json:"attempts,omitempty"`
-	DueAt    time.Time `json:"dueAt,omitzero"`
-	meaning  string
-}
-
-var readerStates = map[messages.Life_Reader_State]string{
-	messages.Life_Reader_WAITING:      "its committed offset is not past the message",
-	messages.Life_Reader_PASSED:       "its committed offset is past the message",
-	messages.Life_Reader_FILTERED:     "its subscription does not want the message",
-	messages.Life_Reader_RETRYING:     "it has failed, and is to try again",
-	messages.Life_Reader_DEAD:         "it has given up",
-	messages.Life_Reader_BROADCAST:    "its members keep their own offsets",
-	messages.Life_Reader_HELD_BACK:    "it comes as soon as no earlier message of its message group is out",
-	messages.Life_Reader_ACKNOWLEDGED: "a consumer has popped and acknowledged it",
-}
-
-func readerOf(r *messages.Life_Reader) readerJSON {
-	reader := readerJSON{Group: r.Group, State: strings.ToLower(strings.ReplaceAll(r.State.String(), "_", "-")), NextRetryAt: display.FromUnixMS(r.NextRetryMs),
-		Retries: collect.Map(r.Retries, messageOf), DeadLetters: collect.Map(r.DeadLetters, messageOf), Attempts: r.Claim.GetAttempts(), meaning: readerStates[r.State]}
-	switch {
-	case r.State == messages.Life_Reader_IN_FLIGHT:
-		reader.DueAt = display.FromUnixMS(r.Claim.GetDueMs())
-		reader.meaning = fmt.Sprintf("a consumer has it until %s, on attempt %d", display.LocalTime(reader.DueAt), reader.Attempts)
-	case r.State == messages.Life_Reader_RETURNING:
-		reader.DueAt = display.FromUnixMS(r.Claim.GetDueMs())
-		reader.meaning = fmt.Sprintf("it has waited since %s for attempt %d", display.LocalTime(reader.DueAt), reader.Attempts+1)
-	case r.State == messages.Life_Reader_WAITING && r.Pops:
-		reader.meaning = "it has not popped the message yet"
-	}
-	return reader
+	incomplete   bool
 }
 
 func messageShowCommand() *cobra.Command {
@@ -212,7 +182,7 @@ dead letters. ID is its unique id or its offset id, or that of a retry or a dead
 		if err != nil {
 			return err
 		}
-		l := lifeJSON{messageOf(life.Letter), life.Held, collect.Map(life.Readers, readerOf), collect.Map(life.Copies, messageOf), life.TimersUnseen}
+		l := lifeJSON{messageOf(life.Letter), life.Held, collect.Map(life.Readers, readerOf), collect.Map(life.Copies, messageOf), life.TimersUnseen, len(life.Missing) > 0}
 		return cmp.Or(run.Present(l, l.write), cli.RequireComplete(life.Missing))
 	})
 	cmd.Flags().StringVarP(&topic, "topic", "t", "", "search only this `topic`, as is needed where there are over 1,000")
@@ -226,10 +196,12 @@ var shownProperties = []string{messages.PropertyUniqueID, messages.PropertyTags,
 func (l lifeJSON) write(r *display.Report) {
 	facts := []any{"Message", l.ID, "Offset id", l.OffsetID, "Topic", l.Topic, "Tag", l.Tag, "Keys", strings.Join(l.Keys, " "),
 		"Sent", strings.TrimSpace(display.LocalTime(l.SentAt) + " from " + l.SentFrom), "Stored", display.LocalTime(l.StoredAt) + ", " + display.FromNow(l.StoredAt),
-		"Place", display.Either(l.Pending, l.Broker+", in no queue: it is delayed, undecided or rolled back", l.place()),
-		"Came from", l.OriginTopic, "Read by", display.OnlyIf(!l.Pending && len(l.Groups) == 0, "no group")}
+		"Place", l.place(), "State", display.OnlyIf(l.Hold != "", l.Hold+": "+l.meaning),
+		"Retention", display.OnlyIf(l.Carried, "it was stored again, to outlast retention") +
+			display.OnlyIf(l.PastRetention, "it is past its topic's retention, and kept only for a group that has popped it"),
+		"Came from", l.OriginTopic, "Read by", display.OnlyIf(!l.Pending && len(l.Groups) == 0, display.Either(l.incomplete, "no group that is known", "no group"))}
 	for _, other := range l.Copies {
-		facts = append(facts, "Also stored", display.LocalTime(other.StoredAt)+" on "+other.place())
+		facts = append(facts, "Also stored", display.LocalTime(other.StoredAt)+" on "+other.place()+display.OnlyIf(other.Hold != "", ", "+other.Hold))
 	}
 	for name, value := range collect.ByKey(l.Properties) {
 		if !slices.Contains(shownProperties, name) {
@@ -238,10 +210,10 @@ func (l lifeJSON) write(r *display.Report) {
 	}
 	r.Facts(facts...)
 	display.Tabulate(r, "GROUP,STATE,MEANING", l.Groups, func(g readerJSON) []any {
-		return []any{g.Group, g.State, g.meaning + display.OnlyIf(!g.NextRetryAt.IsZero(), " "+display.FromNow(g.NextRetryAt))}
+		return []any{g.Group, g.State, g.meaning}
 	})
 	if l.TimersUnseen && len(l.Groups) > 0 {
-		r.Line("The broker has too many timers to search, so a group that has passed it may yet retry it.")
+		r.Line("Not all retries and dead letters could be searched, so it may have failed unseen.")
 	}
 	var events [][]any
 	for _, g := range l.Groups {
@@ -261,11 +233,16 @@ func (l lifeJSON) write(r *display.Report) {
 // events are the group's retries, dead letters and redrives, in their order.
 func (g readerJSON) events() [][]any {
 	copies := slices.Concat(g.Retries, g.DeadLetters)
+	if g.HeldRetry != nil {
+		copies = append(copies, *g.HeldRetry)
+	}
 	slices.SortStableFunc(copies, func(a, b messageJSON) int { return a.StoredAt.Compare(b.StoredAt) })
 	return collect.Map(copies, func(m messageJSON) []any {
 		event := fmt.Sprint("retry ", m.Retries)
 		if _, dead := messages.DeadLetterGroup(m.Topic); dead {
 			event = "dead letter"
+		} else if m.Hold != "" {
+			event = fmt.Sprintf("attempt %d failed", m.Retries)
 		} else if m.Properties[messages.PropertyRedriven] != "" {
 			event = "redriven"
 		}

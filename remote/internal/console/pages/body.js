@@ -5,6 +5,7 @@ import {h} from './dom.js';
 import {bytes} from './format.js';
 import {repaint} from './live.js';
 import {badge, dim} from './parts.js';
+import {t} from './words.js';
 
 const maxHexBytes = 64 << 10;
 const maxIndent = 32;
@@ -50,7 +51,15 @@ function indented(text) {
 
 export function preview(letter) {
   const {raw, text} = decode(letter);
-  return text === undefined ? [badge('hex'), ' ', h('code', hex(raw.subarray(0, 32)))] : h('code', text);
+  return text === undefined ? [badge(t`hex`), ' ', h('code', hex(raw.subarray(0, 32)))] : h('code', text);
+}
+
+const formLabels = {Text: t`Text`, JSON: t`JSON`, Hex: t`Hex`};
+
+function size({bodyBytes, bodyBytesAtLeast}, shownBytes, isBinary) {
+  const whole = bodyBytesAtLeast ? t`at least ${bytes(bodyBytes)}` : bytes(bodyBytes);
+  const part = shownBytes < bodyBytes ? t`The first ${bytes(shownBytes)} of ${whole}` : whole;
+  return isBinary ? t`${part}, binary` : part;
 }
 
 // bodyCard returns a function that draws a body, and remembers the form chosen for it.
@@ -64,10 +73,10 @@ export function bodyCard() {
       chosen = name;
       repaint();
     };
-    return h('section.card.body', {'aria-label': 'Body'},
+    return h('section.card.body', {'aria-label': t`Body`},
       h('header',
-        h('div.row', h('h2', 'Body'), dim(`${shown.length < letter.bodyBytes ? `The first ${bytes(shown.length)} of ` : ''}${letter.bodyBytesAtLeast ? 'at least ' : ''}${bytes(letter.bodyBytes)}${text === undefined ? ', binary' : ''}`)),
-        h('div.row', forms.map(name => h('button.small', {'aria-pressed': String(name === form), onclick: choose(name)}, name)))),
+        h('div.row', h('h2', t`Body`), dim(size(letter, shown.length, text === undefined))),
+        h('div.row', forms.map(name => h('button.small', {'aria-pressed': String(name === form), onclick: choose(name)}, formLabels[name])))),
       h(form === 'Hex' ? 'pre.hex' : 'pre', {tabindex: 0}, form === 'Hex' ? dump(shown) : form === 'JSON' ? json : text));
   };
 }
