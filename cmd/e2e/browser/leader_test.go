@@ -24,10 +24,10 @@ func TestALeaderIsMoved(t *testing.T) {
 	next := group.Except(group.AwaitStable(group.All...))[1]
 
 	b.open(names.Console())
-	b.click("//button[@aria-label='Move the leader of broker-a']")
+	b.click("//button[@aria-label='Hand over the lead of broker-a']")
 	b.see(dialog, "hands over")
 	b.set("New leader", group.Name(next))
-	b.click(dialog + button("Move"))
+	b.click(dialog + button("Hand over"))
 	b.see(toast, group.Name(next)+" now leads broker-a.")
 	testkit.EventuallyInCluster(t, func(t *assert.CollectT) {
 		status, err := group.Admin.Group(b.t.Context(), testkit.BrokerName)
