@@ -74,13 +74,23 @@ func (j *job) listTopics(msg *messages.ListTopics) *messages.TopicList {
 	return list
 }
 
-// measure reads a topic's queues on each of its brokers, and adds them up.
+// withoutEmptyRemoved cuts off the last queues, as far as the topic no longer offers them and they are empty.
+func withoutEmptyRemoved(queues []*messages.QueueState, config *messages.Topic) []*messages.QueueState {
+	offered := int(max(config.ReadQueues, config.WriteQueues))
+	for len(queues) > offered && queues[len(queues)-1].Messages() == 0 {
+		queues = queues[:len(queues)-1]
+	}
+	return queues
+}
+
+// measure reads a topic's queues on each of its brokers, and adds them up. Messages in removed queues count, since they are kept.
 func (j *job) measure(t *topic) *messages.TopicDetail {
 	row := &messages.TopicList_Row{Name: t.name, Perm: new(int32)}
 	detail := &messages.TopicDetail{Summary: row}
-	for i, state := range readEach[*messages.TopicState](j, t.brokers, &messages.GetTopicState{Topic: t.name}) {
+	for i, state := range readEach[*messages.TopicState](j, t.brokers, &messages.GetTopicState{Topic: t.name, WithRemovedQueues: true}) {
 		config := t.configs[t.brokers[i]]
 		state = cmp.Or(state, &messages.TopicState{BrokerName: t.brokers[i].name})
+		state.Queues = withoutEmptyRemoved(state.Queues, config)
 		share := &messages.TopicDetail_Share{Config: config, State: state}
 		share.Perm, share.Restriction = t.permOn(t.brokers[i], state)
 		detail.Brokers = append(detail.Brokers, share)

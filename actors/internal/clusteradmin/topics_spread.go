@@ -60,13 +60,13 @@ func settingsOf(config *messages.Topic) *messages.Topic {
 
 // alike reports whether two configurations have the same settings, however their durations are spelled.
 func alike(a, b *messages.Topic) bool {
-	comparable := func(config *messages.Topic) *messages.Topic {
+	normal := func(config *messages.Topic) *messages.Topic {
 		settings := settingsOf(config)
 		settings.Attributes[messages.RetentionAttribute] = config.Retention().String()
 		settings.Attributes[messages.DedupWindowAttribute] = config.DedupWindow().String()
 		return settings
 	}
-	return proto.Equal(comparable(a), comparable(b))
+	return proto.Equal(normal(a), normal(b))
 }
 
 // expectedBack names the brokers that are away, and are not being retired.

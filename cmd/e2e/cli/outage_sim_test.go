@@ -93,7 +93,9 @@ func TestABrokerThatIsMissedNoLongerStillTakesNewTopics(t *testing.T) {
 	inSimulation(t, func(s *simulation) {
 		added := s.startAnother()
 		require.NoError(s, added.Stop())
+		require.NoError(s, s.master.Stop()) // so that the hour passes quickly
 		time.Sleep(62 * time.Minute)
+		require.NoError(s, s.master.Start())
 		require.Equal(s, []string{"added"}, s.askCluster(newClicks()).(*messages.Saved).Awaited)
 		require.NoError(s, added.Start())
 		s.hasClicksEverywhere()
@@ -142,7 +144,7 @@ func TestAReturningBrokerKeepsSettingsWithoutWhichItsMessagesWouldBeHidden(t *te
 	inSimulation(t, func(s *simulation) {
 		s.returnWithOwnClicks(8)
 		time.Sleep(30 * time.Second)
-		require.EqualValues(s, 1, s.showTopic("clicks").Summary.Messages)
+		require.EqualValues(s, 8, s.showTopic("clicks").Brokers[0].Config.ReadQueues)
 		require.Contains(s, s.diagnosis().Findings[0].Problem, "added was away, which has a topic of that name with other settings")
 
 		change := newClicks()
@@ -236,6 +238,18 @@ func TestAReadOnlyBrokerIsShownAsThatAndGetsNoTestMessage(t *testing.T) {
 		assert.EqualValues(s, messages.PermRead, s.showTopic("orders").Summary.GetPerm())
 		require.ErrorContains(s, s.tryCluster(&messages.SendLetter{Topic: "orders", Body: []byte("test")}),
 			"added takes no messages, by its brokerPermission; the topic is not writable on broker-a")
+	})
+}
+
+func TestATopicCountsTheMessagesInItsRemovedQueues(t *testing.T) {
+	Parallel(t)
+	inSimulation(t, func(s *simulation) {
+		s.askCluster(&messages.SaveTopic{Name: "orders", ReadQueues: new(int32(4)), WriteQueues: new(int32(4))})
+		s.ask(&messages.Send{Records: messages.AppendRecord(nil, &messages.Fields{Topic: "orders", QueueID: 1, Body: []byte("order")}), Batches: []uint32{1}})
+		s.askCluster(&messages.SaveTopic{Name: "orders", ReadQueues: new(int32(1)), WriteQueues: new(int32(1))})
+		detail := s.showTopic("orders")
+		assert.EqualValues(s, 1, detail.Summary.Messages, "a deletion would take it")
+		assert.Len(s, detail.Brokers[0].State.Queues, 2)
 	})
 }
 

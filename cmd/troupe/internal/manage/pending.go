@@ -68,7 +68,7 @@ func timerTotal(list *messages.TimerList) string {
 		pending += b.Timers.Pending
 		listed += int64(len(b.Timers.Next))
 	}
-	return fmt.Sprint(display.OnlyIf(pending > listed, "up to "), pending, display.OnlyIf(len(list.Missing) > 0, " on the brokers that answer"))
+	return display.Bound{UpTo: pending > listed, AtLeast: len(list.Missing) > 0}.Mark(fmt.Sprint(pending))
 }
 
 func TxCommand() *cobra.Command {

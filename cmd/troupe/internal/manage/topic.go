@@ -331,7 +331,7 @@ func hiddenBy(run *cli.Run, request *messages.SaveTopic, detail *messages.TopicD
 		}
 		if read := request.GetReadQueues(); request.ReadQueues != nil && read >= 0 && read < present.ReadQueues {
 			var hidden int64
-			for _, queue := range queues[min(int(read), len(queues)):] {
+			for _, queue := range queues[min(int(read), len(queues)):min(int(present.ReadQueues), len(queues))] {
 				hidden += queue.Messages()
 			}
 			effects = append(effects, fmt.Sprintf("On %s, consumers stop reading %s, with %s.", present.Broker, display.Plural(present.ReadQueues-read, "queue"), display.Plural(hidden, "message")))
@@ -361,8 +361,8 @@ is on, a producer that goes on sending creates the topic again.`,
 			return err
 		}
 		t := detail.Summary
-		bound := display.OnlyIf(len(detail.Missing) > 0, " or more")
-		effects := []string{fmt.Sprintf("This deletes topic %s with its %s, on %s.", t.Name, display.Plural(t.Messages, "message")+bound, strings.Join(t.Brokers, ", "))}
+		kept := display.Bound{AtLeast: len(detail.Missing) > 0}.Mark(display.Plural(t.Messages, "message"))
+		effects := []string{fmt.Sprintf("This deletes topic %s with its %s, on %s.", t.Name, kept, strings.Join(t.Brokers, ", "))}
 		for _, g := range detail.Groups {
 			effects = append(effects, fmt.Sprintf("Group %s reads it, with %s and %s unread.", g.Name, display.Plural(g.Members, "member"), groupRowOf(g, detail.Missing).unread()))
 		}
