@@ -6,8 +6,10 @@ import (
 	"strings"
 
 	"github.com/troupemq/troupe/messages"
-	"github.com/troupemq/troupe/storage/ledger"
 )
+
+// A cancellation drops the timers that are due less than this long after it.
+const cancelReachMS = 2000
 
 func (j *job) listTimers(msg *messages.ListTimers) *messages.TimerList {
 	list := new(messages.TimerList)
@@ -37,7 +39,7 @@ func foldCancellations(timers *messages.Timers) {
 			continue
 		}
 		dueMS, found := cancelledMS[timerID{timer.Topic, timer.UniqueId}]
-		timer.Recalled = found && timer.DueMs > dueMS && timer.DueMs < dueMS+2*ledger.CancelWindowMS
+		timer.Recalled = found && timer.DueMs > dueMS && timer.DueMs < dueMS+cancelReachMS
 		kept = append(kept, timer)
 	}
 	timers.Next = kept
