@@ -141,6 +141,8 @@ func (e twoBrokers) timerCommands() {
 		assert.Equal(t, ids, column(rows, "id"), "the next first, whichever broker has it")
 		assert.Subset(t, column(rows, "broker"), bothBrokers)
 	})
+	assert.NotEmpty(e, e.findsHeld(ids[0].(string), "delayed", "it is due at ")["dueAt"])
+	assert.Equal(e, 4, strings.Count(e.ok("message find --key k", topic), " delayed, due "))
 	ran := e.try("timer list --limit 2")
 	assert.Equal(e, 3, strings.Count(ran.stdout, "\n"))
 	assert.Contains(e, ran.stderr, "these are the next 2 of ")
@@ -154,6 +156,7 @@ func (e twoBrokers) transactionCommands() {
 	e.await("tx list --abandoned", func(t *assert.CollectT, rows []object) { assert.Len(t, rows, 2) })
 	assert.Regexp(e, `\nbroker-b:\d+ tx-42 `+queue.Topic+` shop \S+ ago 1 abandoned\n`, e.ok("tx list"))
 
+	e.findsHeld("tx-42", "abandoned", "the broker has stopped asking")
 	e.refuses("This delivers the message that producer group shop sent", "tx commit tx-42")
 	assert.Equal(e, object{"id": "tx-42", "topic": queue.Topic, "committed": true}, e.one("tx commit tx-42 --yes"))
 	e.refuses("no undecided transaction", "tx rollback tx-42 --yes")

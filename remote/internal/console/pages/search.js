@@ -77,12 +77,12 @@ function nothing({missing, more}, q = '') {
     : t`A key must match exactly, in its case too. A message that has expired is not listed.`);
 }
 
-function state({topic, hold, pastRetention}) {
+function state({topic, brokerName, hold, pastRetention}) {
   if (hold?.state === 'DELAYED') return [topic.startsWith('%RETRY%') ? badge(t`Failing`, 'warn') : holdBadge(hold), h('div.dim', t`Due at ${stamp(hold.dueMs)}`)];
   if (hold) return holdBadge(hold);
   if (pastRetention) return badge(t`Kept for a consumer`, 'accent');
   if (topic.startsWith('%DLQ%')) return badge(t`Dead letter`, 'bad');
-  return topic.startsWith('%RETRY%') ? badge(t`Retry`, 'warn') : dim(t`In its queue`);
+  return topic.startsWith('%RETRY%') ? badge(t`Retry`, 'warn') : dim(t`In a queue of ${brokerName}`);
 }
 
 // A copy that retention has made is stored long after it was sent.
@@ -93,10 +93,8 @@ function results(answer, {q}) {
   return h('div.card', table(answer.letters,
     [t`Stored`, storedAt],
     [t`Topic`, letter => letter.topic, 'name'],
-    [t`State`, state],
+    [t`State`, state, 'prose'],
     [t`Keys`, keys, 'name'],
     [t`Tag`, letter => letter.tag || none(), 'name'],
-    [t`Body`, preview, 'wide'],
-    [t`Queue`, letter => dim(letter.hold ? letter.brokerName : `${letter.brokerName} / ${letter.queueId}`), 'name'],
-    [t`Offset`, letter => (letter.hold ? none() : dim(count(letter.queueOffset))), 'number']), more(answer, 'message', t`Narrow the time to see older ones.`));
+    [t`Body`, preview, 'wide']), more(answer, 'message', t`Narrow the time to see older ones.`));
 }
