@@ -3479,7 +3479,9 @@ type GroupReset_Retries struct {
 	Due     int64                  `protobuf:"varint,1,opt,name=due,proto3" json:"due,omitempty"`
 	Waiting int64                  `protobuf:"varint,2,opt,name=waiting,proto3" json:"waiting,omitempty"`
 	// The reset skips them, beside what parts counts. Otherwise they still come.
-	Skipped       bool `protobuf:"varint,3,opt,name=skipped,proto3" json:"skipped,omitempty"`
+	Skipped bool `protobuf:"varint,3,opt,name=skipped,proto3" json:"skipped,omitempty"`
+	// As in GroupList.Row.retries_up_to.
+	DueUpTo       bool `protobuf:"varint,4,opt,name=due_up_to,json=dueUpTo,proto3" json:"due_up_to,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3531,6 +3533,13 @@ func (x *GroupReset_Retries) GetWaiting() int64 {
 func (x *GroupReset_Retries) GetSkipped() bool {
 	if x != nil {
 		return x.Skipped
+	}
+	return false
+}
+
+func (x *GroupReset_Retries) GetDueUpTo() bool {
+	if x != nil {
+		return x.DueUpTo
 	}
 	return false
 }
@@ -3993,7 +4002,7 @@ const file_troupe_v1_clusteradmin_proto_rawDesc = "" +
 	"\atime_ms\x18\x03 \x01(\x03R\x06timeMs\x12\x17\n" +
 	"\adry_run\x18\x04 \x01(\bR\x06dryRun\x12!\n" +
 	"\fkeep_retries\x18\x1e \x01(\bR\vkeepRetries:\v\x8a\xb5\x18\a\n" +
-	"\x01\x02 \x05(\x01\"\xd9\x02\n" +
+	"\x01\x02 \x05(\x01\"\xf5\x02\n" +
 	"\n" +
 	"GroupReset\x127\n" +
 	"\aretries\x18\x1e \x01(\v2\x1d.troupe.v1.GroupReset.RetriesR\aretries\x120\n" +
@@ -4002,11 +4011,12 @@ const file_troupe_v1_clusteradmin_proto_rawDesc = "" +
 	"\x06effect\x18\x14 \x01(\v2\x17.troupe.v1.Moved.EffectR\x06effect\x1aD\n" +
 	"\x04Part\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12&\n" +
-	"\x05moved\x18\x02 \x01(\v2\x10.troupe.v1.MovedR\x05moved\x1aO\n" +
+	"\x05moved\x18\x02 \x01(\v2\x10.troupe.v1.MovedR\x05moved\x1ak\n" +
 	"\aRetries\x12\x10\n" +
 	"\x03due\x18\x01 \x01(\x03R\x03due\x12\x18\n" +
 	"\awaiting\x18\x02 \x01(\x03R\awaiting\x12\x18\n" +
-	"\askipped\x18\x03 \x01(\bR\askipped\",\n" +
+	"\askipped\x18\x03 \x01(\bR\askipped\x12\x1a\n" +
+	"\tdue_up_to\x18\x04 \x01(\bR\adueUpTo\",\n" +
 	"\tDropGroup\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name:\v\x8a\xb5\x18\a\n" +
 	"\x01\x02 \x05(\x01\"\xf0\x05\n" +

@@ -86,8 +86,10 @@ type RetryList struct {
 	// The group pops. What it fails on stays in its own queue and counts as in flight, so it is not listed.
 	Pops bool `protobuf:"varint,4,opt,name=pops,proto3" json:"pops,omitempty"`
 	// There are more than are listed.
-	More          bool     `protobuf:"varint,5,opt,name=more,proto3" json:"more,omitempty"`
-	Missing       []string `protobuf:"bytes,6,rep,name=missing,proto3" json:"missing,omitempty"`
+	More    bool     `protobuf:"varint,5,opt,name=more,proto3" json:"more,omitempty"`
+	Missing []string `protobuf:"bytes,6,rep,name=missing,proto3" json:"missing,omitempty"`
+	// As in GroupList.Row.retries_up_to.
+	DueUpTo       bool `protobuf:"varint,7,opt,name=due_up_to,json=dueUpTo,proto3" json:"due_up_to,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -164,6 +166,13 @@ func (x *RetryList) GetMissing() []string {
 	return nil
 }
 
+func (x *RetryList) GetDueUpTo() bool {
+	if x != nil {
+		return x.DueUpTo
+	}
+	return false
+}
+
 type RetryList_Retry struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// It has no body. Its failure is the newest, and its coming attempt is its retries plus one.
@@ -235,14 +244,15 @@ const file_troupe_v1_retries_proto_rawDesc = "" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x1f\n" +
 	"\vmax_letters\x18\x02 \x01(\x05R\n" +
 	"maxLetters:\v\x8a\xb5\x18\a\n" +
-	"\x01\x02 \x05(\x01\"\x8c\x02\n" +
+	"\x01\x02 \x05(\x01\"\xa8\x02\n" +
 	"\tRetryList\x124\n" +
 	"\aretries\x18\x01 \x03(\v2\x1a.troupe.v1.RetryList.RetryR\aretries\x12\x10\n" +
 	"\x03due\x18\x02 \x01(\x03R\x03due\x12\x18\n" +
 	"\awaiting\x18\x03 \x01(\x03R\awaiting\x12\x12\n" +
 	"\x04pops\x18\x04 \x01(\bR\x04pops\x12\x12\n" +
 	"\x04more\x18\x05 \x01(\bR\x04more\x12\x18\n" +
-	"\amissing\x18\x06 \x03(\tR\amissing\x1a[\n" +
+	"\amissing\x18\x06 \x03(\tR\amissing\x12\x1a\n" +
+	"\tdue_up_to\x18\a \x01(\bR\adueUpTo\x1a[\n" +
 	"\x05Retry\x12)\n" +
 	"\x06letter\x18\x01 \x01(\v2\x11.troupe.v1.LetterR\x06letter\x12\x15\n" +
 	"\x06due_ms\x18\x02 \x01(\x03R\x05dueMs\x12\x10\n" +

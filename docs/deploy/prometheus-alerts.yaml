@@ -99,6 +99,12 @@ groups:
         annotations:
           summary: "Group {{ $labels.group }} has too many unacknowledged messages to get new ones"
           description: Check that its consumers acknowledge. In a FIFO group, look for a message that keeps failing.
+      - alert: TroupeDeadLetters
+        expr: sum by (job, group) (troupe_group_dead_letters) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "Group {{ $labels.group }} has given up on {{ $value | humanize }} messages"
+          description: "See why with `troupe dlq list {{ $labels.group }}`, mend the consumer, and redrive them."
       - alert: TroupeTimersLate
         expr: troupe_timers_overdue_seconds > 60
         for: 5m

@@ -76,11 +76,10 @@ func (r *redrive) takeOldest(q deadQueue) (doneTo int64) {
 			}
 			return goOn
 		})
-		if !goOn || r.failed(q.broker) || r.shortage != nil {
+		if !goOn || r.failed(q.broker) {
 			break
 		}
 	}
-	r.result.More = r.result.More || r.shortage != nil
 	return doneTo
 }
 

@@ -21,7 +21,7 @@ func (j *job) listRetries(msg *messages.ListRetries) (*messages.RetryList, error
 	if err != nil {
 		return nil, err
 	}
-	list, limit := &messages.RetryList{Pops: g.Summary.Pops}, pageSize(msg.MaxLetters)
+	list, limit := &messages.RetryList{Pops: g.Summary.Pops, DueUpTo: g.Summary.RetriesUpTo}, pageSize(msg.MaxLetters)
 	var found []retry
 	for _, b := range g.brokers {
 		found = append(found, j.readDueRetries(b, msg.Group, limit, list)...)
@@ -87,7 +87,7 @@ func (j *job) resetRetries(msg *messages.ResetGroup, g *group) *messages.GroupRe
 	ofRetryTopic := msg.Topic == messages.RetryTopic(msg.Group) // its own parts then count those that are due
 	ofAllTopics := msg.Topic == "" || slices.Equal(g.Summary.Topics, []string{msg.Topic})
 	skips := msg.TimeMs == -1 && !msg.KeepRetries && (ofAllTopics || ofRetryTopic)
-	total := &messages.GroupReset_Retries{Due: g.Summary.Retries, Waiting: g.Summary.RetriesWaiting, Skipped: skips}
+	total := &messages.GroupReset_Retries{Due: g.Summary.Retries, DueUpTo: g.Summary.RetriesUpTo, Waiting: g.Summary.RetriesWaiting, Skipped: skips}
 	if skips && !msg.DryRun {
 		total.Due, total.Waiting = 0, 0
 		for _, part := range each(j, g.brokers, func(b *broker) *messages.GroupReset_Retries { return j.skipRetries(b, msg.Group) }) {

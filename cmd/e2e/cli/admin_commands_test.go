@@ -100,7 +100,7 @@ func (e twoBrokers) groupCommands() {
 		assert.Subset(t, rows[0], object{"members": 0.0, "lag": 4.0})
 		assert.Positive(t, rows[0]["lagMs"])
 	})
-	assert.Regexp(e, "\n"+group+` 0 4 \S+ \S+ 0 `+topic+"\n", e.ok("group list"))
+	assert.Regexp(e, "\n"+group+` 0 4 \S+ \S+ 0 0 `+topic+"\n", e.ok("group list"))
 	assert.Regexp(e, "\n"+topic+` broker-b 0 1 3 2 \S+ -\n`, e.ok("group show", group))
 	assert.Equal(e, []any{4.0}, column(e.one("topic show", topic)["groups"].([]any), "lag"))
 

@@ -97,7 +97,7 @@ func (e twoBrokers) deadLetterCommands() {
 	e.refuses("This delivers 1 dead letter to group "+group+" again.\ntroupe: nothing was changed", "dlq redrive", group, newest)
 	e.refuses("has no dead letter with the id", "dlq redrive --yes", group, newest, "42")
 	e.refuses("has no dead letter with the id", "dlq redrive --yes", bystander, newest)
-	assert.Equal(e, object{"group": group, "redriven": 1.0}, e.one("dlq redrive --yes", group, newest))
+	assert.Equal(e, 1.0, e.one("dlq redrive --yes", group, newest)["redriven"])
 	e.await("dlq list --all "+group, func(t *assert.CollectT, rows []object) { assert.Len(t, rows, 5) })
 	assert.Len(e, e.rows("dlq list", group), 4)
 	assert.Equal(e, 4.0, e.one("group show", group)["deadLetters"])

@@ -234,6 +234,7 @@ func (s *scrape) replicas(r *messages.Replicas) {
 		}
 	}
 	ask(s, s.broker, &messages.ListTransactions{AbandonedOnly: true}, s.transactions)
+	ask(s, s.broker, &messages.GetFailures{}, s.groupFailures)
 	ask(s, s.broker, &messages.GetProgress{}, s.lag)
 }
 

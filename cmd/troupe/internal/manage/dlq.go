@@ -32,27 +32,32 @@ handler of the Go SDK; RocketMQ's clients tell the broker none. troupe group lis
 		if err != nil {
 			return err
 		}
+		total := display.Bound{AtLeast: len(found.Missing) > 0}.Mark(display.Plural(found.DeadLetters, "dead letter"))
 		return cli.Listing[messageJSON]{
 			Header: "GIVEN UP,TOPIC,ID,KEYS," + display.OnlyIf(request.WithRedriven, "REDRIVEN,") + "BODY,FAILURE",
 			Rows:   collect.Map(found.Letters, messageOf),
 			Cells: func(m messageJSON) []any {
 				cells := []any{display.LocalTime(m.StoredAt), m.OriginTopic, m.ID, m.keys()}
 				if request.WithRedriven {
-					cells = append(cells, display.Either(m.Redriven, "yes", "no"))
+					cells = append(cells, cmp.Or(display.OnlyIf(m.Duplicate, "duplicate"), display.Either(m.Redriven, "yes", "no")))
 				}
 				return append(cells, m.preview(), display.Clip(m.Failure, 120))
 			},
 			IfEmpty: "group " + args[0] + " has no dead letters" + display.OnlyIf(!request.WithRedriven, " waiting"),
 			Missing: found.Missing,
-		}.Print(run, display.OnlyIf(found.More, "there are older ones; raise --limit"))
+		}.Print(run, display.OnlyIf(found.More, "there are older ones; raise --limit"),
+			display.OnlyIf(found.More && found.DeadLetters > 0, total+" to redrive in all"))
 	})
-	cmd.Flags().BoolVarP(&request.WithRedriven, "all", "a", false, "also those that have been redriven")
+	cmd.Flags().BoolVarP(&request.WithRedriven, "all", "a", false, "also those that have been redriven, and duplicates")
 	return cli.AddLimit(cmd, &request.MaxLetters)
 }
 
 type redrivenJSON struct {
 	Group    string `json:"group"`
 	Redriven int64  `json:"redriven"`
+	// Duplicates needed no redrive, since their messages had dead letters on two brokers. Left still wait.
+	Duplicates int64 `json:"duplicates,omitempty"`
+	Left       int64 `json:"left"`
 }
 
 func dlqRedriveCommand() *cobra.Command {
@@ -61,7 +66,8 @@ func dlqRedriveCommand() *cobra.Command {
 		Short: "Deliver dead letters to their group again, with a fresh count of retries",
 		Long: `Deliver a group's dead letters to that group again, with a fresh count of retries: all of
 them, or up to 1,000 given by id. No other group sees them. Each is redriven once, so a run that
-was cut short can be repeated. A message that fails again becomes a new dead letter.`,
+was cut short can be repeated. A message that fails again becomes a new dead letter. One that
+died twice is delivered once.`,
 		Example: `  troupe dlq redrive billing
   troupe dlq redrive billing 7F0000010B5418B4AAC25F3E1A2B0000 --yes`,
 		ValidArgsFunction: cli.FirstArgument(cli.GroupNames),
@@ -83,7 +89,7 @@ was cut short can be repeated. A message that fails again becomes a new dead let
 		}
 		count := int64(len(request.Ids))
 		if count == 0 {
-			count, request.ToMs = detail.Summary.DeadLetters, newest.Letters[0].StoredMs
+			count, request.ToMs = cmp.Or(newest.DeadLetters, detail.Summary.DeadLetters), newest.Letters[0].StoredMs
 		}
 		err = run.Confirm(newest.Missing, fmt.Sprintf("This delivers %s to group %s again%s.", display.Plural(count, "dead letter"), request.Group,
 			display.OnlyIf(detail.Summary.Members == 0, ", once it has a member")))
@@ -96,13 +102,16 @@ was cut short can be repeated. A message that fails again becomes a new dead let
 			if err != nil {
 				return fmt.Errorf("%w%s", err, display.OnlyIf(result.Redriven > 0, fmt.Sprintf("; %d had been redriven by then", result.Redriven)))
 			}
-			result.Redriven += round.Letters
+			result.Redriven, result.Duplicates, result.Left = result.Redriven+round.Letters, result.Duplicates+round.Copies, round.Left
 			if round.More {
 				display.Note(run.Cmd, "%d of %d so far", result.Redriven, count)
 			}
 		}
-		someSkipped := len(request.Ids) > int(result.Redriven) && len(round.Missing) == 0
-		return cmp.Or(run.Conclude(result, "Redrove %s to group %s.%s", display.Plural(result.Redriven, "dead letter"), request.Group,
-			display.OnlyIf(someSkipped, " Those that were redriven before are passed over.")), cli.RequireComplete(round.Missing))
+		complete := len(round.Missing) == 0
+		remarks := display.OnlyIf(complete && len(request.Ids) > int(result.Redriven+result.Duplicates), " Those that were redriven before are passed over.") +
+			display.OnlyIf(result.Duplicates > 0, fmt.Sprintf(" %s needed no redrive.", display.Plural(result.Duplicates, "duplicate"))) +
+			display.OnlyIf(result.Left > 0, fmt.Sprintf(" Still waiting: %s.", display.Bound{AtLeast: !complete}.Mark(fmt.Sprint(result.Left))))
+		return cmp.Or(run.Conclude(result, "Redrove %s to group %s.%s", display.Plural(result.Redriven, "dead letter"), request.Group, remarks),
+			cli.RequireComplete(round.Missing))
 	}))
 }

@@ -16,7 +16,7 @@ import (
 
 func GroupCommand() *cobra.Command {
 	return cli.ParentWithExamples("group", "See who is behind, move a consumer group's offsets, or create, change or delete one",
-		groupListCommand(), groupShowCommand(), groupCreateCommand(), groupUpdateCommand(), groupSettingsCommand(), groupResetCommand(), groupDeleteCommand())
+		groupListCommand(), groupShowCommand(), groupRetriesCommand(), groupCreateCommand(), groupUpdateCommand(), groupSettingsCommand(), groupResetCommand(), groupDeleteCommand())
 }
 
 type groupRow struct {
@@ -29,6 +29,8 @@ type groupRow struct {
 	OutRate     float64  `json:"outRate"`
 	Retries     int64    `json:"retries"`
 	DeadLetters int64    `json:"deadLetters"`
+	// RetriesWaiting are not due yet, and so are in neither Retries nor Lag.
+	RetriesWaiting int64 `json:"retriesWaiting"`
 	popCounts
 	// LagUpTo and RetriesUpTo mark upper bounds. AtLeast: the counts lack a broker that does not answer.
 	LagUpTo     bool `json:"lagUpTo"`
@@ -57,7 +59,7 @@ func (c popCounts) cells(shown bool, bound display.Bound) []any {
 
 func groupRowOf(g *messages.GroupList_Row, missing []string) groupRow {
 	row := groupRow{Group: g.Name, Members: g.Members, Broadcast: g.Broadcast, Topics: append([]string{}, g.Topics...),
-		Lag: g.Lag, LagMS: g.LagMs, OutRate: display.RoundRate(g.OutRate), Retries: g.Retries, DeadLetters: g.DeadLetters,
+		Lag: g.Lag, LagMS: g.LagMs, OutRate: display.RoundRate(g.OutRate), Retries: g.Retries, RetriesWaiting: g.RetriesWaiting, DeadLetters: g.DeadLetters,
 		LagUpTo: g.LagUpTo, RetriesUpTo: g.RetriesUpTo, AtLeast: len(missing) > 0}
 	if g.Pops {
 		row.popCounts = popCounts{&g.InFlight, &g.Waiting}
@@ -88,6 +90,11 @@ func (g groupRow) unread() string {
 	return display.Either(g.lagKnown(), g.lagBound().Mark(display.Plural(g.Lag, "message")), "an unknown number of messages")
 }
 
+// retries counts those that are due and those that wait.
+func (g groupRow) retries() string {
+	return display.Bound{UpTo: g.RetriesUpTo, AtLeast: g.AtLeast}.Mark(fmt.Sprint(g.Retries + g.RetriesWaiting))
+}
+
 // total marks a figure that is exact on each broker.
 func (g groupRow) total(figure any) string {
 	return display.Bound{AtLeast: g.AtLeast}.Mark(fmt.Sprint(figure))
@@ -103,7 +110,9 @@ A figure is "up to" if the group's filter may not want all of those messages, or
 choose a later start. It is "at least" if a broker does not answer.
 
 For a group that pops, LAG counts all that it has not acknowledged. Of those, IN FLIGHT are with
-a consumer, and WAITING are to return, or are held back behind their message group.`
+a consumer, and WAITING are to return, or are held back behind their message group.
+
+RETRIES counts the failed messages that are to come again. Those that are due count in LAG too.`
 
 func groupListCommand() *cobra.Command {
 	return cli.WithClusterAdmin(&cobra.Command{
@@ -119,11 +128,11 @@ func groupListCommand() *cobra.Command {
 		}
 		pops := slices.ContainsFunc(list.Groups, (*messages.GroupList_Row).GetPops)
 		return cli.Listing[groupRow]{
-			Header: "GROUP,MEMBERS,LAG,BEHIND," + display.OnlyIf(pops, popHeader) + "OUT/S,DEAD LETTERS,TOPICS",
+			Header: "GROUP,MEMBERS,LAG,BEHIND," + display.OnlyIf(pops, popHeader) + "OUT/S,RETRIES,DEAD LETTERS,TOPICS",
 			Rows:   groupRowsOf(list.Groups, list.Missing),
 			Cells: func(g groupRow) []any {
 				return slices.Concat([]any{g.Group, g.Members, g.lag(), g.behind()}, g.cells(pops, display.Bound{AtLeast: g.AtLeast}),
-					[]any{g.total(display.RateCell(g.OutRate)), g.total(g.DeadLetters), display.Clip(strings.Join(g.Topics, ","), 80)})
+					[]any{g.total(display.RateCell(g.OutRate)), g.retries(), g.total(g.DeadLetters), display.Clip(strings.Join(g.Topics, ","), 80)})
 			},
 			IfEmpty: "there are no consumer groups" + display.OnlyIf(len(args) > 0, " with that in their names"),
 			Missing: list.Missing,
@@ -207,7 +216,7 @@ func (g groupJSON) write(r *display.Report) {
 		"Consuming", display.OnlyIf(!g.ConsumeEnabled, "disabled in the group's settings"),
 		"Lag", display.Either(g.lagKnown(), g.unread()+display.OnlyIf(g.Lag > 0, ", "+g.behind()+" behind"), "not known, since each member keeps its own offsets"),
 		"In flight", g.total(display.Optional(g.InFlight)), "Waiting", g.total(display.Optional(g.Waiting)),
-		"Retries due", display.Bound{UpTo: g.RetriesUpTo, AtLeast: g.AtLeast}.Mark(display.OnlyIf(g.Retries > 0, fmt.Sprint(g.Retries))),
+		"Retries", display.OnlyIf(g.Retries+g.RetriesWaiting > 0, fmt.Sprintf("%s, with %s not due yet; see troupe group retries %s", g.retries(), g.total(g.RetriesWaiting), g.Group)),
 		"Going out", g.total(display.RateCell(g.OutRate)) + " a second",
 		"Dead letters", g.total(g.DeadLetters) + display.OnlyIf(g.DeadLetters > 0, "; see troupe dlq list "+g.Group)}
 	for _, conflict := range g.Conflicts {

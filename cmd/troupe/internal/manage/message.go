@@ -43,6 +43,7 @@ type messageJSON struct {
 	OriginTopic      string            `json:"originTopic,omitempty"`
 	Failure          string            `json:"failure,omitempty"`
 	Redriven         bool              `json:"redriven,omitempty"`
+	Duplicate        bool              `json:"duplicate,omitempty"`
 	Properties       map[string]string `json:"properties,omitempty"`
 	BodyBytes        int64             `json:"bodyBytes"`
 	BodyBytesAtLeast bool              `json:"bodyBytesAtLeast,omitempty"`
@@ -55,7 +56,7 @@ type messageJSON struct {
 func messageOf(l *messages.Letter) messageJSON {
 	m := messageJSON{ID: cmp.Or(l.UniqueId, l.OffsetId), OffsetID: l.OffsetId, Topic: l.Topic, Broker: l.BrokerName, Queue: l.QueueId, Offset: l.QueueOffset,
 		SentAt: display.FromUnixMS(l.BornMs), SentFrom: l.BornHost, StoredAt: display.FromUnixMS(l.StoredMs), Retries: l.Retries, Tag: l.Tag, Keys: l.Keys,
-		OriginTopic: l.OriginTopic, Failure: l.Failure, Redriven: l.Redriven, Properties: l.Properties, BodyBytes: l.BodyBytes,
+		OriginTopic: l.OriginTopic, Failure: l.Failure, Redriven: l.Redriven, Duplicate: l.DeadCopy, Properties: l.Properties, BodyBytes: l.BodyBytes,
 		BodyBytesAtLeast: l.BodyBytesAtLeast, BodyCut: int64(len(l.Body)) < l.BodyBytes, PastRetention: l.PastRetention, holdJSON: holdOf(l.Hold)}
 	text := l.Body
 	for range utf8.UTFMax - 1 { // the cut may be inside a character
@@ -221,7 +222,7 @@ func (l lifeJSON) write(r *display.Report) {
 	}
 	display.Tabulate(r, "TIME,GROUP,EVENT,FAILURE", events, func(cells []any) []any { return cells })
 	for _, g := range l.Groups {
-		if slices.ContainsFunc(g.DeadLetters, func(m messageJSON) bool { return !m.Redriven }) {
+		if slices.ContainsFunc(g.DeadLetters, func(m messageJSON) bool { return !m.Redriven && !m.Duplicate }) {
 			r.Gap()
 			r.Line("To deliver it to %s again: troupe dlq redrive %[1]s %s", g.Group, l.ID)
 		}

@@ -70,7 +70,8 @@ func effectOf(reset *messages.GroupReset) string {
 	broadcast := slices.ContainsFunc(reset.Parts, func(part *messages.GroupReset_Part) bool { return part.Moved.Broadcast })
 	return fmt.Sprintf("%s to be delivered again, %s skipped", again, skipped) +
 		display.OnlyIf(len(reset.Missing) > 0, ", on the brokers that answer") +
-		display.OnlyIf(broadcast, ", for each connected member that broadcasts; one that is not connected does not move")
+		display.OnlyIf(broadcast, ", for each connected member that broadcasts; one that is not connected does not move") +
+		retriesInReset(reset.Retries)
 }
 
 // resetTime reads --to.
@@ -92,7 +93,7 @@ func resetTime(text string) (timeMS int64, err error) {
 
 func groupResetCommand() *cobra.Command {
 	var to, topic string
-	var dryRun bool
+	var dryRun, keepRetries bool
 	cmd := cli.WithClusterAdmin(&cobra.Command{
 		Use:   "reset GROUP --to first|last|TIME",
 		Short: "Move a group's offsets, to replay messages or to skip them",
@@ -101,6 +102,9 @@ reads or in one. Running consumers follow. The offsets that were replaced are pr
 
 A count is "up to" if the group has a filter, or if the broker does not know exactly where it is.
 Members that broadcast keep their own offsets, so only those that are connected move.
+
+--to last skips the group's retries too, unless --topic leaves out a topic that it reads.
+No other reset touches them.
 
 A time is such as ` + when.Examples + ".",
 		Example: `  troupe group reset billing --to -2h --dry-run
@@ -112,7 +116,7 @@ A time is such as ` + when.Examples + ".",
 		if err != nil {
 			return err
 		}
-		reset, err := cli.Ask[*messages.GroupReset](run, &messages.ResetGroup{Group: args[0], Topic: topic, TimeMs: timeMS, DryRun: true})
+		reset, err := cli.Ask[*messages.GroupReset](run, &messages.ResetGroup{Group: args[0], Topic: topic, TimeMs: timeMS, KeepRetries: keepRetries, DryRun: true})
 		if err != nil {
 			return err
 		}
@@ -128,7 +132,7 @@ A time is such as ` + when.Examples + ".",
 			if err := run.Confirm(reset.Missing, fmt.Sprintf("This moves group %s to %s: %s.", args[0], target, sum)); err != nil {
 				return err
 			}
-			reset, err = cli.Ask[*messages.GroupReset](run, &messages.ResetGroup{Group: args[0], Topic: topic, TimeMs: timeMS})
+			reset, err = cli.Ask[*messages.GroupReset](run, &messages.ResetGroup{Group: args[0], Topic: topic, TimeMs: timeMS, KeepRetries: keepRetries})
 			if err != nil {
 				return err
 			}
@@ -145,6 +149,7 @@ A time is such as ` + when.Examples + ".",
 	cmd.Flags().StringVar(&to, "to", "", "first, last or a `time`")
 	cmd.Flags().StringVarP(&topic, "topic", "t", "", "only in this `topic`")
 	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "show the moves, and make none")
+	cmd.Flags().BoolVar(&keepRetries, "keep-retries", false, "with --to last, let the group's retries still come")
 	cli.CompleteWords(cmd, "to", "first", "last")
 	cli.CompleteNames(cmd, "topic", cli.TopicNames)
 	return cli.AddYesFlag(cmd)

@@ -23,6 +23,9 @@ const tally = (n, upTo, missing = []) => (upTo || missing.length > 0 ? bounded(c
 const waited = (lagMs, upTo, missing) => (+lagMs ? toned(bounded(duration(lagMs), upTo, missing), lagMs >= lateMs ? 'warn' : '') : none());
 const topicName = topic => (topic.startsWith('%RETRY%') ? dim(t`Retries`) : link('topics', topic));
 
+const allRetries = ({retries, retriesWaiting}) => +retries + +retriesWaiting;
+const linkedRetries = (row, text) => (allRetries(row) ? link('retries', row.name, text) : text);
+
 // Members that broadcast keep their own offsets.
 const lagUnknown = ({broadcast, lag}) => broadcast && !+lag;
 
@@ -40,7 +43,7 @@ export const groupTable = (groups, withTopics = true, missing = []) => table(gro
   [t`Behind by`, row => waited(row.lagMs, row.lagUpTo, missing), 'number'],
   groups.some(row => row.pops) && [t`In flight`, row => (row.pops ? tally(row.inFlight, false, missing) : none()), 'number'],
   [t`Delivered/s`, row => (missing.length > 0 ? bounded(rate(row.outRate), false, missing) : perSecond(row.outRate)), 'number'],
-  [t`Retries`, row => tally(row.retries, row.retriesUpTo, missing), 'number'],
+  [t`Retries`, row => linkedRetries(row, tally(allRetries(row), row.retriesUpTo, missing)), 'number'],
   [t`Dead letters`, row => (+row.deadLetters ? link('dead-letters', row.name, badge(tally(row.deadLetters, false, missing), 'bad')) : tally(0, false, missing)), 'number']);
 
 export const groups = () => [
@@ -88,7 +91,7 @@ function totals({summary, missing}) {
     [t`Behind by`, waited(summary.lagMs, summary.lagUpTo, missing)],
     ...(summary.pops ? [[t`In flight`, total(summary.inFlight)], [t`Waiting to return`, total(summary.waiting)]] : []),
     [t`Delivered`, bounded(rate(summary.outRate), false, missing), t`/s`],
-    [t`Retries due`, total(summary.retries, summary.retriesUpTo)],
+    [t`Retries`, linkedRetries(summary, total(allRetries(summary), summary.retriesUpTo))],
     [t`Dead letters`, total(summary.deadLetters), '', summary.deadLetters > 0 && 'bad']);
 }
 

@@ -10,6 +10,7 @@ import {remember, remembered} from './memory.js';
 import {overview} from './overview.js';
 import {empty, heading} from './parts.js';
 import {here, href} from './place.js';
+import {retriesOf} from './retries.js';
 import {search} from './search.js';
 import {watchSession} from './session.js';
 import {timers} from './timers.js';
@@ -21,6 +22,7 @@ const sections = new Map([
   ['', [overview]],
   ['topics', [topics, topic]],
   ['groups', [groups, group]],
+  ['retries', [undefined, retriesOf]],
   ['messages', [search, life]],
   ['dead-letters', [deadLetters, deadLettersOf]],
   ['timers', [timers]],
