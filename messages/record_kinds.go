@@ -8,7 +8,7 @@ import (
 // InGroupTopic reports whether a record is a retry or a dead letter.
 func (r Record) InGroupTopic() bool {
 	topic := r.Topic()
-	return len(topic) > 0 && topic[0] == '%' && IsGroupTopic(string(topic))
+	return len(topic) > 0 && topic[0] == '%' && (r.InRetryTopic() || r.InDeadLetterTopic())
 }
 
 // Group returns the group that a retry or a dead letter is for. It is empty for any other message.
