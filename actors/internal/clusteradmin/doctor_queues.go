@@ -57,15 +57,19 @@ func (d *doctor) checkUnreadable(u *unreadable) {
 			fmt.Sprintf("On %s it has %s in queues beyond its readQueueNums of %d, which no consumer can read.", u.broker.name, plural(u.stored, "message"), u.topic.ReadQueues), fix)
 	}
 	for _, reading := range u.readings {
-		var unread int64
+		unread, upTo := int64(0), false
 		for _, queue := range reading.Queues {
 			if queue.QueueId >= u.topic.ReadQueues {
 				unread += queue.Lag
+				upTo = upTo || queue.LagUpTo
 			}
 		}
+		problem := "On %s, group %s has not had %s in queues beyond the readQueueNums of %d, which no consumer can read."
+		if upTo {
+			problem = "On %s, group %s has not had up to %s in queues beyond the readQueueNums of %d, which no consumer can read."
+		}
 		if unread > 0 {
-			d.find(messages.Diagnosis_Finding_QUEUES_NOT_READABLE, true,
-				fmt.Sprintf("On %s, group %s has yet to pass %s in queues beyond the readQueueNums of %d, which no consumer can read.", u.broker.name, reading.Group, plural(unread, "message"), u.topic.ReadQueues), fix)
+			d.find(messages.Diagnosis_Finding_QUEUES_NOT_READABLE, true, fmt.Sprintf(problem, u.broker.name, reading.Group, plural(unread, "message"), u.topic.ReadQueues), fix)
 		}
 	}
 }

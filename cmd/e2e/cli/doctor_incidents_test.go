@@ -57,7 +57,12 @@ func init() {
 		{func(s *simulation) {
 			s.hideAQueue()
 			s.ask(&messages.CommitOffset{Group: "billing", Topic: "orders", QueueId: 1, Offset: 1})
-		}, true, "group billing has yet to pass 2 messages"},
+		}, true, "group billing has not had 2 messages"},
+		{func(s *simulation) {
+			s.hideAQueue()
+			s.join("a", "paid")
+			s.ask(&messages.CommitOffset{Group: "billing", Topic: "orders", QueueId: 1, Offset: 1})
+		}, true, "group billing has not had up to 2 messages"},
 	}
 }
 
