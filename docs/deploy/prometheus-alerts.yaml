@@ -83,14 +83,14 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "Group {{ $labels.group }} is {{ $value | humanizeDuration }} behind"
+          summary: "Group {{ $labels.group }} is up to {{ $value | humanizeDuration }} behind"
           description: "See its members and queues with `troupe group show {{ $labels.group }}`."
       - alert: TroupeGroupBacklog
         expr: sum by (job, group) (troupe_group_lag_messages) > 100000
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: "Group {{ $labels.group }} has a lag of {{ $value | humanize }} messages"
+          summary: "Group {{ $labels.group }} has a lag of up to {{ $value | humanize }} messages"
           description: "See its members and queues with `troupe group show {{ $labels.group }}`."
       - alert: TroupeGroupAtInFlightLimit
         expr: max by (job, group) (troupe_group_at_in_flight_limit) == 1
@@ -103,8 +103,8 @@ groups:
         expr: sum by (job, group) (troupe_group_dead_letters) > 0
         labels: {severity: warning}
         annotations:
-          summary: "Group {{ $labels.group }} has given up on {{ $value | humanize }} messages"
-          description: "See why with `troupe dlq list {{ $labels.group }}`, mend the consumer, and redrive them."
+          summary: "Group {{ $labels.group }} has dead letters: {{ $value | humanize }}"
+          description: "See why with `troupe dlq list {{ $labels.group }}`, mend the consumer, and run `troupe dlq redrive {{ $labels.group }}`."
       - alert: TroupeTimersLate
         expr: troupe_timers_overdue_seconds > 60
         for: 5m

@@ -42,6 +42,9 @@ type site struct {
 	mq           *client.Client
 	billing      *SDKInbox
 	panels       []query
+	// customs is a member's connection to the SYNC_MASTER, and parcel the log offset of a message there.
+	customs *rmqclient.Conn
+	parcel  int64
 }
 
 const nodes = 6
@@ -79,6 +82,14 @@ func startSite(t *testing.T) *site {
 	}
 	s.billing.AwaitCount(t, 20)
 	NewGRPCConsumer(t, master.GRPC, "courier", "parcels").Receive(1)
+
+	// The group customs has a filter, so its lag is a bound, and a retry that is due in two hours.
+	const lastDelayLevel = 18
+	s.customs = Dial(t, master.Broker)
+	require.NoError(t, s.customs.CommitOffset("customs", rmqclient.Queue{Topic: "parcels"}, 0))
+	require.NoError(t, s.customs.Heartbeat(rmqclient.Member{ClientID: "officer", Group: "customs", Topic: "parcels", Tags: "foreign"}))
+	s.parcel = Must(s.customs.Send(rmqclient.Queue{Topic: "parcels"}, rmqclient.Message{Body: []byte("parcel")}))(t).LogOffset
+	require.NoError(t, s.customs.SendBack("customs", "parcels", s.parcel, lastDelayLevel))
 	return s
 }
 
@@ -130,11 +141,12 @@ func TestTheDashboardAndTheAlertsTellTheTruthOfACluster(t *testing.T) {
 		for _, name := range []string{"Stored: Stored", "Delivered: Delivered", "Messages: stored", "Messages: delivered", "Stored, by topic: {{topic}}", "Delivered, by group: {{group}}"} {
 			assert.NoError(t, s.checkCount(s.panel(t, name), from, to, burst), name)
 		}
-		Must(s.mq.Send(t.Context(), client.Message{Topic: "orders", Body: []byte("later"), Delay: time.Hour}))(t)
 		EventuallyInCluster(t, func(t *assert.CollectT) {
 			require.Greater(t, s.value(t, "sum(troupe_timers_pending)"), 1.0, "a replica has the timer too")
 			assert.Equal(t, 1.0, s.shown(t, "Delayed messages: waiting"))
-			assert.Equal(t, 20.0, s.shown(t, "Lag: Lag"))
+			assert.Equal(t, 1.0, s.shown(t, "Retries that are not due yet: all groups"))
+			assert.Equal(t, 2*21.0, s.shown(t, "Lag, at most: Lag, at most"), "two groups have acknowledged no parcel")
+			assert.Equal(t, 21.0, s.shown(t, "Lag by group, on the masters that answer: {{group}}, at most"))
 		})
 	})
 	t.Run("the checks can fail", func(t *testing.T) {
@@ -187,7 +199,8 @@ func (s *site) awaitAlerts(t *testing.T, wanted map[string]string) {
 
 func (s *site) haveOutage(t *testing.T) {
 	master, slave := s.pair.All[0], s.pair.All[1]
-	broker := Dial(t, master.Broker)
+	broker := s.customs
+	require.NoError(t, broker.SendBack("customs", "parcels", s.parcel, -1))
 	half := Must(broker.Prepare(rmqclient.Queue{Topic: "orders"}, "too late"))(t)
 	require.NoError(t, broker.End(half, rmqclient.Rollback))
 	require.Error(t, broker.End(half, rmqclient.Commit))
@@ -200,6 +213,7 @@ func (s *site) haveOutage(t *testing.T) {
 		"TroupeNoMaster":                ": broker-a has no master",
 		"TroupeBrokerAbsent":            ": A member of broker-b has left",
 		"TroupeReplicaBehind":           " of " + httpAddress(master.Broker) + " is out of touch",
+		"TroupeDeadLetters":             "firing: Group customs has dead letters: 1",
 		"TroupeTooFewSlaves":            httpAddress(master.Broker),
 		"TroupeTransactionContradicted": "firing: A commit has come to " + httpAddress(master.Broker),
 	})
@@ -207,6 +221,6 @@ func (s *site) haveOutage(t *testing.T) {
 		assert.Equal(t, 3.0, s.shown(t, "Nodes down: Nodes down"))
 		assert.Equal(t, 1.0, s.shown(t, "Brokers with no master: Brokers with no master"))
 		assert.NotEmpty(t, Must(s.query("troupe_lag_messages"))(t), "broker-b still tells its part")
-		assert.Empty(t, Must(s.query(s.panel(t, "Lag: Lag").over(time.Minute).expression))(t), "a part of the lag is not shown as the whole")
+		assert.Empty(t, Must(s.query(s.panel(t, "Lag, at most: Lag, at most").over(time.Minute).expression))(t), "a part of the lag is not shown as the whole")
 	})
 }
