@@ -114,13 +114,13 @@ func (j *job) offsetsToReport(msg *messages.GetProgress, wanted map[string]bool,
 	return found
 }
 
-// filteredTopics has the topics on which a group may pass over messages, by this broker's filters and by the
-// cluster's. Its retry topic is not among them, since a retry is always for one of its filters.
-func (a *admin) filteredTopics(group string, state *messages.GroupState) map[string]bool {
-	filtered := map[string]bool{}
+// wholeTopics has the topics of which a group is known to want every message, by this broker's filters and by
+// the cluster's. Its retry topic is one, since a retry is always for one of its filters.
+func (a *admin) wholeTopics(group string, state *messages.GroupState) map[string]bool {
+	whole := map[string]bool{}
 	note := func(topic string, language messages.Subscription_Language, expression string) {
-		if !filtered[topic] && topic != messages.RetryTopic(group) {
-			filtered[topic] = !filter.KeyOf(&messages.Subscription{Language: language, Expression: expression}).WantsAll()
+		if soFar, noted := whole[topic]; soFar || !noted {
+			whole[topic] = filter.KeyOf(&messages.Subscription{Language: language, Expression: expression}).WantsAll()
 		}
 	}
 	for _, own := range state.Filters {
@@ -142,7 +142,8 @@ func (a *admin) filteredTopics(group string, state *messages.GroupState) map[str
 			}
 		}
 	}
-	return filtered
+	whole[messages.RetryTopic(group)] = true
+	return whole
 }
 
 // progress reports the groups' lag. It reads the offsets before the queues, so that none is beyond its queue's end for being newer.
@@ -201,14 +202,14 @@ type row struct {
 // layOut adds the readings, and returns their queues unless there are too many.
 func (a *admin) layOut(progress *messages.Progress, groups map[string]offsets, states map[string]*messages.GroupState, msg *messages.GetProgress) (rows []row, ok bool) {
 	for _, group := range slices.Sorted(maps.Keys(groups)) {
-		filtered := a.filteredTopics(group, states[group])
+		whole := a.wholeTopics(group, states[group])
 		for _, name := range slices.Sorted(maps.Keys(groups[group])) {
 			topic := a.view.Topics.Get(name)
 			if topic == nil || msg.OrderedOnly && !topic.Config.Ordered {
 				continue
 			}
 			reading := &messages.Progress_Reading{Group: group, Topic: name, Pulled: a.sampler.pulledBy(a.view.Groups.Get(group), name),
-				Broadcast: slices.Contains(states[group].BroadcastTopics, name), Filtered: filtered[name]}
+				Broadcast: slices.Contains(states[group].BroadcastTopics, name), Filtered: !whole[name]}
 			count := topic.Config.ReadQueues
 			switch {
 			case reading.Broadcast:
@@ -228,13 +229,27 @@ func (a *admin) layOut(progress *messages.Progress, groups map[string]offsets, s
 					queue.Committed = &committed.Offset
 				}
 				reading.Queues = append(reading.Queues, queue)
-				rows = append(rows, row{Progress_Queue: queue, group: group, topic: name, filtered: reading.Filtered, uneven: committed.GetUneven(),
+				rows = append(rows, row{Progress_Queue: queue, group: group, topic: name, filtered: reading.Filtered, uneven: isUneven(committed, states[group], name),
 					id: messages.QueueID{Generation: topic.Config.Generation, Queue: id}})
 			}
 			progress.Readings = append(progress.Readings, reading)
 		}
 	}
 	return rows, true
+}
+
+// isUneven reports whether some of a group's filters may be past its offset, which is nil until they all have one.
+func isUneven(committed *messages.GroupState_Position, state *messages.GroupState, topic string) bool {
+	if committed != nil {
+		return committed.Uneven
+	}
+	filters := 0
+	for _, one := range state.Filters {
+		if one.Topic == topic {
+			filters++
+		}
+	}
+	return filters > 1
 }
 
 // locate finds where a group goes on in a queue: at its offset or, if it has none, where the queue would start it. The row has its state.

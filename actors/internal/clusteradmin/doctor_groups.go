@@ -52,15 +52,20 @@ func (d *doctor) checkMembers(g *group) {
 		d.find(kind, false, sentence(problem), fix)
 	}
 	d.checkFilters(g)
-	orphans, waiting := 0, int64(0)
+	orphans, waiting, upTo := 0, int64(0), false
 	for _, queue := range g.Queues {
 		if queue.Owner == "" && !g.pops(queue) && subscribed(g, queue.Topic) && queue.Progress.Lag > 0 && !g.mayYetTake(queue) {
 			orphans++
 			waiting += queue.Progress.Lag
+			upTo = upTo || queue.Progress.LagUpTo
 		}
 	}
 	if orphans > 0 {
-		d.find(messages.Diagnosis_Finding_QUEUES_WITHOUT_OWNER, true, fmt.Sprintf("It has members, and none reads %s, where %s wait.", plural(orphans, "queue"), plural(waiting, "message")),
+		problem := fmt.Sprintf("It has members, and none reads %s, where %s wait.", plural(orphans, "queue"), plural(waiting, "message"))
+		if upTo {
+			problem = fmt.Sprintf("It has members, and none reads %s, where up to %s wait.", plural(orphans, "queue"), plural(waiting, "message"))
+		}
+		d.find(messages.Diagnosis_Finding_QUEUES_WITHOUT_OWNER, true, problem,
 			"See which with `troupe group show "+g.GetName()+"`. Check that every member subscribes alike and can reach every broker, and restart one that hangs.")
 	}
 	if dead := g.Summary.DeadLetters; dead > 0 {

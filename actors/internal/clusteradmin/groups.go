@@ -2,6 +2,7 @@ package clusteradmin
 
 import (
 	"cmp"
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -166,8 +167,19 @@ func (j *job) listGroups(msg *messages.ListGroups) *messages.GroupList {
 		}
 	}
 	list.Groups, list.Total = paged(list.Groups, msg.Page)
-	list.Missing = j.missing()
+	list.Missing = j.missingFromLag()
 	return list
+}
+
+// missingFromLag also has the brokers for which a replica has answered: it may lack its master's last messages.
+func (j *job) missingFromLag() []string {
+	missing := j.missingFromList()
+	for _, b := range j.brokers {
+		if b.id != 0 && !j.failed(b) {
+			missing = append(missing, fmt.Sprintf("%v: it has no master, and this replica may lack the newest messages", b))
+		}
+	}
+	return missing
 }
 
 func (j *job) groupNames() (names []string) {
@@ -188,7 +200,7 @@ func (j *job) showGroup(name string) (*messages.GroupDetail, error) {
 	slices.SortStableFunc(g.Queues, func(a, b *messages.GroupDetail_Queue) int { // the retry topic last
 		return cmp.Or(cmp.Compare(strings.Count(a.Topic, "%RETRY%"), strings.Count(b.Topic, "%RETRY%")), strings.Compare(a.Topic, b.Topic))
 	})
-	g.Missing = j.missing()
+	g.Missing = j.missingFromLag()
 	return g.GroupDetail, nil
 }
 

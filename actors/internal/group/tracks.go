@@ -156,9 +156,13 @@ func (ts *topicTracks) furthest(queue int32) int64 {
 	return furthest
 }
 
-// filtered reports whether some track may pass over messages. A retry is always for one of the tracks.
+// filtered reports whether the group may pass over messages: some track does, or it has yet to show its
+// filter. A retry is always for one of the tracks.
 func (ts *topicTracks) filtered() bool {
-	return !ts.retries && ts.some(func(t *track) bool { return t.counts() && !t.key.WantsAll() })
+	if ts.retries {
+		return false
+	}
+	return !ts.some((*track).counts) || ts.some(func(t *track) bool { return t.counts() && !t.key.WantsAll() })
 }
 
 // commit sets some tracks' position in a queue. With onlyForward it leaves those that are past it.

@@ -106,7 +106,8 @@ func (e twoBrokers) groupCommands() {
 
 	moves := func(from, to float64) (rows []object) {
 		for _, broker := range bothBrokers {
-			rows = append(rows, object{"topic": topic, "broker": broker, "queue": 0.0, "from": from, "to": to})
+			rows = append(rows, object{"topic": topic, "broker": broker, "queue": 0.0, "from": from, "to": to,
+				"skipped": max(0, to-from), "repeated": max(0, from-to), "skippedUpTo": false, "repeatedUpTo": false})
 		}
 		return rows
 	}

@@ -68,7 +68,7 @@ func TestADrainCountsAllThatIsLeft(t *testing.T) {
 		require.Positive(s, left.LastMessageMs)
 		left.LastTimerMs, left.LastMessageMs = 0, 0
 		require.EqualExportedValues(s, &messages.BrokerDrain{BrokerName: "broker-a", Draining: true, Timers: 1, Transactions: 1, SoleTopics: []string{"orders"},
-			Groups: []*messages.BrokerDrain_Group{{Name: "audit", Unread: 2, InFlight: 1}, {Name: "billing", Unread: 2, DeadLetters: 1}}}, left)
+			Groups: []*messages.BrokerDrain_Group{{Name: "audit", Unread: 2, InFlight: 1}, {Name: "billing", Unread: 2, UnreadUpTo: true, DeadLetters: 1}}}, left)
 	})
 }
 
@@ -148,7 +148,7 @@ func TestADrainCountsQueuesThatATopicNoLongerHas(t *testing.T) {
 		setQueues(1)
 		require.EqualExportedValues(s, []*messages.BrokerDrain_Topic{{Name: "orders", Messages: 1}}, s.drain().UnreadTopics)
 		s.commit(0)
-		require.EqualExportedValues(s, []*messages.BrokerDrain_Group{{Name: "billing", Unread: 1}}, s.drain().Groups)
+		require.EqualExportedValues(s, []*messages.BrokerDrain_Group{{Name: "billing", Unread: 1, UnreadUpTo: true}}, s.drain().Groups)
 	})
 }
 

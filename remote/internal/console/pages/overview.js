@@ -86,5 +86,5 @@ function behind({groups, total, missing}) {
     return card(t`Furthest behind`, emptyOr(missing, t`No consumer groups yet`, t`A group appears when its first consumer connects.`,
       h('a.button', {href: href('topics')}, t`Go to the topics`)));
   }
-  return card(t`Furthest behind`, groupTable(groups), h('a', {href: href('groups')}, missing.length ? t`All groups` : t`All ${plural(total, 'group')}`));
+  return card(t`Furthest behind`, groupTable(groups, true, missing), h('a', {href: href('groups')}, missing.length ? t`All groups` : t`All ${plural(total, 'group')}`));
 }
