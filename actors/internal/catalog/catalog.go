@@ -29,7 +29,7 @@ const (
 // ReadWrite is the permission of an ordinary topic.
 const ReadWrite = messages.PermRead | messages.PermWrite
 
-// RedriveChosenGroup's offset, which only release 1 commits, is past the last dead letter that was
+// RedriveChosenGroup's offset, which only a broker of release 1 needs, is past the last dead letter that was
 // redriven by its id. It says nothing of the messages before that one.
 const RedriveChosenGroup = "CID_RMQ_SYS_REDRIVE_CHOSEN"
 

@@ -11,24 +11,42 @@ import (
 type deadQueue struct {
 	queue
 	*messages.Failures_DeadQueue
+	// release1: the broker runs that release. uncounted: some letters that seem to wait may then have been redriven.
+	release1, uncounted bool
 }
 
 // failuresOf counts a group's waiting retries and dead letters on one broker. It gives nil if there can be none.
 func (j *job) failuresOf(b *broker, group string) *messages.Failures_Group {
-	return j.askFailures(b, &messages.GetFailures{Group: group})
+	failures, release1 := j.askFailures(b, &messages.GetFailures{Group: group})
+	if release1 {
+		return j.failuresOfRelease1(b, group)
+	}
+	return failures
 }
 
-func (j *job) askFailures(b *broker, request *messages.GetFailures) *messages.Failures_Group {
-	groups := read[*messages.Failures](j, b, request).GetGroups()
-	if len(groups) == 0 {
-		return nil
+// askFailures is read for one group, and tells a broker that does not know the request.
+func (j *job) askFailures(b *broker, request *messages.GetFailures) (_ *messages.Failures_Group, release1 bool) {
+	if j.unreachable[b.String()] {
+		return nil, false
 	}
-	return groups[0]
+	answer, refusal := ask[*messages.Failures](j, b, request)
+	if refusal.GetCode() == messages.Error_NOT_SUPPORTED {
+		return nil, true
+	}
+	j.noteRefusal(b, refusal)
+	if len(answer.GetGroups()) == 0 {
+		return nil, false
+	}
+	return answer.Groups[0], false
 }
 
 func (j *job) deadQueues(b *broker, group string) (queues []deadQueue) {
-	for _, described := range j.askFailures(b, &messages.GetFailures{Group: group, WithQueues: true}).GetDeadQueues() {
-		queues = append(queues, deadQueue{queue{b, messages.DeadLetterTopic(group), described.QueueId}, described})
+	failures, release1 := j.askFailures(b, &messages.GetFailures{Group: group, WithQueues: true})
+	if release1 {
+		return j.deadQueuesOfRelease1(b, group)
+	}
+	for _, described := range failures.GetDeadQueues() {
+		queues = append(queues, deadQueue{queue: queue{b, messages.DeadLetterTopic(group), described.QueueId}, Failures_DeadQueue: described})
 	}
 	return queues
 }
@@ -80,6 +98,7 @@ func (j *job) listDeadLetters(msg *messages.ListDeadLetters) (*messages.Letters,
 	if err != nil {
 		return nil, err
 	}
+	j.noteUncounted(queues)
 	limit, listable := pageSize(msg.MaxLetters), int64(0)
 	var found []storedMessage
 	for _, q := range queues {

@@ -36,6 +36,8 @@ type job struct {
 	unreachable map[string]bool
 	// truncated: a look-up's answer was as large as one can be, so there may be older messages.
 	truncated bool
+	// timersOfRelease1 has the next timers of each such broker whose retries have been counted.
+	timersOfRelease1 map[*broker]*messages.Timers
 }
 
 func (j *job) Receive(ctx *actorkit.Context) {

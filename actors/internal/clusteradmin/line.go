@@ -38,7 +38,7 @@ func (l *line) Receive(ctx *actorkit.Context) {
 	case *actor.Restarting, *actor.Stopping:
 		l.pending.Abandon(ctx)
 	case *messages.Pull, *messages.GetMessage, *messages.FindMessages, *messages.SearchMessages,
-		*messages.GetTopics, *messages.GetGroups, *messages.GetProgress:
+		*messages.GetTopics, *messages.GetGroups, *messages.GetProgress, *messages.GetWaitingRetries:
 		l.waiting = append(l.waiting, waitingRequest{msg.(proto.Message), l.pending.Defer(ctx), ctx.Now()})
 		l.askWaiting()
 	case proto.Message:

@@ -46,7 +46,7 @@ func (j *job) redrive(msg *messages.Redrive) (*messages.Redriven, error) {
 		}
 		for _, m := range chosen {
 			if q.holds(m) {
-				r.take(m)
+				r.take(q, m)
 			}
 		}
 		r.dismissCopies(q.broker)
@@ -69,7 +69,7 @@ func (r *redrive) takeOldest(q deadQueue) (doneTo int64) {
 			case r.result.Letters >= maxRedriven || r.ctx.Since(r.began) > redriveTime:
 				goOn, r.result.More = false, true
 			default:
-				goOn = r.take(m)
+				goOn = r.take(q, m)
 			}
 			if goOn {
 				doneTo = m.QueueOffset() + 1
@@ -84,7 +84,14 @@ func (r *redrive) takeOldest(q deadQueue) (doneTo int64) {
 }
 
 // take redrives one letter, and reports whether it is now settled.
-func (r *redrive) take(m storedMessage) bool {
+func (r *redrive) take(q deadQueue, m storedMessage) bool {
+	if q.release1 {
+		return r.takeOnRelease1(q, m)
+	}
+	return r.sendBack(m)
+}
+
+func (r *redrive) sendBack(m storedMessage) bool {
 	if r.failed(m.broker) {
 		return false
 	}

@@ -67,10 +67,15 @@ func (j *job) readDueRetries(b *broker, group string, limit int, list *messages.
 func (j *job) readWaitingRetries(b *broker, group string, limit int, list *messages.RetryList) (found []retry) {
 	room := j.reserve()
 	defer room.Release()
-	if room == nil {
+	if room == nil || j.unreachable[b.String()] {
 		return nil
 	}
-	answer := read[*messages.WaitingRetries](j, b, &messages.GetWaitingRetries{Group: group, MaxRetries: int32(limit)})
+	answer, refusal := ask[*messages.WaitingRetries](j, b, &messages.GetWaitingRetries{Group: group, MaxRetries: int32(limit)})
+	if refusal.GetCode() == messages.Error_NOT_SUPPORTED {
+		list.Waiting += j.retriesOfRelease1(b, group)
+		return nil
+	}
+	j.noteRefusal(b, refusal)
 	list.Waiting += answer.GetWaiting()
 	for _, waiting := range answer.GetNext() {
 		record, _, err := messages.CutRecord(waiting.Record)
@@ -102,11 +107,12 @@ func (j *job) resetRetries(msg *messages.ResetGroup, g *group) *messages.GroupRe
 // skipRetries skips a group's retries on one broker. Those that wait go first, so that none comes due in between.
 func (j *job) skipRetries(b *broker, group string) *messages.GroupReset_Retries {
 	skipped := new(messages.GroupReset_Retries)
-	if j.failed(b) {
+	if j.unreachable[b.String()] {
 		return skipped
 	}
 	waiting, refusal := ask[*messages.RetriesSkipped](j, b, &messages.SkipRetries{Group: group})
-	if refusal != nil {
+	hasNone := refusal.GetCode() == messages.Error_NOT_SUPPORTED && j.retriesOfRelease1(b, group) == 0
+	if refusal != nil && !hasNone {
 		j.noteRefusal(b, messages.Errorf(messages.Error_INTERNAL, "the retries that are not due may still come: %v", refusal))
 	}
 	skipped.Waiting = waiting.GetRetries()

@@ -27,7 +27,7 @@ function list(answer) {
   ];
 }
 
-const nothing = ({missing, more}) => (more ? emptyOr(missing, t`No retry to list`, t`Consumers have popped those that are due.`)
+const nothing = ({missing, more}) => (more ? emptyOr(missing, t`No retry to list`, t`Consumers have popped them, or their broker is too old to list them.`)
   : emptyOr(missing, t`No retries`, t`A message that a consumer sends back waits here for its next attempt.`));
 
 const retryTable = retries => table(retries,
