@@ -2,6 +2,7 @@ package messages
 
 import (
 	"bytes"
+	"slices"
 	"strings"
 )
 
@@ -19,14 +20,16 @@ func FoldID(id []byte) []byte {
 	for len(rest) >= 8 && be.Uint64(rest)&(be.Uint64(rest)<<1)&0x4040404040404040 == 0 {
 		rest = rest[8:]
 	}
-	if len(rest) == 0 {
+	if !slices.ContainsFunc(rest, isSmallLetter) {
 		return id
 	}
 	folded := bytes.Clone(id)
 	for i, char := range folded {
-		if 'a' <= char && char <= 'z' {
+		if isSmallLetter(char) {
 			folded[i] = char - 'a' + 'A'
 		}
 	}
 	return folded
 }
+
+func isSmallLetter(char byte) bool { return 'a' <= char && char <= 'z' }

@@ -28,3 +28,8 @@ func TestFoldIDChangesEachSmallLetterAndNothingElse(t *testing.T) {
 		}
 	}
 }
+
+func TestAnIDInCapitalsIsNotCopied(t *testing.T) {
+	id := []byte("01F2B3C4D5E6A7B8C9D0E1F2A3B4C5D6E7") // as long as a gRPC client's
+	assert.Same(t, &id[0], &FoldID(id)[0])
+}

@@ -49,7 +49,7 @@ func TestMessagesThatWaitAreFoundWithTheirStates(t *testing.T) {
 	b.see(card("What became of it"), "Failing Attempt 2 is due at", "Attempt 1 failed card declined")
 	b.open(node.Console() + "/#/messages?span=15")
 	b.see(row("dropped"), "Rolled back")
-	b.see(row("poison"), "In a queue of broker-a")
+	b.see(row("poison"), "In its queue")
 	b.see(page+"//footer", "3 messages")
 	b.find("LATER")
 	b.see(page, "No message found")

@@ -77,12 +77,12 @@ function nothing({missing, more}, q = '') {
     : t`A key must match exactly, in its case too. A message that has expired is not listed.`);
 }
 
-function state({topic, brokerName, hold, pastRetention}) {
+function state({topic, hold, pastRetention}) {
   if (hold?.state === 'DELAYED') return [topic.startsWith('%RETRY%') ? badge(t`Failing`, 'warn') : holdBadge(hold), h('div.dim', t`Due at ${stamp(hold.dueMs)}`)];
   if (hold) return holdBadge(hold);
   if (pastRetention) return badge(t`Kept for a consumer`, 'accent');
   if (topic.startsWith('%DLQ%')) return badge(t`Dead letter`, 'bad');
-  return topic.startsWith('%RETRY%') ? badge(t`Retry`, 'warn') : dim(t`In a queue of ${brokerName}`);
+  return topic.startsWith('%RETRY%') ? badge(t`Retry`, 'warn') : dim(t`In its queue`);
 }
 
 // A copy that retention has made is stored long after it was sent.
