@@ -160,8 +160,8 @@ func TestASyncMasterConfirmsNoHandOverThatItsSlaveLacks(t *testing.T) {
 			record := messages.AppendRecord(nil, &messages.Fields{Topic: topic, Body: []byte("body"), Properties: properties})
 			return ask[*messages.Sent](s, master, &messages.Send{Records: record, Batches: []uint32{1}})
 		}
-		failing := store("probes", nil).LogOffsets[0]
-		ask[*messages.Done](s, master, &messages.SendBack{Group: "billing", LogOffset: failing, DelayLevel: -1})
+		failing, givenUp := store("probes", nil).LogOffsets[0], store("probes", nil).LogOffsets[0]
+		ask[*messages.Done](s, master, &messages.SendBack{Group: "billing", LogOffset: givenUp, DelayLevel: -1})
 		dead := ask[*messages.Pulled](s, master, &messages.Pull{Group: "auditors", Topic: "%DLQ%billing", MaxMessages: 1,
 			Subscription: &messages.Subscription{Topic: "%DLQ%billing", Expression: "*"}})
 		half := store("probes", messages.Properties(nil).Append(messages.PropertyTransactional, "true").Append(messages.PropertyProducerGroup, "shop"))
