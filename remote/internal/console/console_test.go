@@ -55,7 +55,7 @@ func TestRequestsAndAnswersAreTranslated(t *testing.T) {
 	o := &clusterAdmin{answer: &messages.Redriven{Letters: 1 << 60}}
 	w := o.serve(post("Redrive", `{"group": "billing", "ids": ["A1"]}`))
 	assert.Equal(t, http.StatusOK, w.Code)
-	assert.JSONEq(t, `{"letters": "1152921504606846976", "more": false, "missing": []}`, w.Body.String())
+	assert.JSONEq(t, `{"letters": "1152921504606846976", "more": false, "copies": "0", "left": "0", "missing": []}`, w.Body.String())
 	require.Len(t, o.asked, 1)
 	assert.True(t, proto.Equal(&messages.Redrive{Group: "billing", Ids: []string{"A1"}}, o.asked[0]), "%v", o.asked[0])
 }
