@@ -56,6 +56,7 @@ func init() {
 		{(*simulation).hideAQueue, false, "it has 3 messages in queues beyond its readQueueNums of 1"},
 		{func(s *simulation) {
 			s.hideAQueue()
+			s.join("a", "*")
 			s.ask(&messages.CommitOffset{Group: "billing", Topic: "orders", QueueId: 1, Offset: 1})
 		}, true, "group billing has not had 2 messages"},
 		{func(s *simulation) {
