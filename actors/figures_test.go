@@ -288,7 +288,7 @@ func (g *team) requireRetries(figures shown, done *messages.GroupReset, before, 
 	require.Equal(g, g.lateRetries, figures.summary.RetriesWaiting, "the retries that wait for %s", g.name)
 	for _, said := range []*messages.GroupReset_Retries{figures.preview.Retries, done.Retries} {
 		require.Equal(g, g.lateRetries, said.GetWaiting(), "the retries that wait, as the reset of %s says", g.name)
-		g.requireFigure("the retries due at the reset", said.GetDue(), figures.summary.RetriesUpTo, int64(len(before)))
+		g.requireFigure("the retries due at the reset", said.GetDue(), said.GetDueUpTo(), int64(len(before)))
 		if said.GetSkipped() {
 			require.Zero(g, int64(len(after))+waiting, "%s skips its retries", g.name)
 		} else {

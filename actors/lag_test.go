@@ -120,8 +120,8 @@ func TestAResetMovesBroadcastersAndLeavesNoLag(t *testing.T) {
 		require.Equal(s, []any{int64(0), true, []string{topic}}, []any{summary.Lag, summary.Broadcast, summary.Topics})
 		require.Empty(s, result[*messages.GroupState](a.begin(&messages.GetGroupState{Group: group})).Offsets)
 
-		require.Contains(s, s.askAdmin(&messages.ResetGroup{Group: group}).refused(messages.Error_OFFLINE), "keep their own offsets")
-		a.begin(&messages.ResetOffsets{Group: group, Topic: topic}).refused(messages.Error_OFFLINE)
+		require.Contains(s, s.askAdmin(&messages.ResetGroup{Group: group}).refused(messages.Error_BAD_REQUEST), "keep their own offsets")
+		a.begin(&messages.ResetOffsets{Group: group, Topic: topic}).refused(messages.Error_BAD_REQUEST)
 	})
 }
 

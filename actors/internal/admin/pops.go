@@ -40,23 +40,14 @@ func pulledQueues(states map[string]*messages.GroupState, groups *local.PopGroup
 	return pulled
 }
 
-// liveFilters lists a group's filters on a topic that have members, or messages that wait for one.
-// While the whole group is stopped, any filter that has not retired may return.
-func liveFilters(state *messages.GroupState, topic string) []*messages.Subscription {
-	var live, all []*messages.Subscription
+// liveFilters lists a group's filters on a topic that have not retired. One that has no member may return.
+func liveFilters(state *messages.GroupState, topic string) (filters []*messages.Subscription) {
 	for _, filter := range state.Filters {
-		if filter.Topic != topic || filter.Retired && filter.Members == 0 {
-			continue
-		}
-		all = append(all, filter.Subscription)
-		if filter.Members > 0 || filter.Stranded {
-			live = append(live, filter.Subscription)
+		if filter.Topic == topic && !filter.Retired {
+			filters = append(filters, filter.Subscription)
 		}
 	}
-	if len(live) == 0 {
-		return all
-	}
-	return live
+	return filters
 }
 
 // measurePops replaces a row's position and lag, if its group pops the queue. The row has its state.

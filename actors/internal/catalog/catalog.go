@@ -81,9 +81,10 @@ func Offline(group string) *messages.Error {
 	return messages.Errorf(messages.Error_OFFLINE, "no consumer of group %.300q is online", group)
 }
 
-// BroadcastersOffline is the answer to a reset that has nothing to move.
+// BroadcastersOffline is the answer to a reset that has nothing to move. It is not OFFLINE,
+// at which mqadmin commits the offsets by itself and reports success.
 func BroadcastersOffline(group, topic string) *messages.Error {
-	return messages.Errorf(messages.Error_OFFLINE, "group %s broadcasts topic %s, so its members keep their own offsets, and none is connected; start them, and then reset it", group, topic)
+	return messages.Errorf(messages.Error_BAD_REQUEST, "group %s broadcasts topic %s, so its members keep their own offsets, and none is connected; start them, and then reset it", group, topic)
 }
 
 // NoOffset is the answer that leaves the choice of where to start to the client.

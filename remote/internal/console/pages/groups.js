@@ -78,7 +78,7 @@ function detail(answer) {
     config?.consumeEnabled === false && h('p.notice.warn', h('strong', t`Consuming is switched off for this group.`)),
     conflicts.length > 0 && h('div.notice.bad', h('strong', t`Its members disagree.`), conflicts.map(line => h('p', capital(told(line))))),
     totals(answer),
-    summary.lagUpTo && h('p.dim', t`The lag is an upper bound: the group’s filter may not want all of those messages, or its consumers may start later.`),
+    summary.lagUpTo && h('p.dim', t`The group may get fewer messages than are counted: its filter may not want them all, or its consumers may start later.`),
     card(t`Members`, memberTable(answer)),
     card(t`Queues`, queueTable(answer)),
   ];
@@ -87,7 +87,7 @@ function detail(answer) {
 function totals({summary, missing}) {
   const total = (n, upTo) => bounded(count(n), upTo, missing);
   return figures(
-    lagUnknown(summary) ? [t`Lag`, unknown()] : [t`Lag`, total(summary.lag, summary.lagUpTo), t`messages`],
+    lagUnknown(summary) ? [t`Lag`, unknown()] : [t`Lag`, total(summary.lag, summary.lagUpTo), !missing.length && t`messages`],
     [t`Behind by`, waited(summary.lagMs, summary.lagUpTo, missing)],
     ...(summary.pops ? [[t`In flight`, total(summary.inFlight)], [t`Waiting to return`, total(summary.waiting)]] : []),
     [t`Delivered`, bounded(rate(summary.outRate), false, missing), t`/s`],

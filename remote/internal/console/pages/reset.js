@@ -73,5 +73,5 @@ function summary({effect, parts, retries, missing}, done) {
     partial && h('p', t`That is for the brokers that answer. On the others the offsets may stay where they are.`),
     broadcast && h('p', t`Members that broadcast keep their own offsets, so that is a bound for each. One that is not connected does not move.`),
     !broadcast && (effect.repeatedUpTo || effect.skippedUpTo) &&
-      h('p', t`That is an upper bound: the group’s filter may not want all of those messages, or its consumers may start elsewhere.`));
+      h('p', t`Each “up to” is an upper bound: the group’s filter may not want all of those messages, or its consumers may start elsewhere.`));
 }
