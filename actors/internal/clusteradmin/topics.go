@@ -121,7 +121,7 @@ func (j *job) showTopic(name string) (*messages.TopicDetail, error) {
 		detail.Groups = append(detail.Groups, g.Summary)
 	}
 	detail.Awaited = without(t.awaited(), func(name string) bool { return !j.knows(name) })
-	detail.Missing = j.missing()
+	detail.Missing = j.missingFromLag()
 	return detail, nil
 }
 

@@ -192,7 +192,7 @@ func (s *scrape) runtime(r *messages.Runtime) {
 		s.gauge("disk_free_bytes", "Free space on the commit log's volume.", float64(r.DiskFreeBytes))
 	}
 	if r.TimersPending != nil {
-		s.gauge("timers_pending", "Delayed messages that wait for their time.", float64(*r.TimersPending))
+		s.gauge("timers_pending", "Delayed messages that wait for their time, with recalled ones and their cancellations.", float64(*r.TimersPending))
 		s.gauge("timers_overdue_seconds", "How long the first delayed message is past its time.", float64(r.TimersOverdueMs)/1000)
 	}
 }

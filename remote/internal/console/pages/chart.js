@@ -3,8 +3,8 @@ import {clock, compact, rate} from './format.js';
 import {t} from './words.js';
 
 const minSpanMs = 120000;
-// Samples that are further apart than this are not joined: the name server took none between them.
-const maxStepMs = 45000;
+// Samples are not joined across a time in which the name server took none: one of over minHoleMs, and holeSteps of its usual steps.
+const minHoleMs = 30000, holeSteps = 3;
 
 // pointedAt is the chart under the pointer and the time that it reads there, which a refresh leaves as it is.
 let pointedAt = {};
@@ -18,6 +18,8 @@ function roundUp(value) {
 
 // runsOf cuts samples into those that a line may join. A value that is not known leaves a gap.
 function runsOf(samples, field) {
+  const steps = samples.slice(1).map((sample, i) => sample.timeMs - samples[i].timeMs).sort((a, b) => a - b);
+  const maxStepMs = Math.max(minHoleMs, holeSteps * (steps[(steps.length - 1) >> 1] ?? 0));
   const runs = [];
   samples.forEach((sample, i) => {
     if (sample[field] == null) return;

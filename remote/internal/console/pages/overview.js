@@ -76,9 +76,11 @@ function messagesFigure(label, value, incomplete, mayBeTooHigh) {
   return value > 0 && !mayBeTooHigh ? [label, atLeast(value), t`messages`] : [label, unknown()];
 }
 
+// A broker's count of timers has those that are recalled too, until they are due.
 function delayed(masters, now) {
+  const timers = sum(masters, broker => broker.runtime.timersPending);
   const incomplete = now.lagIncomplete || masters.some(broker => broker.runtime.timersPending == null);
-  return messagesFigure(t`Delayed`, sum(masters, broker => broker.runtime.timersPending), incomplete);
+  return messagesFigure(t`Delayed`, timers, incomplete, timers > 0);
 }
 
 function behind({groups, total, missing}) {
