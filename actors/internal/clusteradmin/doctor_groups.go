@@ -140,11 +140,11 @@ func (d *doctor) checkFilters(g *group) {
 			if !filter.Stranded {
 				continue
 			}
-			what, from := "Messages", filter.Subscription.GetTopic()
+			from, expression := filter.Subscription.GetTopic(), filter.Subscription.GetExpression()
+			problem := fmt.Sprintf("Messages of %s wait for the filter %.200q, which no member has any more.", from, expression)
 			if from != filter.Topic {
-				what = "Retries"
+				problem = fmt.Sprintf("Retries of %s wait for the filter %.200q, which no member has any more.", from, expression)
 			}
-			problem := fmt.Sprintf("%s of %s wait for the filter %.200q, which no member has any more.", what, from, filter.Subscription.GetExpression())
 			if filter.Retired {
 				problem += " They no longer count as lag, and may be deleted."
 			}

@@ -105,7 +105,8 @@ func (d *doctor) checkLateDecision(b *broker, in *messages.Incident) {
 	if in.Detail != "" {
 		fix += fmt.Sprintf(" See the last with `troupe message show %s:%s`.", b.name, in.Detail)
 	}
-	d.find(kind, commits, problem, fix+" The broker's log names them all. This is reported for a day.")
+	fix += " The broker's log names them all. This is reported for a day."
+	d.find(kind, commits, problem, fix)
 }
 
 // checkShortage reports what a node has lacked. b is nil for the name server.

@@ -32,10 +32,9 @@ func (d *doctor) checkDeparted(gone *local.Roster_Departed) {
 	if gone.Node.Voting { // the last member to leave is no more to blame than the others
 		d.subject = "broker " + gone.Node.Name
 	}
-	forget := "`troupe broker forget " + gone.Node.Name + "`"
-	fix := "Start it, or read its log for why it cannot register. If it is gone for good, run " + forget + "."
+	fix := fmt.Sprintf("Start it, or read its log for why it cannot register. If it is gone for good, run `troupe broker forget %s`.", gone.Node.Name)
 	if gone.Empty {
-		fix = "It was drained and empty. Run " + forget + ", or start it again."
+		fix = fmt.Sprintf("It was drained and empty. Run `troupe broker forget %s`, or start it again.", gone.Node.Name)
 	}
 	d.find(messages.Diagnosis_Finding_NO_MASTER, true,
 		"It has left the routes, so its queues are neither written nor read. It was last seen "+span(gone.AgoMs)+" ago.", fix)
@@ -63,11 +62,12 @@ func (d *doctor) checkListing(group *local.Roster_Group) {
 }
 
 func (d *doctor) checkDraining(group *local.Roster_Group) {
-	drain := "`troupe broker drain " + group.Name
-	problem, fix := "It is draining, so the routes send it no new messages.", "See what is left on it with "+drain+"`."
+	problem := "It is draining, so the routes send it no new messages."
+	fix := fmt.Sprintf("See what is left on it with `troupe broker drain %s`.", group.Name)
 	if group.Empty {
 		problem += " Nothing is left on it."
-		fix = "Stop it, and run `troupe broker forget " + group.Name + "`."
+		fix = fmt.Sprintf("Stop it, and run `troupe broker forget %s`.", group.Name)
 	}
-	d.find(messages.Diagnosis_Finding_DRAINING, false, problem, fix+" To put it back in service, run "+drain+" --undo`.")
+	fix += fmt.Sprintf(" To put it back in service, run `troupe broker drain %s --undo`.", group.Name)
+	d.find(messages.Diagnosis_Finding_DRAINING, false, problem, fix)
 }

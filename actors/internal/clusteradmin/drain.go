@@ -94,7 +94,7 @@ func (j *job) refuseDrain(b *broker, sole []string) error {
 	}
 	names := strings.Join(sole[:min(len(sole), maxNamedTopics)], ", ")
 	if len(sole) > maxNamedTopics {
-		names += fmt.Sprintf(" and %d more", len(sole)-maxNamedTopics)
+		names = fmt.Sprintf("%s and %d more", names, len(sole)-maxNamedTopics)
 	}
 	return messages.Errorf(messages.Error_BAD_REQUEST,
 		"no other broker takes messages for %s, so sends would fail; spread each to another broker with `troupe topic create TOPIC`, or pass --force", names)

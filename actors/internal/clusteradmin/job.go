@@ -195,7 +195,7 @@ func (j *job) notFound(code messages.Error_Code, format string, args ...any) *me
 		return messages.Errorf(messages.Error_UNAVAILABLE, "%s, as far as the brokers answer; %s", text, strings.Join(missing, "; "))
 	}
 	if len(j.brokers) == 0 {
-		text += ": no broker is registered with this name server"
+		return messages.Errorf(code, "%s: no broker is registered with this name server", text)
 	}
 	return messages.Errorf(code, "%s", text)
 }

@@ -102,7 +102,7 @@ func (b *tab) checkClean(origin string) {
 	b.t.Helper()
 	errors, requests := b.logged()
 	assert.Empty(b.t, errors)
-	assert.Contains(b.t, requests, origin+"/api/GetOverview")
+	assert.Contains(b.t, requests, origin+"/session")
 	assert.Empty(b.t, slices.DeleteFunc(requests, func(url string) bool {
 		return strings.HasPrefix(url, origin+"/") || strings.HasPrefix(url, "data:") // the browser's own icons in inputs
 	}))
@@ -134,6 +134,7 @@ func await[T any](b *tab, element, function string) T {
 func (b *tab) open(url string) {
 	b.t.Helper()
 	run(b, chromedp.Navigate(url))
+	await[bool](b, "//body", `e => !e.querySelector('main') || e.className ? true : null`) // the console has asked who is signed in
 }
 
 // see waits for an element that shows all the texts. Any white space reads as one space.
@@ -149,12 +150,12 @@ func (b *tab) count(elements string) int {
 	return run(b, chromedp.Evaluate[int](fmt.Sprintf(`document.evaluate(%q, document).numberValue`, "count("+elements+")")))
 }
 
-// click waits until the element is enabled, uncovered and at rest.
+// click waits until the element is enabled, uncovered and at rest. Of a link that wraps, it aims at the first line.
 func (b *tab) click(element string) {
 	b.t.Helper()
 	at := await[[2]float64](b, element, `e => {
 		e.scrollIntoView({block: 'nearest'});
-		const box = e.getBoundingClientRect(), at = [box.x + box.width / 2, box.y + box.height / 2];
+		const box = e.getClientRects()[0], at = [box.x + box.width / 2, box.y + box.height / 2];
 		return !e.disabled && !document.querySelector('.loading') && e.contains(document.elementFromPoint(...at)) ? at : null;
 	}`)
 	run(b, chromedp.MouseClickXY(at[0], at[1]))

@@ -150,7 +150,7 @@ func TestNoAnswerCanBeFramedSniffedOrEmbedded(t *testing.T) {
 }
 
 func TestPagesHaveTheirTypesAndAskExactlyWhatIsListed(t *testing.T) {
-	types := map[string]string{".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
+	types := map[string]string{".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml", ".json": "application/json"}
 	files, err := fs.ReadDir(embedded, "pages")
 	require.NoError(t, err)
 	asked, listed := map[string]bool{}, map[string]bool{}

@@ -1,15 +1,15 @@
 // Numbers and times as people read them. Each takes a number, or a string of one.
 
-import {t} from './words.js';
+import {language, t} from './words.js';
 
-const whole = new Intl.NumberFormat('en', {maximumFractionDigits: 0});
-const tenths = new Intl.NumberFormat('en', {maximumFractionDigits: 1});
-const short = new Intl.NumberFormat('en', {notation: 'compact', maximumFractionDigits: 1});
+const whole = new Intl.NumberFormat(language, {maximumFractionDigits: 0});
+const tenths = new Intl.NumberFormat(language, {maximumFractionDigits: 1});
+const short = new Intl.NumberFormat(language, {notation: 'compact', maximumFractionDigits: 1});
 
 export const count = n => whole.format(n);
 export const rate = n => (n < 100 ? tenths : whole).format(n);
 export const compact = n => short.format(n);
-export const plural = (n, noun) => `${count(n)} ${noun}${+n === 1 ? '' : 's'}`;
+export const plural = (n, noun) => (language === 'en' && +n === 1 ? `1 ${noun}` : t(['', ` ${noun}s`], count(n)));
 export const sum = (items, of) => items.reduce((total, item) => total + Number(of(item) ?? 0), 0);
 export const capital = text => text.charAt(0).toUpperCase() + text.slice(1);
 export const sentence = text => capital(/[.。?]$/.test(text) ? text : t`${text}.`);
@@ -19,18 +19,18 @@ export function bytes(n) {
   return `${rate(n / 1024 ** power)} ${['B', 'KiB', 'MiB', 'GiB', 'TiB', 'PiB'][power]}`;
 }
 
-const units = [['d', 86400], ['h', 3600], ['min', 60], ['s', 1]];
+const units = [[t`d`, 86400], [t`h`, 3600], [t`min`, 60], [t`s`, 1]];
 
 // duration gives the two largest units.
 export function duration(ms) {
   const seconds = Math.floor(ms / 1000), i = units.findIndex(([, length]) => seconds >= length);
-  if (i < 0) return '< 1 s';
+  if (i < 0) return t`< 1 s`;
   const [[unit, length], [lesser, lesserLength] = []] = units.slice(i);
   const rest = Math.floor((seconds % length) / lesserLength);
   return `${Math.floor(seconds / length)} ${unit}${rest ? ` ${rest} ${lesser}` : ''}`;
 }
 
-export const ago = ms => (Date.now() - ms < 2000 ? 'just now' : `${duration(Date.now() - ms)} ago`);
+export const ago = ms => (Date.now() - ms < 2000 ? t`just now` : t`${duration(Date.now() - ms)} ago`);
 
 // localTime is in the browser's time zone, as a datetime-local input has it.
 export const localTime = ms => new Date(ms - new Date(+ms).getTimezoneOffset() * 60000).toISOString().slice(0, 19);

@@ -16,6 +16,7 @@ import {watchSession} from './session.js';
 import {timers} from './timers.js';
 import {topic, topics} from './topics.js';
 import {transactions} from './transactions.js';
+import {language, t} from './words.js';
 
 // Each section has a view for when the URL has no name, and one for when it has.
 const sections = new Map([
@@ -30,7 +31,10 @@ const sections = new Map([
   ['actors', [actors]],
 ]);
 
-const lost = () => [heading('No such page'), h('div.card', empty('The console has no page at this address', 'The link may be cut short.', h('a.button', {href: '#/'}, 'Go to the overview')))];
+const lost = () => [
+  heading(t`No such page`),
+  h('div.card', empty(t`The console has no page at this address`, t`The link may be cut short.`, h('a.button', {href: '#/'}, t`Go to the overview`))),
+];
 
 const main = document.querySelector('main'), find = document.getElementById('find'), theme = document.getElementById('theme');
 
@@ -53,6 +57,21 @@ function show() {
   document.body.className = 'open';
   for (const tab of document.querySelectorAll('aside nav a')) tab.ariaCurrent = tab.hash === `#/${section}` ? 'page' : null;
   main.replaceChildren(...(sections.get(section)?.[name ? 1 : 0] ?? lost)(name));
+}
+
+// translateFrame translates what index.html has, and offers the languages, each in its own.
+function translateFrame() {
+  document.documentElement.lang = language;
+  for (const element of document.querySelectorAll('#skip, nav a, #theme option')) element.lastChild.data = t([element.lastChild.data]);
+  for (const name of ['placeholder', 'aria-label']) {
+    for (const element of document.querySelectorAll(`[${name}]`)) element.setAttribute(name, t([element.getAttribute(name)]));
+  }
+  const choice = document.getElementById('language');
+  choice.value = language;
+  choice.onchange = () => {
+    remember('language', choice.value);
+    location.reload();
+  };
 }
 
 addEventListener('hashchange', () => {
@@ -78,4 +97,5 @@ theme.onchange = () => remember('theme', (document.documentElement.dataset.theme
 document.getElementById('skip').onclick = () => main.focus();
 document.getElementById('node').textContent = location.host;
 document.documentElement.dataset.theme = theme.value = remembered('theme') ?? 'system';
+translateFrame();
 watchSession({show, cover});

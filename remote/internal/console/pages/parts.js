@@ -56,7 +56,7 @@ export function table(rows, ...columns) {
     h('div.scroll', h('table',
       h('thead', h('tr', columns.map(([title, , kind = '']) => h(`th.${kind}`, {scope: 'col'}, title)))),
       h('tbody', rows.slice(0, foldedAt).map(row => h('tr', columns.map(([, cell, kind = '']) => h(`td.${kind}`, [cell(row)]))))))),
-    rows.length > foldedAt && h('footer', `The first ${count(foldedAt)} of ${count(rows.length)}`, h('button.small', {type: 'button', onclick: unfold}, 'Show more')),
+    rows.length > foldedAt && h('footer', t`The first ${count(foldedAt)} of ${count(rows.length)}`, h('button.small', {type: 'button', onclick: unfold}, t`Show more`)),
   ];
 }
 
@@ -74,8 +74,8 @@ export function pager(total, noun) {
   const at = pageNumber(), last = Math.ceil(total / pageRows);
   if (last <= 1 && at === 1) return h('footer', plural(total, noun));
   const step = (text, to) => h('a.button.small', {href: to >= 1 && to <= last && to !== at && varied({page: to})}, text);
-  return h('footer', at > last ? plural(total, noun) : `${count((at - 1) * pageRows + 1)}–${count(Math.min(at * pageRows, total))} of ${plural(total, noun)}`,
-    h('nav.row', {'aria-label': 'Pages'}, step('First', 1), step('Previous', at - 1), step('Next', at + 1), step('Last', last)));
+  return h('footer', at > last ? plural(total, noun) : t`${count((at - 1) * pageRows + 1)}–${count(Math.min(at * pageRows, total))} of ${plural(total, noun)}`,
+    h('nav.row', {'aria-label': t`Pages`}, step(t`First`, 1), step(t`Previous`, at - 1), step(t`Next`, at + 1), step(t`Last`, last)));
 }
 
 // settled calls act once the typing has paused, if the input is still there.
