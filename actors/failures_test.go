@@ -198,11 +198,33 @@ func TestAMessageThatDiedTwiceIsOneDeadLetter(t *testing.T) {
 
 func TestMessagesThatShareOnlyAnIDAreSeparateDeadLetters(t *testing.T) {
 	run(t, func(r *testNode) {
-		for _, send := range []*messages.Send{markedSend("a", "UNIQ_KEY=A1"), markedSend("b", "UNIQ_KEY=A1"), markedSend("a", "UNIQ_KEY=A1", "KEYS=k")} {
+		sends := []*messages.Send{
+			markedSend("a", "UNIQ_KEY=A1"),
+			markedSend("b", "UNIQ_KEY=A1"),
+			markedSend("a", "UNIQ_KEY=A1", "KEYS=k"),
+			markedSend("a", "UNIQ_KEY=A1", "order=1"),
+			markedSend("a", "UNIQ_KEY=A1", "order=2"),
+			markedSend("plumless", "UNIQ_KEY=A1"), // these two have one CRC-32
+			markedSend("buckeroo", "UNIQ_KEY=A1"),
+			sendOfFields(messages.Fields{Topic: topic, UserFlag: 7, Body: []byte("a"), Properties: propertiesOf("UNIQ_KEY=A1")}),
+		}
+		for _, send := range sends {
 			logOffset := result[*messages.Sent](r.begin(send)).LogOffsets[0]
 			result[*messages.Done](r.begin(&messages.SendBack{Group: group, LogOffset: logOffset, DelayLevel: -1}))
 		}
-		r.hasFailures(0, 3)
+		r.hasFailures(0, len(sends))
+	})
+}
+
+func TestWhatAConsumerAddsMakesNoOtherMessage(t *testing.T) {
+	run(t, func(r *testNode) {
+		for _, properties := range []messages.Properties{
+			propertiesOf("UNIQ_KEY=A1", "order=1", "RETRY_TOPIC=orders", "MAX_OFFSET=1", "RECONSUME_TIME=1", "ORIGIN_MESSAGE_ID=B1"),
+			propertiesOf("RETRY_TOPIC=orders", "order=1", "UNIQ_KEY=A1", "MAX_OFFSET=9", "CONSUME_START_TIME=5"),
+		} {
+			r.begin(sendOfFields(messages.Fields{Topic: retryTopic, Retries: 99, Body: []byte("a"), Properties: properties})).stored()
+		}
+		r.hasFailures(0, 1)
 	})
 }
 

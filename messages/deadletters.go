@@ -2,7 +2,6 @@ package messages
 
 import (
 	"bytes"
-	"crypto/sha256"
 	"slices"
 	"sort"
 )
@@ -16,23 +15,6 @@ func (r Record) InRetryTopic() bool { return bytes.HasPrefix(r.Topic(), []byte(r
 
 // InDeadLetterTopic reports whether a message is in some group's dead-letter topic.
 func (r Record) InDeadLetterTopic() bool { return bytes.HasPrefix(r.Topic(), []byte(deadLetterPrefix)) }
-
-// Fingerprint is the same for all the dead letters that one group has of one message, on any broker. It is 0 for a
-// message with no unique id. The id alone would not do: a producer may use one again for other contents.
-func (r Record) Fingerprint() uint64 {
-	properties := r.Properties()
-	if len(properties.Get(PropertyUniqueID)) == 0 {
-		return 0
-	}
-	identity := be.AppendUint32(nil, r.BodyChecksum())
-	identity = append(identity, r.Topic()...)
-	for _, name := range []string{PropertyUniqueID, PropertyRetryTopic, PropertyTags, PropertyKeys} {
-		identity = append(identity, valueEnd)
-		identity = append(identity, properties.Get(name)...)
-	}
-	sum := sha256.Sum256(identity)
-	return be.Uint64(sum[:]) | 1
-}
 
 // Waits reports whether the dead letter at an offset waits for a redrive.
 func (q *Failures_DeadQueue) Waits(offset int64) bool { return runsHave(q.GetWaiting(), offset) }

@@ -49,6 +49,8 @@ type storedMessage struct {
 	body unpack.Start
 	// match is set only by a SearchMessages.
 	match *messages.Match
+	// fingerprint is set only for a dead letter.
+	fingerprint uint64
 }
 
 // fetched is what a broker has answered to a request for messages.
@@ -121,6 +123,9 @@ func (j *job) askPatiently(b *broker, request proto.Message) (proto.Message, *me
 // cutDown copies what is needed of a record, so that the answer which it came in can go.
 func (j *job) cutDown(b *broker, record messages.Record, bodyBytes int) storedMessage {
 	m := storedMessage{broker: b, Record: record.WithoutBody()}
+	if record.InDeadLetterTopic() {
+		m.fingerprint = record.Fingerprint()
+	}
 	if bodyBytes == noBody {
 		return m
 	}

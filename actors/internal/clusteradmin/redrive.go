@@ -104,8 +104,8 @@ func (r *redrive) sendBack(m storedMessage) bool {
 		return false
 	}
 	r.result.Letters++
-	if fingerprint := m.Fingerprint(); fingerprint != 0 {
-		r.fingerprints = append(r.fingerprints, fingerprint)
+	if m.fingerprint != 0 {
+		r.fingerprints = append(r.fingerprints, m.fingerprint)
 	}
 	return true
 }
