@@ -24,6 +24,25 @@ func (j *job) resetGroup(msg *messages.ResetGroup) (*messages.GroupReset, error)
 	if len(names) == 0 {
 		return nil, messages.Errorf(messages.Error_BAD_REQUEST, "group %s has read no topic; name one", msg.Group)
 	}
+	retries := j.retriesInReset(msg, g)
+	if retries.Skipped && !msg.DryRun {
+		// The retries go first. Once an offset has moved, a new retry may be of a message that came after the reset.
+		// The dry run sees that a reset which is refused skips none.
+		if _, err := j.moveOffsets(&messages.ResetGroup{Group: msg.Group, Topic: msg.Topic, TimeMs: msg.TimeMs, DryRun: true}, g, names); err != nil {
+			return nil, err
+		}
+		j.skipRetries(msg, g, retries)
+	}
+	reset, err := j.moveOffsets(msg, g, names)
+	if err != nil {
+		return nil, err
+	}
+	reset.Retries = retries
+	return reset, nil
+}
+
+// moveOffsets resets a group in some topics. It fails if no broker does so.
+func (j *job) moveOffsets(msg *messages.ResetGroup, g *group, names []string) (*messages.GroupReset, error) {
 	reset := &messages.GroupReset{Effect: new(messages.Moved_Effect)}
 	for _, name := range names {
 		t, err := j.topic(name)
@@ -41,9 +60,6 @@ func (j *job) resetGroup(msg *messages.ResetGroup) (*messages.GroupReset, error)
 				reset.Effect.Add(queue.Effect)
 			}
 		}
-	}
-	if len(reset.Parts) > 0 {
-		reset.Retries = j.resetRetries(msg, g)
 	}
 	reset.Missing = j.missing()
 	switch broadcast := slices.IndexFunc(names, g.onlyBroadcasts); {

@@ -86,26 +86,35 @@ func (j *job) readWaitingRetries(b *broker, group string, limit int, list *messa
 	return found
 }
 
-// resetRetries is the last step of a reset. A group's topics share its retries, and those have no
-// place in any topic's time. So they are skipped only by a reset to the end of all that the group reads.
-func (j *job) resetRetries(msg *messages.ResetGroup, g *group) *messages.GroupReset_Retries {
-	ofRetryTopic := msg.Topic == messages.RetryTopic(msg.Group) // its own parts then count those that are due
-	ofAllTopics := msg.Topic == "" || slices.Equal(g.Summary.Topics, []string{msg.Topic})
-	skips := msg.TimeMs == -1 && !msg.KeepRetries && (ofAllTopics || ofRetryTopic)
+// retriesInReset counts a group's retries, and says whether a reset skips them. A group's topics share its retries,
+// and those have no place in any topic's time. So they are skipped only by a reset to the end of all that the group reads.
+func (j *job) retriesInReset(msg *messages.ResetGroup, g *group) *messages.GroupReset_Retries {
+	knowsAllTopics := len(j.missing()) == 0
+	ofAllTopics := msg.Topic == "" || knowsAllTopics && slices.Equal(g.Summary.Topics, []string{msg.Topic})
+	skips := msg.TimeMs == -1 && !msg.KeepRetries && (ofAllTopics || isOfRetryTopic(msg))
 	total := &messages.GroupReset_Retries{Due: g.Summary.Retries, DueUpTo: g.Summary.RetriesUpTo, Waiting: g.Summary.RetriesWaiting, Skipped: skips}
-	if skips && !msg.DryRun {
-		total.Due, total.Waiting = 0, 0
-		for _, part := range each(j, g.brokers, func(b *broker) *messages.GroupReset_Retries { return j.skipRetries(b, msg.Group) }) {
-			total.Due, total.Waiting = total.Due+part.Due, total.Waiting+part.Waiting
-		}
-	} else if ofRetryTopic {
+	if isOfRetryTopic(msg) {
 		total.Due = 0
 	}
 	return total
 }
 
-// skipRetries skips a group's retries on one broker. Those that wait go first, so that none comes due in between.
-func (j *job) skipRetries(b *broker, group string) *messages.GroupReset_Retries {
+// isOfRetryTopic reports whether a reset names the retry topic. It then moves past, and counts, the due retries as it does any messages.
+func isOfRetryTopic(msg *messages.ResetGroup) bool {
+	return msg.Topic == messages.RetryTopic(msg.Group)
+}
+
+// skipRetries skips a group's retries, and sets the counts in total to those that it has skipped.
+func (j *job) skipRetries(msg *messages.ResetGroup, g *group, total *messages.GroupReset_Retries) {
+	total.Due, total.Waiting = 0, 0
+	for _, part := range each(j, g.brokers, func(b *broker) *messages.GroupReset_Retries { return j.skipRetriesOn(b, msg) }) {
+		total.Due, total.Waiting = total.Due+part.Due, total.Waiting+part.Waiting
+	}
+}
+
+// skipRetriesOn skips them on one broker. Those that wait go first, so that none comes due in between.
+func (j *job) skipRetriesOn(b *broker, msg *messages.ResetGroup) *messages.GroupReset_Retries {
+	group := msg.Group
 	skipped := new(messages.GroupReset_Retries)
 	if j.unreachable[b.String()] {
 		return skipped
@@ -116,6 +125,9 @@ func (j *job) skipRetries(b *broker, group string) *messages.GroupReset_Retries 
 		j.noteRefusal(b, messages.Errorf(messages.Error_INTERNAL, "the retries that are not due may still come: %v", refusal))
 	}
 	skipped.Waiting = waiting.GetRetries()
+	if isOfRetryTopic(msg) {
+		return skipped
+	}
 	var due int64
 	for _, progress := range j.retryQueues(b, group) {
 		due += progress.Lag

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -103,6 +104,55 @@ func TestOnlyAResetToTheEndOfEverythingSkipsRetries(t *testing.T) {
 			})
 		})
 	}
+}
+
+// If the offsets moved first, a consumer could fail on a newer message in between, and lose its retry.
+func TestAResetSkipsRetriesBeforeItMovesAnOffset(t *testing.T) {
+	Parallel(t)
+	inSimulation(t, func(w *simulation) {
+		steps := make(chan string, 100)
+		w.master.Trace(func(_ string, message any) {
+			switch msg := message.(type) {
+			case *messages.SkipRetries:
+				steps <- "waiting retries"
+			case *messages.ResetOffsets:
+				if !msg.DryRun {
+					steps <- msg.Topic
+				}
+			}
+		})
+		w.failWithRetries()
+		w.askCluster(&messages.ResetGroup{Group: "billing", TimeMs: -1})
+		var order []string
+		for len(steps) > 0 {
+			order = append(order, <-steps)
+		}
+		assert.Equal(w, []string{"waiting retries", "%RETRY%billing", "orders"}, slices.Compact(order))
+	})
+}
+
+func TestAResetOfOneTopicKeepsRetriesWhileABrokerMayKnowOfAnother(t *testing.T) {
+	Parallel(t)
+	inSimulation(t, func(w *simulation) {
+		added := w.startAnother()
+		w.failWithRetries()
+		added.Kill()
+		answer := w.askCluster(&messages.ResetGroup{Group: "billing", Topic: "orders", TimeMs: -1}).(*messages.GroupReset)
+		assert.NotEmpty(w, answer.Missing)
+		assert.False(w, answer.Retries.Skipped)
+		assert.EqualValues(w, 5, w.retriesToRead())
+	})
+}
+
+func TestAResetThatIsRefusedSkipsNoRetry(t *testing.T) {
+	Parallel(t)
+	inSimulation(t, func(w *simulation) {
+		w.failWithRetries()
+		w.ask(&messages.DeleteTopic{Name: "orders"})
+		_, err := rpc.Call[proto.Message](w.Context(), w.NameServer.System, w.NameServer.ClusterAdmin, &messages.ResetGroup{Group: "billing", Topic: "orders", TimeMs: -1})
+		require.Error(w, err)
+		assert.EqualValues(w, 5, w.retriesToRead())
+	})
 }
 
 func TestAGroupThatPopsGetsNoRetryThatAResetHasSkipped(t *testing.T) {

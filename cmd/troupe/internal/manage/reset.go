@@ -103,7 +103,7 @@ reads or in one. Running consumers follow. The offsets that were replaced are pr
 A count is "up to" if the group has a filter, or if the broker does not know exactly where it is.
 Members that broadcast keep their own offsets, so only those that are connected move.
 
---to last skips the group's retries too, unless --topic leaves out a topic that it reads.
+--to last skips the group's retries too, unless --topic may leave out a topic that it reads.
 No other reset touches them.
 
 A time is such as ` + when.Examples + ".",
