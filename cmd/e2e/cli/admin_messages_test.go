@@ -94,7 +94,7 @@ func (e twoBrokers) deadLetterCommands() {
 	// The newest is behind another in its queue. It fails again, after as many retries as at first.
 	newest := dead[0]["id"].(string)
 	e.awaitStates(dead[0]["offsetId"].(string), object{group: "dead", bystander: "passed"})
-	e.refuses("This delivers 1 dead letter to group "+group+" again.\ntroupe: nothing was changed", "dlq redrive", group, newest)
+	e.refuses("This delivers the waiting dead letters with 1 id to group "+group+" again.\ntroupe: nothing was changed", "dlq redrive", group, newest)
 	e.refuses("has no dead letter with the id", "dlq redrive --yes", group, newest, "42")
 	e.refuses("has no dead letter with the id", "dlq redrive --yes", bystander, newest)
 	assert.Equal(e, 1.0, e.one("dlq redrive --yes", group, newest)["redriven"])

@@ -88,10 +88,13 @@ died twice is delivered once.`,
 			return err
 		}
 		count := int64(len(request.Ids))
+		// An id may name a letter that has been redriven, or several letters.
+		letters := "the waiting dead letters with " + display.Plural(count, "id")
 		if count == 0 {
 			count, request.ToMs = cmp.Or(newest.DeadLetters, detail.Summary.DeadLetters), newest.Letters[0].StoredMs
+			letters = display.Plural(count, "dead letter")
 		}
-		err = run.Confirm(newest.Missing, fmt.Sprintf("This delivers %s to group %s again%s.", display.Plural(count, "dead letter"), request.Group,
+		err = run.Confirm(newest.Missing, fmt.Sprintf("This delivers %s to group %s again%s.", letters, request.Group,
 			display.OnlyIf(detail.Summary.Members == 0, ", once it has a member")))
 		if err != nil {
 			return err
