@@ -1,6 +1,7 @@
 package actors_test
 
 import (
+	"bytes"
 	"fmt"
 	"log/slog"
 	"slices"
@@ -113,6 +114,26 @@ func TestSkippedRetriesAreNeverDelivered(t *testing.T) {
 		require.Equal(r, []string{"later from orders: later failed"}, r.failuresIn(retryTopic))
 		require.Contains(r, r.all(), "no retry")
 		require.Zero(r, r.timerList().Pending)
+	})
+}
+
+func TestSkippedRetriesHideNoTimerFromTheList(t *testing.T) {
+	run(t, func(r *testNode) {
+		r.sendLater("no retry", time.Hour)
+		r.failNew("skipped", 4)
+		listAfterSkipping := func(count int) *messages.Timers {
+			retry := messages.AppendRecord(nil, &messages.Fields{Topic: retryTopic, Body: []byte("skipped"), Properties: propertiesOf("DELAY=4")})
+			r.begin(&messages.Send{Records: bytes.Repeat(retry, count), Batches: slices.Repeat([]uint32{1}, count)}).stored()
+			result[*messages.RetriesSkipped](r.begin(&messages.SkipRetries{Group: group}))
+			return result[*messages.Timers](r.begin(&messages.GetTimers{MaxTimers: 1}))
+		}
+		list := listAfterSkipping(19_999)
+		require.Len(r, list.Next, 1)
+		require.Equal(r, topic, list.Next[0].Topic)
+
+		list = listAfterSkipping(1)
+		require.Empty(r, list.Next, "past the limit")
+		require.EqualValues(r, 1, list.Pending)
 	})
 }
 

@@ -32,6 +32,7 @@ var limitRows = map[string]struct{ figures, tests string }{
 	"Incidents that the doctor names":              {"incident.MaxPerKind incident.MaxTextBytes", "ACrowdIsCountedInOneRowAndHidesNoOtherKind APeersTextIsCutAndMadePrintable"},
 	"Dead letters compared with a new one":         {"ledger.MaxRecentDeadLetters", "OnlyRecentDeadLettersAreKnownToBeOfOneMessage"},
 	"Waiting retries listed for a group":           {"ledger.MaxListedRetries", "RetriesAreCountedPastThoseThatAreListed"},
+	"Skipped retries that a timer list passes":     {"persist.maxPassedTimers persist.maxPassedBytes", "SkippedRetriesHideNoTimerFromTheList"},
 	"Replies under way to a client":                {"producers.maxPushes producers.maxPushBytes", "ASilentRequesterHoldsUpNobodyElse"},
 	"Replies under way on a broker":                {"producers.maxReplies producers.maxReplyBytes", "ABrokerIsFilledToItsLargestCounts RepliesUnderWayOnABrokerAreLimitedInBytes"},
 	"Topic name":                                   {"messages.MaxTopicBytes", "NamesIDsAndAttributesAreTakenUpToTheirLimits NoNameReachesTheFileSystem"},

@@ -22,6 +22,9 @@ const (
 	timerRetryPause  = 100 * time.Millisecond
 	// On a full disk, deliveries stop and go on with each segment that is deleted.
 	timerWarningPause = time.Minute
+	// A list looks past so many retries that a reset has skipped, or past so many bytes of them.
+	maxPassedTimers = 20_000
+	maxPassedBytes  = 64 << 20
 )
 
 // timers owns the index of delayed messages. It learns from reput which have been
@@ -140,7 +143,11 @@ func (t *timers) delivered(answer proto.Message) {
 
 func (t *timers) list(msg *messages.GetTimers) proto.Message {
 	wanted := int(min(max(msg.MaxTimers, 0), timerBatch))
-	next, err := t.index.Next(max(wanted, 1), math.MaxInt64)
+	candidates := max(wanted, 1)
+	if len(t.skips) > 0 && wanted > 0 {
+		candidates += maxPassedTimers
+	}
+	next, err := t.index.Next(candidates, math.MaxInt64)
 	if err != nil {
 		return messages.AsError(err)
 	}
@@ -151,12 +158,17 @@ func (t *timers) list(msg *messages.GetTimers) proto.Message {
 	if len(t.skips) == 0 { // the index then has no timer that does not count
 		list.Pending = max(list.Pending, int64(len(next)))
 	}
-	for _, timer := range next[:min(len(next), wanted)] {
+	passedBytes := 0
+	for _, timer := range next {
+		if len(list.Next) >= min(wanted, int(list.Pending)) || passedBytes > maxPassedBytes {
+			break
+		}
 		pending, err := t.opened.Store.Pending(timer.Handle, timer.LogOffset)
 		if err != nil {
 			return messages.AsError(err)
 		}
 		if t.skips.Cover(pending.Generation, timer.Handle) {
+			passedBytes += len(pending.Record)
 			continue
 		}
 		waiting := &messages.Timers_Waiting{DueMs: timer.DueMS}

@@ -55,7 +55,7 @@ func TimerCommand() *cobra.Command {
 			Cells: func(t timerRow) []any {
 				return []any{display.LocalTime(t.DueAt), display.Either(t.Recalled, "recalled", display.FromNow(t.DueAt)), t.Topic, t.Broker, t.ID, display.Clip(strings.Join(t.Keys, " "), 60)}
 			},
-			IfEmpty: "no delayed message is waiting",
+			IfEmpty: display.OnlyIf(pending == 0, "no delayed message is waiting"),
 			Missing: list.Missing,
 		}.Print(run, append(notes, display.OnlyIf(pending > int64(len(rows)), fmt.Sprintf("these are the next %d of %s", len(rows), total)))...)
 	}), &request.MaxTimers))

@@ -21,7 +21,8 @@ export const timers = () => [
 function list({brokers, missing}) {
   const known = brokers.flatMap(({name, timers}) => timers.next.map(timer => ({...timer, broker: name})));
   const rows = known.sort((a, b) => a.dueMs - b.dueMs).slice(0, wanted());
-  if (!rows.length) return h('div.card', emptyOr(missing, t`No message is waiting for its time`, t`A delayed message, or a retry, is listed here until it is due.`));
+  const pending = sum(brokers, broker => broker.timers.pending);
+  if (!rows.length && !pending) return h('div.card', emptyOr(missing, t`No message is waiting for its time`, t`A delayed message, or a retry, is listed here until it is due.`));
   return [
     brokers.map(({name, timers}) => timers.overdueMs >= 1000 && h('p.notice.warn', t`${name} is ${duration(timers.overdueMs)} late with its deliveries.`)),
     h('div.card', table(rows,
@@ -31,7 +32,7 @@ function list({brokers, missing}) {
       [t`Id`, idOf, 'name'],
       [t`Broker`, timer => dim(timer.broker), 'name'],
       [t`Recall`, recallOf, 'number']),
-    footer(rows.length, known.length, sum(brokers, broker => broker.timers.pending), missing)),
+    footer(rows.length, known.length, pending, missing)),
   ];
 }
 
