@@ -90,6 +90,14 @@ func (j *job) change(brokers []*broker, requests func(*broker) []proto.Message) 
 	}))
 }
 
+// isOneMistake reports whether several brokers all find the same fault with a request, which is then said once.
+func isOneMistake(refusals []*messages.Error) bool {
+	differs := func(refusal *messages.Error) bool {
+		return refusal.Code != messages.Error_BAD_REQUEST || refusal.Text != refusals[0].Text
+	}
+	return len(refusals) > 1 && !slices.ContainsFunc(refusals, differs)
+}
+
 // outcome sums up the brokers' answers to a change. A refusal is nil for one that took it.
 func outcome(brokers []*broker, refusals []*messages.Error) (*messages.Saved, error) {
 	saved, code := new(messages.Saved), messages.Error_UNAVAILABLE
@@ -104,6 +112,8 @@ func outcome(brokers []*broker, refusals []*messages.Error) (*messages.Saved, er
 	switch {
 	case len(failures) == 0:
 		return saved, nil
+	case len(saved.Brokers) == 0 && isOneMistake(refusals):
+		return nil, refusals[0]
 	case len(saved.Brokers) == 0:
 		return nil, messages.Errorf(code, "%s", strings.Join(failures, "; "))
 	}
