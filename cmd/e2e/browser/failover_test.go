@@ -201,7 +201,7 @@ func TestAFailoverUnderAKnownLoad(t *testing.T) {
 		for _, member := range group.All {
 			b.see(rowOf(member), "Down for")
 		}
-		b.see(card("Furthest behind"), "The brokers do not answer")
+		b.see(card("Furthest behind"), "broker-a does not answer")
 		for _, chart := range []string{"Messages a second", "Lag of all groups"} {
 			end := await[float64](b, card(chart)+"//*[@class='curve']", `e => e.getBBox().x + e.getBBox().width`)
 			assert.Less(t, end, 100.0, "the curve of %q stops before the present", chart)

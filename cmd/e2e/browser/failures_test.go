@@ -90,7 +90,7 @@ func TestRetriesAndDeadLettersAreCountedSkippedAndRedriven(t *testing.T) {
 	b.step("an outage is not called empty", func(*testing.T) {
 		stopBroker()
 		b.goTo("Dead letters")
-		b.see(page, "The brokers do not answer")
+		b.see(page, "broker-a does not answer")
 		b.open(s.first.Console() + "/#/dead-letters/" + group)
 		b.see(page, "This could not be loaded", "broker-a")
 	})

@@ -69,10 +69,10 @@ func TestALagThatIsABoundSaysSo(t *testing.T) {
 	b.step("an outage", func(t *testing.T) {
 		require.NoError(t, second.Close())
 		b.goTo("Groups")
-		b.see(row(billing), "where known", "at least 0")
+		b.see(row(billing), "where known", "Not known")
 		require.NoError(t, first.Close())
 		b.goTo("Topics")
 		b.goTo("Groups")
-		b.see(page, "The brokers do not answer")
+		b.see(page, "2 brokers do not answer")
 	})
 }

@@ -32,7 +32,8 @@ func TestATopicIsChangedAndDeleted(t *testing.T) {
 		b.open(s.first.Console() + "/#/topics")
 		b.click(button("Create topic"))
 		for _, bad := range [][3]string{
-			{"Name", "a b", "A name cannot have “ ” in it."},
+			{"Name", "a b", "A name cannot have spaces in it."},
+			{"Name", "a.b", "A name cannot have “.” in it."},
 			{"Queues on each broker", "99999999999", "“Queues on each broker” takes a whole number from 1 to 131,072."},
 			{"Retention", "7", "“Retention” takes a length of time"},
 		} {
@@ -81,11 +82,11 @@ func TestTopicsInAnOutage(t *testing.T) {
 	require.NoError(t, other.Close())
 
 	b.open(names.Console() + "/#/topics")
-	b.see(page, "The brokers do not answer")
+	b.see(page, "broker-b does not answer")
 	b.click(button("Create topic"))
 	b.press("orders\r")
 	b.see(toast, "Created orders on broker-a. Those that are away take it when they return: broker-b.")
-	b.see(figure("Messages kept"), "at least 0")
+	b.see(figure("Messages kept"), "Not known")
 	b.see(card("Brokers"), "Read only The broker’s brokerPermission allows no more.")
 	assert.Zero(t, b.count("//*[.='Read and write']"))
 
@@ -94,12 +95,12 @@ func TestTopicsInAnOutage(t *testing.T) {
 	b.see(dialog, "broker-a takes no messages, by its brokerPermission")
 	b.click(dialog + button("Cancel"))
 	b.goTo("Topics")
-	b.see(page+"//tbody", "orders Read only broker-a at least 8 at least 0")
+	b.see(page+"//tbody", "orders Read only broker-a at least 8 Not known")
 
 	require.NoError(t, readOnly.Close())
 	for _, section := range []string{"Timers", "Transactions", "Topics"} {
 		b.goTo(section)
-		b.see(page, "The brokers do not answer")
+		b.see(page, "2 brokers do not answer")
 	}
 }
 

@@ -9,6 +9,7 @@ import (
 
 	"github.com/chromedp/chromedp"
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/troupemq/troupe/cluster"
 	"github.com/troupemq/troupe/cmd/internal/testkit"
@@ -57,6 +58,19 @@ func TestSigningInAsAPersonDoes(t *testing.T) {
 		b.see("//h1", "Sign in")
 		await[bool](b, page, fmt.Sprintf(`e => { fetch('session', {headers: {'Troupe-Session': %q}}).then(r => window.status401 = r.status === 401); return window.status401 || null; }`, token))
 		run(b, chromedp.Reload())
+		b.see("//h1", "Sign in")
+	})
+
+	b.step("signing in and out in another tab counts for this one", func(t *testing.T) {
+		ctx, stop := chromedp.NewContext(b.ctx)
+		defer stop()
+		other := &tab{t: t, ctx: ctx}
+		_, err := chromedp.Run(ctx, chromedp.Navigate(node.Console())) // the tab lasts as long as the context of its first action
+		require.NoError(t, err)
+		other.fill(keyField, "operator")
+		other.fill(secretField, "第一个-secret\r")
+		b.see(user, "operator")
+		other.click(button("Sign out"))
 		b.see("//h1", "Sign in")
 	})
 

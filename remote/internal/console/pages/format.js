@@ -11,7 +11,11 @@ export const rate = n => (n < 100 ? tenths : whole).format(n);
 export const compact = n => short.format(n);
 export const plural = (n, noun) => (language === 'en' && +n === 1 ? `1 ${noun}` : t(['', ` ${noun}s`], count(n)));
 export const sum = (items, of) => items.reduce((total, item) => total + Number(of(item) ?? 0), 0);
-export const capital = text => text.charAt(0).toUpperCase() + text.slice(1);
+
+// A node's text may begin with a name, whose case matters. So only these words get a capital.
+const openingWord = /^(?:a|access|an|another|broker|cannot|client|consumer|every|give|group|its?|name|no|nothing|on|one|only|producer|retention|several|some|the|there|this|too|topic|transaction|waiting|your) (?!at )/;
+
+export const capital = text => text.replace(openingWord, word => word[0].toUpperCase() + word.slice(1));
 export const sentence = text => capital(/[.。?]$/.test(text) ? text : t`${text}.`);
 
 export function bytes(n) {

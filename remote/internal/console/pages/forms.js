@@ -15,6 +15,7 @@ export const input = (name, value = '', placeholder = '') => h('input', {name, v
 export function checkName(text, maxLength) {
   const name = text.trim(), [wrong] = name.match(/[^\w%|-]/u) ?? [];
   if (!name) throw new Error(t`Give it a name.`);
+  if (/\s/.test(name)) throw new Error(t`A name cannot have spaces in it. Use hyphens or underscores.`);
   if (wrong) throw new Error(t`A name cannot have “${wrong}” in it. Use the letters a to z, digits, hyphens and underscores.`);
   if (name.length > maxLength) throw new Error(t`A name has up to ${maxLength} characters, and this one has ${name.length}.`);
   return name;

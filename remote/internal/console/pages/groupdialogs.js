@@ -31,7 +31,7 @@ function checkDelays(text, label) {
 }
 
 const ordered = toggled('ordered', t`In order`, t`For gRPC and popping consumers. Others choose for themselves.`);
-const retries = counted('maxRetries', t`Retries`, t`Before a message is a dead letter, unless the consumer sets its own limit.`, 0, maxRetries);
+const retries = counted('maxRetries', t`Retry limit`, t`Before a message is a dead letter, unless the consumer sets its own limit.`, 0, maxRetries);
 
 const settings = () => [
   toggled('consumeEnabled', t`Consuming`, t`While it is off, messages wait.`),

@@ -3,7 +3,7 @@ import {h} from './dom.js';
 import {capital, count, duration, rate} from './format.js';
 import {createGroupButton, groupButtons} from './groupdialogs.js';
 import {live} from './live.js';
-import {badge, card, dim, empty, emptyOr, figures, filter, heading, joined, link, none, number, page, pager, perSecond, table, toned, unknown} from './parts.js';
+import {atLeast, badge, card, dim, empty, emptyOr, figures, filter, heading, joined, link, none, number, page, pager, perSecond, table, toned, unknown} from './parts.js';
 import {href} from './place.js';
 import {reset} from './reset.js';
 import {t, told} from './words.js';
@@ -11,16 +11,22 @@ import {t, told} from './words.js';
 // A wait longer than this is marked.
 const lateMs = 60000;
 
-// bounded marks a figure's text. It is an upper bound if upTo is set, and lacks a part if brokers are missing.
-function bounded(text, upTo, missing = []) {
-  if (missing.length > 0) return upTo ? t`up to ${text} where known` : t`at least ${text}`;
-  return upTo ? t`up to ${text}` : text;
+// bounded marks a figure. It is an upper bound if upTo is set, and lacks a part if brokers are missing.
+function bounded(n, format, upTo, missing = []) {
+  if (missing.length > 0) return upTo ? t`up to ${format(n)} where known` : atLeast(n, format);
+  return upTo ? t`up to ${format(n)}` : format(n);
 }
 
 // tally is the cell for a count.
-const tally = (n, upTo, missing = []) => (upTo || missing.length > 0 ? bounded(count(n), upTo, missing) : number(n));
+const tally = (n, upTo, missing = []) => (upTo || missing.length > 0 ? bounded(n, count, upTo, missing) : number(n));
 
-const waited = (lagMs, upTo, missing) => (+lagMs ? toned(bounded(duration(lagMs), upTo, missing), lagMs >= lateMs ? 'warn' : '') : none());
+// waited is the age of the oldest unread message. A missing broker may have a far older one, so a wait of under a second then says nothing.
+function waited(lagMs, upTo, missing = []) {
+  if (missing.length > 0 && lagMs < 1000) return unknown();
+  if (!+lagMs) return none();
+  return toned(lagMs < 1000 ? duration(lagMs) : bounded(lagMs, duration, upTo, missing), lagMs >= lateMs ? 'warn' : '');
+}
+
 const topicName = topic => (topic.startsWith('%RETRY%') ? dim(t`Retries`) : link('topics', topic));
 
 const allRetries = ({retries, retriesWaiting}) => +retries + +retriesWaiting;
@@ -28,6 +34,7 @@ const linkedRetries = (row, text) => (allRetries(row) ? link('retries', row.name
 
 // Members that broadcast keep their own offsets.
 const lagUnknown = ({broadcast, lag}) => broadcast && !+lag;
+const behindBy = (row, missing) => (lagUnknown(row) ? unknown() : waited(row.lagMs, row.lagUpTo, missing));
 
 function topicsOf({topics}) {
   const first = topics.slice(0, 3).join(', ');
@@ -40,9 +47,9 @@ export const groupTable = (groups, withTopics = true, missing = []) => table(gro
   withTopics && [t`Topics`, topicsOf, 'name'],
   [t`Members`, row => row.members || (missing.length > 0 ? unknown() : badge(t`Offline`, +row.lag ? 'warn' : '')), 'number'],
   [t`Lag`, row => (lagUnknown(row) ? badge(t`Broadcast`) : tally(row.lag, row.lagUpTo, missing)), 'number'],
-  [t`Behind by`, row => waited(row.lagMs, row.lagUpTo, missing), 'number'],
+  [t`Behind by`, row => behindBy(row, missing), 'number'],
   groups.some(row => row.pops) && [t`In flight`, row => (row.pops ? tally(row.inFlight, false, missing) : none()), 'number'],
-  [t`Delivered/s`, row => (missing.length > 0 ? bounded(rate(row.outRate), false, missing) : perSecond(row.outRate)), 'number'],
+  [t`Delivered/s`, row => (missing.length > 0 ? bounded(row.outRate, rate, false, missing) : perSecond(row.outRate)), 'number'],
   [t`Retries`, row => linkedRetries(row, tally(allRetries(row), row.retriesUpTo, missing)), 'number'],
   [t`Dead letters`, row => (+row.deadLetters ? link('dead-letters', row.name, badge(tally(row.deadLetters, false, missing), 'bad')) : tally(0, false, missing)), 'number']);
 
@@ -54,7 +61,8 @@ export const groups = () => [
 
 function list({groups, total, missing}) {
   const {search} = page();
-  return h('div.card', total ? [groupTable(groups, true, missing), pager(total, 'group')]
+  const mayBeMore = missing.length > 0 && h('footer', t`The brokers that are missing may have more.`);
+  return h('div.card', total ? [groupTable(groups, true, missing), pager(total, 'group'), mayBeMore]
     : search ? emptyOr(missing, t`No group matches`, t`No name contains “${search}”.`)
     : emptyOr(missing, t`No consumer groups yet`, t`A group appears when its first consumer connects.`));
 }
@@ -85,12 +93,12 @@ function detail(answer) {
 }
 
 function totals({summary, missing}) {
-  const total = (n, upTo) => bounded(count(n), upTo, missing);
+  const total = (n, upTo) => bounded(n, count, upTo, missing);
   return figures(
     lagUnknown(summary) ? [t`Lag`, unknown()] : [t`Lag`, total(summary.lag, summary.lagUpTo), !missing.length && t`messages`],
-    [t`Behind by`, waited(summary.lagMs, summary.lagUpTo, missing)],
+    [t`Behind by`, behindBy(summary, missing)],
     ...(summary.pops ? [[t`In flight`, total(summary.inFlight)], [t`Waiting to return`, total(summary.waiting)]] : []),
-    [t`Delivered`, bounded(rate(summary.outRate), false, missing), t`/s`],
+    [t`Delivered`, bounded(summary.outRate, rate, false, missing), t`/s`],
     [t`Retries`, linkedRetries(summary, total(allRetries(summary), summary.retriesUpTo))],
     [t`Dead letters`, total(summary.deadLetters), '', summary.deadLetters > 0 && 'bad']);
 }

@@ -21,7 +21,7 @@ const within = (value, low, high) => Math.max(low, Math.min(value, high));
 // live returns the region. load takes an AbortSignal. With a pause of 0 it loads only on demand.
 export function live(load, draw, pauseMs = 5000) {
   const element = h('div.live', h('p.card.loading', t`Loading…`));
-  let data, failure, loadedMs, overdue, timer, overdueTimer, loading;
+  let data, failure, loadedMs, overdue, timer, overdueTimer, loading, underWay;
   const region = {
     gaps: () => data?.missing ?? [],
     // trouble is why the region is not up to date, if it is not.
@@ -41,17 +41,26 @@ export function live(load, draw, pauseMs = 5000) {
       clearTimeout(overdueTimer);
       loading?.abort();
     },
+    // catchUp loads ahead of its time, unless the region loads only on demand.
+    catchUp() {
+      if (pauseMs && !underWay) region.load();
+    },
     async load() {
       clearTimeout(timer);
       loading?.abort();
       const {signal} = (loading = new AbortController()), began = performance.now();
+      const gapsBefore = data && brokersIn(region.gaps());
+      underWay = true;
       const [result] = await Promise.allSettled([load(signal)]);
       if (signal.aborted) return;
+      underWay = false;
       failure = result.reason;
       if (!failure) [data, loadedMs] = [result.value, Date.now()];
       else if (lasting[failure.code]) data = undefined;
       overdue = false;
       if (pauseMs) plan(performance.now() - began);
+      // A broker has gone or returned. The other regions follow at once, or "Healthy" would stand above an outage.
+      if (gapsBefore !== undefined && gapsBefore !== brokersIn(region.gaps())) regions.filter(other => other !== region).forEach(other => other.catchUp());
       repaint();
     },
   };
@@ -74,6 +83,7 @@ export function live(load, draw, pauseMs = 5000) {
 }
 
 const brokerOf = line => line.split(': ')[0];
+const brokersIn = lines => lines.map(brokerOf).join();
 
 const asItWas = (loadedMs, trouble) => h('p.notice.bad', {role: 'alert'}, h('strong', t`This is how it was at ${clock(loadedMs)}.`), ' ', sentence(trouble));
 

@@ -55,7 +55,7 @@ function show() {
   const {section, name} = here();
   clear();
   document.body.className = 'open';
-  for (const tab of document.querySelectorAll('aside nav a')) tab.ariaCurrent = tab.hash === `#/${section}` ? 'page' : null;
+  for (const tab of document.querySelectorAll('aside nav a')) tab.ariaCurrent = tab.hash === `#/${section === 'retries' ? 'groups' : section}` ? 'page' : null;
   main.replaceChildren(...(sections.get(section)?.[name ? 1 : 0] ?? lost)(name));
 }
 

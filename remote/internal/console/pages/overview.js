@@ -7,7 +7,7 @@ import {h} from './dom.js';
 import {capital, count, plural, rate, sum} from './format.js';
 import {groupTable} from './groups.js';
 import {live} from './live.js';
-import {atLeast, badge, card, dim, empty, emptyOr, figures, heading, link, unknown, upTo} from './parts.js';
+import {atLeast, badge, card, dim, emptyOr, figures, heading, link, noBrokers, unknown, upTo} from './parts.js';
 import {href} from './place.js';
 import {t, told} from './words.js';
 
@@ -42,7 +42,7 @@ function subject({kind, subject}) {
 
 function cluster({brokers, absent, history}) {
   if (!brokers.length && !absent.length) {
-    return card(t`Brokers`, empty(t`No broker has registered`, t`One appears here within seconds of its start.`));
+    return card(t`Brokers`, noBrokers());
   }
   const now = history.at(-1), samples = history.map(known);
   const answering = brokers.filter(broker => broker.runtime), all = brokers.length + absent.length;
@@ -66,14 +66,13 @@ const known = ({timeMs, inRate, outRate, lag, ratesIncomplete, lagIncomplete}) =
   ({timeMs, ...(!ratesIncomplete && {inRate, outRate}), ...(!lagIncomplete && {lag})});
 
 function rateFigure(label, value, incomplete) {
-  if (!incomplete) return [label, rate(value), t`/s`];
-  return value >= 1 ? [label, atLeast(Math.floor(value)), t`/s`] : [label, unknown()];
+  return [label, incomplete ? atLeast(Math.floor(value)) : rate(value), t`/s`];
 }
 
 // A count that lacks a part, and may be too high in the rest, bounds nothing.
 function messagesFigure(label, value, incomplete, mayBeTooHigh) {
   if (!incomplete) return [label, mayBeTooHigh ? upTo(value) : count(value), t`messages`];
-  return value > 0 && !mayBeTooHigh ? [label, atLeast(value), t`messages`] : [label, unknown()];
+  return [label, mayBeTooHigh ? unknown() : atLeast(value), t`messages`];
 }
 
 // A broker's count of timers has those that are recalled too, until they are due.
@@ -88,5 +87,5 @@ function behind({groups, total, missing}) {
     return card(t`Furthest behind`, emptyOr(missing, t`No consumer groups yet`, t`A group appears when its first consumer connects.`,
       h('a.button', {href: href('topics')}, t`Go to the topics`)));
   }
-  return card(t`Furthest behind`, groupTable(groups, true, missing), h('a', {href: href('groups')}, missing.length ? t`All groups` : t`All ${plural(total, 'group')}`));
+  return card(t`Furthest behind`, groupTable(groups, true, missing), h('a', {href: href('groups')}, missing.length || total === 1 ? t`All groups` : t`All ${plural(total, 'group')}`));
 }

@@ -29,13 +29,24 @@ export const perSecond = n => (n ? rate(n) : dim('0'));
 export const none = () => dim('–');
 
 // A figure is true, or says that it is a bound or unknown. Each of these takes the number.
-export const atLeast = n => t`at least ${count(n)}`;
+// A lower bound of 0 says nothing, and would be read as "none".
+export const atLeast = (n, format = count) => (format(n) === '0' ? unknown() : t`at least ${format(n)}`);
 export const upTo = n => t`up to ${count(n)}`;
-export const unknown = () => dim(t`Not known`);
+export const unknown = () => h('span.dim.unknown', t`Not known`);
+
+// A broker that is named for one of these reasons has answered, but not in full.
+const answeredInPart = /: it (?:has no master|runs release 1)/;
 
 // emptyOr is empty, unless brokers are missing from the answer: they may have what it lacks.
-export const emptyOr = (missing, title, text, action) =>
-  (missing?.length > 0 ? empty(t`The brokers do not answer`, t`Nothing can be listed for those that are named above.`) : empty(title, text, action));
+export function emptyOr(missing = [], title, text, action) {
+  if (!missing.length) return empty(title, text, action);
+  if (/^no broker is registered/.test(missing[0])) return noBrokers();
+  const silent = missing.filter(line => !answeredInPart.test(line)), [name] = silent[0]?.split(/:? /) ?? [];
+  const cause = silent.length > 1 ? t`${plural(silent.length, 'broker')} do not answer` : name ? t`${name} does not answer` : t`Cannot tell`;
+  return empty(cause, t`There may be something to list that cannot be seen now.`);
+}
+
+export const noBrokers = () => empty(t`No broker has registered`, t`One appears here within seconds of its start.`);
 
 const time = (ms, text) => h('time', {datetime: new Date(+ms).toISOString(), title: new Date(+ms).toISOString()}, text);
 export const stamp = ms => (ms > 0 ? time(ms, localTime(ms).replace('T', ' ')) : none());

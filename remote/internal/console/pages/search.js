@@ -57,7 +57,7 @@ function form(query) {
     field(t`Key or id`, h('input', {name: 'q', value: query.q, placeholder: t`Such as order-42`, autocomplete: 'off', spellcheck: 'false'})),
     field(t`Topic`, h('input', {name: 'topic', value: query.topic, list: 'topics', placeholder: t`Any topic`, autocomplete: 'off', spellcheck: 'false',
       onfocus: ({target}) => suggest(target.value), oninput: settled(suggest)})),
-    field(t`Stored`, select({name: 'span', onchange: ({target}) => (range.hidden = target.value !== 'between')}, query.span, spans)),
+    field(t`Stored at`, select({name: 'span', onchange: ({target}) => (range.hidden = target.value !== 'between')}, query.span, spans)),
     range, suggestions, h('button.primary', t`Search`));
 }
 
@@ -65,6 +65,7 @@ function form(query) {
 async function find({q: typed = '', topic, span, from, to}, signal) {
   const q = typed.trim();
   const request = {topic, maxLetters: wanted(), fromMs: span > 0 ? Date.now() - span * 60000 : +new Date(from) || 0, toMs: +new Date(to) + 999 || 0};
+  if (request.toMs && request.fromMs > request.toMs) throw Object.assign(new Error(t`“From” is later than “To”.`), {code: 'BAD_REQUEST'});
   const [first, second] = /^[0-9a-f]{32,}$/i.test(q) ? ['id', 'key'] : ['key', 'id'];
   const answer = await ask('FindLetters', {...request, [first]: q}, signal);
   return answer.letters.length || !q ? answer : ask('FindLetters', {...request, [second]: q}, signal);
@@ -91,7 +92,7 @@ const storedAt = letter => [letterLink(letter), letter.hold?.carried && letter.b
 function results(answer, {q}) {
   if (!answer.letters.length) return h('div.card', nothing(answer, q));
   return h('div.card', table(answer.letters,
-    [t`Stored`, storedAt],
+    [t`Stored at`, storedAt],
     [t`Topic`, letter => letter.topic, 'name'],
     [t`State`, state, 'prose'],
     [t`Keys`, keys, 'name'],

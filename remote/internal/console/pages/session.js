@@ -4,7 +4,7 @@ import {call} from './api.js';
 import {fill, h} from './dom.js';
 import {sentence} from './format.js';
 import {noteSilence} from './live.js';
-import {remember} from './memory.js';
+import {remember, remembered} from './memory.js';
 import {field} from './parts.js';
 import {t} from './words.js';
 
@@ -47,12 +47,14 @@ export function watchSession({show, cover}) {
 
   async function pulse() {
     const [{value, reason}] = await Promise.allSettled([call('GET', 'session', undefined, AbortSignal.timeout(pulsePatienceMs))]);
-    if (signedOut) return;
+    if (signedOut && !(value && remembered('session'))) return;
     noteSilence(reason?.silent ? reason : undefined);
     enter(value ? value.user ?? '' : user);
   }
 
   addEventListener('signedout', ({detail}) => leave(detail));
+  // Another tab has signed in or out.
+  addEventListener('storage', ({key}) => key === 'session' && pulse());
   pulse();
 }
 

@@ -23,7 +23,7 @@ const accessOf = perm => (perm === readWrite ? dim(access[perm]) : toned(access[
 
 // totals gives the figures that add up all brokers. With some missing, each is only a lower bound.
 const totals = missing => (missing.length
-  ? {queues: row => t`at least ${queues(row)}`, messages: row => atLeast(row.messages), rate: row => t`at least ${rate(row.inRate)}`}
+  ? {queues: row => t`at least ${queues(row)}`, messages: row => atLeast(row.messages), rate: row => atLeast(row.inRate, rate)}
   : {queues, messages: row => number(row.messages), rate: row => perSecond(row.inRate)});
 
 export const topics = () => [

@@ -1,0 +1,70 @@
+//go:build browser
+
+package browser
+
+import (
+	"testing"
+
+	"github.com/chromedp/chromedp"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/troupemq/troupe/actors/client"
+	"github.com/troupemq/troupe/cluster"
+	"github.com/troupemq/troupe/cmd/internal/testkit"
+)
+
+func TestOneBrokerOfTwoIsDown(t *testing.T) {
+	t.Parallel()
+	s, b := openShop(t), openTab(t)
+	testkit.NewCommand(t, s.first.NameServer(), "topic", "create", "orders").Succeeds(t)
+	testkit.NewCommand(t, s.first.NameServer(), "group", "create", "billing").Succeeds(t)
+	s.send(t, "order-1", "{}")
+	s.consume("billing", func(*client.Delivery) error { return nil }).await(t, "order-1", 1)
+
+	b.step("the verdict follows the figures, and does not wait for its own turn", func(t *testing.T) {
+		const withoutLongTimers = `const realTimeout = setTimeout;
+			window.setTimeout = (act, ms) => ms < 10000 && realTimeout(act, ms);
+			true`
+		b.open(s.first.Console() + "/#/topics")
+		run(b, chromedp.Evaluate[bool](withoutLongTimers))
+		b.goTo("Overview")
+		b.see(card("Health"), "Checked 2 brokers")
+		b.see(figure("Brokers answering"), "2 of 2")
+		require.NoError(t, s.second.Close())
+		b.see(card("Health"), "broker-b")
+	})
+
+	b.step("a bound that says nothing is unknown", func(t *testing.T) {
+		b.goTo("Groups")
+		b.click(link("billing"))
+		b.see(figure("Behind by"), "Not known")
+		b.see(figure("Dead letters"), "Not known")
+		assert.NotRegexp(t, `at least (0\s|<)`, await[string](b, page, `e => e.innerText`))
+	})
+
+	b.step("an empty list blames only the broker that is down", func(*testing.T) {
+		b.goTo("Transactions")
+		b.see(page+"//h3", "broker-b does not answer")
+	})
+}
+
+func TestANameServerWithNoBroker(t *testing.T) {
+	t.Parallel()
+	names, b := startNode(t, cluster.Config{Role: cluster.NameServerOnly}), openTab(t)
+	b.open(names.Console() + "/#/topics")
+	b.see(page+"//h3", "No broker has registered")
+}
+
+func TestARefusalIsSaidOnceAndKeepsTheCaseOfNames(t *testing.T) {
+	t.Parallel()
+	s, b := openShop(t), openTab(t)
+	b.open(s.first.Console() + "/#/topics")
+	b.click(button("Create topic"))
+	b.press("rmq_sys_mine\r")
+	said := await[string](b, dialog+"//*[@role='alert']/*[contains(@class, 'bad')]", `e => e.innerText`)
+	assert.Equal(t, "rmq_sys_mine is a system topic, and cannot be changed or deleted.", said)
+
+	b.open(s.first.Console() + "/#/messages?span=between&from=2026-01-02T00:00&to=2026-01-01T00:00")
+	b.see(page, "“From” is later than “To”.")
+}
