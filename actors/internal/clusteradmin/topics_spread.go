@@ -10,6 +10,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/troupemq/troupe/actors/internal/actorkit"
+	"github.com/troupemq/troupe/actors/internal/catalog"
 	"github.com/troupemq/troupe/messages"
 	"github.com/troupemq/troupe/messages/local"
 )
@@ -153,15 +154,35 @@ func (j *job) isBack(name string) bool {
 	return b != nil && !j.isAway(b)
 }
 
-// model is the configuration that the awaited brokers are to take, or nil if no broker that has it answers.
+// model is the configuration that the awaited brokers are to take, or nil if no broker with a note answers.
 func (t *topic) model() *messages.Topic {
 	awaited := t.awaited()
-	for _, b := range t.brokers {
-		if len(awaitedBy(t.configs[b])) > 0 && !slices.Contains(awaited, b.name) {
-			return t.configs[b]
-		}
+	noted := without(t.brokers, func(b *broker) bool { return len(awaitedBy(t.configs[b])) == 0 })
+	if i := slices.IndexFunc(noted, func(b *broker) bool { return !slices.Contains(awaited, b.name) }); i >= 0 {
+		return t.configs[noted[i]]
+	}
+	// They await each other: it was created on each while the others were away.
+	if i := slices.IndexFunc(noted, func(b *broker) bool { return !isPlain(t.configs[b]) }); i >= 0 {
+		return t.configs[noted[i]]
+	}
+	if len(noted) > 0 {
+		return t.configs[noted[0]]
 	}
 	return nil
+}
+
+// hasTaken reports whether an awaited broker has the topic, and another has already struck it off its note.
+// The notes that still name it are then old: their brokers were away at the time.
+func (t *topic) hasTaken(b *broker) bool {
+	awaited := t.awaited()
+	return t.configs[b] != nil && slices.ContainsFunc(t.brokers, func(other *broker) bool {
+		return !slices.Contains(awaited, other.name) && !slices.Contains(awaitedBy(t.configs[other]), b.name)
+	})
+}
+
+// isPlain reports whether a topic has no setting apart from its number of queues.
+func isPlain(config *messages.Topic) bool {
+	return alike(config, catalog.NewTopic(config.Name, config.WriteQueues, catalog.ReadWrite))
 }
 
 // spread gives a topic to the awaited brokers that are back, and then takes their
@@ -183,9 +204,9 @@ func (j *job) spread(t *topic) bool {
 		switch {
 		case !j.isBack(name):
 			return false
-		case b.node.Draining:
+		case b.node.Draining, t.hasTaken(b):
 			return true
-		case t.configs[b] != nil && j.wouldHide(b, t.configs[b], model):
+		case t.configs[b] != nil && !j.mayReplace(b, t.configs[b], model):
 			return false // the doctor reports it
 		}
 		request := withAwaited(model, stillAway)
@@ -205,8 +226,18 @@ func (j *job) spread(t *topic) bool {
 	return finished
 }
 
+// mayReplace reports whether an awaited broker's own topic gives way to the others'. It has one if it had
+// a namesake before it left, or a send has had it create one. What a send cannot have made is someone's choice.
+func (j *job) mayReplace(b *broker, present, wanted *messages.Topic) bool {
+	if alike(present, wanted) {
+		return true
+	}
+	templates := read[*messages.Topics](j, b, &messages.GetTopics{Name: new(messages.TemplateTopic)}).GetTopics()
+	mayBeFromSend := len(templates) > 0 && isPlain(present) && present.WriteQueues <= templates[0].WriteQueues
+	return mayBeFromSend && !j.wouldHide(b, present, wanted)
+}
+
 // wouldHide reports whether new settings would, or might, keep some of a broker's messages from consumers.
-// It has a topic that awaits it if it had a namesake before it left, or a producer has had it create one.
 func (j *job) wouldHide(b *broker, present, wanted *messages.Topic) bool {
 	state := read[*messages.TopicState](j, b, &messages.GetTopicState{Topic: present.Name})
 	if state == nil {

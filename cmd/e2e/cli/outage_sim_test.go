@@ -156,6 +156,66 @@ func TestAReturningBrokerKeepsSettingsWithoutWhichItsMessagesWouldBeHidden(t *te
 	})
 }
 
+func TestAReturningBrokerKeepsATopicThatSomeoneHasSetUp(t *testing.T) {
+	Parallel(t)
+	for name, setUp := range map[string]func(*messages.Topic){
+		"more queues":    func(own *messages.Topic) { own.ReadQueues, own.WriteQueues = 16, 16 },
+		"being shrunk":   func(own *messages.Topic) { own.WriteQueues = 2 },
+		"read-only":      func(own *messages.Topic) { own.Perm = messages.PermRead },
+		"ordered":        func(own *messages.Topic) { own.Ordered = true },
+		"a message type": func(own *messages.Topic) { own.Attributes = map[string]string{messages.MessageTypeAttribute: "FIFO"} },
+	} {
+		t.Run(name, func(t *testing.T) {
+			inSimulation(t, func(s *simulation) {
+				added := s.startAnother()
+				own := &messages.Topic{Name: "clicks", ReadQueues: 4, WriteQueues: 4, Perm: messages.PermRead | messages.PermWrite}
+				setUp(own)
+				s.askNode(added, &messages.PutTopic{Topic: own})
+				before, end := s.showTopic("clicks").Brokers[0].Config, outages["stopped"](s, added)
+				s.askCluster(&messages.SaveTopic{Name: "clicks", Create: true})
+				end()
+				time.Sleep(15 * time.Second)
+				require.EqualExportedValues(s, before, s.showTopic("clicks").Brokers[0].Config)
+				require.Contains(s, s.diagnosis().Findings[0].Problem, "added was away, which has a topic of that name with other settings")
+			})
+		})
+	}
+}
+
+func TestAnOldNoteUndoesNoChange(t *testing.T) {
+	Parallel(t)
+	inSimulation(t, func(s *simulation) {
+		added, third := s.startAnother(), s.Add()
+		third.Settings.Name = "third"
+		require.NoError(s, third.Start())
+		require.NoError(s, added.Stop())
+		s.askCluster(&messages.SaveTopic{Name: "clicks", Create: true})
+		require.NoError(s, third.Stop()) // with a note that added is awaited
+		require.NoError(s, added.Start())
+		time.Sleep(15 * time.Second)
+		s.askCluster(&messages.SaveTopic{Name: "clicks", BrokerName: "added", ReadQueues: new(int32(2)), WriteQueues: new(int32(2))})
+		require.NoError(s, third.Start())
+		time.Sleep(15 * time.Second)
+		detail := s.showTopic("clicks")
+		require.EqualValues(s, 2, detail.Brokers[0].Config.ReadQueues)
+		require.Empty(s, detail.Awaited)
+	})
+}
+
+func TestBrokersThatAwaitEachOtherEndWithOneTopic(t *testing.T) {
+	Parallel(t)
+	inSimulation(t, func(s *simulation) {
+		added := s.startAnother()
+		require.NoError(s, added.Stop())
+		s.askCluster(newClicks())
+		require.NoError(s, s.master.Stop())
+		require.NoError(s, added.Start())
+		s.askCluster(&messages.SaveTopic{Name: "clicks", Create: true})
+		require.NoError(s, s.master.Start())
+		s.hasClicksEverywhere()
+	})
+}
+
 func TestATopicSpreadsOnlyWithItsOwnSettings(t *testing.T) {
 	Parallel(t)
 	inSimulation(t, func(s *simulation) {
