@@ -161,7 +161,9 @@ type Error struct {
 	// For a Send: it is the master that refuses, and no earlier attempt has stored these messages in its group.
 	NotStored bool `protobuf:"varint,4,opt,name=not_stored,json=notStored,proto3" json:"not_stored,omitempty"`
 	// With UNAVAILABLE: a link could not get the request to its peer.
-	NotSent       bool `protobuf:"varint,5,opt,name=not_sent,json=notSent,proto3" json:"not_sent,omitempty"`
+	NotSent bool `protobuf:"varint,5,opt,name=not_sent,json=notSent,proto3" json:"not_sent,omitempty"`
+	// With NO_PERMISSION: access control refuses the caller. Without it, a broker, topic or group is closed to all.
+	AccessDenied  bool `protobuf:"varint,6,opt,name=access_denied,json=accessDenied,proto3" json:"access_denied,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -227,6 +229,13 @@ func (x *Error) GetNotStored() bool {
 func (x *Error) GetNotSent() bool {
 	if x != nil {
 		return x.NotSent
+	}
+	return false
+}
+
+func (x *Error) GetAccessDenied() bool {
+	if x != nil {
+		return x.AccessDenied
 	}
 	return false
 }
@@ -675,7 +684,7 @@ var File_troupe_v1_common_proto protoreflect.FileDescriptor
 const file_troupe_v1_common_proto_rawDesc = "" +
 	"\n" +
 	"\x16troupe/v1/common.proto\x12\ttroupe.v1\x1a\x17troupe/v1/request.proto\"\x06\n" +
-	"\x04Done\"\xa7\x03\n" +
+	"\x04Done\"\xcc\x03\n" +
 	"\x05Error\x12)\n" +
 	"\x04code\x18\x01 \x01(\x0e2\x15.troupe.v1.Error.CodeR\x04code\x12\x12\n" +
 	"\x04text\x18\x02 \x01(\tR\x04text\x12\x1f\n" +
@@ -683,7 +692,8 @@ const file_troupe_v1_common_proto_rawDesc = "" +
 	"notLeading\x12\x1d\n" +
 	"\n" +
 	"not_stored\x18\x04 \x01(\bR\tnotStored\x12\x19\n" +
-	"\bnot_sent\x18\x05 \x01(\bR\anotSent\"\x83\x02\n" +
+	"\bnot_sent\x18\x05 \x01(\bR\anotSent\x12#\n" +
+	"\raccess_denied\x18\x06 \x01(\bR\faccessDenied\"\x83\x02\n" +
 	"\x04Code\x12\f\n" +
 	"\bINTERNAL\x10\x00\x12\x11\n" +
 	"\rNOT_SUPPORTED\x10\x01\x12\x0f\n" +

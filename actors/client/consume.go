@@ -172,8 +172,9 @@ func MaxCached(count, bytes int) ConsumeOption {
 	return func(s *subscription) { s.Limits.Count, s.Limits.Bytes = count, bytes }
 }
 
-// StopIfDenied ends Consume, or a Reader, with ErrDenied when a broker does not allow it to read: for
-// a wrong secret, say, or a missing right. Without it they wait for an operator to mend that.
+// StopIfDenied ends Consume, or a Reader, with ErrDenied when access control refuses it: for a wrong
+// secret, say, or a missing right. Without it they wait for an operator to mend that.
+// They always wait while their group is paused, or a topic or a broker is not readable.
 func StopIfDenied() ConsumeOption { return func(s *subscription) { s.StopIfDenied = true } }
 
 // subscription is what a ConsumeOption changes.

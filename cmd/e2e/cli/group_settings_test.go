@@ -4,6 +4,7 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	. "github.com/troupemq/troupe/cmd/internal/testkit"
 )
@@ -45,4 +46,18 @@ func TestAReadOnlyBrokerShowsInItsTopics(t *testing.T) {
 	topic := e.topic()
 	assert.Contains(t, e.ok("topic show", topic), "\nbroker-a 1 read (brokerPermission) ")
 	assert.Subset(t, e.one("topic list"), object{"permission": "read"})
+}
+
+func TestConsumeWaitsWhileItsGroupIsPaused(t *testing.T) {
+	Parallel(t)
+	e := twoBrokers{T: t, a: StartTroupe(t)}
+	e.ok("topic create orders --queues 1")
+	e.ok("send orders first")
+	e.ok("group create billing --consume=false")
+	consume := NewCommand(t, e.a.NameServer, "consume", "orders", "--group", "billing", "--count", "1")
+	require.NoError(t, consume.Start())
+	Eventually(t, func(t *assert.CollectT) { assert.Contains(t, consume.ErrorOutput(t), "consumption is disabled") })
+	e.ok("group update billing --consume")
+	require.NoError(t, consume.Wait())
+	assert.Equal(t, []string{"first"}, consume.Lines(t))
 }

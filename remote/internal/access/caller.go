@@ -116,7 +116,9 @@ func unreadable(err error) *messages.Error {
 }
 
 func denied(format string, args ...any) *messages.Error {
-	return messages.Errorf(messages.Error_NO_PERMISSION, format, args...)
+	refusal := messages.Errorf(messages.Error_NO_PERMISSION, format, args...)
+	refusal.AccessDenied = true
+	return refusal
 }
 
 // requireAccount refuses a caller that has proved no account. It does not tell an unknown key

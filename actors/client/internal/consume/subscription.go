@@ -83,9 +83,9 @@ func (c *Consumers) NewSubscription(group, topic string) *Subscription {
 		Consumers: c, calledMS: now.UnixMilli()}
 }
 
-// stopIfDenied ends the subscription if it has that option, and a refusal is for want of permission. It reports whether it did.
+// stopIfDenied ends the subscription if it has that option, and a refusal is from access control. It reports whether it did.
 func (s *Subscription) stopIfDenied(refusal *messages.Error) bool {
-	stops := s.StopIfDenied && refusal.GetCode() == messages.Error_NO_PERMISSION
+	stops := s.StopIfDenied && refusal.GetAccessDenied()
 	if stops {
 		s.end(core.Classify(refusal))
 	}

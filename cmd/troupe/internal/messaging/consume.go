@@ -53,7 +53,8 @@ With --group, it takes a share of the group's queues and commits what it has pri
 --from then counts only for a group that is new on the topic. To take a few messages use
 --count, not head, which discards lines that have been printed and so committed.
 
-It exits with 1 if a broker does not allow it to read, as for a wrong secret or a missing right.
+It exits with 1 if access control refuses it, as for a wrong secret or a missing right.
+It waits while its group is paused, or the topic is not readable.
 
 A TIME is like ` + when.Examples + `.
 It is local unless it has a zone.`,
