@@ -226,6 +226,8 @@ func TestABrokerThatDoesNotAnswerIsNeverPassedOver(t *testing.T) {
 	kinds, _ = e.diagnose()
 	assert.Equal(t, []any{"no-master"}, kinds)
 	e.refuses("broker-b at "+e.b.Broker+": it has left the routes", "message find --key k")
+	assert.Contains(t, e.ok("cluster status"), "down, last seen")
+	assert.Equal(t, 1, e.try("cluster status broker-b").status)
 	e.ok("topic create --broker broker-a", Unique("topic"))
 
 	// It listens on one loopback address, and gives clients another, as a broker in a container does.

@@ -23,7 +23,7 @@ func statusCommand() *cobra.Command {
 		Long: `Show each replica's role, its term as EPOCH.TERM, where its log ends, and how many
 bytes of its master's or leader's log it lacks. A dash stands for what is not known.
 A broker that is down keeps its line. A note follows for each group that lacks a broker, or
-would not survive the loss of one.`,
+would not survive the loss of one. With a name, it exits with 1 if no broker of that name is up.`,
 		Example: `  troupe cluster status
   troupe cluster status broker-a -n 10.0.0.1:9876 --json`,
 	}, 0, 1, func(ctx context.Context, run *cli.Run, args []string) error {
@@ -35,7 +35,13 @@ would not survive the loss of one.`,
 			display.Note(run.Cmd, "the name server knows no broker")
 			return nil
 		}
-		return showGroups(run, groups...)
+		if err := showGroups(run, groups...); err != nil {
+			return err
+		}
+		if len(args) > 0 && len(groups[0].Replicas) == 0 { // scripts wait for a broker by this
+			return fmt.Errorf("no broker named %s is in the routes", args[0])
+		}
+		return nil
 	})
 }
 
