@@ -95,10 +95,13 @@ func (d *doctor) checkInStep(member listedMember) {
 	}
 }
 
+// runsRelease1 goes by a broker's registration. RocketMQ's brokers tell neither a log nor a format.
+func runsRelease1(node *messages.BrokerNode) bool { return node.LogId != 0 && node.Format == 0 }
+
 // checkReleases finds the members that keep their group at storage format 1.
 func (d *doctor) checkReleases(g *brokerGroup) {
 	for _, member := range g.listed {
-		if member.node.LogId != 0 && member.node.Format == 0 { // RocketMQ's brokers tell neither
+		if runsRelease1(member.node) {
 			d.subject = brokerSubject(member.Name, member.Member, member.Address)
 			d.find(messages.Diagnosis_Finding_OLD_RELEASE, false,
 				"It runs release 1, so its group does without the gRPC API, POP and all else that needs storage format 2.",

@@ -68,6 +68,9 @@ func (j *job) saveGroup(msg *messages.SaveGroup) (*messages.Saved, error) {
 				"group %s exists on %s with other settings; change it instead, which also gives it to the other brokers", msg.Name, model.Name)
 		}
 	}
+	if err := checkRetryPolicyKept(targets, msg.RetryPolicy); err != nil {
+		return nil, err
+	}
 	return j.change(targets, func(b *broker) []proto.Message {
 		requests := []proto.Message{reviseGroup(cmp.Or(found[b], model), msg)}
 		return append(requests, j.resizeRetryTopic(b, msg)...)
@@ -87,6 +90,19 @@ func checkGroupRequest(msg *messages.SaveGroup) error {
 	}
 	if refusal != nil {
 		return refusal
+	}
+	return nil
+}
+
+// checkRetryPolicyKept refuses retry delays for a broker of release 1, which would confirm the change and drop them.
+func checkRetryPolicyKept(brokers []*broker, policy *messages.RetryPolicy) error {
+	if policy == nil || proto.Equal(policy, messages.DefaultRetryPolicy()) {
+		return nil
+	}
+	for _, b := range brokers {
+		if runsRelease1(b.node) {
+			return messages.Errorf(messages.Error_NOT_SUPPORTED, "nothing was changed, since %s runs release 1, which keeps no retry delays; upgrade it first", b.name)
+		}
 	}
 	return nil
 }

@@ -78,6 +78,8 @@ func TestRetriesAndDeadLettersCountRightThroughAnUpgrade(t *testing.T) {
 	awaitGroup(`"deadLetters":8`, `"retriesWaiting":2`)
 	assert.Contains(t, troupe("dlq redrive --yes billing "+ids[4]+" "+ids[1]), "Redrove 1 dead letter to group billing.")
 	awaitGroup(`"deadLetters":7`)
+	_, err := try("group update billing --retry-delays 1s")
+	require.ErrorContains(t, err, "keeps no retry delays")
 
 	step(t, "upgrading the broker")
 	start(thisRelease(), thisRelease())
