@@ -363,7 +363,7 @@ func (m *member) describe(report *messages.Replicas) {
 			continue
 		}
 		described.InTouch = m.inTouch(m.peers[one.Id])
-		if leader.GetId() == m.id && one.Id != 0 {
+		if leader.GetId() == m.id && one.Id != 0 && (described.InTouch || m.hasConfirmed(one.Id)) {
 			described.LagBytes = m.lag(one.Id)
 		}
 		if p := m.peers[one.Id]; leader.GetId() == m.id && described.InTouch {
@@ -373,6 +373,9 @@ func (m *member) describe(report *messages.Replicas) {
 		report.Others = append(report.Others, described)
 	}
 }
+
+// hasConfirmed reports whether a follower has told this leader how much it has. Until then Raft counts it as empty.
+func (m *member) hasConfirmed(id uint64) bool { return m.node.Status().Progress[id].Match > 0 }
 
 // lag is how many bytes of the log a follower lacks, or -1 if that is not known.
 func (m *member) lag(id uint64) int64 {

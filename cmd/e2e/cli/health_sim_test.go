@@ -108,6 +108,16 @@ func (l *steadyLoad) requireTrueRates() {
 	}
 }
 
+func TestANewLeaderClaimsNoLagForAMemberThatItHasNeverHeard(t *testing.T) {
+	Parallel(t)
+	inSimulation(t, func(s *simulation) {
+		s.startVoting()
+		s.master.Kill()
+		time.Sleep(10 * time.Second)
+		require.EqualValues(s, -1, s.overview().Absent[0].Replica.LagBytes)
+	})
+}
+
 func TestRatesStayTrueThroughAFailoverAndBack(t *testing.T) {
 	Parallel(t)
 	inSimulation(t, func(s *simulation) {
