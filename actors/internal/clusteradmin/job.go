@@ -188,10 +188,14 @@ func (j *job) missing() []string {
 	return lines
 }
 
-// notFound is the refusal for a thing that no broker has. It says which brokers might have had it.
+// notFound is the refusal for a thing that no broker has. It says which brokers might have had it,
+// and makes no claim about the thing if none has answered.
 func (j *job) notFound(code messages.Error_Code, format string, args ...any) *messages.Error {
 	text := fmt.Sprintf(format, args...)
 	if missing := j.missing(); len(missing) > 0 {
+		if !slices.ContainsFunc(j.brokers, func(b *broker) bool { return !j.unreachable[b.String()] }) {
+			return messages.Errorf(messages.Error_UNAVAILABLE, "the brokers do not answer: %s", strings.Join(missing, "; "))
+		}
 		return messages.Errorf(messages.Error_UNAVAILABLE, "%s, as far as the brokers answer; %s", text, strings.Join(missing, "; "))
 	}
 	if len(j.brokers) == 0 {

@@ -49,6 +49,22 @@ func TestOneBrokerOfTwoIsDown(t *testing.T) {
 	})
 }
 
+func TestAllBrokersAreDown(t *testing.T) {
+	t.Parallel()
+	names, b := startNode(t, cluster.Config{Role: cluster.NameServerOnly}), openTabIn(t, "zh-CN")
+	for _, name := range []string{"broker-a", "broker-b"} {
+		broker := startNode(t, cluster.Config{Role: cluster.BrokerOnly, NameServers: names.NameServer(), Set: []string{"brokerName=" + name}})
+		require.NoError(t, broker.Close())
+	}
+	for _, view := range []string{"topics/orders", "groups/billing"} {
+		b.open(names.Console() + "/#/" + view)
+		b.see(page, "所有 Broker 均无响应", "broker-a", "broker-b")
+		said := await[string](b, page+"//*[@role='alert']", `e => e.innerText`)
+		assert.NotContains(t, said, "不存在", "nobody has said that it does not exist")
+		assert.Empty(t, english.FindAllString(said, -1), said)
+	}
+}
+
 func TestANameServerWithNoBroker(t *testing.T) {
 	t.Parallel()
 	names, b := startNode(t, cluster.Config{Role: cluster.NameServerOnly}), openTab(t)

@@ -23,7 +23,9 @@ export function t(pieces, ...values) {
 // {0} is a name, a number, a quotation or a list of those, and stays as it is. {*0} is a phrase, and is translated in its turn.
 const name = String.raw`(?:"(?:[^"\\]|\\.)*"|\S+)`;
 const forms = Object.entries(nodeWords).sort(([a], [b]) => b.length - a.length).map(([english, translation]) => {
-  const gap = i => (translation.includes(`{*${i}}`) ? '(.+?)' : `(${name}(?:, ${name})*?)`);
+  // A phrase at the start does not reach back over the reasons before it.
+  const phrase = i => (i === 0 && english.startsWith('{}') ? '((?:(?!; ).)+?)' : '(.+?)');
+  const gap = i => (translation.includes(`{*${i}}`) ? phrase(i) : `(${name}(?:, ${name})*?)`);
   const pieces = english.split('{}').map(piece => piece.replace(/[$()*+.?[\\\]^{|}]/g, String.raw`\$&`));
   return {pattern: new RegExp(`^${pieces.map((piece, i) => (i ? gap(i - 1) : '') + piece).join('')}$`, 's'), translation};
 });
@@ -48,7 +50,8 @@ export function told(text) {
   const whole = recognised(text);
   if (whole) return whole;
   const cuts = [...text.matchAll(/[.;:] /g)].map(({0: joint, index}) => ({joint, head: text.slice(0, joint === '. ' ? index + 1 : index), rest: text.slice(index + 2)}));
-  for (const {joint, head, rest} of cuts) {
+  // A colon binds more closely than the other joints, so it is cut last.
+  for (const {joint, head, rest} of cuts.toSorted((a, b) => (a.joint === ': ') - (b.joint === ': '))) {
     const translated = recognised(head);
     if (translated) return translated + joints[joint] + told(rest);
   }
