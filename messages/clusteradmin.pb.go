@@ -2942,7 +2942,9 @@ type TopicList_Row struct {
 	// Of the newest message; 0 if there is none.
 	LastTimeMs int64 `protobuf:"varint,8,opt,name=last_time_ms,json=lastTimeMs,proto3" json:"last_time_ms,omitempty"`
 	// What clients may do on some broker, as in TopicDetail.Share. Unset if the figures are left out.
-	Perm          *int32 `protobuf:"varint,9,opt,name=perm,proto3,oneof" json:"perm,omitempty"`
+	Perm *int32 `protobuf:"varint,9,opt,name=perm,proto3,oneof" json:"perm,omitempty"`
+	// Some broker has just started or taken over, so in_rate says little.
+	RateUnknown   bool `protobuf:"varint,10,opt,name=rate_unknown,json=rateUnknown,proto3" json:"rate_unknown,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3038,6 +3040,13 @@ func (x *TopicList_Row) GetPerm() int32 {
 		return *x.Perm
 	}
 	return 0
+}
+
+func (x *TopicList_Row) GetRateUnknown() bool {
+	if x != nil {
+		return x.RateUnknown
+	}
+	return false
 }
 
 type TopicDetail_Share struct {
@@ -3142,8 +3151,10 @@ type GroupList_Row struct {
 	InFlight int64 `protobuf:"varint,11,opt,name=in_flight,json=inFlight,proto3" json:"in_flight,omitempty"`
 	Waiting  int64 `protobuf:"varint,12,opt,name=waiting,proto3" json:"waiting,omitempty"`
 	// lag and lag_ms, or retries, are only upper bounds, as in Progress.Queue.
-	LagUpTo       bool `protobuf:"varint,20,opt,name=lag_up_to,json=lagUpTo,proto3" json:"lag_up_to,omitempty"`
-	RetriesUpTo   bool `protobuf:"varint,21,opt,name=retries_up_to,json=retriesUpTo,proto3" json:"retries_up_to,omitempty"`
+	LagUpTo     bool `protobuf:"varint,20,opt,name=lag_up_to,json=lagUpTo,proto3" json:"lag_up_to,omitempty"`
+	RetriesUpTo bool `protobuf:"varint,21,opt,name=retries_up_to,json=retriesUpTo,proto3" json:"retries_up_to,omitempty"`
+	// Some broker has just started or taken over, so out_rate says little.
+	RateUnknown   bool `protobuf:"varint,22,opt,name=rate_unknown,json=rateUnknown,proto3" json:"rate_unknown,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3279,6 +3290,13 @@ func (x *GroupList_Row) GetLagUpTo() bool {
 func (x *GroupList_Row) GetRetriesUpTo() bool {
 	if x != nil {
 		return x.RetriesUpTo
+	}
+	return false
+}
+
+func (x *GroupList_Row) GetRateUnknown() bool {
+	if x != nil {
+		return x.RateUnknown
 	}
 	return false
 }
@@ -3883,11 +3901,11 @@ const file_troupe_v1_clusteradmin_proto_rawDesc = "" +
 	"withSystem\x12\x1d\n" +
 	"\n" +
 	"names_only\x18\x03 \x01(\bR\tnamesOnly:\v\x8a\xb5\x18\a\n" +
-	"\x01\x02 \x05(\x01\"\x83\x03\n" +
+	"\x01\x02 \x05(\x01\"\xa6\x03\n" +
 	"\tTopicList\x120\n" +
 	"\x06topics\x18\x01 \x03(\v2\x18.troupe.v1.TopicList.RowR\x06topics\x12\x14\n" +
 	"\x05total\x18\x02 \x01(\x05R\x05total\x12\x18\n" +
-	"\amissing\x18\x03 \x03(\tR\amissing\x1a\x93\x02\n" +
+	"\amissing\x18\x03 \x03(\tR\amissing\x1a\xb6\x02\n" +
 	"\x03Row\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\abrokers\x18\x02 \x03(\tR\abrokers\x12\x1f\n" +
@@ -3899,7 +3917,9 @@ const file_troupe_v1_clusteradmin_proto_rawDesc = "" +
 	"\fretention_ms\x18\a \x01(\x03R\vretentionMs\x12 \n" +
 	"\flast_time_ms\x18\b \x01(\x03R\n" +
 	"lastTimeMs\x12\x17\n" +
-	"\x04perm\x18\t \x01(\x05H\x00R\x04perm\x88\x01\x01B\a\n" +
+	"\x04perm\x18\t \x01(\x05H\x00R\x04perm\x88\x01\x01\x12!\n" +
+	"\frate_unknown\x18\n" +
+	" \x01(\bR\vrateUnknownB\a\n" +
 	"\x05_perm\",\n" +
 	"\tShowTopic\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name:\v\x8a\xb5\x18\a\n" +
@@ -3951,11 +3971,11 @@ const file_troupe_v1_clusteradmin_proto_rawDesc = "" +
 	"\x04page\x18\x01 \x01(\v2\x0f.troupe.v1.PageR\x04page\x12\x1d\n" +
 	"\n" +
 	"names_only\x18\x02 \x01(\bR\tnamesOnly:\v\x8a\xb5\x18\a\n" +
-	"\x01\x02 \x05(\x01\"\x8e\x04\n" +
+	"\x01\x02 \x05(\x01\"\xb1\x04\n" +
 	"\tGroupList\x120\n" +
 	"\x06groups\x18\x01 \x03(\v2\x18.troupe.v1.GroupList.RowR\x06groups\x12\x14\n" +
 	"\x05total\x18\x02 \x01(\x05R\x05total\x12\x18\n" +
-	"\amissing\x18\x03 \x03(\tR\amissing\x1a\x9e\x03\n" +
+	"\amissing\x18\x03 \x03(\tR\amissing\x1a\xc1\x03\n" +
 	"\x03Row\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\amembers\x18\x02 \x01(\x05R\amembers\x12\x16\n" +
@@ -3972,7 +3992,8 @@ const file_troupe_v1_clusteradmin_proto_rawDesc = "" +
 	"\tin_flight\x18\v \x01(\x03R\binFlight\x12\x18\n" +
 	"\awaiting\x18\f \x01(\x03R\awaiting\x12\x1a\n" +
 	"\tlag_up_to\x18\x14 \x01(\bR\alagUpTo\x12\"\n" +
-	"\rretries_up_to\x18\x15 \x01(\bR\vretriesUpTo\",\n" +
+	"\rretries_up_to\x18\x15 \x01(\bR\vretriesUpTo\x12!\n" +
+	"\frate_unknown\x18\x16 \x01(\bR\vrateUnknown\",\n" +
 	"\tShowGroup\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name:\v\x8a\xb5\x18\a\n" +
 	"\x01\x02 \x05(\x01\"\xbe\x04\n" +

@@ -114,6 +114,7 @@ func (g *group) add(part *groupPart) {
 		row.Topics = append(row.Topics, reading.Topic)
 		row.Broadcast = row.Broadcast || reading.Broadcast
 		row.OutRate += reading.Pulled.GetTenSeconds().GetRate()
+		row.RateUnknown = row.RateUnknown || reading.Pulled.GetJustBegun()
 		for _, progress := range reading.Queues {
 			owner := owners[queue{part.broker, reading.Topic, progress.QueueId}]
 			described := &messages.GroupDetail_Queue{Topic: reading.Topic, BrokerName: part.broker.name, Progress: progress, Owner: owner}

@@ -100,6 +100,7 @@ func (j *job) measure(t *topic) *messages.TopicDetail {
 		row.ReadQueues += config.ReadQueues
 		row.WriteQueues += config.WriteQueues
 		row.InRate += state.Stored.GetTenSeconds().GetRate()
+		row.RateUnknown = row.RateUnknown || state.Stored.GetJustBegun()
 		for _, queue := range state.Queues {
 			row.Messages += queue.Messages()
 			row.LastTimeMs = max(row.LastTimeMs, queue.LastTimeMs)

@@ -97,10 +97,13 @@ func (l *steadyLoad) run(seconds int, check func()) {
 func (l *steadyLoad) requireTrueRates() {
 	l.Helper()
 	sample := l.sample()
+	topic := l.askCluster(&messages.ShowTopic{Name: "orders"}).(*messages.TopicDetail)
+	group := l.askCluster(&messages.ShowGroup{Name: "billing"}).(*messages.GroupDetail)
+	require.Equal(l, sample.RatesIncomplete, topic.Summary.RateUnknown)
+	require.Equal(l, sample.RatesIncomplete, group.Summary.RateUnknown)
 	if sample.RatesIncomplete {
 		return
 	}
-	topic := l.askCluster(&messages.ShowTopic{Name: "orders"}).(*messages.TopicDetail)
 	runtime := l.ask(&messages.GetRuntime{}).(*messages.Runtime)
 	for name, rate := range map[string]float64{"stored": sample.InRate, "delivered": sample.OutRate, "topic": topic.Summary.InRate,
 		"mqadmin's minute in": runtime.Stored.Traffic.Minute.Rate, "mqadmin's ten minutes out": runtime.Pulled.Traffic.TenMinutes.Rate} {

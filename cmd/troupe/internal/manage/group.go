@@ -36,6 +36,17 @@ type groupRow struct {
 	LagUpTo     bool `json:"lagUpTo"`
 	RetriesUpTo bool `json:"retriesUpTo"`
 	AtLeast     bool `json:"atLeast"`
+	// RateUnknown: some broker has just started or taken over, so OutRate says little.
+	RateUnknown bool `json:"rateUnknown,omitempty"`
+}
+
+const unknownRate = "?"
+
+func (g groupRow) rate() string {
+	if g.RateUnknown {
+		return unknownRate
+	}
+	return g.total(display.RateCell(g.OutRate))
 }
 
 // popCounts are parts of the lag. They are left out for a group or a queue that is not popped.
@@ -60,7 +71,7 @@ func (c popCounts) cells(shown bool, bound display.Bound) []any {
 func groupRowOf(g *messages.GroupList_Row, missing []string) groupRow {
 	row := groupRow{Group: g.Name, Members: g.Members, Broadcast: g.Broadcast, Topics: append([]string{}, g.Topics...),
 		Lag: g.Lag, LagMS: g.LagMs, OutRate: display.RoundRate(g.OutRate), Retries: g.Retries, RetriesWaiting: g.RetriesWaiting, DeadLetters: g.DeadLetters,
-		LagUpTo: g.LagUpTo, RetriesUpTo: g.RetriesUpTo, AtLeast: len(missing) > 0}
+		LagUpTo: g.LagUpTo, RetriesUpTo: g.RetriesUpTo, AtLeast: len(missing) > 0, RateUnknown: g.RateUnknown}
 	if g.Pops {
 		row.popCounts = popCounts{&g.InFlight, &g.Waiting}
 	}
@@ -132,7 +143,7 @@ func groupListCommand() *cobra.Command {
 			Rows:   groupRowsOf(list.Groups, list.Missing),
 			Cells: func(g groupRow) []any {
 				return slices.Concat([]any{g.Group, g.Members, g.lag(), g.behind()}, g.cells(pops, display.Bound{AtLeast: g.AtLeast}),
-					[]any{g.total(display.RateCell(g.OutRate)), g.retries(), g.total(g.DeadLetters), display.Clip(strings.Join(g.Topics, ","), 80)})
+					[]any{g.rate(), g.retries(), g.total(g.DeadLetters), display.Clip(strings.Join(g.Topics, ","), 80)})
 			},
 			IfEmpty: "there are no consumer groups" + display.OnlyIf(len(args) > 0, " with that in their names"),
 			Missing: list.Missing,
@@ -217,7 +228,7 @@ func (g groupJSON) write(r *display.Report) {
 		"Lag", display.Either(g.lagKnown(), g.unread()+display.OnlyIf(g.Lag > 0, ", "+g.behind()+" behind"), "not known, since each member keeps its own offsets"),
 		"In flight", g.total(display.Optional(g.InFlight)), "Waiting", g.total(display.Optional(g.Waiting)),
 		"Retries", display.OnlyIf(g.Retries+g.RetriesWaiting > 0, fmt.Sprintf("%s, with %s not due yet; see troupe group retries %s", g.retries(), g.total(g.RetriesWaiting), g.Group)),
-		"Going out", g.total(display.RateCell(g.OutRate)) + " a second",
+		"Going out", g.rate() + " a second",
 		"Dead letters", g.total(g.DeadLetters) + display.OnlyIf(g.DeadLetters > 0, "; see troupe dlq list "+g.Group)}
 	for _, conflict := range g.Conflicts {
 		facts = append(facts, "CONFLICT", conflict)

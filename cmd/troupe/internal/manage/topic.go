@@ -37,11 +37,20 @@ type topicRow struct {
 	Permission string `json:"permission"`
 	// AtLeast: some broker is missing, so the queues, the messages and the rate are lower bounds.
 	AtLeast bool `json:"atLeast,omitempty"`
+	// RateUnknown: some broker has just started or taken over, so InRate says little.
+	RateUnknown bool `json:"rateUnknown,omitempty"`
 }
 
 func topicRowOf(t *messages.TopicList_Row, missing []string) topicRow {
 	permission := display.OnlyIf(t.Perm != nil, permissions[t.GetPerm()]) // a name server of release 1 does not say
-	return topicRow{t.Name, t.Brokers, t.ReadQueues, t.WriteQueues, t.Messages, display.RoundRate(t.InRate), t.RetentionMs, display.FromUnixMS(t.LastTimeMs), permission, len(missing) > 0}
+	return topicRow{t.Name, t.Brokers, t.ReadQueues, t.WriteQueues, t.Messages, display.RoundRate(t.InRate), t.RetentionMs, display.FromUnixMS(t.LastTimeMs), permission, len(missing) > 0, t.RateUnknown}
+}
+
+func (t topicRow) rate() string {
+	if t.RateUnknown {
+		return unknownRate
+	}
+	return t.total(display.RateCell(t.InRate))
 }
 
 // total is the text for a figure that adds up all brokers.
@@ -72,7 +81,7 @@ A dash under RETENTION means the broker's. PERMISSION is what clients may do on 
 			Header: "TOPIC,QUEUES,MESSAGES,IN/S,LAST MESSAGE,RETENTION,BROKERS,PERMISSION",
 			Rows:   collect.Map(list.Topics, func(t *messages.TopicList_Row) topicRow { return topicRowOf(t, list.Missing) }),
 			Cells: func(t topicRow) []any {
-				return []any{t.Topic, t.total(queueCounts(t.ReadQueues, t.WriteQueues)), t.total(t.Messages), t.total(display.RateCell(t.InRate)), display.FromNow(t.LastStoredAt),
+				return []any{t.Topic, t.total(queueCounts(t.ReadQueues, t.WriteQueues)), t.total(t.Messages), t.rate(), display.FromNow(t.LastStoredAt),
 					display.OnlyIf(t.RetentionMS > 0, display.ShortDuration(t.RetentionMS)), strings.Join(t.Brokers, ","), t.Permission}
 			},
 			IfEmpty: "there are no topics" + display.OnlyIf(len(args) > 0, " with that in their names"),
@@ -166,7 +175,7 @@ func (t topicJSON) write(r *display.Report) {
 	for _, s := range t.Settings {
 		dedupWindowMS = max(dedupWindowMS, s.DedupWindowMS)
 	}
-	r.Facts("Topic", t.Topic, "Messages", t.total(t.Messages), "Coming in", t.total(display.RateCell(t.InRate))+" a second", "Last message", display.FromNow(t.LastStoredAt),
+	r.Facts("Topic", t.Topic, "Messages", t.total(t.Messages), "Coming in", t.rate()+" a second", "Last message", display.FromNow(t.LastStoredAt),
 		"Read by", display.OnlyIf(len(t.Groups) == 0 && !t.AtLeast, "no group"), "Yet to reach", strings.Join(t.Awaited, ", "),
 		"Dedup window", display.OnlyIf(dedupWindowMS > 0, display.ShortDuration(dedupWindowMS)))
 	display.Tabulate(r, "BROKER,QUEUES,PERMISSION,RETENTION", t.Settings, func(s topicSettingsRow) []any {
@@ -174,7 +183,7 @@ func (t topicJSON) write(r *display.Report) {
 			display.OnlyIf(s.RetentionMS > 0, display.ShortDuration(s.RetentionMS)+display.OnlyIf(!s.own, " (the broker's)"))}
 	})
 	display.Tabulate(r, "GROUP,MEMBERS,LAG,BEHIND,OUT/S", t.Groups, func(g groupRow) []any {
-		return []any{g.Group, g.Members, g.lag(), g.behind(), g.total(display.RateCell(g.OutRate))}
+		return []any{g.Group, g.Members, g.lag(), g.behind(), g.rate()}
 	})
 	display.Tabulate(r, "BROKER,QUEUE,MESSAGES,START,END,OLDEST,NEWEST", t.Queues, func(q topicQueueRow) []any {
 		return []any{q.Broker, q.Queue, q.Messages, q.MinOffset, q.MaxOffset, display.LocalTime(q.FirstStoredAt), display.LocalTime(q.LastStoredAt)}

@@ -41,6 +41,11 @@ function topicsOf({topics}) {
   return dim(topics.length > 3 ? t`${first} and ${count(topics.length - 3)} more` : first);
 }
 
+function delivered({outRate, rateUnknown}, missing) {
+  if (rateUnknown) return unknown();
+  return missing.length > 0 ? bounded(outRate, rate, false, missing) : perSecond(outRate);
+}
+
 // groupTable takes the brokers that are missing from the answer.
 export const groupTable = (groups, withTopics = true, missing = []) => table(groups,
   [t`Group`, row => link('groups', row.name), 'name'],
@@ -49,7 +54,7 @@ export const groupTable = (groups, withTopics = true, missing = []) => table(gro
   [t`Lag`, row => (lagUnknown(row) ? badge(t`Broadcast`) : tally(row.lag, row.lagUpTo, missing)), 'number'],
   [t`Behind by`, row => behindBy(row, missing), 'number'],
   groups.some(row => row.pops) && [t`In flight`, row => (row.pops ? tally(row.inFlight, false, missing) : none()), 'number'],
-  [t`Delivered/s`, row => (missing.length > 0 ? bounded(row.outRate, rate, false, missing) : perSecond(row.outRate)), 'number'],
+  [t`Delivered/s`, row => delivered(row, missing), 'number'],
   [t`Retries`, row => linkedRetries(row, tally(allRetries(row), row.retriesUpTo, missing)), 'number'],
   [t`Dead letters`, row => (+row.deadLetters ? link('dead-letters', row.name, badge(tally(row.deadLetters, false, missing), 'bad')) : tally(0, false, missing)), 'number']);
 
@@ -98,7 +103,7 @@ function totals({summary, missing}) {
     lagUnknown(summary) ? [t`Lag`, unknown()] : [t`Lag`, total(summary.lag, summary.lagUpTo), !missing.length && t`messages`],
     [t`Behind by`, behindBy(summary, missing)],
     ...(summary.pops ? [[t`In flight`, total(summary.inFlight)], [t`Waiting to return`, total(summary.waiting)]] : []),
-    [t`Delivered`, bounded(summary.outRate, rate, false, missing), t`/s`],
+    [t`Delivered`, delivered(summary, missing), !summary.rateUnknown && t`/s`],
     [t`Retries`, linkedRetries(summary, total(allRetries(summary), summary.retriesUpTo))],
     [t`Dead letters`, total(summary.deadLetters), '', summary.deadLetters > 0 && 'bad']);
 }

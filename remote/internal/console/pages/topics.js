@@ -23,8 +23,8 @@ const accessOf = perm => (perm === readWrite ? dim(access[perm]) : toned(access[
 
 // totals gives the figures that add up all brokers. With some missing, each is only a lower bound.
 const totals = missing => (missing.length
-  ? {queues: row => t`at least ${queues(row)}`, messages: row => atLeast(row.messages), rate: row => atLeast(row.inRate, rate)}
-  : {queues, messages: row => number(row.messages), rate: row => perSecond(row.inRate)});
+  ? {queues: row => t`at least ${queues(row)}`, messages: row => atLeast(row.messages), rate: row => (row.rateUnknown ? unknown() : atLeast(row.inRate, rate))}
+  : {queues, messages: row => number(row.messages), rate: row => (row.rateUnknown ? unknown() : perSecond(row.inRate))});
 
 export const topics = () => [
   heading(t`Topics`, {actions: h('button.primary', {onclick: createTopic}, t`Create topic`)}),
@@ -78,7 +78,7 @@ function detail({summary, brokers, groups, awaited, missing}) {
     awaited.length > 0 && h('p.notice.accent', t`It was created while these brokers were away, and they have yet to take it: ${awaited.join(', ')}.`),
     figures(
       [t`Messages kept`, sum.messages(summary)],
-      [t`Stored`, sum.rate(summary), t`/s`],
+      [t`Stored`, sum.rate(summary), !summary.rateUnknown && t`/s`],
       [t`Queues`, sum.queues(summary), t`on ${plural(brokers.length, 'broker')}`],
       retention(brokers),
       [t`Last message`, lastMessage(summary, missing)]),
