@@ -49,6 +49,31 @@ func TestAFailingMessageShowsItsNewestErrorAtOnce(t *testing.T) {
 	})
 }
 
+func TestMessagesThatShareAnIDHaveEachTheirOwnState(t *testing.T) {
+	run(t, func(r *testNode) {
+		r.commit(0)
+		r.sendNamed("charge", "order=1")
+		second := r.sendNamed("charge", "order=2")
+		result[*messages.Done](r.begin(&messages.SendBack{Group: group, LogOffset: second.logOffset, DelayLevel: -1}))
+		shown := func(record messages.Record) (order, state string) {
+			id := r.offsetIDOf(record.LogOffset())
+			life := result[*messages.Life](r.asOperator(&messages.ShowLetter{Id: id}))
+			return life.Letter.Properties["order"], life.Readers[0].State.String()
+		}
+		records := append(r.storedIn(topic), r.storedIn(deadLetterTopic)...)
+		for i, want := range [][]string{{"1", "WAITING"}, {"2", "DEAD"}, {"2", "DEAD"}} {
+			order, state := shown(records[i])
+			require.Equal(r, want, []string{order, state})
+		}
+
+		// A consumer that gives a message up by itself sends it as its handler has left it.
+		changed := propertiesOf("UNIQ_KEY=Id-charge", "RETRY_TOPIC="+topic, "order=1", "note=bad")
+		r.begin(sendOfFields(messages.Fields{Topic: retryTopic, Retries: 99, Body: []byte("charge"), Properties: changed})).stored()
+		_, state := shown(records[0])
+		require.Equal(r, "DEAD", state)
+	})
+}
+
 func TestAFilterRulesAMessageOutWhileItsGroupIsAway(t *testing.T) {
 	run(t, func(r *testNode) {
 		member := r.joinGroup("till", false, &messages.Subscription{Topic: topic, Expression: "paid"})

@@ -23,19 +23,46 @@ func (r Record) Fingerprint() uint64 {
 	if len(r.Properties().Get(PropertyUniqueID)) == 0 {
 		return 0
 	}
-	var pairs [][]byte
-	for name, value := range r.Properties().All() {
-		if !slices.Contains(deliveryProperties, string(name)) {
-			pairs = append(pairs, slices.Concat(name, []byte{nameEnd}, value, []byte{valueEnd}))
-		}
-	}
-	slices.SortFunc(pairs, bytes.Compare) // clients keep properties in maps
-
 	bodySum := sha256.Sum256(r.Body())
 	identity := be.AppendUint32(bodySum[:], be.Uint32(r[atUserFlag:]))
 	identity = append(identity, r.Topic()...)
 	identity = append(identity, valueEnd)
-	identity = append(identity, slices.Concat(pairs...)...)
+	identity = append(identity, r.Properties().ofProducer()...)
 	sum := sha256.Sum256(identity)
 	return be.Uint64(sum[:]) | 1
+}
+
+// SameContents reports whether two records have the same first topic, flag, body checksum and producer's properties,
+// as a message and its retries and dead letters do. It does not compare their ids, and they need no bodies.
+func (r Record) SameContents(other Record) bool {
+	return bytes.Equal(r.firstTopic(), other.firstTopic()) &&
+		be.Uint32(r[atUserFlag:]) == be.Uint32(other[atUserFlag:]) &&
+		r.BodyChecksum() == other.BodyChecksum() &&
+		bytes.Equal(r.keptInRetries(), other.keptInRetries())
+}
+
+// firstTopic is the one that a message's retries name. A retry that a consumer forwards to another topic keeps it.
+func (r Record) firstTopic() []byte {
+	if topic := r.Properties().Get(PropertyRetryTopic); topic != nil {
+		return topic
+	}
+	return r.Topic()
+}
+
+// keptInRetries gives the producer's properties, but for those that a first retry gains or loses.
+func (r Record) keptInRetries() []byte {
+	return r.Properties().Without(PropertyUniqueID, PropertyRetryTopic,
+		PropertyDelayLevel, PropertyDelaySeconds, PropertyDelayMS, PropertyDeliverMS, PropertyDueMS).ofProducer()
+}
+
+// ofProducer leaves out the deliveryProperties. It sorts the others, since clients keep them in maps.
+func (p Properties) ofProducer() []byte {
+	var pairs [][]byte
+	for name, value := range p.All() {
+		if !slices.Contains(deliveryProperties, string(name)) {
+			pairs = append(pairs, slices.Concat(name, []byte{nameEnd}, value, []byte{valueEnd}))
+		}
+	}
+	slices.SortFunc(pairs, bytes.Compare)
+	return slices.Concat(pairs...)
 }

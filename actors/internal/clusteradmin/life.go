@@ -22,6 +22,9 @@ func (j *job) traceMessage(msg *messages.ShowLetter) (*messages.Life, error) {
 	m := slices.MinFunc(found, originalFirst)
 	if origin := m.property(messages.PropertyRetryTopic); origin != "" && m.InGroupTopic() {
 		originals, _ := j.findByID(origin, m.id()) // its topic may be gone
+		if slices.ContainsFunc(originals, m.hasOriginal) {
+			originals = without(originals, func(other storedMessage) bool { return !m.hasOriginal(other) })
+		}
 		m = slices.MinFunc(append(originals, m), originalFirst)
 	}
 	life := &messages.Life{Letter: j.show(m), Held: m.hold() != nil}
@@ -89,6 +92,7 @@ func (j *job) attemptsOf(m storedMessage) (byGroup map[string]attempts, unseen b
 			all = append(all, j.keepAll(found)...)
 		}
 	}
+	all = j.withoutOthersAttempts(m, all)
 	if m.InGroupTopic() {
 		all = append(all, m)
 	}
@@ -101,6 +105,24 @@ func (j *job) attemptsOf(m storedMessage) (byGroup map[string]attempts, unseen b
 		}
 	}
 	return byGroup, unseen || len(j.gone) > 0
+}
+
+// withoutOthersAttempts drops the attempts of other messages with the same id, as a producer makes by
+// sending one Message again. An attempt that is like none of them stays: its consumer may have changed it.
+func (j *job) withoutOthersAttempts(m storedMessage, all []storedMessage) []storedMessage {
+	differs := func(attempt storedMessage) bool { return !attempt.SameContents(m.Record) }
+	if !slices.ContainsFunc(all, differs) {
+		return all
+	}
+	others := j.searchAll(&messages.SearchMessages{Id: m.id()})
+	return without(all, func(attempt storedMessage) bool {
+		return differs(attempt) && slices.ContainsFunc(others, attempt.hasOriginal)
+	})
+}
+
+// hasOriginal reports whether a retry or a dead letter may have come of another message with its id.
+func (m storedMessage) hasOriginal(other storedMessage) bool {
+	return !other.InGroupTopic() && m.SameContents(other.Record)
 }
 
 // gatherEvidence asks how far a group has got with a message or, if that has failed, with its last retry.
