@@ -117,7 +117,7 @@ func (j *job) listDeadLetters(msg *messages.ListDeadLetters) (*messages.Letters,
 		slices.SortFunc(found, newestFirst)
 		found = j.keepFirst(found, limit)
 	}
-	return &messages.Letters{Letters: j.describeDead(queues, found), More: listable > int64(limit), DeadLetters: countWaiting(queues), Missing: j.missing()}, nil
+	return &messages.Letters{Letters: j.describeDead(queues, found), More: listable > int64(limit), DeadLetters: countWaiting(queues), Missing: j.missingOrStale()}, nil
 }
 
 // readLetters keeps a queue's messages between two offsets.

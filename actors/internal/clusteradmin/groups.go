@@ -168,12 +168,12 @@ func (j *job) listGroups(msg *messages.ListGroups) *messages.GroupList {
 		}
 	}
 	list.Groups, list.Total = paged(list.Groups, msg.Page)
-	list.Missing = j.missingFromLag()
+	list.Missing = j.missingOrStale()
 	return list
 }
 
-// missingFromLag also has the brokers for which a replica has answered: it may lack its master's last messages.
-func (j *job) missingFromLag() []string {
+// missingOrStale also has the brokers for which a replica has answered: it may lack its master's last messages.
+func (j *job) missingOrStale() []string {
 	missing := j.missingFromList()
 	for _, b := range j.brokers {
 		if b.id != 0 && !j.failed(b) {
@@ -201,7 +201,7 @@ func (j *job) showGroup(name string) (*messages.GroupDetail, error) {
 	slices.SortStableFunc(g.Queues, func(a, b *messages.GroupDetail_Queue) int { // the retry topic last
 		return cmp.Or(cmp.Compare(strings.Count(a.Topic, "%RETRY%"), strings.Count(b.Topic, "%RETRY%")), strings.Compare(a.Topic, b.Topic))
 	})
-	g.Missing = j.missingFromLag()
+	g.Missing = j.missingOrStale()
 	return g.GroupDetail, nil
 }
 

@@ -36,13 +36,13 @@ func (j *job) traceMessage(msg *messages.ShowLetter) (*messages.Life, error) {
 	if !life.Held || m.InGroupTopic() {
 		life.Readers, life.TimersUnseen = j.readers(m)
 	}
-	life.Missing = j.missing()
+	life.Missing = j.missingOrStale()
 	return life, nil
 }
 
 // noMessage is the refusal for an id that has found nothing. It claims that there is none only if every broker has looked.
 func (j *job) noMessage(id string) *messages.Error {
-	if missing := j.missing(); len(missing) > 0 {
+	if missing := j.missingOrStale(); len(missing) > 0 {
 		return messages.Errorf(messages.Error_UNAVAILABLE, "cannot tell whether a message has the id %.100q: %s", id, strings.Join(missing, "; "))
 	}
 	return j.notFound(messages.Error_NOT_FOUND, "no message has the id %.100q", id)

@@ -22,7 +22,7 @@ func (j *job) listTimers(msg *messages.ListTimers) *messages.TimerList {
 			list.Brokers = append(list.Brokers, &messages.TimerList_Broker{Name: j.brokers[i].name, Timers: timers})
 		}
 	}
-	list.Missing = j.missingFromList()
+	list.Missing = j.missingOrStale()
 	return list
 }
 
@@ -79,7 +79,7 @@ func (j *job) listUndecided(msg *messages.ListUndecided) *messages.UndecidedList
 			list.Brokers = append(list.Brokers, &messages.UndecidedList_Broker{Name: j.brokers[i].name, Transactions: page})
 		}
 	}
-	list.Missing = j.missingFromList()
+	list.Missing = j.missingOrStale()
 	return list
 }
 

@@ -141,7 +141,8 @@ func (r *redrive) moveCursors(b *broker, doneTo map[queue]int64) (left int64) {
 		if len(q.Waiting) > 0 {
 			cursor = max(q.Waiting[0].From, doneTo[q.queue]) // a letter that is damaged cannot be redriven, and is passed
 		}
-		if cursor > max(r.groupOffset(q.queue, messages.RedriveGroup), q.State.MinOffset) {
+		isMaster := b.id == 0
+		if isMaster && cursor > max(r.groupOffset(q.queue, messages.RedriveGroup), q.State.MinOffset) {
 			read[*messages.Done](r.job, b, &messages.CommitOffset{Group: messages.RedriveGroup, Topic: q.topic, QueueId: q.id, Offset: cursor})
 		}
 		for _, run := range q.Waiting {

@@ -38,6 +38,9 @@ func (j *job) resetGroup(msg *messages.ResetGroup) (*messages.GroupReset, error)
 		return nil, err
 	}
 	reset.Retries = retries
+	if msg.DryRun { // a replica answers that, and refuses the reset itself
+		reset.Missing = j.missingOrStale()
+	}
 	return reset, nil
 }
 

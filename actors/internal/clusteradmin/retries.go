@@ -31,7 +31,7 @@ func (j *job) listRetries(msg *messages.ListRetries) (*messages.RetryList, error
 	for _, r := range found[:min(len(found), limit)] {
 		list.Retries = append(list.Retries, &messages.RetryList_Retry{Letter: j.describe(r.storedMessage), DueMs: r.dueMS, Due: r.due})
 	}
-	list.More, list.Missing = list.Due+list.Waiting > int64(len(list.Retries)), j.missing()
+	list.More, list.Missing = list.Due+list.Waiting > int64(len(list.Retries)), j.missingOrStale()
 	return list, nil
 }
 
@@ -89,7 +89,7 @@ func (j *job) readWaitingRetries(b *broker, group string, limit int, list *messa
 // retriesInReset counts a group's retries, and says whether a reset skips them. A group's topics share its retries,
 // and those have no place in any topic's time. So they are skipped only by a reset to the end of all that the group reads.
 func (j *job) retriesInReset(msg *messages.ResetGroup, g *group) *messages.GroupReset_Retries {
-	knowsAllTopics := len(j.missing()) == 0
+	knowsAllTopics := len(j.missingOrStale()) == 0
 	ofAllTopics := msg.Topic == "" || knowsAllTopics && slices.Equal(g.Summary.Topics, []string{msg.Topic})
 	skips := msg.TimeMs == -1 && !msg.KeepRetries && (ofAllTopics || isOfRetryTopic(msg))
 	total := &messages.GroupReset_Retries{Due: g.Summary.Retries, DueUpTo: g.Summary.RetriesUpTo, Waiting: g.Summary.RetriesWaiting, Skipped: skips}

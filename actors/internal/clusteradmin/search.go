@@ -34,7 +34,7 @@ func (j *job) findMessages(msg *messages.FindLetters) (*messages.Letters, error)
 	default:
 		found, err = j.browse(msg, limit+1)
 	}
-	return &messages.Letters{Letters: j.previews(found[:min(len(found), limit)]), More: len(found) > limit || j.truncated, Missing: j.missing()}, err
+	return &messages.Letters{Letters: j.previews(found[:min(len(found), limit)]), More: len(found) > limit || j.truncated, Missing: j.missingOrStale()}, err
 }
 
 // newestForms sorts messages, newest first. Outside the topic that was searched, it keeps a retry or a dead

@@ -122,7 +122,7 @@ func (j *job) showTopic(name string) (*messages.TopicDetail, error) {
 		detail.Groups = append(detail.Groups, g.Summary)
 	}
 	detail.Awaited = without(t.awaited(), func(name string) bool { return !j.knows(name) })
-	detail.Missing = j.missingFromLag()
+	detail.Missing = j.missingOrStale()
 	return detail, nil
 }
 

@@ -226,6 +226,34 @@ func TestAMessageThatDiedOnTwoBrokersIsRedrivenOnce(t *testing.T) {
 	})
 }
 
+func TestWhatOnlyASlaveHasSaidIsNotCalledComplete(t *testing.T) {
+	Parallel(t)
+	inSimulation(t, func(w *simulation) {
+		w.startSlave()
+		w.ask(&messages.SendBack{Group: "billing", LogOffset: w.send(1, "poison", nil), DelayLevel: -1})
+		w.commit(1)
+		id := w.deadLetters(false).Letters[0].UniqueId
+		time.Sleep(time.Second)
+		w.master.Kill()
+		time.Sleep(time.Second)
+		for _, request := range []proto.Message{
+			&messages.ListDeadLetters{Group: "billing"},
+			&messages.ListRetries{Group: "billing"},
+			&messages.ListTimers{MaxTimers: 1},
+			&messages.ResetGroup{Group: "billing", TimeMs: -1, DryRun: true},
+			&messages.FindLetters{Topic: "orders", Key: "newer"},
+			&messages.ShowLetter{Id: id},
+		} {
+			missing := w.askCluster(request).(interface{ GetMissing() []string }).GetMissing()
+			assert.Contains(w, strings.Join(missing, ""), "it has no master", "%T", request)
+		}
+		_, err := rpc.Call[proto.Message](w.Context(), w.NameServer.System, w.NameServer.ClusterAdmin, &messages.ShowLetter{Id: "newer"})
+		require.ErrorContains(w, err, "cannot tell")
+		redriven := w.askCluster(&messages.Redrive{Group: "billing"}).(*messages.Redriven)
+		assert.Contains(w, strings.Join(redriven.Missing, ""), "it is a slave")
+	})
+}
+
 func TestDeadLettersOfABrokerThatIsDownAreNotCalledNone(t *testing.T) {
 	Parallel(t)
 	inSimulation(t, func(w *simulation) {

@@ -6,11 +6,11 @@ type Bound struct {
 	UpTo, AtLeast bool
 }
 
-// Mark puts the words of the bound round a figure. An empty one stays empty.
+// Mark puts the words of the bound round a figure. An empty one, or the dash that stands for none, stays as it is.
 func (b Bound) Mark(figure string) string {
 	switch {
-	case figure == "":
-		return ""
+	case figure == "" || figure == "-":
+		return figure
 	case b.UpTo && b.AtLeast:
 		return "up to " + figure + " where known"
 	case b.UpTo:
