@@ -14,6 +14,31 @@ import (
 	"github.com/troupemq/troupe/cmd/internal/testkit"
 )
 
+// openOverviewOfTwo shows the overview of two brokers, with the verdict's own timer switched off.
+func (b *tab) openOverviewOfTwo(node *cluster.Node) {
+	b.t.Helper()
+	const withoutVerdictTimer = `const realTimeout = setTimeout;
+		window.setTimeout = (act, ms) => ms !== 10000 && realTimeout(act, ms);
+		true`
+	b.open(node.Console())
+	b.see(figure("Brokers answering"), "2 of 2")
+	b.see(card("Health"), "Healthy", "Checked 2 brokers")
+	b.goTo("Topics")
+	run(b, chromedp.Evaluate[bool](withoutVerdictTimer))
+	b.goTo("Overview")
+	b.see(figure("Brokers answering"), "2 of 2")
+	b.see(card("Health"), "Checked 2 brokers")
+}
+
+func TestTheVerdictFollowsASlaveThatStops(t *testing.T) {
+	t.Parallel()
+	master, b := startNode(t, cluster.Config{}), openTab(t)
+	slave := startNode(t, cluster.Config{Role: cluster.BrokerOnly, NameServers: master.NameServer(), Set: []string{"brokerRole=SLAVE", "brokerId=1"}})
+	b.openOverviewOfTwo(master)
+	require.NoError(t, slave.Close())
+	b.see(card("Health"), "Checked 1 broker")
+}
+
 func TestOneBrokerOfTwoIsDown(t *testing.T) {
 	t.Parallel()
 	s, b := openShop(t), openTab(t)
@@ -23,14 +48,7 @@ func TestOneBrokerOfTwoIsDown(t *testing.T) {
 	s.consume("billing", func(*client.Delivery) error { return nil }).await(t, "order-1", 1)
 
 	b.step("the verdict follows the figures, and does not wait for its own turn", func(t *testing.T) {
-		const withoutLongTimers = `const realTimeout = setTimeout;
-			window.setTimeout = (act, ms) => ms < 10000 && realTimeout(act, ms);
-			true`
-		b.open(s.first.Console() + "/#/topics")
-		run(b, chromedp.Evaluate[bool](withoutLongTimers))
-		b.goTo("Overview")
-		b.see(card("Health"), "Checked 2 brokers")
-		b.see(figure("Brokers answering"), "2 of 2")
+		b.openOverviewOfTwo(s.first)
 		require.NoError(t, s.second.Close())
 		b.see(card("Health"), "broker-b")
 	})

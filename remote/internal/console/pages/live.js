@@ -49,7 +49,7 @@ export function live(load, draw, pauseMs = 5000) {
       clearTimeout(timer);
       loading?.abort();
       const {signal} = (loading = new AbortController()), began = performance.now();
-      const gapsBefore = data && brokersIn(region.gaps());
+      const awayBefore = data && awayIn(data);
       underWay = true;
       const [result] = await Promise.allSettled([load(signal)]);
       if (signal.aborted) return;
@@ -60,7 +60,7 @@ export function live(load, draw, pauseMs = 5000) {
       overdue = false;
       if (pauseMs) plan(performance.now() - began);
       // A broker has gone or returned. The other regions follow at once, or "Healthy" would stand above an outage.
-      if (gapsBefore !== undefined && gapsBefore !== brokersIn(region.gaps())) regions.filter(other => other !== region).forEach(other => other.catchUp());
+      if (awayBefore !== undefined && data && awayBefore !== awayIn(data)) regions.filter(other => other !== region).forEach(other => other.catchUp());
       repaint();
     },
   };
@@ -83,7 +83,8 @@ export function live(load, draw, pauseMs = 5000) {
 }
 
 const brokerOf = line => line.split(': ')[0];
-const brokersIn = lines => lines.map(brokerOf).join();
+// awayIn names the brokers that an answer lacks, and the replicas that it lists as absent.
+const awayIn = ({missing = [], absent = []}) => [...missing.map(brokerOf), ...absent.map(({name, member, id}) => `${name} ${member} ${id}`)].join();
 
 const asItWas = (loadedMs, trouble) => h('p.notice.bad', {role: 'alert'}, h('strong', t`This is how it was at ${clock(loadedMs)}.`), ' ', sentence(trouble));
 
