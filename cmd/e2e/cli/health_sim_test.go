@@ -99,13 +99,13 @@ func (l *steadyLoad) requireTrueRates() {
 	sample := l.sample()
 	topic := l.askCluster(&messages.ShowTopic{Name: "orders"}).(*messages.TopicDetail)
 	group := l.askCluster(&messages.ShowGroup{Name: "billing"}).(*messages.GroupDetail)
-	require.Equal(l, sample.RatesIncomplete, topic.Summary.RateUnknown)
-	require.Equal(l, sample.RatesIncomplete, group.Summary.RateUnknown)
+	runtime := l.ask(&messages.GetRuntime{}).(*messages.Runtime)
+	require.Equal(l, runtime.Stored.Traffic.JustBegun, topic.Summary.RateUnknown)
+	require.Equal(l, runtime.Stored.Traffic.JustBegun, group.Summary.RateUnknown)
 	if sample.RatesIncomplete {
 		return
 	}
-	runtime := l.ask(&messages.GetRuntime{}).(*messages.Runtime)
-	for name, rate := range map[string]float64{"stored": sample.InRate, "delivered": sample.OutRate, "topic": topic.Summary.InRate,
+	for name, rate := range map[string]float64{"stored": sample.InRate, "delivered": sample.OutRate, "topic": topic.Summary.InRate, "group": group.Summary.OutRate,
 		"mqadmin's minute in": runtime.Stored.Traffic.Minute.Rate, "mqadmin's ten minutes out": runtime.Pulled.Traffic.TenMinutes.Rate} {
 		require.InEpsilon(l, loadRate, rate, 0.25, name)
 	}
@@ -125,6 +125,7 @@ func TestRatesStayTrueThroughAFailoverAndBack(t *testing.T) {
 	Parallel(t)
 	inSimulation(t, func(s *simulation) {
 		s.startVoting()
+		s.commit(0) // a group's rate is that of the topics which it is known to read
 		first, load := s.master, &steadyLoad{simulation: s}
 		load.run(10, func() {})
 
