@@ -70,7 +70,10 @@ func (j *job) listTopics(msg *messages.ListTopics) *messages.TopicList {
 		}
 		return j.measure(t).Summary
 	})
-	list.Missing = j.missingFromList()
+	list.Missing = j.missingOrStale()
+	if msg.NamesOnly { // it has no counts that a replica could have too low
+		list.Missing = j.missingFromList()
+	}
 	return list
 }
 

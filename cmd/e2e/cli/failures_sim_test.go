@@ -240,12 +240,15 @@ func TestWhatOnlyASlaveHasSaidIsNotCalledComplete(t *testing.T) {
 			&messages.ListDeadLetters{Group: "billing"},
 			&messages.ListRetries{Group: "billing"},
 			&messages.ListTimers{MaxTimers: 1},
+			&messages.ListUndecided{},
+			&messages.ListTopics{},
+			&messages.ShowTopic{Name: "orders"},
 			&messages.ResetGroup{Group: "billing", TimeMs: -1, DryRun: true},
 			&messages.FindLetters{Topic: "orders", Key: "newer"},
 			&messages.ShowLetter{Id: id},
 		} {
 			missing := w.askCluster(request).(interface{ GetMissing() []string }).GetMissing()
-			assert.Contains(w, strings.Join(missing, ""), "it has no master", "%T", request)
+			assert.Regexp(w, "it has no master|it is a slave", strings.Join(missing, ""), "%T", request)
 		}
 		_, err := rpc.Call[proto.Message](w.Context(), w.NameServer.System, w.NameServer.ClusterAdmin, &messages.ShowLetter{Id: "newer"})
 		require.ErrorContains(w, err, "cannot tell")
