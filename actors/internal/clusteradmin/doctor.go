@@ -19,6 +19,8 @@ type doctor struct {
 	now      time.Time
 	subject  string
 	findings []*finding
+	// incomplete: some broker's part is missing from the counts.
+	incomplete bool
 }
 
 func (d *doctor) find(kind messages.Diagnosis_Finding_Kind, urgent bool, problem, fix string) {
@@ -44,7 +46,7 @@ func (j *job) diagnose() *messages.Diagnosis {
 	abandoned := j.listUndecided(&messages.ListUndecided{AbandonedOnly: true})
 	users := j.listUsers()
 
-	d, gone := &doctor{now: j.ctx.Now(), subject: "the name server"}, j.gone
+	d, gone := &doctor{now: j.ctx.Now(), subject: "the name server", incomplete: len(j.missingOrStale()) > 0}, j.gone
 	if len(nodes) == 0 {
 		d.findNoBrokers(gone)
 		gone = nil

@@ -69,7 +69,11 @@ func (d *doctor) checkMembers(g *group) {
 			"See which with `troupe group show "+g.GetName()+"`. Check that every member subscribes alike and can reach every broker, and restart one that hangs.")
 	}
 	if dead := g.Summary.DeadLetters; dead > 0 {
-		d.find(messages.Diagnosis_Finding_DEAD_LETTERS, false, "It has given up on "+plural(dead, "message")+".",
+		problem := fmt.Sprintf("It has given up on %s.", plural(dead, "message"))
+		if d.incomplete {
+			problem = fmt.Sprintf("It has given up on at least %s.", plural(dead, "message"))
+		}
+		d.find(messages.Diagnosis_Finding_DEAD_LETTERS, false, problem,
 			"See why with `troupe dlq list "+g.GetName()+"`, mend the consumer, and run `troupe dlq redrive "+g.GetName()+"`.")
 	}
 }

@@ -22,7 +22,7 @@ func (j *job) resetGroup(msg *messages.ResetGroup) (*messages.GroupReset, error)
 		names = g.Summary.Topics
 	}
 	if len(names) == 0 {
-		return nil, messages.Errorf(messages.Error_BAD_REQUEST, "group %s has read no topic; name one", msg.Group)
+		return nil, j.notFound(messages.Error_BAD_REQUEST, "group %s has read no topic; name one", msg.Group)
 	}
 	retries := j.retriesInReset(msg, g)
 	if retries.Skipped && !msg.DryRun {

@@ -252,6 +252,7 @@ func TestWhatOnlyASlaveHasSaidIsNotCalledComplete(t *testing.T) {
 		}
 		_, err := rpc.Call[proto.Message](w.Context(), w.NameServer.System, w.NameServer.ClusterAdmin, &messages.ShowLetter{Id: "newer"})
 		require.ErrorContains(w, err, "cannot tell")
+		assert.Contains(w, fmt.Sprint(w.diagnosis().Findings), "at least 1 message")
 		redriven := w.askCluster(&messages.Redrive{Group: "billing"}).(*messages.Redriven)
 		assert.Contains(w, strings.Join(redriven.Missing, ""), "it is a slave")
 	})
@@ -267,5 +268,17 @@ func TestDeadLettersOfABrokerThatIsDownAreNotCalledNone(t *testing.T) {
 			require.Error(w, err)
 			assert.Equal(w, messages.Error_UNAVAILABLE, messages.AsError(err).Code)
 		}
+	})
+}
+
+func TestAResetDoesNotSayThatAGroupReadsNothingWhileABrokerIsDown(t *testing.T) {
+	Parallel(t)
+	inSimulation(t, func(w *simulation) {
+		added := w.startAnother()
+		w.askCluster(&messages.SaveGroup{Name: "audit", Create: true})
+		added.Kill()
+		time.Sleep(time.Second)
+		_, err := rpc.Call[proto.Message](w.Context(), w.NameServer.System, w.NameServer.ClusterAdmin, &messages.ResetGroup{Group: "audit", DryRun: true})
+		require.ErrorContains(w, err, "as far as the brokers answer")
 	})
 }
