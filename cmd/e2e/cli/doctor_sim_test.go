@@ -48,13 +48,14 @@ func inSimulation(t *testing.T, test func(*simulation)) {
 
 func (s *simulation) askCluster(request proto.Message) proto.Message {
 	s.Helper()
-	return Must(rpc.Call[proto.Message](s.Context(), s.NameServer.System, s.NameServer.ClusterAdmin, request))(s)
+	answer := Must(rpc.Call[proto.Message](s.Context(), s.NameServer.System, s.NameServer.ClusterAdmin, request))(s)
+	return proto.Clone(answer) // it shares parts with the nodes, whose cached sizes testify would read as they are written
 }
 
 func (s *simulation) ask(request proto.Message) proto.Message {
 	s.Helper()
 	system, broker := s.master.Broker()
-	return Must(rpc.Call[proto.Message](s.Context(), system, broker, request))(s)
+	return proto.Clone(Must(rpc.Call[proto.Message](s.Context(), system, broker, request))(s))
 }
 
 // send returns the log offset of the last of so many messages.

@@ -106,7 +106,7 @@ func TestOutsideModuleBuildsOnTheSDKWithoutTheServer(t *testing.T) {
 // serverPackages picks out what a program that only uses the SDK must not have to compile.
 func serverPackages(packages []string) []string {
 	sdk := []string{"actors/client", "actors/runtime", "actors/internal/guard", "actors/internal/actorkit",
-		"messages", "messages/budget", "messages/buffer", "messages/collect", "messages/local", "messages/rpc", "messages/unpack",
+		"messages", "messages/budget", "messages/buffer", "messages/collect", "messages/incident", "messages/local", "messages/rpc", "messages/unpack",
 		"remote/link", "remote/link/internal/grpccall", "remote/internal/edge", "remote/internal/socket"}
 	return slices.DeleteFunc(packages, func(name string) bool {
 		if own, ok := strings.CutPrefix(name, module+"/"); ok {
