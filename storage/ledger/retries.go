@@ -119,8 +119,8 @@ func isRetry(record messages.Record) bool {
 	if !record.InRetryTopic() {
 		return false
 	}
-	properties := record.Properties()
-	return properties.Get(messages.PropertyCancels) == nil || properties.Get(messages.PropertyDueMS) == nil
+	cancelled, _ := record.Cancels()
+	return cancelled == nil
 }
 
 // carried follows a timer whose record retention has stored again.

@@ -92,12 +92,12 @@ func (d *Decider) addTimer(topic *ledger.Topic, queueID int32, fields messages.F
 		fields.Properties = withoutDelay(fields.Properties)
 	} else {
 		fields.Properties = fields.Properties.Without(messages.PropertyDueMS).Append(messages.PropertyDueMS, strconv.FormatInt(dueMS, 10))
-		if key := fields.Properties.Get(messages.PropertyCancels); key != nil {
-			d.cancelIfImminent(cancellationOf(topic.Config.Generation, fields.Topic, key, dueMS))
-			dueMS -= ledger.CancelWindowMS
-		}
 	}
 	record := messages.AppendRecord(nil, &fields)
+	if order := cancellationOf(topic.Config.Generation, record); order != nil {
+		d.cancelIfImminent(order)
+		dueMS -= ledger.CancelWindowMS
+	}
 	d.countTimerBytes(len(record) + len(more))
 	return d.openEntry().AddTimer(topic, queueID, record, more, dueMS)
 }
@@ -242,22 +242,15 @@ func cancellationIn(timer *local.PendingMessage) *messages.Cancellations_Order {
 	if len(timer.Record) == 0 {
 		return nil
 	}
-	record := messages.Record(timer.Record)
-	key := record.Properties().Get(messages.PropertyCancels)
-	if key == nil {
-		return nil
-	}
-	dueMS, timed := wholeNumber(record.Properties().Get(messages.PropertyDueMS))
-	if !timed { // it waits for a delay level
-		return nil
-	}
-	return cancellationOf(timer.Generation, string(record.Topic()), key, dueMS)
+	return cancellationOf(timer.Generation, timer.Record)
 }
 
-// cancellationOf reads a cancellation's key. RocketMQ's releases differ on whether
-// that has the topic and a plus sign before the unique id.
-func cancellationOf(generation uint32, topic string, key []byte, dueMS int64) *messages.Cancellations_Order {
-	uniqueID := bytes.TrimPrefix(key, []byte(topic+"+"))
+// cancellationOf is cancellationIn for the record of a timer of some topic.
+func cancellationOf(generation uint32, record messages.Record) *messages.Cancellations_Order {
+	uniqueID, dueMS := record.Cancels()
+	if uniqueID == nil {
+		return nil
+	}
 	return &messages.Cancellations_Order{Generation: generation, UniqueId: bytes.Clone(uniqueID), DueMs: dueMS}
 }
 

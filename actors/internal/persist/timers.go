@@ -176,7 +176,8 @@ func (t *timers) list(msg *messages.GetTimers) proto.Message {
 			text := func(name string) string { return strings.ToValidUTF8(string(record.Properties().Get(name)), "?") }
 			waiting.Topic, waiting.UniqueId, waiting.Keys = string(record.Topic()), text(messages.PropertyUniqueID), text(messages.PropertyKeys)
 			if timed := text(messages.PropertyDueMS) != ""; timed { // and not delayed by a level
-				waiting.Cancels = strings.TrimPrefix(text(messages.PropertyCancels), waiting.Topic+"+")
+				cancelled, _ := record.Cancels()
+				waiting.Cancels = strings.ToValidUTF8(string(cancelled), "?")
 				waiting.Recallable = waiting.Cancels == "" && waiting.UniqueId != "" && !messages.IsRetryTopic(waiting.Topic)
 			}
 		}
