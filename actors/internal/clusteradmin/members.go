@@ -76,7 +76,8 @@ func (g *brokerGroup) findAbsent(remembered []*messages.AbsentBroker) {
 	report := g.report()
 	fromMaster := g.master() != nil && g.master().Replicas == report
 	for _, other := range report.GetOthers() {
-		isListed := func(m listedMember) bool { return isNode(other, m.node) || other.Name != "" && other.Name == m.Member }
+		isOther := func(node *messages.BrokerNode) bool { return node.IsReplica(other.Name, other.Address, other.BrokerId) }
+		isListed := func(m listedMember) bool { return isOther(m.node) || other.Name != "" && other.Name == m.Member }
 		if i := slices.IndexFunc(g.listed, isListed); i >= 0 {
 			if fromMaster {
 				g.listed[i].seen = other
@@ -84,7 +85,7 @@ func (g *brokerGroup) findAbsent(remembered []*messages.AbsentBroker) {
 			continue
 		}
 		absent := &messages.Overview_Absent{Name: g.name, Member: other.Name, Id: other.BrokerId, ReplicaAddress: other.Address, Replica: other}
-		if i := slices.IndexFunc(remembered, func(one *messages.AbsentBroker) bool { return isNode(other, one.Node) }); i >= 0 {
+		if i := slices.IndexFunc(remembered, func(one *messages.AbsentBroker) bool { return isOther(one.Node) }); i >= 0 {
 			absent.Address, absent.AgoMs = remembered[i].Node.Address, remembered[i].AgoMs
 			remembered = slices.Delete(remembered, i, i+1)
 		}
@@ -100,12 +101,4 @@ func (g *brokerGroup) findAbsent(remembered []*messages.AbsentBroker) {
 	slices.SortFunc(g.absent, func(a, b *messages.Overview_Absent) int {
 		return cmp.Or(cmp.Compare(a.Member, b.Member), cmp.Compare(a.Id, b.Id))
 	})
-}
-
-// isNode reports whether a replica, as another of its group describes it, is the broker with a registration.
-func isNode(replica *messages.Replica, node *messages.BrokerNode) bool {
-	if replica.Name != "" && node.Member != "" {
-		return replica.Name == node.Member
-	}
-	return replica.Address == node.HaAddress || replica.Name == "" && replica.BrokerId == node.Id
 }

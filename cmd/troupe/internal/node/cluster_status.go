@@ -99,14 +99,6 @@ func rowOf(group *admin.Group, r *admin.Replica) replicaRow {
 	return row
 }
 
-// isFor reports whether a row is that of the broker with a registration.
-func (row replicaRow) isFor(node *messages.BrokerNode) bool {
-	if row.Member != "" && node.Member != "" {
-		return row.Member == node.Member
-	}
-	return row.ReplicaAddress == node.HaAddress || row.Member == "" && row.ID == node.Id
-}
-
 // rowsOf joins what a group says of its members with what the name server remembers of them.
 func rowsOf(group *admin.Group) (rows []replicaRow) {
 	for _, r := range group.Replicas {
@@ -115,7 +107,7 @@ func rowsOf(group *admin.Group) (rows []replicaRow) {
 	knowsAllMembers := group.Voting()
 	for _, absent := range group.Absent {
 		node := absent.Node
-		i := slices.IndexFunc(rows, func(row replicaRow) bool { return row.isFor(node) })
+		i := slices.IndexFunc(rows, func(row replicaRow) bool { return node.IsReplica(row.Member, row.ReplicaAddress, row.ID) })
 		if i < 0 && knowsAllMembers {
 			continue
 		}
