@@ -26,16 +26,9 @@ func (j *job) failuresOf(b *broker, group string) *messages.Failures_Group {
 
 // askFailures is read for one group, and tells a broker that does not know the request.
 func (j *job) askFailures(b *broker, request *messages.GetFailures) (_ *messages.Failures_Group, release1 bool) {
-	if j.unreachable[b.String()] {
-		return nil, false
-	}
-	answer, refusal := ask[*messages.Failures](j, b, request)
-	if refusal.GetCode() == messages.Error_NOT_SUPPORTED {
-		return nil, true
-	}
-	j.noteRefusal(b, refusal)
+	answer, release1 := readIfKnown[*messages.Failures](j, b, request)
 	if len(answer.GetGroups()) == 0 {
-		return nil, false
+		return nil, release1
 	}
 	return answer.Groups[0], false
 }

@@ -64,7 +64,7 @@ func (j *job) lookUpDeadLetter(topic, id string) (*wantedLetter, error) {
 			if refusal.GetCode() != messages.Error_NOT_SUPPORTED {
 				j.noteRefusal(b, refusal)
 			}
-			return slices.DeleteFunc(found.messages, func(m storedMessage) bool { return !j.keep(m.keptBytes()) })
+			return j.keepAll(found)
 		})...)...)
 	}
 	return wanted, nil

@@ -23,13 +23,7 @@ type nodeIncidents struct {
 // incidents asks every node. One that is too old to know the request is not missing for that.
 func (j *job) incidents() []nodeIncidents {
 	found := each(j, j.nodes, func(b *broker) nodeIncidents {
-		if j.unreachable[b.String()] {
-			return nodeIncidents{broker: b}
-		}
-		recent, refusal := ask[*messages.Incidents](j, b, &messages.GetIncidents{})
-		if refusal.GetCode() != messages.Error_NOT_SUPPORTED {
-			j.noteRefusal(b, refusal)
-		}
+		recent, _ := readIfKnown[*messages.Incidents](j, b, &messages.GetIncidents{})
 		return nodeIncidents{b, recent.GetIncidents()}
 	})
 	return append(found, nodeIncidents{list: j.ownIncidents.Recent().Incidents})

@@ -153,6 +153,19 @@ func read[T proto.Message](j *job, b *broker, request proto.Message) (none T) {
 	return answer
 }
 
+// readIfKnown is read for a request that a broker of release 1 does not know. Such a broker is not missing for that.
+func readIfKnown[T proto.Message](j *job, b *broker, request proto.Message) (none T, release1 bool) {
+	if j.unreachable[b.String()] {
+		return none, false
+	}
+	answer, refusal := ask[T](j, b, request)
+	if refusal.GetCode() == messages.Error_NOT_SUPPORTED {
+		return none, true
+	}
+	j.noteRefusal(b, refusal)
+	return answer, false
+}
+
 // readEach is read for several brokers side by side. The answers are in the brokers' order.
 func readEach[T proto.Message](j *job, brokers []*broker, request proto.Message) []T {
 	return each(j, brokers, func(b *broker) T { return read[T](j, b, request) })

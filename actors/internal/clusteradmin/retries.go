@@ -67,15 +67,14 @@ func (j *job) readDueRetries(b *broker, group string, limit int, list *messages.
 func (j *job) readWaitingRetries(b *broker, group string, limit int, list *messages.RetryList) (found []retry) {
 	room := j.reserve()
 	defer room.Release()
-	if room == nil || j.unreachable[b.String()] {
+	if room == nil {
 		return nil
 	}
-	answer, refusal := ask[*messages.WaitingRetries](j, b, &messages.GetWaitingRetries{Group: group, MaxRetries: int32(limit)})
-	if refusal.GetCode() == messages.Error_NOT_SUPPORTED {
+	answer, release1 := readIfKnown[*messages.WaitingRetries](j, b, &messages.GetWaitingRetries{Group: group, MaxRetries: int32(limit)})
+	if release1 {
 		list.Waiting += j.retriesOfRelease1(b, group)
 		return nil
 	}
-	j.noteRefusal(b, refusal)
 	list.Waiting += answer.GetWaiting()
 	for _, waiting := range answer.GetNext() {
 		record, _, err := messages.CutRecord(waiting.Record)

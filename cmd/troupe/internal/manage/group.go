@@ -40,13 +40,14 @@ type groupRow struct {
 	RateUnknown bool `json:"rateUnknown,omitempty"`
 }
 
-const unknownRate = "?"
+func (g groupRow) rate() string { return rateCell(g.OutRate, g.RateUnknown, g.AtLeast) }
 
-func (g groupRow) rate() string {
-	if g.RateUnknown {
-		return unknownRate
+// rateCell shows a rate that adds up all brokers.
+func rateCell(perSecond float64, unknown, atLeast bool) string {
+	if unknown {
+		return "?"
 	}
-	return g.total(display.RateCell(g.OutRate))
+	return display.Bound{AtLeast: atLeast}.Mark(display.RateCell(perSecond))
 }
 
 // popCounts are parts of the lag. They are left out for a group or a queue that is not popped.

@@ -46,12 +46,7 @@ func topicRowOf(t *messages.TopicList_Row, missing []string) topicRow {
 	return topicRow{t.Name, t.Brokers, t.ReadQueues, t.WriteQueues, t.Messages, display.RoundRate(t.InRate), t.RetentionMs, display.FromUnixMS(t.LastTimeMs), permission, len(missing) > 0, t.RateUnknown}
 }
 
-func (t topicRow) rate() string {
-	if t.RateUnknown {
-		return unknownRate
-	}
-	return t.total(display.RateCell(t.InRate))
-}
+func (t topicRow) rate() string { return rateCell(t.InRate, t.RateUnknown, t.AtLeast) }
 
 // total is the text for a figure that adds up all brokers.
 func (t topicRow) total(figure any) string {
